@@ -1,0 +1,3 @@
+//! The profile model, its file formats, reports and exports.
+
+pub mod map;

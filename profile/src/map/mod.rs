@@ -1,0 +1,114 @@
+//! The program map: what the counters of a rewritten program mean.
+//!
+//! The rewriter stores the map in the rewritten file, so that a profile needs no more than numbers. All addresses are
+//! link-time addresses of the original.
+
+mod numbering;
+
+pub use numbering::{Numbering, Path};
+use serde::{Deserialize, Serialize};
+
+/// Describes one rewritten file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProgramMap {
+    /// Also in each of its profiles.
+    pub identity: [u8; 16],
+    /// Paths are counted.
+    pub paths: bool,
+    /// Calling contexts are counted.
+    pub contexts: bool,
+    /// Width of the call-site number in a context cell.
+    pub site_bits: u32,
+    /// Every routine that was found, by address. A context record's subject is an index into this.
+    pub routines: Vec<Routine>,
+}
+
+/// A routine, instrumented or not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Routine {
+    /// Its symbol as it stands in the file: mangled, and not to be trusted with a terminal.
+    pub name: Option<String>,
+    /// Its main entry.
+    pub address: u64,
+    /// Bytes of code, all fragments together.
+    pub size: u64,
+    /// Why it is not instrumented. If set, the lists below are empty.
+    pub left_alone: Option<String>,
+    /// Addresses of its calls and system calls: site `n` of a context cell is `call_sites[n - 1]`.
+    pub call_sites: Vec<u64>,
+    /// Its blocks, each after all those that it continues a path from. Empty unless paths are counted.
+    pub blocks: Vec<Block>,
+    /// Where its paths are counted. A path record's subject is an index into the ends of all routines, in order.
+    pub ends: Vec<End>,
+}
+
+/// A basic block. A call ends its block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    /// Its first instruction. Blocks may overlap, as when a branch skips a prefix.
+    pub address: u64,
+    /// The size of each instruction, with a delay slot that always runs as the last.
+    pub sizes: Vec<u8>,
+    /// The ways in which a path gets here, in the order of [`Numbering`].
+    pub arrivals: Vec<Arrival>,
+}
+
+/// A control-flow edge, seen from the block that it leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    /// Index of the block.
+    pub block: u32,
+    /// Size of the instruction just after the block that runs on this edge alone (an annulling branch's delay
+    /// slot), or zero.
+    pub slot: u8,
+}
+
+/// How a path gets to a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arrival {
+    /// It continues along an edge.
+    Edge(Departure),
+    /// It starts: the routine is entered.
+    Entry,
+    /// It starts after a back edge, which the path before it has counted.
+    Loop,
+    /// It starts after a cut, which the path before it has counted.
+    Cut,
+    /// It starts at a label that was reached by its address.
+    Label,
+    /// It starts where an exception lands.
+    LandingPad,
+    /// It starts as the call that ends this block returns. The call can return twice, and no path runs through it.
+    Returned(Departure),
+    /// It starts as the call that ends this block returns, because the number of the path so far was lost.
+    Resumed(Departure),
+}
+
+/// A place where paths are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    /// The paths' last block, and the slot that runs as they leave it.
+    pub from: Departure,
+    /// How they end.
+    pub kind: EndKind,
+    /// Index of the static counter of path 0, if the counters are static. If not, they are records and arrays.
+    pub first_counter: Option<u32>,
+}
+
+/// How a path ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndKind {
+    /// The routine returns.
+    Return,
+    /// It jumps to another routine, or through a pointer.
+    Jump,
+    /// On the back edge to this block.
+    Loop(u32),
+    /// On the edge to this block, where paths are cut short.
+    Cut(u32),
+    /// At a call or trap that no path runs through: it never returns, or can return twice.
+    Stop,
+    /// Not for good: the path so far is counted before a call that may not come back. Paths that go on through the
+    /// call are counted again later, and the difference is those that never finished.
+    Checkpoint,
+}

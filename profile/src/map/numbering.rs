@@ -1,0 +1,80 @@
+//! Ball-Larus path numbers, shared by the rewriter that assigns them and the reports that decode them.
+//!
+//! The paths that reach a block are numbered from zero: first those of its first arrival, then those of its second,
+//! and so on. This is Ball and Larus's numbering on the reversed graph. It gives every end a dense range of its own,
+//! and a block that one path reaches needs no register.
+
+use super::{Arrival, Block, Departure};
+
+/// How many paths reach each block of a routine.
+#[derive(Debug)]
+pub struct Numbering<'a> {
+    blocks: &'a [Block],
+    /// For each block, the number of the first path of each arrival, and then the total.
+    firsts: Vec<Vec<u64>>,
+}
+
+/// A decoded path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path {
+    /// How it starts: anything but [`Arrival::Edge`].
+    pub start: Arrival,
+    /// The edges that it takes, in order, each by the block that it leaves.
+    pub edges: Vec<Departure>,
+    /// Its last block.
+    pub last: u32,
+}
+
+impl<'a> Numbering<'a> {
+    /// `None` if a block comes before one that it continues from, or if the numbers overflow.
+    pub fn new(blocks: &'a [Block]) -> Option<Self> {
+        let mut firsts: Vec<Vec<u64>> = Vec::with_capacity(blocks.len());
+        for block in blocks {
+            let mut total = 0u64;
+            let mut row = Vec::with_capacity(block.arrivals.len() + 1);
+            for arrival in &block.arrivals {
+                row.push(total);
+                total = total.checked_add(match arrival {
+                    Arrival::Edge(from) => *firsts.get(from.block as usize)?.last()?,
+                    _ => 1,
+                })?;
+            }
+            row.push(total);
+            firsts.push(row);
+        }
+        Some(Self { blocks, firsts })
+    }
+
+    /// How many paths reach `block`.
+    pub fn paths_to(&self, block: u32) -> u64 {
+        self.firsts.get(block as usize).and_then(|row| row.last()).copied().unwrap_or(0)
+    }
+
+    /// What the block's `arrival` adds to the number of the path so far.
+    pub fn increment(&self, block: u32, arrival: usize) -> u64 {
+        self.firsts[block as usize][arrival]
+    }
+
+    /// The path to `last` that has this number, if there is one.
+    pub fn decode(&self, last: u32, mut number: u64) -> Option<Path> {
+        if number >= self.paths_to(last) {
+            return None;
+        }
+        let (mut block, mut edges) = (last as usize, Vec::new());
+        loop {
+            let row = &self.firsts[block];
+            let arrival = row.partition_point(|&first| first <= number) - 1;
+            number -= row[arrival];
+            match self.blocks[block].arrivals[arrival] {
+                Arrival::Edge(from) => {
+                    edges.push(from);
+                    block = from.block as usize;
+                }
+                start => {
+                    edges.reverse();
+                    return Some(Path { start, edges, last });
+                }
+            }
+        }
+    }
+}

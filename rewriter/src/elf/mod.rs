@@ -1,0 +1,1 @@
+//! ELF in and out.

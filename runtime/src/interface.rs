@@ -1,0 +1,164 @@
+//! What probes and the runtime agree on: the state area, the services, and the keys of records.
+//!
+//! The rewriter reserves one zero-filled *state area* in the program, of four page-aligned parts:
+//!
+//! | part | holds | in a forked child |
+//! |---|---|---|
+//! | guard | [`GUARD_OWNER`] | zeroed by the kernel, where it can |
+//! | variables | [`Variable`]s | kept |
+//! | cells | the record cache, then the pointers to arrays | zeroed |
+//! | counters | 64-bit counters, mapped from the profile | zero, in a new profile |
+//!
+//! With [`Config::PER_THREAD`] each thread has a copy of the area (a *shard*) and a segment register holds the
+//! distance to it, so the first thread's shard is the area itself. Otherwise all threads share the area and probes
+//! count atomically.
+//!
+//! A *word* is as wide as the target's pointers.
+
+/// The rewriter fills this in, in the runtime's image, in the target's byte order.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Config {
+    /// Ties profiles to the rewritten file.
+    pub identity: [u8; 16],
+    /// Distance from this structure up to the state area.
+    pub state: u32,
+    /// Offset of the variables in the state area, which is also the largest page size of the target.
+    pub variables: u32,
+    /// Offset of the cells in the state area.
+    pub cells: u32,
+    /// Offset of the counters in the state area.
+    pub counters: u32,
+    /// Size of the state area.
+    pub size: u32,
+    /// The record cache has `1 << cache_bits` words. Zero if no probe looks records up.
+    pub cache_bits: u32,
+    /// Width of the call-site number in a context cell (see [`Kind::Context`]).
+    pub site_bits: u32,
+    /// Bytes of frame slots per byte of stack: a power of two, or zero if no probe uses slots.
+    pub slot_scale: u32,
+    /// [`Self::PER_THREAD`] and its kin.
+    pub flags: u32,
+}
+
+impl Config {
+    /// The symbol of this structure in the runtime's image.
+    pub const SYMBOL: &str = "eelrs_config";
+    /// Each thread has a shard of its own.
+    pub const PER_THREAD: u32 = 1;
+    /// The program has no interpreter, so its code may run before there is a thread pointer.
+    pub const STATIC: u32 = 2;
+}
+
+/// Offset of the guard's word. Zero until [`Service::Attach`] has run in this process; then the thread pointer of the
+/// shard's thread, or 1 where there is none or where threads share the area.
+pub const GUARD_OWNER: u32 = 0;
+
+/// The words of the variables part, by index.
+#[derive(Clone, Copy, Debug)]
+pub enum Variable {
+    /// The current context cell, in a per-thread shard. It starts at [`ROOT_NODE`] for each new thread.
+    Context,
+    /// Address of the frame slots, where probes keep what must outlive a call. A frame's slot is at
+    /// `SlotBase + ((stack pointer * slot_scale) & SlotMask)`. Slots survive a fork.
+    SlotBase,
+    /// Size of the slot table less the size of one slot (`8 * slot_scale`); both are powers of two.
+    SlotMask,
+    /// Not zero once the thread pointer can be read. Probes of a [`Config::STATIC`] program test the first shard's.
+    ThreadPointerReady,
+    /// The first word that the runtime may use for itself.
+    Private,
+}
+
+/// What probes call. Each takes two words, returns one, and is safe in signal handlers and before any initialiser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// At the program's entry point; `a` is the initial stack pointer. Does what `Attach` does and opens the profile.
+    Start,
+    /// Makes the state area fit for the calling thread and process: first use, a new thread, a forked child, or
+    /// code that runs after `Flush`. Harmless when there is nothing to do.
+    Attach,
+    /// Writes the compact profile, unless the caller is a vfork child. The process is about to end.
+    Flush,
+    /// Returns the [`Record`] with key `(a, b)`, made if missing, and puts it in the record cache. Never fails.
+    Record,
+    /// Returns `a` fresh 64-bit counters for the path end `b` (a [`Kind::Array`] key). Never fails.
+    Array,
+}
+
+/// The most counters that [`Service::Array`] hands out at once.
+pub const MAX_ARRAY: u32 = 4096;
+
+/// One dynamically allocated counter, and the header of arrays and shards in a live profile. `W` is the word.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Record<W> {
+    /// Probes add to this.
+    pub count: u64,
+    /// The first half of the key.
+    pub a: W,
+    /// The second half of the key, made by [`Kind::key`]. Written last: zero marks a record that is not in use.
+    pub b: W,
+    /// Depends on the [`Kind`].
+    pub value: W,
+}
+
+/// What a record counts: the low bits of its key's `b`. The bits above them are the *subject*.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Path number `a` of the path end that is the subject.
+    Path = 1,
+    /// Entries to the subject routine from the cell `a`. A *cell* is `node << site_bits | site`, where site 0 is "no
+    /// call site". `value` is the cell, at site 0, of the node that is entered: a new node, whose number is higher
+    /// than its parent's, or for a recursive call that of the ancestor (or parent) which runs the same routine.
+    Context = 2,
+    /// Followed by `a` counters, one per path of the path end that is the subject.
+    Array = 3,
+    /// A shard's `a` static counters.
+    Static = 4,
+    /// `value` is the current context cell of the thread whose thread pointer is `a`, where threads share the state
+    /// area. It survives a fork and never reaches a profile.
+    Thread = 5,
+}
+
+impl Kind {
+    const BITS: u32 = 3;
+    /// Subjects stay below this, so that keys are positive 32-bit numbers.
+    pub const MAX_SUBJECT: u32 = 1 << (31 - Self::BITS);
+
+    /// The `b` of a record of this kind.
+    pub const fn key(self, subject: u32) -> u32 {
+        subject << Self::BITS | self as u32
+    }
+
+    /// The kind and subject of a record's `b`.
+    pub const fn split(key: u32) -> Option<(Self, u32)> {
+        let kind = match key & ((1 << Self::BITS) - 1) {
+            1 => Self::Path,
+            2 => Self::Context,
+            3 => Self::Array,
+            4 => Self::Static,
+            5 => Self::Thread,
+            _ => return None,
+        };
+        Some((kind, key >> Self::BITS))
+    }
+}
+
+/// The parent of each thread's outermost routines.
+pub const ROOT_NODE: u32 = 0;
+/// Stands for a frame whose slot was overwritten, so that its context is no longer known.
+pub const LOST_NODE: u32 = 1;
+/// Stands for every context that came after the tree was full. Entries from it have it as their `value` too.
+pub const FOLDED_NODE: u32 = 2;
+/// The lowest number of an ordinary node.
+pub const FIRST_NODE: u32 = 3;
+
+/// The record cache is direct-mapped: key `(a, b)` is at the top `cache_bits` bits of the word
+/// `(a + cache_salt(b)) * multiplier`, where the multiplier is the top word of this constant, made odd.
+pub const CACHE_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Spreads `b` over 31 bits, so that probes add it as one immediate.
+pub const fn cache_salt(b: u32) -> u32 {
+    b.wrapping_mul(0x85eb_ca6b) >> 1
+}

@@ -1,0 +1,1 @@
+//! A static binary rewriter, with an exact path and calling-context profiler on top.
