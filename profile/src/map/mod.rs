@@ -4,9 +4,11 @@
 //! link-time addresses of the original.
 
 mod numbering;
+mod storage;
 
 pub use numbering::{Numbering, Path};
 use serde::{Deserialize, Serialize};
+pub use storage::{ALIGNMENT, DecodeError, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
 
 /// Describes one rewritten file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,13 @@ pub struct Block {
     pub sizes: Vec<u8>,
     /// The ways in which a path gets here, in the order of [`Numbering`].
     pub arrivals: Vec<Arrival>,
+}
+
+impl Block {
+    /// Its bytes of code.
+    pub fn size(&self) -> u64 {
+        self.sizes.iter().map(|&size| u64::from(size)).sum()
+    }
 }
 
 /// A control-flow edge, seen from the block that it leaves.

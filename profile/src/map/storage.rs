@@ -1,0 +1,258 @@
+//! How a map is stored in the rewritten file.
+//!
+//! | offset | size | field (little-endian on every target) |
+//! |---|---|---|
+//! | 0 | 8 | [`MAGIC`] |
+//! | 8 | 8 | format version |
+//! | 16 | 16 | the identity |
+//! | 32 | 8 | size of the body once inflated |
+//! | 40 | 8 | size of the body |
+//! | 48 | | the body: a zlib stream of postcard values, first the settings and then each routine |
+//!
+//! Addresses and block indices are stored as distances, which are short and repeat.
+
+use miniz_oxide::{deflate, inflate};
+use serde::{Deserialize, Serialize};
+
+use super::{Arrival, Departure, EndKind, ProgramMap, Routine};
+
+/// The allocated section that holds the map.
+pub const SECTION: &str = ".eelrs";
+/// The first bytes of a stored map.
+pub const MAGIC: [u8; 8] = *b"\x7fEELRS\0\0";
+/// The map's address is a multiple of this, so that it can be found without section headers.
+pub const ALIGNMENT: usize = 64;
+/// Where the identity is in a stored map. It is nowhere else, so it may be filled in after encoding.
+pub const IDENTITY_OFFSET: usize = 16;
+
+const VERSION: u64 = 1;
+const VERSION_OFFSET: usize = 8;
+const INFLATED_SIZE_OFFSET: usize = 32;
+const BODY_SIZE_OFFSET: usize = 40;
+const HEADER_SIZE: usize = 48;
+const FASTEST_DEFLATE: u8 = 1;
+/// Enough for tens of millions of blocks, and a limit on what a damaged header can make us allocate.
+const MAX_INFLATED_SIZE: u64 = 1 << 30;
+
+/// Why bytes are not a usable map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    /// The magic number is missing.
+    #[error("not rewritten by eelrs")]
+    Absent,
+    /// The map is in this other format.
+    #[error("rewritten by another version of eelrs (map format {0}, where this one reads {VERSION})")]
+    Version(u64),
+    /// The map has this fault.
+    #[error("its program map is damaged ({0})")]
+    Damaged(&'static str),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Settings {
+    paths: bool,
+    contexts: bool,
+    site_bits: u32,
+    routines: usize,
+}
+
+impl ProgramMap {
+    /// The contents of [`SECTION`]. Equal maps give equal bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { identity, paths, contexts, site_bits, ref routines } = *self;
+        let mut plain = append(Vec::new(), &Settings { paths, contexts, site_bits, routines: routines.len() });
+        let mut previous = 0;
+        for routine in routines {
+            let mut stored = routine.clone();
+            rebase(&mut stored, previous, Direction::Store);
+            plain = append(plain, &stored);
+            previous = routine.address;
+        }
+        let body = deflate::compress_to_vec_zlib(&plain, FASTEST_DEFLATE);
+        let (inflated_size, body_size) = ((plain.len() as u64).to_le_bytes(), (body.len() as u64).to_le_bytes());
+        [&MAGIC[..], &VERSION.to_le_bytes(), &identity, &inflated_size, &body_size, &body].concat()
+    }
+
+    /// Reads the map at the start of `bytes`. Every index in the result is in range, and every routine has a
+    /// [`Numbering`](super::Numbering).
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let identity = stored_identity(bytes)?;
+        let plain = inflated_body(bytes)?;
+        let mut rest = plain.as_slice();
+        let Settings { paths, contexts, site_bits, routines: count } = take(&mut rest)?;
+        require(site_bits < u32::BITS, "call-site numbers are too wide")?;
+        let (mut routines, mut previous) = (Vec::new(), 0);
+        for _ in 0..count {
+            let mut routine = take(&mut rest)?;
+            rebase(&mut routine, previous, Direction::Load);
+            validate(&routine)?;
+            previous = routine.address;
+            routines.push(routine);
+        }
+        Ok(Self { identity, paths, contexts, site_bits, routines })
+    }
+}
+
+/// The identity of the map at the start of `bytes`, without the cost of decoding it.
+pub fn stored_identity(bytes: &[u8]) -> Result<[u8; 16], DecodeError> {
+    if !bytes.starts_with(&MAGIC) {
+        return Err(DecodeError::Absent);
+    }
+    match u64::from_le_bytes(field(bytes, VERSION_OFFSET)?) {
+        VERSION => field(bytes, IDENTITY_OFFSET),
+        other => Err(DecodeError::Version(other)),
+    }
+}
+
+const CUT_SHORT: DecodeError = DecodeError::Damaged("cut short");
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], DecodeError> {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(CUT_SHORT)
+}
+
+fn inflated_body(bytes: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    let inflated_size = u64::from_le_bytes(field(bytes, INFLATED_SIZE_OFFSET)?);
+    let body_size = usize::try_from(u64::from_le_bytes(field(bytes, BODY_SIZE_OFFSET)?)).map_err(|_| CUT_SHORT)?;
+    require(inflated_size <= MAX_INFLATED_SIZE, "too large")?;
+    let body = bytes[HEADER_SIZE..].get(..body_size).ok_or(CUT_SHORT)?;
+    inflate::decompress_to_vec_zlib_with_limit(body, inflated_size as usize)
+        .map_err(|_| DecodeError::Damaged("bad compressed data"))
+}
+
+fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, bytes).expect("a vector has room for any value")
+}
+
+fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, DecodeError> {
+    let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| DecodeError::Damaged("malformed value"))?;
+    *bytes = rest;
+    Ok(value)
+}
+
+fn require(holds: bool, fault: &'static str) -> Result<(), DecodeError> {
+    if holds { Ok(()) } else { Err(DecodeError::Damaged(fault)) }
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Store,
+    Load,
+}
+
+impl Direction {
+    /// Turns an address into its zigzag distance from `base`, or back. Returns the address either way.
+    fn convert(self, value: &mut u64, base: u64) -> u64 {
+        match self {
+            Self::Store => {
+                let distance = value.wrapping_sub(base) as i64;
+                std::mem::replace(value, ((distance << 1) ^ (distance >> 63)) as u64)
+            }
+            Self::Load => {
+                *value = base.wrapping_add((*value >> 1) ^ (*value & 1).wrapping_neg());
+                *value
+            }
+        }
+    }
+}
+
+/// Converts between a routine and its stored form, given the address of the routine before it.
+fn rebase(routine: &mut Routine, previous: u64, direction: Direction) {
+    let entry = direction.convert(&mut routine.address, previous);
+    routine.call_sites.iter_mut().fold(entry, |base, site| direction.convert(site, base));
+    let mut base = entry;
+    for (index, block) in (0u32..).zip(&mut routine.blocks) {
+        base = direction.convert(&mut block.address, base).wrapping_add(block.size());
+        for arrival in &mut block.arrivals {
+            if let Arrival::Edge(from) | Arrival::Returned(from) | Arrival::Resumed(from) = arrival {
+                from.block = index.wrapping_sub(from.block); // Its own inverse.
+            }
+        }
+    }
+}
+
+fn validate(routine: &Routine) -> Result<(), DecodeError> {
+    let exists = |block: u32| require((block as usize) < routine.blocks.len(), "a block index is out of range");
+    let mut paths_to: Vec<u64> = Vec::with_capacity(routine.blocks.len());
+    for block in &routine.blocks {
+        require(block.address.checked_add(block.size()).is_some(), "a block is outside the address space")?;
+        let mut total = 0u64;
+        for arrival in &block.arrivals {
+            let paths = match *arrival {
+                Arrival::Edge(Departure { block, .. }) => {
+                    *paths_to.get(block as usize).ok_or(DecodeError::Damaged("blocks are out of order"))?
+                }
+                Arrival::Returned(from) | Arrival::Resumed(from) => exists(from.block).map(|()| 1)?,
+                Arrival::Entry | Arrival::Loop | Arrival::Cut | Arrival::Label | Arrival::LandingPad => 1,
+            };
+            total = total.checked_add(paths).ok_or(DecodeError::Damaged("path numbers overflow"))?;
+        }
+        paths_to.push(total);
+    }
+    for end in &routine.ends {
+        exists(end.from.block)?;
+        if let EndKind::Loop(target) | EndKind::Cut(target) = end.kind {
+            exists(target)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::map::{Block, End};
+
+    fn example() -> ProgramMap {
+        let from = |block| Departure { block, slot: 0 };
+        let blocks = vec![
+            Block { address: 0x2000, sizes: vec![1, 5], arrivals: vec![Arrival::Entry, Arrival::Resumed(from(1))] },
+            Block { address: 0x800, sizes: vec![2], arrivals: vec![Arrival::Edge(from(0)), Arrival::Loop] },
+        ];
+        let ends = vec![End { from: from(1), kind: EndKind::Loop(1), first_counter: Some(7) }];
+        let routines = vec![
+            Routine { address: 0x2000, call_sites: vec![0x2001, 0x800], blocks, ends, ..Routine::default() },
+            Routine { name: Some("f".into()), address: u64::MAX, left_alone: Some("why".into()), ..Routine::default() },
+        ];
+        ProgramMap { identity: [9; 16], paths: true, contexts: false, site_bits: 4, routines }
+    }
+
+    #[test]
+    fn round_trips_with_bytes_after_it() {
+        let mut bytes = example().encode();
+        bytes.extend([0xcc; 10]);
+        assert_eq!(ProgramMap::decode(&bytes), Ok(example()));
+    }
+
+    #[test]
+    fn identity_can_be_filled_in_afterwards() {
+        let mut bytes = ProgramMap { identity: [0; 16], ..example() }.encode();
+        bytes[IDENTITY_OFFSET..][..16].fill(9);
+        assert_eq!(bytes, example().encode());
+    }
+
+    #[test]
+    fn refuses_every_truncation_and_notices_damage() {
+        let bytes = example().encode();
+        for index in 0..bytes.len() {
+            assert!(ProgramMap::decode(&bytes[..index]).is_err());
+            let mut damaged = bytes.clone();
+            damaged[index] ^= 0x11;
+            assert!(ProgramMap::decode(&damaged).ok().is_none_or(|map| map.routines == example().routines));
+        }
+    }
+
+    #[test]
+    fn refuses_indices_out_of_range() {
+        let faults: [fn(&mut Routine); 4] = [
+            |routine| routine.ends[0].from.block = 2,
+            |routine| routine.ends[0].kind = EndKind::Cut(2),
+            |routine| routine.blocks[1].arrivals[0] = Arrival::Edge(Departure { block: 1, slot: 0 }),
+            |routine| routine.blocks[0].arrivals[1] = Arrival::Returned(Departure { block: 2, slot: 0 }),
+        ];
+        for fault in faults {
+            let mut map = example();
+            fault(&mut map.routines[0]);
+            assert!(matches!(ProgramMap::decode(&map.encode()), Err(DecodeError::Damaged(_))));
+        }
+    }
+}
