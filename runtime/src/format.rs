@@ -1,1 +1,148 @@
-//! The profile file format.
+//! The profile file format, version 1: what one process writes for one rewritten file.
+//!
+//! A profile is a [`Header`], two paths, and from [`Header::body`] on a body in one of two [`Form`]s. Fixed-width
+//! numbers are in the byte order of the process.
+//!
+//! # The live form
+//!
+//! The running process counts straight into this file, so it is what a crash, a kill or an `exec` leaves behind. The
+//! body is a sequence of [`UNIT`]-byte units, each of which starts with a [`Record`](crate::interface::Record). A
+//! record's `b` is stored last and a unit whose `b` is zero is skipped, so the file is valid at every instant.
+//!
+//! | kind | `a` | `value` | followed by |
+//! |---|---|---|---|
+//! | `Path` | path number | | |
+//! | `Context` | the caller's cell | the cell that is entered | |
+//! | `Array` | number of counters | | 64-bit counters by path number, padded to whole units |
+//! | `Static` | number of counters | | 64-bit counters, which start on a page: they are mapped over a shard |
+//!
+//! # The compact form
+//!
+//! This replaces the live form when the process exits. The body is unsigned LEB128 numbers. Each item starts with a
+//! record's `b`, and a zero in that place ends the body.
+//!
+//! | kind | then |
+//! |---|---|
+//! | `Path` | path number, count |
+//! | `Context` | the caller's cell, the cell that is entered, count |
+//! | `Array`, `Static` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
+//!
+//! # In both forms
+//!
+//! Items come in no particular order and the same key may come more than once: counts are to be summed. Node numbers
+//! are unique within one file, and mean nothing outside it. Every ancestor of a context is present, with a count of
+//! zero if it was entered only before a fork. Each thread may have its own node for the same context.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use read::{Entries, Entry, Error, Profile};
+pub use write::{Encoder, Sink};
+
+/// The first bytes of every profile.
+pub const MAGIC: [u8; 8] = *b"EELPROF\0";
+/// The version that is written, and the newest that is read.
+pub const VERSION: u8 = 1;
+/// Size of a unit of the live form, whatever the word size.
+pub const UNIT: usize = 32;
+
+/// How the body is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Fixed-size units that the process updates in place.
+    Live = 0,
+    /// Only what was counted, written at exit.
+    Compact = 1,
+}
+
+/// The start of a profile, field for field.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// [`MAGIC`].
+    pub magic: [u8; 8],
+    /// [`VERSION`].
+    pub version: u8,
+    /// 1 for big-endian numbers, 0 for little-endian ones.
+    pub big_endian: u8,
+    /// Bytes in a word: 4 or 8.
+    pub word_size: u8,
+    /// A [`Form`].
+    pub form: u8,
+    /// [`Self::CONTEXTS_FOLDED`] and its kin. Readers ignore bits that they do not know.
+    pub flags: u32,
+    /// Where the body ends. A shorter file was cut short; a live one is longer for a moment while it grows.
+    pub size: u64,
+    /// The [identity](crate::interface::Config::identity) of the rewritten file.
+    pub identity: [u8; 16],
+    /// Tells this profile from any other, so that the process knows its own when it opens the path again.
+    pub nonce: u64,
+    /// The process that counted.
+    pub pid: u32,
+    /// Lengths of the two absolute paths that follow the header, without terminators; zero where one is unknown.
+    ///
+    /// The first is `/proc/self/exe`, which names the loader after `ld.so program`. The second is `AT_EXECFN`, which
+    /// names the script after a `#!` line. The identity tells which one is the program.
+    pub path_lengths: [u16; 2],
+}
+
+impl Header {
+    /// Bytes in a header.
+    pub const SIZE: usize = size_of::<Self>();
+    /// The context tree was full, and later contexts went to [`FOLDED_NODE`](crate::interface::FOLDED_NODE).
+    pub const CONTEXTS_FOLDED: u32 = 1;
+    /// The process ran out of memory or disk space, and some counts are not in this file.
+    pub const COUNTS_MISSING: u32 = 2;
+
+    /// A header for this machine, in which all that describes the process is zero.
+    pub const fn new(form: Form) -> Self {
+        Self {
+            magic: MAGIC,
+            version: VERSION,
+            big_endian: cfg!(target_endian = "big") as u8,
+            word_size: size_of::<usize>() as u8,
+            form: form as u8,
+            flags: 0,
+            size: 0,
+            identity: [0; 16],
+            nonce: 0,
+            pid: 0,
+            path_lengths: [0; 2],
+        }
+    }
+
+    /// Offset of the body: just after the paths, rounded up to a unit in the live form.
+    pub const fn body(&self) -> usize {
+        let end = Self::SIZE + self.path_lengths[0] as usize + self.path_lengths[1] as usize;
+        if self.form == Form::Live as u8 { end.next_multiple_of(UNIT) } else { end }
+    }
+
+    /// The header as a file holds it, in the byte order that it names.
+    pub fn to_bytes(&self) -> [u8; Self::SIZE] {
+        // SAFETY: the fields are integers, with no padding between them.
+        unsafe { core::mem::transmute(self.swap_if_foreign()) }
+    }
+
+    fn from_bytes(bytes: [u8; Self::SIZE]) -> Self {
+        // SAFETY: the fields are integers, for which any bytes will do.
+        unsafe { core::mem::transmute::<[u8; Self::SIZE], Self>(bytes) }.swap_if_foreign()
+    }
+
+    fn swap_if_foreign(self) -> Self {
+        if (self.big_endian != 0) == cfg!(target_endian = "big") {
+            return self;
+        }
+        Self {
+            flags: self.flags.swap_bytes(),
+            size: self.size.swap_bytes(),
+            nonce: self.nonce.swap_bytes(),
+            pid: self.pid.swap_bytes(),
+            path_lengths: self.path_lengths.map(u16::swap_bytes),
+            ..self
+        }
+    }
+}
+
+const _: () = assert!(Header::SIZE == 56);

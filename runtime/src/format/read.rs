@@ -1,0 +1,302 @@
+//! Reads both forms, in any byte order and word size, without allocating and in time linear in the file.
+
+use core::fmt;
+
+use super::{Form, Header, MAGIC, UNIT, VERSION};
+use crate::interface::{Kind, MAX_ARRAY};
+
+/// Why a file cannot be read as a profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The file does not start with [`MAGIC`].
+    NotAProfile,
+    /// The file has this version, which is above [`VERSION`].
+    NewerVersion(u8),
+    /// The end of the file is missing.
+    CutShort {
+        /// The least size that the file should have.
+        expected: u64,
+        /// The size that it has.
+        actual: u64,
+    },
+    /// The file holds something that no process writes.
+    Damaged {
+        /// Where in the file.
+        offset: u64,
+        /// What is wrong there.
+        cause: &'static str,
+    },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAProfile => write!(f, "not an eelrs profile"),
+            Self::NewerVersion(version) => {
+                write!(f, "the profile has format version {version}, and this eelrs reads up to version {VERSION}")
+            }
+            Self::CutShort { expected, actual } => write!(f, "the profile is cut short: {actual} of {expected} bytes"),
+            Self::Damaged { offset, cause } => write!(f, "the profile is damaged at byte {offset}: {cause}"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+fn damaged(offset: usize, cause: &'static str) -> Error {
+    Error::Damaged { offset: offset as u64, cause }
+}
+
+/// One count. Entries with the same key may repeat, and are to be summed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entry {
+    /// A counter of the state area.
+    Static {
+        /// Which one, from the start of the counters.
+        index: u64,
+        /// Never zero.
+        count: u64,
+    },
+    /// A path that was counted in a record or an array.
+    Path {
+        /// The path end.
+        end: u32,
+        /// The path's number there.
+        number: u64,
+        /// Never zero.
+        count: u64,
+    },
+    /// Entries to a routine, as [`Kind::Context`] describes them.
+    Context {
+        /// The caller's node and call site.
+        cell: u64,
+        /// The routine that was entered.
+        routine: u32,
+        /// The cell of the node that was entered.
+        value: u64,
+        /// Zero for a context that is only an ancestor.
+        count: u64,
+    },
+}
+
+/// A profile whose header is sound. Faults in the body show up in [`Self::entries`].
+#[derive(Clone, Copy, Debug)]
+pub struct Profile<'data> {
+    header: Header,
+    data: &'data [u8],
+}
+
+impl<'data> Profile<'data> {
+    /// Checks the header and the size of a whole file.
+    pub fn parse(data: &'data [u8]) -> Result<Self, Error> {
+        let cut_short = |expected| Error::CutShort { expected, actual: data.len() as u64 };
+        if data.is_empty() || !MAGIC.starts_with(&data[..data.len().min(MAGIC.len())]) {
+            return Err(Error::NotAProfile);
+        }
+        if let Some(&version) = data.get(MAGIC.len()).filter(|&&version| version > VERSION) {
+            return Err(Error::NewerVersion(version));
+        }
+        let header = Header::from_bytes(*data.first_chunk().ok_or(cut_short(Header::SIZE as u64))?);
+        if header.version == 0 || header.big_endian > 1 || !matches!(header.word_size, 4 | 8) || header.form > 1 {
+            return Err(damaged(MAGIC.len(), "unknown version, byte order, word size or form"));
+        }
+        if header.size > data.len() as u64 {
+            return Err(cut_short(header.size));
+        }
+        let size = header.size as usize;
+        let profile = Self { header, data: &data[..size] };
+        let size_fits = match profile.form() {
+            Form::Live => size.is_multiple_of(UNIT),
+            Form::Compact => size == data.len(),
+        };
+        if size < header.body() || !size_fits {
+            return Err(damaged(core::mem::offset_of!(Header, size), "wrong size"));
+        }
+        Ok(profile)
+    }
+
+    /// The header, with its numbers in this machine's byte order.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// The form of the body. A live profile is that of a process which still runs, or did not reach its exit.
+    pub fn form(&self) -> Form {
+        if self.header.form == Form::Live as u8 { Form::Live } else { Form::Compact }
+    }
+
+    /// Where the rewritten file may be: those of the [two paths](Header::path_lengths) that are known.
+    pub fn binary_paths(&self) -> impl Iterator<Item = &'data [u8]> + use<'data> {
+        let [first, second] = self.header.path_lengths.map(usize::from);
+        let (first, rest) = self.data[Header::SIZE..].split_at(first);
+        [first, &rest[..second]].into_iter().filter(|path| !path.is_empty())
+    }
+
+    /// The counts, in no particular order. An error is the last item.
+    pub fn entries(&self) -> Entries<'data> {
+        Entries { profile: *self, offset: self.header.body(), run: None, done: false }
+    }
+}
+
+/// The counters of an `Array` or `Static` item that are still to be read.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    /// The path end of an array.
+    end: Option<u32>,
+    next: u64,
+    limit: u64,
+}
+
+impl Run {
+    fn entry(&self, index: u64, count: u64) -> Option<Entry> {
+        (count != 0).then_some(match self.end {
+            Some(end) => Entry::Path { end, number: index, count },
+            None => Entry::Static { index, count },
+        })
+    }
+}
+
+/// See [`Profile::entries`].
+#[derive(Clone, Debug)]
+pub struct Entries<'data> {
+    profile: Profile<'data>,
+    offset: usize,
+    run: Option<Run>,
+    done: bool,
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Result<Entry, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.done {
+            let step = match (self.profile.form(), self.run) {
+                (Form::Live, None) => self.live_record(),
+                (Form::Live, Some(run)) => self.live_counter(run),
+                (Form::Compact, None) => self.compact_item(),
+                (Form::Compact, Some(run)) => self.compact_counter(run),
+            };
+            self.done |= step.is_err();
+            if let Some(item) = step.transpose() {
+                return Some(item);
+            }
+        }
+        None
+    }
+}
+
+/// The outcome of reading one record or counter, which need not make an entry.
+type Step = Result<Option<Entry>, Error>;
+
+impl Entries<'_> {
+    fn live_record(&mut self) -> Step {
+        let start = self.offset;
+        if start == self.profile.data.len() {
+            self.done = true;
+            return Ok(None);
+        }
+        let word = usize::from(self.profile.header.word_size);
+        let (count, a, b, value) = (self.fixed(8)?, self.fixed(word)?, self.fixed(word)?, self.fixed(word)?);
+        self.offset = start + UNIT;
+        if b == 0 {
+            return Ok(None);
+        }
+        match split_key(b, start)? {
+            (Kind::Path, end) => Ok((count != 0).then_some(Entry::Path { end, number: a, count })),
+            (Kind::Context, routine) => Ok(Some(Entry::Context { cell: a, routine, value, count })),
+            (kind, subject) => {
+                let run = start_run(kind, subject, start)?;
+                if a > run.limit || a > (self.profile.data.len() - self.offset) as u64 / 8 {
+                    return Err(damaged(start, "too many counters"));
+                }
+                self.run = Some(Run { limit: a, ..run });
+                Ok(None)
+            }
+        }
+    }
+
+    fn live_counter(&mut self, run: Run) -> Step {
+        if run.next == run.limit {
+            self.run = None;
+            self.offset = self.offset.next_multiple_of(UNIT);
+            return Ok(None);
+        }
+        self.run = Some(Run { next: run.next + 1, ..run });
+        Ok(run.entry(run.next, self.fixed(8)?))
+    }
+
+    fn compact_item(&mut self) -> Step {
+        let start = self.offset;
+        let key = self.leb128()?;
+        if key == 0 {
+            self.done = true;
+            let at_end = self.offset == self.profile.data.len();
+            return if at_end { Ok(None) } else { Err(damaged(start, "bytes after the end marker")) };
+        }
+        match split_key(key, start)? {
+            (Kind::Path, end) => {
+                let (number, count) = (self.leb128()?, self.leb128()?);
+                Ok((count != 0).then_some(Entry::Path { end, number, count }))
+            }
+            (Kind::Context, routine) => {
+                Ok(Some(Entry::Context { cell: self.leb128()?, routine, value: self.leb128()?, count: self.leb128()? }))
+            }
+            (kind, subject) => {
+                self.run = Some(start_run(kind, subject, start)?);
+                Ok(None)
+            }
+        }
+    }
+
+    fn compact_counter(&mut self, run: Run) -> Step {
+        let start = self.offset;
+        let step = self.leb128()?;
+        if step == 0 {
+            self.run = None;
+            return Ok(None);
+        }
+        if step > run.limit - run.next {
+            return Err(damaged(start, "too many counters"));
+        }
+        self.run = Some(Run { next: run.next + step, ..run });
+        Ok(run.entry(run.next + step - 1, self.leb128()?))
+    }
+
+    fn fixed(&mut self, width: usize) -> Result<u64, Error> {
+        let bytes = self.profile.data.get(self.offset..self.offset + width);
+        let bytes = bytes.ok_or(damaged(self.offset, "no end marker"))?.iter();
+        self.offset += width;
+        let append = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+        Ok(if self.profile.header.big_endian != 0 { bytes.fold(0, append) } else { bytes.rfold(0, append) })
+    }
+
+    fn leb128(&mut self) -> Result<u64, Error> {
+        let start = self.offset;
+        let mut number = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.fixed(1)?;
+            if shift == 63 && byte > 1 {
+                break;
+            }
+            number |= (byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(damaged(start, "a number of more than 64 bits"))
+    }
+}
+
+fn split_key(key: u64, offset: usize) -> Result<(Kind, u32), Error> {
+    let split = u32::try_from(key).ok().and_then(Kind::split);
+    split.filter(|&(_, subject)| subject < Kind::MAX_SUBJECT).ok_or(damaged(offset, "unknown kind of record"))
+}
+
+fn start_run(kind: Kind, subject: u32, offset: usize) -> Result<Run, Error> {
+    match (kind, subject) {
+        (Kind::Array, end) => Ok(Run { end: Some(end), next: 0, limit: MAX_ARRAY.into() }),
+        // The size of the state area is a 32-bit number.
+        (Kind::Static, 0) => Ok(Run { end: None, next: 0, limit: u64::from(u32::MAX) / 8 }),
+        _ => Err(damaged(offset, "unknown kind of record")),
+    }
+}

@@ -1,0 +1,74 @@
+//! Writes the body of the compact form.
+
+use crate::interface::Kind;
+
+/// Where an [`Encoder`] puts its bytes.
+pub trait Sink {
+    /// Appends one byte.
+    fn push(&mut self, byte: u8);
+}
+
+impl<F: FnMut(u8)> Sink for F {
+    fn push(&mut self, byte: u8) {
+        self(byte);
+    }
+}
+
+/// Encodes the items of a compact body, leaving out counts of zero.
+#[derive(Debug)]
+pub struct Encoder<S> {
+    sink: S,
+}
+
+impl<S: Sink> Encoder<S> {
+    /// Starts a body. The header and the paths are the caller's to write.
+    pub fn new(sink: S) -> Self {
+        Self { sink }
+    }
+
+    /// Writes the count of one path.
+    pub fn path(&mut self, end: u32, number: u64, count: u64) {
+        if count != 0 {
+            self.numbers(&[Kind::Path.key(end).into(), number, count]);
+        }
+    }
+
+    /// Writes a context, even with a count of zero: it may be an ancestor.
+    pub fn context(&mut self, cell: u64, routine: u32, value: u64, count: u64) {
+        self.numbers(&[Kind::Context.key(routine).into(), cell, value, count]);
+    }
+
+    /// Writes `(index, count)` pairs, in rising order of index, under a [`Kind::Array`] or [`Kind::Static`] key.
+    pub fn counters(&mut self, key: u32, counters: impl IntoIterator<Item = (usize, u64)>) {
+        let mut next = 0;
+        for (index, count) in counters {
+            if count == 0 {
+                continue;
+            }
+            if next == 0 {
+                self.numbers(&[key.into()]);
+            }
+            self.numbers(&[(index + 1 - next) as u64, count]);
+            next = index + 1;
+        }
+        if next != 0 {
+            self.sink.push(0);
+        }
+    }
+
+    /// Ends the body.
+    pub fn finish(mut self) -> S {
+        self.sink.push(0);
+        self.sink
+    }
+
+    fn numbers(&mut self, numbers: &[u64]) {
+        for mut number in numbers.iter().copied() {
+            while number >= 0x80 {
+                self.sink.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            self.sink.push(number as u8);
+        }
+    }
+}
