@@ -6,9 +6,13 @@
 mod numbering;
 mod storage;
 
+use std::borrow::Cow;
+
 pub use numbering::{Numbering, Path};
 use serde::{Deserialize, Serialize};
 pub use storage::{ALIGNMENT, DecodeError, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
+
+use crate::routine_name;
 
 /// Describes one rewritten file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +46,13 @@ pub struct Routine {
     pub blocks: Vec<Block>,
     /// Where its paths are counted. A path record's subject is an index into the ends of all routines, in order.
     pub ends: Vec<End>,
+}
+
+impl Routine {
+    /// What users call it: see [`routine_name`].
+    pub fn display_name(&self) -> Cow<'_, str> {
+        routine_name(self.name.as_deref(), self.address)
+    }
 }
 
 /// A basic block. A call ends its block.

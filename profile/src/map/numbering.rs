@@ -55,22 +55,24 @@ impl<'a> Numbering<'a> {
         self.firsts[block as usize][arrival]
     }
 
+    /// How the path to `block` that has this number gets there, and its number until then. `None` if there is no
+    /// such path.
+    pub fn step_back(&self, block: u32, number: u64) -> Option<(Arrival, u64)> {
+        let row = self.firsts.get(block as usize)?;
+        let arrival = row.partition_point(|&first| first <= number) - 1;
+        Some((*self.blocks[block as usize].arrivals.get(arrival)?, number - row[arrival]))
+    }
+
     /// The path to `last` that has this number, if there is one.
     pub fn decode(&self, last: u32, mut number: u64) -> Option<Path> {
-        if number >= self.paths_to(last) {
-            return None;
-        }
-        let (mut block, mut edges) = (last as usize, Vec::new());
+        let (mut block, mut edges) = (last, Vec::new());
         loop {
-            let row = &self.firsts[block];
-            let arrival = row.partition_point(|&first| first <= number) - 1;
-            number -= row[arrival];
-            match self.blocks[block].arrivals[arrival] {
-                Arrival::Edge(from) => {
+            match self.step_back(block, number)? {
+                (Arrival::Edge(from), before) => {
                     edges.push(from);
-                    block = from.block as usize;
+                    (block, number) = (from.block, before);
                 }
-                start => {
+                (start, _) => {
                     edges.reverse();
                     return Some(Path { start, edges, last });
                 }

@@ -1,0 +1,72 @@
+//! Why profiles cannot be read or shown. Each message is one line that names the file.
+
+use std::io;
+use std::path::PathBuf;
+
+use eelrs_runtime::format;
+
+use crate::map::DecodeError;
+
+/// A reason to give up. Paths in the message may come from a profile: pass it through [`printable`](crate::printable).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// This file or directory cannot be read.
+    #[error("{}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    /// This directory holds no profiles.
+    #[error("{}: no *.eelprof files here; run the rewritten program with EELRS_PROFILE set to it", .0.display())]
+    NoProfiles(PathBuf),
+    /// This file is not a sound profile.
+    #[error("{}: {}; {}", .0.display(), .1, remedy(.1))]
+    BadProfile(PathBuf, format::Error),
+    /// This binary has no usable map.
+    #[error("{}: {}; pass the output of `eelrs rewrite` that was run", .0.display(), .1)]
+    BadBinary(PathBuf, DecodeError),
+    /// None of the places where a profile's binary might be has it.
+    #[error("{}: {cause}; pass the rewritten file that wrote this profile with --binary", profile.display())]
+    NoBinary {
+        /// The profile.
+        profile: PathBuf,
+        /// What was found instead.
+        cause: String,
+    },
+    /// This binary was asked for, but belongs to none of the profiles.
+    #[error("{}: does not match the profiles; pass the rewritten file that wrote them", .0.display())]
+    WrongBinary(PathBuf),
+    /// No object has the name that was asked for.
+    #[error("none of the profiles is of `{wanted}`; --object takes one of: {known}")]
+    UnknownObject {
+        /// The name.
+        wanted: String,
+        /// The names that exist.
+        known: String,
+    },
+    /// One object is needed, and it could be any of these.
+    #[error("the profiles are of several binaries; pick one with --object: {0}")]
+    SeveralObjects(String),
+    /// The binary was rewritten without the mode that collects what was asked for.
+    #[error("{}: {what} are not counted in this mode; rewrite the original with --mode {mode}", binary.display())]
+    NotCollected {
+        /// The binary.
+        binary: PathBuf,
+        /// What is missing.
+        what: &'static str,
+        /// The mode that collects it.
+        mode: &'static str,
+    },
+    /// The result cannot be written.
+    #[error(transparent)]
+    Output(#[from] io::Error),
+}
+
+/// The result of reading or showing profiles.
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn remedy(error: &format::Error) -> &'static str {
+    match error {
+        format::Error::NotAProfile => "pass the *.eelprof file that a rewritten program writes when it runs",
+        format::Error::NewerVersion(_) => "use the eelrs that rewrote the program",
+        format::Error::CutShort { .. } | format::Error::Damaged { .. } => "copy it again, or rerun the program",
+    }
+}

@@ -1,0 +1,85 @@
+//! Block, edge and instruction counts, which follow from the path counts.
+
+use rustc_hash::FxHashMap;
+
+use super::paths::{RoutinePaths, SegmentStart};
+use super::{add, sum};
+use crate::map::{Arrival, Departure, EndKind, Routine};
+
+/// How often each part of one routine ran. Blocks are named by their index.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flow {
+    /// How often the routine was entered.
+    pub entries: u64,
+    /// How often each block ran.
+    pub blocks: Vec<u64>,
+    /// How often each edge was taken, by the blocks that it leaves and enters. Those never taken are left out.
+    pub edges: FxHashMap<(u32, u32), u64>,
+    /// How often the annulled slot after a block ran.
+    pub slots: FxHashMap<u32, u64>,
+}
+
+impl RoutinePaths<'_> {
+    /// Adds up the last segments of the counted paths.
+    pub fn flow(&self) -> Flow {
+        let mut flow = Flow { blocks: vec![0; self.routine().blocks.len()], ..Flow::default() };
+        for (&id, &count) in self.counts {
+            let end = self.end(id);
+            match end.kind {
+                EndKind::Loop(to) | EndKind::Cut(to) => flow.take_edge(end.from, to, count),
+                EndKind::Return | EndKind::Jump | EndKind::Stop | EndKind::Checkpoint => flow.run_slot(end.from, count),
+            }
+            let start = self.walk_last_segment(id, |block, edge| {
+                add(&mut flow.blocks[block as usize], count);
+                if let Some(from) = edge {
+                    flow.take_edge(from, block, count);
+                }
+            });
+            match start {
+                SegmentStart::Start(Arrival::Entry, _) => add(&mut flow.entries, count),
+                SegmentStart::Start(Arrival::Returned(from) | Arrival::Resumed(from), to) => {
+                    flow.take_edge(from, to, count);
+                }
+                SegmentStart::Start(..) | SegmentStart::After(_) => {}
+            }
+        }
+        flow
+    }
+}
+
+impl Flow {
+    /// How many instructions of `routine` were executed.
+    pub fn executed(&self, routine: &Routine) -> u64 {
+        let blocks = routine.blocks.iter().zip(&self.blocks);
+        let in_blocks = blocks.map(|(block, count)| count.saturating_mul(block.sizes.len() as u64));
+        sum(in_blocks.chain(self.slots.values().copied()))
+    }
+
+    /// The address and count of each instruction that ran. An address repeats where blocks overlap.
+    pub fn instructions(&self, routine: &Routine) -> Vec<(u64, u64)> {
+        let mut counts = Vec::new();
+        for (block, &count) in routine.blocks.iter().zip(&self.blocks).filter(|&(_, &count)| count > 0) {
+            let mut address = block.address;
+            for &size in &block.sizes {
+                counts.push((address, count));
+                address += u64::from(size);
+            }
+        }
+        for (&block, &count) in &self.slots {
+            let block = &routine.blocks[block as usize];
+            counts.push((block.address + block.size(), count));
+        }
+        counts
+    }
+
+    fn take_edge(&mut self, from: Departure, to: u32, count: u64) {
+        add(self.edges.entry((from.block, to)).or_default(), count);
+        self.run_slot(from, count);
+    }
+
+    fn run_slot(&mut self, from: Departure, count: u64) {
+        if from.slot != 0 {
+            add(self.slots.entry(from.block).or_default(), count);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! From path counters to the paths that ran.
+//!
+//! A path that runs through a call which may not come back is counted more than once: at the checkpoint before each
+//! such call, and at its end. So each count answers only for its *last segment*, the part after the last checkpoint
+//! that the path passed. The segments add up to exactly what ran, whether or not the path ever finished.
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use super::{add, sum};
+use crate::map::{Arrival, Departure, End, EndKind, Numbering, Path, ProgramMap, Routine};
+
+/// Names a path within its routine, in every profile of the same rewritten file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathId {
+    /// Index into the routine's ends.
+    pub(super) end: u32,
+    pub(super) number: u64,
+}
+
+impl fmt::Display for PathId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.end, self.number)
+    }
+}
+
+/// The summed path counters of one object.
+#[derive(Debug)]
+pub(super) struct PathCounters {
+    /// The ends of all routines, in order.
+    ends: Vec<EndPlace>,
+    /// The first static counter of each end that has some, and its index in `ends`; sorted.
+    static_ends: Vec<(u64, u32)>,
+    /// By routine. Every key is a path that exists.
+    counts: Vec<FxHashMap<PathId, u64>>,
+}
+
+#[derive(Debug)]
+struct EndPlace {
+    routine: usize,
+    end: u32,
+    paths: u64,
+}
+
+impl PathCounters {
+    pub fn new(map: &ProgramMap) -> Self {
+        let (mut ends, mut static_ends) = (Vec::new(), Vec::new());
+        for (index, routine) in map.routines.iter().enumerate() {
+            let numbering = Numbering::new(&routine.blocks);
+            for (end, &End { from, first_counter, .. }) in (0..).zip(&routine.ends) {
+                let paths = numbering.as_ref().map_or(0, |numbering| numbering.paths_to(from.block));
+                if let Some(first) = first_counter.filter(|_| paths > 0) {
+                    static_ends.push((first.into(), ends.len() as u32));
+                }
+                ends.push(EndPlace { routine: index, end, paths });
+            }
+        }
+        static_ends.sort_unstable();
+        Self { ends, static_ends, counts: vec![FxHashMap::default(); map.routines.len()] }
+    }
+
+    /// `None` if there is no such path.
+    pub fn add(&mut self, end: u32, number: u64, count: u64) -> Option<()> {
+        let place = self.ends.get(end as usize).filter(|place| number < place.paths)?;
+        add(self.counts[place.routine].entry(PathId { end: place.end, number }).or_default(), count);
+        Some(())
+    }
+
+    /// `None` if no path has this counter.
+    pub fn add_static(&mut self, index: u64, count: u64) -> Option<()> {
+        let after = self.static_ends.partition_point(|&(first, _)| first <= index);
+        let (first, end) = self.static_ends[after.checked_sub(1)?];
+        self.add(end, index - first, count)
+    }
+
+    pub fn of<'a>(&'a self, map: &'a ProgramMap, index: usize) -> Option<RoutinePaths<'a>> {
+        let counts = self.counts.get(index).filter(|counts| !counts.is_empty())?;
+        let routine = &map.routines[index];
+        let mut checkpoints = vec![None; routine.blocks.len()];
+        for (index, end) in (0..).zip(&routine.ends).filter(|(_, end)| end.kind == EndKind::Checkpoint) {
+            checkpoints[end.from.block as usize] = Some(index);
+        }
+        Some(RoutinePaths { routine, numbering: Numbering::new(&routine.blocks)?, checkpoints, counts })
+    }
+}
+
+/// The path counts of one routine.
+#[derive(Debug)]
+pub struct RoutinePaths<'a> {
+    routine: &'a Routine,
+    numbering: Numbering<'a>,
+    /// For each block, the index of its checkpoint end.
+    checkpoints: Vec<Option<u32>>,
+    pub(super) counts: &'a FxHashMap<PathId, u64>,
+}
+
+/// A path that ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// Which path.
+    pub id: PathId,
+    /// How often.
+    pub count: u64,
+    /// Its length in instructions, without those of its callees.
+    pub length: u64,
+    /// How it starts.
+    pub start: Arrival,
+    /// How it ends.
+    pub end: EndKind,
+}
+
+impl Run {
+    /// It stops at a call from which it did not go on.
+    pub fn is_unfinished(&self) -> bool {
+        self.end == EndKind::Checkpoint
+    }
+
+    /// It is one piece of a longer path.
+    pub fn is_split(&self) -> bool {
+        matches!(self.start, Arrival::Cut | Arrival::Resumed(_)) || matches!(self.end, EndKind::Cut(_))
+    }
+
+    /// The instructions of all its executions.
+    pub fn executed(&self) -> u64 {
+        self.count.saturating_mul(self.length)
+    }
+}
+
+/// Where the last segment of a path begins.
+pub(super) enum SegmentStart {
+    /// At the start of the path, in this block.
+    Start(Arrival, u32),
+    /// Just after the path so far was counted under this id.
+    After(PathId),
+}
+
+const ONLY_VALID_IDS: &str = "path numbers are checked as they are added";
+
+impl<'a> RoutinePaths<'a> {
+    /// The routine that the paths run through.
+    pub fn routine(&self) -> &'a Routine {
+        self.routine
+    }
+
+    /// The paths that ran, by id. A checkpoint stands for the paths that got to it and no further.
+    pub fn runs(&self) -> Vec<Run> {
+        let mut continued = FxHashMap::<PathId, u64>::default();
+        for (&id, &count) in self.counts {
+            if let SegmentStart::After(prefix) = self.walk_last_segment(id, |_, _| ()) {
+                add(continued.entry(prefix).or_default(), count);
+            }
+        }
+        // More continuations than arrivals means that a forked child finished what its parent began.
+        let remaining =
+            self.counts.iter().map(|(id, count)| (*id, count.saturating_sub(*continued.get(id).unwrap_or(&0))));
+        let mut runs: Vec<_> =
+            remaining.filter(|&(_, count)| count > 0).map(|(id, count)| self.run(id, count)).collect();
+        runs.sort_unstable_by_key(|run| run.id);
+        runs
+    }
+
+    /// The addresses of the blocks of one of the [runs](Self::runs), in order.
+    pub fn block_addresses(&self, run: &Run) -> Vec<u64> {
+        let path = self.decode(run.id);
+        let blocks = path.edges.iter().map(|edge| edge.block).chain([path.last]);
+        blocks.map(|block| self.routine.blocks[block as usize].address).collect()
+    }
+
+    fn run(&self, id: PathId, count: u64) -> Run {
+        let (path, end) = (self.decode(id), self.end(id));
+        let slot = |from: &Departure| u64::from(from.slot != 0);
+        let block_and_slot =
+            |from: &Departure| self.routine.blocks[from.block as usize].sizes.len() as u64 + slot(from);
+        let leading = match &path.start {
+            Arrival::Returned(from) | Arrival::Resumed(from) => slot(from),
+            _ => 0,
+        };
+        let length = leading + sum(path.edges.iter().chain([&end.from]).map(block_and_slot));
+        Run { id, count, length, start: path.start, end: end.kind }
+    }
+
+    fn decode(&self, id: PathId) -> Path {
+        self.numbering.decode(self.end(id).from.block, id.number).expect(ONLY_VALID_IDS)
+    }
+
+    pub(super) fn end(&self, id: PathId) -> End {
+        self.routine.ends[id.end as usize]
+    }
+
+    /// Visits the blocks of a path's last segment backwards, each with the edge that the path continues along to
+    /// get there. The segment is empty if the path ends just after a checkpoint of its last block.
+    pub(super) fn walk_last_segment(&self, id: PathId, mut visit: impl FnMut(u32, Option<Departure>)) -> SegmentStart {
+        let (mut block, mut number) = (self.end(id).from.block, id.number);
+        loop {
+            if let Some(end) = self.checkpoints[block as usize].filter(|&end| end != id.end) {
+                return SegmentStart::After(PathId { end, number });
+            }
+            match self.numbering.step_back(block, number).expect(ONLY_VALID_IDS) {
+                (Arrival::Edge(from), before) => {
+                    visit(block, Some(from));
+                    (block, number) = (from.block, before);
+                }
+                (start, _) => {
+                    visit(block, None);
+                    return SegmentStart::Start(start, block);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The context view: the calling context tree.
+
+use std::borrow::Cow;
+use std::io;
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use super::json::{Address, Document};
+use super::outline::{Chains, Row, WeighedTree, outline};
+use super::text::{Column, Table, bar, counted, grouped, percent};
+use super::{Listing, ObjectView, Report};
+use crate::model::{ContextTree, Frame, Need, NodeId};
+use crate::source::SourceLine;
+
+/// Deeper rows state their depth instead of moving further right.
+const DEEPEST_INDENT: usize = 40;
+
+fn weigh<'a>(report: &Report<'a>) -> Vec<WeighedTree<'a>> {
+    report.objects.iter().map(|owner| WeighedTree::new(report, owner)).collect()
+}
+
+/// Demangles only what the report has not already.
+fn frame_name<'a>(report: &'a Report<'_>, owner: &'a ObjectView<'_>, frame: Frame) -> Cow<'a, str> {
+    let function = if let Frame::Routine(index) = frame { report.function(owner, index) } else { None };
+    function.map_or_else(|| frame.name(&owner.object.map), |function| Cow::Borrowed(&*function.name))
+}
+
+pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> Listing {
+    let (share, whole) =
+        if report.has(Need::Paths) { ("≈share", report.instructions) } else { ("share", report.calls) };
+    let columns = [
+        Column::Number(share),
+        Column::Bar,
+        Column::Number("calls"),
+        Column::Name("context"),
+        Column::Text("called at"),
+    ];
+    let (trees, mut guides) = (weigh(report), Guides::default());
+    let rows = outline(&trees, limit, chains).into_iter().map(|row| {
+        let tree = &trees[row.tree];
+        let (node, weight) = (tree.nodes[row.node], tree.weights[row.node]);
+        let name = frame_name(report, tree.owner, node.frame);
+        let mut context = guides.before(row);
+        if row.skipped > 0 {
+            context += &format!("({}) ", counted(row.skipped as u64, "frame"));
+        }
+        context += &if row.depth == 0 { report.label(tree.owner, &name) } else { name.into_owned() };
+        // Beside the count, where a long name cannot push it out of sight.
+        let calls = match (node.frame, node.recursive_calls) {
+            (Frame::Routine(_), 0) => grouped(node.calls),
+            (Frame::Routine(_), recursive) => format!("({} recursive) {}", grouped(recursive), grouped(node.calls)),
+            _ => String::new(),
+        };
+        let site = node.site.map(|site| tree.owner.lines.at(site).map_or(format!("{site:#x}"), SourceLine::brief));
+        [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default()]
+    });
+    Listing { table: Table::new(columns, rows), total: trees.iter().map(|tree| tree.size).sum() }
+}
+
+/// Draws the lines of the tree, for rows that come depth first.
+#[derive(Default)]
+struct Guides {
+    /// For each level down to the previous row, whether more siblings are to come.
+    open: Vec<bool>,
+}
+
+impl Guides {
+    fn before(&mut self, row: Row) -> String {
+        self.open.truncate(row.depth);
+        let above = self.open.iter().take(DEEPEST_INDENT).skip(1);
+        let mut text: String = above.map(|&open| if open { "│ " } else { "  " }).collect();
+        self.open.push(!row.is_last);
+        match row.depth {
+            0 => {}
+            1..=DEEPEST_INDENT => text += if row.is_last { "└ " } else { "├ " },
+            depth => text += &format!("[depth {depth}] "),
+        }
+        text
+    }
+}
+
+#[derive(Serialize)]
+struct ContextRow<'a> {
+    id: usize,
+    parent: Option<usize>,
+    depth: usize,
+    function: Cow<'a, str>,
+    symbol: Option<&'a str>,
+    object: &'a str,
+    address: Option<Address>,
+    site: Option<Address>,
+    calls: u64,
+    recursive_calls: u64,
+    #[serde(flatten)]
+    source: Option<SourceLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct RecursionRow {
+    from: usize,
+    to: usize,
+    site: Option<Address>,
+    count: u64,
+}
+
+/// A flat list, since parsers give up on deep nesting.
+pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_>) -> io::Result<()> {
+    let trees = weigh(report);
+    let rows = outline(&trees, limit, Chains::Whole);
+    let id = |tree: usize, node: NodeId| node * trees.len() + tree;
+    let contexts = rows.iter().map(|row| {
+        let WeighedTree { owner, nodes, .. } = trees[row.tree];
+        let node = nodes[row.node];
+        let routine =
+            if let Frame::Routine(index) = node.frame { Some(&owner.object.map.routines[index]) } else { None };
+        ContextRow {
+            id: id(row.tree, row.node),
+            parent: node.parent.filter(|&parent| parent != ContextTree::START).map(|parent| id(row.tree, parent)),
+            depth: row.depth,
+            function: frame_name(report, owner, node.frame),
+            symbol: routine.and_then(|routine| routine.name.as_deref()),
+            object: &owner.name,
+            address: routine.map(|routine| Address(routine.address)),
+            site: node.site.map(Address),
+            calls: node.calls,
+            recursive_calls: node.recursive_calls,
+            source: node.site.and_then(|site| owner.lines.at(site)),
+        }
+    });
+    document.array("contexts", contexts)?;
+
+    let shown: FxHashSet<_> = rows.iter().map(|row| (row.tree, row.node)).collect();
+    let mut recursions = Vec::new();
+    for (tree, view) in report.objects.iter().enumerate() {
+        let from_shown = view.object.contexts.recursions().filter(|(call, _)| shown.contains(&(tree, call.from)));
+        recursions.extend(from_shown.map(|(call, count)| (id(tree, call.from), call.site, id(tree, call.to), count)));
+    }
+    recursions.sort_unstable();
+    let row =
+        |(from, site, to, count): (_, Option<u64>, _, _)| RecursionRow { from, to, site: site.map(Address), count };
+    document.array("recursions", recursions.into_iter().map(row))
+}

@@ -1,0 +1,54 @@
+//! JSON documents, written a row at a time: each row is one line, and none is kept in memory.
+
+use std::io::{self, Write};
+
+use serde::{Serialize, Serializer};
+
+/// Rises when a key goes away or changes its meaning. New keys leave it as it is.
+pub const SCHEMA: u32 = 1;
+
+/// An address, as a string like `"0x1139"`: JSON numbers lose precision above 2^53.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(pub u64);
+
+impl Serialize for Address {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:#x}", self.0))
+    }
+}
+
+/// An object that is being written. Keys are written as they are, unescaped.
+pub struct Document<'a> {
+    out: &'a mut dyn Write,
+}
+
+impl<'a> Document<'a> {
+    /// Opens the object and writes its `"schema"`.
+    pub fn start(out: &'a mut dyn Write) -> io::Result<Self> {
+        write!(out, "{{\n  \"schema\": {SCHEMA}")?;
+        Ok(Self { out })
+    }
+
+    /// Writes a key and its value.
+    pub fn field(&mut self, key: &'static str, value: impl Serialize) -> io::Result<()> {
+        write!(self.out, ",\n  \"{key}\": ")?;
+        Ok(serde_json::to_writer(&mut *self.out, &value)?)
+    }
+
+    /// Writes a key and an array of rows.
+    pub fn array(&mut self, key: &'static str, rows: impl IntoIterator<Item: Serialize>) -> io::Result<()> {
+        write!(self.out, ",\n  \"{key}\": [")?;
+        let mut empty = true;
+        for row in rows {
+            self.out.write_all(if empty { b"\n    " } else { b",\n    " })?;
+            serde_json::to_writer(&mut *self.out, &row)?;
+            empty = false;
+        }
+        self.out.write_all(if empty { b"]" } else { b"\n  ]" })
+    }
+
+    /// Closes the object.
+    pub fn finish(self) -> io::Result<()> {
+        self.out.write_all(b"\n}\n")
+    }
+}

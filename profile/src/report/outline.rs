@@ -1,0 +1,150 @@
+//! Picks the heaviest part of the context trees, and lays it out as rows.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{ObjectView, Report};
+use crate::model::{ContextTree, Frame, Need, Node, NodeId, add};
+
+/// A callee that carries this many hundredths of a context's weight continues a chain from it.
+const CHAIN_PERCENT: u128 = 97;
+/// Fewer frames than this are not worth leaving out.
+const SHORTEST_SKIP: usize = 2;
+
+/// What becomes of chains of calls in which nothing happens but the next call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Chains {
+    Whole,
+    /// Only their two ends are shown, which leaves the rows for where the work is.
+    Shortened,
+}
+
+/// One object's context tree, weighed.
+pub(super) struct WeighedTree<'a> {
+    pub owner: &'a ObjectView<'a>,
+    pub nodes: &'a [Node],
+    /// For each node, its own weight and its descendants'.
+    pub weights: Vec<u64>,
+    /// For each node, the children that were asked for and ran, heaviest first.
+    children: Vec<Vec<NodeId>>,
+    roots: Vec<NodeId>,
+    /// How many nodes can be shown.
+    pub size: usize,
+}
+
+/// A context that is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub tree: usize,
+    pub node: NodeId,
+    pub depth: usize,
+    /// No later row has the same parent.
+    pub is_last: bool,
+    /// The frames that are left out between it and the row that it hangs under.
+    pub skipped: usize,
+}
+
+impl<'a> WeighedTree<'a> {
+    /// Keeps the contexts of the selected routines, with their callers and callees.
+    pub fn new(report: &Report<'a>, owner: &'a ObjectView<'a>) -> Self {
+        let (nodes, routines) = (owner.object.contexts.nodes(), &owner.object.map.routines);
+        let (mut weights, mut visible) = (vec![0; nodes.len()], vec![false; nodes.len()]);
+        let (mut within, by_instructions) = (vec![false; nodes.len()], report.has(Need::Paths));
+        for (id, node) in nodes.iter().enumerate() {
+            let Frame::Routine(routine) = node.frame else { continue };
+            let function = report.function(owner, routine);
+            let is_selected = function.map_or_else(|| report.selects(&routines[routine]), |found| found.is_selected);
+            within[id] = is_selected || node.parent.is_some_and(|parent| within[parent]);
+            if let Some(function) = function.filter(|_| within[id]) {
+                weights[id] = if by_instructions { function.instructions_in(node.calls) } else { node.calls };
+                visible[id] = node.calls > 0;
+            }
+        }
+        let (mut children, mut roots, mut size) = (vec![Vec::new(); nodes.len()], Vec::new(), 0);
+        for (id, node) in nodes.iter().enumerate().rev() {
+            if !visible[id] || id == ContextTree::START {
+                continue;
+            }
+            size += 1;
+            match node.parent {
+                None | Some(ContextTree::START) => roots.push(id),
+                Some(parent) => {
+                    let weight = weights[id];
+                    add(&mut weights[parent], weight);
+                    visible[parent] = true;
+                    children[parent].push(id);
+                }
+            }
+        }
+        for siblings in children.iter_mut().chain([&mut roots]) {
+            siblings.sort_unstable_by_key(|&id| (Reverse(weights[id]), nodes[id].site, nodes[id].frame));
+        }
+        Self { owner, nodes, weights, children, roots, size }
+    }
+
+    /// The far end of the chain that starts at `node`, and how many frames lie between, if that is long enough.
+    fn chain_end(&self, node: NodeId) -> Option<(NodeId, usize)> {
+        let continues =
+            |&next: &NodeId| u128::from(self.weights[next]) * 100 >= u128::from(self.weights[node]) * CHAIN_PERCENT;
+        let heaviest = |&at: &NodeId| self.children[at].first().copied().filter(continues);
+        let (between, end) = std::iter::successors(heaviest(&node), heaviest).enumerate().last()?;
+        (between >= SHORTEST_SKIP).then_some((end, between))
+    }
+}
+
+/// The contexts that may be chosen next, heaviest first and otherwise in the order of their arrival.
+#[derive(Default)]
+struct Candidates {
+    /// Each with the index of the chosen row that it would hang under.
+    rows: Vec<(Row, Option<usize>)>,
+    heap: BinaryHeap<(u64, Reverse<usize>)>,
+}
+
+impl Candidates {
+    fn push(&mut self, tree: &WeighedTree<'_>, row: Row, parent: Option<usize>) {
+        self.heap.push((tree.weights[row.node], Reverse(self.rows.len())));
+        self.rows.push((row, parent));
+    }
+
+    fn pop(&mut self) -> Option<(Row, Option<usize>)> {
+        self.heap.pop().map(|(_, Reverse(index))| self.rows[index])
+    }
+}
+
+/// The `limit` heaviest contexts, depth first.
+pub(super) fn outline(trees: &[WeighedTree<'_>], limit: usize, chains: Chains) -> Vec<Row> {
+    let mut candidates = Candidates::default();
+    for (index, tree) in trees.iter().enumerate() {
+        for &node in &tree.roots {
+            candidates.push(tree, Row { tree: index, node, depth: 0, is_last: false, skipped: 0 }, None);
+        }
+    }
+    // Each chosen row has the indices of those that hang under it, and `top` those of the rest.
+    let (mut chosen, mut top) = (Vec::<(Row, Vec<usize>)>::new(), Vec::new());
+    while chosen.len() < limit
+        && let Some((row, parent)) = candidates.pop()
+    {
+        let (index, tree) = (chosen.len(), &trees[row.tree]);
+        chosen.push((row, Vec::new()));
+        parent.map_or(&mut top, |parent| &mut chosen[parent].1).push(index);
+        let mut offer =
+            |node, skipped| candidates.push(tree, Row { node, depth: row.depth + 1, skipped, ..row }, Some(index));
+        match (chains == Chains::Shortened).then(|| tree.chain_end(row.node)).flatten() {
+            Some((end, skipped)) => offer(end, skipped),
+            None => tree.children[row.node].iter().for_each(|&child| offer(child, 0)),
+        }
+    }
+    depth_first(&chosen, &top)
+}
+
+fn depth_first(chosen: &[(Row, Vec<usize>)], top: &[usize]) -> Vec<Row> {
+    let (mut rows, mut pending) = (Vec::with_capacity(chosen.len()), vec![top]);
+    while let Some(siblings) = pending.pop() {
+        if let Some((&first, later)) = siblings.split_first() {
+            let (row, children) = &chosen[first];
+            rows.push(Row { is_last: later.is_empty(), ..*row });
+            pending.extend([later, children]);
+        }
+    }
+    rows
+}

@@ -1,0 +1,120 @@
+//! The summary view: what ran, and where the work is, on one screen.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::json::Document;
+use super::outline::Chains;
+use super::paths::HotPath;
+use super::text::{Page, Terminal, counted, grouped, percent};
+use super::{Report, context, functions, paths};
+use crate::model::{Frame, Need, sum};
+
+const PATH_ROWS: usize = 8;
+const FUNCTION_ROWS: usize = 8;
+const CONTEXT_ROWS: usize = 14;
+/// A summary is for reading even when it goes to a file.
+const PLAIN_PAGE: Terminal = Terminal { width: 120, color: false };
+
+#[derive(Serialize)]
+struct Totals {
+    processes: u64,
+    executed: Option<u64>,
+    calls: u64,
+    functions: u64,
+    paths: Option<u64>,
+    contexts: Option<u64>,
+}
+
+impl Totals {
+    /// Of the whole profile, whatever routines were asked for.
+    fn new(report: &Report<'_>, selected_paths: &[HotPath<'_, '_>]) -> Self {
+        let others = report.functions.iter().filter(|function| !function.is_selected);
+        let other_paths = others.filter_map(|function| Some(function.paths.as_ref()?.runs().len()));
+        let nodes = report.objects.iter().flat_map(|view| view.object.contexts.nodes());
+        let contexts = nodes.filter(|node| matches!(node.frame, Frame::Routine(_))).count();
+        Self {
+            processes: report.processes(),
+            executed: report.has(Need::Paths).then_some(report.instructions),
+            calls: report.calls,
+            functions: report.functions.len() as u64,
+            paths: report.has(Need::Paths).then(|| (selected_paths.len() + other_paths.sum::<usize>()) as u64),
+            contexts: report.has(Need::Contexts).then_some(contexts as u64),
+        }
+    }
+}
+
+pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let mut page = Page::new(out, report.options.terminal.or(Some(PLAIN_PAGE)));
+    let hot_paths = paths::hottest(report);
+    headline(report, &Totals::new(report, &hot_paths), &mut page)?;
+    page.line("")?;
+    if report.selected().next().is_none() {
+        return page.line(report.why_empty());
+    }
+    if report.has(Need::Paths) {
+        let limit = report.limit(PATH_ROWS);
+        let shown = &hot_paths[..limit.min(hot_paths.len())];
+        let share = percent(sum(shown.iter().map(|path| path.run.executed())), report.instructions);
+        let (shown, all) = (grouped(shown.len() as u64), grouped(hot_paths.len() as u64));
+        page.heading("Hot paths", &format!(": {shown} of {all}, with {share} of the instructions"))?;
+        page.table(&paths::listing(report, &hot_paths, limit).table)?;
+        page.line("")?;
+    }
+    let measure = if report.has(Need::Paths) { ", by their own instructions" } else { ", by calls" };
+    page.heading("Hot functions", measure)?;
+    page.table(&functions::listing(report, report.limit(FUNCTION_ROWS)).table)?;
+    page.line("")?;
+    if report.has(Need::Contexts) {
+        let measure = if report.has(Need::Paths) { "instructions estimated from the calls" } else { "calls" };
+        page.heading("Calling contexts", &format!(", by {measure}, callees included"))?;
+        page.table(&context::listing(report, report.limit(CONTEXT_ROWS), Chains::Shortened).table)?;
+        page.line("")?;
+    }
+    page.note(match (report.has(Need::Paths), report.has(Need::Contexts)) {
+        (true, true) => "More: --view paths|functions|blocks|edges|context, --function REGEX, --top N",
+        (true, false) => "More: --view paths|functions|blocks|edges. Contexts need --mode context.",
+        (false, _) => "More: --view functions|context. Paths and instructions need --mode paths.",
+    })
+}
+
+fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Result<()> {
+    let names: Vec<_> = report.objects.iter().map(|view| view.name.as_str()).collect();
+    let executed = totals.executed.map(|executed| format!("{} and ", counted(executed, "instruction")));
+    let (calls, processes) = (counted(totals.calls, "call"), counted(totals.processes, "process"));
+    page.heading(&names.join(", "), &format!(": {}{calls} in {processes}", executed.unwrap_or_default()))?;
+
+    let code = report.instrumented();
+    let mut ran = format!("{} of {} ran", grouped(totals.functions), counted(code.instrumented().routines, "routine"));
+    ran.extend(totals.paths.map(|paths| format!(", along {}", counted(paths, "path"))));
+    ran.extend(totals.contexts.map(|contexts| format!(", in {}", counted(contexts, "calling context"))));
+    page.line(&(ran + "."))?;
+    page.line(&code.caveat().unwrap_or_else(|| "No routine was left alone.".into()))
+}
+
+pub(super) fn json(report: &Report<'_>, document: &mut Document<'_>) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct ObjectRow<'a> {
+        object: &'a str,
+        path: String,
+        processes: u64,
+    }
+    let hot_paths = paths::hottest(report);
+    let objects = report.objects.iter().map(|view| ObjectRow {
+        object: &view.name,
+        path: view.object.path.display().to_string(),
+        processes: view.object.processes,
+    });
+    document.array("objects", objects)?;
+    document.field("totals", Totals::new(report, &hot_paths))?;
+    document.field("code", report.instrumented())?;
+    if report.has(Need::Paths) {
+        paths::json(&hot_paths, report.limit(PATH_ROWS), document)?;
+    }
+    functions::json(report, report.limit(FUNCTION_ROWS), document)?;
+    if report.has(Need::Contexts) {
+        context::json(report, report.limit(CONTEXT_ROWS), document)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! Tables and numbers for people. Everything that a [`Page`] writes is made [`printable`] first.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use crate::printable;
+
+const INDENT: &str = "  ";
+const GAP: &str = "  ";
+/// No column is cut to less than this, however narrow the terminal.
+const NARROWEST_CUT: usize = 16;
+/// Where nothing is cut, a longer cell pushes the rest of its own row aside rather than widen its column.
+const WIDEST_PADDING: usize = 72;
+const BOLD: &str = "1";
+const FAINT: &str = "2";
+const CYAN: &str = "36";
+
+/// What text is fitted to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terminal {
+    /// Characters in a line.
+    pub width: usize,
+    /// It shows colour, and the user wants it.
+    pub color: bool,
+}
+
+/// A column, by how it is aligned and cut, with its title.
+#[derive(Clone, Copy, Debug)]
+pub enum Column {
+    /// Aligned right, never cut.
+    Number(&'static str),
+    /// Aligned left, never cut.
+    Text(&'static str),
+    /// Loses its end when the line is too long.
+    Name(&'static str),
+    /// Loses whole words from its middle when the line is too long.
+    Steps(&'static str),
+    /// Holds a [`bar`].
+    Bar,
+}
+
+/// Rows of cells. A column whose cells are all empty is not shown.
+#[derive(Debug)]
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A table of these rows.
+    pub fn new<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        let safe = |cell: String| if let Cow::Owned(escaped) = printable(&cell) { escaped } else { cell };
+        Self { columns: columns.into(), rows: rows.into_iter().map(|row| row.map(safe).into()).collect() }
+    }
+
+    /// The width of each column, or zero if it is empty.
+    fn widths(&self, line: Option<usize>) -> Vec<usize> {
+        let natural = |(index, column): (usize, &Column)| {
+            let widest = self.rows.iter().map(|row| row[index].chars().count()).max().unwrap_or(0);
+            if widest == 0 { 0 } else { widest.max(column.title().chars().count()).min(line.unwrap_or(WIDEST_PADDING)) }
+        };
+        let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let used: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP.len()).sum();
+        for _ in 0..line.map_or(0, |line| (INDENT.len() + used).saturating_sub(GAP.len() + line)) {
+            let cuttable = widths.iter_mut().zip(&self.columns).filter(|(_, column)| column.can_be_cut());
+            match cuttable.map(|(width, _)| width).max() {
+                Some(widest) if *widest > NARROWEST_CUT => *widest -= 1,
+                _ => break,
+            }
+        }
+        widths
+    }
+}
+
+impl Column {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Number(title) | Self::Text(title) | Self::Name(title) | Self::Steps(title) => title,
+            Self::Bar => "",
+        }
+    }
+
+    fn can_be_cut(self) -> bool {
+        matches!(self, Self::Name(_) | Self::Steps(_))
+    }
+
+    fn cut(self, text: &str, width: usize) -> Cow<'_, str> {
+        match self {
+            _ if text.chars().count() <= width => text.into(),
+            Self::Name(_) => text.chars().take(width - 1).chain(['…']).collect(),
+            Self::Steps(_) => without_middle(text, width).into(),
+            Self::Number(_) | Self::Text(_) | Self::Bar => text.into(),
+        }
+    }
+}
+
+/// Keeps as many words as fit, from the two ends in turn.
+fn without_middle(text: &str, width: usize) -> String {
+    let words: Vec<_> = text.split(' ').collect();
+    let (mut head, mut tail, mut used) = (0, words.len(), 1);
+    while head < tail {
+        let from_head = head <= words.len() - tail;
+        used += words[if from_head { head } else { tail - 1 }].chars().count() + 1;
+        match from_head {
+            _ if used > width => break,
+            true => head += 1,
+            false => tail -= 1,
+        }
+    }
+    [&words[..head], &["…"], &words[tail..]].concat().join(" ")
+}
+
+/// Writes text, fitted to a terminal if there is one.
+pub struct Page<'a> {
+    out: &'a mut dyn Write,
+    terminal: Option<Terminal>,
+}
+
+impl<'a> Page<'a> {
+    /// Without a terminal, nothing is cut or coloured.
+    pub fn new(out: &'a mut dyn Write, terminal: Option<Terminal>) -> Self {
+        Self { out, terminal }
+    }
+
+    /// Writes a plain line.
+    pub fn line(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "{}", printable(text))
+    }
+
+    /// Writes a line that starts in bold.
+    pub fn heading(&mut self, title: &str, rest: &str) -> io::Result<()> {
+        writeln!(self.out, "{}{}", self.paint(BOLD, &printable(title)), printable(rest))
+    }
+
+    /// Writes a faint line.
+    pub fn note(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "{}", self.paint(FAINT, &printable(text)))
+    }
+
+    /// Writes the titles and the rows, or nothing if there are no rows.
+    pub fn table(&mut self, table: &Table) -> io::Result<()> {
+        if table.rows.is_empty() {
+            return Ok(());
+        }
+        let widths = table.widths(self.terminal.map(|terminal| terminal.width));
+        let titles = self.row(table, &widths, table.columns.iter().map(|column| column.title()));
+        writeln!(self.out, "{}", self.paint(FAINT, &titles))?;
+        for row in &table.rows {
+            writeln!(self.out, "{}", self.row(table, &widths, row.iter().map(String::as_str)))?;
+        }
+        Ok(())
+    }
+
+    fn row<'c>(&self, table: &Table, widths: &[usize], cells: impl Iterator<Item = &'c str>) -> String {
+        let mut line = String::from(INDENT);
+        for ((cell, &column), &width) in cells.zip(&table.columns).zip(widths).filter(|&(_, &width)| width > 0) {
+            let cell = if self.terminal.is_some() { column.cut(cell, width) } else { cell.into() };
+            line += &match column {
+                Column::Number(_) => format!("{cell:>width$}"),
+                Column::Bar if !cell.is_empty() => self.paint(CYAN, &format!("{cell:width$}")),
+                _ => format!("{cell:width$}"),
+            };
+            line += GAP;
+        }
+        line.truncate(line.trim_end().len());
+        line
+    }
+
+    fn paint(&self, style: &str, text: &str) -> String {
+        if self.terminal.is_some_and(|terminal| terminal.color) {
+            format!("\x1b[{style}m{text}\x1b[0m")
+        } else {
+            text.into()
+        }
+    }
+}
+
+/// `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.char_indices() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 routine`, `1,024 routines`, `2 processes`.
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// `12.3%`. Rounding never makes a part look like all or nothing.
+pub fn percent(part: u64, whole: u64) -> String {
+    let share = 100.0 * part as f64 / whole as f64;
+    match part {
+        0 => "0%".into(),
+        _ if part >= whole => "100%".into(),
+        _ if share < 0.1 => "<0.1%".into(),
+        _ => format!("{:.1}%", share.min(99.9)),
+    }
+}
+
+/// A bar of up to ten characters, for a [`Column::Bar`].
+pub fn bar(part: u64, whole: u64) -> String {
+    const PARTIAL: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (80.0 * part.min(whole) as f64 / whole.max(1) as f64).round() as usize;
+    "█".repeat(eighths / 8) + PARTIAL[eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(terminal: Option<Terminal>) -> String {
+        let columns = [Column::Number("n"), Column::Text("empty"), Column::Name("name"), Column::Steps("steps")];
+        let rows = [["1,000", "", "a_name_of_some_length\x1b", "one two three four five six"], ["7", "", "f", "one"]];
+        let mut out = Vec::new();
+        Page::new(&mut out, terminal).table(&Table::new(columns, rows.map(|row| row.map(String::from)))).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn cuts_only_for_a_terminal() {
+        assert!(render(None).contains(r"  1,000  a_name_of_some_length\u{1b}  one two three four five six"));
+        let fitted = render(Some(Terminal { width: 43, color: false }));
+        let expected = [
+            "      n  name              steps",
+            "  1,000  a_name_of_some_…  one two … six",
+            "      7  f                 one",
+        ];
+        assert_eq!(fitted.lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn formats_numbers() {
+        assert_eq!([0, 999, 1000, 1_234_567].map(grouped), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([1, 2].map(|number| counted(number, "process")), ["1 process", "2 processes"]);
+        let shares = [0, 1, 12_345, 99_999, 100_000].map(|part| percent(part, 100_000));
+        assert_eq!(shares, ["0%", "<0.1%", "12.3%", "99.9%", "100%"]);
+        assert_eq!([bar(0, 0), bar(1, 4)], ["", "██▌"]);
+    }
+}
