@@ -1,0 +1,134 @@
+//! Where results and messages go: results to standard output or a file, everything else to standard error.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use console::Term;
+use eelrs_profile::printable;
+use eelrs_profile::report::text::Terminal;
+
+const BUFFER_SIZE: usize = 64 << 10;
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+pub fn message(text: &str) {
+    let _ = writeln!(io::stderr(), "eelrs: {}", printable(text));
+}
+
+/// Writes a warning to standard error.
+pub fn warning(text: &str) {
+    message(&format!("warning: {text}"));
+}
+
+/// Writes an error and its causes to standard error, as one line.
+pub fn error(error: &anyhow::Error) {
+    message(&format!("error: {error:#}"));
+}
+
+/// Whether `error` only means that the reader has seen enough, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    output_fault(error).is_some_and(|fault| fault.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn output_fault(error: &anyhow::Error) -> Option<&io::Error> {
+    match error.downcast_ref() {
+        Some(eelrs_profile::Error::Output(fault)) => Some(fault),
+        _ => error.downcast_ref(),
+    }
+}
+
+/// The terminal behind `stream`, if there is one.
+pub fn terminal(stream: &Term) -> Option<Terminal> {
+    let color = stream.features().colors_supported();
+    stream.is_term().then(|| Terminal { width: stream.size().1.into(), color })
+}
+
+/// Buffers what `produce` writes to `stream`, and blames `name` if the writing fails.
+pub fn write_stream(stream: impl Write, name: &str, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER_SIZE, stream);
+    let written = produce(&mut out).and_then(|()| Ok(out.flush()?));
+    written.map_err(|error| if output_fault(&error).is_some() { error.context(name.to_owned()) } else { error })
+}
+
+/// Writes a result to standard output.
+pub fn write_stdout(produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    write_stream(io::stdout().lock(), "standard output", produce)
+}
+
+/// Replaces the file at `path` in one step, or leaves it as it was. The new file has the permissions of `like`, or
+/// else the usual ones. A device or a pipe is written to rather than replaced, and a link is followed.
+pub fn write_file(
+    path: &Path,
+    like: Option<&Metadata>,
+    produce: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let name = || path.display().to_string();
+    let target = match fs::metadata(path) {
+        Ok(existing) if existing.is_dir() => bail!("{}: is a directory; name the file to write", name()),
+        Ok(existing) if existing.is_file() => fs::canonicalize(path).with_context(name)?,
+        Ok(_) => return write_stream(File::options().write(true).open(path).with_context(name)?, &name(), produce),
+        Err(_) => path.into(),
+    };
+    let directory = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mode = if like.is_some() { 0o600 } else { 0o666 };
+    let file =
+        tempfile::Builder::new().prefix(".eelrs-").permissions(Permissions::from_mode(mode)).tempfile_in(directory);
+    // The full error would name the temporary file, which means nothing to the user.
+    let file = file.map_err(|error| fs::metadata(directory).err().unwrap_or_else(|| error.kind().into()));
+    let file = file.with_context(|| format!("{}: cannot create a file in {}", name(), directory.display()))?;
+    write_stream(file.as_file(), &name(), produce)?;
+    if let Some(like) = like {
+        copy_permissions(like, file.as_file()).with_context(name)?;
+    }
+    file.persist(&target).map_err(|failure| failure.error).with_context(name)?;
+    Ok(())
+}
+
+/// Set-ID bits are kept only for the same owner: otherwise they would lend out the rights of whoever ran eelrs.
+fn copy_permissions(from: &Metadata, to: &File) -> io::Result<()> {
+    let new = to.metadata()?;
+    let keep_if = |same: bool, bit: u32| if same { bit } else { 0 };
+    let mask = 0o777 | keep_if(new.uid() == from.uid(), 0o4000) | keep_if(new.gid() == from.gid(), 0o2000);
+    to.set_permissions(Permissions::from_mode(from.mode() & mask))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_leaves_the_old_file_and_nothing_else() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("out");
+        fs::write(&path, "old").unwrap();
+        let result = write_file(&path, None, |out| {
+            out.write_all(&[0; 2 * BUFFER_SIZE])?;
+            bail!("gave up")
+        });
+        assert_eq!(result.unwrap_err().to_string(), "gave up");
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_is_followed_and_permissions_are_copied() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, link) = (directory.path().join("out"), directory.path().join("link"));
+        fs::write(&path, "old").unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o751)).unwrap();
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+        write_file(&link, Some(&fs::metadata(&path).unwrap()), |out| Ok(out.write_all(b"new")?)).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!((fs::read(&path).unwrap(), fs::metadata(&path).unwrap().mode() & 0o7777), (b"new".into(), 0o751));
+    }
+
+    #[test]
+    fn a_closed_pipe_is_recognised_through_its_context() {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let error = write_stream(writer, "pipe", |out| Ok(out.write_all(b"text")?)).unwrap_err();
+        assert!(is_closed_pipe(&error));
+    }
+}

@@ -1,0 +1,191 @@
+//! `eelrs rewrite`, and the options that `run` and `inspect` share with it.
+
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use eelrs_profile::load::map_file;
+use eelrs_profile::map::ProgramMap;
+use eelrs_profile::name_matches;
+use eelrs_profile::report::Instrumented;
+use eelrs_profile::report::text::{counted, grouped, percent};
+use eelrs_rewriter::profiler::{self, NOT_SELECTED, Rewritten};
+use eelrs_rewriter::{Executable, Routine};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use regex::Regex;
+
+use super::output;
+
+const EXAMPLE: &str = "\
+Example:
+  eelrs rewrite /usr/bin/gzip -o gzip.prof
+  ./gzip.prof -c big.txt > /dev/null
+
+Each process writes NAME.PID.eelprof into $EELRS_PROFILE, or else into the directory in which it started.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// The program to rewrite
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// Where to write the result; it may be the input
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    options: RewriteOptions,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Rewriting")]
+pub struct RewriteOptions {
+    /// What to count, as a comma list [default: paths,context]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    mode: Vec<Mode>,
+    /// Instrument only the routines whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    only: Vec<Regex>,
+    /// Leave alone the routines whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    skip: Vec<Regex>,
+    /// Fail if a routine that was asked for has to be left alone
+    #[arg(long)]
+    strict: bool,
+    /// Fill the replaced code with traps, to prove that it never runs
+    #[arg(long)]
+    trap_original: bool,
+    /// Count atomically in counters that all threads share, for programs whose libraries use the %gs register
+    #[arg(long)]
+    shared_counters: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Mode {
+    /// Each acyclic path through a routine, and so its blocks, edges and instructions
+    Paths,
+    /// The calling context tree
+    Context,
+    /// Nothing: relocate the code and no more
+    None,
+}
+
+/// A rewritten program that is not yet on disk.
+pub struct Program {
+    pub rewritten: Rewritten,
+    pub machine: &'static str,
+    original: Metadata,
+}
+
+impl Args {
+    pub fn execute(self) -> Result<()> {
+        let program = self.options.rewrite(&self.input)?;
+        program.write(&self.output)?;
+        let in_place = fs::canonicalize(&self.input).ok() == fs::canonicalize(&self.output).ok();
+        let hint = (!in_place).then_some(self.input.as_path());
+        output::message(&format!("{}: {}", self.output.display(), program.summary(hint)));
+        Ok(())
+    }
+}
+
+impl RewriteOptions {
+    /// Whether the rewritten program writes a profile.
+    pub fn counts_anything(&self) -> bool {
+        self.has(Mode::Paths) || self.has(Mode::Context)
+    }
+
+    pub fn rewrite(&self, input: &Path) -> Result<Program> {
+        let name = || input.display().to_string();
+        let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
+        let bar = progress_bar();
+        let executable = Executable::parse(&bytes).with_context(name)?;
+        let options = profiler::Options {
+            paths: self.has(Mode::Paths),
+            contexts: self.has(Mode::Context),
+            trap_original: self.trap_original,
+            shared_counters: self.shared_counters,
+        };
+        bar.set_message("rewriting");
+        let progress = |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        };
+        let rewritten = profiler::rewrite(&executable, &options, &|routine| self.wants(routine), &progress);
+        bar.finish_and_clear();
+        let rewritten = rewritten.with_context(name)?;
+        self.warn_of_idle_patterns(&executable);
+        if self.strict {
+            require_all_instrumented(&rewritten.map).with_context(name)?;
+        }
+        Ok(Program { rewritten, machine: executable.machine(), original })
+    }
+
+    fn has(&self, mode: Mode) -> bool {
+        self.mode.is_empty() || self.mode.contains(&mode)
+    }
+
+    fn wants(&self, routine: Routine<'_>) -> bool {
+        let any = |patterns: &[Regex]| patterns.iter().any(|pattern| matches(pattern, routine));
+        (self.only.is_empty() || any(&self.only)) && !any(&self.skip)
+    }
+
+    fn warn_of_idle_patterns(&self, executable: &Executable<'_>) {
+        for (option, patterns) in [("--only", &self.only), ("--skip", &self.skip)] {
+            for pattern in
+                patterns.iter().filter(|pattern| !executable.routines().any(|routine| matches(pattern, routine)))
+            {
+                output::warning(&format!("{option} '{pattern}' matches no routine; `eelrs inspect` lists their names"));
+            }
+        }
+    }
+}
+
+impl Program {
+    /// Writes it atomically, with the original's permissions.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        output::write_file(path, Some(&self.original), |out| Ok(out.write_all(&self.rewritten.bytes)?))
+    }
+
+    /// One line on what was instrumented. `original` is where `inspect` can still find the input.
+    pub fn summary(&self, original: Option<&Path>) -> String {
+        let code = Instrumented::of(&self.rewritten.map.routines);
+        let done = code.instrumented();
+        let (all, share) = (counted(code.all.routines, "routine"), percent(done.bytes, code.all.bytes));
+        let mut line = format!("instrumented {} of {all}, {share} of their code", grouped(done.routines));
+        let not_selected = code.reasons.iter().find(|reason| reason.reason == NOT_SELECTED);
+        let not_selected = not_selected.map_or(0, |reason| reason.amount.routines);
+        if not_selected > 0 {
+            line += &format!("; {} not selected", grouped(not_selected));
+        }
+        if code.left_alone.routines > not_selected {
+            let file = original.map_or("ORIGINAL".into(), Path::to_string_lossy);
+            let count = grouped(code.left_alone.routines - not_selected);
+            line += &format!("; {count} left alone (`eelrs inspect {file}` says why)");
+        }
+        line
+    }
+}
+
+fn matches(pattern: &Regex, routine: Routine<'_>) -> bool {
+    name_matches(pattern, routine.name(), routine.address().0)
+}
+
+fn require_all_instrumented(map: &ProgramMap) -> Result<()> {
+    let reasons = map.routines.iter().filter_map(|routine| Some((routine, routine.left_alone.as_deref()?)));
+    let mut refused = reasons.filter(|&(_, reason)| reason != NOT_SELECTED);
+    let Some((first, reason)) = refused.next() else { return Ok(()) };
+    let others = match refused.count() as u64 {
+        0 => String::new(),
+        others => format!(", and so would {} more", grouped(others)),
+    };
+    let (name, address) = (first.display_name(), first.address);
+    bail!("--strict: {name} at {address:#x} would be left alone ({reason}){others}; `eelrs inspect` lists them")
+}
+
+/// Draws on standard error if that is a terminal, and leaves nothing behind.
+fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%").expect("the template is well formed");
+    let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.set_message("analysing");
+    bar
+}

@@ -1,0 +1,117 @@
+//! `eelrs run`.
+
+mod process;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow};
+use console::Term;
+use eelrs_profile::load::Sources;
+
+use super::output;
+use super::report::{self, ReportOptions};
+use super::rewrite::RewriteOptions;
+
+/// The status that `env` and `timeout` also use for their own failures.
+const OWN_FAILURE: u8 = 125;
+
+const EXAMPLE: &str = "\
+Example:
+  eelrs run -- gzip -c big.txt > /dev/null
+
+The report goes to standard error. The exit status is the program's, or 125 if eelrs itself failed.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// The program, by path or on $PATH, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    rewrite: RewriteOptions,
+    #[command(flatten)]
+    report: ReportOptions,
+}
+
+impl Args {
+    pub fn execute(self) -> ExitCode {
+        match self.run_and_report() {
+            Ok(status) => process::exit_like(status),
+            Err(error) => {
+                output::error(&error);
+                ExitCode::from(OWN_FAILURE)
+            }
+        }
+    }
+
+    fn run_and_report(self) -> Result<ExitStatus> {
+        let (name, arguments) = self.command.split_first().expect("the program is a required argument");
+        let original = process::find_program(Path::new(name))?;
+        let program = self.rewrite.rewrite(&original)?;
+        let options = self.report.for_stream(&Term::stderr());
+        options.view.check(&original, &program.rewritten.map)?;
+        output::message(&format!("{}: {}", original.display(), program.summary(Some(&original))));
+
+        let workspace = Workspace::new(&original).context("cannot make a temporary directory; set TMPDIR")?;
+        program.write(&workspace.binary)?;
+        drop(program);
+        let mut command = Command::new(&workspace.binary);
+        command.arg0(name).args(arguments).env("EELRS_PROFILE", &workspace.profiles);
+        let status = process::run(&mut command).map_err(|error| workspace.explain_failed_start(&original, &error))?;
+        if !status.success() {
+            output::message(&format!("{} ended with {status}", original.display()));
+        }
+        if !self.rewrite.counts_anything() {
+            return Ok(status);
+        }
+        if !workspace.has_profiles() {
+            output::warning("the program wrote no profile, so there is nothing to report");
+            return Ok(status);
+        }
+        let profile = report::load(&workspace.sources())?;
+        let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
+        match output::write_stream(io::stderr().lock(), "standard error", produce) {
+            Err(error) if !output::is_closed_pipe(&error) => Err(error),
+            _ => Ok(status),
+        }
+    }
+}
+
+/// A temporary home for the rewritten program and its profiles.
+struct Workspace {
+    directory: tempfile::TempDir,
+    /// It has the original's file name, which the process and its profiles are named after.
+    binary: PathBuf,
+    profiles: PathBuf,
+}
+
+impl Workspace {
+    fn new(original: &Path) -> io::Result<Self> {
+        let directory = tempfile::Builder::new().prefix("eelrs-").tempdir()?;
+        let (bin, profiles) = (directory.path().join("bin"), directory.path().join("profiles"));
+        fs::create_dir(&bin)?;
+        fs::create_dir(&profiles)?;
+        Ok(Self { directory, binary: bin.join(original.file_name().unwrap_or_default()), profiles })
+    }
+
+    fn has_profiles(&self) -> bool {
+        fs::read_dir(&self.profiles).is_ok_and(|mut entries| entries.next().is_some())
+    }
+
+    fn sources(&self) -> Sources {
+        Sources { profiles: vec![self.profiles.clone()], binaries: vec![self.binary.clone()], object: None }
+    }
+
+    fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {
+        let hint = match error.kind() {
+            io::ErrorKind::PermissionDenied => "; if that file system forbids programs, set TMPDIR",
+            io::ErrorKind::NotFound => "; its dynamic loader is missing",
+            _ => "",
+        };
+        anyhow!("{}: cannot run its copy in {}: {error}{hint}", original.display(), self.directory.path().display())
+    }
+}

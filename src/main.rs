@@ -1,0 +1,83 @@
+//! The `eelrs` command.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use commands::{export, inspect, output, report, rewrite, run};
+
+const EXAMPLES: &str = "\
+Examples:
+  Profile one run:
+    eelrs run -- gzip -c big.txt > /dev/null
+
+  Rewrite once, run as often as you like, and report on all the runs:
+    eelrs rewrite /usr/bin/gzip -o gzip.prof
+    ./gzip.prof -c big.txt > /dev/null
+    eelrs report gzip.prof.*.eelprof";
+
+/// Exact path and calling-context profiles of compiled programs, by rewriting the binary
+#[derive(Parser)]
+#[command(name = "eelrs", version, after_help = EXAMPLES)]
+enum Command {
+    /// Write a copy of a program that profiles itself
+    Rewrite(rewrite::Args),
+    /// Rewrite a program, run it and report, in one step
+    Run(run::Args),
+    /// List a program's routines, and what would be left alone and why
+    Inspect(inspect::Args),
+    /// Show what ran: hot paths, functions, blocks, edges and calling contexts
+    Report(report::Args),
+    /// Write profiles in the format of another tool
+    Export(export::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Rewrite(args) => args.execute(),
+        Command::Run(args) => return args.execute(),
+        Command::Inspect(args) => args.execute(),
+        Command::Report(args) => args.execute(),
+        Command::Export(args) => args.execute(),
+    };
+    match result {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            output::error(&error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::error::ErrorKind;
+
+    use super::*;
+
+    fn fault(line: &str) -> Option<ErrorKind> {
+        Command::try_parse_from(line.split(' ')).err().map(|error| error.kind())
+    }
+
+    #[test]
+    fn documented_spellings_parse() {
+        for line in [
+            "eelrs rewrite in -o out --mode paths,context --only a --only b --skip c --strict --trap-original",
+            "eelrs run --mode paths --view paths -- gzip --help -c",
+            "eelrs inspect file --cfg main",
+            "eelrs report a b --view context --function f --top 3 --json --binary x --object y",
+            "eelrs export a --format folded --weight calls -o out",
+        ] {
+            assert_eq!(fault(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn wrong_usage_is_caught_before_any_file_is_read() {
+        assert_eq!(fault("eelrs rewrite in -o out --mode paths,fast"), Some(ErrorKind::InvalidValue));
+        assert_eq!(fault("eelrs rewrite in -o out --only ("), Some(ErrorKind::ValueValidation));
+        assert_eq!(fault("eelrs inspect file --json --cfg main"), Some(ErrorKind::ArgumentConflict));
+        assert_eq!(fault("eelrs report"), Some(ErrorKind::MissingRequiredArgument));
+    }
+}
