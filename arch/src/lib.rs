@@ -1,4 +1,23 @@
 //! Machine-neutral instructions, registers and control-flow graphs, and the back ends behind them.
+//!
+//! This is the only crate that knows an instruction set. A back end implements [`Isa`]: it decodes bytes into
+//! [`Instruction`]s and [`Effect`]s for the analyses, and turns instructions and [`Snippet`]s back into code.
 
+mod abi;
 mod address;
+pub mod assembler;
+mod effect;
+pub mod graph;
+mod instruction;
+mod isa;
+mod register;
+pub mod snippet;
+mod x86_64;
+
+pub use abi::{Abi, SystemCall};
 pub use address::{Addr, FileOffset, NewAddr};
+pub use effect::{Access, Effect, Expression, Relation, Sum};
+pub use instruction::{Flow, Instruction, Mention, MentionKind, Slot, Traits};
+pub use isa::{Decode, Emit, Isa, Machine, Patching, Site, TableClone, select};
+pub use register::{Reg, RegSet};
+pub use snippet::Snippet;

@@ -1,0 +1,63 @@
+//! A target's conventions, as data.
+
+use crate::{Reg, RegSet};
+
+/// What analyses may assume about code that they cannot see, and which registers edits may borrow.
+#[derive(Debug)]
+pub struct Abi {
+    /// The target's name, which is also that of its runtime image.
+    pub name: &'static str,
+    /// Bytes in a pointer.
+    pub word: u8,
+    /// Instructions start at multiples of this.
+    pub instruction_alignment: u8,
+    /// Bytes in a delay slot.
+    pub slot_size: u8,
+    /// Whether a spare register can lead each thread to counters of its own.
+    pub has_shard_register: bool,
+    /// The stack pointer.
+    pub stack_pointer: Reg,
+    /// The stack pointer's number in unwind tables.
+    pub dwarf_stack_pointer: u16,
+    /// The register that has this number in unwind tables.
+    pub from_dwarf: fn(u16) -> Option<Reg>,
+    /// Holds a call's first integer argument.
+    pub first_argument: Reg,
+    /// What an unknown routine may read.
+    pub arguments: RegSet,
+    /// Arguments that only a few callers pass, and that they set just before the call.
+    pub rare_arguments: RegSet,
+    /// What an unknown caller may read after the call, apart from [`Self::preserved`].
+    pub results: RegSet,
+    /// What every routine keeps for its caller.
+    pub preserved: RegSet,
+    /// What routines of other calling conventions keep as well.
+    pub sometimes_preserved: RegSet,
+    /// What no unknown routine keeps, whatever its convention.
+    pub never_preserved: RegSet,
+    /// What a library routine leaves without meaning: neither kept nor a result.
+    pub clobbered: RegSet,
+    /// Registers that snippets may borrow while they are dead.
+    pub scratch: RegSet,
+    /// Slower registers, for variables that find no room in [`Self::scratch`].
+    pub spare: RegSet,
+    /// Holds the number of a system call.
+    pub system_call_number: Reg,
+    /// What the system call with this number does to the flow of control.
+    pub system_call: fn(u64) -> SystemCall,
+}
+
+/// The system calls that a rewriter has to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SystemCall {
+    /// Ends the process.
+    ExitProcess,
+    /// Ends the thread.
+    ExitThread,
+    /// Also returns in a new process or thread.
+    Clone,
+    /// Returns from a signal handler. Unwinders know such code by its bytes.
+    SignalReturn,
+    /// Any other.
+    Other,
+}

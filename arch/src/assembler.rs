@@ -1,0 +1,202 @@
+//! Code on its way out: bytes, with holes for whatever depends on where it ends up.
+
+use crate::{Addr, NewAddr};
+
+/// A place in the new code of one routine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Label(pub u32);
+
+/// Something whose address is known only after layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// New code of the same routine.
+    Label(Label),
+    /// Bytes of the original.
+    Original(Addr),
+    /// The new code for this entry of a routine, or the original if that was left alone.
+    Entry(Addr),
+    /// An offset into the state area.
+    State(u32),
+    /// A service of the runtime, by number.
+    Runtime(u8),
+    /// A table of the same routine, by index.
+    Table(u32),
+    /// Read-only memory, aligned to and padded to 16 bytes, that holds this number.
+    Constant(i64),
+}
+
+/// A hole in the code: a field or a whole branch. Only the back end that made it knows what goes there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reference {
+    /// What it refers to.
+    pub target: Target,
+    /// The back end's name for the present form of the hole.
+    pub form: u8,
+    /// Bytes in the present form.
+    pub size: u8,
+    /// Whatever else the back end needs: a condition, an addend, the words of a branch and its slot.
+    pub data: [u32; 2],
+}
+
+impl Reference {
+    /// The most bytes that a reference can take.
+    pub const MAX_SIZE: usize = 64;
+}
+
+/// Where a [`Reference`] and its target ended up.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// The first byte of the hole.
+    pub at: NewAddr,
+    /// The target.
+    pub target: NewAddr,
+}
+
+/// How to unwind from a piece of new code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FrameNote {
+    /// The splicer's number for the state of the original's frame.
+    pub state: u32,
+    /// How far a snippet has lowered the stack pointer.
+    pub lowered: u32,
+}
+
+/// Something that stands between two bytes of a [`Stream`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// The label is here.
+    Bind(Label),
+    /// A hole.
+    Reference(Reference),
+    /// Filler that never runs, up to a multiple of this many bytes.
+    Align(u8),
+    /// The code from here on has this frame.
+    Frame(FrameNote),
+}
+
+/// A run of code.
+#[derive(Clone, Debug, Default)]
+pub struct Stream {
+    /// The bytes that are settled.
+    pub bytes: Vec<u8>,
+    /// The marks in order, each with the number of settled bytes before it.
+    pub marks: Vec<(u32, Mark)>,
+    frame: Option<FrameNote>,
+}
+
+/// Collects the new code of one routine. Code that seldom runs is held back, to be placed after the rest.
+#[derive(Debug, Default)]
+pub struct Assembler {
+    hot: Stream,
+    cold: Stream,
+    in_cold: bool,
+    labels: u32,
+    frame: FrameNote,
+}
+
+/// A state of an [`Assembler`] to go back to.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkpoint {
+    streams: [(usize, usize, Option<FrameNote>); 2],
+    in_cold: bool,
+    frame: FrameNote,
+}
+
+impl Assembler {
+    /// A label that is not yet bound.
+    pub fn label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels - 1)
+    }
+
+    /// Puts `label` here.
+    pub fn bind(&mut self, label: Label) {
+        self.mark(Mark::Bind(label));
+    }
+
+    /// Aligns what follows. Control must not fall into it.
+    pub fn align(&mut self, alignment: u8) {
+        self.mark(Mark::Align(alignment));
+    }
+
+    /// Adds settled bytes.
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.note_frame();
+        self.stream().bytes.extend_from_slice(bytes);
+    }
+
+    /// Adds a hole.
+    pub fn reference(&mut self, reference: Reference) {
+        self.note_frame();
+        self.mark(Mark::Reference(reference));
+    }
+
+    /// Says which state of the original's frame the following code runs in.
+    pub fn set_frame_state(&mut self, state: u32) {
+        self.frame.state = state;
+    }
+
+    /// How far the stack pointer is below the original's.
+    pub fn lowered(&self) -> u32 {
+        self.frame.lowered
+    }
+
+    /// Says that the last instruction lowered the stack pointer, or raised it if `bytes` is negative.
+    pub fn lower_stack(&mut self, bytes: i32) {
+        self.frame.lowered = self.frame.lowered.wrapping_add_signed(bytes);
+    }
+
+    /// Sends the following code to the part that seldom runs, or back to the main part.
+    pub fn set_cold(&mut self, cold: bool) {
+        self.in_cold = cold;
+    }
+
+    /// Appends the code that was held back.
+    pub fn flush_cold(&mut self) {
+        let cold = std::mem::take(&mut self.cold);
+        let base = self.hot.bytes.len() as u32;
+        self.hot.bytes.extend(cold.bytes);
+        self.hot.marks.extend(cold.marks.into_iter().map(|(offset, mark)| (base + offset, mark)));
+        self.hot.frame = None;
+    }
+
+    /// The present state.
+    pub fn checkpoint(&self) -> Checkpoint {
+        let streams = [&self.hot, &self.cold].map(|stream| (stream.bytes.len(), stream.marks.len(), stream.frame));
+        Checkpoint { streams, in_cold: self.in_cold, frame: self.frame }
+    }
+
+    /// Forgets the code that was added since `checkpoint`.
+    pub fn rewind(&mut self, checkpoint: Checkpoint) {
+        for (stream, (bytes, marks, frame)) in [&mut self.hot, &mut self.cold].into_iter().zip(checkpoint.streams) {
+            stream.bytes.truncate(bytes);
+            stream.marks.truncate(marks);
+            stream.frame = frame;
+        }
+        (self.in_cold, self.frame) = (checkpoint.in_cold, checkpoint.frame);
+    }
+
+    /// All the code, and the number of labels.
+    pub fn finish(mut self) -> (Stream, u32) {
+        self.flush_cold();
+        self.hot.bytes.shrink_to_fit();
+        self.hot.marks.shrink_to_fit();
+        (self.hot, self.labels)
+    }
+
+    fn stream(&mut self) -> &mut Stream {
+        if self.in_cold { &mut self.cold } else { &mut self.hot }
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        let stream = self.stream();
+        stream.marks.push((stream.bytes.len() as u32, mark));
+    }
+
+    fn note_frame(&mut self) {
+        let frame = self.frame;
+        if self.stream().frame.replace(frame) != Some(frame) {
+            self.mark(Mark::Frame(frame));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What the analyses know of an instruction, whatever the machine.
+
+use crate::{Addr, RegSet};
+
+/// One instruction. A branch and its delay slot are one instruction here, with the effects of both, so that graphs
+/// have no slots; a branch into the slot decodes it again by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    /// Where it is.
+    pub address: Addr,
+    /// Its bytes, up to where control goes on if it does not branch.
+    pub size: u8,
+    /// Whether a delay slot is part of it.
+    pub slot: Slot,
+    /// Anything out of the ordinary.
+    pub traits: Traits,
+    /// Where control goes.
+    pub flow: Flow,
+    /// Registers whose old value it uses. Those that a callee uses are not among them.
+    pub reads: RegSet,
+    /// Registers that it may change.
+    pub writes: RegSet,
+    /// Registers whose old value it always replaces whole.
+    pub kills: RegSet,
+}
+
+impl Instruction {
+    /// The address after it.
+    pub fn end(&self) -> Addr {
+        self.address + u64::from(self.size)
+    }
+}
+
+/// Where control goes after an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// To the next instruction.
+    Next,
+    /// Either there or to the next instruction.
+    Branch(Addr),
+    /// There.
+    Jump(Addr),
+    /// To an address in a register or in memory.
+    IndirectJump,
+    /// To that routine, and normally back.
+    Call(Addr),
+    /// To a routine whose address is in a register or in memory, and normally back.
+    IndirectCall,
+    /// Into the kernel, and normally back.
+    SystemCall,
+    /// Back to the caller.
+    Return,
+    /// To a signal handler, if there is one.
+    Trap,
+}
+
+impl Flow {
+    /// Whether other code runs before the next instruction does.
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call(_) | Self::IndirectCall | Self::SystemCall)
+    }
+}
+
+/// When the instruction after a branch runs as part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// There is no delay slot, or it never runs.
+    None,
+    /// Whichever way the branch goes.
+    Always,
+    /// Only if the branch is taken.
+    IfTaken,
+}
+
+bitflags::bitflags! {
+    /// Properties that few instructions have.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Traits: u16 {
+        /// Reads memory.
+        const LOADS = 1;
+        /// Writes memory.
+        const STORES = 1 << 1;
+        /// Does nothing, so that a copy of the code can do without it.
+        const NOP = 1 << 2;
+        /// Linkers and assemblers fill gaps with it.
+        const PADDING = 1 << 3;
+        /// Marks a legal target of indirect branches, and has to stay at that target.
+        const LANDING = 1 << 4;
+        /// Compilers do not emit it, which suggests that these bytes are data.
+        const UNUSUAL = 1 << 5;
+        /// Would not do the same at another address.
+        const IMMOVABLE = 1 << 6;
+        /// Uses the register that per-thread shards are found through.
+        const USES_SHARD_REGISTER = 1 << 7;
+        /// Addresses memory below the stack pointer, or copies the stack pointer so that others could.
+        const BELOW_STACK = 1 << 8;
+        /// Loads the stack pointer with something other than an offset from it or from the frame pointer.
+        const SWITCHES_STACK = 1 << 9;
+        /// Reads the return address, if the routine has no frame at this point.
+        const READS_RETURN_ADDRESS = 1 << 10;
+        /// Changes the return address or takes it off the stack, if the routine has no frame at this point.
+        const CHANGES_RETURN_ADDRESS = 1 << 11;
+        /// Renames registers, as when a window turns: only [`Decode::live_before`](crate::Decode) knows its effect.
+        const RENAMES = 1 << 12;
+        /// Uses the wide form of the vector registers, which probes near it should then use too.
+        const WIDE_VECTORS = 1 << 13;
+    }
+}
+
+/// An address that an instruction names, other than as a branch target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mention {
+    /// The address.
+    pub address: Addr,
+    /// What is done with it.
+    pub kind: MentionKind,
+}
+
+/// What an instruction does with an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MentionKind {
+    /// Computes it. It may only be a number that looks like an address.
+    Taken,
+    /// Reads or writes this many bytes there, or indexes a table that starts there.
+    Accessed(u8),
+}

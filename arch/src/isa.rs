@@ -1,0 +1,154 @@
+//! What a back end provides, and the choice of one.
+
+use crate::assembler::{Assembler, Placement, Reference, Target};
+use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, x86_64};
+
+/// What the ELF header says about the code.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// `e_machine`
+    pub number: u16,
+    /// `e_flags`
+    pub flags: u32,
+    /// Bytes in a pointer.
+    pub word: u8,
+    /// The byte order.
+    pub big_endian: bool,
+    /// The file is always loaded at its link-time addresses.
+    pub fixed: bool,
+}
+
+/// The back end for `machine`, or the name of a machine that has none.
+pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
+    let name = match (machine.number, machine.word, machine.big_endian) {
+        (62, 8, false) => return Ok(Box::new(x86_64::X86_64 { fixed: machine.fixed })),
+        (62, ..) => "the x32 ABI",
+        (2 | 18 | 43, ..) => "SPARC",
+        (3, ..) => "32-bit x86",
+        (8, ..) => "MIPS",
+        (20 | 21, ..) => "PowerPC",
+        (22, ..) => "S/390",
+        (40, ..) => "32-bit Arm",
+        (183, ..) => "AArch64",
+        (243, ..) => "RISC-V",
+        (258, ..) => "LoongArch",
+        (number, ..) => return Err(format!("machine number {number}")),
+    };
+    Err(name.to_owned())
+}
+
+/// An instruction set and its conventions.
+pub trait Isa: Decode + Emit + Send + Sync {
+    /// The conventions.
+    fn abi(&self) -> &Abi;
+}
+
+/// Reading code. Every `code` starts at the instruction in question, and may go on beyond it.
+pub trait Decode {
+    /// The instruction at `address`, if there is one. The addresses that it names are added to `mentions`.
+    fn decode(&self, code: &[u8], address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction>;
+
+    /// The steps of `instruction` that can be explained, in order.
+    fn effects(&self, instruction: &Instruction, code: &[u8]) -> smallvec::SmallVec<[Effect; 2]>;
+
+    /// The memory that `instruction` reads and writes.
+    fn accesses(&self, instruction: &Instruction, code: &[u8]) -> Vec<Access>;
+
+    /// `instruction` in assembly language.
+    fn text(&self, instruction: &Instruction, code: &[u8]) -> String;
+
+    /// The word through which the linkage stub at `address` jumps.
+    fn linkage_slot(&self, code: &[u8], address: Addr) -> Option<Addr>;
+
+    /// The registers that are live before `instruction`, leaving aside any routine that it calls. A back end with
+    /// register windows overrides this for the instructions that have [`Traits::RENAMES`].
+    fn live_before(&self, instruction: &Instruction, live_after: RegSet) -> RegSet {
+        (live_after - instruction.kills) | instruction.reads
+    }
+}
+
+/// What a snippet finds at the place where it is spliced in.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    /// Registers and flags that it may overwrite.
+    pub dead: RegSet,
+    /// Registers that the unwinder reads, which must hold their value at every instruction.
+    pub pinned: RegSet,
+    /// The register of each variable that it mentions.
+    pub variables: &'a [Option<Reg>],
+    /// The variables whose value nothing reads after it, as a mask.
+    pub spent_variables: u8,
+    /// The routine may keep values below the stack pointer here.
+    pub below_stack_in_use: bool,
+    /// The traits of the instructions of its block, together.
+    pub surroundings: Traits,
+    /// Each thread has its own copy of the state area.
+    pub per_thread: bool,
+    /// The jump, call or return that comes next, and its bytes.
+    pub transfer: Option<(&'a Instruction, &'a [u8])>,
+}
+
+/// The jumps that lead from the original's text to new code.
+#[derive(Clone, Copy, Debug)]
+pub struct Patching {
+    /// A jump that reaches all new code.
+    pub far: Reference,
+    /// A shorter jump that only reaches nearby, and how far it reaches each way.
+    pub near: Option<(Reference, u64)>,
+    /// An instruction that traps.
+    pub trap: &'static [u8],
+}
+
+/// A copy of a jump table whose entries lead to new code.
+#[derive(Clone, Copy, Debug)]
+pub struct TableClone {
+    /// The original.
+    pub table: Addr,
+    /// The copy.
+    pub clone: Target,
+    /// If the program does not check the index itself: a register and what it stays below within the copy. Beyond
+    /// that, control has to go on in the original code, at the load.
+    pub guard: Option<(Reg, u32)>,
+    /// Registers and flags that are dead before the load.
+    pub dead: RegSet,
+}
+
+/// Writing code. Every `code` starts at the instruction in question.
+pub trait Emit {
+    /// An instruction that does what `instruction` does. It has no direct branch target.
+    fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]);
+
+    /// The direct branch, jump or call `instruction`, with another target.
+    fn retarget(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target);
+
+    /// The conditional branch `instruction`, but going to `target` when it would not have branched. Returns false,
+    /// and adds nothing, if it has no such opposite.
+    fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool;
+
+    /// A jump that changes no register.
+    fn jump(&self, out: &mut Assembler, target: Target);
+
+    /// The indirect jump `instruction`, but to the address in `register`.
+    fn jump_through(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], register: Reg);
+
+    /// `load`, made to read from the clone of a jump table. Returns false, and adds nothing, if it cannot be; the jump
+    /// then has its target translated instead.
+    fn load_from_clone(&self, _out: &mut Assembler, _load: &Instruction, _code: &[u8], _clone: &TableClone) -> bool {
+        false
+    }
+
+    /// The code of `snippet`, or why it cannot run at `site`.
+    fn snippet(&self, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str>;
+
+    /// Moves a variable from one home to another, among instructions with these traits.
+    fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
+
+    /// Fills the hole `out`, of `reference.size` bytes. Returns false if this form does not reach.
+    fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool;
+
+    /// Changes `reference` to the next form that reaches further. Returns false if there is none.
+    fn widen(&self, reference: &mut Reference) -> bool;
+
+    /// The jumps that lead from the original's text to `target`.
+    fn patching(&self, target: Target) -> Patching;
+}

@@ -1,0 +1,400 @@
+//! Snippets: short machine-neutral programs that are spliced into a routine.
+//!
+//! A snippet computes with words. It asks for scratch registers and gets dead ones; only where there are none does the
+//! back end save and restore a live one. Whatever it does, the program's flags and stack are as before.
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::assembler::Target;
+use crate::{Reg, Relation};
+
+/// A word that a snippet can set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Local {
+    /// Lasts until the end of the snippet.
+    Scratch(u8),
+    /// Lasts from one snippet of a routine to the next, but not across a call.
+    Variable(u8),
+    /// One of the program's own registers.
+    Register(Reg),
+}
+
+/// Where an address starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// An offset into the running thread's copy of the state area, or into the one area that all threads share.
+    Shard(u32),
+    /// A place in the output.
+    Fixed(Target),
+    /// A pointer.
+    Local(Local),
+}
+
+/// A place in memory: `base + (index << shift) + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// Where it starts from.
+    pub base: Base,
+    /// The index and its shift, which is at most 3.
+    pub index: Option<(Local, u8)>,
+    /// The constant part.
+    pub offset: i32,
+}
+
+impl Location {
+    /// An offset into the running thread's state.
+    pub fn shard(offset: u32) -> Self {
+        Self { base: Base::Shard(offset), index: None, offset: 0 }
+    }
+
+    /// A place in the output.
+    pub fn fixed(target: Target) -> Self {
+        Self { base: Base::Fixed(target), index: None, offset: 0 }
+    }
+
+    /// `offset` bytes after where `pointer` points.
+    pub fn at(pointer: Local, offset: i32) -> Self {
+        Self { base: Base::Local(pointer), index: None, offset }
+    }
+
+    /// Element `index` of the array here, whose elements have `size` bytes: 1, 2, 4 or 8.
+    #[must_use]
+    pub fn element(self, index: Local, size: u8) -> Self {
+        Self { index: Some((index, size.ilog2() as u8)), ..self }
+    }
+
+    /// `bytes` further on.
+    #[must_use]
+    pub fn plus(self, bytes: i32) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+
+    fn locals(&self) -> impl Iterator<Item = Local> + use<> {
+        let base = if let Base::Local(local) = self.base { Some(local) } else { None };
+        base.into_iter().chain(self.index.map(|(index, _)| index))
+    }
+}
+
+/// A word that a snippet can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    /// A scratch register, variable or register.
+    Local(Local),
+    /// A number, cut to the size of a word.
+    Constant(i64),
+    /// The word in memory.
+    Word(Location),
+    /// The signed 32-bit number in memory.
+    Signed32(Location),
+    /// The address at run time.
+    AddressOf(Target),
+    /// The program's stack pointer.
+    StackPointer,
+    /// What [`Self::StackPointer`] was at the call of this routine. Known at its entries and on its ways out.
+    CallersStackPointer,
+    /// Tells the running thread from every other that is alive.
+    ThreadPointer,
+    /// Where the indirect jump or call after this snippet goes.
+    JumpTarget,
+}
+
+impl Operand {
+    fn locals(&self) -> impl Iterator<Item = Local> + use<> {
+        let (local, location) = match self {
+            Self::Local(local) => (Some(*local), None),
+            Self::Word(at) | Self::Signed32(at) => (None, Some(at.locals())),
+            _ => (None, None),
+        };
+        local.into_iter().chain(location.into_iter().flatten())
+    }
+}
+
+impl From<Local> for Operand {
+    fn from(local: Local) -> Self {
+        Self::Local(local)
+    }
+}
+
+impl From<i64> for Operand {
+    fn from(number: i64) -> Self {
+        Self::Constant(number)
+    }
+}
+
+impl From<Location> for Operand {
+    fn from(at: Location) -> Self {
+        Self::Word(at)
+    }
+}
+
+/// Arithmetic on two words. It wraps around, and shifts take a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arithmetic {
+    /// `a - b`
+    Subtract,
+    /// `a * b`
+    Multiply,
+    /// `a & b`
+    And,
+    /// `a ^ b`
+    Xor,
+    /// `a << b`
+    ShiftLeft,
+    /// `a >> b`, unsigned.
+    ShiftRight,
+}
+
+/// A place in a snippet. Branches only go forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place(pub u8);
+
+/// One step of a snippet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// The local gets the sum of two operands and a constant.
+    Sum(Local, Operand, Operand, i64),
+    /// The local gets the result.
+    Compute(Local, Arithmetic, Operand, Operand),
+    /// Writes a word, all at once.
+    Store(Location, Operand),
+    /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
+    Count(Location),
+    /// Goes to the place if the relation holds.
+    BranchIf(Operand, Relation, Operand, Place),
+    /// Goes to the place.
+    Jump(Place),
+    /// The place is here.
+    Bind(Place),
+    /// Calls the runtime's service of this number with two arguments. The local gets the result.
+    Call(u8, [Operand; 2], Option<Local>),
+    /// What follows seldom runs and is kept out of the way, or no longer is. Control does not fall across this.
+    Cold(bool),
+}
+
+impl Op {
+    /// What it reads, with a location that it writes as the word there.
+    pub fn operands(&self) -> impl Iterator<Item = Operand> + use<> {
+        let operands = match *self {
+            Self::Sum(_, a, b, _) | Self::Compute(_, _, a, b) | Self::BranchIf(a, _, b, _) => [Some(a), Some(b)],
+            Self::Call(_, [a, b], _) => [Some(a), Some(b)],
+            Self::Store(at, value) => [Some(Operand::Word(at)), Some(value)],
+            Self::Count(at) => [Some(Operand::Word(at)), None],
+            Self::Jump(_) | Self::Bind(_) | Self::Cold(_) => [None, None],
+        };
+        operands.into_iter().flatten()
+    }
+
+    /// The locals that it reads.
+    pub fn reads(&self) -> impl Iterator<Item = Local> + use<> {
+        self.operands().flat_map(|operand| operand.locals())
+    }
+
+    /// The local that it sets.
+    pub fn writes(&self) -> Option<Local> {
+        match *self {
+            Self::Sum(local, ..) | Self::Compute(local, ..) => Some(local),
+            Self::Call(_, _, result) => result,
+            _ => None,
+        }
+    }
+}
+
+/// Code to splice in, and its builder.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snippet {
+    ops: Vec<Op>,
+    scratch: u8,
+    places: u8,
+}
+
+impl Snippet {
+    /// The snippet that `write` builds.
+    pub fn build(write: impl FnOnce(&mut Self)) -> Self {
+        let mut snippet = Self::default();
+        write(&mut snippet);
+        snippet
+    }
+
+    /// Asks for a scratch register.
+    pub fn scratch(&mut self) -> Local {
+        self.scratch += 1;
+        Local::Scratch(self.scratch - 1)
+    }
+
+    /// A place that is not yet bound.
+    pub fn place(&mut self) -> Place {
+        self.places += 1;
+        Place(self.places - 1)
+    }
+
+    /// Puts `place` here.
+    pub fn bind(&mut self, place: Place) {
+        self.ops.push(Op::Bind(place));
+    }
+
+    /// `local = value`
+    pub fn set(&mut self, local: Local, value: impl Into<Operand>) {
+        self.sum(local, value, 0, 0);
+    }
+
+    /// `local = a + b`
+    pub fn add(&mut self, local: Local, a: impl Into<Operand>, b: impl Into<Operand>) {
+        self.sum(local, a, b, 0);
+    }
+
+    /// `local = a + b + constant`
+    pub fn sum(&mut self, local: Local, a: impl Into<Operand>, b: impl Into<Operand>, constant: i64) {
+        // Back ends find constants in the last position only, and a missing operand as a zero in the second.
+        let op = match (a.into(), b.into()) {
+            (Operand::Constant(a), Operand::Constant(b)) => {
+                Op::Sum(local, a.wrapping_add(b).wrapping_add(constant).into(), 0.into(), 0)
+            }
+            (Operand::Constant(number), other) | (other, Operand::Constant(number)) => {
+                Op::Sum(local, other, 0.into(), number.wrapping_add(constant))
+            }
+            (a, b) => Op::Sum(local, a, b, constant),
+        };
+        self.ops.push(op);
+    }
+
+    /// `local = a op b`
+    pub fn compute(&mut self, local: Local, a: impl Into<Operand>, op: Arithmetic, b: impl Into<Operand>) {
+        self.ops.push(Op::Compute(local, op, a.into(), b.into()));
+    }
+
+    /// Writes a word.
+    pub fn store(&mut self, at: Location, value: impl Into<Operand>) {
+        self.ops.push(Op::Store(at, value.into()));
+    }
+
+    /// Adds one to a 64-bit counter, exactly, whatever signals and other threads do.
+    pub fn count(&mut self, at: Location) {
+        self.ops.push(Op::Count(at));
+    }
+
+    /// Goes to `place` if `a` stands in this relation to `b`.
+    pub fn branch_if(&mut self, a: impl Into<Operand>, relation: Relation, b: impl Into<Operand>, place: Place) {
+        self.ops.push(Op::BranchIf(a.into(), relation, b.into(), place));
+    }
+
+    /// Goes to `place`.
+    pub fn jump(&mut self, place: Place) {
+        self.ops.push(Op::Jump(place));
+    }
+
+    /// Calls a service of the runtime.
+    pub fn call(&mut self, service: u8, a: impl Into<Operand>, b: impl Into<Operand>, result: Option<Local>) {
+        self.ops.push(Op::Call(service, [a.into(), b.into()], result));
+    }
+
+    /// Code that is kept out of the way: branches to `place` run it, and then control goes on from here.
+    pub fn seldom(&mut self, place: Place, write: impl FnOnce(&mut Self)) {
+        let back = self.place();
+        self.ops.push(Op::Cold(true));
+        self.bind(place);
+        write(self);
+        self.jump(back);
+        self.ops.push(Op::Cold(false));
+        self.bind(back);
+    }
+
+    /// Its steps.
+    pub fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    /// For each scratch register, the steps from the first to the last that mentions it. Branches only go forward, so
+    /// two that do not overlap can share a register.
+    pub fn scratch_lifetimes(&self) -> SmallVec<[Range<usize>; 8]> {
+        let mut lifetimes: SmallVec<[Range<usize>; 8]> = smallvec![0..0; usize::from(self.scratch)];
+        for (step, op) in self.ops.iter().enumerate() {
+            for local in op.reads().chain(op.writes()) {
+                if let Local::Scratch(number) = local {
+                    let lifetime = &mut lifetimes[usize::from(number)];
+                    *lifetime = if lifetime.end == 0 { step } else { lifetime.start }..step + 1;
+                }
+            }
+        }
+        lifetimes
+    }
+
+    /// How many places it has.
+    pub fn place_count(&self) -> u8 {
+        self.places
+    }
+
+    /// Whether it does nothing.
+    pub fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
+    /// Whether some step sets `local`.
+    pub fn writes(&self, local: Local) -> bool {
+        self.ops.iter().any(|op| op.writes() == Some(local))
+    }
+
+    /// Whether some step reads or sets `local`.
+    pub fn mentions(&self, local: Local) -> bool {
+        self.writes(local) || self.ops.iter().any(|op| op.reads().any(|read| read == local))
+    }
+
+    /// Whether the value that `local` has before the snippet matters, given whether its value afterwards does.
+    pub fn needs(&self, local: Local, needed_after: bool) -> bool {
+        // The places that a branch has gone to while the old value was still there.
+        let mut waiting = [false; 256];
+        let (mut intact, mut intact_before_cold) = (true, false);
+        for op in &self.ops {
+            if intact && op.reads().any(|read| read == local) {
+                return true;
+            }
+            match *op {
+                Op::BranchIf(.., place) => waiting[usize::from(place.0)] |= intact,
+                Op::Jump(place) => waiting[usize::from(place.0)] |= std::mem::take(&mut intact),
+                Op::Bind(place) => intact |= waiting[usize::from(place.0)],
+                Op::Cold(true) => intact_before_cold = std::mem::take(&mut intact),
+                Op::Cold(false) => intact = intact_before_cold,
+                _ => intact &= op.writes() != Some(local),
+            }
+        }
+        intact && needed_after
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VARIABLE: Local = Local::Variable(0);
+
+    #[test]
+    fn a_value_that_is_always_replaced_is_not_needed() {
+        let snippet = Snippet::build(|s| {
+            let rare = s.place();
+            s.branch_if(Operand::StackPointer, Relation::Equal, 0, rare);
+            s.set(VARIABLE, 1);
+            s.seldom(rare, |s| s.set(VARIABLE, 2));
+            s.add(VARIABLE, VARIABLE, 1);
+        });
+        assert!(!snippet.needs(VARIABLE, true));
+    }
+
+    #[test]
+    fn a_value_that_one_branch_keeps_is_needed_if_it_is_needed_later() {
+        let snippet = Snippet::build(|s| {
+            let skip = s.place();
+            s.branch_if(Operand::StackPointer, Relation::Equal, 0, skip);
+            s.set(VARIABLE, 1);
+            s.bind(skip);
+        });
+        assert!(snippet.needs(VARIABLE, true));
+        assert!(!snippet.needs(VARIABLE, false));
+    }
+
+    #[test]
+    fn an_index_is_a_read() {
+        let snippet = Snippet::build(|s| s.count(Location::shard(0).element(VARIABLE, 8)));
+        assert!(snippet.needs(VARIABLE, false));
+    }
+}

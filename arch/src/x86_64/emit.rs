@@ -1,0 +1,108 @@
+//! Moving the original's instructions.
+
+use iced_x86::{Code, Instruction as Iced, Mnemonic, Register};
+
+use super::abi::{FLAGS, to_iced};
+use super::decode::{again, decoder};
+use super::{X86_64, encode, lower, reference};
+use crate::assembler::{Assembler, Placement, Reference, Target};
+use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, Site, Snippet, TableClone, Traits};
+
+/// The condition field of `jae`.
+const AT_LEAST: u8 = 3;
+
+/// The condition field of a `jcc`: the low four bits of its opcode, which comes just before the distance.
+fn condition(iced: &Iced, code: &[u8]) -> Option<u8> {
+    let distance_size = if iced.is_jcc_short() { 1 } else { 4 };
+    iced.is_jcc_short_or_near().then(|| code[iced.len() - distance_size - 1] & 0x0f)
+}
+
+impl Emit for X86_64 {
+    fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]) {
+        let bytes = &code[..usize::from(instruction.size)];
+        // An opcode, a mode byte and a displacement take six bytes.
+        if bytes.len() >= 6 {
+            let mut decoder = decoder(code, instruction.address);
+            let iced = decoder.decode();
+            if iced.is_ip_rel_memory_operand() {
+                let field = decoder.get_constant_offsets(&iced).displacement_offset();
+                let target = Target::Original(Addr(iced.ip_rel_memory_address()));
+                return encode::relative_field(out, bytes, field, target, 0);
+            }
+        }
+        out.bytes(bytes);
+    }
+
+    fn retarget(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) {
+        let bytes = &code[..usize::from(instruction.size)];
+        if let Flow::Jump(_) = instruction.flow {
+            return self.jump(out, target);
+        }
+        let iced = again(instruction, code);
+        if let Some(condition) = condition(&iced, code) {
+            out.reference(reference::branch(condition, target));
+        } else if iced.is_call_near() || iced.mnemonic() == Mnemonic::Xbegin {
+            encode::relative_field(out, bytes, bytes.len() - 4, target, 0);
+        } else {
+            // `loop` and `jrcxz` have no long form, so they branch to a jump.
+            out.bytes(&bytes[..bytes.len() - 1]);
+            out.bytes(&[2, 0xeb, 5]); // .+4; jmp .+7
+            out.reference(reference::long_jump(target));
+        }
+    }
+
+    fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool {
+        let condition = condition(&again(instruction, code), code);
+        condition.inspect(|condition| out.reference(reference::branch(condition ^ 1, target))).is_some()
+    }
+
+    fn jump(&self, out: &mut Assembler, target: Target) {
+        out.reference(reference::jump(target));
+    }
+
+    fn jump_through(&self, out: &mut Assembler, _: &Instruction, _: &[u8], register: Reg) {
+        out.bytes(&[0x3e]); // notrack, since new code has no `endbr64`
+        encode::plain(out, Iced::with1(Code::Jmp_rm64, to_iced(register)));
+    }
+
+    fn load_from_clone(&self, out: &mut Assembler, load: &Instruction, code: &[u8], clone: &TableClone) -> bool {
+        if let Some((index, limit)) = clone.guard {
+            if !(FLAGS - clone.dead).is_empty() {
+                return false;
+            }
+            encode::plain(out, Iced::with2(Code::Cmp_rm64_imm32, to_iced(index), limit as i32));
+            out.reference(reference::branch(AT_LEAST, Target::Original(load.address)));
+        }
+        // Only the displacement changes: the base register may have other uses, and the jump's sum needs it.
+        let mut iced = again(load, code);
+        let addend = (iced.memory_displacement64() as i32).wrapping_sub(clone.table.0 as i32);
+        iced.set_memory_displacement64(0);
+        iced.set_memory_displ_size(8);
+        if iced.code() == Code::Jmp_rm64 {
+            iced.set_segment_prefix(Register::DS); // notrack
+        }
+        encode::encode(Ok(iced), |bytes, field| encode::absolute_field(out, bytes, field, clone.clone, addend));
+        true
+    }
+
+    fn snippet(&self, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str> {
+        lower::snippet(out, snippet, site, self.fixed)
+    }
+
+    fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits) {
+        lower::move_variable(out, to, from, surroundings);
+    }
+
+    fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {
+        reference::fill(reference, placement, out)
+    }
+
+    fn widen(&self, reference: &mut Reference) -> bool {
+        reference::widen(reference)
+    }
+
+    fn patching(&self, target: Target) -> Patching {
+        let (far, near) = (reference::long_jump(target), reference::short_jump(target));
+        Patching { far, near: Some((near, 126)), trap: &[0xcc] } // int3
+    }
+}

@@ -1,0 +1,305 @@
+//! From snippets to code: finding registers, and keeping the program's state intact around them.
+
+mod ops;
+
+use iced_x86::{Code, Instruction as Iced};
+use smallvec::SmallVec;
+
+use super::abi::{FLAGS, GENERAL, PRESERVED, RAX, RED_ZONE, RSP, SYSTEM_V, to_iced};
+use super::encode::{self, Memory};
+use crate::assembler::{Assembler, Label, Target};
+use crate::snippet::{Local, Op, Operand};
+use crate::{Reg, RegSet, Site, Snippet, Traits};
+
+/// Why one attempt at a snippet failed.
+enum Shortage {
+    /// It needs one more register than it was given.
+    Register,
+    /// It changes flags that are live.
+    Flags,
+    /// It cannot run here at all.
+    Impossible(&'static str),
+}
+
+type Attempt<T = ()> = Result<T, Shortage>;
+
+/// What an attempt saves before the snippet and restores after it.
+#[derive(Clone, Copy, Default)]
+struct Saves {
+    registers: RegSet,
+    flags: bool,
+}
+
+/// Lowers `snippet` with dead registers alone, and tries again with more saved for as long as it runs short.
+pub(super) fn snippet(
+    out: &mut Assembler,
+    snippet: &Snippet,
+    site: &Site<'_>,
+    fixed: bool,
+) -> Result<(), &'static str> {
+    if update_vector_variable(out, snippet, site) {
+        return Ok(());
+    }
+    let named = named_registers(snippet, site);
+    let (start, mut saves) = (out.checkpoint(), Saves::default());
+    loop {
+        let free = ((site.dead & SYSTEM_V.scratch) | saves.registers) - named;
+        let mut lowering = Lowering {
+            out,
+            site,
+            fixed,
+            free,
+            scratch: SmallVec::new(),
+            variables: SmallVec::new(),
+            places: SmallVec::new(),
+            flags_are_free: saves.flags || (FLAGS - site.dead).is_empty(),
+        };
+        match lowering.run(snippet, saves) {
+            Ok(()) => return Ok(()),
+            Err(Shortage::Impossible(reason)) => return Err(reason),
+            Err(Shortage::Flags) => saves.flags = true,
+            // The unwinder looks for the caller's values in preserved registers at any instruction.
+            Err(Shortage::Register) => {
+                let victim = (GENERAL - PRESERVED - site.pinned - named - free).last();
+                saves.registers |= victim.ok_or("a snippet needs more registers than there are")?;
+            }
+        }
+        out.rewind(start);
+    }
+}
+
+/// The registers that the snippet reads or writes by name, which cannot also serve it as scratch.
+fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
+    let mut named = RegSet::NONE;
+    for op in snippet.ops() {
+        for local in op.reads().chain(op.writes()) {
+            match local {
+                Local::Register(register) => named |= register,
+                Local::Variable(number) => named |= site.variables[usize::from(number)].into_iter().collect::<RegSet>(),
+                Local::Scratch(_) => {}
+            }
+        }
+        if op.operands().any(|operand| operand == Operand::JumpTarget) {
+            named |= site.transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads);
+        }
+    }
+    named
+}
+
+/// Sets or adds to a variable that lives in a vector register, in one instruction, if that is all the snippet does.
+fn update_vector_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> bool {
+    let &[Op::Sum(local @ Local::Variable(number), source, Operand::Constant(0), addend)] = snippet.ops() else {
+        return false;
+    };
+    let Some(home) = site.variables[usize::from(number)].filter(|&home| !GENERAL.contains(home)) else { return false };
+    let (home, is_wide) = (to_iced(home), site.surroundings.contains(Traits::WIDE_VECTORS));
+    let pooled = |number| Memory::of(Target::Constant(number));
+    match source {
+        Operand::Constant(0) if is_wide => {
+            encode::plain(out, Iced::with3(Code::VEX_Vpxor_xmm_xmm_xmmm128, home, home, home))
+        }
+        Operand::Constant(0) => encode::plain(out, Iced::with2(Code::Xorps_xmm_xmmm128, home, home)),
+        Operand::Constant(number) => {
+            let code = if is_wide { Code::VEX_Vmovaps_xmm_xmmm128 } else { Code::Movaps_xmm_xmmm128 };
+            encode::with_memory(out, pooled(number), |at| Iced::with2(code, home, at));
+        }
+        _ if source != Operand::Local(local) => return false,
+        _ if is_wide => {
+            encode::with_memory(out, pooled(addend), |at| {
+                Iced::with3(Code::VEX_Vpaddq_xmm_xmm_xmmm128, home, home, at)
+            });
+        }
+        _ => encode::with_memory(out, pooled(addend), |at| Iced::with2(Code::Paddq_xmm_xmmm128, home, at)),
+    }
+    true
+}
+
+/// One attempt at a snippet.
+struct Lowering<'a> {
+    out: &'a mut Assembler,
+    site: &'a Site<'a>,
+    fixed: bool,
+    /// Registers that hold nothing at the moment.
+    free: RegSet,
+    /// The register of each scratch local, from its first step to its last.
+    scratch: SmallVec<[Option<Reg>; 8]>,
+    /// The general register of each variable: its home, or one that stands in for a vector register.
+    variables: SmallVec<[Option<Reg>; 2]>,
+    places: SmallVec<[Label; 8]>,
+    flags_are_free: bool,
+}
+
+impl Lowering<'_> {
+    fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
+        let flags = if saves.flags { Some(self.take()?) } else { None };
+        let calls = snippet.ops().iter().any(|op| matches!(op, Op::Call(..)));
+        // A call's return address would land on registers that were put below the stack pointer.
+        let moves_stack = !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
+        self.save(saves.registers, moves_stack);
+        if let Some(register) = flags {
+            // lahf; seto %al
+            self.through_rax(register, &[0x9f, 0x0f, 0x90, 0xc0]);
+        }
+        self.load_variables(snippet)?;
+        self.body(snippet)?;
+        self.store_variables(snippet);
+        if let Some(register) = flags {
+            // add $127, %al (which overflows if it was set); sahf
+            self.through_rax(register, &[0x04, 0x7f, 0x9e]);
+        }
+        self.restore(saves.registers, moves_stack);
+        Ok(())
+    }
+
+    fn body(&mut self, snippet: &Snippet) -> Attempt {
+        self.places = (0..snippet.place_count()).map(|_| self.out.label()).collect();
+        let lifetimes = snippet.scratch_lifetimes();
+        self.scratch = lifetimes.iter().map(|_| None).collect();
+        for (step, op) in snippet.ops().iter().enumerate() {
+            for (number, lifetime) in lifetimes.iter().enumerate() {
+                if !lifetime.is_empty() && lifetime.start == step {
+                    self.scratch[number] = Some(self.take()?);
+                }
+            }
+            // Whatever a step takes for itself is free again after it.
+            let free = self.free;
+            self.op(op)?;
+            self.free = free;
+            for (number, lifetime) in lifetimes.iter().enumerate() {
+                if lifetime.end == step + 1 {
+                    self.free |= self.scratch[number].into_iter().collect::<RegSet>();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self) -> Attempt<Reg> {
+        let register = self.free.first().ok_or(Shortage::Register)?;
+        self.free -= register;
+        Ok(register)
+    }
+
+    fn clobber_flags(&self) -> Attempt {
+        if self.flags_are_free { Ok(()) } else { Err(Shortage::Flags) }
+    }
+
+    fn register(&self, local: Local) -> Attempt<Reg> {
+        let register = match local {
+            Local::Scratch(number) => self.scratch[usize::from(number)],
+            Local::Variable(number) => self.variables[usize::from(number)],
+            Local::Register(register) => Some(register).filter(|&register| SYSTEM_V.scratch.contains(register)),
+        };
+        register.ok_or(Shortage::Impossible("a snippet names a register that it cannot use"))
+    }
+
+    fn load_variables(&mut self, snippet: &Snippet) -> Attempt {
+        for (number, &home) in self.site.variables.iter().enumerate() {
+            let local = Local::Variable(number as u8);
+            let register = match home.filter(|_| snippet.mentions(local)) {
+                Some(home) if !GENERAL.contains(home) => {
+                    let stand_in = self.take()?;
+                    if snippet.needs(local, snippet.writes(local)) {
+                        move_variable(self.out, stand_in, home, self.site.surroundings);
+                    }
+                    Some(stand_in)
+                }
+                home => home,
+            };
+            self.variables.push(register);
+        }
+        Ok(())
+    }
+
+    fn store_variables(&mut self, snippet: &Snippet) {
+        for (number, (&home, &register)) in self.site.variables.iter().zip(&self.variables).enumerate() {
+            let is_kept = snippet.writes(Local::Variable(number as u8)) && self.site.spent_variables >> number & 1 == 0;
+            if let (Some(home), Some(register), true) = (home, register, is_kept && home != register) {
+                move_variable(self.out, home, register, self.site.surroundings);
+            }
+        }
+    }
+
+    /// Runs `code`, which works on `rax`, on `register` instead.
+    fn through_rax(&mut self, register: Reg, code: &[u8]) {
+        let exchange = |out: &mut Assembler| {
+            if register != RAX {
+                encode::plain(out, Iced::with2(Code::Xchg_r64_RAX, to_iced(register), to_iced(RAX)));
+            }
+        };
+        exchange(self.out);
+        self.out.bytes(code);
+        exchange(self.out);
+    }
+
+    fn save(&mut self, registers: RegSet, moves_stack: bool) {
+        if moves_stack {
+            self.move_stack(self.red_zone());
+        }
+        for (index, register) in registers.iter().enumerate() {
+            if moves_stack {
+                self.push(register);
+            } else {
+                let slot = Memory::at(RSP, -8 * (index as i32 + 1));
+                encode::with_memory(self.out, slot, |at| Iced::with2(Code::Mov_rm64_r64, at, to_iced(register)));
+            }
+        }
+    }
+
+    fn restore(&mut self, registers: RegSet, moves_stack: bool) {
+        let count = registers.iter().count() as i32;
+        for (index, register) in registers.iter().rev().enumerate() {
+            if moves_stack {
+                self.pop(register);
+            } else {
+                self.load(register, Memory::at(RSP, -8 * (count - index as i32)));
+            }
+        }
+        if moves_stack {
+            self.move_stack(-self.red_zone());
+        }
+    }
+
+    /// How far the stack pointer has to go down before anything is pushed.
+    fn red_zone(&self) -> i32 {
+        if self.site.below_stack_in_use { RED_ZONE } else { 0 }
+    }
+
+    fn move_stack(&mut self, down: i32) {
+        if down != 0 {
+            self.lea(RSP, Memory::at(RSP, -down));
+            self.out.lower_stack(down);
+        }
+    }
+
+    fn push(&mut self, register: Reg) {
+        encode::plain(self.out, Iced::with1(Code::Push_r64, to_iced(register)));
+        self.out.lower_stack(8);
+    }
+
+    fn pop(&mut self, register: Reg) {
+        encode::plain(self.out, Iced::with1(Code::Pop_r64, to_iced(register)));
+        self.out.lower_stack(-8);
+    }
+
+    fn lea(&mut self, register: Reg, memory: Memory) {
+        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Lea_r64_m, to_iced(register), at));
+    }
+
+    fn load(&mut self, register: Reg, memory: Memory) {
+        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_r64_rm64, to_iced(register), at));
+    }
+}
+
+/// Copies a word between any two general or vector registers.
+pub(super) fn move_variable(out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits) {
+    // Mixing the legacy encoding with wide vector code stalls some processors.
+    let is_wide = surroundings.contains(Traits::WIDE_VECTORS);
+    let [legacy, wide] = match (GENERAL.contains(to), GENERAL.contains(from)) {
+        (true, true) => [Code::Mov_r64_rm64; 2],
+        (true, false) => [Code::Movq_rm64_xmm, Code::VEX_Vmovq_rm64_xmm],
+        (false, true) => [Code::Movq_xmm_rm64, Code::VEX_Vmovq_xmm_rm64],
+        (false, false) => [Code::Movaps_xmm_xmmm128, Code::VEX_Vmovaps_xmm_xmmm128],
+    };
+    encode::plain(out, Iced::with2(if is_wide { wide } else { legacy }, to_iced(to), to_iced(from)));
+}

@@ -1,0 +1,344 @@
+//! Choosing instructions for the steps of a snippet.
+
+use iced_x86::{Code, Instruction as Iced, Register};
+
+use super::{Attempt, Lowering, Shortage};
+use crate::assembler::Target;
+use crate::snippet::{Arithmetic, Base, Location, Op, Operand, Place};
+use crate::x86_64::abi::{RSP, to_iced};
+use crate::x86_64::decode::again;
+use crate::x86_64::encode::{self, Memory};
+use crate::x86_64::{effects, reference};
+use crate::{Addr, Effect, Expression, Reg, Relation};
+
+/// An operand in a form that instructions take.
+#[derive(Clone, Copy)]
+enum Source {
+    Register(Reg),
+    Immediate(i32),
+    Memory(Memory),
+}
+
+/// The encodings of one two-operand instruction.
+struct Forms {
+    register: Code,
+    byte: Code,
+    long: Code,
+}
+
+const ADD: Forms = Forms { register: Code::Add_r64_rm64, byte: Code::Add_rm64_imm8, long: Code::Add_rm64_imm32 };
+const SUB: Forms = Forms { register: Code::Sub_r64_rm64, byte: Code::Sub_rm64_imm8, long: Code::Sub_rm64_imm32 };
+const AND: Forms = Forms { register: Code::And_r64_rm64, byte: Code::And_rm64_imm8, long: Code::And_rm64_imm32 };
+const XOR: Forms = Forms { register: Code::Xor_r64_rm64, byte: Code::Xor_rm64_imm8, long: Code::Xor_rm64_imm32 };
+const CMP: Forms = Forms { register: Code::Cmp_r64_rm64, byte: Code::Cmp_rm64_imm8, long: Code::Cmp_rm64_imm32 };
+
+impl Forms {
+    fn immediate(&self, number: i32) -> Code {
+        if i8::try_from(number).is_ok() { self.byte } else { self.long }
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn op(&mut self, op: &Op) -> Attempt {
+        match *op {
+            Op::Sum(local, a, b, constant) => self.sum(self.register(local)?, a, b, constant)?,
+            Op::Compute(local, operation, a, b) => self.compute(self.register(local)?, operation, a, b)?,
+            Op::Store(at, value) => self.store(at, value)?,
+            Op::Count(at) => self.count(at)?,
+            Op::BranchIf(a, relation, b, place) => self.branch_if(a, relation, b, place)?,
+            Op::Jump(place) => self.out.reference(reference::jump(self.target(place))),
+            Op::Bind(place) => self.out.bind(self.places[usize::from(place.0)]),
+            Op::Call(service, arguments, result) => {
+                let result = result.map(|local| self.register(local)).transpose()?;
+                self.call(service, arguments, result)?;
+            }
+            Op::Cold(cold) => self.out.set_cold(cold),
+        }
+        Ok(())
+    }
+
+    fn target(&self, place: Place) -> Target {
+        Target::Label(self.places[usize::from(place.0)])
+    }
+
+    /// `at` as a memory operand. `spare` may be overwritten on the way, unless `at` itself needs it.
+    fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
+        let index = at.index.map(|(index, shift)| Ok((self.register(index)?, shift))).transpose()?;
+        let (target, segment) = match at.base {
+            Base::Local(pointer) => return Ok(Memory { index, ..Memory::at(self.register(pointer)?, at.offset) }),
+            Base::Shard(offset) if self.site.per_thread => (Target::State(offset), Register::GS),
+            Base::Shard(offset) => (Target::State(offset), Register::None),
+            Base::Fixed(target) => (target, Register::None),
+        };
+        let memory = Memory { segment, index, offset: at.offset, ..Memory::of(target) };
+        if index.is_none() || self.fixed {
+            return Ok(memory);
+        }
+        let base = spare.filter(|&spare| !memory.uses(spare)).map_or_else(|| self.take(), Ok)?;
+        self.lea(base, Memory { offset: at.offset, ..Memory::of(target) });
+        Ok(Memory { segment, index, ..Memory::at(base, 0) })
+    }
+
+    /// The operand as a register plus a constant, if it is one.
+    fn displaced(&self, operand: Operand) -> Attempt<Option<(Reg, i32)>> {
+        let lowered = self.out.lowered() as i32;
+        Ok(match operand {
+            Operand::Local(local) => Some((self.register(local)?, 0)),
+            Operand::StackPointer => Some((RSP, lowered)),
+            Operand::CallersStackPointer => Some((RSP, lowered + 8)),
+            _ => None,
+        })
+    }
+
+    /// The operand in the cheapest form. `spare` may be overwritten on the way, once the operand has been read.
+    fn source(&mut self, operand: Operand, spare: Option<Reg>) -> Attempt<Source> {
+        let register = |lowering: &mut Self| spare.map_or_else(|| lowering.take(), Ok);
+        Ok(match operand {
+            Operand::Constant(number) => match i32::try_from(number) {
+                Ok(number) => Source::Immediate(number),
+                Err(_) => Source::Memory(Memory::of(Target::Constant(number))),
+            },
+            Operand::Word(at) => Source::Memory(self.memory(at, spare)?),
+            Operand::ThreadPointer => {
+                Source::Memory(Memory { segment: Register::FS, base: None, ..Memory::at(RSP, 0) })
+            }
+            Operand::JumpTarget => self.jump_target()?,
+            Operand::Signed32(at) => {
+                let register = register(self)?;
+                let memory = self.memory(at, Some(register))?;
+                encode::with_memory(self.out, memory, |at| Iced::with2(Code::Movsxd_r64_rm32, to_iced(register), at));
+                Source::Register(register)
+            }
+            Operand::AddressOf(target) => {
+                let register = register(self)?;
+                self.lea(register, Memory::of(target));
+                Source::Register(register)
+            }
+            Operand::Local(_) | Operand::StackPointer | Operand::CallersStackPointer => {
+                let (base, offset) = self.displaced(operand)?.expect("these operands are registers");
+                let register = if offset == 0 { base } else { register(self)? };
+                if offset != 0 {
+                    self.lea(register, Memory::at(base, offset));
+                }
+                Source::Register(register)
+            }
+        })
+    }
+
+    fn jump_target(&self) -> Attempt<Source> {
+        let effect = self.site.transfer.and_then(|(transfer, code)| effects::of(&again(transfer, code)));
+        match effect {
+            Some(Effect::Transfer(Expression::Sum(sum))) => Ok(Source::Register(sum.base.unwrap_or(RSP))),
+            Some(Effect::Transfer(Expression::Load { at, .. })) if at.base.is_none() && at.index.is_none() => {
+                Ok(Source::Memory(Memory::of(Target::Original(Addr(at.offset as u64)))))
+            }
+            Some(Effect::Transfer(Expression::Load { at, .. })) => {
+                let lowered = if at.base == Some(RSP) { self.out.lowered() as i32 } else { 0 };
+                let index = at.index.map(|index| (index, at.scale.ilog2() as u8));
+                Ok(Source::Memory(Memory { base: at.base, index, ..Memory::at(RSP, at.offset as i32 + lowered) }))
+            }
+            _ => Err(Shortage::Impossible("the target of a jump cannot be read")),
+        }
+    }
+
+    fn set(&mut self, register: Reg, operand: Operand) -> Attempt {
+        let source = self.source(operand, Some(register))?;
+        self.move_to(register, source);
+        Ok(())
+    }
+
+    fn move_to(&mut self, register: Reg, source: Source) {
+        let (wide, narrow) = (to_iced(register), to_iced(register).full_register32());
+        match source {
+            Source::Register(source) if source == register => {}
+            Source::Register(source) => encode::plain(self.out, Iced::with2(Code::Mov_r64_rm64, wide, to_iced(source))),
+            Source::Immediate(number @ 0..) => {
+                encode::plain(self.out, Iced::with2(Code::Mov_r32_imm32, narrow, number))
+            }
+            Source::Immediate(number) => encode::plain(self.out, Iced::with2(Code::Mov_rm64_imm32, wide, number)),
+            Source::Memory(memory) => self.load(register, memory),
+        }
+    }
+
+    /// A register that holds the operand. It must not be changed.
+    fn in_register(&mut self, operand: Operand) -> Attempt<Reg> {
+        if let Some((register, 0)) = self.displaced(operand)? {
+            return Ok(register);
+        }
+        let register = self.take()?;
+        self.set(register, operand)?;
+        Ok(register)
+    }
+
+    fn apply(&mut self, forms: &Forms, register: Reg, source: Source) -> Attempt {
+        self.clobber_flags()?;
+        let register = to_iced(register);
+        match source {
+            Source::Register(source) => encode::plain(self.out, Iced::with2(forms.register, register, to_iced(source))),
+            Source::Immediate(number) => {
+                encode::plain(self.out, Iced::with2(forms.immediate(number), register, number))
+            }
+            Source::Memory(at) => encode::with_memory(self.out, at, |at| Iced::with2(forms.register, register, at)),
+        }
+        Ok(())
+    }
+
+    /// Puts `a` in `register` and returns `b`, which stays as it was even if it involves `register`.
+    fn two_address(&mut self, register: Reg, a: Operand, b: Operand) -> Attempt<Source> {
+        let mut b = self.source(b, None)?;
+        let involves_register = match b {
+            Source::Register(other) => other == register,
+            Source::Memory(memory) => memory.uses(register),
+            Source::Immediate(_) => false,
+        };
+        if involves_register && self.displaced(a)? != Some((register, 0)) {
+            let copy = self.take()?;
+            self.move_to(copy, b);
+            b = Source::Register(copy);
+        }
+        self.set(register, a)?;
+        Ok(b)
+    }
+
+    /// Adds with `lea` wherever it can, which leaves the flags alone.
+    fn sum(&mut self, register: Reg, a: Operand, b: Operand, constant: i64) -> Attempt {
+        let has_two = b != Operand::Constant(0);
+        // The stack pointer cannot be an index, and the constant must leave room for its displacement.
+        let (a, b) = if matches!(b, Operand::StackPointer | Operand::CallersStackPointer) { (b, a) } else { (a, b) };
+        let near = i32::try_from(constant).ok().filter(|near| near.checked_add(4096).is_some());
+        let (base, index) = match (self.displaced(a)?, self.displaced(b)?) {
+            (Some(base), Some((index, 0))) if index != RSP => (base, Some((index, 0))),
+            (Some(base), _) if !has_two => (base, None),
+            _ if has_two => {
+                let b = self.two_address(register, a, b)?;
+                self.apply(&ADD, register, b)?;
+                ((register, 0), None)
+            }
+            _ => {
+                self.set(register, a)?;
+                ((register, 0), None)
+            }
+        };
+        let memory = Memory { index, ..Memory::at(base.0, base.1 + near.unwrap_or(0)) };
+        match memory {
+            Memory { index: None, offset: 0, .. } => self.move_to(register, Source::Register(base.0)),
+            _ => self.lea(register, memory),
+        }
+        match near {
+            Some(_) => Ok(()),
+            None if self.flags_are_free => {
+                self.apply(&ADD, register, Source::Memory(Memory::of(Target::Constant(constant))))
+            }
+            None => {
+                let index = Some((self.in_register(constant.into())?, 0));
+                self.lea(register, Memory { index, ..Memory::at(register, 0) });
+                Ok(())
+            }
+        }
+    }
+
+    fn compute(&mut self, register: Reg, operation: Arithmetic, a: Operand, b: Operand) -> Attempt {
+        self.clobber_flags()?;
+        let wide = to_iced(register);
+        let b = self.two_address(register, a, b)?;
+        match (operation, b) {
+            (Arithmetic::Subtract, _) => self.apply(&SUB, register, b)?,
+            (Arithmetic::And, _) => self.apply(&AND, register, b)?,
+            (Arithmetic::Xor, _) => self.apply(&XOR, register, b)?,
+            (Arithmetic::Multiply, Source::Immediate(number)) => {
+                encode::plain(self.out, Iced::with3(Code::Imul_r64_rm64_imm32, wide, wide, number));
+            }
+            (Arithmetic::Multiply, Source::Register(b)) => {
+                encode::plain(self.out, Iced::with2(Code::Imul_r64_rm64, wide, to_iced(b)));
+            }
+            (Arithmetic::Multiply, Source::Memory(at)) => {
+                encode::with_memory(self.out, at, |at| Iced::with2(Code::Imul_r64_rm64, wide, at));
+            }
+            (Arithmetic::ShiftLeft, Source::Immediate(bits @ 0..64)) => {
+                encode::plain(self.out, Iced::with2(Code::Shl_rm64_imm8, wide, bits));
+            }
+            (Arithmetic::ShiftRight, Source::Immediate(bits @ 0..64)) => {
+                encode::plain(self.out, Iced::with2(Code::Shr_rm64_imm8, wide, bits));
+            }
+            _ => return Err(Shortage::Impossible("a shift needs a constant that is less than the width of a word")),
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, at: Location, value: Operand) -> Attempt {
+        let memory = self.memory(at, None)?;
+        if let Operand::Constant(number) = value
+            && let Ok(number) = i32::try_from(number)
+        {
+            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm64_imm32, at, number));
+        } else {
+            let value = to_iced(self.in_register(value)?);
+            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm64_r64, at, value));
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, at: Location) -> Attempt {
+        self.clobber_flags()?;
+        let memory = self.memory(at, None)?;
+        if !self.site.per_thread {
+            self.out.bytes(&[0xf0]); // lock
+        }
+        encode::with_memory(self.out, memory, |at| Iced::with1(Code::Inc_rm64, at));
+        Ok(())
+    }
+
+    fn branch_if(&mut self, a: Operand, relation: Relation, b: Operand, place: Place) -> Attempt {
+        self.clobber_flags()?;
+        match (a, self.source(b, None)?) {
+            (Operand::Word(at), Source::Immediate(number)) => {
+                let memory = self.memory(at, None)?;
+                encode::with_memory(self.out, memory, |at| Iced::with2(CMP.immediate(number), at, number));
+            }
+            (_, Source::Immediate(0)) => {
+                let register = to_iced(self.in_register(a)?);
+                encode::plain(self.out, Iced::with2(Code::Test_rm64_r64, register, register));
+            }
+            (_, b) => {
+                let a = self.in_register(a)?;
+                self.apply(&CMP, a, b)?;
+            }
+        }
+        let condition = match relation {
+            Relation::Below => 2,
+            Relation::AtLeast => 3,
+            Relation::Equal => 4,
+            Relation::NotEqual => 5,
+            Relation::AtMost => 6,
+            Relation::Above => 7,
+        };
+        self.out.reference(reference::branch(condition, self.target(place)));
+        Ok(())
+    }
+
+    /// Services take their arguments on the stack, keep every register and flag, and leave their result on the stack.
+    fn call(&mut self, service: u8, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
+        let red_zone = if self.out.lowered() == 0 { self.red_zone() } else { 0 };
+        self.move_stack(red_zone);
+        for argument in arguments {
+            match self.source(argument, None)? {
+                Source::Register(register) => encode::plain(self.out, Iced::with1(Code::Push_r64, to_iced(register))),
+                Source::Immediate(number @ -128..128) => encode::plain(self.out, Iced::with1(Code::Pushq_imm8, number)),
+                Source::Immediate(number) => encode::plain(self.out, Iced::with1(Code::Pushq_imm32, number)),
+                Source::Memory(at) => encode::with_memory(self.out, at, |at| Iced::with1(Code::Push_rm64, at)),
+            }
+            self.out.lower_stack(8);
+        }
+        self.out.bytes(&[0xe8]); // call rel32
+        self.out.reference(reference::relative(Target::Runtime(service), 0));
+        self.out.lower_stack(-8);
+        match result {
+            Some(register) => {
+                self.pop(register);
+                self.move_stack(-red_zone);
+            }
+            None => self.move_stack(-8 - red_zone),
+        }
+        Ok(())
+    }
+}
