@@ -1,0 +1,83 @@
+"""What the scripts have in common: the table of targets, the built command, and Markdown tables."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+
+
+class Failure(Exception):
+    """Something went wrong that one message explains."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A row of tests/targets.json, which tests/README.md explains."""
+
+    name: str
+    enabled: bool
+    family: str
+    triple: str
+    qemu: str
+    flags: list[str]
+    libraries: str
+    packages: list[str]
+
+    @property
+    def is_host(self) -> bool:
+        return self.name == platform.machine()
+
+    def launcher(self, scratch: Path) -> list[str]:
+        """The words to put before a program of this target to run it here."""
+        if self.is_host:
+            return []
+        root = Path("/usr", self.triple)
+        if self.libraries != "lib":  # A multilib's loader is not under lib/, where programs ask for it.
+            libraries, root = root / self.libraries, scratch / "root"
+            root.mkdir()
+            (root / "lib").symlink_to(libraries)
+        return [self.qemu, "-L", str(root)]
+
+
+TARGETS = {row["name"]: Target(**row) for row in json.loads((ROOT / "tests/targets.json").read_text())}
+
+
+def output_of(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """Runs a command that must succeed."""
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise Failure(f"cannot run {command[0]}: {error.strerror}") from error
+    if done.returncode:
+        raise Failure(f"{shlex.join(map(str, command))} exited with {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def built_eelrs() -> Path:
+    """The command that $EELRS names, or else a release build of this checkout."""
+    if "EELRS" in os.environ:
+        return Path(os.environ["EELRS"]).resolve()
+    if subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=False).returncode:
+        raise Failure("eelrs does not build")
+    return BUILD / "release/eelrs"
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The first column is aligned left and the others right, in a terminal too."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [header, rule, *rows]))

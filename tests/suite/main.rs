@@ -1,0 +1,8 @@
+//! Tests that drive the built command. tests/README.md says what they need and how to pick single cases.
+
+mod command_line;
+mod differential;
+mod oracle;
+mod random_graphs;
+mod support;
+mod tidy;

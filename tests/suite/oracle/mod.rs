@@ -1,0 +1,131 @@
+//! The truth about one execution, derived without eelrs, and its comparison with a profile.
+//!
+//! [`listing`] reads routines and instructions from binutils, [`trace`] single-steps the original, and [`replay`] sorts
+//! the trace into activations and contexts. [`paths`] cuts activations into paths. What the definitions leave open is
+//! taken from the profile, and checked for sense: where blocks start, and which edges end paths.
+
+mod listing;
+mod paths;
+mod replay;
+mod self_test;
+mod syntax;
+mod trace;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::listing::Listing;
+use self::replay::{Context, Coverage, Truth};
+use crate::support::program::Binary;
+use crate::support::report::{self, Profile};
+use crate::support::{Scratch, installed};
+
+/// What a program's own routines may get away with, by name.
+#[derive(Default)]
+pub struct Allowances<'a> {
+    /// May be left alone.
+    pub optional: Vec<&'a str>,
+    /// May end paths at indirect jumps within the routine. Elsewhere those are switches, which paths run through.
+    pub computed_gotos: Vec<&'a str>,
+}
+
+pub struct Oracle<'a> {
+    binary: &'a Binary,
+    listing: Listing,
+    trace: Vec<u64>,
+}
+
+impl<'a> Oracle<'a> {
+    /// Gives nothing if QEMU is missing.
+    pub fn observe(binary: &'a Binary, scratch: &Scratch) -> Option<Self> {
+        installed(&binary.target.qemu, "comparisons with single-stepped runs").then(|| {
+            let mut listing = Listing::of(binary);
+            let trace = trace::single_step(binary, &mut listing, scratch);
+            Self { binary, listing, trace }
+        })
+    }
+
+    /// Panics unless all that the profile has collected is exact.
+    pub fn judge(&self, routines: &[report::Routine], profile: &Profile, allowances: &Allowances) {
+        let coverage = self.coverage(routines, allowances);
+        let truth = replay::replay(&self.trace, &self.listing, &coverage);
+        if let Some(flow) = &profile.flow {
+            self.compare_instructions(&truth, &flow.instructions);
+            paths::compare(self, &truth, flow, allowances);
+        }
+        if let Some(calls) = &profile.calls {
+            self.compare_contexts(&truth, calls);
+        }
+    }
+
+    fn coverage(&self, found: &[report::Routine], allowances: &Allowances) -> Coverage {
+        let mut coverage = Coverage::default();
+        let executed: BTreeSet<_> = self.trace.iter().collect();
+        for (&entry, routine) in &self.listing.routines {
+            let (name, found) = (&routine.name, found.iter().find(|found| found.address == entry));
+            let required = routine.is_own && executed.contains(&entry) && !allowances.optional.contains(&name.as_str());
+            match found {
+                Some(found) if found.instrumented => coverage.instrumented.insert(entry),
+                Some(found) if required => panic!("{name} was left alone: {:?}", found.reason),
+                None if required => panic!("{name} at {entry:#x} was not found"),
+                Some(_) => false,
+                None => coverage.absorbed.insert(entry),
+            };
+        }
+        coverage
+    }
+
+    /// A static C library picks its code by the processor, which is not the same under QEMU.
+    fn judges(&self, address: u64) -> bool {
+        let routine = self.listing.instructions.get(&address).map(|found| &self.listing.routines[&found.routine]);
+        !self.binary.is_static || routine.is_some_and(|routine| routine.is_own)
+    }
+
+    fn compare_instructions(&self, truth: &Truth, found: &BTreeMap<u64, u64>) {
+        let expected = truth.runs.iter().flat_map(|(run, &count)| run.instructions.iter().map(move |&at| (at, count)));
+        let found = found.iter().map(|(&address, &count)| (address, count));
+        self.compare("instructions", expected, found, |&address| address, |&address| self.listing.describe(address));
+    }
+
+    fn compare_contexts(&self, truth: &Truth, found: &[report::Call]) {
+        let expected = truth.calls.iter().map(|(context, &count)| (context.clone(), count));
+        let lost = found.iter().any(|call| call.below_lost_frame);
+        let found = found.iter().map(|call| (call.chain.clone(), call.count));
+        let callee = |context: &Context| context.last().unwrap().1;
+        if lost {
+            assert!(truth.switches_stacks, "the context tree has lost frames, in a program with one stack");
+            let by_callee = |(context, count): (Context, u64)| (callee(&context), count);
+            let describe = |&entry: &u64| self.listing.describe(entry);
+            return self.compare("calls", expected.map(by_callee), found.map(by_callee), |&entry| entry, describe);
+        }
+        self.compare("contexts", expected, found, callee, |context| {
+            let call = |&(site, callee): &replay::Call| match site {
+                Some(site) => format!("{site:#x} calls {}", self.listing.describe(callee)),
+                None => self.listing.describe(callee),
+            };
+            context.iter().map(call).collect::<Vec<_>>().join(", ")
+        });
+    }
+
+    /// Panics unless the counts add up to the same for each key. `place` gives an address in the key's routine.
+    fn compare<Key: Ord>(
+        &self,
+        what: &str,
+        expected: impl IntoIterator<Item = (Key, u64)>,
+        found: impl IntoIterator<Item = (Key, u64)>,
+        place: impl Fn(&Key) -> u64,
+        describe: impl Fn(&Key) -> String,
+    ) {
+        const SHOWN: usize = 12;
+        let mut counts = BTreeMap::<Key, (u64, u64)>::new();
+        expected.into_iter().for_each(|(key, count)| counts.entry(key).or_default().0 += count);
+        found.into_iter().for_each(|(key, count)| counts.entry(key).or_default().1 += count);
+        counts.retain(|key, _| self.judges(place(key)));
+        assert!(!counts.is_empty(), "there are no {what} to compare");
+        let wrong: Vec<_> = counts.iter().filter(|(_, (expected, found))| expected != found).collect();
+        let line = |&(key, (expected, found)): &(&Key, &(u64, u64))| {
+            format!("\n  expected {expected}, found {found}: {}", describe(key))
+        };
+        let lines: String = wrong.iter().take(SHOWN).map(line).collect();
+        assert!(wrong.is_empty(), "{} of {} {what} differ:{lines}", wrong.len(), counts.len());
+    }
+}

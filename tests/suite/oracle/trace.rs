@@ -1,0 +1,53 @@
+//! Single-steps a program under QEMU.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+use super::listing::Listing;
+use crate::support::program::Binary;
+use crate::support::{Finish, Scratch, command, hex};
+
+/// The link-time address of each instruction of `listing` that runs, in order. For one thread of one process.
+pub fn single_step(binary: &Binary, listing: &mut Listing, scratch: &Scratch) -> Vec<u64> {
+    let log = scratch.join("qemu.log");
+    let emulate = |options: &[&str]| {
+        binary.target.emulator(scratch).args(options).arg("-D").arg(&log).arg(&binary.path).outcome()
+    };
+
+    // Logging the libraries too would take ten times as long, so find out first where the program gets loaded.
+    let outcome = emulate(&["-d", "page"]);
+    let layout = fs::read_to_string(&log).unwrap_or_else(|_| panic!("QEMU wrote no log: {outcome:?}"));
+    let bound = |name| hex(layout.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim());
+    let (start, end) = (bound("start_code"), bound("end_code"));
+    let stepped =
+        emulate(&[single_step_option(binary), "-d", "exec,nochain", "-dfilter", &format!("{start:#x}..{end:#x}")]);
+    assert_eq!(stepped, outcome, "the original behaves differently when it is single-stepped");
+
+    // Trace 0: 0x7f8f742b3c80 [0000000000000000/0000004000001090/1040c0b3/00000201] _start
+    let bias = start - code_address(binary);
+    let lines = BufReader::new(File::open(&log).unwrap()).lines().map(Result::unwrap);
+    let logged = lines.filter(|line| line.starts_with("Trace"));
+    let mut trace: Vec<_> = logged.map(|line| hex(line.split('/').nth(1).unwrap()) - bias).collect();
+    fs::remove_file(&log).unwrap();
+
+    listing.complete(binary, trace.iter().copied().collect::<BTreeSet<_>>());
+    trace.retain(|address| listing.instructions.contains_key(address));
+    // QEMU logs each iteration of a repeated instruction, and an instruction again after it trapped.
+    trace.dedup_by(|next, previous| next == previous && !listing.at(*next).flow.ends_block());
+    assert!(!trace.is_empty(), "QEMU logged none of the program's instructions");
+    trace
+}
+
+/// QEMU 8.1 renamed it.
+fn single_step_option(binary: &Binary) -> &'static str {
+    let help = command(&binary.target.qemu).arg("-h").outcome().stdout;
+    if help.contains("-one-insn-per-tb") { "-one-insn-per-tb" } else { "-singlestep" }
+}
+
+/// The link-time address of the executable segment.
+fn code_address(binary: &Binary) -> u64 {
+    let headers = command(binary.target.tool("readelf")).arg("-lW").arg(&binary.path).succeed();
+    let segment = headers.lines().find(|line| line.contains("LOAD") && line.contains("E 0x")).unwrap();
+    hex(segment.split_whitespace().nth(2).unwrap())
+}

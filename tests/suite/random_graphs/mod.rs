@@ -1,0 +1,82 @@
+//! Random control-flow graphs compute the same after rewriting, and their profiles are exact.
+
+mod emit;
+mod graph;
+mod x86_64;
+
+use std::{env, fs};
+
+use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+
+use self::emit::Encoder;
+use self::graph::Graphs;
+use crate::oracle::{Allowances, Oracle};
+use crate::support::program::Binary;
+use crate::support::report::{self, Profile};
+use crate::support::target::Target;
+use crate::support::{Finish, Scratch, repository, rewrite};
+
+const CASES: u32 = 40;
+const SEED: u64 = 1;
+const REWRITES: [&str; 2] = ["--trap-original", "--shared-counters"];
+
+fn encoder(target: &Target) -> &'static dyn Encoder {
+    match target.family.as_str() {
+        "x86_64" => &x86_64::X86_64,
+        family => panic!("random graphs have no encoder for {family}"),
+    }
+}
+
+#[test]
+fn profiles_are_exact() {
+    // The defaults come from PROPTEST_CASES and its kin.
+    let mut config = Config { failure_persistence: None, ..Config::default() };
+    let unset = |variable| env::var_os(variable).is_none();
+    if unset("PROPTEST_CASES") {
+        config.cases = CASES;
+    }
+    if unset("PROPTEST_RNG_SEED") {
+        config.rng_seed = RngSeed::Fixed(SEED);
+    }
+    if unset("PROPTEST_MAX_SHRINK_ITERS") {
+        config.max_shrink_iters = 300;
+    }
+    for target in Target::under_test() {
+        let outcome = TestRunner::new(config.clone()).run(&graph::graphs(), |graphs| {
+            check(&graphs, target, &Scratch::unkept("graphs"));
+            Ok(())
+        });
+        if let Err(TestError::Fail(_, smallest)) = &outcome {
+            eprintln!("{}: the smallest failing case is {smallest:?}", target.name);
+            check(smallest, target, &Scratch::new("graphs"));
+        }
+        outcome.unwrap();
+    }
+}
+
+fn check(graphs: &Graphs, target: &'static Target, scratch: &Scratch) {
+    let binary = link(graphs, target, scratch);
+    let behaviour = target.run(&binary.path, &scratch.join("unused"), scratch);
+    assert_eq!(behaviour.status, 0, "the generated program is broken: {behaviour:?}");
+    let oracle = Oracle::observe(&binary, scratch);
+    let routines = report::inspect(&binary.path);
+    for option in REWRITES {
+        let (rewritten, profiles) =
+            (scratch.join(&format!("rewritten{option}")), scratch.join(&format!("profiles{option}")));
+        eprintln!("rewrite {option}");
+        rewrite(&binary.path, &rewritten).arg(option).succeed();
+        assert_eq!(target.run(&rewritten, &profiles, scratch), behaviour, "the rewritten program against the original");
+        if let Some(oracle) = &oracle {
+            oracle.judge(&routines, &Profile::read(&profiles, option), &Allowances::default());
+        }
+    }
+}
+
+fn link(graphs: &Graphs, target: &'static Target, scratch: &Scratch) -> Binary {
+    let (unit, linked) = (scratch.join("graphs.o"), scratch.join("original"));
+    fs::write(&unit, emit::object(graphs, encoder(target), &target.triple)).unwrap();
+    let flags = if graphs.position_independent { ["-fPIE", "-pie"] } else { ["-fno-pie", "-no-pie"] };
+    let driver = repository().join("tests/suite/random_graphs/driver.c");
+    target.compiler(&target.tool("gcc")).arg("-O2").args(flags).args([&driver, &unit]).arg("-o").arg(&linked).succeed();
+    Binary::new(target, &unit, linked)
+}

@@ -1,0 +1,155 @@
+//! The programs of tests/programs, and the flavors in which they are built.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::target::Target;
+use super::{Finish, Scratch, chosen, command, files_in, hex, installed, repository};
+
+/// A way to build a program, and the ways in which that build is rewritten.
+pub struct Flavor {
+    pub name: &'static str,
+    enabled: bool,
+    host_only: bool,
+    /// The C and the C++ compiler, where they are not the target's GCC.
+    compilers: Option<[&'static str; 2]>,
+    flags: &'static str,
+    strip_before: bool,
+    /// Packagers strip after a post-link step.
+    pub strip_after: bool,
+    /// Lists of options for `eelrs rewrite`.
+    pub rewrites: &'static [&'static str],
+}
+
+const PLAIN: Flavor = Flavor {
+    name: "",
+    enabled: true,
+    host_only: false,
+    compilers: None,
+    flags: "",
+    strip_before: false,
+    strip_after: false,
+    rewrites: &["", "--trap-original"],
+};
+
+pub const PIE: Flavor = Flavor {
+    name: "pie",
+    flags: "-O2 -fPIE -pie",
+    rewrites: &["", "--trap-original", "--shared-counters", "--mode paths", "--mode context"],
+    ..PLAIN
+};
+
+static FLAVORS: [Flavor; 8] = [
+    PIE,
+    Flavor { name: "debug", flags: "-O0 -g", ..PLAIN },
+    Flavor { name: "stripped", flags: "-O3 -fno-pie -no-pie", strip_before: true, ..PLAIN },
+    Flavor { name: "small", flags: "-Os -fno-pie -no-pie", strip_after: true, ..PLAIN },
+    Flavor { name: "static", enabled: false, flags: "-O2 -static", strip_after: true, ..PLAIN },
+    Flavor { name: "static-pie", enabled: false, host_only: true, flags: "-O2 -static-pie", ..PLAIN },
+    Flavor {
+        name: "hardened",
+        enabled: false,
+        host_only: true,
+        flags: "-O2 -fcf-protection=full -fstack-protector-all -fno-plt -Wl,-z,now,-z,pack-relative-relocs",
+        ..PLAIN
+    },
+    Flavor {
+        name: "clang",
+        enabled: false,
+        host_only: true,
+        compilers: Some(["clang-19", "clang++-19"]),
+        flags: "-O2 -Dnoipa=noinline,weak",
+        ..PLAIN
+    },
+];
+
+impl Flavor {
+    /// The enabled flavors, or those of `EELRS_TEST_FLAVORS`, that `target` has.
+    pub fn under_test(target: &Target) -> Vec<&'static Self> {
+        let mut flavors = chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, flavor.enabled));
+        flavors.retain(|flavor| target.is_host() || !flavor.host_only);
+        flavors
+    }
+}
+
+/// A source file. tests/README.md lists the directives that it may hold.
+pub struct Program {
+    pub name: String,
+    source: PathBuf,
+    text: String,
+}
+
+impl Program {
+    pub fn all() -> Vec<Self> {
+        let read = |source: PathBuf| Self {
+            name: source.file_stem().unwrap().to_str().unwrap().to_owned(),
+            text: fs::read_to_string(&source).unwrap(),
+            source,
+        };
+        files_in(&repository().join("tests/programs")).into_iter().map(read).collect()
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self::all().into_iter().find(|program| program.name == name).unwrap()
+    }
+
+    /// The words after `// KEY:`.
+    pub fn directive(&self, key: &str) -> Vec<&str> {
+        let prefix = format!("// {key}: ");
+        self.text.lines().filter_map(|line| line.strip_prefix(&prefix)).flat_map(str::split_whitespace).collect()
+    }
+
+    pub fn suits(&self, target: &Target) -> bool {
+        let targets = self.directive("arch");
+        targets.is_empty() || targets.contains(&target.name.as_str())
+    }
+
+    /// Gives nothing if the compiler is missing.
+    pub fn build(&self, target: &'static Target, flavor: &Flavor, scratch: &Scratch) -> Option<Binary> {
+        let is_cxx = self.source.extension().is_some_and(|extension| extension == "cc");
+        let (language, gcc) = if is_cxx { ("C++", "g++") } else { ("C", "gcc") };
+        let driver = flavor.compilers.map_or_else(|| target.tool(gcc), |pair| pair[usize::from(is_cxx)].to_owned());
+        if !installed(&driver, &format!("programs in {language}")) {
+            return None;
+        }
+        let flags: Vec<_> = flavor.flags.split_whitespace().chain(self.directive("flags")).collect();
+        let (unit, linked) = (scratch.join("unit.o"), scratch.join("original"));
+        target.compiler(&driver).arg("-c").arg(&self.source).arg("-o").arg(&unit).args(&flags).succeed();
+        target.compiler(&driver).arg(&unit).arg("-o").arg(&linked).args(&flags).succeed();
+        let mut binary = Binary::new(target, &unit, linked);
+        binary.is_static = flavor.flags.contains("-static");
+        if flavor.strip_before {
+            binary.path = scratch.join("stripped");
+            command(target.tool("strip")).arg(&binary.with_symbols).arg("-o").arg(&binary.path).succeed();
+        }
+        Some(binary)
+    }
+}
+
+/// A linked program.
+pub struct Binary {
+    pub target: &'static Target,
+    /// What gets rewritten.
+    pub path: PathBuf,
+    /// The same file before any stripping.
+    pub with_symbols: PathBuf,
+    /// The symbols that the program's own source defines, as against start-up code and libraries.
+    pub own_symbols: BTreeSet<String>,
+    pub is_static: bool,
+}
+
+impl Binary {
+    /// `linked` was made from the object file `unit`.
+    pub fn new(target: &'static Target, unit: &Path, linked: PathBuf) -> Self {
+        let symbols = command(target.tool("nm")).arg("--defined-only").arg(unit).succeed();
+        let own_symbols = symbols.lines().filter_map(|line| line.split(' ').next_back()).map(str::to_owned).collect();
+        Self { target, path: linked.clone(), with_symbols: linked, own_symbols, is_static: false }
+    }
+
+    pub fn address_of(&self, name: &str) -> u64 {
+        let symbols = command(self.target.tool("nm")).arg("--defined-only").arg(&self.with_symbols).succeed();
+        let line = symbols.lines().find(|line| line.split(' ').next_back() == Some(name));
+        hex(line.unwrap_or_else(|| panic!("there is no symbol {name}")).split(' ').next().unwrap())
+    }
+}

@@ -1,0 +1,46 @@
+//! Keeps instruction sets out of the code that serves them all.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use crate::support::{files_in, repository};
+
+const NEUTRAL_CRATES: [&str; 4] = ["src", "profile/src", "rewriter/src", "runtime/src"];
+
+/// The runtime's system layer and the table of ELF relocations, as prefixes of paths.
+const EXEMPT: [&str; 2] = ["runtime/src/sys", "rewriter/src/elf/relocation"];
+
+fn sources(directory: &Path) -> Vec<PathBuf> {
+    let expand = |path: PathBuf| if path.is_dir() { sources(&path) } else { vec![path] };
+    let files = files_in(directory).into_iter().flat_map(expand);
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
+}
+
+/// Numbered lines without comments, which may give examples, and without the unit tests, which need a machine.
+fn code_lines(text: &str) -> Vec<(usize, &str)> {
+    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    (1..).zip(code.lines().map(|line| line.split("//").next().unwrap())).collect()
+}
+
+#[test]
+fn neutral_code_names_no_instruction_set() {
+    let decoders = "iced|capstone";
+    let machines = "x86|amd64|mips[a-z0-9]*|sparc[a-z0-9]*";
+    let registers = "r[abcd]x|r[sd]i|r[sbi]p|e[abcd]x|[er]flags|[xyz]mm[0-9]*";
+    let forbidden = format!("(?i)(^|[^a-z0-9])({decoders}|{machines}|{registers})($|[^a-z0-9])");
+    let forbidden = Regex::new(&forbidden).unwrap();
+
+    let mut offences = Vec::new();
+    for file in NEUTRAL_CRATES.iter().flat_map(|directory| sources(&repository().join(directory))) {
+        let name = file.strip_prefix(repository()).unwrap().to_str().unwrap();
+        if EXEMPT.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with("/tests.rs") {
+            continue;
+        }
+        let text = fs::read_to_string(&file).unwrap();
+        let found = code_lines(&text).into_iter().filter(|(_, line)| forbidden.is_match(line));
+        offences.extend(found.map(|(number, line)| format!("{name}:{number}: {}", line.trim())));
+    }
+    assert!(offences.is_empty(), "these lines belong in arch/:\n{}", offences.join("\n"));
+}
