@@ -1,1 +1,36 @@
-//! ELF in and out.
+//! Reading ELF files of either class and byte order ([`Image`]), and appending to them ([`Extension`]).
+
+mod dynamic;
+mod extension;
+#[cfg(test)]
+pub(crate) mod fixtures;
+mod format;
+mod headers;
+mod image;
+mod inferred;
+mod relocations;
+mod room;
+mod section_table;
+mod symbols;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub use extension::{Additions, Extension, NewSection, NewSymbol, Role};
+pub(crate) use format::Format;
+pub use image::{Code, Image, Kind, Segment};
+pub use symbols::{Import, Symbol, SymbolKind};
+
+use crate::Error;
+
+fn damaged(fault: &str) -> Error {
+    Error::BadInput(format!("damaged ELF file: {fault}"))
+}
+
+fn cut_short(part: &str) -> Error {
+    Error::BadInput(format!("the file is cut short: it ends before the end of {part}"))
+}
+
+/// The `size` bytes at `offset`, if all are there.
+fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+    bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?)
+}

@@ -1,0 +1,98 @@
+//! The dynamic table, and the sizes of the tables that it points to.
+
+use eelrs_arch::Addr;
+use object::elf::{self, DynamicTag};
+
+use super::{Image, damaged};
+use crate::Result;
+
+/// The entries of `PT_DYNAMIC`; none for a static program.
+#[derive(Default)]
+pub(super) struct Dynamic {
+    start: Addr,
+    word: u64,
+    entries: Vec<(DynamicTag, u64)>,
+}
+
+impl Dynamic {
+    pub fn parse(image: &Image) -> Result<Self> {
+        let Some(header) = image.headers.find(elf::PT_DYNAMIC) else { return Ok(Self::default()) };
+        let (start, format, word) = (Addr(header.address), image.format(), usize::from(image.word));
+        let bytes = image.slice_at(start, header.file_size);
+        let entries = bytes.ok_or_else(|| damaged("the dynamic table lies outside the segments"))?;
+        let entries = entries
+            .chunks_exact(2 * word)
+            .map(|entry| (DynamicTag(format.get(&entry[..word]) as i64), format.get(&entry[word..])))
+            .take_while(|&(tag, _)| tag != elf::DT_NULL);
+        Ok(Self { start, word: word as u64, entries: entries.collect() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// As in the loader, the last entry with a tag counts.
+    fn index(&self, tag: DynamicTag) -> Option<usize> {
+        self.entries.iter().rposition(|entry| entry.0 == tag)
+    }
+
+    pub fn get(&self, tag: DynamicTag) -> Option<u64> {
+        self.index(tag).map(|index| self.entries[index].1)
+    }
+
+    pub fn address(&self, tag: DynamicTag) -> Option<Addr> {
+        self.get(tag).map(Addr)
+    }
+
+    /// The address and size of a table that is not empty.
+    pub fn table(&self, start: DynamicTag, size: DynamicTag) -> Option<(Addr, u64)> {
+        self.address(start).zip(self.get(size).filter(|&size| size > 0))
+    }
+
+    /// Where the value of the entry with this tag is stored.
+    pub fn place(&self, tag: DynamicTag) -> Option<Addr> {
+        self.index(tag).map(|index| self.start + (2 * index as u64 + 1) * self.word)
+    }
+
+    /// Tells the two kinds of `ET_DYN` file apart. An interpreter proves nothing, as the C library has one; but only
+    /// programs get the debugger's entry, even from linkers that are older than the flag.
+    pub fn is_library(&self) -> bool {
+        let is_flagged = self.get(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
+        !self.is_empty() && !is_flagged && self.get(elf::DT_DEBUG).is_none()
+    }
+}
+
+/// What a symbol hash table tells of itself.
+pub(super) struct HashTable {
+    pub address: Addr,
+    pub size: u64,
+    /// The dynamic symbol table has at least this many entries.
+    pub symbols: u64,
+}
+
+impl HashTable {
+    pub fn system_v(image: &Image) -> Option<Self> {
+        let address = image.dynamic.address(elf::DT_HASH)?;
+        let (buckets, symbols) = (image.read(address, 4)?, image.read(address + 4, 4)?);
+        Some(Self { address, size: 4 * (2 + buckets + symbols), symbols })
+    }
+
+    pub fn gnu(image: &Image) -> Option<Self> {
+        let address = image.dynamic.address(elf::DT_GNU_HASH)?;
+        let field = |index: u64| image.read(address + 4 * index, 4);
+        let (bucket_count, first_hashed, filter_words) = (field(0)?, field(1)?, field(2)?);
+        let buckets = address + 16 + filter_words * u64::from(image.word);
+        let chains = buckets + 4 * bucket_count;
+        let largest = |bytes: &[u8]| bytes.chunks_exact(4).map(|word| image.format().get(word)).max();
+        let last_chain = largest(image.slice_at(buckets, 4 * bucket_count)?).filter(|&symbol| symbol != 0);
+        let hashed = match last_chain {
+            Some(symbol) => {
+                let start = symbol.checked_sub(first_hashed)?;
+                let mut hashes = image.bytes_at(chains + 4 * start).chunks_exact(4);
+                start + 1 + hashes.position(|hash| image.format().get(hash) & 1 != 0)? as u64
+            }
+            None => 0,
+        };
+        Some(Self { address, size: chains - address + 4 * hashed, symbols: first_hashed + hashed })
+    }
+}

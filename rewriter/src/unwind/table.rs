@@ -1,0 +1,123 @@
+//! The rows and call sites of one frame, by address.
+
+use eelrs_arch::Addr;
+
+use super::lsda::{self, CallSite, Lsda};
+use super::rows::{Cfa, Row, Rows, Rule};
+use super::{Frame, Frames, expression};
+use crate::Result;
+use crate::elf::Format;
+
+/// A row of a [`FrameTable`]. Within one table, indices are equal exactly if the rules are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowIndex(pub(super) u32);
+
+/// A call site of a [`FrameTable`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallSiteIndex(u32);
+
+/// How to unwind from each instruction of a [`Frame`].
+pub struct FrameTable<'a> {
+    pub(super) format: Format,
+    pub(super) cie: usize,
+    pub(super) code_alignment: u64,
+    pub(super) data_alignment: i64,
+    pub(super) rows: Rows<'a>,
+    pub(super) lsda: Option<Lsda<'a>>,
+}
+
+impl<'a> Frames<'a> {
+    /// Evaluates one of these frames. An error means that its code must not move.
+    pub fn evaluate(&self, frame: &Frame) -> Result<FrameTable<'a>> {
+        let (image, cie) = (self.image, &self.cies[frame.cie]);
+        if let Some(personality) = cie.personality {
+            lsda::check_personality(image, personality)?;
+        }
+        Ok(FrameTable {
+            format: image.format(),
+            cie: frame.cie,
+            code_alignment: cie.code_alignment,
+            data_alignment: cie.data_alignment,
+            rows: Rows::evaluate(image, cie, self.instructions(frame)?, &frame.range)?,
+            lsda: frame.lsda.map(|address| Lsda::parse(image, address, &frame.range)).transpose()?,
+        })
+    }
+}
+
+impl<'a> FrameTable<'a> {
+    /// The rules in force before the instruction at `address`. Outside the frame, those at its nearer end.
+    pub fn row_at(&self, address: Addr) -> RowIndex {
+        let changes = &self.rows.changes;
+        changes[changes.partition_point(|change| change.0 <= address).saturating_sub(1)].1
+    }
+
+    /// The DWARF register and the offset that give the canonical frame address; `None` for an expression.
+    pub fn cfa(&self, row: RowIndex) -> Option<(u16, i64)> {
+        if let Cfa::Register(register, offset) = self.row(row).cfa { Some((register, offset)) } else { None }
+    }
+
+    /// Whether the frame is empty, as it is on entry.
+    pub fn is_entry_row(&self, row: RowIndex) -> bool {
+        let row = self.row(row);
+        row.cfa == self.initial_row().cfa && !row.is_window_saved
+    }
+
+    /// The DWARF registers whose values some row needs, in order.
+    pub fn registers_read(&self) -> Vec<u16> {
+        let mut registers = Vec::new();
+        for row in &self.rows.distinct {
+            match row.cfa {
+                Cfa::Register(register, _) => registers.push(register),
+                Cfa::Expression(bytes) => registers.extend(expression::bases(bytes, self.format)),
+                Cfa::Undefined => {}
+            }
+            for &(_, rule) in &row.rules {
+                match rule {
+                    Rule::Register(register) => registers.push(register),
+                    Rule::Expression(bytes) | Rule::ValueExpression(bytes) => {
+                        registers.extend(expression::bases(bytes, self.format));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        registers.sort_unstable();
+        registers.dedup();
+        registers
+    }
+
+    /// The call site that covers `address`. Unwinders look up the byte before a return address.
+    pub fn call_site_at(&self, address: Addr) -> Option<CallSiteIndex> {
+        let index = self.call_sites().partition_point(|site| site.range.end <= address);
+        self.call_sites().get(index)?.range.contains(&address).then_some(CallSiteIndex(index as u32))
+    }
+
+    /// Where an exception from this call site lands, unless it just passes through.
+    pub fn landing_pad(&self, site: CallSiteIndex) -> Option<Addr> {
+        self.call_site(site).landing_pad
+    }
+
+    /// The landing pads, in order, each once.
+    pub fn landing_pads(&self) -> impl Iterator<Item = Addr> + use<> {
+        let mut pads: Vec<_> = self.call_sites().iter().filter_map(|site| site.landing_pad).collect();
+        pads.sort_unstable();
+        pads.dedup();
+        pads.into_iter()
+    }
+
+    pub(super) fn row(&self, index: RowIndex) -> &Row<'a> {
+        &self.rows.distinct[index.0 as usize]
+    }
+
+    pub(super) fn initial_row(&self) -> &Row<'a> {
+        &self.rows.distinct[0]
+    }
+
+    pub(super) fn call_site(&self, index: CallSiteIndex) -> &CallSite {
+        &self.call_sites()[index.0 as usize]
+    }
+
+    fn call_sites(&self) -> &[CallSite] {
+        self.lsda.as_ref().map_or(&[], |lsda| &lsda.call_sites)
+    }
+}
