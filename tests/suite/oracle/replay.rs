@@ -135,7 +135,7 @@ impl Replay<'_> {
         if returns_twice(instruction) {
             self.end_run_in_call();
             self.top().start = PathStart::Returned;
-        } else if callee == SWITCHES_STACKS {
+        } else if callee.trim_start_matches('_') == SWITCHES_STACKS {
             self.truth.switches_stacks = true;
             self.suspended.push(mem::take(&mut self.stack));
         }
