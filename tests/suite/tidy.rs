@@ -12,8 +12,8 @@ const NEUTRAL_CRATES: [&str; 4] = ["src", "profile/src", "rewriter/src", "runtim
 /// The runtime's system layer and the table of ELF relocations, as prefixes of paths.
 const EXEMPT: [&str; 2] = ["runtime/src/system", "rewriter/src/elf/relocations"];
 
-/// ELF's own constants are named after machines. Registers and decoders have no place even there.
-const ELF: &str = "rewriter/src/elf/";
+/// ELF's constants and the runtime's images are named after machines. Registers and decoders have no place even there.
+const NAMES_MACHINES: [&str; 2] = ["rewriter/src/elf/", "runtime/src/lib.rs"];
 
 /// Parts of the paths of unit tests, which need a machine to test on.
 const TEST_CODE: [&str; 3] = ["/tests.rs", "/tests/", "/fixtures.rs"];
@@ -43,7 +43,8 @@ fn neutral_code_names_no_instruction_set() {
             continue;
         }
         let text = fs::read_to_string(&file).unwrap();
-        let offends = |line| instructions.is_match(line) || (machines.is_match(line) && !name.starts_with(ELF));
+        let names_machines = NAMES_MACHINES.iter().any(|prefix| name.starts_with(prefix));
+        let offends = |line| instructions.is_match(line) || (machines.is_match(line) && !names_machines);
         let found = code_lines(&text).into_iter().filter(|(_, line)| offends(line));
         offences.extend(found.map(|(number, line)| format!("{name}:{number}: {}", line.trim())));
     }
