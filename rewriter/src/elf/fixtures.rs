@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use eelrs_arch::NewAddr;
 
-use super::{NewSection, Role};
+use super::{Image, NewSection, Role};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {
@@ -69,8 +69,14 @@ impl Target {
             let mut command = Command::new(self.emulator);
             if !self.is_native() {
                 let root = Path::new("/usr").join(self.triple);
-                let libraries = root.join(if self.flags.is_empty() { "lib" } else { "lib32" });
-                command.arg("-L").arg(root).arg("-E").arg(format!("LD_LIBRARY_PATH={}", libraries.display()));
+                command.arg("-L").arg(&root);
+                if self.flags == ["-m32"] && is_dynamic(program) {
+                    // The 32-bit loader is not where programs name it.
+                    let libraries = root.join("lib32");
+                    command.arg(libraries.join("ld-linux.so.2")).arg("--library-path").arg(libraries);
+                } else {
+                    command.arg("-E").arg(format!("LD_LIBRARY_PATH={0}/lib:{0}/lib64", root.display()));
+                }
             }
             command.arg(program).current_dir(program.parent().unwrap()).status().unwrap().code()
         });
@@ -78,6 +84,10 @@ impl Target {
         assert!(emulated.zip(native).is_none_or(|(emulated, native)| emulated == native), "{emulated:?}, {native:?}");
         native.or(emulated).flatten()
     }
+}
+
+fn is_dynamic(program: &Path) -> bool {
+    Image::parse_any(&fs::read(program).unwrap()).unwrap().has_interpreter
 }
 
 /// Saves a program. Another process writes it, because a descriptor that is open while a parallel test forks would

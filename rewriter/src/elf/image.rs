@@ -270,7 +270,7 @@ impl<'a> Image<'a> {
     }
 
     /// Whether the file came with section headers.
-    pub(crate) fn has_section_headers(&self) -> bool {
+    pub(super) fn has_section_headers(&self) -> bool {
         self.headers.section_names != 0
     }
 

@@ -86,7 +86,35 @@ fn known_sections(image: &Image) -> Vec<SectionHeader<'static>> {
         };
         add(name, kind, (table.address, table.size), relocations::entry_size(image, table.has_addends) as u64);
     }
+    if image.unwind_header().is_none() {
+        known.extend(registered_frames(image));
+    }
     known
+}
+
+/// In a static program only the code knows where `.eh_frame` is, so look for the longest chain that starts with a CIE.
+fn registered_frames(image: &Image) -> Option<SectionHeader<'static>> {
+    /// After its length: the zero that marks a CIE, the version, and the first letter of the augmentation.
+    const CIE_BODY: &[u8] = b"\0\0\0\0\x01z";
+    const MAX_CANDIDATES: usize = 16;
+    let is_cie = |bytes: &[u8]| bytes.get(4..).is_some_and(|body| body.starts_with(CIE_BODY));
+    let candidates = image.segments().iter().flat_map(|segment| {
+        let start = segment.address.align_up(4);
+        let bytes = image.bytes_at(start);
+        (0..bytes.len()).step_by(4).filter(move |&offset| is_cie(&bytes[offset..])).map(move |offset| start + offset as u64)
+    });
+    let chain = |start: Addr| {
+        let mut entry = start;
+        while let length @ 1.. = image.read(entry, 4)? {
+            let distance_to_cie = image.read(entry + 4, 4)?;
+            if distance_to_cie != 0 && !is_cie(image.bytes_at(Addr(entry + 4 - Addr(distance_to_cie)))) {
+                return None;
+            }
+            entry = entry + 4 + length;
+        }
+        Some(section(".eh_frame", elf::SHT_PROGBITS, start, entry + 4 - start))
+    };
+    candidates.take(MAX_CANDIDATES).filter_map(chain).max_by_key(|frames| frames.size)
 }
 
 pub(super) const SHT_MIPS_ABIFLAGS: elf::SectionType = elf::SectionType(0x7000_002a);

@@ -104,7 +104,8 @@ impl Room {
                 room.header_end = start + block.size();
                 (start, NewAddr(home.address + (start - home.offset)))
             } else {
-                let start = room.end.align_up(block.alignment);
+                // llvm-strip 14 misaligns a segment that starts at the same offset as an earlier header, like PT_INTERP.
+                let start = room.end.max(address + 1).align_up(block.alignment);
                 room.end = start + block.size();
                 (offset + (start - address), start)
             };

@@ -61,7 +61,6 @@ impl<'a> Frames<'a> {
             // Nothing tells where the entries end, as their terminator is optional.
             (None, _) if !index.entries.is_empty() => Vec::new(),
             (None, Some(start)) => walk(image, start, None)?,
-            (None, None) if !image.has_section_headers() => return Ok(Self::search(image)),
             (None, None) => Vec::new(),
         };
         let listed: FxHashSet<_> = index.entries.iter().copied().collect();
@@ -82,20 +81,6 @@ impl<'a> Frames<'a> {
 
     pub(super) fn instructions(&self, frame: &Frame) -> Result<Reader<'a>> {
         Reader::at(self.image, frame.instructions.start).take(frame.instructions.end - frame.instructions.start)
-    }
-
-    /// In a static program without sections only the code knows where `.eh_frame` is, so look for its first CIE.
-    fn search(image: &'a Image<'a>) -> Self {
-        const CIE_BODY: &[u8] = b"\0\0\0\0\x01z";
-        const MAX_CANDIDATES: usize = 16;
-        let candidates = image.segments().iter().flat_map(|segment| {
-            let start = segment.address.align_up(4);
-            let windows = image.bytes_at(start).windows(4 + CIE_BODY.len()).enumerate().step_by(4);
-            windows.filter(|(_, bytes)| bytes.ends_with(CIE_BODY)).map(move |(offset, _)| start + offset as u64)
-        });
-        let parse = |start| Self::from_entries(image, walk(image, start, None).ok()?.into_iter()).ok();
-        let best = candidates.take(MAX_CANDIDATES).filter_map(parse).max_by_key(|found| found.frames.len());
-        best.unwrap_or(Self { image, cies: Vec::new(), frames: Vec::new() })
     }
 
     /// Parses the FDEs at `entries`. Of two for the same address the first counts.

@@ -280,7 +280,7 @@ fn a_register_window_can_be_saved_and_given_up_repeatedly() {
 #[test]
 fn doubtful_frames_are_not_evaluated_but_stay_in_the_index() {
     for (body, cause) in [
-        ("nop; .cfi_escape 0x3f; nop", "unknown instruction"),
+        ("nop; .cfi_escape 0x0f, 9, 3, 0, 0, 0, 0, 0, 0, 0, 0; nop", "cannot be copied"),
         ("nop; .cfi_escape 0x0b; nop", "no state to restore"),
         ("nop; .cfi_escape 0x0f, 2, 0x80, 0; nop", "where the code is"),
         (".cfi_personality 0x1b, custom; nop; custom: nop", "personality routine custom"),

@@ -109,7 +109,10 @@ fn check(target: Target, flags: &[&str]) {
         assert_eq!(target.run(&path), Some(MARK), "{case}");
         quietly(Command::new(target.tool("readelf")).args(["-a", "--debug-dump=frames"]).arg(&path));
         for tool in [target.tool("strip"), target.tool("objcopy"), "llvm-strip-19".into(), "llvm-strip".into()] {
-            if installed(&[&tool]) {
+            // llvm-strip rejects the static programs of GNU ld as they are.
+            save(&copy, &input);
+            let takes_input = || Command::new(&tool).arg(&copy).output().unwrap().status.success();
+            if installed(&[&tool]) && (form != "whole" || takes_input()) {
                 save(&copy, &output);
                 quietly(Command::new(&tool).arg(&copy));
                 assert_eq!(target.run(&copy), Some(MARK), "{case} after {tool}");
