@@ -51,7 +51,7 @@ impl Config {
 }
 
 /// Offset of the guard's word. Zero until [`Service::Attach`] has run in this process; then the thread pointer of the
-/// shard's thread, or 1 where there is none or where threads share the area.
+/// shard's thread, or 1 where there is none or where threads share the area. The guard's other words are the runtime's.
 pub const GUARD_OWNER: u32 = 0;
 
 /// The words of the variables part, by index.
@@ -80,11 +80,32 @@ pub enum Service {
     Attach,
     /// Writes the compact profile, unless the caller is a vfork child. The process is about to end.
     Flush,
-    /// Returns the [`Record`] with key `(a, b)`, made if missing, and puts it in the record cache. Never fails.
+    /// Returns the [`Record`] with key `(a, b)`, made if missing, and puts it in the record cache. Never fails,
+    /// but may return a stand-in with another key: for an unknown parent, a full tree, or a lack of memory.
     Record,
     /// Returns `a` fresh 64-bit counters for the path end `b` (a [`Kind::Array`] key). Never fails.
     Array,
 }
+
+impl Service {
+    /// Every service.
+    pub const ALL: [Self; 5] = [Self::Start, Self::Attach, Self::Flush, Self::Record, Self::Array];
+
+    /// The symbol that probes call, in the runtime's image.
+    pub const fn symbol(self) -> &'static str {
+        match self {
+            Self::Start => "eelrs_start",
+            Self::Attach => "eelrs_attach",
+            Self::Flush => "eelrs_flush",
+            Self::Record => "eelrs_record",
+            Self::Array => "eelrs_array",
+        }
+    }
+}
+
+/// The most [`Kind::Context`] records that one process makes before it folds: 384 MiB of memory, a third of it in the
+/// live profile. A 32-bit process makes a quarter as many.
+pub const MAX_CONTEXTS: u32 = 1 << 22;
 
 /// The most counters that [`Service::Array`] hands out at once.
 pub const MAX_ARRAY: u32 = 4096;

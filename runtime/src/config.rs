@@ -1,0 +1,70 @@
+//! The [`Config`] that the rewriter patched into the image.
+
+use crate::interface::Config;
+
+#[unsafe(export_name = "eelrs_config")]
+#[unsafe(link_section = ".rodata.eelrs_config")]
+static CONFIG: Config = Config {
+    identity: [0; 16],
+    state: 0,
+    variables: 0,
+    cells: 0,
+    counters: 0,
+    size: 0,
+    cache_bits: 0,
+    site_bits: 0,
+    slot_scale: 0,
+    flags: 0,
+};
+
+/// Reads a field as it is in memory, not as the compiler knows it.
+fn patched<T: Copy>(field: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
+pub fn identity() -> [u8; 16] {
+    patched(&CONFIG.identity)
+}
+
+/// The address of the state area.
+pub fn state() -> usize {
+    (&raw const CONFIG).addr() + patched(&CONFIG.state) as usize
+}
+
+/// The largest page size of the target. It is also the size of the guard, and so the offset of the variables.
+pub fn page() -> usize {
+    patched(&CONFIG.variables) as usize
+}
+
+pub fn cells() -> usize {
+    patched(&CONFIG.cells) as usize
+}
+
+pub fn counters() -> usize {
+    patched(&CONFIG.counters) as usize
+}
+
+pub fn size() -> usize {
+    patched(&CONFIG.size) as usize
+}
+
+pub fn cache_bits() -> u32 {
+    patched(&CONFIG.cache_bits)
+}
+
+pub fn site_bits() -> u32 {
+    patched(&CONFIG.site_bits)
+}
+
+pub fn slot_scale() -> usize {
+    patched(&CONFIG.slot_scale) as usize
+}
+
+pub fn is_per_thread() -> bool {
+    patched(&CONFIG.flags) & Config::PER_THREAD != 0
+}
+
+pub fn is_static() -> bool {
+    patched(&CONFIG.flags) & Config::STATIC != 0
+}

@@ -1,0 +1,236 @@
+//! The life of a process: its first use of the runtime, new threads, forks, and its end.
+//!
+//! Each profile that this memory has counted for is a *generation*. A new one starts at the first use, in a forked
+//! child, and when the thread that flushed runs instrumented code again. Shards and records catch up when they are next
+//! used, so a fork costs the same however much the parent has done.
+
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use super::shard::{Placement, Shard};
+use crate::config;
+use crate::format::Header;
+use crate::interface::{ROOT_NODE, Variable};
+use crate::storage::{Environment, Storage, units};
+use crate::system::{self, BlockedSignals};
+
+/// The owner of a shard that threads share, or whose thread has no thread pointer.
+const ANY_THREAD: usize = 1;
+
+/// Zero before the first use.
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// The process that started this generation.
+static PID: AtomicU32 = AtomicU32::new(0);
+/// Whether a fork wipes the guards. Then a changed pid alone means a vfork child; otherwise it must mean a fork.
+static FORK_WIPES: AtomicBool = AtomicBool::new(false);
+
+/// Not zero once a generation has started in this process, as far as wiping can tell.
+fn unwiped() -> &'static AtomicUsize {
+    Shard::wiped_words()[0]
+}
+
+/// The pid of the lock's holder, or zero. It is in a guard because a holder does not live on in a forked child.
+fn lock_word() -> &'static AtomicUsize {
+    Shard::wiped_words()[1]
+}
+
+/// The current generation, if `shard` counts for it and no fork has been seen since.
+#[inline]
+pub fn generation_of(shard: Shard) -> Option<u32> {
+    let generation = GENERATION.load(Acquire);
+    (unwiped().load(Acquire) != 0 && shard.private().generation.load(Acquire) == generation).then_some(generation)
+}
+
+fn forked_without_wipe() -> bool {
+    !FORK_WIPES.load(Relaxed) && system::process_id() != PID.load(Relaxed)
+}
+
+/// The calling thread's shard and generation, for making records. Those must never go into a parent's file, where
+/// the parent would hand out the same units again.
+pub fn prepare_to_allocate() -> (Shard, u32) {
+    if generation_of(Shard::current()).is_none() || forked_without_wipe() {
+        attach_slowly();
+    }
+    (Shard::current(), GENERATION.load(Acquire))
+}
+
+pub fn attach() {
+    let shard = Shard::current();
+    if shard.guard_owner().load(Acquire) != owner() || generation_of(shard).is_none() || forked_without_wipe() {
+        attach_slowly();
+    }
+}
+
+#[inline(never)]
+fn attach_slowly() {
+    let mut process = Lock::take();
+    process.notice_new_generation();
+    process.attach_thread();
+}
+
+/// # Safety
+/// `stack` must be the stack pointer with which the program was entered.
+pub unsafe fn start(stack: usize) {
+    let mut process = Lock::take();
+    process.placement.stack = stack;
+    process.notice_new_generation();
+    // SAFETY: the caller vouches for the stack.
+    let environment = unsafe { Environment::read(stack as *const usize) };
+    let pid = process.pid;
+    process.storage.start(&environment, pid);
+    process.attach_thread();
+}
+
+pub fn flush() {
+    let mut process = Lock::take();
+    // A vfork child leaves the profile to its parent, and a forked child that never attached has none.
+    if unwiped().load(Relaxed) == 0 || process.pid != PID.load(Relaxed) || process.flusher != 0 {
+        return;
+    }
+    process.storage.finish();
+    process.flusher = system::thread_id();
+    Shard::current().guard_owner().store(0, Release);
+}
+
+#[inline(never)]
+pub fn take_units_slowly(size: usize) -> Option<usize> {
+    Lock::take().storage.take_units(size)
+}
+
+/// What the calling thread's guard is to hold.
+fn owner() -> usize {
+    let is_ready = || Shard::first().variable(Variable::ThreadPointerReady).load(Acquire) != 0;
+    if config::is_per_thread() && (!config::is_static() || is_ready() || system::has_thread_pointer()) {
+        // SAFETY: the loader sets the thread pointer up before any code runs, and a static program was just asked.
+        unsafe { system::thread_pointer() }.max(ANY_THREAD)
+    } else {
+        ANY_THREAD
+    }
+}
+
+/// What only the holder of the lock may touch. A forked child may find it half changed, and starts the storage anew.
+struct Process {
+    /// The holder's process.
+    pid: u32,
+    /// The thread that flushed this generation, or zero.
+    flusher: u32,
+    placement: Placement,
+    storage: Storage,
+}
+
+impl Process {
+    #[inline(never)]
+    fn notice_new_generation(&mut self) {
+        let generation = GENERATION.load(Relaxed);
+        if generation == 0 {
+            let first = Shard::first();
+            FORK_WIPES.store(first.wipe_guard_on_fork() && !system::advice_is_ignored(first.address()), Relaxed);
+        } else if !FORK_WIPES.load(Relaxed) && self.pid != PID.load(Relaxed) {
+            Shard::all().for_each(|shard| shard.guard_owner().store(0, Relaxed));
+        } else if unwiped().load(Relaxed) != 0 && (self.flusher == 0 || self.flusher != system::thread_id()) {
+            return;
+        }
+        self.flusher = 0;
+        self.storage.restart(self.pid);
+        PID.store(self.pid, Relaxed);
+        GENERATION.store(generation.wrapping_add(1).max(1), Release);
+        unwiped().store(1, Release);
+    }
+
+    #[inline(never)]
+    fn attach_thread(&mut self) {
+        let owner = owner();
+        let own_shard = self.select_shard(owner);
+        let shard = Shard::current();
+        let generation = GENERATION.load(Relaxed);
+        if shard.private().generation.load(Relaxed) != generation {
+            shard.renew(generation, &mut self.storage);
+        }
+        if !own_shard {
+            // The thread goes on in its parent's shard, where their additions can collide.
+            return units::set_flag(Header::COUNTS_MISSING);
+        }
+        // A shared guard stays zero after a flush, for the thread that flushed to trip over.
+        if self.flusher == 0 || config::is_per_thread() {
+            shard.guard_owner().store(owner, Release);
+        }
+        if owner != ANY_THREAD || !config::is_static() || system::has_thread_pointer() {
+            Shard::first().variable(Variable::ThreadPointerReady).store(1, Release);
+        }
+    }
+
+    /// Makes the shard of `owner` the calling thread's, and returns whether there was one to be had.
+    fn select_shard(&mut self, owner: usize) -> bool {
+        let current = Shard::current();
+        // The first shard goes to the first thread, and stays with it when it gets a thread pointer.
+        if [owner, 0, ANY_THREAD].contains(&current.private().owner.load(Relaxed)) {
+            current.private().owner.store(owner, Relaxed);
+            return true;
+        }
+        let shard = match Shard::all().find(|shard| shard.private().owner.load(Relaxed) == owner) {
+            Some(shard) => shard.select().then_some(shard),
+            None => Shard::create(&mut self.placement, FORK_WIPES.load(Relaxed)),
+        };
+        let Some(shard) = shard else { return false };
+        shard.private().owner.store(owner, Relaxed);
+        shard.variable(Variable::Context).store((ROOT_NODE as usize) << config::site_bits(), Relaxed);
+        true
+    }
+}
+
+struct Shared(UnsafeCell<Process>);
+
+// SAFETY: only a `Lock` reaches inside.
+unsafe impl Sync for Shared {}
+
+static PROCESS: Shared =
+    Shared(UnsafeCell::new(Process { pid: 0, flusher: 0, placement: Placement::new(), storage: Storage::new() }));
+
+/// The runtime's one lock. Signals are blocked while it is held, so a handler cannot wait for its own thread.
+struct Lock {
+    _signals: BlockedSignals,
+}
+
+impl Lock {
+    #[inline(never)]
+    fn take() -> Self {
+        let signals = BlockedSignals::new();
+        let pid = system::process_id();
+        let is_free = |holder| holder == 0 || (holder != pid as usize && !FORK_WIPES.load(Relaxed));
+        while lock_word().fetch_update(Acquire, Relaxed, |holder| is_free(holder).then_some(pid as usize)).is_err() {
+            system::yield_processor();
+        }
+        let mut lock = Self { _signals: signals };
+        lock.pid = pid;
+        lock
+    }
+}
+
+impl Deref for Lock {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        // SAFETY: there is one `Lock` at a time.
+        unsafe { &*PROCESS.0.get() }
+    }
+}
+
+impl DerefMut for Lock {
+    fn deref_mut(&mut self) -> &mut Process {
+        // SAFETY: there is one `Lock` at a time.
+        unsafe { &mut *PROCESS.0.get() }
+    }
+}
+
+impl Drop for Lock {
+    #[inline(never)]
+    fn drop(&mut self) {
+        // A child that has not noticed its fork may see the descriptor that a thread of its parent was using.
+        if unwiped().load(Relaxed) != 0 && (FORK_WIPES.load(Relaxed) || self.pid == PID.load(Relaxed)) {
+            self.storage.close();
+        }
+        lock_word().store(0, Release);
+    }
+}

@@ -1,0 +1,295 @@
+//! The profile of this process: the memory in which it counts, and the live file behind that memory.
+//!
+//! Memory comes in [`Segment`]s. They are parts of the live file where that can be, and anonymous before the program
+//! starts or once the file has refused to grow. The compact profile is made from the memory, so it is whole either way.
+
+mod compact;
+mod destination;
+mod environment;
+mod text;
+pub mod units;
+
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+use destination::Destination;
+pub use environment::Environment;
+use units::{LINE, SEGMENTS, Segment, Unit};
+
+use crate::config;
+use crate::format::{Form, Header, UNIT};
+use crate::interface::Kind;
+use crate::system::{self, Errno, File, Result};
+
+/// Segments of units double in size between these.
+const SMALLEST_GROWTH: usize = 16 << 10;
+const LARGEST_GROWTH: usize = 16 << 20;
+
+/// The live file, while there is one.
+struct Live {
+    /// Where its header is mapped.
+    header: usize,
+    size: usize,
+    /// Whether it ends in a segment of units, whose last is free.
+    ends_in_units: bool,
+    /// Whether it holds every segment. Once it does not, it grows no more.
+    is_whole: bool,
+}
+
+pub struct Storage {
+    /// The index of this profile's first segment.
+    first_segment: usize,
+    /// The size of the last segment of units.
+    growth: usize,
+    page_size: usize,
+    live: Option<Live>,
+    /// The live file, from its first use up to [`Self::close`].
+    file: Option<File>,
+    destination: Destination,
+    buffer: compact::Buffer,
+}
+
+impl Storage {
+    /// All zeros, so that it takes no room in the image.
+    pub const fn new() -> Self {
+        Self {
+            first_segment: 0,
+            growth: 0,
+            page_size: 0,
+            live: None,
+            file: None,
+            destination: Destination::new(),
+            buffer: [0; _],
+        }
+    }
+
+    /// Learns where profiles go, and moves what has been counted so far into the first.
+    pub fn start(&mut self, environment: &Environment, pid: u32) {
+        if environment.is_trusted && !self.destination.is_known() {
+            self.page_size = environment.page_size;
+            self.destination.choose(environment);
+            self.open(pid);
+        }
+    }
+
+    /// Leaves the last profile as it is, and begins an empty one.
+    pub fn restart(&mut self, pid: u32) {
+        // A thread of the parent may have had the file open. By now the number could be any of the program's files.
+        core::mem::forget(self.file.take());
+        self.live = None;
+        self.first_segment = SEGMENTS.length();
+        self.growth = 0;
+        units::reset();
+        if self.destination.is_known() {
+            self.open(pid);
+        }
+    }
+
+    /// Gives the descriptor back, before the program runs again.
+    pub fn close(&mut self) {
+        self.file = None;
+    }
+
+    /// Makes the pages at `address` this profile's counters of one shard, all zero. `is_used` says whether they may
+    /// have counted for another profile.
+    #[inline(never)]
+    pub fn add_counters(&mut self, address: usize, size: usize, is_used: bool) {
+        let segment = SEGMENTS.push().map(|(_, segment)| segment);
+        let offset = segment.and_then(|_| self.append(Some(address), size, Contents::Counters, false));
+        // A failed attempt to map the file may have left a hole.
+        if offset.is_none() && (is_used || self.live.is_some()) {
+            // SAFETY: the pages are counters.
+            let _ = unsafe { system::map_zeros_over(address, size) };
+        }
+        let Some(segment) = segment else { return units::set_flag(Header::COUNTS_MISSING) };
+        segment.address.store(address, Relaxed);
+        segment.size.store(size, Relaxed);
+        segment.holds_counters.store(true, Relaxed);
+        segment.counters_offset.store(offset.map_or(0, |placed| placed.offset), Relaxed);
+    }
+
+    /// Does what [`units::take`] does, with a new segment if need be.
+    #[inline(never)]
+    pub fn take_units(&mut self, size: usize) -> Option<usize> {
+        loop {
+            if let Some(address) = units::take(size) {
+                return Some(address);
+            }
+            let least = (size + UNIT).next_multiple_of(config::page());
+            let doubled = (self.growth * 2).clamp(SMALLEST_GROWTH, LARGEST_GROWTH).next_multiple_of(config::page());
+            self.growth = doubled.max(least);
+            let address = match self.append(None, self.growth, Contents::Units, false) {
+                Some(placed) => placed.address,
+                None => system::map(0, self.growth).ok().or_else(|| {
+                    self.growth = least;
+                    system::map(0, least).ok()
+                })?,
+            };
+            add_units(address, self.growth, 0).ok()?;
+        }
+    }
+
+    /// Replaces the live file by the compact one. Later counts go nowhere, until [`Self::restart`].
+    #[inline(never)]
+    pub fn finish(&mut self) {
+        // Threads that need more units now wait for the lock, so no record is written without its ancestors.
+        units::take_from(None);
+        let live = self.live.take();
+        if !self.destination.is_known() {
+            return;
+        }
+        let Err(error) = self.write_compact(live.is_some()) else { return };
+        match live {
+            None => self.destination.warn(error, b"it is lost"),
+            Some(Live { is_whole: false, .. }) => self.destination.warn(error, b"some counts are missing"),
+            Some(_) if error == Errno::NOT_FOUND => self.destination.warn(error, b"it was removed, or is out of reach"),
+            // The live file has everything.
+            Some(_) => {}
+        }
+    }
+
+    fn write_compact(&mut self, has_live_file: bool) -> Result<()> {
+        let live_file = match if has_live_file { self.destination.reopen() } else { Err(Errno::NOT_FOUND) } {
+            Ok(file) => Some(file),
+            // An empty file holds the name, so that the rename replaces nobody else's.
+            Err(Errno::NOT_FOUND) => self.destination.create().map(|_| None)?,
+            Err(error) => return Err(error),
+        };
+        let source = compact::Source {
+            first_segment: self.first_segment,
+            live_file: live_file.as_ref(),
+            page_size: self.page_size,
+        };
+        let written = self.destination.replace(|destination, file| source.write(destination, file, &mut self.buffer));
+        if written.is_err() && live_file.is_none() {
+            self.destination.remove();
+        }
+        written
+    }
+
+    #[inline(never)]
+    fn open(&mut self, pid: u32) {
+        self.destination.begin(pid);
+        let earlier_segments = self.first_segment..SEGMENTS.length();
+        match self.create_live_file() {
+            Ok(()) => earlier_segments.filter_map(|index| SEGMENTS.get(index)).for_each(|old| self.move_to_file(old)),
+            Err(error) => self.destination.warn(error, b"trying again at exit"),
+        }
+    }
+
+    #[inline(never)]
+    fn create_live_file(&mut self) -> Result<()> {
+        let file = self.destination.create()?;
+        let mut header = self.destination.header(Form::Live);
+        let start = header.body().next_multiple_of(LINE);
+        let size = (start + UNIT).next_multiple_of(config::page());
+        header.size = size as u64;
+        let [first, second] = self.destination.binary_paths();
+        let mut length = 0;
+        for part in [&header.to_bytes(), first, second] {
+            self.buffer[length..][..part.len()].copy_from_slice(part);
+            length += part.len();
+        }
+        let address = (file.reserve(0, size))
+            .and_then(|()| file.write(0, &self.buffer[..length]))
+            // SAFETY: nothing is replaced.
+            .and_then(|()| unsafe { file.map(None, 0, size) })
+            .and_then(|address| add_units(address, size, start).map(|()| address))
+            .inspect_err(|_| self.destination.remove())?;
+        // SAFETY: the header starts the segment that was just added.
+        unsafe { units::mirror_flags(address + offset_of!(Header, flags)) };
+        self.live = Some(Live { header: address, size, ends_in_units: true, is_whole: true });
+        self.file = Some(file);
+        Ok(())
+    }
+
+    /// The pages keep their address, so every pointer to them stays good.
+    fn move_to_file(&mut self, segment: &Segment) {
+        let contents = if segment.holds_counters.load(Relaxed) { Contents::Counters } else { Contents::Units };
+        let placed = self.append(Some(segment.address.load(Relaxed)), segment.size.load(Relaxed), contents, true);
+        if let (Some(placed), Contents::Counters) = (placed, contents) {
+            segment.counters_offset.store(placed.offset, Relaxed);
+        }
+    }
+
+    /// Adds `size` bytes to the live file if it can, and maps them over the segment at `address` or anywhere. With
+    /// `keep`, they start as what is at that address; otherwise as zeros.
+    #[inline(never)]
+    fn append(&mut self, address: Option<usize>, size: usize, contents: Contents, keep: bool) -> Option<Placed> {
+        let live = self.live.as_mut().filter(|live| live.is_whole)?;
+        if self.file.is_none() {
+            self.file = self.destination.reopen().ok();
+        }
+        let placed = self.file.as_ref().and_then(|file| {
+            let offset = live.grow(file, size, contents).ok()?;
+            if let Some(address) = address.filter(|_| keep) {
+                copy_used_pages(file, offset, address, size).ok()?;
+            }
+            // SAFETY: what is replaced is a segment, by its own contents or by zeros.
+            Some(Placed { address: unsafe { file.map(address, offset, size) }.ok()?, offset })
+        });
+        if placed.is_none() {
+            live.is_whole = false;
+            units::set_live_flag(Header::COUNTS_MISSING);
+        }
+        placed
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    Units,
+    Counters,
+}
+
+/// Where a segment is in memory and in the live file.
+#[derive(Clone, Copy)]
+struct Placed {
+    address: usize,
+    offset: usize,
+}
+
+impl Live {
+    /// Makes room for a segment, and returns its offset. The file is valid after each step.
+    fn grow(&mut self, file: &File, size: usize, contents: Contents) -> Result<usize> {
+        let page_for_record = if contents == Contents::Counters && !self.ends_in_units { config::page() } else { 0 };
+        file.reserve(self.size, page_for_record + size)?;
+        let offset = self.size + page_for_record;
+        self.size = offset + size;
+        self.ends_in_units = contents == Contents::Units;
+        // SAFETY: the header stays mapped, and only the holder of the lock writes this field.
+        unsafe { ((self.header + offset_of!(Header, size)) as *mut u64).write_volatile(self.size as u64) };
+        if contents == Contents::Counters {
+            let record = Unit::new();
+            file.write_memory(offset - UNIT, record.publish(size / 8, Kind::Static.key(0), 0), UNIT)?;
+        }
+        Ok(offset)
+    }
+}
+
+/// Makes the pages at `address` the segment that units are taken from, from offset `start` on.
+fn add_units(address: usize, size: usize, start: usize) -> Result<()> {
+    let Some((index, segment)) = SEGMENTS.push() else {
+        // SAFETY: the caller has only just mapped the pages, and gives up on them.
+        unsafe { system::unmap(address, size) };
+        return Err(Errno::NO_MEMORY);
+    };
+    segment.address.store(address, Relaxed);
+    segment.size.store(size, Relaxed);
+    segment.start.store(start, Relaxed);
+    segment.used.store(start, Relaxed);
+    units::take_from(Some(index));
+    Ok(())
+}
+
+/// Writes the pages of the segment at `address` that are not all zero.
+fn copy_used_pages(file: &File, offset: usize, address: usize, size: usize) -> Result<()> {
+    let page = config::page();
+    // SAFETY: the page is in a segment.
+    let is_used =
+        |start: &usize| (0..page / 8).any(|index| unsafe { units::read_counter(address + start + index * 8) } != 0);
+    (0..size)
+        .step_by(page)
+        .filter(is_used)
+        .try_for_each(|start| file.write_memory(offset + start, address + start, page))
+}

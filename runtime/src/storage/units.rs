@@ -1,0 +1,184 @@
+//! The memory that holds counts, and the part of its upkeep that needs no lock.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use crate::format::UNIT;
+use crate::interface::Record;
+use crate::pool::{Pool, Zeroed};
+
+/// Memory is handed out in whole cache lines, so that threads do not count in the same one.
+pub const LINE: usize = 64;
+/// Units that a shard takes at once. It is below [`UNIT`], so that a [`Reserve`] fits in one word.
+const RESERVE_UNITS: usize = 16;
+
+/// Pages that are either a shard's static counters or units, as in the live form. They are never unmapped.
+pub struct Segment {
+    pub address: AtomicUsize,
+    pub size: AtomicUsize,
+    /// Where the pages are in the live file, if they are static counters and are there at all; else zero.
+    pub counters_offset: AtomicUsize,
+    pub holds_counters: AtomicBool,
+    /// The offset of the first unit, which is behind the header if that is here.
+    pub start: AtomicUsize,
+    /// The offset of the first unit that has not been handed out.
+    pub used: AtomicUsize,
+}
+
+// SAFETY: all fields are numbers or flags.
+unsafe impl Zeroed for Segment {}
+
+/// The segments of this profile, after those of earlier generations.
+pub static SEGMENTS: Pool<Segment> = Pool::new();
+/// One more than the index of the segment that units are taken from; zero if there is none.
+static CURRENT: AtomicUsize = AtomicUsize::new(0);
+
+pub fn take_from(segment: Option<usize>) {
+    CURRENT.store(segment.map_or(0, |index| index + 1), Release);
+}
+
+/// Takes `size` bytes of zeros, a multiple of [`LINE`], if the current segment has them.
+pub fn take(size: usize) -> Option<usize> {
+    let segment = SEGMENTS.get(CURRENT.load(Acquire).checked_sub(1)?)?;
+    // The last unit is kept for the record of static counters that may follow in the file.
+    let end = segment.size.load(Relaxed) - UNIT;
+    let offset =
+        segment.used.fetch_update(Relaxed, Relaxed, |used| (used + size <= end).then_some(used + size)).ok()?;
+    Some(segment.address.load(Relaxed) + offset)
+}
+
+/// Units that one shard has taken and not yet used: the address of the next, plus their number.
+pub struct Reserve(AtomicUsize);
+
+impl Reserve {
+    /// Takes one unit. `refill` gets a size, and does what [`take`] does.
+    pub fn take(&self, refill: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
+        let next = |reserve: usize| (!reserve.is_multiple_of(UNIT)).then(|| reserve + UNIT - 1);
+        if let Ok(reserve) = self.0.fetch_update(AcqRel, Acquire, next) {
+            return Some(reserve - reserve % UNIT);
+        }
+        let first = refill(RESERVE_UNITS * UNIT)?;
+        // A race here wastes some units, which stay zero.
+        self.0.store(first + UNIT + RESERVE_UNITS - 1, Release);
+        Some(first)
+    }
+
+    pub fn clear(&self) {
+        self.0.store(0, Release);
+    }
+}
+
+/// A [`Record`] that probes and other threads can reach.
+#[repr(C, align(32))]
+pub struct Unit {
+    /// Words rather than an `AtomicU64`, which some targets lack.
+    count: [AtomicUsize; 8 / size_of::<usize>()],
+    a: AtomicUsize,
+    b: AtomicUsize,
+    value: AtomicUsize,
+}
+
+const _: () = assert!(size_of::<Unit>() == UNIT);
+const _: () = assert!(core::mem::offset_of!(Unit, value) == core::mem::offset_of!(Record<usize>, value));
+
+// SAFETY: all fields are numbers.
+unsafe impl Zeroed for Unit {}
+
+impl Unit {
+    pub const fn new() -> Self {
+        let count = [const { AtomicUsize::new(0) }; _];
+        Self { count, a: AtomicUsize::new(0), b: AtomicUsize::new(0), value: AtomicUsize::new(0) }
+    }
+
+    /// # Safety
+    /// `address` must be that of a unit in a segment.
+    pub unsafe fn at(address: usize) -> &'static Self {
+        // SAFETY: segments stay mapped, and any bytes are a valid unit.
+        unsafe { &*(address as *const Self) }
+    }
+
+    pub fn address(&self) -> usize {
+        core::ptr::from_ref(self) as usize
+    }
+
+    /// Puts the unit in use, and returns its address. `b` goes last, so the file never holds half a key.
+    pub fn publish(&self, a: usize, b: u32, value: usize) -> usize {
+        self.a.store(a, Relaxed);
+        self.value.store(value, Relaxed);
+        self.b.store(b as usize, Release);
+        self.address()
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.b.load(Acquire) != 0
+    }
+
+    pub fn read(&self) -> Record<usize> {
+        let b = self.b.load(Acquire);
+        // SAFETY: the count is the unit's first eight bytes.
+        let count = unsafe { read_counter(self.address()) };
+        Record { count, a: self.a.load(Relaxed), b, value: self.value.load(Relaxed) }
+    }
+}
+
+/// Reads a counter to which probes may be adding.
+///
+/// # Safety
+/// `address` must be that of a counter in a segment.
+pub unsafe fn read_counter(address: usize) -> u64 {
+    // SAFETY: segments stay mapped. Only probes write counters, and any value that they leave will do.
+    unsafe { (address as *const u64).read_volatile() }
+}
+
+/// The header flags of this profile.
+static FLAGS: AtomicU32 = AtomicU32::new(0);
+/// The address of the flags in the live file's header, or zero.
+static LIVE_FLAGS: AtomicUsize = AtomicUsize::new(0);
+
+pub fn flags() -> u32 {
+    FLAGS.load(Relaxed)
+}
+
+pub fn set_flag(flag: u32) {
+    FLAGS.fetch_or(flag, Relaxed);
+    set_live_flag(flag);
+}
+
+/// Sets a flag that is true of the live file alone.
+pub fn set_live_flag(flag: u32) {
+    // SAFETY: the address is null or in a segment.
+    if let Some(flags) = unsafe { (LIVE_FLAGS.load(Acquire) as *const AtomicU32).as_ref() } {
+        flags.fetch_or(flag, Relaxed);
+    }
+}
+
+/// Copies the flags to a live file's header, now and as they are set.
+///
+/// # Safety
+/// `address` must be that of the flags, in a segment.
+pub unsafe fn mirror_flags(address: usize) {
+    LIVE_FLAGS.store(address, Release);
+    set_live_flag(flags());
+}
+
+/// Lets go of the last profile, which may be another process's.
+pub fn reset() {
+    take_from(None);
+    LIVE_FLAGS.store(0, Release);
+    FLAGS.store(0, Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserve_hands_out_each_unit_once_before_it_refills() {
+        let reserve = Reserve(AtomicUsize::new(0));
+        assert_eq!(reserve.take(|_| Some(0x1000)), Some(0x1000));
+        for unit in 1..RESERVE_UNITS {
+            assert_eq!(reserve.take(|_| None), Some(0x1000 + unit * UNIT));
+        }
+        assert_eq!(reserve.take(|_| None), None);
+    }
+}
