@@ -1,36 +1,18 @@
-//! From snippets to code: finding registers, and keeping the program's state intact around them.
+//! From snippets to code: keeping the program's state intact around them.
 
 mod ops;
 
 use iced_x86::{Code, Instruction as Iced};
-use smallvec::SmallVec;
 
 use super::abi::{FLAGS, GENERAL, PRESERVED, RAX, RED_ZONE, RSP, SYSTEM_V, to_iced};
 use super::encode::{self, Memory};
-use crate::assembler::{Assembler, Label, Target};
+use crate::assembler::{Assembler, Target};
+use crate::lower::{self, Attempt, Locals, Saves, Supply};
 use crate::snippet::{Local, Op, Operand};
 use crate::{Reg, RegSet, Site, Snippet, Traits};
 
-/// Why one attempt at a snippet failed.
-enum Shortage {
-    /// It needs one more register than it was given.
-    Register,
-    /// It changes flags that are live.
-    Flags,
-    /// It cannot run here at all.
-    Impossible(&'static str),
-}
+const SUPPLY: Supply = Supply { scratch: SYSTEM_V.scratch, savable: GENERAL.without(PRESERVED), flags: FLAGS };
 
-type Attempt<T = ()> = Result<T, Shortage>;
-
-/// What an attempt saves before the snippet and restores after it.
-#[derive(Clone, Copy, Default)]
-struct Saves {
-    registers: RegSet,
-    flags: bool,
-}
-
-/// Lowers `snippet` with dead registers alone, and tries again with more saved for as long as it runs short.
 pub(super) fn snippet(
     out: &mut Assembler,
     snippet: &Snippet,
@@ -40,50 +22,9 @@ pub(super) fn snippet(
     if update_vector_variable(out, snippet, site) {
         return Ok(());
     }
-    let named = named_registers(snippet, site);
-    let (start, mut saves) = (out.checkpoint(), Saves::default());
-    loop {
-        let free = ((site.dead & SYSTEM_V.scratch) | saves.registers) - named;
-        let mut lowering = Lowering {
-            out,
-            site,
-            fixed,
-            free,
-            scratch: SmallVec::new(),
-            variables: SmallVec::new(),
-            places: SmallVec::new(),
-            flags_are_free: saves.flags || (FLAGS - site.dead).is_empty(),
-        };
-        match lowering.run(snippet, saves) {
-            Ok(()) => return Ok(()),
-            Err(Shortage::Impossible(reason)) => return Err(reason),
-            Err(Shortage::Flags) => saves.flags = true,
-            // The unwinder looks for the caller's values in preserved registers at any instruction.
-            Err(Shortage::Register) => {
-                let victim = (GENERAL - PRESERVED - site.pinned - named - free).last();
-                saves.registers |= victim.ok_or("a snippet needs more registers than there are")?;
-            }
-        }
-        out.rewind(start);
-    }
-}
-
-/// The registers that the snippet reads or writes by name, which cannot also serve it as scratch.
-fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
-    let mut named = RegSet::NONE;
-    for op in snippet.ops() {
-        for local in op.reads().chain(op.writes()) {
-            match local {
-                Local::Register(register) => named |= register,
-                Local::Variable(number) => named |= site.variables[usize::from(number)].into_iter().collect::<RegSet>(),
-                Local::Scratch(_) => {}
-            }
-        }
-        if op.operands().any(|operand| operand == Operand::JumpTarget) {
-            named |= site.transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads);
-        }
-    }
-    named
+    lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
+        Lowering { out, site, fixed, locals }.run(snippet, saves)
+    })
 }
 
 /// Sets or adds to a variable that lives in a vector register, in one instruction, if that is all the snippet does.
@@ -119,19 +60,12 @@ struct Lowering<'a> {
     out: &'a mut Assembler,
     site: &'a Site<'a>,
     fixed: bool,
-    /// Registers that hold nothing at the moment.
-    free: RegSet,
-    /// The register of each scratch local, from its first step to its last.
-    scratch: SmallVec<[Option<Reg>; 8]>,
-    /// The general register of each variable: its home, or one that stands in for a vector register.
-    variables: SmallVec<[Option<Reg>; 2]>,
-    places: SmallVec<[Label; 8]>,
-    flags_are_free: bool,
+    locals: Locals,
 }
 
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
-        let flags = if saves.flags { Some(self.take()?) } else { None };
+        let flags = if saves.flags { Some(self.locals.take()?) } else { None };
         let calls = snippet.ops().iter().any(|op| matches!(op, Op::Call(..)));
         // A call's return address would land on registers that were put below the stack pointer.
         let moves_stack = !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
@@ -141,7 +75,11 @@ impl Lowering<'_> {
             self.through_rax(register, &[0x9f, 0x0f, 0x90, 0xc0]);
         }
         self.load_variables(snippet)?;
-        self.body(snippet)?;
+        for (step, op) in snippet.ops().iter().enumerate() {
+            self.locals.begin_step(step)?;
+            self.op(op)?;
+            self.locals.end_step(step);
+        }
         self.store_variables(snippet);
         if let Some(register) = flags {
             // add $127, %al (which overflows if it was set); sahf
@@ -151,54 +89,12 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn body(&mut self, snippet: &Snippet) -> Attempt {
-        self.places = (0..snippet.place_count()).map(|_| self.out.label()).collect();
-        let lifetimes = snippet.scratch_lifetimes();
-        self.scratch = lifetimes.iter().map(|_| None).collect();
-        for (step, op) in snippet.ops().iter().enumerate() {
-            for (number, lifetime) in lifetimes.iter().enumerate() {
-                if !lifetime.is_empty() && lifetime.start == step {
-                    self.scratch[number] = Some(self.take()?);
-                }
-            }
-            // Whatever a step takes for itself is free again after it.
-            let free = self.free;
-            self.op(op)?;
-            self.free = free;
-            for (number, lifetime) in lifetimes.iter().enumerate() {
-                if lifetime.end == step + 1 {
-                    self.free |= self.scratch[number].into_iter().collect::<RegSet>();
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn take(&mut self) -> Attempt<Reg> {
-        let register = self.free.first().ok_or(Shortage::Register)?;
-        self.free -= register;
-        Ok(register)
-    }
-
-    fn clobber_flags(&self) -> Attempt {
-        if self.flags_are_free { Ok(()) } else { Err(Shortage::Flags) }
-    }
-
-    fn register(&self, local: Local) -> Attempt<Reg> {
-        let register = match local {
-            Local::Scratch(number) => self.scratch[usize::from(number)],
-            Local::Variable(number) => self.variables[usize::from(number)],
-            Local::Register(register) => Some(register).filter(|&register| SYSTEM_V.scratch.contains(register)),
-        };
-        register.ok_or(Shortage::Impossible("a snippet names a register that it cannot use"))
-    }
-
     fn load_variables(&mut self, snippet: &Snippet) -> Attempt {
         for (number, &home) in self.site.variables.iter().enumerate() {
             let local = Local::Variable(number as u8);
             let register = match home.filter(|_| snippet.mentions(local)) {
                 Some(home) if !GENERAL.contains(home) => {
-                    let stand_in = self.take()?;
+                    let stand_in = self.locals.take()?;
                     if snippet.needs(local, snippet.writes(local)) {
                         move_variable(self.out, stand_in, home, self.site.surroundings);
                     }
@@ -206,13 +102,13 @@ impl Lowering<'_> {
                 }
                 home => home,
             };
-            self.variables.push(register);
+            self.locals.variables[number] = register;
         }
         Ok(())
     }
 
     fn store_variables(&mut self, snippet: &Snippet) {
-        for (number, (&home, &register)) in self.site.variables.iter().zip(&self.variables).enumerate() {
+        for (number, (&home, &register)) in self.site.variables.iter().zip(&self.locals.variables).enumerate() {
             let is_kept = snippet.writes(Local::Variable(number as u8)) && self.site.spent_variables >> number & 1 == 0;
             if let (Some(home), Some(register), true) = (home, register, is_kept && home != register) {
                 move_variable(self.out, home, register, self.site.surroundings);

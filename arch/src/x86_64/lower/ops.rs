@@ -2,8 +2,9 @@
 
 use iced_x86::{Code, Instruction as Iced, Register};
 
-use super::{Attempt, Lowering, Shortage};
+use super::Lowering;
 use crate::assembler::Target;
+use crate::lower::{Attempt, Shortage};
 use crate::snippet::{Arithmetic, Base, Location, Op, Operand, Place};
 use crate::x86_64::abi::{RSP, to_iced};
 use crate::x86_64::decode::again;
@@ -41,15 +42,15 @@ impl Forms {
 impl Lowering<'_> {
     pub(super) fn op(&mut self, op: &Op) -> Attempt {
         match *op {
-            Op::Sum(local, a, b, constant) => self.sum(self.register(local)?, a, b, constant)?,
-            Op::Compute(local, operation, a, b) => self.compute(self.register(local)?, operation, a, b)?,
+            Op::Sum(local, a, b, constant) => self.sum(self.locals.register(local)?, a, b, constant)?,
+            Op::Compute(local, operation, a, b) => self.compute(self.locals.register(local)?, operation, a, b)?,
             Op::Store(at, value) => self.store(at, value)?,
             Op::Count(at) => self.count(at)?,
             Op::BranchIf(a, relation, b, place) => self.branch_if(a, relation, b, place)?,
-            Op::Jump(place) => self.out.reference(reference::jump(self.target(place))),
-            Op::Bind(place) => self.out.bind(self.places[usize::from(place.0)]),
+            Op::Jump(place) => self.out.reference(reference::jump(self.locals.target(place))),
+            Op::Bind(place) => self.out.bind(self.locals.label(place)),
             Op::Call(service, arguments, result) => {
-                let result = result.map(|local| self.register(local)).transpose()?;
+                let result = result.map(|local| self.locals.register(local)).transpose()?;
                 self.call(service, arguments, result)?;
             }
             Op::Cold(cold) => self.out.set_cold(cold),
@@ -57,15 +58,13 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn target(&self, place: Place) -> Target {
-        Target::Label(self.places[usize::from(place.0)])
-    }
-
     /// `at` as a memory operand. `spare` may be overwritten on the way, unless `at` itself needs it.
     fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
-        let index = at.index.map(|(index, shift)| Ok((self.register(index)?, shift))).transpose()?;
+        let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
         let (target, segment) = match at.base {
-            Base::Local(pointer) => return Ok(Memory { index, ..Memory::at(self.register(pointer)?, at.offset) }),
+            Base::Local(pointer) => {
+                return Ok(Memory { index, ..Memory::at(self.locals.register(pointer)?, at.offset) });
+            }
             Base::Shard(offset) if self.site.per_thread => (Target::State(offset), Register::GS),
             Base::Shard(offset) => (Target::State(offset), Register::None),
             Base::Fixed(target) => (target, Register::None),
@@ -74,7 +73,7 @@ impl Lowering<'_> {
         if index.is_none() || self.fixed {
             return Ok(memory);
         }
-        let base = spare.filter(|&spare| !memory.uses(spare)).map_or_else(|| self.take(), Ok)?;
+        let base = spare.filter(|&spare| !memory.uses(spare)).map_or_else(|| self.locals.take(), Ok)?;
         self.lea(base, Memory { offset: at.offset, ..Memory::of(target) });
         Ok(Memory { segment, index, ..Memory::at(base, 0) })
     }
@@ -83,7 +82,7 @@ impl Lowering<'_> {
     fn displaced(&self, operand: Operand) -> Attempt<Option<(Reg, i32)>> {
         let lowered = self.out.lowered() as i32;
         Ok(match operand {
-            Operand::Local(local) => Some((self.register(local)?, 0)),
+            Operand::Local(local) => Some((self.locals.register(local)?, 0)),
             Operand::StackPointer => Some((RSP, lowered)),
             Operand::CallersStackPointer => Some((RSP, lowered + 8)),
             _ => None,
@@ -92,7 +91,7 @@ impl Lowering<'_> {
 
     /// The operand in the cheapest form. `spare` may be overwritten on the way, once the operand has been read.
     fn source(&mut self, operand: Operand, spare: Option<Reg>) -> Attempt<Source> {
-        let register = |lowering: &mut Self| spare.map_or_else(|| lowering.take(), Ok);
+        let register = |lowering: &mut Self| spare.map_or_else(|| lowering.locals.take(), Ok);
         Ok(match operand {
             Operand::Constant(number) => match i32::try_from(number) {
                 Ok(number) => Source::Immediate(number),
@@ -165,13 +164,13 @@ impl Lowering<'_> {
         if let Some((register, 0)) = self.displaced(operand)? {
             return Ok(register);
         }
-        let register = self.take()?;
+        let register = self.locals.take()?;
         self.set(register, operand)?;
         Ok(register)
     }
 
     fn apply(&mut self, forms: &Forms, register: Reg, source: Source) -> Attempt {
-        self.clobber_flags()?;
+        self.locals.clobber_flags()?;
         let register = to_iced(register);
         match source {
             Source::Register(source) => encode::plain(self.out, Iced::with2(forms.register, register, to_iced(source))),
@@ -192,7 +191,7 @@ impl Lowering<'_> {
             Source::Immediate(_) => false,
         };
         if involves_register && self.displaced(a)? != Some((register, 0)) {
-            let copy = self.take()?;
+            let copy = self.locals.take()?;
             self.move_to(copy, b);
             b = Source::Register(copy);
         }
@@ -226,7 +225,7 @@ impl Lowering<'_> {
         }
         match near {
             Some(_) => Ok(()),
-            None if self.flags_are_free => {
+            None if self.locals.flags_are_free() => {
                 self.apply(&ADD, register, Source::Memory(Memory::of(Target::Constant(constant))))
             }
             None => {
@@ -238,7 +237,7 @@ impl Lowering<'_> {
     }
 
     fn compute(&mut self, register: Reg, operation: Arithmetic, a: Operand, b: Operand) -> Attempt {
-        self.clobber_flags()?;
+        self.locals.clobber_flags()?;
         let wide = to_iced(register);
         let b = self.two_address(register, a, b)?;
         match (operation, b) {
@@ -279,7 +278,7 @@ impl Lowering<'_> {
     }
 
     fn count(&mut self, at: Location) -> Attempt {
-        self.clobber_flags()?;
+        self.locals.clobber_flags()?;
         let memory = self.memory(at, None)?;
         if !self.site.per_thread {
             self.out.bytes(&[0xf0]); // lock
@@ -289,7 +288,7 @@ impl Lowering<'_> {
     }
 
     fn branch_if(&mut self, a: Operand, relation: Relation, b: Operand, place: Place) -> Attempt {
-        self.clobber_flags()?;
+        self.locals.clobber_flags()?;
         match (a, self.source(b, None)?) {
             (Operand::Word(at), Source::Immediate(number)) => {
                 let memory = self.memory(at, None)?;
@@ -312,7 +311,7 @@ impl Lowering<'_> {
             Relation::AtMost => 6,
             Relation::Above => 7,
         };
-        self.out.reference(reference::branch(condition, self.target(place)));
+        self.out.reference(reference::branch(condition, self.locals.target(place)));
         Ok(())
     }
 

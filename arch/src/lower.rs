@@ -1,0 +1,160 @@
+//! What lowering a snippet takes on every machine: finding registers, and trying again with more of them saved.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::assembler::{Assembler, Label, Target};
+use crate::snippet::{Local, Operand, Place};
+use crate::{Reg, RegSet, Site, Snippet};
+
+/// Why one attempt at a snippet failed.
+pub(crate) enum Shortage {
+    /// It needs one more register than it was given.
+    Register,
+    /// It changes flags that are live.
+    Flags,
+    /// It cannot run here at all.
+    Impossible(&'static str),
+}
+
+pub(crate) type Attempt<T = ()> = Result<T, Shortage>;
+
+/// What an attempt saves before the snippet and restores after it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Saves {
+    pub(crate) registers: RegSet,
+    pub(crate) flags: bool,
+}
+
+/// The registers that a machine's snippets work with.
+#[derive(Clone, Copy)]
+pub(crate) struct Supply {
+    /// Those that a snippet may name, or borrow while they are dead.
+    pub(crate) scratch: RegSet,
+    /// Those that it may save and restore. The unwinder looks for the caller's values in preserved registers at any
+    /// instruction, so they are not among them.
+    pub(crate) savable: RegSet,
+    /// The flags that arithmetic changes.
+    pub(crate) flags: RegSet,
+}
+
+/// Makes an `attempt` with dead registers alone, and another with more saved for as long as it runs short.
+pub(crate) fn with_enough_saved(
+    out: &mut Assembler,
+    snippet: &Snippet,
+    site: &Site<'_>,
+    supply: Supply,
+    mut attempt: impl FnMut(&mut Assembler, Locals, Saves) -> Attempt,
+) -> Result<(), &'static str> {
+    let named = named_registers(snippet, site);
+    let (start, mut saves) = (out.checkpoint(), Saves::default());
+    loop {
+        let free = ((site.dead & supply.scratch) | saves.registers) - named;
+        let lifetimes = snippet.scratch_lifetimes();
+        let locals = Locals {
+            free,
+            free_before_step: free,
+            nameable: supply.scratch,
+            flags_are_free: saves.flags || (supply.flags - site.dead).is_empty(),
+            scratch: lifetimes.iter().map(|_| None).collect(),
+            lifetimes,
+            variables: site.variables.into(),
+            places: (0..snippet.place_count()).map(|_| out.label()).collect(),
+        };
+        match attempt(out, locals, saves) {
+            Ok(()) => return Ok(()),
+            Err(Shortage::Impossible(reason)) => return Err(reason),
+            Err(Shortage::Flags) => saves.flags = true,
+            Err(Shortage::Register) => {
+                let victim = (supply.savable - site.pinned - named - free).last();
+                saves.registers |= victim.ok_or("a snippet needs more registers than there are")?;
+            }
+        }
+        out.rewind(start);
+    }
+}
+
+/// The registers that the snippet reads or writes by name, which cannot also serve it as scratch.
+fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
+    let mut named = RegSet::NONE;
+    for op in snippet.ops() {
+        for local in op.reads().chain(op.writes()) {
+            match local {
+                Local::Register(register) => named |= register,
+                Local::Variable(number) => named |= site.variables[usize::from(number)].into_iter().collect::<RegSet>(),
+                Local::Scratch(_) => {}
+            }
+        }
+        if op.operands().any(|operand| operand == Operand::JumpTarget) {
+            named |= site.transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads);
+        }
+    }
+    named
+}
+
+/// Where the locals and places of a snippet are, during one attempt.
+pub(crate) struct Locals {
+    /// Registers that hold nothing at the moment.
+    free: RegSet,
+    free_before_step: RegSet,
+    nameable: RegSet,
+    flags_are_free: bool,
+    lifetimes: SmallVec<[Range<usize>; 8]>,
+    /// The register of each scratch local, from its first step to its last.
+    scratch: SmallVec<[Option<Reg>; 8]>,
+    /// The register of each variable: its home, unless the back end puts a stand-in here.
+    pub(crate) variables: SmallVec<[Option<Reg>; 2]>,
+    places: SmallVec<[Label; 8]>,
+}
+
+impl Locals {
+    /// Gives registers to the scratch locals that `step` is the first to mention.
+    pub(crate) fn begin_step(&mut self, step: usize) -> Attempt {
+        for number in 0..self.lifetimes.len() {
+            if !self.lifetimes[number].is_empty() && self.lifetimes[number].start == step {
+                self.scratch[number] = Some(self.take()?);
+            }
+        }
+        self.free_before_step = self.free;
+        Ok(())
+    }
+
+    /// Frees what `step` took for itself, and the scratch locals that it is the last to mention.
+    pub(crate) fn end_step(&mut self, step: usize) {
+        let ended = self.lifetimes.iter().zip(&self.scratch).filter(|(lifetime, _)| lifetime.end == step + 1);
+        self.free = self.free_before_step | ended.filter_map(|(_, &register)| register).collect::<RegSet>();
+    }
+
+    /// A register until the end of the current step, or of the snippet if no step has begun.
+    pub(crate) fn take(&mut self) -> Attempt<Reg> {
+        let register = self.free.first().ok_or(Shortage::Register)?;
+        self.free -= register;
+        Ok(register)
+    }
+
+    pub(crate) fn flags_are_free(&self) -> bool {
+        self.flags_are_free
+    }
+
+    pub(crate) fn clobber_flags(&self) -> Attempt {
+        if self.flags_are_free { Ok(()) } else { Err(Shortage::Flags) }
+    }
+
+    pub(crate) fn register(&self, local: Local) -> Attempt<Reg> {
+        let register = match local {
+            Local::Scratch(number) => self.scratch[usize::from(number)],
+            Local::Variable(number) => self.variables[usize::from(number)],
+            Local::Register(register) => Some(register).filter(|&register| self.nameable.contains(register)),
+        };
+        register.ok_or(Shortage::Impossible("a snippet names a register that it cannot use"))
+    }
+
+    pub(crate) fn label(&self, place: Place) -> Label {
+        self.places[usize::from(place.0)]
+    }
+
+    pub(crate) fn target(&self, place: Place) -> Target {
+        Target::Label(self.label(place))
+    }
+}
