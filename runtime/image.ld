@@ -2,7 +2,7 @@
    processes no relocations. PAGE_SIZE comes from scripts/build-runtime. */
 
 ENTRY(eelrs_start)
-EXTERN(eelrs_config eelrs_start eelrs_attach eelrs_flush eelrs_record eelrs_array)
+EXTERN(eelrs_start eelrs_attach eelrs_flush eelrs_record eelrs_array)
 
 PHDRS {
     code PT_LOAD FLAGS(5);
@@ -12,9 +12,10 @@ PHDRS {
 SECTIONS {
     . = 0;
     .text : { *(.text .text.*) } :code
-    .rodata : { *(.rodata .rodata.*) } :code
+    .rodata : ALIGN(8) { eelrs_config = .; KEEP(*(.rodata.eelrs_config)) *(.rodata .rodata.*) } :code
     .eh_frame : { KEEP(*(.eh_frame)) } :code
-    .forbidden : { *(.data .data.* .got .got.* .rela.* .rel.*) } :code
+    .data : { *(.data .data.* .got .got.*) } :code
+    .relocations : { *(.rela.* .rel.*) } :code
 
     . = ALIGN(PAGE_SIZE);
     /* Spare memory apart from the rest, so that a short run touches few pages. */
@@ -23,4 +24,5 @@ SECTIONS {
     /DISCARD/ : { *(.dynamic .dynsym .dynstr .hash .gnu.hash .eh_frame_hdr .comment .note.*) }
 }
 
-ASSERT(SIZEOF(.forbidden) == 0, "the runtime must need no relocations, and its statics must start as zeros")
+ASSERT(SIZEOF(.data) == 0, "the runtime's statics must start as zeros")
+ASSERT(SIZEOF(.relocations) == 0, "the runtime must need no relocations")

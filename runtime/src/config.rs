@@ -2,7 +2,8 @@
 
 use crate::interface::Config;
 
-#[unsafe(export_name = "eelrs_config")]
+// The linker script names it: an exported static would be reached through a GOT, which needs relocating.
+#[used]
 #[unsafe(link_section = ".rodata.eelrs_config")]
 static CONFIG: Config = Config {
     identity: [0; 16],

@@ -27,6 +27,8 @@ pub struct ProgramMap {
     pub site_bits: u32,
     /// Every routine that was found, by address. A context record's subject is an index into this.
     pub routines: Vec<Routine>,
+    /// The original's bytes wherever the rewritten file has others, by address.
+    pub replaced: Vec<(u64, Vec<u8>)>,
 }
 
 /// A routine, instrumented or not.

@@ -7,7 +7,7 @@
 //! | 16 | 16 | the identity |
 //! | 32 | 8 | size of the body once inflated |
 //! | 40 | 8 | size of the body |
-//! | 48 | | the body: a zlib stream of postcard values, first the settings and then each routine |
+//! | 48 | | the body: a zlib stream of postcard values, the settings, each routine, and the replaced bytes |
 //!
 //! Addresses and block indices are stored as distances, which are short and repeat.
 
@@ -59,7 +59,7 @@ struct Settings {
 impl ProgramMap {
     /// The contents of [`SECTION`]. Equal maps give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let Self { identity, paths, contexts, site_bits, ref routines } = *self;
+        let Self { identity, paths, contexts, site_bits, ref routines, ref replaced } = *self;
         let mut plain = append(Vec::new(), &Settings { paths, contexts, site_bits, routines: routines.len() });
         let mut previous = 0;
         for routine in routines {
@@ -68,6 +68,7 @@ impl ProgramMap {
             plain = append(plain, &stored);
             previous = routine.address;
         }
+        let plain = append(plain, replaced);
         let body = deflate::compress_to_vec_zlib(&plain, FASTEST_DEFLATE);
         let (inflated_size, body_size) = ((plain.len() as u64).to_le_bytes(), (body.len() as u64).to_le_bytes());
         [&MAGIC[..], &VERSION.to_le_bytes(), &identity, &inflated_size, &body_size, &body].concat()
@@ -89,7 +90,7 @@ impl ProgramMap {
             previous = routine.address;
             routines.push(routine);
         }
-        Ok(Self { identity, paths, contexts, site_bits, routines })
+        Ok(Self { identity, paths, contexts, site_bits, routines, replaced: take(&mut rest)? })
     }
 }
 
@@ -213,7 +214,14 @@ mod tests {
             Routine { address: 0x2000, call_sites: vec![0x2001, 0x800], blocks, ends, ..Routine::default() },
             Routine { name: Some("f".into()), address: u64::MAX, left_alone: Some("why".into()), ..Routine::default() },
         ];
-        ProgramMap { identity: [9; 16], paths: true, contexts: false, site_bits: 4, routines }
+        ProgramMap {
+            identity: [9; 16],
+            paths: true,
+            contexts: false,
+            site_bits: 4,
+            routines,
+            replaced: vec![(0x1000, vec![1, 2])],
+        }
     }
 
     #[test]

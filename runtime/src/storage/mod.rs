@@ -9,6 +9,7 @@ mod environment;
 mod text;
 pub mod units;
 
+use core::cell::Cell;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -25,15 +26,15 @@ use crate::system::{self, Errno, File, Result};
 const SMALLEST_GROWTH: usize = 16 << 10;
 const LARGEST_GROWTH: usize = 16 << 20;
 
-/// The live file, while there is one.
+/// The live file, while there is one. Its flags are cells so that `None` is all zeros, not a spare value of theirs.
 struct Live {
     /// Where its header is mapped.
     header: usize,
     size: usize,
     /// Whether it ends in a segment of units, whose last is free.
-    ends_in_units: bool,
+    ends_in_units: Cell<bool>,
     /// Whether it holds every segment. Once it does not, it grows no more.
-    is_whole: bool,
+    is_whole: Cell<bool>,
 }
 
 pub struct Storage {
@@ -141,7 +142,7 @@ impl Storage {
         let Err(error) = self.write_compact(live.is_some()) else { return };
         match live {
             None => self.destination.warn(error, b"it is lost"),
-            Some(Live { is_whole: false, .. }) => self.destination.warn(error, b"some counts are missing"),
+            Some(live) if !live.is_whole.get() => self.destination.warn(error, b"some counts are missing"),
             Some(_) if error == Errno::NOT_FOUND => self.destination.warn(error, b"it was removed, or is out of reach"),
             // The live file has everything.
             Some(_) => {}
@@ -198,7 +199,7 @@ impl Storage {
             .inspect_err(|_| self.destination.remove())?;
         // SAFETY: the header starts the segment that was just added.
         unsafe { units::mirror_flags(address + offset_of!(Header, flags)) };
-        self.live = Some(Live { header: address, size, ends_in_units: true, is_whole: true });
+        self.live = Some(Live { header: address, size, ends_in_units: Cell::new(true), is_whole: Cell::new(true) });
         self.file = Some(file);
         Ok(())
     }
@@ -216,7 +217,7 @@ impl Storage {
     /// `keep`, they start as what is at that address; otherwise as zeros.
     #[inline(never)]
     fn append(&mut self, address: Option<usize>, size: usize, contents: Contents, keep: bool) -> Option<Placed> {
-        let live = self.live.as_mut().filter(|live| live.is_whole)?;
+        let live = self.live.as_mut().filter(|live| live.is_whole.get())?;
         if self.file.is_none() {
             self.file = self.destination.reopen().ok();
         }
@@ -229,7 +230,7 @@ impl Storage {
             Some(Placed { address: unsafe { file.map(address, offset, size) }.ok()?, offset })
         });
         if placed.is_none() {
-            live.is_whole = false;
+            live.is_whole.set(false);
             units::set_live_flag(Header::COUNTS_MISSING);
         }
         placed
@@ -252,11 +253,12 @@ struct Placed {
 impl Live {
     /// Makes room for a segment, and returns its offset. The file is valid after each step.
     fn grow(&mut self, file: &File, size: usize, contents: Contents) -> Result<usize> {
-        let page_for_record = if contents == Contents::Counters && !self.ends_in_units { config::page() } else { 0 };
+        let page_for_record =
+            if contents == Contents::Counters && !self.ends_in_units.get() { config::page() } else { 0 };
         file.reserve(self.size, page_for_record + size)?;
         let offset = self.size + page_for_record;
         self.size = offset + size;
-        self.ends_in_units = contents == Contents::Units;
+        self.ends_in_units.set(contents == Contents::Units);
         // SAFETY: the header stays mapped, and only the holder of the lock writes this field.
         unsafe { ((self.header + offset_of!(Header, size)) as *mut u64).write_volatile(self.size as u64) };
         if contents == Contents::Counters {
