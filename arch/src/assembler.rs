@@ -59,6 +59,8 @@ pub struct FrameNote {
     pub state: u32,
     /// How far a snippet has lowered the stack pointer.
     pub lowered: u32,
+    /// The DWARF number of the register that stands in for the link register while a snippet uses that.
+    pub link_keeper: Option<u8>,
 }
 
 /// Something that stands between two bytes of a [`Stream`].
@@ -144,6 +146,16 @@ impl Assembler {
     /// Says that the last instruction lowered the stack pointer, or raised it if `bytes` is negative.
     pub fn lower_stack(&mut self, bytes: i32) {
         self.frame.lowered = self.frame.lowered.wrapping_add_signed(bytes);
+    }
+
+    /// Says that the last instruction moved the link register's value to the register with this DWARF number, or back.
+    pub fn set_link_keeper(&mut self, keeper: Option<u8>) {
+        self.frame.link_keeper = keeper;
+    }
+
+    /// Whether code goes to the part that seldom runs.
+    pub fn is_cold(&self) -> bool {
+        self.in_cold
     }
 
     /// Sends the following code to the part that seldom runs, or back to the main part.

@@ -104,6 +104,10 @@ bitflags::bitflags! {
         const RENAMES = 1 << 12;
         /// Uses the wide form of the vector registers, which probes near it should then use too.
         const WIDE_VECTORS = 1 << 13;
+        /// Starts an atomic update that any other access to memory may spoil, every time it is tried.
+        const RESERVES = 1 << 14;
+        /// Ends such an update.
+        const NEEDS_RESERVATION = 1 << 15;
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a back end provides, and the choice of one.
 
-use crate::assembler::{Assembler, Placement, Reference, Target};
-use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, x86_64};
+use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
+use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, mips, x86_64};
 
 /// What the ELF header says about the code.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,10 @@ pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
         (62, ..) => "the x32 ABI",
         (2 | 18 | 43, ..) => "SPARC",
         (3, ..) => "32-bit x86",
-        (8, ..) => "MIPS",
+        (8, ..) => match mips::Mips::new(machine) {
+            Ok(mips) => return Ok(Box::new(mips)),
+            Err(variant) => variant,
+        },
         (20 | 21, ..) => "PowerPC",
         (22, ..) => "S/390",
         (40, ..) => "32-bit Arm",
@@ -84,6 +87,8 @@ pub struct Site<'a> {
     pub surroundings: Traits,
     /// Each thread has its own copy of the state area.
     pub per_thread: bool,
+    /// A register that holds the address of this offset into the state area, for machines where finding it is slow.
+    pub anchor: Option<(Reg, u32)>,
     /// The jump, call or return that comes next, and its bytes.
     pub transfer: Option<(&'a Instruction, &'a [u8])>,
 }
@@ -142,6 +147,9 @@ pub trait Emit {
 
     /// Moves a variable from one home to another, among instructions with these traits.
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
+
+    /// Gives empty delay slots something to do, once the code of a routine is complete and before it is laid out.
+    fn fill_slots(&self, _code: &mut Stream) {}
 
     /// Fills the hole `out`, of `reference.size` bytes. Returns false if this form does not reach.
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool;

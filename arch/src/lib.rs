@@ -7,12 +7,12 @@ mod abi;
 mod address;
 pub mod assembler;
 mod effect;
-#[allow(dead_code, reason = "no back end uses all of it")]
 mod fixed_width;
 pub mod graph;
 mod instruction;
 mod isa;
 mod lower;
+mod mips;
 mod register;
 pub mod snippet;
 mod x86_64;

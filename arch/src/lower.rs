@@ -47,7 +47,7 @@ pub(crate) fn with_enough_saved(
     supply: Supply,
     mut attempt: impl FnMut(&mut Assembler, Locals, Saves) -> Attempt,
 ) -> Result<(), &'static str> {
-    let named = named_registers(snippet, site);
+    let named = named_registers(snippet, site) | site.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
     let (start, mut saves) = (out.checkpoint(), Saves::default());
     loop {
         let free = ((site.dead & supply.scratch) | saves.registers) - named;
@@ -131,6 +131,11 @@ impl Locals {
         let register = self.free.first().ok_or(Shortage::Register)?;
         self.free -= register;
         Ok(register)
+    }
+
+    /// Frees a register that [`Self::take`] gave out.
+    pub(crate) fn give_back(&mut self, register: Reg) {
+        self.free |= register;
     }
 
     pub(crate) fn flags_are_free(&self) -> bool {

@@ -101,7 +101,7 @@ pub enum Operand {
 }
 
 impl Operand {
-    fn locals(&self) -> impl Iterator<Item = Local> + use<> {
+    pub(crate) fn locals(&self) -> impl Iterator<Item = Local> + use<> {
         let (local, location) = match self {
             Self::Local(local) => (Some(*local), None),
             Self::Word(at) | Self::Signed32(at) => (None, Some(at.locals())),

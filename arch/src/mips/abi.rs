@@ -1,0 +1,100 @@
+//! Register numbers and the o32 and n64 conventions.
+//!
+//! General registers have their encoding as their number, and `hi` and `lo` follow. `$0` is in no set. Floating-point
+//! registers are not tracked, since snippets never touch them.
+
+use crate::{Abi, Reg, RegSet, SystemCall};
+
+pub(super) const ZERO: Reg = Reg(0);
+pub(super) const AT: Reg = Reg(1);
+pub(super) const V0: Reg = Reg(2);
+pub(super) const V1: Reg = Reg(3);
+pub(super) const A0: Reg = Reg(4);
+pub(super) const A3: Reg = Reg(7);
+/// Holds a nested function's context.
+pub(super) const T7: Reg = Reg(15);
+pub(super) const T8: Reg = Reg(24);
+pub(super) const T9: Reg = Reg(25);
+pub(super) const GP: Reg = Reg(28);
+pub(super) const SP: Reg = Reg(29);
+pub(super) const FP: Reg = Reg(30);
+pub(super) const RA: Reg = Reg(31);
+pub(super) const HI: Reg = Reg(32);
+pub(super) const LO: Reg = Reg(33);
+
+pub(super) const PRODUCT: RegSet = RegSet::of(&[HI, LO]);
+pub(super) const TEMPORARIES: RegSet = RegSet::range(1, 15).with(RegSet::of(&[T8, T9]));
+const SAVED: RegSet = RegSet::range(16, 23).with(RegSet::of(&[FP]));
+pub(super) const SCRATCH: RegSet = TEMPORARIES.with(SAVED);
+const RESULTS: RegSet = RegSet::of(&[V0, V1]);
+/// The callee's address, the table through which lazy stubs find the loader, and the way back.
+const LINKAGE: RegSet = RegSet::of(&[T9, GP, RA]);
+
+pub(super) static O32_BIG: Abi = o32("mips");
+pub(super) static O32_LITTLE: Abi = o32("mipsel");
+pub(super) static N64: Abi = Abi {
+    word: 8,
+    arguments: RegSet::range(4, 11).with(LINKAGE),
+    results: RESULTS.with(RegSet::of(&[A0])),
+    preserved: SAVED.with(RegSet::of(&[SP, GP])),
+    system_call: n64_system_call,
+    ..o32("mips64el")
+};
+
+const fn o32(name: &'static str) -> Abi {
+    Abi {
+        name,
+        word: 4,
+        instruction_alignment: 4,
+        slot_size: 4,
+        has_shard_register: false,
+        stack_pointer: SP,
+        dwarf_stack_pointer: 29,
+        from_dwarf,
+        first_argument: A0,
+        arguments: RegSet::range(4, 7).with(LINKAGE),
+        // `_mcount` takes its caller's return address in `$at`, and the place of it in `$12`.
+        rare_arguments: RegSet::of(&[AT, Reg(12), T7]),
+        // Without floating-point registers, a complex number also takes `$4` and `$5`. Code that is not
+        // position-independent never reloads `$gp`.
+        results: RESULTS.with(RegSet::of(&[A0, Reg(5), GP])),
+        preserved: SAVED.with(RegSet::of(&[SP])),
+        sometimes_preserved: RegSet::NONE,
+        never_preserved: RegSet::of(&[AT, T8, T9]).with(PRODUCT),
+        clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT),
+        scratch: SCRATCH,
+        spare: RegSet::NONE,
+        system_call_number: V0,
+        system_call: o32_system_call,
+    }
+}
+
+fn from_dwarf(number: u16) -> Option<Reg> {
+    match number {
+        1..=31 => Some(Reg(number as u8)),
+        64 => Some(HI),
+        65 => Some(LO),
+        _ => None,
+    }
+}
+
+fn o32_system_call(number: u64) -> SystemCall {
+    match number {
+        4001 => SystemCall::ExitThread,
+        // The first takes the real number as an argument.
+        4000 | 4002 | 4120 | 4435 => SystemCall::Clone,
+        4119 | 4193 => SystemCall::SignalReturn,
+        4246 => SystemCall::ExitProcess,
+        _ => SystemCall::Other,
+    }
+}
+
+fn n64_system_call(number: u64) -> SystemCall {
+    match number {
+        5055 | 5056 | 5435 => SystemCall::Clone,
+        5058 => SystemCall::ExitThread,
+        5205 => SystemCall::ExitProcess,
+        5211 => SystemCall::SignalReturn,
+        _ => SystemCall::Other,
+    }
+}

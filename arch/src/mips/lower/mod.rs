@@ -1,0 +1,126 @@
+//! From snippets to code: keeping the program's state intact around them, and finding the state area.
+
+mod ops;
+
+use super::Mips;
+use super::abi::{PRODUCT, RA, SCRATCH, SP, TEMPORARIES, ZERO};
+use super::encode::{self, Word, function};
+use super::reference;
+use crate::assembler::{Assembler, Target};
+use crate::lower::{self, Attempt, Locals, Saves, Supply};
+use crate::snippet::{Base, Location, Op, Operand};
+use crate::{Reg, RegSet, Site, Snippet};
+
+/// `hi` and `lo` play the part of flags: a multiplication overwrites them.
+const SUPPLY: Supply = Supply { scratch: SCRATCH, savable: TEMPORARIES, flags: PRODUCT };
+const STACK_ALIGNMENT: usize = 16;
+
+pub(super) fn snippet(mips: Mips, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str> {
+    lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
+        Lowering { mips, out, site, locals, anchor: site.anchor }.run(snippet, saves)
+    })
+}
+
+/// One attempt at a snippet.
+struct Lowering<'a> {
+    mips: Mips,
+    out: &'a mut Assembler,
+    site: &'a Site<'a>,
+    locals: Locals,
+    /// A register that holds the address of this offset into the state area.
+    anchor: Option<(Reg, u32)>,
+}
+
+impl Lowering<'_> {
+    fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
+        self.save(saves.registers);
+        let product = if saves.flags { Some([self.locals.take()?, self.locals.take()?]) } else { None };
+        for (function, register) in [function::MFHI, function::MFLO].into_iter().zip(product.into_iter().flatten()) {
+            self.put(Word::register_form(function, register, ZERO, ZERO));
+        }
+        if let Some(offset) = repeated_state(snippet).filter(|_| self.anchor.is_none() && !self.mips.fixed) {
+            let register = self.locals.take()?;
+            self.relative(register, Target::State(offset), 0)?;
+            self.anchor = Some((register, offset));
+        }
+        for (step, op) in snippet.ops().iter().enumerate() {
+            self.locals.begin_step(step)?;
+            self.op(op)?;
+            self.locals.end_step(step);
+        }
+        for (function, register) in [function::MTHI, function::MTLO].into_iter().zip(product.into_iter().flatten()) {
+            self.put(Word::register_form(function, ZERO, register, ZERO));
+        }
+        self.restore(saves.registers);
+        Ok(())
+    }
+
+    fn put(&mut self, word: Word) {
+        self.mips.put(self.out, [word]);
+    }
+
+    fn save(&mut self, registers: RegSet) {
+        self.move_stack(self.room_for(registers));
+        for (index, register) in (0..).zip(registers.iter()) {
+            self.put(self.mips.store(register, SP, index * self.mips.width()));
+        }
+    }
+
+    fn restore(&mut self, registers: RegSet) {
+        for (index, register) in (0..).zip(registers.iter()) {
+            self.put(self.mips.load(register, SP, index * self.mips.width()));
+        }
+        self.move_stack(-self.room_for(registers));
+    }
+
+    fn room_for(&self, registers: RegSet) -> i32 {
+        (registers.iter().count() * self.mips.width() as usize).next_multiple_of(STACK_ALIGNMENT) as i32
+    }
+
+    fn move_stack(&mut self, down: i32) {
+        if down != 0 {
+            self.put(self.mips.add_immediate(SP, SP, (-down).into()));
+            self.out.lower_stack(down);
+        }
+    }
+
+    /// Runs `emit`, which overwrites `$ra`. If that matters it waits in another register, as the unwinder is told.
+    fn borrowing_link(&mut self, emit: impl FnOnce(&mut Self)) -> Attempt {
+        if (self.site.dead - self.site.pinned).contains(RA) {
+            emit(self);
+            return Ok(());
+        }
+        let keeper = self.locals.take()?;
+        self.put(encode::copy(keeper, RA));
+        self.out.set_link_keeper(Some(keeper.0));
+        emit(self);
+        self.put(encode::copy(RA, keeper));
+        self.out.set_link_keeper(None);
+        self.locals.give_back(keeper);
+        Ok(())
+    }
+
+    /// Puts the address `target + addend` in `register`, by way of the program counter.
+    fn relative(&mut self, register: Reg, target: Target, addend: i32) -> Attempt {
+        self.borrowing_link(|lowering| lowering.out.reference(reference::relative(register, target, addend)))
+    }
+}
+
+/// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.
+fn repeated_state(snippet: &Snippet) -> Option<u32> {
+    let mut is_cold = false;
+    let usual = snippet.ops().iter().filter(|op| {
+        if let Op::Cold(cold) = op {
+            is_cold = *cold;
+        }
+        !is_cold
+    });
+    let mut offsets = usual.flat_map(Op::operands).filter_map(|operand| match operand {
+        Operand::Word(Location { base, .. }) | Operand::Signed32(Location { base, .. }) => match base {
+            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
+            _ => None,
+        },
+        _ => None,
+    });
+    offsets.next().filter(|_| offsets.next().is_some())
+}
