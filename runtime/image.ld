@@ -11,17 +11,21 @@ PHDRS {
 
 SECTIONS {
     . = 0;
+    PROVIDE(image_start = .);
     .text : { *(.text .text.*) } :code
     .rodata : ALIGN(8) { eelrs_config = .; KEEP(*(.rodata.eelrs_config)) *(.rodata .rodata.*) } :code
     .eh_frame : { KEEP(*(.eh_frame)) } :code
-    .data : { *(.data .data.* .got .got.*) } :code
+    /* scripts/build-runtime moves the contents of .got here, and the trampolines put them back, relocated. */
+    .got_template : ALIGN(8) { PROVIDE(got_template = .); . += SIZEOF(.got); } :code
+    .data : { *(.data .data.* .sdata .sdata.* .got.*) } :code
     .relocations : { *(.rela.* .rel.*) } :code
 
     . = ALIGN(PAGE_SIZE);
+    .got : { PROVIDE(got_start = .); PROVIDE(_gp = . + 0x7ff0); *(.got) PROVIDE(got_end = .); } :zeros
     /* Spare memory apart from the rest, so that a short run touches few pages. */
-    .bss : { *(.bss.*SPARE* .bss.*ZEROS*) *(.bss .bss.*) } :zeros
+    .bss : { *(.bss.*SPARE* .bss.*ZEROS*) *(.bss .bss.* .sbss .sbss.*) } :zeros
 
-    /DISCARD/ : { *(.dynamic .dynsym .dynstr .hash .gnu.hash .eh_frame_hdr .comment .note.*) }
+    /DISCARD/ : { *(.dynamic .dynsym .dynstr .hash .gnu.hash .eh_frame_hdr .comment .note.* .MIPS.* .reginfo .pdr .rld_map) }
 }
 
 ASSERT(SIZEOF(.data) == 0, "the runtime's statics must start as zeros")

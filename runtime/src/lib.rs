@@ -8,6 +8,7 @@
 //! the program's stacks and in its signal handlers, so frames are small and buffers are static.
 #![no_std]
 #![cfg_attr(eelrs_image, no_main)]
+#![cfg_attr(all(eelrs_image, not(target_arch = "x86_64")), feature(asm_experimental_arch))]
 
 #[cfg(test)]
 extern crate std;
@@ -38,6 +39,9 @@ mod tree;
 pub fn image(name: &str) -> Option<&'static [u8]> {
     match name {
         "x86_64" => Some(include_bytes!("../images/x86_64.elf")),
+        "mips" => Some(include_bytes!("../images/mips.elf")),
+        "mipsel" => Some(include_bytes!("../images/mipsel.elf")),
+        "mips64el" => Some(include_bytes!("../images/mips64el.elf")),
         _ => None,
     }
 }

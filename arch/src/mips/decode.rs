@@ -38,12 +38,18 @@ impl Decode for Mips {
     }
 
     fn text(&self, instruction: &Instruction, code: &[u8]) -> String {
-        // The 64-bit mode knows every 32-bit instruction too, and more forms of the floating-point ones.
         let (endian, read): (_, fn([u8; 4]) -> u32) =
             if self.big_endian { (Endian::Big, u32::from_be_bytes) } else { (Endian::Little, u32::from_le_bytes) };
+        // The 64-bit mode knows every 32-bit instruction too.
         let capstone = Capstone::new_raw(Arch::MIPS, Mode::Mips64, NO_EXTRA_MODE, Some(endian));
         let code = &code[..usize::from(instruction.size)];
-        fixed_width::text(&capstone.expect("capstone is built with MIPS"), code, instruction.address, read)
+        let text = fixed_width::text(&capstone.expect("capstone is built with MIPS"), code, instruction.address, read);
+        // Capstone takes some indexed loads and stores for branches of a coprocessor that no longer exists.
+        let mend = |(text, bytes): (&str, &[u8; 4])| match text.starts_with("bc3") {
+            true => format!(".word {:#010x}", read(*bytes)),
+            false => text.to_owned(),
+        };
+        text.split("; ").zip(code.as_chunks().0).map(mend).collect::<Vec<_>>().join("; ")
     }
 
     fn linkage_slot(&self, code: &[u8], _: Addr) -> Option<Addr> {

@@ -6,7 +6,7 @@ use std::{env, fs};
 use object::{Object, ObjectSection};
 
 use super::abi::{A0, AT, RA, SP, T8, T9, V0, ZERO};
-use super::encode::{B, BAL, NOP, Word, branch_if_equal};
+use super::encode::{B, BAL, NOP, Word, branch_if_equal, op};
 use super::reference::Transfer;
 use super::*;
 use crate::assembler::{Assembler, Mark, Placement, Reference, Target};
@@ -32,7 +32,7 @@ fn listing(mips: Mips, code: &[u8], address: Addr) -> String {
 fn named_registers(operands: &str) -> Vec<Reg> {
     const NAMES: &str =
         "zero at v0 v1 a0 a1 a2 a3 t0 t1 t2 t3 t4 t5 t6 t7 s0 s1 s2 s3 s4 s5 s6 s7 t8 t9 k0 k1 gp sp fp ra";
-    let names = operands.split('$').skip(1).filter_map(|rest| rest.split([',', ')']).next());
+    let names = operands.split('$').skip(1).filter_map(|rest| rest.split([',', '(', ')']).next());
     names.filter_map(|name| NAMES.split(' ').position(|known| known == name)).map(|number| Reg(number as u8)).collect()
 }
 
@@ -91,17 +91,14 @@ fn the_decoder_agrees_with_capstone_on_the_c_libraries() {
         let text = text.section_by_name(".text").unwrap();
         let places = (text.address()..).step_by(4).map(Addr);
         let distinct: BTreeMap<_, _> = text.data().unwrap().as_chunks::<4>().0.iter().zip(places).collect();
-        let mut compared = 0;
         for (bytes, &address) in &distinct {
             let (word, text) = (mips.word(*bytes, 0).unwrap(), listing(mips, *bytes, address));
             let instruction = mips.single(word, address).unwrap_or_else(|| panic!("{path}: {word:08x?}, {text}"));
-            // Capstone does not know every comparison and indexed access of the floating-point unit.
-            if !text.starts_with(".word") {
-                assert!(agrees(&instruction, &text), "{path}: {text} is not {instruction:?}");
-                compared += 1;
-            }
+            // Capstone does not know every instruction of the floating-point unit.
+            let is_excused = text.starts_with(".word") && matches!(word.opcode(), op::COP1 | op::COP1X);
+            assert!(is_excused || agrees(&instruction, &text), "{path}: {text} is not {instruction:?}");
         }
-        assert!(compared > distinct.len() * 98 / 100, "{path}: capstone knows {compared} of {}", distinct.len());
+        assert!(distinct.len() > 10_000, "{path} has too little code to be the library");
     }
 }
 

@@ -101,7 +101,10 @@ fn registered_frames(image: &Image) -> Option<SectionHeader<'static>> {
     let candidates = image.segments().iter().flat_map(|segment| {
         let start = segment.address.align_up(4);
         let bytes = image.bytes_at(start);
-        (0..bytes.len()).step_by(4).filter(move |&offset| is_cie(&bytes[offset..])).map(move |offset| start + offset as u64)
+        (0..bytes.len())
+            .step_by(4)
+            .filter(move |&offset| is_cie(&bytes[offset..]))
+            .map(move |offset| start + offset as u64)
     });
     let chain = |start: Addr| {
         let mut entry = start;

@@ -1,0 +1,254 @@
+//! Linux on MIPS, under o32 and n64: system calls, the thread pointer, and the way in from probes.
+//!
+//! There is no spare register to find shards through, so all threads share the state area.
+
+use core::arch::{asm, global_asm};
+
+use super::{Errno, Result};
+use crate::services;
+
+const IS_O32: bool = usize::BITS == 32;
+
+/// System call numbers.
+pub mod call {
+    const fn either(o32: usize, n64: usize) -> usize {
+        if super::IS_O32 { o32 } else { n64 }
+    }
+
+    pub const OPEN: usize = either(4005, 5002);
+    pub const CLOSE: usize = either(4006, 5003);
+    pub const WRITE: usize = either(4004, 5001);
+    pub const LSEEK: usize = either(4019, 5008);
+    pub const MMAP: usize = either(4090, 5009);
+    pub const MUNMAP: usize = either(4091, 5011);
+    pub const RT_SIGPROCMASK: usize = either(4195, 5014);
+    pub const PREAD: usize = either(4200, 5016);
+    pub const PWRITE: usize = either(4201, 5017);
+    pub const SCHED_YIELD: usize = either(4162, 5023);
+    pub const MINCORE: usize = either(4217, 5026);
+    pub const MADVISE: usize = either(4218, 5027);
+    pub const GETPID: usize = either(4020, 5038);
+    pub const GETCWD: usize = either(4203, 5077);
+    pub const RENAME: usize = either(4038, 5080);
+    pub const MKDIR: usize = either(4039, 5081);
+    pub const UNLINK: usize = either(4010, 5085);
+    pub const READLINK: usize = either(4085, 5087);
+    pub const RT_SIGTIMEDWAIT: usize = either(4197, 5126);
+    pub const GETTID: usize = either(4222, 5178);
+    pub const CLOCK_GETTIME: usize = either(4263, 5222);
+    pub const FALLOCATE: usize = either(4320, 5279);
+    pub const PRLIMIT: usize = either(4338, 5297);
+}
+
+/// The constants that differ between Linux's architectures.
+pub mod abi {
+    pub const O_CREAT: usize = 0x100;
+    pub const O_EXCL: usize = 0x400;
+    pub const O_NOCTTY: usize = 0x800;
+    pub const O_NONBLOCK: usize = 0x80;
+    pub const O_NOFOLLOW: usize = 0x20000;
+    pub const O_CLOEXEC: usize = 0x80000;
+    pub const MAP_ANONYMOUS: usize = 0x800;
+    pub const MAP_NORESERVE: usize = 0x400;
+    pub const RLIMIT_AS: usize = 6;
+    pub const SIG_SETMASK: usize = 3;
+    pub const SIGXFSZ: usize = 31;
+    pub const SIGNAL_SET_WORDS: usize = 128 / usize::BITS as usize;
+    pub const ENAMETOOLONG: u32 = 78;
+    pub const EDQUOT: u32 = 1133;
+}
+
+/// The end of the address space in which the kernel places mappings and stacks.
+pub const ADDRESS_SPACE_END: usize = 1 << if IS_O32 { 31 } else { 40 };
+
+/// Makes a system call.
+///
+/// # Safety
+/// Whatever the call reads, writes or maps over must be the caller's to use so.
+#[inline(always)]
+pub unsafe fn syscall<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let (result, has_failed): (usize, usize);
+    // SAFETY: the kernel changes only these registers, and the caller answers for memory. Compilers keep nothing in
+    // `hi` and `lo` across assembly.
+    unsafe {
+        asm!(
+            // Under o32 the fifth and sixth argument go on the stack.
+            ".if {on_stack}",
+            "addiu $sp, $sp, -32",
+            "sw $8, 16($sp)",
+            "sw $9, 20($sp)",
+            "syscall",
+            "addiu $sp, $sp, 32",
+            ".else",
+            "syscall",
+            ".endif",
+            on_stack = const (IS_O32 && N > 4) as u8,
+            inlateout("$2") number => result,
+            in("$4") argument(0), in("$5") argument(1), in("$6") argument(2),
+            inlateout("$7") argument(3) => has_failed,
+            inlateout("$8") argument(4) => _, inlateout("$9") argument(5) => _,
+            lateout("$3") _, lateout("$10") _, lateout("$11") _, lateout("$12") _, lateout("$13") _,
+            lateout("$14") _, lateout("$15") _, lateout("$24") _, lateout("$25") _,
+        );
+    }
+    if has_failed == 0 { Ok(result) } else { Err(Errno(result as u32)) }
+}
+
+/// A 64-bit argument under o32, which takes an aligned pair of words.
+fn pair(number: usize) -> [usize; 2] {
+    if cfg!(target_endian = "big") { [0, number] } else { [number, 0] }
+}
+
+/// The arguments of `pread` and `pwrite`, whose offset has 64 bits on every target.
+pub fn transfer_arguments(descriptor: usize, buffer: usize, length: usize, offset: usize) -> [usize; 6] {
+    let [first, second] = pair(offset);
+    if IS_O32 { [descriptor, buffer, length, 0, first, second] } else { [descriptor, buffer, length, offset, 0, 0] }
+}
+
+/// The arguments of `fallocate`, whose offset and length have 64 bits on every target.
+pub fn fallocate_arguments(descriptor: usize, offset: usize, length: usize) -> [usize; 6] {
+    let ([a, b], [c, d]) = (pair(offset), pair(length));
+    if IS_O32 { [descriptor, 0, a, b, c, d] } else { [descriptor, 0, offset, length, 0, 0] }
+}
+
+/// Whether the thread has a [`thread_pointer`]. A static program sets it up itself.
+pub fn has_thread_pointer() -> bool {
+    // SAFETY: on this machine it reads as zero until it is set.
+    unsafe { thread_pointer() != 0 }
+}
+
+/// The word by which probes tell threads apart.
+///
+/// # Safety
+/// None is at stake on this machine.
+pub unsafe fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the kernel answers for processors that lack the register.
+    unsafe { asm!("rdhwr $3, $29", out("$3") pointer, options(nostack, readonly)) };
+    pointer
+}
+
+/// Reads the word at `address` in the state area.
+///
+/// # Safety
+/// `address` must be in the state area.
+pub unsafe fn read_shard(address: usize) -> usize {
+    // SAFETY: the caller vouches for the address.
+    unsafe { (address as *const usize).read_volatile() }
+}
+
+/// Fails, since there is only the state area itself.
+pub fn set_shard_base(_: usize) -> Result<()> {
+    Err(Errno::NO_MEMORY)
+}
+
+/// The mnemonic that works on a whole word.
+#[cfg(target_pointer_width = "32")]
+macro_rules! by_width {
+    ($o32:literal, $n64:literal) => {
+        $o32
+    };
+}
+#[cfg(target_pointer_width = "64")]
+macro_rules! by_width {
+    ($o32:literal, $n64:literal) => {
+        $n64
+    };
+}
+
+// A probe puts two arguments at the top of the stack and calls one of these symbols. The result replaces the first
+// argument, and every register but `$ra` is kept; the runtime itself uses no floating-point registers.
+//
+// The frame has a word for each general register by its number, then `hi` and `lo`, above the 16 bytes that an o32
+// callee may use. The global offset table is among the zeros, and the first call fills it from its template.
+global_asm!(
+    ".set push",
+    ".set noreorder",
+    ".set noat",
+    concat!(".macro load operands:vararg\n", by_width!("lw", "ld"), " \\operands\n.endm"),
+    concat!(".macro store operands:vararg\n", by_width!("sw", "sd"), " \\operands\n.endm"),
+    concat!(".macro sum operands:vararg\n", by_width!("addu", "daddu"), " \\operands\n.endm"),
+    concat!(".macro step operands:vararg\n", by_width!("addiu", "daddiu"), " \\operands\n.endm"),
+    ".macro trampoline name, service",
+    ".pushsection .text.\\name, \"ax\", @progbits",
+    ".globl \\name",
+    ".type \\name, @function",
+    ".p2align 2",
+    "\\name:",
+    ".cfi_startproc",
+    "step $sp, $sp, -{frame}",
+    ".cfi_adjust_cfa_offset {frame}",
+    // The interrupted routine's own unwind rules may name any register.
+    ".irp number, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 28, 31",
+    "store $\\number, 16 + \\number * {word}($sp)",
+    ".cfi_rel_offset \\number, 16 + \\number * {word}",
+    ".endr",
+    "mfhi $2",
+    "mflo $3",
+    "store $2, 16 + 32 * {word}($sp)",
+    "bal 2f",
+    "store $3, 16 + 33 * {word}($sp)",
+    ".word \\service - .",
+    ".word got_start - . + 4",
+    ".word got_end - . + 8",
+    ".word got_template - . + 12",
+    ".word image_start - . + 16",
+    "2:",
+    "lw $25, 0($ra)",
+    "lw $8, 4($ra)",
+    "sum $25, $25, $ra",
+    "sum $8, $8, $ra",
+    // The table's first word is the loader's, and here says that the rest is filled in. Threads that race to fill
+    // it all write the same.
+    "load $2, 0($8)",
+    "bnez $2, 4f",
+    "lw $9, 8($ra)",
+    "lw $10, 12($ra)",
+    "lw $11, 16($ra)",
+    "sum $9, $9, $ra",
+    "sum $10, $10, $ra",
+    "sum $11, $11, $ra",
+    "step $12, $8, {word}",
+    "3:",
+    "load $2, {word}($10)",
+    "step $12, $12, {word}",
+    "sum $2, $2, $11",
+    "store $2, -{word}($12)",
+    "bne $12, $9, 3b",
+    "step $10, $10, {word}",
+    "sync",
+    "store $8, 0($8)",
+    "4:",
+    "sync",
+    "load $4, {frame}($sp)",
+    "jalr $25",
+    "load $5, {frame} + {word}($sp)",
+    "store $2, {frame}($sp)",
+    "load $2, 16 + 32 * {word}($sp)",
+    "load $3, 16 + 33 * {word}($sp)",
+    "mthi $2",
+    "mtlo $3",
+    ".irp number, 31, 28, 25, 24, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1",
+    "load $\\number, 16 + \\number * {word}($sp)",
+    ".endr",
+    "jr $ra",
+    "step $sp, $sp, {frame}",
+    ".cfi_endproc",
+    ".size \\name, . - \\name",
+    ".popsection",
+    ".endm",
+    "trampoline eelrs_start, {start}",
+    "trampoline eelrs_attach, {attach}",
+    "trampoline eelrs_flush, {flush}",
+    "trampoline eelrs_record, {record}",
+    "trampoline eelrs_array, {array}",
+    ".set pop",
+    word = const size_of::<usize>(),
+    frame = const 16 + 36 * size_of::<usize>(),
+    start = sym services::start,
+    attach = sym services::attach,
+    flush = sym services::flush,
+    record = sym services::record,
+    array = sym services::array,
+);
