@@ -18,6 +18,8 @@ SECTIONS {
     /* scripts/build-runtime moves the contents of .got here, and the trampolines put them back, relocated. */
     .got_template : ALIGN(8) { PROVIDE(got_template = .); . += SIZEOF(.got); } :code
     .data : { *(.data .data.* .sdata .sdata.* .got.*) } :code
+    /* Some linkers leave .got empty instead, and list what belongs there. */
+    .rela.got : { PROVIDE(got_relocations = .); *(.rela.got) PROVIDE(got_relocations_end = .); } :code
     .relocations : { *(.rela.* .rel.*) } :code
 
     . = ALIGN(PAGE_SIZE);

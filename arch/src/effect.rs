@@ -62,6 +62,12 @@ pub enum Expression {
     },
     /// A register and a mask.
     And(Reg, u64),
+    /// A register with these bits set.
+    Or(Reg, u64),
+    /// A register with these bits flipped.
+    Xor(Reg, u64),
+    /// One register less another.
+    Difference(Reg, Reg),
 }
 
 /// How one unsigned number stands to another.

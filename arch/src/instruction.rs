@@ -75,7 +75,7 @@ pub enum Slot {
 bitflags::bitflags! {
     /// Properties that few instructions have.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Traits: u16 {
+    pub struct Traits: u32 {
         /// Reads memory.
         const LOADS = 1;
         /// Writes memory.
@@ -100,14 +100,20 @@ bitflags::bitflags! {
         const READS_RETURN_ADDRESS = 1 << 10;
         /// Changes the return address or takes it off the stack, if the routine has no frame at this point.
         const CHANGES_RETURN_ADDRESS = 1 << 11;
-        /// Renames registers, as when a window turns: only [`Decode::live_before`](crate::Decode) knows its effect.
-        const RENAMES = 1 << 12;
+        /// Turns to a fresh register window. It reads in the old window and kills in the new one.
+        const OPENS_WINDOW = 1 << 12;
         /// Uses the wide form of the vector registers, which probes near it should then use too.
         const WIDE_VECTORS = 1 << 13;
         /// Starts an atomic update that any other access to memory may spoil, every time it is tried.
         const RESERVES = 1 << 14;
         /// Ends such an update.
         const NEEDS_RESERVATION = 1 << 15;
+        /// Turns back to the previous register window. It reads in the old window and kills in the new one.
+        const CLOSES_WINDOW = 1 << 16;
+        /// Renames registers: only [`Decode::live_before`](crate::Decode) knows its effect.
+        const RENAMES = Self::OPENS_WINDOW.bits() | Self::CLOSES_WINDOW.bits();
+        /// A call that ends in a word, as long as its delay slot, which the callee returns past.
+        const SKIPS_WORD = 1 << 17;
     }
 }
 

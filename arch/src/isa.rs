@@ -1,7 +1,7 @@
 //! What a back end provides, and the choice of one.
 
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
-use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, mips, x86_64};
+use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, mips, sparc, x86_64};
 
 /// What the ELF header says about the code.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,10 @@ pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
     let name = match (machine.number, machine.word, machine.big_endian) {
         (62, 8, false) => return Ok(Box::new(x86_64::X86_64 { fixed: machine.fixed })),
         (62, ..) => "the x32 ABI",
-        (2 | 18 | 43, ..) => "SPARC",
+        (2 | 18 | 43, ..) => match sparc::Sparc::new(machine) {
+            Ok(sparc) => return Ok(Box::new(sparc)),
+            Err(variant) => variant,
+        },
         (3, ..) => "32-bit x86",
         (8, ..) => match mips::Mips::new(machine) {
             Ok(mips) => return Ok(Box::new(mips)),
@@ -44,6 +47,9 @@ pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
 pub trait Isa: Decode + Emit + Send + Sync {
     /// The conventions.
     fn abi(&self) -> &Abi;
+
+    /// Shows the back end a stretch of the program's code. It sees them all before it decodes anything.
+    fn survey(&mut self, _code: &[u8], _address: Addr) {}
 }
 
 /// Reading code. Every `code` starts at the instruction in question, and may go on beyond it.

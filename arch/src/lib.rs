@@ -15,6 +15,7 @@ mod lower;
 mod mips;
 mod register;
 pub mod snippet;
+mod sparc;
 mod x86_64;
 
 pub use abi::{Abi, SystemCall};

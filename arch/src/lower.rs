@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::assembler::{Assembler, Label, Target};
-use crate::snippet::{Local, Operand, Place};
+use crate::snippet::{Base, Local, Location, Op, Operand, Place};
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// Why one attempt at a snippet failed.
@@ -93,6 +93,25 @@ fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
     named
 }
 
+/// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.
+pub(crate) fn repeated_state(snippet: &Snippet) -> Option<u32> {
+    let mut is_cold = false;
+    let usual = snippet.ops().iter().filter(|op| {
+        if let Op::Cold(cold) = op {
+            is_cold = *cold;
+        }
+        !is_cold
+    });
+    let mut offsets = usual.flat_map(Op::operands).filter_map(|operand| match operand {
+        Operand::Word(Location { base, .. }) | Operand::Signed32(Location { base, .. }) => match base {
+            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
+            _ => None,
+        },
+        _ => None,
+    });
+    offsets.next().filter(|_| offsets.next().is_some())
+}
+
 /// Where the locals and places of a snippet are, during one attempt.
 pub(crate) struct Locals {
     /// Registers that hold nothing at the moment.
@@ -128,9 +147,18 @@ impl Locals {
 
     /// A register until the end of the current step, or of the snippet if no step has begun.
     pub(crate) fn take(&mut self) -> Attempt<Reg> {
-        let register = self.free.first().ok_or(Shortage::Register)?;
+        self.take_among(RegSet::ALL)
+    }
+
+    /// As [`Self::take`], but one of the `wanted`.
+    pub(crate) fn take_among(&mut self, wanted: RegSet) -> Attempt<Reg> {
+        let register = (self.free & wanted).first().ok_or(Shortage::Register)?;
         self.free -= register;
         Ok(register)
+    }
+
+    pub(crate) fn free(&self) -> RegSet {
+        self.free
     }
 
     /// Frees a register that [`Self::take`] gave out.

@@ -42,6 +42,9 @@ pub fn image(name: &str) -> Option<&'static [u8]> {
         "mips" => Some(include_bytes!("../images/mips.elf")),
         "mipsel" => Some(include_bytes!("../images/mipsel.elf")),
         "mips64el" => Some(include_bytes!("../images/mips64el.elf")),
+        "sparc64" => Some(include_bytes!("../images/sparc64.elf")),
+        "sparc32plus" => Some(include_bytes!("../images/sparc32plus.elf")),
+        "sparc" => Some(include_bytes!("../images/sparc.elf")),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 mod file;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(any(target_arch = "mips", target_arch = "mips64"), path = "mips.rs")]
+#[cfg_attr(any(target_arch = "sparc", target_arch = "sparc64"), path = "sparc.rs")]
 mod machine;
 
 use core::ffi::CStr;

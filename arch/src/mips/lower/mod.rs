@@ -8,7 +8,6 @@ use super::encode::{self, Word, function};
 use super::reference;
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
-use crate::snippet::{Base, Location, Op, Operand};
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
@@ -38,7 +37,7 @@ impl Lowering<'_> {
         for (function, register) in [function::MFHI, function::MFLO].into_iter().zip(product.into_iter().flatten()) {
             self.put(Word::register_form(function, register, ZERO, ZERO));
         }
-        if let Some(offset) = repeated_state(snippet).filter(|_| self.anchor.is_none() && !self.mips.fixed) {
+        if let Some(offset) = lower::repeated_state(snippet).filter(|_| self.anchor.is_none() && !self.mips.fixed) {
             let register = self.locals.take()?;
             self.relative(register, Target::State(offset), 0)?;
             self.anchor = Some((register, offset));
@@ -104,23 +103,4 @@ impl Lowering<'_> {
     fn relative(&mut self, register: Reg, target: Target, addend: i32) -> Attempt {
         self.borrowing_link(|lowering| lowering.out.reference(reference::relative(register, target, addend)))
     }
-}
-
-/// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.
-fn repeated_state(snippet: &Snippet) -> Option<u32> {
-    let mut is_cold = false;
-    let usual = snippet.ops().iter().filter(|op| {
-        if let Op::Cold(cold) = op {
-            is_cold = *cold;
-        }
-        !is_cold
-    });
-    let mut offsets = usual.flat_map(Op::operands).filter_map(|operand| match operand {
-        Operand::Word(Location { base, .. }) | Operand::Signed32(Location { base, .. }) => match base {
-            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
-            _ => None,
-        },
-        _ => None,
-    });
-    offsets.next().filter(|_| offsets.next().is_some())
 }

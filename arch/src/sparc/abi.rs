@@ -1,0 +1,90 @@
+//! Register numbers and the System V conventions.
+//!
+//! Integer registers have their encoding as their number. Floating-point registers and their condition codes are not
+//! tracked, since snippets never touch them.
+
+use super::Version;
+use crate::{Abi, Reg, RegSet, SystemCall};
+
+pub(super) const G0: Reg = Reg(0);
+pub(super) const G1: Reg = Reg(1);
+pub(super) const G5: Reg = Reg(5);
+pub(super) const G7: Reg = Reg(7);
+pub(super) const O0: Reg = Reg(8);
+pub(super) const O1: Reg = Reg(9);
+pub(super) const SP: Reg = Reg(14);
+pub(super) const O7: Reg = Reg(15);
+pub(super) const FP: Reg = Reg(30);
+pub(super) const I7: Reg = Reg(31);
+/// `%icc` and `%xcc`, which are always set together.
+pub(super) const CODES: Reg = Reg(32);
+pub(super) const Y: Reg = Reg(33);
+
+pub(super) const GLOBALS: RegSet = RegSet::range(1, 7);
+pub(super) const OUTS: RegSet = RegSet::range(8, 15);
+pub(super) const LOCALS: RegSet = RegSet::range(16, 23);
+pub(super) const INS: RegSet = RegSet::range(24, 31);
+pub(super) const WINDOW: RegSet = OUTS.with(LOCALS).with(INS);
+pub(super) const ARGUMENTS: RegSet = RegSet::range(8, 13);
+const STATUS: RegSet = RegSet::of(&[CODES, Y]);
+/// `%g6` and `%g7`
+const SYSTEM: RegSet = RegSet::range(6, 7);
+
+/// The outs of `set`, by the names that they have after `save`.
+pub(super) const fn outs_as_ins(set: RegSet) -> RegSet {
+    RegSet((set.0 & OUTS.0) << 16)
+}
+
+/// The ins of `set`, by the names that they have after `restore`.
+pub(super) const fn ins_as_outs(set: RegSet) -> RegSet {
+    RegSet((set.0 & INS.0) >> 16)
+}
+
+pub(super) fn of(version: Version) -> &'static Abi {
+    // The context of a nested function is in `%g5`, or in 32-bit code, where that is the system's, in `%g2`.
+    static V9: Abi = conventions("sparc64", 8, G5, SYSTEM);
+    static V8_PLUS: Abi = conventions("sparc32plus", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])));
+    static V8: Abi = conventions("sparc", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])));
+    match version {
+        Version::V8 => &V8,
+        Version::V8Plus => &V8_PLUS,
+        Version::V9 => &V9,
+    }
+}
+
+const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSet) -> Abi {
+    let volatile = GLOBALS.without(reserved);
+    Abi {
+        name,
+        word,
+        instruction_alignment: 4,
+        slot_size: 4,
+        has_shard_register: false,
+        stack_pointer: SP,
+        dwarf_stack_pointer: SP.0 as u16,
+        from_dwarf: |number| (1..32).contains(&number).then_some(Reg(number as u8)),
+        first_argument: O0,
+        arguments: ARGUMENTS.with(RegSet::of(&[O7])),
+        rare_arguments: RegSet::of(&[context]),
+        results: RegSet::range(8, 11),
+        preserved: LOCALS.with(INS).with(reserved).with(RegSet::of(&[SP])),
+        // Programs may set these aside for global variables.
+        sometimes_preserved: RegSet::range(2, 3),
+        never_preserved: RegSet::of(&[G1]).with(STATUS),
+        clobbered: volatile.with(RegSet::of(&[Reg(12), Reg(13), O7])),
+        scratch: volatile.with(WINDOW).without(RegSet::of(&[SP, FP, I7])),
+        spare: RegSet::NONE,
+        system_call_number: G1,
+        system_call,
+    }
+}
+
+fn system_call(number: u64) -> SystemCall {
+    match number {
+        1 => SystemCall::ExitThread,
+        2 | 66 | 217 | 435 => SystemCall::Clone,
+        101 | 216 => SystemCall::SignalReturn,
+        188 => SystemCall::ExitProcess,
+        _ => SystemCall::Other,
+    }
+}

@@ -1,0 +1,137 @@
+//! From snippets to code: keeping the program's state intact around them.
+
+mod count;
+mod operands;
+mod ops;
+
+use super::abi::{self, ARGUMENTS, CODES, G0, GLOBALS, SP};
+use super::encode::{self, *};
+use super::word::{ALWAYS, Word};
+use super::{Sparc, Version};
+use crate::assembler::Assembler;
+use crate::lower::{self, Attempt, Locals, Saves, Supply};
+use crate::{Reg, RegSet, Site, Snippet};
+
+/// Saved registers take 64 bits each, since V8+ keeps that many in them.
+const SLOT_SIZE: i32 = 8;
+
+pub(super) fn snippet(
+    isa: &Sparc,
+    out: &mut Assembler,
+    snippet: &Snippet,
+    site: &Site<'_>,
+) -> Result<(), &'static str> {
+    let scratch = abi::of(isa.version).scratch;
+    let supply = Supply { scratch, savable: (GLOBALS | ARGUMENTS) & scratch, flags: CODES.into() };
+    lower::with_enough_saved(out, snippet, site, supply, |out, locals, saves| {
+        Lowering { isa, out, site, locals, anchor: site.anchor }.run(snippet, saves)
+    })
+}
+
+/// One attempt at a snippet.
+struct Lowering<'a> {
+    isa: &'a Sparc,
+    out: &'a mut Assembler,
+    site: &'a Site<'a>,
+    locals: Locals,
+    /// A register that points to this offset in the state area throughout the snippet.
+    anchor: Option<(Reg, u32)>,
+}
+
+impl Lowering<'_> {
+    fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
+        let count = saves.registers.iter().count() as i32;
+        let frame = if count == 0 { 0 } else { self.frame_size(count) };
+        let [load, store] = if self.isa.version == Version::V8 { [LDUW, STW] } else { [LDX, STX] };
+        self.move_stack(frame);
+        self.transfer(store, saves.registers);
+        let codes = if saves.flags { Some(self.save_codes()?) } else { None };
+        if saves.registers.is_empty() {
+            self.set_anchor(snippet)?;
+        }
+        for (step, op) in snippet.ops().iter().enumerate() {
+            self.locals.begin_step(step)?;
+            self.op(op)?;
+            self.locals.end_step(step);
+        }
+        if let Some(codes) = codes {
+            self.restore_codes(codes);
+        }
+        self.transfer(load, saves.registers);
+        self.move_stack(-frame);
+        Ok(())
+    }
+
+    fn put(&mut self, word: Word) {
+        put(self.out, &[word]);
+    }
+
+    fn emit(&mut self, opcode: u32, a: Reg, b: impl Into<Source>, rd: Reg) {
+        self.put(arithmetic(opcode, a, b, rd));
+    }
+
+    /// The stack bias, and the size of what the ABI puts at the top of every frame.
+    fn frame_layout(&self) -> (i32, i32) {
+        if self.isa.is_wide() { (2047, 176) } else { (0, 96) }
+    }
+
+    /// The size of a frame with this many slots. They lie below the place where the program's window may be spilled.
+    fn frame_size(&self, slots: i32) -> i32 {
+        self.frame_layout().1 + (slots + slots % 2) * SLOT_SIZE
+    }
+
+    /// From the stack pointer to a slot of the innermost frame.
+    fn slot(&self, index: i32) -> i32 {
+        let (bias, top) = self.frame_layout();
+        bias + top + index * SLOT_SIZE
+    }
+
+    fn move_stack(&mut self, down: i32) {
+        if down != 0 {
+            self.emit(ADD, SP, -down, SP);
+            self.out.lower_stack(down);
+        }
+    }
+
+    /// Loads or stores `registers`, a slot each.
+    fn transfer(&mut self, opcode: u32, registers: RegSet) {
+        for (index, register) in (0..).zip(registers.iter()) {
+            self.emit(opcode, SP, self.slot(index), register);
+        }
+    }
+
+    /// V8 cannot read the codes, so branches pick two numbers whose tagged sum sets them the same way: it overflows
+    /// if either is odd.
+    fn save_codes(&mut self) -> Attempt<[Reg; 2]> {
+        let a = self.locals.take()?;
+        if self.isa.version != Version::V8 {
+            self.emit(RD, STATE_CODES, G0, a);
+            return Ok([a, G0]);
+        }
+        let b = self.locals.take()?;
+        put(self.out, &[mov(4, a), mov(-4, b)]);
+        self.only_if(EQUAL, mov(0, a));
+        self.only_if(NEGATIVE, sethi(0xc000_0000, a));
+        self.only_if(OVERFLOW, arithmetic(ADD, a, 1, a));
+        self.only_if(OVERFLOW, mov(-5, b));
+        self.only_if(BELOW, arithmetic(ADD, a, 4, a));
+        self.only_if(BELOW ^ ALWAYS, mov(0, b));
+        Ok([a, b])
+    }
+
+    fn restore_codes(&mut self, [a, b]: [Reg; 2]) {
+        if self.isa.version != Version::V8 {
+            return self.emit(WR, a, 0, STATE_CODES);
+        }
+        // No sum is zero and overflows without a carry, but the tagged difference of 1 and 1 does.
+        self.emit(SUBCC, a, 1, G0);
+        let to_the_end = encode::branch(EQUAL, false).with_distance(12).expect("that is near");
+        put(self.out, &[to_the_end, arithmetic(TSUBCC, a, 1, G0)]);
+        self.emit(TADDCC, a, b, G0);
+    }
+
+    /// Runs `word` only if `condition` holds in `%icc`.
+    fn only_if(&mut self, condition: u32, word: Word) {
+        put(self.out, &[encode::branch(condition, false).with_distance(8).expect("that is near"), word]);
+    }
+}

@@ -1,0 +1,107 @@
+//! Filling the delay slots that are empty, once the new code of a routine is complete.
+
+use std::collections::HashMap;
+
+use super::abi::{O7, SP};
+use super::encode::{ADD, JMPL, LDUW, MEMORY, NOP, SLL, SRA, STX, TADDCC};
+use super::word::{ANNUL, Branch, Word};
+use super::{reference, uses};
+use crate::RegSet;
+use crate::assembler::{Mark, Stream, Target};
+
+#[derive(Clone, Copy)]
+enum Item {
+    /// An instruction that is in no slot and has none.
+    Plain(Word),
+    /// One that needs no reference, and its slot.
+    Paired(Word, Word),
+    Mark(Mark),
+}
+
+pub(super) fn fill(code: &mut Stream) {
+    let mut items: Vec<Item> = Vec::with_capacity(code.bytes.len() / 4 + code.marks.len());
+    for item in parse(code) {
+        match items.last().and_then(|&before| with_filler(item, before)) {
+            Some(filled) => *items.last_mut().expect("the filler is there") = filled,
+            None => items.push(item),
+        }
+    }
+    fill_from_targets(&mut items);
+
+    code.bytes.clear();
+    code.marks.clear();
+    for item in items {
+        match item {
+            Item::Plain(word) => code.bytes.extend(word.0.to_be_bytes()),
+            Item::Paired(word, slot) => code.bytes.extend([word.0, slot.0].into_iter().flat_map(u32::to_be_bytes)),
+            Item::Mark(mark) => code.marks.push((code.bytes.len() as u32, mark)),
+        }
+    }
+}
+
+fn parse(code: &Stream) -> Vec<Item> {
+    let (mut items, mut start) = (Vec::new(), 0);
+    let marks = code.marks.iter().map(|&(offset, mark)| (offset as usize, Some(mark)));
+    for (end, mark) in marks.chain([(code.bytes.len(), None)]) {
+        let mut words = (0..).map_while(|index| Word::at(&code.bytes[start..end], index));
+        while let Some(word) = words.next() {
+            let slot = uses::of(word).is_none().then(|| words.next()).flatten();
+            items.push(slot.map_or(Item::Plain(word), |slot| Item::Paired(word, slot)));
+        }
+        items.extend(mark.map(Item::Mark));
+        start = end;
+    }
+    items
+}
+
+/// Whether `word` is plain integer arithmetic, a load or a store.
+fn is_movable(word: Word) -> bool {
+    word != NOP
+        && (word.high_constant().is_some() || matches!(word.opcode(), Some(ADD..TADDCC | SLL..=SRA | LDUW..=STX)))
+}
+
+/// The transfer `item` with the instruction `before` it in its slot, if that is empty and the instruction can wait.
+fn with_filler(item: Item, before: Item) -> Option<Item> {
+    let Item::Plain(filler) = before else { return None };
+    let uses = uses::of(filler).filter(|_| is_movable(filler))?;
+    let commutes = |reads: RegSet, link: RegSet| !uses.writes.overlaps(reads | link) && !uses.reads.overlaps(link);
+    match item {
+        Item::Paired(jump, NOP) if jump.is(JMPL) => {
+            commutes(jump.operands(), jump.rd().into()).then_some(Item::Paired(jump, filler))
+        }
+        Item::Mark(Mark::Reference(hole)) => {
+            let branch = reference::with_empty_slot(&hole)?;
+            let (branch, link) = match branch.branch() {
+                Some(Branch::Call) => (branch, O7.into()),
+                _ => (Word(branch.0 & !ANNUL), RegSet::NONE),
+            };
+            let filled = reference::branch(branch, filler, hole.target);
+            commutes(branch.tested(), link).then_some(Item::Mark(Mark::Reference(filled)))
+        }
+        _ => None,
+    }
+}
+
+/// Gives each branch that still has an empty slot a copy of the instruction at its target, to run only if it is taken.
+/// That must not fault, since the branch may have other exception handlers.
+fn fill_from_targets(items: &mut [Item]) {
+    let (mut first_words, mut next) = (HashMap::new(), None);
+    for item in items.iter().rev() {
+        match *item {
+            Item::Plain(word) => next = Some(word).filter(|&word| is_movable(word) && word.opcode() < Some(MEMORY)),
+            Item::Mark(Mark::Bind(label)) => first_words.extend(next.map(|word| (label, word))),
+            Item::Mark(Mark::Frame(_)) => {}
+            _ => next = None,
+        }
+    }
+    for item in items {
+        if let Item::Mark(Mark::Reference(hole)) = item
+            && let Target::Label(label) = hole.target
+            && let Some((branch, &word)) = reference::with_empty_slot(hole).zip(first_words.get(&label))
+            && branch.annuls()
+            && uses::of(word).is_some_and(|uses| !uses.writes.contains(SP))
+        {
+            *hole = reference::past_first_word(branch, word, hole.target);
+        }
+    }
+}

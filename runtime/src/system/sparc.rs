@@ -1,0 +1,269 @@
+//! Linux on SPARC: system calls, the thread pointer (`%g7`), and the way in from probes.
+
+#[cfg(not(any(target_arch = "sparc64", eelrs_v8plus)))]
+#[path = "sparc/atomics.rs"]
+mod atomics;
+
+use core::arch::{asm, global_asm};
+
+use super::{Errno, Result};
+use crate::services;
+
+/// System call numbers.
+pub mod call {
+    pub const WRITE: usize = 4;
+    pub const OPEN: usize = 5;
+    pub const CLOSE: usize = 6;
+    pub const UNLINK: usize = 10;
+    pub const LSEEK: usize = 19;
+    pub const GETPID: usize = 20;
+    pub const READLINK: usize = 58;
+    pub const PREAD: usize = 67;
+    pub const PWRITE: usize = 68;
+    pub const MMAP: usize = 71;
+    pub const MUNMAP: usize = 73;
+    pub const MADVISE: usize = 75;
+    pub const MINCORE: usize = 78;
+    pub const RT_SIGPROCMASK: usize = 103;
+    pub const RT_SIGTIMEDWAIT: usize = 105;
+    pub const GETCWD: usize = 119;
+    pub const RENAME: usize = 128;
+    pub const MKDIR: usize = 136;
+    pub const GETTID: usize = 143;
+    pub const SCHED_YIELD: usize = 245;
+    pub const CLOCK_GETTIME: usize = 257;
+    pub const FALLOCATE: usize = 314;
+    pub const PRLIMIT: usize = 331;
+}
+
+/// The constants that differ between Linux's architectures.
+pub mod abi {
+    pub const O_CREAT: usize = 0x200;
+    pub const O_EXCL: usize = 0x800;
+    pub const O_NONBLOCK: usize = 0x4000;
+    pub const O_NOCTTY: usize = 0x8000;
+    pub const O_NOFOLLOW: usize = 0x2_0000;
+    pub const O_CLOEXEC: usize = 0x40_0000;
+    pub const MAP_ANONYMOUS: usize = 0x20;
+    pub const MAP_NORESERVE: usize = 0x40;
+    pub const RLIMIT_AS: usize = 9;
+    pub const SIG_SETMASK: usize = 4;
+    pub const SIGXFSZ: usize = 25;
+    pub const SIGNAL_SET_WORDS: usize = 8 / super::WORD;
+    pub const ENAMETOOLONG: u32 = 63;
+    pub const EDQUOT: u32 = 69;
+}
+
+const WORD: usize = size_of::<usize>();
+const IS_WIDE: bool = WORD == 8;
+const IS_V8: bool = !IS_WIDE && !cfg!(eelrs_v8plus);
+const STACK_BIAS: usize = if IS_WIDE { 2047 } else { 0 };
+/// From the stack pointer to the first slot of a probe's frame, past what the ABI puts at the top of every frame.
+const SLOTS: usize = STACK_BIAS + if IS_WIDE { 176 } else { 96 };
+
+/// Makes a system call.
+///
+/// # Safety
+/// Whatever the call reads, writes or maps over must be the caller's to use so.
+#[inline(always)]
+pub unsafe fn syscall<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: the kernel changes only these registers, and the caller answers for memory.
+    unsafe {
+        asm!(
+            // LLVM keeps `%g1` for itself between instructions, but puts nothing there across one.
+            "mov {number}, %g1",
+            "ta {trap}",
+            // The carry flag tells of an error, in both widths.
+            "bcs,a 2f",
+            " sub %g0, %o0, %o0",
+            "2:",
+            number = in(reg) number,
+            trap = const if IS_WIDE { 0x6d } else { 0x10 },
+            inlateout("o0") argument(0) => result,
+            inlateout("o1") argument(1) => _,
+            in("o2") argument(2), in("o3") argument(3), in("o4") argument(4), in("o5") argument(5),
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) { Err(Errno(-result as u32)) } else { Ok(result as usize) }
+}
+
+/// The arguments of `pread` and `pwrite`, whose offset has 64 bits on every target.
+pub fn transfer_arguments(descriptor: usize, buffer: usize, length: usize, offset: usize) -> [usize; 5] {
+    if IS_WIDE { [descriptor, buffer, length, offset, 0] } else { [descriptor, buffer, length, 0, offset] }
+}
+
+/// The arguments of `fallocate`, whose offset and length have 64 bits on every target.
+pub fn fallocate_arguments(descriptor: usize, offset: usize, length: usize) -> [usize; 6] {
+    if IS_WIDE { [descriptor, 0, offset, length, 0, 0] } else { [descriptor, 0, 0, offset, 0, length] }
+}
+
+/// Whether [`thread_pointer`] can be read. It can from the start, when it is zero.
+pub fn has_thread_pointer() -> bool {
+    true
+}
+
+/// The word by which probes tell threads apart.
+///
+/// # Safety
+/// None is needed on this machine.
+pub unsafe fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov %g7, {}", out(reg) pointer, options(nostack, nomem, preserves_flags)) };
+    pointer
+}
+
+/// The end of the address space, which matters only where threads have shards.
+pub const ADDRESS_SPACE_END: usize = usize::MAX;
+
+/// Reads the word at `address` in the state area, which all threads share.
+///
+/// # Safety
+/// `address` must be in the state area.
+pub unsafe fn read_shard(address: usize) -> usize {
+    // SAFETY: the caller vouches for the address.
+    unsafe { (address as *const usize).read_volatile() }
+}
+
+/// No register is free to lead to a shard.
+pub fn set_shard_base(_distance: usize) -> Result<()> {
+    Err(Errno::NO_MEMORY)
+}
+
+/// # Safety
+/// `stack` must be the stack pointer with which the program was entered.
+unsafe extern "C" fn start(stack: usize, _: usize) -> usize {
+    // SAFETY: the argument count follows the room for a register window.
+    unsafe { services::start(stack + STACK_BIAS + 16 * WORD, 0) }
+}
+
+/// Assembles the lines with `load_word` and `store_word` for a pointer, and with `load` and `store` to move the whole
+/// register of some number from and to the stack. Those are raw words, since LLVM has no V8+ at this level.
+macro_rules! assembly {
+    ($($rest:tt)*) => {
+        global_asm!(
+            ".ifndef .Lhas_macros",
+            ".set .Lhas_macros, 1",
+            ".macro by_width, wide, narrow, operands:vararg",
+            ".if {is_wide}; \\wide \\operands; .else; \\narrow \\operands; .endif",
+            ".endm",
+            ".macro load_word, operands:vararg; by_width ldx, ld, \\operands; .endm",
+            ".macro store_word, operands:vararg; by_width stx, st, \\operands; .endm",
+            ".macro load, offset, register; .word {load} | (\\register << 25) | (\\offset); .endm",
+            ".macro store, register, offset; .word {store} | (\\register << 25) | (\\offset); .endm",
+            ".endif",
+            $($rest)*
+            is_wide = const IS_WIDE as u8,
+            load = const if IS_V8 { 0xc003_a000_u32 } else { 0xc05b_a000 }, // ld or ldx [%sp], %g0
+            store = const if IS_V8 { 0xc023_a000_u32 } else { 0xc073_a000 }, // st or stx %g0, [%sp]
+        );
+    };
+}
+
+// LLVM reaches every static through a table of addresses. That table is among the image's zeros, and this fills it in
+// from the relocations, unless it has. Racing threads write the same words. It changes the outs and condition codes.
+assembly!(
+    ".pushsection .text.eelrs_relocate, \"ax\", @progbits",
+    ".p2align 2",
+    "eelrs_relocate:",
+    ".cfi_startproc",
+    "mov %o7, %o5",
+    ".cfi_register %o7, %o5",
+    "2: call 3f",
+    " ld [%o7 + 8], %o0",
+    ".word eelrs_relocated - 2b, got_relocations - 2b, got_relocations_end - 2b, image_start - 2b",
+    "3: ldub [%o7 + %o0], %o1",
+    "cmp %o1, 0",
+    "bne 6f",
+    " ld [%o7 + 12], %o1",
+    "ld [%o7 + 16], %o2",
+    "by_width ldsw, ld, [%o7 + 20], %o3",
+    "add %o7, %o3, %o3",
+    // A relocation is its place, its type and its addend. The linker may leave some of no type.
+    "4: add %o7, %o1, %o4",
+    "load_word [%o4 + {word}], %g1",
+    "cmp %g1, {relative}",
+    "bne 5f",
+    " load_word [%o4 + 2 * {word}], %g1",
+    "load_word [%o4], %o4",
+    "add %o3, %g1, %g1",
+    "store_word %g1, [%o3 + %o4]",
+    "5: add %o1, 3 * {word}, %o1",
+    "cmp %o1, %o2",
+    "bne 4b",
+    " mov 1, %g1",
+    "stb %g1, [%o7 + %o0]",
+    "6: jmp %o5 + 8",
+    " nop",
+    ".cfi_endproc",
+    ".popsection",
+    ".lcomm eelrs_relocated, 1",
+    word = const WORD,
+    relative = const 22, // R_SPARC_RELATIVE
+);
+
+/// Defines the symbol that a probe calls with a frame of 18 slots of 8 bytes, which start with `a`, `b` and the
+/// program's `%o7`. The result replaces `a`. Every register is kept, and except on V8 the condition codes; the runtime
+/// itself uses no floating-point registers. Saving to memory keeps the 64 bits that a window would lose on V8+.
+macro_rules! trampoline {
+    ($symbol:literal, $service:path) => {
+        assembly!(
+            concat!(".pushsection .text.", $symbol, ", \"ax\", @progbits"),
+            concat!(".globl ", $symbol),
+            concat!(".type ", $symbol, ", @function"),
+            ".p2align 2",
+            concat!($symbol, ":"),
+            ".cfi_startproc",
+            // The caller may have its own return address in `%o7`, so the column of `%g0` has this one.
+            ".cfi_return_column 0",
+            ".cfi_register 0, %o7",
+            ".cfi_offset %o7, {slots} - {bias} + 16 + {low_half}",
+            "store 15, {slots} + 24",
+            ".cfi_offset 0, {slots} - {bias} + 24 + {low_half}",
+            // `%g1-5` and `%o0-5`
+            ".set .Lslot, {slots} + 32",
+            ".irp register, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13",
+            "store \\register, .Lslot",
+            ".set .Lslot, .Lslot + 8",
+            ".endr",
+            "rd %y, %g1",
+            "st %g1, [%sp + .Lslot]",
+            // `%asr2` is `%ccr`.
+            ".if {has_codes}; rd %asr2, %g1; st %g1, [%sp + .Lslot + 4]; .endif",
+            "call eelrs_relocate",
+            " nop",
+            "load_word [%sp + {slots}], %o0",
+            "call {service}",
+            " load_word [%sp + {slots} + 8], %o1",
+            "store_word %o0, [%sp + {slots}]",
+            ".if {has_codes}; ld [%sp + .Lslot + 4], %g1; wr %g1, 0, %asr2; .endif",
+            "ld [%sp + .Lslot], %g1",
+            "wr %g1, 0, %y",
+            ".set .Lslot, {slots} + 32",
+            ".irp register, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13",
+            "load .Lslot, \\register",
+            ".set .Lslot, .Lslot + 8",
+            ".endr",
+            "load {slots} + 24, 15",
+            "retl",
+            " load {slots} + 16, 15",
+            ".cfi_endproc",
+            concat!(".size ", $symbol, ", . - ", $symbol),
+            ".popsection",
+            service = sym $service,
+            has_codes = const !IS_V8 as u8,
+            slots = const SLOTS,
+            bias = const STACK_BIAS,
+            low_half = const if IS_WIDE || IS_V8 { 0 } else { 4 },
+        );
+    };
+}
+
+trampoline!("eelrs_start", start);
+trampoline!("eelrs_attach", services::attach);
+trampoline!("eelrs_flush", services::flush);
+trampoline!("eelrs_record", services::record);
+trampoline!("eelrs_array", services::array);
