@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::syntax::{self, Flow};
+use super::syntax::{self, Flow, Slot};
 use crate::support::program::Binary;
 use crate::support::{Finish, command, hex};
 
@@ -16,15 +16,29 @@ pub struct Routine {
     pub is_own: bool,
 }
 
+/// Bytes in a delay slot, and in its branch.
+pub const SLOT_SIZE: u64 = 4;
+
+/// A delay slot is a part of its branch, and is also listed by itself.
 pub struct Instruction {
     pub size: u64,
     pub flow: Flow,
+    pub slot: Slot,
+    /// It sets the target of a later indirect call: to the address of this import, or to something else.
+    pub loads_callee: Option<Option<String>>,
     /// Where a direct branch or call goes.
     pub target: Option<u64>,
     /// The symbol that it names, without `@plt` or a version.
     pub symbol: Option<String>,
     /// The entry of the routine that holds it.
     pub routine: u64,
+}
+
+impl Instruction {
+    /// How many instructions the processor always runs for it.
+    pub fn length(&self) -> u64 {
+        if self.slot == Slot::Always { 2 } else { 1 }
+    }
 }
 
 /// Code that no function symbol covers, such as the PLT, is left out.
@@ -47,15 +61,18 @@ impl Listing {
                 listing.routines.entry(entry).or_insert_with(|| Routine { name: name.clone(), is_own });
             }
         }
-        let (mut routine, mut in_stubs) = (None, false);
+        let (mut routine, mut in_stubs, imports) = (None, false, imports_by_operand(binary));
         for line in disassemble(binary, &[]).lines() {
             if line.starts_with("Disassembly of section") {
                 // The symbol of an ifunc may stand for its stub.
-                (routine, in_stubs) = (None, line.contains("plt"));
+                (routine, in_stubs) = (None, line.contains("plt") || line.contains("stubs"));
             } else if let Some((address, size, text)) = split_instruction(line).filter(|_| !in_stubs) {
                 routine = owners.get(&address).copied().or(routine);
                 if let Some(routine) = routine {
-                    listing.instructions.insert(address, decode(binary, address, size, text, routine));
+                    let source = syntax::callee_source(&binary.target.family, text);
+                    let loads_callee = source.map(|source| imports.get(source).cloned());
+                    let instruction = Instruction { loads_callee, ..decode(binary, address, size, text, routine) };
+                    listing.instructions.insert(address, instruction);
                 }
             }
         }
@@ -75,6 +92,24 @@ impl Listing {
                 self.instructions.insert(address, decode(binary, address, size, text, covering.routine));
             }
         }
+    }
+
+    /// Gives the indirect calls and jumps of `trace` the names of the imports that were loaded for them.
+    pub fn name_callees(&mut self, trace: &[u64]) {
+        let mut loaded = None;
+        for address in trace {
+            let instruction = self.instructions.get_mut(address).unwrap();
+            if matches!(instruction.flow, Flow::Call | Flow::IndirectJump) {
+                instruction.symbol = instruction.symbol.take().or(loaded.take());
+            }
+            loaded = instruction.loads_callee.clone().unwrap_or(loaded);
+        }
+    }
+
+    /// The instruction that ends at `address`, or a branch whose slot does.
+    pub fn before(&self, address: u64) -> Option<&Instruction> {
+        let nearest = self.instructions.range(..address).rev().take(2);
+        nearest.filter(|&(start, instruction)| start + instruction.size == address).map(|(_, found)| found).last()
     }
 
     pub fn at(&self, address: u64) -> &Instruction {
@@ -134,6 +169,16 @@ fn function_symbols(binary: &Binary) -> Vec<(u64, String)> {
     table.lines().skip_while(|line| !line.contains("'.symtab'")).filter_map(function).collect()
 }
 
+/// The symbols of a global offset table that code reaches through a register, by operand: `-32700(gp)`.
+fn imports_by_operand(binary: &Binary) -> HashMap<String, String> {
+    let table = command(binary.target.tool("readelf")).arg("-AW").arg(&binary.with_symbols).succeed();
+    let import = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, operand, .., "UND", name] => Some((operand.to_owned(), name.split('@').next()?.to_owned())),
+        _ => None,
+    };
+    table.lines().filter_map(import).collect()
+}
+
 /// The entry of `NAME`, if the symbol is `NAME.cold`. Of several, the nearest in the table is from the same source.
 fn hot_part(symbols: &[(u64, String)], index: usize) -> Option<u64> {
     let (hot, _) = symbols[index].1.split_once(".cold")?;
@@ -154,7 +199,8 @@ fn split_instruction(line: &str) -> Option<(u64, u64, &str)> {
 
 fn decode(binary: &Binary, address: u64, size: u64, text: &str, routine: u64) -> Instruction {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new("(# )?([0-9a-f]+) <([^>@]*)").unwrap());
-    let mut flow = syntax::flow(&binary.target.family, text);
+    let (mut flow, slot) = syntax::flow(&binary.target.family, text);
+    let size = if slot == Slot::None { size } else { size + SLOT_SIZE };
     let reference = if flow.ends_block() { REFERENCE.captures(text) } else { None };
     // An address in a comment is that of the pointer through which the instruction goes.
     let target = reference.as_ref().filter(|found| found.get(1).is_none()).map(|found| hex(&found[2]));
@@ -163,5 +209,5 @@ fn decode(binary: &Binary, address: u64, size: u64, text: &str, routine: u64) ->
     if flow == Flow::Call && target == Some(address + size) && symbol.as_ref().is_some_and(|name| name.contains('+')) {
         flow = Flow::Next;
     }
-    Instruction { size, flow, target, symbol, routine }
+    Instruction { size, flow, slot, loads_callee: None, target, symbol, routine }
 }

@@ -13,8 +13,9 @@ mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::listing::Listing;
+use self::listing::{Listing, SLOT_SIZE};
 use self::replay::{Context, Coverage, Truth};
+use self::syntax::Slot;
 use crate::support::program::Binary;
 use crate::support::report::{self, Profile};
 use crate::support::{Scratch, installed};
@@ -31,7 +32,10 @@ pub struct Allowances<'a> {
 pub struct Oracle<'a> {
     binary: &'a Binary,
     listing: Listing,
+    /// Without delay slots.
     trace: Vec<u64>,
+    /// For each branch that may skip its slot, how often it did not, if the log tells.
+    optional_slots: BTreeMap<u64, Option<u64>>,
 }
 
 impl<'a> Oracle<'a> {
@@ -39,8 +43,10 @@ impl<'a> Oracle<'a> {
     pub fn observe(binary: &'a Binary, scratch: &Scratch) -> Option<Self> {
         installed(&binary.target.qemu, "comparisons with single-stepped runs").then(|| {
             let mut listing = Listing::of(binary);
-            let trace = trace::single_step(binary, &mut listing, scratch);
-            Self { binary, listing, trace }
+            let mut trace = trace::single_step(binary, &mut listing, scratch);
+            listing.name_callees(&trace);
+            let optional_slots = trace::fold_slots(binary, &listing, &mut trace);
+            Self { binary, listing, trace, optional_slots }
         })
     }
 
@@ -81,8 +87,15 @@ impl<'a> Oracle<'a> {
     }
 
     fn compare_instructions(&self, truth: &Truth, found: &BTreeMap<u64, u64>) {
-        let expected = truth.runs.iter().flat_map(|(run, &count)| run.instructions.iter().map(move |&at| (at, count)));
-        let found = found.iter().map(|(&address, &count)| (address, count));
+        let steps = truth.runs.iter().flat_map(|(run, &count)| run.instructions.iter().map(move |&at| (at, count)));
+        let steps: Vec<_> = steps.collect();
+        let with_slots = steps.iter().filter(|&&(at, _)| self.listing.at(at).slot == Slot::Always).copied();
+        let counted: BTreeSet<_> = steps.iter().map(|&(at, _)| at).collect();
+        let optional = self.optional_slots.iter().filter(|(at, _)| counted.contains(at));
+        let slots = with_slots.chain(optional.filter_map(|(&at, &count)| Some((at, count?))));
+        let is_known = |&(at, _): &(u64, u64)| self.optional_slots.get(&at.wrapping_sub(SLOT_SIZE)) != Some(&None);
+        let expected = steps.iter().copied().chain(slots.map(|(at, count)| (at + SLOT_SIZE, count))).filter(is_known);
+        let found = found.iter().map(|(&address, &count)| (address, count)).filter(is_known);
         self.compare("instructions", expected, found, |&address| address, |&address| self.listing.describe(address));
     }
 

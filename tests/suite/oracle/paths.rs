@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::RangeInclusive;
 
 use super::replay::{Run, Truth, returns_twice};
-use super::syntax::Flow;
+use super::syntax::{Flow, Slot};
 use super::{Allowances, Oracle};
 use crate::support::report::{FlowProfile, PathEnd, PathStart};
 
@@ -70,8 +71,8 @@ pub fn compare(oracle: &Oracle, truth: &Truth, profile: &FlowProfile, allowances
     for row in profile.paths.iter().filter(|row| oracle.judges(row.routine)) {
         let distinct: BTreeSet<_> = row.blocks.iter().collect();
         assert!(distinct.len() == row.blocks.len(), "a path repeats a block: {row:x?}");
-        let length: usize = row.blocks.iter().map(|block| choices.instructions(*block).len()).sum();
-        assert!(length as u64 == row.instructions, "a path of {length} instructions says otherwise: {row:x?}");
+        let length = choices.length(&row.blocks);
+        assert!(length.contains(&row.instructions), "a path of {length:?} instructions says otherwise: {row:x?}");
         let path = Path { routine: row.routine, start: row.start, blocks: row.blocks.clone(), end: row.end };
         found.extend(choices.split_at_resumptions(path).into_iter().map(|path| (path, row.count)));
     }
@@ -90,11 +91,14 @@ impl<'a> Choices<'a> {
         let mut choices = Self { oracle, blocks, ending_edges, pointer_jumps, resumptions };
         for block in profile.blocks.iter().filter(|block| block.count > 0 && oracle.judges(block.address)) {
             let mut instructions = vec![block.address];
-            for _ in 1..block.instructions {
+            let mut length = listing.at(block.address).length();
+            while length < block.instructions {
                 let previous = *instructions.last().unwrap();
                 assert!(!listing.at(previous).flow.ends_block(), "a block runs past {}", listing.describe(previous));
                 instructions.push(listing.after(previous));
+                length += listing.at(listing.after(previous)).length();
             }
+            assert!(length == block.instructions, "the block at {} lacks its slot", listing.describe(block.address));
             choices.blocks.insert(block.address, instructions);
         }
         let paths = || profile.paths.iter().filter(|path| oracle.judges(path.routine));
@@ -119,6 +123,23 @@ impl<'a> Choices<'a> {
     fn instructions(&self, block: u64) -> &[u64] {
         let describe = || self.oracle.listing.describe(block);
         self.blocks.get(&block).unwrap_or_else(|| panic!("the profile has no executed block at {}", describe()))
+    }
+
+    /// How many instructions a path runs. Its blocks do not always tell whether a slot was skipped.
+    fn length(&self, blocks: &[u64]) -> RangeInclusive<u64> {
+        let listing = &self.oracle.listing;
+        let (mut least, mut open) = (0, 0);
+        for (index, &block) in blocks.iter().enumerate() {
+            least += self.instructions(block).iter().map(|&address| listing.at(address).length()).sum::<u64>();
+            let last = self.last_instruction(block);
+            match blocks.get(index + 1) {
+                _ if listing.at(last).slot != Slot::IfTaken => {}
+                Some(&next) if listing.at(last).target != Some(next) => {}
+                Some(&next) if listing.after(last) != next => least += 1,
+                _ => open += 1,
+            }
+        }
+        least..=least + open
     }
 
     fn last_instruction(&self, block: u64) -> u64 {

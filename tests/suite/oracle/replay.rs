@@ -161,8 +161,7 @@ impl Replay<'_> {
             } else if let Some(index) = self.stack.iter().rposition(|frame| frame.routine == routine) {
                 self.unwind_to(index + 1);
                 self.end_run_in_call();
-                let before = self.listing.instructions.range(..address).next_back();
-                let returned = before.is_some_and(|(_, instruction)| returns_twice(instruction));
+                let returned = self.listing.before(address).is_some_and(returns_twice);
                 self.top().start = if returned { PathStart::Returned } else { PathStart::LandingPad };
             } else {
                 // Routines written in assembly jump into the middle of one another.

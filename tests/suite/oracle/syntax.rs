@@ -18,11 +18,46 @@ impl Flow {
     }
 }
 
-pub fn flow(family: &str, text: &str) -> Flow {
+/// When the instruction after a branch runs as a part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    None,
+    Always,
+    IfTaken,
+}
+
+pub fn flow(family: &str, text: &str) -> (Flow, Slot) {
     match family {
-        "x86_64" => x86_64(text),
+        "x86_64" => (x86_64(text), Slot::None),
+        "mips" => mips(text),
         _ => panic!("the oracle cannot read {family} assembly"),
     }
+}
+
+/// Whether QEMU logs the slot of a branch even when it skips it.
+pub fn logs_skipped_slots(family: &str) -> bool {
+    family == "mips"
+}
+
+/// Where the instruction gets the target of a later indirect call from, if it sets that.
+pub fn callee_source<'a>(family: &str, text: &'a str) -> Option<&'a str> {
+    text.split_once("\tt9,").filter(|_| family == "mips").map(|(_, source)| source)
+}
+
+fn mips(text: &str) -> (Flow, Slot) {
+    const LIKELY: [&str; 10] = ["beql", "beqzl", "bnel", "bnezl", "bgezl", "bgtzl", "blezl", "bltzl", "bc1fl", "bc1tl"];
+    let (mnemonic, operands) = text.split_once('\t').unwrap_or((text, ""));
+    let flow = match mnemonic {
+        "syscall" => return (Flow::SystemCall, Slot::None),
+        "jal" | "jalr" | "bal" => Flow::Call,
+        "jr" if operands == "ra" => Flow::Return,
+        "jr" => Flow::IndirectJump,
+        "j" | "b" => Flow::Jump,
+        "nal" => Flow::Next,
+        _ if mnemonic.starts_with('b') && mnemonic != "break" => Flow::Branch,
+        _ => return (Flow::Next, Slot::None),
+    };
+    (flow, if LIKELY.contains(&mnemonic) { Slot::IfTaken } else { Slot::Always })
 }
 
 fn x86_64(text: &str) -> Flow {

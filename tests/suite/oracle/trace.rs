@@ -1,10 +1,11 @@
 //! Single-steps a program under QEMU.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
-use super::listing::Listing;
+use super::listing::{Listing, SLOT_SIZE};
+use super::syntax::{self, Slot};
 use crate::support::program::Binary;
 use crate::support::{Finish, Scratch, command, hex};
 
@@ -37,6 +38,24 @@ pub fn single_step(binary: &Binary, listing: &mut Listing, scratch: &Scratch) ->
     trace.dedup_by(|next, previous| next == previous && !listing.at(*next).flow.ends_block());
     assert!(!trace.is_empty(), "QEMU logged none of the program's instructions");
     trace
+}
+
+/// Takes the delay slots out of `trace`. Returns how often each branch ran a slot that it may skip, where that shows.
+pub fn fold_slots(binary: &Binary, listing: &Listing, trace: &mut Vec<u64>) -> BTreeMap<u64, Option<u64>> {
+    let (mut taken, mut rest) = (BTreeMap::new(), std::mem::take(trace).into_iter().peekable());
+    let logs_skipped = syntax::logs_skipped_slots(&binary.target.family);
+    while let Some(address) = rest.next() {
+        trace.push(address);
+        let branch = listing.at(address);
+        let is_logged = branch.slot != Slot::None && rest.next_if_eq(&(address + SLOT_SIZE)).is_some();
+        if branch.slot == Slot::IfTaken {
+            let is_hidden = logs_skipped && branch.target == Some(listing.after(address));
+            let ran = is_logged && (!logs_skipped || rest.peek() != Some(&listing.after(address)));
+            let count = taken.entry(address).or_insert((!is_hidden).then_some(0));
+            *count = count.map(|count| count + u64::from(ran));
+        }
+    }
+    taken
 }
 
 /// QEMU 8.1 renamed it.

@@ -1,6 +1,8 @@
-//! Lowers random graphs through an [`Encoder`] into a relocatable object.
+//! Lowers random graphs through an [`Encoder`] into a relocatable object, or into assembly text.
 
-use faerie::{Artifact, Decl, Link, Reloc};
+use std::collections::BTreeMap;
+
+use faerie::{Artifact, Decl, DefinedDecl, Link, Reloc};
 
 use super::graph::{Exit, Graphs, Routine, Step};
 
@@ -16,6 +18,8 @@ pub struct Label(usize);
 #[derive(Default)]
 pub struct Code {
     pub bytes: Vec<u8>,
+    /// Assembly text that stands for the bytes from each offset on.
+    pub lines: BTreeMap<usize, String>,
     labels: Vec<usize>,
     forward_branches: Vec<(usize, Label)>,
     relocations: Vec<(usize, String, Reloc)>,
@@ -24,6 +28,12 @@ pub struct Code {
 impl Code {
     pub fn put(&mut self, bytes: &[u8]) {
         self.bytes.extend(bytes);
+    }
+
+    /// Has the assembler make the next `size` bytes from `line`.
+    pub fn assemble(&mut self, size: usize, line: String) {
+        self.lines.insert(self.bytes.len(), line);
+        self.put(&vec![0; size]);
     }
 
     /// Has the linker fill in the field that is put next.
@@ -54,6 +64,10 @@ pub struct Frame {
 
 /// A target's instructions, in routines of the C type `unsigned long (unsigned long)`.
 pub trait Encoder {
+    /// How the assembly file starts, for a target whose objects faerie cannot write. All its code is then text.
+    fn preamble(&self) -> Option<&'static str> {
+        None
+    }
     /// How many registers can hold values, and how many of the last of them a switch needs for itself.
     fn registers(&self) -> (usize, usize);
     /// Saves what the ABI demands, and derives all values and the flags from the argument.
@@ -78,10 +92,12 @@ pub trait Encoder {
 struct Emitter<'a> {
     graphs: &'a Graphs,
     encoder: &'a dyn Encoder,
-    symbols: Vec<(String, Decl, Code)>,
+    symbols: Vec<Symbol>,
 }
 
-pub fn object(graphs: &Graphs, encoder: &dyn Encoder, triple: &str) -> Vec<u8> {
+type Symbol = (String, Decl, Code);
+
+pub fn symbols(graphs: &Graphs, encoder: &dyn Encoder) -> Vec<Symbol> {
     let mut emitter = Emitter { graphs, encoder, symbols: Vec::new() };
     let mut exports = Code::default();
     for (index, routine) in graphs.routines.iter().enumerate() {
@@ -94,13 +110,31 @@ pub fn object(graphs: &Graphs, encoder: &dyn Encoder, triple: &str) -> Vec<u8> {
     let variable = Decl::data().global().writable().with_align(Some(8)).into();
     emitter.symbols.push((EXPORTS.to_owned(), variable, exports));
     emitter.symbols.push((FUEL.to_owned(), variable, Code { bytes: vec![0; 8], ..Code::default() }));
+    emitter.symbols
+}
 
+pub fn assembly(symbols: &[Symbol], preamble: &str) -> String {
+    let mut text = format!("{preamble}\n");
+    for (name, declaration, code) in symbols {
+        let header = match declaration {
+            Decl::Defined(DefinedDecl::Function(_)) => format!(".text\n.type {name}, @function"),
+            Decl::Defined(data) if data.is_writable() => format!(".data\n.balign 8\n.globl {name}"),
+            _ => ".section .rodata\n.balign 8".to_owned(),
+        };
+        let lines: String = code.lines.values().map(|line| format!("{line}\n")).collect();
+        let size = code.bytes.len();
+        text += &format!("{header}\n{name}:\n{lines}.org {name} + {size}\n.size {name}, {size}\n");
+    }
+    text
+}
+
+pub fn object(symbols: &[Symbol], triple: &str) -> Vec<u8> {
     let triple = triple.replacen('-', "-unknown-", 1).parse().unwrap();
     let mut artifact = Artifact::new(triple, "graphs".to_owned());
-    for (name, declaration, code) in &emitter.symbols {
+    for (name, declaration, code) in symbols {
         artifact.declare_with(name, *declaration, code.bytes.clone()).unwrap();
     }
-    for (from, _, code) in &emitter.symbols {
+    for (from, _, code) in symbols {
         for (at, to, relocation) in &code.relocations {
             artifact.link_with(Link { from, to, at: *at as u64 }, *relocation).unwrap();
         }

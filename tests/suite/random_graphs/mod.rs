@@ -2,6 +2,7 @@
 
 mod emit;
 mod graph;
+mod mips;
 mod x86_64;
 
 use std::{env, fs};
@@ -21,9 +22,11 @@ const SEED: u64 = 1;
 const REWRITES: [&str; 2] = ["--trap-original", "--shared-counters"];
 
 fn encoder(target: &Target) -> &'static dyn Encoder {
-    match target.family.as_str() {
+    match target.name.as_str() {
         "x86_64" => &x86_64::X86_64,
-        family => panic!("random graphs have no encoder for {family}"),
+        "mips" | "mipsel" => &mips::Mips { wide: false },
+        "mips64el" => &mips::Mips { wide: true },
+        name => panic!("random graphs have no encoder for {name}"),
     }
 }
 
@@ -74,7 +77,14 @@ fn check(graphs: &Graphs, target: &'static Target, scratch: &Scratch) {
 
 fn link(graphs: &Graphs, target: &'static Target, scratch: &Scratch) -> Binary {
     let (unit, linked) = (scratch.join("graphs.o"), scratch.join("original"));
-    fs::write(&unit, emit::object(graphs, encoder(target), &target.triple)).unwrap();
+    let symbols = emit::symbols(graphs, encoder(target));
+    if let Some(preamble) = encoder(target).preamble() {
+        let source = scratch.join("graphs.s");
+        fs::write(&source, emit::assembly(&symbols, preamble)).unwrap();
+        target.compiler(&target.tool("gcc")).arg("-c").arg(&source).arg("-o").arg(&unit).succeed();
+    } else {
+        fs::write(&unit, emit::object(&symbols, &target.triple)).unwrap();
+    }
     let flags = if graphs.position_independent { ["-fPIE", "-pie"] } else { ["-fno-pie", "-no-pie"] };
     let driver = repository().join("tests/suite/random_graphs/driver.c");
     target.compiler(&target.tool("gcc")).arg("-O2").args(flags).args([&driver, &unit]).arg("-o").arg(&linked).succeed();
