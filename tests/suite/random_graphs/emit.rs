@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use faerie::{Artifact, Decl, DefinedDecl, Link, Reloc};
+use faerie::artifact::DefinedDecl;
+use faerie::{Artifact, Decl, Link, Reloc};
 
 use super::graph::{Exit, Graphs, Routine, Step};
 
@@ -113,6 +114,7 @@ pub fn symbols(graphs: &Graphs, encoder: &dyn Encoder) -> Vec<Symbol> {
     emitter.symbols
 }
 
+/// Each line gets the label `.LSYMBOL_OFFSET`.
 pub fn assembly(symbols: &[Symbol], preamble: &str) -> String {
     let mut text = format!("{preamble}\n");
     for (name, declaration, code) in symbols {
@@ -121,7 +123,7 @@ pub fn assembly(symbols: &[Symbol], preamble: &str) -> String {
             Decl::Defined(data) if data.is_writable() => format!(".data\n.balign 8\n.globl {name}"),
             _ => ".section .rodata\n.balign 8".to_owned(),
         };
-        let lines: String = code.lines.values().map(|line| format!("{line}\n")).collect();
+        let lines: String = code.lines.iter().map(|(offset, line)| format!(".L{name}_{offset}: {line}\n")).collect();
         let size = code.bytes.len();
         text += &format!("{header}\n{name}:\n{lines}.org {name} + {size}\n.size {name}, {size}\n");
     }

@@ -160,6 +160,6 @@ impl Encoder for Mips {
 
     fn table_entry(&self, table: &mut Code, symbol: &str, offset: usize, relative: bool) {
         let (size, word) = if self.wide { (8, "dword") } else { (4, "word") };
-        table.assemble(size, format!(".{}{word} {symbol}+{offset}", if relative { "gp" } else { "" }));
+        table.assemble(size, format!(".{}{word} .L{symbol}_{offset}", if relative { "gp" } else { "" }));
     }
 }
