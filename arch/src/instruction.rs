@@ -55,6 +55,11 @@ pub enum Flow {
 }
 
 impl Flow {
+    /// Whether a routine runs before the next instruction does.
+    pub fn is_routine_call(self) -> bool {
+        matches!(self, Self::Call(_) | Self::IndirectCall)
+    }
+
     /// Whether other code runs before the next instruction does.
     pub fn is_call(self) -> bool {
         matches!(self, Self::Call(_) | Self::IndirectCall | Self::SystemCall)

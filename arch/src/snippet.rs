@@ -325,6 +325,12 @@ impl Snippet {
         self.places
     }
 
+    /// One more than the highest number of a variable that it mentions.
+    pub fn variable_count(&self) -> u8 {
+        let locals = self.ops.iter().flat_map(|op| op.reads().chain(op.writes()));
+        locals.map(|local| if let Local::Variable(number) = local { number + 1 } else { 0 }).max().unwrap_or(0)
+    }
+
     /// Whether it does nothing.
     pub fn is_empty(&self) -> bool {
         self.ops.is_empty()

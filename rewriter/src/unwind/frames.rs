@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use eelrs_arch::Addr;
 use gimli::DwEhPe;
@@ -47,14 +48,14 @@ pub struct Frame {
 
 /// The unwind information of a file.
 pub struct Frames<'a> {
-    pub(super) image: &'a Image<'a>,
+    pub(super) image: Arc<Image<'a>>,
     pub(super) cies: Vec<Cie<'a>>,
     pub(super) frames: Vec<Frame>,
 }
 
 impl<'a> Frames<'a> {
     /// Reads the frames that `.eh_frame` holds or `PT_GNU_EH_FRAME` lists. A file may have none.
-    pub fn parse(image: &'a Image<'a>) -> Result<Self> {
+    pub fn parse(image: &Arc<Image<'a>>) -> Result<Self> {
         let index = image.unwind_header().map(|header| Index::parse(image, header)).transpose()?.unwrap_or_default();
         let walked = match (image.section(".eh_frame"), index.start) {
             (Some(section), _) => walk(image, section.start, Some(section.end))?,
@@ -80,11 +81,11 @@ impl<'a> Frames<'a> {
     }
 
     pub(super) fn instructions(&self, frame: &Frame) -> Result<Reader<'a>> {
-        Reader::at(self.image, frame.instructions.start).take(frame.instructions.end - frame.instructions.start)
+        Reader::at(&self.image, frame.instructions.start).take(frame.instructions.end - frame.instructions.start)
     }
 
     /// Parses the FDEs at `entries`. Of two for the same address the first counts.
-    fn from_entries(image: &'a Image<'a>, entries: impl Iterator<Item = Addr>) -> Result<Self> {
+    fn from_entries(image: &Arc<Image<'a>>, entries: impl Iterator<Item = Addr>) -> Result<Self> {
         let (mut cies, mut frames) = (Vec::new(), Vec::new());
         let mut cie_indices = FxHashMap::default();
         let mut total_size = 0;
@@ -108,7 +109,7 @@ impl<'a> Frames<'a> {
         }
         frames.sort_by_key(|frame| frame.range.start);
         frames.dedup_by_key(|frame| frame.range.start);
-        Ok(Self { image, cies, frames })
+        Ok(Self { image: Arc::clone(image), cies, frames })
     }
 }
 

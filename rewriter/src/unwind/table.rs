@@ -29,7 +29,7 @@ pub struct FrameTable<'a> {
 impl<'a> Frames<'a> {
     /// Evaluates one of these frames. An error means that its code must not move.
     pub fn evaluate(&self, frame: &Frame) -> Result<FrameTable<'a>> {
-        let (image, cie) = (self.image, &self.cies[frame.cie]);
+        let (image, cie) = (&*self.image, &self.cies[frame.cie]);
         if let Some(personality) = cie.personality {
             lsda::check_personality(image, personality)?;
         }
@@ -60,6 +60,11 @@ impl<'a> FrameTable<'a> {
     pub fn is_entry_row(&self, row: RowIndex) -> bool {
         let row = self.row(row);
         row.cfa == self.initial_row().cfa && !row.is_window_saved
+    }
+
+    /// Bytes of outgoing arguments that the unwinder pops on the way to a landing pad.
+    pub fn arguments_size(&self, row: RowIndex) -> u64 {
+        self.row(row).arguments_size
     }
 
     /// The DWARF registers whose values some row needs, in order.

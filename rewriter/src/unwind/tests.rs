@@ -1,5 +1,6 @@
 use std::fs;
 use std::process::Command;
+use std::sync::Arc;
 
 use eelrs_arch::{Addr, NewAddr};
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameOffset, RegisterRule, UnwindContext, UnwindSection};
@@ -65,7 +66,7 @@ fn shifted(frames: &Frames, frame: &Frame, distance: u64) -> Result<MovedFrame> 
 /// Extends a file by room for a copy of its code, and by the frames that `describe` makes from the distance to that.
 fn with_copy(frames: &Frames, describe: impl Fn(u64) -> Vec<MovedFrame>) -> (Vec<u8>, u64) {
     let image = frames.image;
-    let extension = Extension::plan(image).unwrap();
+    let extension = Extension::plan(&image).unwrap();
     let (first, end) = (image.code()[0].range.start, image.code().last().unwrap().range.end);
     let distance = extension.start() - NewAddr::from(first);
     let code = section(".eelrs.text", Role::Code, extension.start(), vec![0; (end - first) as usize]);
@@ -136,7 +137,7 @@ fn every_frame_of_the_system_libraries_survives_a_move() {
     // The test itself stands for what rustc and LLVM emit.
     for path in [library("libstdc++.so.6").into(), library("libc.so.6").into(), std::env::current_exe().unwrap()] {
         let bytes = fs::read(&path).unwrap();
-        let image = Image::parse(&bytes).unwrap();
+        let image = parse(&bytes);
         let frames = Frames::parse(&image).unwrap();
         let is_stub =
             |frame: &Frame| image.code().iter().any(|it| it.is_linkage && it.range.contains(&frame.range.start));
@@ -145,7 +146,7 @@ fn every_frame_of_the_system_libraries_survives_a_move() {
         let describe = |distance| movable.iter().map(|frame| shifted(&frames, frame, distance).unwrap()).collect();
         let (output, distance) = with_copy(&frames, describe);
 
-        let new_image = Image::parse(&output).unwrap();
+        let new_image = parse(&output);
         let new_frames = Frames::parse(&new_image).unwrap();
         assert_eq!(new_frames.all().len(), frames.all().len() + movable.len());
         for start in movable.iter().map(|frame| frame.range.start) {
@@ -159,7 +160,7 @@ fn every_frame_of_the_system_libraries_survives_a_move() {
 
 /// Replaces all frames by ones that are moved onto themselves, spoils the originals, and runs the program.
 fn check_exceptions(target: Target, program: &[u8], case: &str) {
-    let image = Image::parse(program).unwrap();
+    let image = parse(program);
     let mut frames = Frames::parse(&image).unwrap();
     let (mut moved, mut kept, mut patches) = (Vec::new(), Vec::new(), Vec::new());
     for frame in frames.all() {
@@ -223,7 +224,7 @@ fn assembled(target: Target, body: &str) -> Option<Vec<u8>> {
 }
 
 /// `f` laid out anew, from the offset of each piece, its offset in the original, and how far the stack is lowered.
-fn rearranged(image: &Image, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec<u8>, Addr) {
+fn rearranged(image: &Arc<Image>, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec<u8>, Addr) {
     let frames = Frames::parse(image).unwrap();
     let (table, start) = (frames.evaluate(&frames.all()[0]).unwrap(), frames.all()[0].range.start);
     let stretch =
@@ -240,7 +241,7 @@ fn a_lowered_stack_pointer_shifts_only_what_is_based_on_it() {
     let body =
         "nop; .cfi_def_cfa rbp, 16; .cfi_escape 0x2e, 32; nop; .cfi_escape 0x0f,3,0x77,56,6, 0x10,3,2,0x77,0; nop";
     let bytes = assembled(X86_64, body).unwrap();
-    let image = Image::parse(&bytes).unwrap();
+    let image = parse(&bytes);
     let pieces =
         [(0, 1, 0), (0, 0, 0), (1, 0, 136), (70, 1, 8), (71, 1, 0), (400, 2, 0), (70_000, 2, 8), (70_001, 0, 0)];
     let (output, start) = rearranged(&image, 70_002, &pieces);
@@ -253,7 +254,7 @@ fn a_lowered_stack_pointer_shifts_only_what_is_based_on_it() {
         (70_001, "r7+8 args=0 r16=Offset(-8)"),
         (70_002, "end, signal=false"),
     ];
-    assert_eq!(gimli_rows(&Image::parse(&output).unwrap(), start), expected.map(|(offset, row)| (offset, row.into())));
+    assert_eq!(gimli_rows(&parse(&output), start), expected.map(|(offset, row)| (offset, row.into())));
 
     let frames = Frames::parse(&image).unwrap();
     let (table, start) = (frames.evaluate(&frames.all()[0]).unwrap(), frames.all()[0].range.start);
@@ -265,9 +266,8 @@ fn a_lowered_stack_pointer_shifts_only_what_is_based_on_it() {
 fn a_register_window_can_be_saved_and_given_up_repeatedly() {
     let body = "nop; .cfi_window_save; .cfi_register 15, 31; .cfi_def_cfa_register 30; nop; .skip 8";
     let Some(bytes) = assembled(CROSS_TARGETS[3], body) else { return };
-    let (output, start) =
-        rearranged(&Image::parse(&bytes).unwrap(), 16, &[(0, 4, 0), (4, 0, 0), (8, 4, 0), (12, 0, 0)]);
-    let image = Image::parse(&output).unwrap();
+    let (output, start) = rearranged(&parse(&bytes), 16, &[(0, 4, 0), (4, 0, 0), (8, 4, 0), (12, 0, 0)]);
+    let image = parse(&output);
     let frames = Frames::parse(&image).unwrap();
     let [old, new] = [0, 1].map(|index| frames.evaluate(&frames.all()[index]).unwrap());
     for (offset, old_offset) in [(0, 4), (4, 0), (8, 4), (12, 0)] {
@@ -287,12 +287,12 @@ fn doubtful_frames_are_not_evaluated_but_stay_in_the_index() {
         (".cfi_lsda 0x1b, 1f; nop; 1: .byte 0xff, 0xff, 1, 4, 0, 1, 0, 1, 5, 0", "type table"),
     ] {
         let bytes = assembled(X86_64, body).unwrap();
-        let image = Image::parse(&bytes).unwrap();
+        let image = parse(&bytes);
         let frames = Frames::parse(&image).unwrap();
         let error = frames.evaluate(&frames.all()[0]).err().unwrap().to_string();
         assert!(error.contains(cause), "{error}");
         let (output, _) = with_copy(&frames, |_| Vec::new());
-        assert_eq!(Frames::parse(&Image::parse(&output).unwrap()).unwrap().all()[0].range, frames.all()[0].range);
+        assert_eq!(Frames::parse(&parse(&output)).unwrap().all()[0].range, frames.all()[0].range);
     }
 }
 
@@ -300,30 +300,34 @@ fn doubtful_frames_are_not_evaluated_but_stay_in_the_index() {
 fn the_frames_of_a_runtime_are_placed_at_its_bias() {
     let (program, runtime) =
         (assembled(X86_64, "nop").unwrap(), assembled(X86_64, "nop; .cfi_def_cfa_offset 32; nop").unwrap());
-    let (image, runtime) = (Image::parse(&program).unwrap(), Image::parse(&runtime).unwrap());
+    let (image, runtime) = (parse(&program), parse(&runtime));
     let (frames, runtime_frames) = (Frames::parse(&image).unwrap(), Frames::parse(&runtime).unwrap());
     let extension = Extension::plan(&image).unwrap();
     let (old, new) = (runtime_frames.all()[0].range.start, Addr(extension.start().0));
     let tables = frames.write(extension.start() + 2, &[], Some((&runtime_frames, (new - old) as i64))).unwrap();
     let output = extension.write(Additions { sections: tables.sections, ..Additions::default() }).unwrap();
-    assert_eq!(gimli_rows(&Image::parse(&output).unwrap(), new), gimli_rows(&runtime, old));
+    assert_eq!(gimli_rows(&parse(&output), new), gimli_rows(&runtime, old));
 }
 
 #[test]
 fn damaged_tables_are_moved_or_refused() {
     let Some(program) = X86_64.build("a.cc", EXCEPTIONS, &["-std=c++14"]) else { return };
-    let image = Image::parse(&program).unwrap();
+    let image = parse(&program);
     // In this part of a position-independent program, offsets equal addresses.
     let (start, end) = (image.section(".eh_frame_hdr").unwrap().start, image.section(".gcc_except_table").unwrap().end);
     let places: Vec<_> = (start.0 as usize..end.0 as usize).collect();
     let (mut written, mut refused) = (0, 0);
     for_each_mutant(&program, &places, 20_000, |bytes| {
         let image = Image::parse(bytes).unwrap();
-        let tables = Frames::parse(&image).and_then(|frames| {
+        let tables = Frames::parse(&Arc::new(image)).and_then(|frames| {
             let moved: Vec<_> = frames.all().iter().filter_map(|frame| shifted(&frames, frame, 1 << 20).ok()).collect();
             frames.write(NewAddr(1 << 21), &moved, None)
         });
         *(if tables.is_ok() { &mut written } else { &mut refused }) += 1;
     });
     assert!(written > 0 && refused > 0);
+}
+
+fn parse(bytes: &[u8]) -> Arc<Image<'_>> {
+    Arc::new(Image::parse(bytes).unwrap())
 }

@@ -55,7 +55,7 @@ impl Frames<'_> {
     /// Whether these instructions mean the same at another address.
     fn can_be_copied(&self, mut program: Reader, cie: &Cie) -> bool {
         while !program.rest.is_empty() {
-            match Instruction::read(&mut program, cie, self.image) {
+            match Instruction::read(&mut program, cie, &self.image) {
                 Ok(Instruction::SetLocation(_)) | Err(_) => return false,
                 Ok(other) if other.expression().is_some_and(|it| !expression::can_be_copied(it, program.format)) => {
                     return false;

@@ -57,7 +57,7 @@ fn assemble(image: &Image, at: NewAddr, steps: &[(Step, NewAddr)]) -> Vec<u8> {
 
 /// Adds an entry point that takes [`MARK`] from new data, through new zeros, to `marker`.
 fn add_marker(input: &[u8], marker: Addr) -> crate::Result<Vec<u8>> {
-    let image = Image::parse(input)?;
+    let image = std::sync::Arc::new(Image::parse(input)?);
     let extension = Extension::plan(&image)?;
     let entry = extension.start() + 64;
     let tables = Frames::parse(&image)?.write(entry + 256, &[], None)?;

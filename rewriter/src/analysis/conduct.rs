@@ -1,0 +1,109 @@
+//! What callers have to expect of each routine.
+
+use eelrs_arch::graph::Entrances;
+use eelrs_arch::{Addr, Flow, Instruction, Traits};
+use rayon::prelude::*;
+
+use super::{Callee, Dispatch, Doubt, Found, Library, Program, RoutineFrames, Routines};
+
+/// How a routine behaves towards its callers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conduct {
+    /// It returns exactly once, unless the program faults or is killed, and so does all that it calls.
+    pub is_plain: bool,
+    /// Its own code may return on another stack, or arrange to return again later.
+    pub is_erratic: bool,
+    /// Compilers know it to return twice.
+    pub returns_twice: bool,
+    /// It returns to somewhere else than after the call, or finds data there.
+    changes_return: bool,
+}
+
+pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct> {
+    let mut conduct: Vec<Conduct> = routines.par_ids().map(|id| of_own_code(program, &routines[id])).collect();
+    routines.settle_upwards(|id| {
+        let (body, was_plain) = (&routines[id].body, conduct[id.index()].is_plain);
+        let is_plain = |callee| match callee {
+            Callee::Import(import) => import.is_plain(),
+            _ => routines.called(callee).is_some_and(|callee| conduct[callee.index()].is_plain),
+        };
+        let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(program, id).all(is_plain));
+        conduct[id.index()].is_plain &= !spoils;
+        spoils
+    });
+    conduct
+}
+
+fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
+    let instructions = routine.body.graph.all_instructions();
+    let traits = instructions.iter().fold(Traits::empty(), |all, instruction| all | instruction.traits);
+    let at_return_address = Traits::READS_RETURN_ADDRESS | Traits::CHANGES_RETURN_ADDRESS;
+    let frames = traits.intersects(at_return_address).then(|| RoutineFrames::of(program, routine));
+    let does_without_frame = |wanted: Traits| {
+        let mut candidates = instructions.iter().filter(|instruction| instruction.traits.contains(wanted));
+        candidates.any(|instruction| match frames.as_ref().and_then(|f| f.has_frame_at(instruction.address)) {
+            Some(has_frame) => !has_frame && !is_stack_used_before(program, routine, instruction, false),
+            None => !is_stack_used_before(program, routine, instruction, true),
+        })
+    };
+    let switches_stack = traits.contains(Traits::SWITCHES_STACK);
+    let changes = does_without_frame(Traits::CHANGES_RETURN_ADDRESS);
+    let is_erratic = switches_stack || changes || does_without_frame(Traits::READS_RETURN_ADDRESS);
+    // `vfork` keeps its return address in a register for the time of the system call, and a context switch swaps it.
+    let puts_it_back = switches_stack || instructions.iter().any(|instruction| instruction.flow == Flow::SystemCall);
+    let names = program.names_at(routine.fragments[0].start);
+    Conduct {
+        is_plain: !is_erratic && !routine.body.is_opaque(),
+        is_erratic,
+        returns_twice: names.clone().any(Library::returns_twice),
+        changes_return: changes && !puts_it_back || names.clone().any(|name| name.starts_with("__morestack")),
+    }
+}
+
+/// Whether an instruction of the entry block moves the stack pointer before `instruction`, or else `beyond` if that
+/// comes later. Hand-written code often has no unwind table, or one that says nothing.
+fn is_stack_used_before(program: &Program<'_>, routine: &Found, instruction: &Instruction, beyond: bool) -> bool {
+    let graph = &routine.body.graph;
+    let Some(entry) = graph.block_at(routine.fragments[0].start) else { return true };
+    for earlier in graph.instructions(entry) {
+        if earlier.address == instruction.address {
+            return false;
+        }
+        if earlier.writes.contains(program.abi().stack_pointer) {
+            return true;
+        }
+    }
+    beyond || {
+        // A table that has the same row throughout tells nothing about a routine that does move the stack pointer.
+        let frames = RoutineFrames::of(program, routine);
+        let moves =
+            |other: &Instruction| other.flow == Flow::Next && other.writes.contains(program.abi().stack_pointer);
+        let others = || graph.all_instructions().iter().filter(|other| other.address != instruction.address);
+        others().any(moves) && others().all(|other| frames.has_frame_at(other.address) != Some(true))
+    }
+}
+
+/// A call of a routine that changes its return address has to stay where it is, with whatever follows it.
+pub(super) fn doubt_callers(routines: &mut Routines, conduct: &[Conduct]) {
+    let offending_call = |routine: &Found| -> Option<Addr> {
+        let changes_return = |callee| match (callee, routines.called(callee)) {
+            (Callee::Routine(address), Some(id)) => {
+                conduct[id.index()].changes_return && routines[id].fragments[0].start == address
+            }
+            _ => false,
+        };
+        let (block, _) = routine.body.calls().find(|&(_, callee)| changes_return(callee))?;
+        Some(routine.body.graph.last(block).address)
+    };
+    let calls: Vec<_> = routines.par_ids().map(|id| offending_call(&routines[id])).collect();
+    for (id, call) in routines.ids().zip(calls) {
+        let body = &mut routines[id].body;
+        if let Some(call) = call {
+            // What was decoded after the call may be data.
+            body.doubt = Some(Doubt::CalleeChangesReturn(call));
+        }
+        if body.graph.entered_by(Entrances::CALL).next().is_none() {
+            body.doubt.get_or_insert(Doubt::MayBeData);
+        }
+    }
+}

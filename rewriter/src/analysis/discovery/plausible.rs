@@ -1,0 +1,110 @@
+//! Telling code from data where only a pointer leads to some bytes. Patching data would break the program, so the
+//! answers lean towards data.
+
+use std::ops::Range;
+
+use eelrs_arch::{Addr, Flow, Traits};
+use rustc_hash::FxHashSet;
+
+use super::survey::{Origin, Pointer};
+use crate::analysis::{Callee, Program};
+
+/// Enough instructions to be sure: random bytes fail within a few dozen.
+const CONVINCING: usize = 200;
+/// How far after an address is computed its use as a pointer to data is looked for.
+const USE_DISTANCE: usize = 24;
+
+/// What is already known about a byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Known {
+    Nothing,
+    /// An instruction of the same routine starts here.
+    Instruction,
+    /// It is inside such an instruction.
+    Inside,
+}
+
+/// What speaks for some bytes being code.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Evidence {
+    pub(crate) instructions: usize,
+    /// They lead into known code.
+    pub(crate) rejoins: bool,
+    /// They call or jump to a known routine.
+    pub(crate) calls: bool,
+}
+
+/// Follows the flow from `start` within `bounds`. `None` if it meets anything that a compiler would not write.
+pub(crate) fn as_code(
+    program: &Program<'_>,
+    start: Addr,
+    bounds: &[Range<Addr>],
+    known: impl Fn(Addr) -> Known,
+    is_routine: impl Fn(Addr) -> bool,
+) -> Option<Evidence> {
+    let (mut evidence, mut seen, mut pending) = (Evidence::default(), FxHashSet::default(), vec![start]);
+    let is_inside = |address: Addr| bounds.iter().any(|range| range.contains(&address));
+    let is_callable = |target| is_routine(target) || matches!(program.callee_at(target), Callee::Import(_));
+    while let Some(address) = pending.pop().filter(|_| evidence.instructions < CONVINCING) {
+        match known(address) {
+            Known::Instruction => evidence.rejoins = true,
+            Known::Inside => return None,
+            Known::Nothing if !is_inside(address) => {
+                program.code_around(address)?;
+                evidence.calls |= is_callable(address);
+            }
+            Known::Nothing if seen.insert(address) => {
+                let instruction = program.decode(address)?;
+                let overlaps = (1..instruction.size).any(|offset| known(address + offset.into()) != Known::Nothing);
+                let is_filler = instruction.traits.contains(Traits::PADDING) && instruction.flow != Flow::Next;
+                if overlaps || instruction.traits.contains(Traits::UNUSUAL) || is_filler && address == start {
+                    return None;
+                }
+                evidence.instructions += usize::from(!instruction.traits.contains(Traits::PADDING));
+                let mut goes_on = !is_filler;
+                match instruction.flow {
+                    Flow::Branch(target) => pending.push(target),
+                    Flow::Jump(target) => (goes_on, _) = (false, pending.push(target)),
+                    Flow::Call(target) => {
+                        program.code_around(target)?;
+                        evidence.calls |= is_callable(target);
+                        goes_on = !matches!(program.callee_at(target), Callee::Import(import) if !import.may_return());
+                    }
+                    Flow::Return | Flow::IndirectJump | Flow::Trap => goes_on = false,
+                    Flow::Next | Flow::IndirectCall | Flow::SystemCall => {}
+                }
+                if goes_on {
+                    pending.push(instruction.end());
+                }
+            }
+            Known::Nothing => {}
+        }
+    }
+    Some(evidence)
+}
+
+/// Whether the instruction that computes `pointer` is soon followed by a read or write through it.
+pub(crate) fn is_dereferenced(program: &Program<'_>, pointer: &Pointer) -> bool {
+    let Origin::Code(origin) = pointer.origin else { return false };
+    let Some(first) = program.decode(origin) else { return false };
+    let (mut holders, mut address) = (first.writes & program.abi().scratch, first.end());
+    for _ in 0..USE_DISTANCE {
+        let Some(instruction) = program.decode(address).filter(|_| !holders.is_empty()) else { break };
+        if instruction.reads.overlaps(holders) {
+            let addresses = program.isa.accesses(&instruction, program.bytes(&instruction));
+            let mut registers = addresses.iter().filter_map(|access| access.at).flat_map(|at| [at.base, at.index]);
+            if registers.any(|register| register.is_some_and(|register| holders.contains(register))) {
+                return true;
+            }
+            holders |= instruction.writes & program.abi().scratch;
+        } else {
+            holders -= instruction.kills;
+        }
+        address = match instruction.flow {
+            Flow::Jump(target) => target,
+            Flow::Next | Flow::Branch(_) => instruction.end(),
+            _ => break,
+        };
+    }
+    false
+}

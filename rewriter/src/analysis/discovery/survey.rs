@@ -1,0 +1,180 @@
+//! One linear pass over all code and data, for every sign that an address matters.
+//!
+//! Decoding straight through can mistake data for code, so nothing here is proof. It bounds jump tables, finds labels
+//! whose address is taken, and shows what code that no routine covers might call.
+
+use std::ops::Range;
+
+use eelrs_arch::{Addr, Flow, MentionKind};
+use rayon::prelude::*;
+
+use crate::analysis::Program;
+use crate::elf::Kind;
+
+/// A place that holds or computes a code address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pointer {
+    pub(crate) target: Addr,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// The instruction at this address.
+    Code(Addr),
+    /// The word at this address.
+    Data(Addr),
+    /// The loader or another file.
+    Outside,
+}
+
+/// A direct call, or a branch out of the piece of code that it is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Transfer {
+    pub(crate) target: Addr,
+    pub(crate) from: Addr,
+    pub(crate) is_call: bool,
+}
+
+/// What the pass found. Every list is sorted.
+#[derive(Default)]
+pub(crate) struct Survey {
+    pointers: Vec<Pointer>,
+    transfers: Vec<Transfer>,
+    /// Addresses that instructions name, once for each time.
+    mentions: Vec<Addr>,
+    /// Code bytes that instructions read as data.
+    pub(crate) read_code: Vec<Range<Addr>>,
+    /// For each piece, its start and a bit for each of its bytes at which an instruction starts.
+    boundaries: Vec<(Addr, Vec<u64>)>,
+}
+
+impl Survey {
+    /// Surveys the program. Decoding starts afresh at each of the sorted `starts`.
+    pub(crate) fn new(program: &Program<'_>, starts: &[Addr]) -> Self {
+        let mut pieces = Vec::new();
+        for code in program.image.code().iter().filter(|code| !code.is_linkage) {
+            let inner = within(starts, code.range.start + 1..code.range.end, |&start| start);
+            let bounds: Vec<Addr> = [&[code.range.start], inner, &[code.range.end]].concat();
+            pieces.extend(bounds.windows(2).map(|pair| pair[0]..pair[1]));
+        }
+        let parts: Vec<Self> = (pieces.into_par_iter())
+            .fold(Self::default, |mut part, piece| {
+                part.sweep(program, piece);
+                part
+            })
+            .collect();
+        let mut survey = Self { pointers: data_pointers(program), ..Self::default() };
+        for part in parts {
+            survey.pointers.extend(part.pointers);
+            survey.transfers.extend(part.transfers);
+            survey.mentions.extend(part.mentions);
+            survey.read_code.extend(part.read_code);
+            survey.boundaries.extend(part.boundaries);
+        }
+        survey.pointers.sort_unstable();
+        survey.transfers.sort_unstable();
+        survey.mentions.sort_unstable();
+        survey.read_code.sort_unstable_by_key(|range| (range.start, range.end));
+        survey
+    }
+
+    fn sweep(&mut self, program: &Program<'_>, piece: Range<Addr>) {
+        let mut boundaries = vec![0u64; (piece.end - piece.start).div_ceil(64) as usize];
+        let (mut address, mut mentions) = (piece.start, Vec::new());
+        while address < piece.end {
+            let Some(instruction) = program.decode_noting(address, &mut mentions) else {
+                address = address + program.abi().instruction_alignment.into();
+                continue;
+            };
+            // A delay slot is also an instruction by itself.
+            let slot = (instruction.slot != eelrs_arch::Slot::None).then(|| address + program.abi().slot_size.into());
+            for offset in [Some(address), slot].into_iter().flatten().filter(|at| *at < piece.end) {
+                boundaries[(offset - piece.start) as usize / 64] |= 1 << ((offset - piece.start) % 64);
+            }
+            match instruction.flow {
+                Flow::Call(target) => self.transfers.push(Transfer { target, from: address, is_call: true }),
+                Flow::Jump(target) | Flow::Branch(target) if !piece.contains(&target) => {
+                    self.transfers.push(Transfer { target, from: address, is_call: false });
+                }
+                _ => {}
+            }
+            for mention in mentions.iter().filter(|mention| !program.image.bytes_at(mention.address).is_empty()) {
+                let target = mention.address;
+                self.mentions.push(target);
+                match mention.kind {
+                    _ if !program.is_text(target) => {}
+                    MentionKind::Taken => self.pointers.push(Pointer { target, origin: Origin::Code(address) }),
+                    MentionKind::Accessed(size) => self.read_code.push(target..target + size.into()),
+                }
+            }
+            address = instruction.end();
+        }
+        self.boundaries.push((piece.start, boundaries));
+    }
+
+    /// Whether decoding straight through meets an instruction at `address`.
+    pub(crate) fn is_boundary(&self, address: Addr) -> bool {
+        let before = &self.boundaries[..self.boundaries.partition_point(|(start, _)| *start <= address)];
+        before.last().is_some_and(|(start, bits)| {
+            let offset = address - *start;
+            bits.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 != 0)
+        })
+    }
+
+    pub(crate) fn all_pointers(&self) -> &[Pointer] {
+        &self.pointers
+    }
+
+    pub(crate) fn pointers_into(&self, range: Range<Addr>) -> &[Pointer] {
+        within(&self.pointers, range, |pointer| pointer.target)
+    }
+
+    pub(crate) fn pointers_to(&self, address: Addr) -> &[Pointer] {
+        self.pointers_into(address..address + 1)
+    }
+
+    pub(crate) fn all_transfers(&self) -> &[Transfer] {
+        &self.transfers
+    }
+
+    pub(crate) fn transfers_into(&self, range: Range<Addr>) -> &[Transfer] {
+        within(&self.transfers, range, |transfer| transfer.target)
+    }
+
+    /// How many instructions name `address`.
+    pub(crate) fn mentions_of(&self, address: Addr) -> usize {
+        within(&self.mentions, address..address + 1, |&mention| mention).len()
+    }
+
+    /// The next address above `address` that an instruction names: where the object at `address` probably ends.
+    pub(crate) fn next_mention(&self, address: Addr) -> Option<Addr> {
+        self.mentions.get(self.mentions.partition_point(|&mention| mention <= address)).copied()
+    }
+}
+
+/// The part of `sorted` whose keys are in `range`.
+fn within<T>(sorted: &[T], range: Range<Addr>, key: impl Fn(&T) -> Addr) -> &[T] {
+    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
+    &rest[..rest.partition_point(|item| key(item) < range.end)]
+}
+
+/// The code addresses that the file's data and symbols hold.
+fn data_pointers(program: &Program<'_>) -> Vec<Pointer> {
+    let image = &program.image;
+    let exported = image.symbols().iter().filter(|symbol| symbol.exported).map(|symbol| symbol.address);
+    let outside = exported.chain(image.called_by_loader().iter().copied());
+    let mut pointers: Vec<Pointer> = outside.map(|target| Pointer { target, origin: Origin::Outside }).collect();
+    pointers.extend(image.pointers().iter().map(|&(place, target)| Pointer { target, origin: Origin::Data(place) }));
+    if image.kind == Kind::Fixed {
+        // Nothing marks the pointers of a file that is never relocated, so any aligned word may be one.
+        for range in image.data() {
+            let places = (range.start.align_up(image.word.into()).0..range.end.0).step_by(image.word.into()).map(Addr);
+            let words = places.filter_map(|place| Some((place, Addr(image.read(place, image.word)?))));
+            let in_text = words.filter(|&(_, target)| program.is_text(target));
+            pointers.extend(in_text.map(|(place, target)| Pointer { target, origin: Origin::Data(place) }));
+        }
+    }
+    pointers.retain(|pointer| program.is_text(pointer.target));
+    pointers
+}

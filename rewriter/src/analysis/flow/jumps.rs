@@ -1,0 +1,273 @@
+//! Where indirect jumps and calls go.
+
+use eelrs_arch::graph::BlockId;
+use eelrs_arch::{Addr, Effect, Expression, Reg, RegSet, Sum};
+
+use super::slice::{Bound, Point, Slicer, extend};
+use crate::analysis::Callee;
+use crate::elf::Kind;
+
+/// The longest chain of additions and copies between a table and its jump.
+const MAX_CHAIN: usize = 8;
+/// The most entries that a jump table is believed to have.
+const MAX_ENTRIES: u64 = 1 << 16;
+
+/// A jump through a table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Switch {
+    /// The instruction that reads the table.
+    pub(crate) load: Addr,
+    pub(crate) table: Addr,
+    pub(crate) entry_size: u8,
+    /// What is added to an entry to get its target.
+    pub(crate) addend: i64,
+    /// Each entry's target, and whether that is a place where code starts.
+    pub(crate) entries: Vec<(Addr, bool)>,
+    /// How the load can be sent to a copy of the table, if it can.
+    pub(crate) cloning: Option<Cloning>,
+}
+
+/// What reading from a copy of a table takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cloning {
+    /// The program itself keeps the index within the entries.
+    Checked,
+    /// This register has to be tested against this limit.
+    Guarded(Reg, u32),
+}
+
+impl Switch {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = Addr> {
+        self.entries.iter().filter(|(_, is_code)| *is_code).map(|&(target, _)| target)
+    }
+
+    pub(crate) fn bytes(&self) -> std::ops::Range<Addr> {
+        self.table..self.table + self.entries.len() as u64 * u64::from(self.entry_size)
+    }
+}
+
+/// How the target of a jump or call comes about.
+pub(super) enum Source {
+    /// It is always the same.
+    Fixed(Callee),
+    /// It is read from a table at a known address.
+    Table(TableRead),
+    /// It is a pointer that was made elsewhere.
+    Pointer,
+    /// It is the result of arithmetic that could not be followed.
+    Arithmetic,
+}
+
+/// The way from a table to a jump.
+pub(super) struct TableRead {
+    load: Point,
+    pub(super) table: Addr,
+    entry_size: u8,
+    signed: bool,
+    addend: i64,
+    bound: Bound,
+    /// The register that the load adds to the table's address, and its scale there.
+    offset: Option<(Reg, u8)>,
+    /// The entry is used for nothing but the jump.
+    is_private: bool,
+}
+
+/// What an entry of a table points to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pointee {
+    /// Code of the routine, or of what may be a fragment of it.
+    Own,
+    /// The start of another routine.
+    Routine,
+    /// Other code, which only a checked table is trusted to reach.
+    Distant,
+    /// The end of the routine: a case that cannot happen.
+    Unreachable,
+    Nonsense,
+}
+
+/// Follows the target of the jump or call that ends `block` back to its source.
+pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
+    let jump = Point::before_last(slicer.graph, block);
+    let effects = slicer.program.effects(slicer.instruction(jump));
+    let Some(&Effect::Transfer(mut value)) = effects.iter().find(|effect| matches!(effect, Effect::Transfer(_))) else {
+        return Source::Pointer;
+    };
+    let (mut point, mut addend, mut has_arithmetic) = (jump, 0i64, false);
+    let (mut extension, mut chain) = (None, vec![jump]);
+    for _ in 0..MAX_CHAIN {
+        let register = match value {
+            Expression::Load { at, size, signed } => {
+                let signed = extension.map_or(Some(signed), |(bytes, signed)| (bytes == size).then_some(signed));
+                let is_one_word = !has_arithmetic && at.index.is_none();
+                if let Some(slot) = is_one_word.then(|| slicer.evaluate(Expression::Sum(at), point)).flatten() {
+                    return slicer.program.import_at(Addr(slot as u64)).map_or(Source::Pointer, Source::Fixed);
+                }
+                match (indexed(slicer, at, size, point), signed) {
+                    (Some(read), Some(signed)) => {
+                        return Source::Table(TableRead {
+                            signed,
+                            addend,
+                            is_private: is_private(slicer, &chain),
+                            ..read
+                        });
+                    }
+                    _ => break,
+                }
+            }
+            Expression::Extend { source, size, signed } => {
+                extension = Some((size, signed));
+                source
+            }
+            Expression::Sum(sum) => {
+                has_arithmetic |= sum.index.is_some() || sum.base.is_some() && sum.offset != 0;
+                match split(slicer, sum, point) {
+                    Some((constant, Some((register, 1)))) => {
+                        addend = addend.wrapping_add(constant);
+                        register
+                    }
+                    Some((constant, None)) => {
+                        return Source::Fixed(slicer.program.callee_at(Addr(addend.wrapping_add(constant) as u64)));
+                    }
+                    _ => break,
+                }
+            }
+            Expression::And(..) | Expression::Or(..) | Expression::Xor(..) | Expression::Difference(..) => break,
+        };
+        match slicer.definition(register, point) {
+            Some(definition) => (point, value) = definition,
+            None => {
+                has_arithmetic |= is_sum(slicer, register, point);
+                break;
+            }
+        }
+        chain.push(point);
+    }
+    if has_arithmetic { Source::Arithmetic } else { Source::Pointer }
+}
+
+/// Whether any of the instructions that give `register` its value adds two registers.
+fn is_sum(slicer: &Slicer<'_>, register: Reg, point: Point) -> bool {
+    let effects = |at: Point| slicer.program.effects(slicer.instruction(at));
+    (slicer.definitions(register, point).into_iter().flatten().flat_map(effects))
+        .any(|effect| matches!(effect, Effect::Assign(_, Expression::Sum(Sum { index: Some(_), .. }))))
+}
+
+/// `sum` as a constant and at most one register with its scale.
+///
+/// Until a table's cases are in the graph, its index can look constant. So a scaled register always counts as the
+/// variable, and so does the smaller of two constants.
+fn split(slicer: &Slicer<'_>, sum: Sum, point: Point) -> Option<(i64, Option<(Reg, u8)>)> {
+    let value = |register: Option<Reg>| slicer.constant(register?, point);
+    let values = match [value(sum.base), value(sum.index.filter(|_| sum.scale == 1))] {
+        [Some(base), Some(index)] if base < index => [None, Some(index)],
+        [base, Some(_)] if base.is_some() => [base, None],
+        values => values,
+    };
+    let (mut constant, mut variable) = (sum.offset, None);
+    for ((register, scale), value) in [(sum.base, 1), (sum.index, sum.scale)].into_iter().zip(values) {
+        let Some(register) = register else { continue };
+        match value {
+            Some(value) => constant = constant.wrapping_add(value.wrapping_mul(scale.into())),
+            None if variable.is_none() => variable = Some((register, scale)),
+            None => return None,
+        }
+    }
+    Some((constant, variable))
+}
+
+/// The load of `size` bytes from `at` as a read of an array at a known address.
+fn indexed(slicer: &Slicer<'_>, at: Sum, size: u8, load: Point) -> Option<TableRead> {
+    let (outer, Some(offset)) = split(slicer, at, load)? else { return None };
+    let ((mut index, mut stride), mut table, mut point) = (offset, outer, load);
+    for _ in 0..MAX_CHAIN {
+        if stride >= size {
+            break;
+        }
+        let (defined_at, Expression::Sum(sum)) = slicer.definition(index, point)? else { return None };
+        let (constant, Some((register, scale))) = split(slicer, sum, defined_at)? else { return None };
+        table = table.wrapping_add(constant.wrapping_mul(stride.into()));
+        (index, stride, point) = (register, stride.checked_mul(scale)?, defined_at);
+    }
+    (stride == size).then(|| TableRead {
+        load,
+        table: Addr(table as u64),
+        entry_size: size,
+        signed: false,
+        addend: 0,
+        bound: slicer.bound(index, point),
+        offset: (table == outer).then_some(offset),
+        is_private: false,
+    })
+}
+
+/// Whether the steps of `chain`, from the jump back to the load, are in one block and nothing else reads what they make.
+fn is_private(slicer: &Slicer<'_>, chain: &[Point]) -> bool {
+    let (jump, load) = (chain[0], chain[chain.len() - 1]);
+    if chain.iter().any(|point| point.block != jump.block) || !chain.is_sorted_by(|a, b| a.index > b.index) {
+        return false;
+    }
+    let mut tainted = RegSet::NONE;
+    (load.index..jump.index).all(|index| {
+        let instruction = slicer.instruction(Point { index, ..jump });
+        let is_link = chain.iter().any(|point| point.index == index);
+        let leaks = !is_link && instruction.reads.overlaps(tainted);
+        tainted = if is_link { tainted | instruction.writes } else { tainted - instruction.kills };
+        !leaks
+    })
+}
+
+impl TableRead {
+    /// Whether the entries are addresses rather than distances.
+    pub(super) fn is_absolute(&self) -> bool {
+        self.addend == 0
+    }
+
+    /// Reads the entries. Without a check in the program, the table ends at `next_object` or at its first nonsense.
+    pub(super) fn switch(
+        &self,
+        slicer: &Slicer<'_>,
+        next_object: Option<Addr>,
+        pointee: impl Fn(Addr) -> Pointee,
+    ) -> Option<Switch> {
+        let (image, size) = (&slicer.program.image, u64::from(self.entry_size));
+        // The loader relocates tables of addresses, and their entries are labels that can be reached from anywhere.
+        if self.is_absolute() && (image.kind != Kind::Fixed || self.entry_size != image.word) {
+            return None;
+        }
+        let room = next_object.map_or(MAX_ENTRIES, |next| (next - self.table) / size);
+        let (limit, is_checked) = match self.bound {
+            Bound::Checked(limit) if limit <= MAX_ENTRIES => (limit, true),
+            Bound::Masked(limit) => (limit.min(room), false),
+            _ => (room, false),
+        };
+        let (mut entries, mut has_own) = (Vec::new(), false);
+        for place in (0..limit.min(MAX_ENTRIES)).map(|index| self.table + index * size) {
+            let Some(entry) = image.read(place, self.entry_size).filter(|_| image.is_constant(place)) else { break };
+            let target = extend(entry, self.entry_size, self.signed).wrapping_add(self.addend);
+            let target = Addr(extend(target as u64, image.word, false) as u64);
+            let pointee = pointee(target);
+            if pointee == Pointee::Nonsense || pointee == Pointee::Distant && !is_checked {
+                break;
+            }
+            has_own |= pointee == Pointee::Own;
+            entries.push((target, pointee != Pointee::Unreachable));
+        }
+        let is_whole = matches!(self.bound, Bound::Checked(n) | Bound::Masked(n) if n == entries.len() as u64);
+        let guard = |(register, scale): (Reg, u8)| {
+            Cloning::Guarded(register, (entries.len() as u64 * size / u64::from(scale)) as u32)
+        };
+        // An entry of the copy has to hold the distance to new code, which may be anywhere and in either direction.
+        let has_room = self.entry_size == image.word || self.entry_size == 4 && self.signed;
+        let cloning = if is_whole { Some(Cloning::Checked) } else { self.offset.map(guard) };
+        // A table of other routines makes tail calls, and a table of distances to them is still a table.
+        (has_own || !self.is_absolute() && !entries.is_empty()).then(|| Switch {
+            load: slicer.instruction(self.load).address,
+            table: self.table,
+            entry_size: self.entry_size,
+            addend: self.addend,
+            entries,
+            cloning: cloning.filter(|_| self.is_private && has_room),
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Places inside a routine that indirect jumps may reach.
+
+use std::ops::Range;
+
+use eelrs_arch::graph::Graph;
+use eelrs_arch::{Addr, Effect, Expression, Traits};
+
+use super::slice::{Point, Slicer};
+use super::walk::Facts;
+use super::{Outline, Surroundings};
+use crate::analysis::discovery::plausible::{self, Evidence, Known};
+use crate::analysis::discovery::survey::{Origin, Pointer};
+
+/// What the pointers into a routine turn out to be.
+#[derive(Default)]
+pub(super) struct Labels {
+    /// Code whose address is taken.
+    pub(super) code: Vec<Addr>,
+    /// Those of them whose address the routine's own code computes.
+    own: Vec<Addr>,
+    /// Some pointer leads to bytes that were left as data, but could be code.
+    pub(super) has_unexplained: bool,
+}
+
+/// Which bytes of a routine have been decoded.
+pub(super) struct Coverage<'a, S> {
+    around: &'a S,
+    outline: &'a Outline,
+    instructions: Vec<Range<Addr>>,
+}
+
+impl<'a, S: Surroundings> Coverage<'a, S> {
+    pub(super) fn new(around: &'a S, outline: &'a Outline, graph: &Graph) -> Self {
+        let mut instructions: Vec<_> = graph.all_instructions().iter().map(|i| i.address..i.end()).collect();
+        instructions.sort_by_key(|range| range.start);
+        Self { around, outline, instructions }
+    }
+
+    fn known(&self, address: Addr) -> Known {
+        match self.instructions[..self.instructions.partition_point(|range| range.start <= address)].last() {
+            Some(range) if range.start == address => Known::Instruction,
+            Some(range) if range.contains(&address) => Known::Inside,
+            _ => Known::Nothing,
+        }
+    }
+
+    fn as_code(&self, start: Addr) -> Option<Evidence> {
+        let (known, is_routine) = (|address| self.known(address), |address| self.around.starts_region(address));
+        plausible::as_code(self.around.program(), start, &self.outline.fragments, known, is_routine)
+    }
+
+    /// The fragments, those of unknown size only as far as code has been found in them.
+    fn extents(&self) -> impl Iterator<Item = Range<Addr>> {
+        self.outline.fragments.iter().map(|fragment| {
+            let before = &self.instructions[..self.instructions.partition_point(|range| range.start < fragment.end)];
+            let found = before.last().map_or(fragment.start, |last| last.end.max(fragment.start));
+            fragment.start..if self.outline.has_size { fragment.end } else { found.min(fragment.end) }
+        })
+    }
+
+    /// Sorts the pointers into the routine. Undecoded bytes are taken for code more readily if it `dispatches`.
+    pub(super) fn labels(&self, facts: &Facts, dispatches: bool) -> Labels {
+        let (program, survey) = (self.around.program(), self.around.survey());
+        let mut tables: Vec<Range<Addr>> = facts.switches.values().map(|switch| switch.bytes()).collect();
+        tables.sort_by_key(|table| (table.start, table.end));
+        let in_table = |address: Addr| {
+            tables[..tables.partition_point(|table| table.start <= address)]
+                .last()
+                .is_some_and(|t| t.contains(&address))
+        };
+        let is_explained = |pointer: &&Pointer| match pointer.origin {
+            Origin::Data(place) => in_table(place),
+            Origin::Code(_) | Origin::Outside => in_table(pointer.target),
+        };
+        let mut labels = Labels::default();
+        for pointers in
+            self.extents().flat_map(|extent| survey.pointers_into(extent).chunk_by(|a, b| a.target == b.target))
+        {
+            let target = pointers[0].target;
+            let pointers = || pointers.iter().filter(|pointer| !is_explained(pointer));
+            if target == self.outline.entries[0] || pointers().next().is_none() {
+                continue;
+            }
+            let is_code = match self.known(target) {
+                Known::Instruction => true,
+                Known::Inside => continue,
+                Known::Nothing if pointers().any(|pointer| plausible::is_dereferenced(program, pointer)) => continue,
+                Known::Nothing => self.as_code(target).is_some_and(|found| dispatches || found.rejoins || found.calls),
+            };
+            labels.has_unexplained |= !is_code;
+            if is_code {
+                labels.code.push(target);
+                if pointers().any(|pointer| matches!(pointer.origin, Origin::Code(from) if self.outline.contains(from)))
+                {
+                    labels.own.push(target);
+                }
+            }
+        }
+        labels
+    }
+
+    /// In each gap between the decoded instructions, the places where what could be code starts.
+    pub(super) fn possible_code(&self) -> Vec<Addr> {
+        let program = self.around.program();
+        let mut found = Vec::new();
+        for extent in self.extents() {
+            let (mut address, mut follows_code) = (extent.start, false);
+            while address < extent.end {
+                let instruction = program.decode(address);
+                let is_new = self.known(address) == Known::Nothing && !follows_code;
+                let is_padding = instruction.is_some_and(|instruction| instruction.traits.contains(Traits::PADDING));
+                let starts_code = is_new && !is_padding && self.as_code(address).is_some();
+                found.extend(starts_code.then_some(address));
+                let goes_on = instruction.is_some_and(|instruction| instruction.flow == eelrs_arch::Flow::Next);
+                follows_code = (starts_code || follows_code) && goes_on;
+                let is_code = starts_code || follows_code || is_padding || self.known(address) == Known::Instruction;
+                address = match instruction {
+                    Some(instruction) if is_code || !is_new => instruction.end(),
+                    _ => address + program.abi().instruction_alignment.into(),
+                };
+            }
+        }
+        found
+    }
+}
+
+impl Labels {
+    /// Whether the routine adds something to the address of one of its labels, which gives labels that no pointer shows.
+    pub(super) fn are_computed_with(&self, slicer: &Slicer<'_>) -> bool {
+        let is_own = |value: Option<i64>| value.is_some_and(|value| self.own.contains(&Addr(value as u64)));
+        let graph = slicer.graph;
+        let points = graph
+            .blocks()
+            .flat_map(|block| (0..graph.instructions(block).len()).map(move |index| Point { block, index }));
+        !self.own.is_empty()
+            && points.into_iter().any(|point| {
+                slicer.program.effects(slicer.instruction(point)).iter().any(|effect| match *effect {
+                    Effect::Assign(_, Expression::Sum(sum)) => match (sum.base, sum.index) {
+                        (Some(a), Some(b)) => is_own(slicer.constant(a, point)) || is_own(slicer.constant(b, point)),
+                        (None, None) => false,
+                        _ => is_own(Some(sum.offset)),
+                    },
+                    _ => false,
+                })
+            })
+    }
+}

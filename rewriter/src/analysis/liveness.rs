@@ -1,0 +1,278 @@
+//! Which registers and flags hold a value that may still be read.
+//!
+//! The conventions alone give wrong answers: compilers keep values in a caller's scratch registers across calls of
+//! routines that they know not to touch them, and hand-written code has conventions of its own. So each routine gets a
+//! summary of what it reads and what it lets through, callees first, and then learns from its callers what they read
+//! after it returns. The conventions stand in only for code that cannot be seen.
+
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use eelrs_arch::{Flow, Instruction, RegSet, Traits};
+use rayon::prelude::*;
+
+use super::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Summary {
+    /// Live at an entry, whatever the caller does afterwards.
+    reads: RegSet,
+    /// Live at an entry if all are live after the return.
+    passes: RegSet,
+    /// Live after some return.
+    after_return: RegSet,
+}
+
+/// What the routines of a program know of each other.
+pub(crate) struct Summaries {
+    routines: Vec<Summary>,
+    /// What is read by code that computed jumps may reach, and that need not follow the conventions: handlers of a
+    /// threaded interpreter that are routines of their own.
+    strays: RegSet,
+    /// For each routine, the computed jumps that cannot be tail calls, since it still has its frame there.
+    inner_jumps: Vec<Vec<BlockId>>,
+}
+
+/// The liveness of one routine.
+pub(crate) struct Liveness<'a> {
+    program: &'a Program<'a>,
+    routines: &'a Routines,
+    summaries: &'a Summaries,
+    body: &'a Body,
+    inner_jumps: &'a [BlockId],
+    after_return: RegSet,
+    at_start: Vec<RegSet>,
+    at_labels: RegSet,
+}
+
+impl Summaries {
+    pub(crate) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
+        let abi = program.abi();
+        let is_pointed_at = |id: RoutineId| !survey.pointers_to(routines[id].fragments[0].start).is_empty();
+        let is_stray = |&id: &RoutineId| {
+            let (routine, start) = (&routines[id], routines[id].fragments[0].start);
+            let has_computed_jump = || routine.body.graph.blocks().any(|block| routine.body.is_computed(block));
+            let starts_in_frame = || RoutineFrames::of(program, routine).has_frame_at(start) == Some(true);
+            is_pointed_at(id) && routine.body.doubt.is_none() && (has_computed_jump() || starts_in_frame())
+        };
+        let strays = routines.par_ids().filter(is_stray).map(|id| first_reads(program, &routines[id].body.graph));
+        let conventional = Summary { after_return: abi.results | abi.preserved, ..Summary::default() };
+        let mut summaries = Self {
+            routines: vec![conventional; routines.len()],
+            strays: strays.reduce(RegSet::default, |a, b| a | b),
+            inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
+        };
+        routines.settle_upwards(|id| summaries.summarise(program, routines, id));
+
+        for transfer in survey.all_transfers() {
+            let caller = routines.holding(transfer.from).map(|caller| &routines[caller].body);
+            let is_seen = caller.is_some_and(|body| !body.is_opaque() && body.instruction_at(transfer.from).is_some());
+            if let (false, Some((callee, _))) = (is_seen, routines.entry(transfer.target)) {
+                summaries.routines[callee.index()].after_return |= anything(program, caller);
+            }
+        }
+        let pointed_at: Vec<RoutineId> = routines.ids().filter(|&id| is_pointed_at(id)).collect();
+        let mut kept_by_pointees = RegSet::NONE;
+        routines.settle_downwards(|id, again| {
+            let (demands, kept) = summaries.solve(program, routines, id, None).demands();
+            let news = kept - kept_by_pointees;
+            kept_by_pointees |= kept;
+            let through_pointers = pointed_at.iter().take_while(|_| !news.is_empty()).map(|&callee| (callee, news));
+            for (callee, live) in demands.into_iter().chain(through_pointers) {
+                let known = &mut summaries.routines[callee.index()].after_return;
+                if !(live - *known).is_empty() {
+                    *known |= live;
+                    again.push(callee);
+                }
+            }
+        });
+        summaries
+    }
+
+    /// Returns whether the summary changed.
+    fn summarise(&mut self, program: &Program<'_>, routines: &Routines, id: RoutineId) -> bool {
+        let (body, old) = (&routines[id].body, self.routines[id.index()]);
+        let [reads, passes] = if body.is_opaque() {
+            [anything(program, Some(body)), RegSet::ALL]
+        } else {
+            [RegSet::NONE, RegSet::ALL].map(|after| self.solve(program, routines, id, Some(after)).at_entries())
+        };
+        self.routines[id.index()] = Summary { reads, passes, ..old };
+        self.routines[id.index()] != old
+    }
+
+    pub(crate) fn liveness<'a>(
+        &'a self,
+        program: &'a Program<'a>,
+        routines: &'a Routines,
+        id: RoutineId,
+    ) -> Liveness<'a> {
+        self.solve(program, routines, id, None)
+    }
+
+    fn solve<'a>(
+        &'a self,
+        program: &'a Program<'a>,
+        routines: &'a Routines,
+        id: RoutineId,
+        after_return: Option<RegSet>,
+    ) -> Liveness<'a> {
+        let body = &routines[id].body;
+        let mut liveness = Liveness {
+            program,
+            routines,
+            summaries: self,
+            body,
+            inner_jumps: &self.inner_jumps[id.index()],
+            after_return: after_return.unwrap_or(self.routines[id.index()].after_return),
+            at_start: vec![RegSet::NONE; body.graph.len()],
+            at_labels: RegSet::NONE,
+        };
+        liveness.solve();
+        liveness
+    }
+}
+
+/// What code that cannot be followed may read. It is trusted with the spare registers unless it is seen to use them.
+fn anything(program: &Program<'_>, body: Option<&Body>) -> RegSet {
+    let seen = body.into_iter().flat_map(|body| body.graph.all_instructions());
+    let uses_spare = seen.into_iter().any(|it| (it.reads | it.writes).overlaps(program.abi().spare));
+    if uses_spare { RegSet::ALL } else { RegSet::ALL - program.abi().spare }
+}
+
+/// What the entry blocks read before they write it.
+fn first_reads(program: &Program<'_>, graph: &Graph) -> RegSet {
+    let reads = |block| graph.instructions(block).iter().rev().fold(RegSet::NONE, |live, it| before(program, it, live));
+    graph.entered_by(Entrances::CALL).map(reads).fold(RegSet::NONE, |a, b| a | b)
+}
+
+fn inner_jumps(program: &Program<'_>, routines: &Routines, id: RoutineId) -> Vec<BlockId> {
+    let body = &routines[id].body;
+    if body.dispatch != Dispatch::Labels {
+        return Vec::new();
+    }
+    let frames = RoutineFrames::of(program, &routines[id]);
+    body.graph.blocks().filter(|&block| body.is_computed(block) && frames.keeps_frame(body.graph.last(block))).collect()
+}
+
+fn before(program: &Program<'_>, instruction: &Instruction, live: RegSet) -> RegSet {
+    if instruction.traits.contains(Traits::RENAMES) {
+        program.isa.live_before(instruction, live)
+    } else {
+        (live - instruction.kills) | instruction.reads
+    }
+}
+
+impl Liveness<'_> {
+    fn solve(&mut self) {
+        let graph = &self.body.graph;
+        let (mut pending, mut is_pending): (Vec<BlockId>, _) = (graph.blocks().collect(), vec![true; graph.len()]);
+        while let Some(block) = pending.pop() {
+            is_pending[block.index()] = false;
+            let instructions = graph.instructions(block).iter().rev();
+            let live = instructions.fold(self.after_last(block), |live, it| before(self.program, it, live));
+            if live == std::mem::replace(&mut self.at_start[block.index()], live) {
+                continue;
+            }
+            let is_news_for_jumps =
+                graph[block].entrances.contains(Entrances::LABEL) && !(live - self.at_labels).is_empty();
+            let everything = graph.blocks().take_while(|_| is_news_for_jumps);
+            if is_news_for_jumps {
+                self.at_labels |= live;
+            }
+            let affected = everything.chain(graph.predecessors(block));
+            pending.extend(affected.filter(|block| !std::mem::replace(&mut is_pending[block.index()], true)));
+        }
+    }
+
+    pub(crate) fn at_start(&self, block: BlockId) -> RegSet {
+        self.at_start[block.index()]
+    }
+
+    /// What is live before each instruction of `block`, and last on the edges that leave it.
+    pub(crate) fn within(&self, block: BlockId) -> Vec<RegSet> {
+        let instructions = self.body.graph.instructions(block);
+        let mut points = vec![self.at_end(block); instructions.len() + 1];
+        let mut live = self.after_last(block);
+        for (point, instruction) in points.iter_mut().zip(instructions).rev() {
+            live = before(self.program, instruction, live);
+            *point = live;
+        }
+        points
+    }
+
+    pub(crate) fn on_edge(&self, edge: EdgeId) -> RegSet {
+        let (abi, from) = (self.program.abi(), self.body.graph[edge].from);
+        match (self.body.graph[edge].to, self.body.tail_callee(self.program, edge)) {
+            (Destination::Block(block), _) => self.at_start(block),
+            (Destination::Return, _) => self.after_return,
+            (Destination::Computed, Some(Callee::Unknown)) => {
+                let as_label = self.at_labels | self.summaries.strays | abi.preserved;
+                let is_inner = self.inner_jumps.binary_search(&from).is_ok();
+                if is_inner {
+                    as_label
+                } else {
+                    as_label | abi.rare_arguments | self.call(Callee::Unknown, self.after_return)
+                }
+            }
+            // Code out there may be a piece of this routine that jumps back to a label.
+            (_, Some(callee)) => self.call(callee, self.after_return) | self.at_labels,
+            // A signal handler may look at the registers, or throw.
+            (_, None) if self.body.graph.last(from).flow == Flow::Trap => abi.arguments | abi.preserved,
+            (_, None) => abi.preserved,
+        }
+    }
+
+    fn at_end(&self, block: BlockId) -> RegSet {
+        self.body.graph.edges_from(block).fold(RegSet::NONE, |live, edge| live | self.on_edge(edge))
+    }
+
+    /// What is live once the last instruction of `block` has run: for a call, at the callee's entry.
+    fn after_last(&self, block: BlockId) -> RegSet {
+        let (graph, live) = (&self.body.graph, self.at_end(block));
+        if !matches!(graph.last(block).flow, Flow::Call(_) | Flow::IndirectCall) {
+            return live;
+        }
+        let callee = self.body.callee(block);
+        let nearby = std::iter::once(block).chain(graph.predecessors(block).take(2));
+        let nearby =
+            nearby.filter(|_| !matches!(callee, Callee::Routine(_))).flat_map(|block| graph.instructions(block));
+        let set = nearby.fold(RegSet::NONE, |set, instruction| set | instruction.writes);
+        self.call(callee, live) | (set & self.program.abi().rare_arguments)
+    }
+
+    /// What is live at the entry of `callee` if `after` is live at its return.
+    fn call(&self, callee: Callee, after: RegSet) -> RegSet {
+        let abi = self.program.abi();
+        let conventional = abi.arguments | abi.preserved;
+        match callee {
+            Callee::Routine(_) => match self.routines.called(callee).map(|id| self.summaries.routines[id.index()]) {
+                Some(summary) => summary.reads | (after & summary.passes),
+                None => anything(self.program, None) | after,
+            },
+            Callee::Import(Library::Hook) => conventional | abi.rare_arguments | after,
+            Callee::Unknown if self.program.image.has_tls_descriptors() => conventional | after,
+            Callee::Unknown | Callee::Import(Library::Foreign) => conventional | (after - abi.never_preserved),
+            Callee::Import(_) => conventional,
+            Callee::System(_) => after,
+        }
+    }
+
+    fn at_entries(&self) -> RegSet {
+        self.body.graph.entered_by(Entrances::CALL).fold(RegSet::NONE, |live, block| live | self.at_start(block))
+    }
+
+    /// What this routine needs each callee to keep, and what it needs kept across calls through pointers beyond the
+    /// usual convention.
+    fn demands(&self) -> (Vec<(RoutineId, RegSet)>, RegSet) {
+        let (mut demands, mut across_pointers) = (Vec::new(), RegSet::NONE);
+        for (block, callee) in self.body.calls() {
+            demands.extend(self.routines.called(callee).map(|id| (id, self.at_end(block))));
+            if callee == Callee::Unknown {
+                across_pointers |= self.at_end(block);
+            }
+        }
+        let tail_callees = self.body.graph.edges().filter_map(|edge| self.body.tail_callee(self.program, edge));
+        demands.extend(tail_callees.filter_map(|callee| Some((self.routines.called(callee)?, self.after_return))));
+        // What is live all the way from the entry is no value of this routine's.
+        (demands, (across_pointers & self.program.abi().sometimes_preserved) - self.at_entries())
+    }
+}

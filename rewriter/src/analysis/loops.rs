@@ -1,0 +1,213 @@
+//! Loops, dominators, and a guess at how often each edge runs.
+
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use petgraph::algo::dominators;
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::unionfind::UnionFind;
+
+/// How often a loop is taken to go round.
+const ITERATIONS: f32 = 8.0;
+/// The odds of an edge to code that never returns.
+const FAILURE: f32 = 1.0 / 1024.0;
+const MAX_WEIGHT: f32 = 1e12;
+
+/// The loops of a graph. A loop with several ways in is headed by the block that a depth-first search meets first.
+#[derive(Debug)]
+pub struct Loops {
+    order: Vec<BlockId>,
+    is_back_edge: Vec<bool>,
+    /// The header of the innermost loop around each block, which for a header is that of the next loop out.
+    parents: Vec<Option<BlockId>>,
+    is_header: Vec<bool>,
+    depths: Vec<u32>,
+}
+
+/// When a depth-first search entered each block, and how far it had got when it left.
+type Visits = Vec<std::ops::Range<u32>>;
+
+impl Loops {
+    /// Finds the loops of `graph`.
+    pub fn of(graph: &Graph) -> Self {
+        let mut loops = Self {
+            order: Vec::with_capacity(graph.len()),
+            is_back_edge: vec![false; graph.edges().len()],
+            parents: vec![None; graph.len()],
+            is_header: vec![false; graph.len()],
+            depths: vec![0; graph.len()],
+        };
+        let (preorder, visits) = loops.search(graph);
+        loops.nest(graph, &preorder, &visits);
+        for block in preorder.into_iter().map(BlockId::index) {
+            let outer = loops.parents[block].map_or(0, |parent| loops.depths[parent.index()]);
+            loops.depths[block] = outer + u32::from(loops.is_header[block]);
+        }
+        loops
+    }
+
+    fn search(&mut self, graph: &Graph) -> (Vec<BlockId>, Visits) {
+        const OPEN: u32 = u32::MAX;
+        let (mut preorder, mut visits): (Vec<BlockId>, Visits) = (Vec::new(), vec![0..0; graph.len()]);
+        let roots = graph.entered_by(Entrances::CALL).chain(graph.entered_by(Entrances::all())).chain(graph.blocks());
+        let mut stack = Vec::new();
+        for root in roots {
+            let mut next = Some(root).filter(|root| visits[root.index()].end == 0);
+            loop {
+                if let Some(block) = next.take() {
+                    visits[block.index()] = preorder.len() as u32..OPEN;
+                    preorder.push(block);
+                    stack.push((block, graph.edges_from(block).rev()));
+                }
+                let Some((block, edges)) = stack.last_mut() else { break };
+                let Some(edge) = edges.next() else {
+                    visits[block.index()].end = preorder.len() as u32;
+                    self.order.push(*block);
+                    stack.pop();
+                    continue;
+                };
+                match graph[edge].target().map(|target| (target, visits[target.index()].end)) {
+                    Some((target, 0)) => next = Some(target),
+                    Some((target, OPEN)) => {
+                        (self.is_back_edge[edge.index()], self.is_header[target.index()]) = (true, true)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.order.reverse();
+        (preorder, visits)
+    }
+
+    /// Collapses the loops from the inside out, each by walking backwards from its back edges.
+    fn nest(&mut self, graph: &Graph, preorder: &[BlockId], visits: &Visits) {
+        let mut collapsed = UnionFind::<u32>::new(graph.len());
+        let mut outermost: Vec<BlockId> = graph.blocks().collect();
+        for &header in preorder.iter().rev().filter(|block| self.is_header[block.index()]) {
+            let latches = graph.edges_to(header).iter().filter(|edge| self.is_back_edge[edge.index()]);
+            let mut pending: Vec<BlockId> = latches.map(|&edge| graph[edge].from).collect();
+            while let Some(block) = pending.pop() {
+                let member = outermost[collapsed.find_mut(block.0) as usize];
+                if member != header && visits[header.index()].contains(&visits[member.index()].start) {
+                    self.parents[member.index()] = Some(header);
+                    collapsed.union(member.0, header.0);
+                    outermost[collapsed.find_mut(header.0) as usize] = header;
+                    pending.extend(graph.predecessors(member));
+                }
+            }
+        }
+    }
+
+    /// All blocks, each after those that lead to it other than by a back edge.
+    pub fn order(&self) -> &[BlockId] {
+        &self.order
+    }
+
+    /// Whether `edge` closes a loop. Without these edges the graph has no cycle.
+    pub fn is_back_edge(&self, edge: EdgeId) -> bool {
+        self.is_back_edge[edge.index()]
+    }
+
+    /// Whether the graph has no loop.
+    pub fn is_empty(&self) -> bool {
+        !self.is_header.contains(&true)
+    }
+
+    /// The header of the innermost loop that `block` is in.
+    pub fn header(&self, block: BlockId) -> Option<BlockId> {
+        if self.is_header[block.index()] { Some(block) } else { self.parents[block.index()] }
+    }
+
+    /// How many loops `block` is in.
+    pub fn depth(&self, block: BlockId) -> u32 {
+        self.depths[block.index()]
+    }
+
+    /// For each edge, a guess at how often it is taken in one call.
+    pub fn weights(&self, graph: &Graph) -> Vec<f32> {
+        let mut fails = vec![false; graph.len()];
+        let leads_to_failure = |fails: &[bool], edge: EdgeId| match graph[edge].to {
+            Destination::Block(next) => fails[next.index()],
+            to => to == Destination::Nowhere,
+        };
+        for &block in self.order.iter().rev() {
+            fails[block.index()] = graph.edges_from(block).all(|edge| leads_to_failure(&fails, edge));
+        }
+        let mut weights = vec![0.0; graph.edges().len()];
+        for &block in &self.order {
+            let forward = graph.edges_to(block).iter().filter(|&&edge| !self.is_back_edge(edge));
+            let arriving: f32 = forward.map(|edge| weights[edge.index()]).sum();
+            let rounds = if self.is_header[block.index()] { ITERATIONS } else { 1.0 };
+            let weight =
+                ((arriving + entering_weight(graph[block].entrances)) * rounds).clamp(f32::EPSILON, MAX_WEIGHT);
+            let odds = |edge: EdgeId| {
+                let leaves_loop = graph[edge].target().map_or(0, |next| self.depth(next)) < self.depth(block);
+                match (leads_to_failure(&fails, edge), leaves_loop) {
+                    (true, _) => FAILURE,
+                    (_, true) => 1.0 / (ITERATIONS - 1.0),
+                    _ => 1.0,
+                }
+            };
+            let total: f32 = graph.edges_from(block).map(odds).sum();
+            graph.edges_from(block).for_each(|edge| weights[edge.index()] = weight * odds(edge) / total);
+        }
+        weights
+    }
+
+    /// For each block, the nearest other one that every way to it passes through.
+    pub fn immediate_dominators(graph: &Graph) -> Vec<Option<BlockId>> {
+        let root = graph.len() as u32;
+        let edges = graph.blocks().flat_map(|block| graph.successors(block).map(move |next| (block.0, next.0)));
+        let entrances = graph.entered_by(Entrances::all()).map(|block| (root, block.0));
+        let rooted = DiGraph::<(), ()>::from_edges(edges.chain(entrances).chain([(root, root)]));
+        let found = dominators::simple_fast(&rooted, NodeIndex::from(root));
+        let nearest = |block: BlockId| found.immediate_dominator(block.0.into()).map(|node| node.index() as u32);
+        graph.blocks().map(|block| nearest(block).filter(|&node| node != root).map(BlockId)).collect()
+    }
+}
+
+fn entering_weight(entrances: Entrances) -> f32 {
+    match entrances {
+        _ if entrances.intersects(Entrances::CALL | Entrances::LABEL) => 1.0,
+        Entrances::LANDING_PAD => FAILURE,
+        _ => 0.0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use eelrs_arch::graph::{EdgeKind, GraphBuilder};
+
+    use super::*;
+
+    fn graph(successors: &[&[u32]]) -> Graph {
+        let mut builder = GraphBuilder::default();
+        for (index, successors) in successors.iter().enumerate() {
+            builder.block(if index == 0 { Entrances::CALL } else { Entrances::empty() });
+            successors.iter().for_each(|&next| builder.edge(EdgeKind::Taken, Destination::Block(BlockId(next))));
+            if successors.is_empty() {
+                builder.edge(EdgeKind::Taken, Destination::Return);
+            }
+        }
+        builder.finish()
+    }
+
+    fn depths(graph: &Graph) -> Vec<u32> {
+        let loops = Loops::of(graph);
+        graph.blocks().map(|block| loops.depth(block)).collect()
+    }
+
+    #[test]
+    fn loops_nest() {
+        let graph = graph(&[&[1], &[2], &[2, 3], &[1, 4], &[]]);
+        assert_eq!(depths(&graph), [0, 1, 2, 1, 0]);
+        let weights = Loops::of(&graph).weights(&graph);
+        assert!(weights[2] > weights[4] && weights[4] > weights[5], "{weights:?}");
+    }
+
+    #[test]
+    fn a_loop_with_two_ways_in_has_one_back_edge() {
+        let graph = graph(&[&[1, 2], &[2, 3], &[1], &[]]);
+        assert_eq!(depths(&graph), [0, 1, 1, 0]);
+        assert_eq!(graph.edges().filter(|&edge| Loops::of(&graph).is_back_edge(edge)).count(), 1);
+        assert_eq!(Loops::immediate_dominators(&graph), [None, Some(0), Some(0), Some(1)].map(|b| b.map(BlockId)));
+    }
+}

@@ -1,0 +1,49 @@
+//! What a program's code is and does: its routines, their graphs and loops, and which registers matter where.
+
+mod callee;
+mod conduct;
+mod discovery;
+mod doubt;
+mod flow;
+mod frame;
+mod liveness;
+mod loops;
+mod program;
+mod routines;
+
+pub use callee::{Callee, Library};
+pub use conduct::Conduct;
+pub(crate) use discovery::{Found, Survey};
+pub use doubt::Doubt;
+pub use flow::Dispatch;
+pub(crate) use flow::{Body, Cloning, Switch};
+pub use frame::RoutineFrames;
+pub(crate) use liveness::{Liveness, Summaries};
+pub use loops::Loops;
+pub(crate) use program::Program;
+pub use routines::RoutineId;
+pub(crate) use routines::Routines;
+
+/// The results of every analysis that needs the whole program.
+pub(crate) struct Analysis<'a> {
+    pub(crate) program: Program<'a>,
+    pub(crate) survey: Survey,
+    pub(crate) routines: Routines,
+    pub(crate) conduct: Vec<Conduct>,
+    pub(crate) summaries: Summaries,
+}
+
+impl<'a> Analysis<'a> {
+    pub(crate) fn of(program: Program<'a>) -> Self {
+        let (found, survey) = discovery::discover(&program);
+        let mut routines = Routines::new(&program, found);
+        let conduct = conduct::of_all(&program, &routines);
+        conduct::doubt_callers(&mut routines, &conduct);
+        let summaries = Summaries::new(&program, &survey, &routines);
+        Self { program, survey, routines, conduct, summaries }
+    }
+
+    pub(crate) fn liveness(&self, routine: RoutineId) -> Liveness<'_> {
+        self.summaries.liveness(&self.program, &self.routines, routine)
+    }
+}

@@ -1,0 +1,88 @@
+//! The input as every analysis sees it: its bytes, its unwind tables, and the back end that reads its code.
+
+use std::sync::Arc;
+
+use eelrs_arch::{Abi, Addr, Effect, Instruction, Isa, Machine, Mention};
+use smallvec::SmallVec;
+
+use super::callee::{Callee, Library};
+use crate::elf::{Code, Image, Kind};
+use crate::unwind::{FrameTable, Frames};
+use crate::{Error, Result};
+
+/// A parsed file and the means to decode it.
+pub(crate) struct Program<'a> {
+    pub(crate) image: Arc<Image<'a>>,
+    pub(crate) frames: Frames<'a>,
+    pub(crate) isa: Box<dyn Isa>,
+}
+
+impl<'a> Program<'a> {
+    pub(crate) fn new(image: Image<'a>) -> Result<Self> {
+        let image = Arc::new(image);
+        let (number, flags, word, big_endian) = (image.machine, image.flags, image.word, image.big_endian);
+        let isa = eelrs_arch::select(Machine { number, flags, word, big_endian, fixed: image.kind == Kind::Fixed })
+            .map_err(|machine| Error::Unsupported(format!("it is for {machine}, which eelrs does not handle")))?;
+        Ok(Self { frames: Frames::parse(&image)?, image, isa })
+    }
+
+    pub(crate) fn abi(&self) -> &Abi {
+        self.isa.abi()
+    }
+
+    /// The stretch of code, linkage stubs included, that holds `address`.
+    pub(crate) fn code_around(&self, address: Addr) -> Option<&Code> {
+        let code = self.image.code();
+        code[..code.partition_point(|code| code.range.start <= address)].last().filter(|code| address < code.range.end)
+    }
+
+    /// Whether a routine could be at `address`. Linkage stubs are not routines: loaders know and patch them.
+    pub(crate) fn is_text(&self, address: Addr) -> bool {
+        address.0.is_multiple_of(self.abi().instruction_alignment.into())
+            && self.code_around(address).is_some_and(|code| !code.is_linkage)
+    }
+
+    pub(crate) fn bytes(&self, instruction: &Instruction) -> &'a [u8] {
+        self.image.bytes_at(instruction.address)
+    }
+
+    pub(crate) fn decode(&self, address: Addr) -> Option<Instruction> {
+        self.decode_noting(address, &mut Vec::new())
+    }
+
+    /// Decodes an instruction, and leaves in `mentions` the addresses that it names.
+    pub(crate) fn decode_noting(&self, address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction> {
+        mentions.clear();
+        self.isa.decode(self.image.bytes_at(address), address, mentions)
+    }
+
+    pub(crate) fn effects(&self, instruction: &Instruction) -> SmallVec<[Effect; 2]> {
+        self.isa.effects(instruction, self.bytes(instruction))
+    }
+
+    /// The symbols at `address`, the best name first.
+    pub(crate) fn names_at(&self, address: Addr) -> impl Iterator<Item = &str> + Clone {
+        let symbols = self.image.symbols();
+        let from_here = &symbols[symbols.partition_point(|symbol| symbol.address < address)..];
+        from_here.iter().take_while(move |symbol| symbol.address == address).map(|symbol| &*symbol.name)
+    }
+
+    /// The unwind rules of the code at `address`, if it has sound ones.
+    pub(crate) fn frame_table(&self, address: Addr) -> Option<FrameTable<'a>> {
+        self.frames.evaluate(self.frames.covering(address)?).ok()
+    }
+
+    /// What a direct call of `address` reaches.
+    pub(crate) fn callee_at(&self, address: Addr) -> Callee {
+        if self.is_text(address) {
+            return Callee::Routine(address);
+        }
+        let slot = self.code_around(address).and_then(|_| self.isa.linkage_slot(self.image.bytes_at(address), address));
+        slot.and_then(|slot| self.import_at(slot)).unwrap_or(Callee::Unknown)
+    }
+
+    /// The import that the word at `slot` is bound to.
+    pub(crate) fn import_at(&self, slot: Addr) -> Option<Callee> {
+        self.image.import_at(slot).map(|import| Callee::Import(Library::of(import.name, import.version)))
+    }
+}

@@ -1,0 +1,146 @@
+//! The routines of a program by address, and who calls whom.
+
+use std::ops::{Index, IndexMut, Range};
+
+use eelrs_arch::Addr;
+use eelrs_arch::graph::{BlockId, Entrances};
+use petgraph::graph::DiGraph;
+use rayon::prelude::*;
+
+use super::{Callee, Found, Program};
+
+/// A routine of an executable. Routines are numbered by the address of their main entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RoutineId(pub(crate) u32);
+
+impl RoutineId {
+    /// Its place in a side table.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub(crate) struct Routines {
+    all: Vec<Found>,
+    /// Sorted and disjoint.
+    fragments: Vec<(Range<Addr>, RoutineId)>,
+    /// For each routine, those that call it or jump to it directly.
+    callers: Vec<Vec<RoutineId>>,
+    /// Callees before their callers, as far as recursion allows.
+    bottom_up: Vec<RoutineId>,
+}
+
+impl Routines {
+    pub(crate) fn new(program: &Program<'_>, all: Vec<Found>) -> Self {
+        let with_ids = all.iter().zip((0..).map(RoutineId));
+        let mut fragments: Vec<_> =
+            with_ids.flat_map(|(found, id)| found.fragments.iter().map(move |range| (range.clone(), id))).collect();
+        fragments.sort_unstable_by_key(|(range, _)| range.start);
+        let mut routines = Self { callers: vec![Vec::new(); all.len()], all, fragments, bottom_up: Vec::new() };
+
+        let callees: Vec<Vec<RoutineId>> = routines.par_ids().map(|id| routines.direct_callees(program, id)).collect();
+        let mut graph = DiGraph::<(), ()>::with_capacity(callees.len(), 0);
+        let nodes: Vec<_> = callees.iter().map(|_| graph.add_node(())).collect();
+        for (caller, callees) in routines.ids().zip(callees) {
+            for callee in callees {
+                routines.callers[callee.index()].push(caller);
+                graph.add_edge(nodes[caller.index()], nodes[callee.index()], ());
+            }
+        }
+        let components = petgraph::algo::kosaraju_scc(&graph).into_iter();
+        routines.bottom_up = components.flatten().map(|node| RoutineId(node.index() as u32)).collect();
+        routines
+    }
+
+    fn direct_callees(&self, program: &Program<'_>, id: RoutineId) -> Vec<RoutineId> {
+        let mut callees: Vec<_> = self.callees(program, id).filter_map(|callee| self.called(callee)).collect();
+        callees.sort_unstable();
+        callees.dedup();
+        callees
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RoutineId> + use<> {
+        (0..self.all.len() as u32).map(RoutineId)
+    }
+
+    pub(crate) fn par_ids(&self) -> impl IndexedParallelIterator<Item = RoutineId> + use<> {
+        (0..self.all.len() as u32).into_par_iter().map(RoutineId)
+    }
+
+    /// The routine that has a fragment around `address`.
+    pub(crate) fn holding(&self, address: Addr) -> Option<RoutineId> {
+        let before = &self.fragments[..self.fragments.partition_point(|(range, _)| range.start <= address)];
+        before.last().filter(|(range, _)| range.contains(&address)).map(|&(_, id)| id)
+    }
+
+    /// Where the first fragment from `address` on starts.
+    pub(crate) fn next_start(&self, address: Addr) -> Option<Addr> {
+        let index = self.fragments.partition_point(|(range, _)| range.start < address);
+        self.fragments.get(index).map(|(range, _)| range.start)
+    }
+
+    /// The routine that has an entry at `address`, and the block there.
+    pub(crate) fn entry(&self, address: Addr) -> Option<(RoutineId, BlockId)> {
+        let id = self.holding(address)?;
+        let graph = &self[id].body.graph;
+        graph.block_at(address).filter(|&block| graph[block].entrances.contains(Entrances::CALL)).map(|b| (id, b))
+    }
+
+    /// The routine that `callee` is an entry of.
+    pub(crate) fn called(&self, callee: Callee) -> Option<RoutineId> {
+        let Callee::Routine(address) = callee else { return None };
+        self.entry(address).map(|(id, _)| id)
+    }
+
+    /// What the routine calls or jumps to, with repeats.
+    pub(crate) fn callees<'s>(&'s self, program: &'s Program<'_>, id: RoutineId) -> impl Iterator<Item = Callee> + 's {
+        let body = &self[id].body;
+        let tail_callees = body.graph.edges().filter_map(move |edge| body.tail_callee(program, edge));
+        body.calls().map(|(_, callee)| callee).chain(tail_callees)
+    }
+
+    /// Runs `update` on each routine, callees first, and again on the callers of each for which it returns true.
+    pub(crate) fn settle_upwards(&self, mut update: impl FnMut(RoutineId) -> bool) {
+        self.settle(self.bottom_up.iter(), |id, again| {
+            if update(id) {
+                again.extend(&self.callers[id.index()]);
+            }
+        });
+    }
+
+    /// Runs `update` on each routine, callers first, and again on each that it adds to its second argument.
+    pub(crate) fn settle_downwards(&self, update: impl FnMut(RoutineId, &mut Vec<RoutineId>)) {
+        self.settle(self.bottom_up.iter().rev(), update);
+    }
+
+    fn settle<'s>(
+        &self,
+        order: impl Iterator<Item = &'s RoutineId>,
+        mut update: impl FnMut(RoutineId, &mut Vec<RoutineId>),
+    ) {
+        let mut queue: std::collections::VecDeque<RoutineId> = order.copied().collect();
+        let (mut is_queued, mut again) = (vec![true; self.len()], Vec::new());
+        while let Some(id) = queue.pop_front() {
+            is_queued[id.index()] = false;
+            update(id, &mut again);
+            queue.extend(again.drain(..).filter(|id| !std::mem::replace(&mut is_queued[id.index()], true)));
+        }
+    }
+}
+
+impl Index<RoutineId> for Routines {
+    type Output = Found;
+    fn index(&self, id: RoutineId) -> &Found {
+        &self.all[id.index()]
+    }
+}
+
+impl IndexMut<RoutineId> for Routines {
+    fn index_mut(&mut self, id: RoutineId) -> &mut Found {
+        &mut self.all[id.index()]
+    }
+}

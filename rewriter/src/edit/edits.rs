@@ -1,0 +1,110 @@
+//! What is to be added to one routine.
+
+use std::collections::BTreeMap;
+
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use eelrs_arch::{Flow, Snippet};
+
+/// A way into a block other than along an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entrance {
+    /// A call through a pointer or from code that has not moved. It goes on as a [`Self::Call`].
+    Outside,
+    /// Any call or tail call.
+    Call,
+    /// An indirect jump.
+    Label,
+    /// An exception.
+    LandingPad,
+}
+
+impl Entrance {
+    /// Whether a block with these `entrances` can be entered in this way. A jump to an entry counts as a call.
+    pub fn applies(self, entrances: Entrances) -> bool {
+        match self {
+            Self::Outside | Self::Call => entrances.contains(Entrances::CALL),
+            Self::Label => entrances & (Entrances::CALL | Entrances::LABEL) == Entrances::LABEL,
+            Self::LandingPad => entrances.contains(Entrances::LANDING_PAD),
+        }
+    }
+}
+
+/// The snippets for one routine. Those at one place run in the order in which they were added.
+#[derive(Debug)]
+pub struct Edits<'g> {
+    graph: &'g Graph,
+    /// For each block, its snippets in order, each with the index of the instruction that it comes before. Those of
+    /// a block's only way out have the index after the last, though they run before the jump or return.
+    pub(crate) inside: Vec<Vec<(u32, Snippet)>>,
+    pub(crate) on_edges: Vec<Vec<Snippet>>,
+    pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
+    /// How often each edge is thought to run, if the tool knows better than the analysis.
+    pub(crate) weights: Option<Vec<f32>>,
+}
+
+impl<'g> Edits<'g> {
+    /// No edit yet.
+    pub fn new(graph: &'g Graph) -> Self {
+        let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);
+        Self { graph, inside, on_edges, on_entrances: BTreeMap::new(), weights: None }
+    }
+
+    /// Says how often each edge runs, so that the busy ones get the cheap places.
+    pub fn set_weights(&mut self, weights: Vec<f32>) {
+        assert_eq!(weights.len(), self.on_edges.len(), "there is one weight for each edge");
+        self.weights = Some(weights);
+    }
+
+    /// Runs `snippet` before the instruction of `block` that has this index.
+    pub fn before(&mut self, block: BlockId, index: usize, snippet: Snippet) {
+        assert!(index < self.graph.instructions(block).len(), "the block has no such instruction");
+        self.insert(block, index, snippet);
+    }
+
+    /// Runs `snippet` before the last instruction of `block`.
+    pub fn before_last(&mut self, block: BlockId, snippet: Snippet) {
+        self.insert(block, self.graph.instructions(block).len() - 1, snippet);
+    }
+
+    /// Runs `snippet` whenever control takes `edge`. After a call, that is once the call has returned.
+    pub fn on_edge(&mut self, edge: EdgeId, snippet: Snippet) {
+        let from = self.graph[edge].from;
+        let is_only_way = self.graph.edges_from(from).len() == 1;
+        match self.graph.last(from).flow {
+            _ if snippet.is_empty() || self.graph[edge].to == Destination::Nowhere => {}
+            Flow::Jump(_) | Flow::IndirectJump | Flow::Return if is_only_way => {
+                self.insert(from, self.graph.instructions(from).len(), snippet);
+            }
+            _ => self.on_edges[edge.index()].push(snippet),
+        }
+    }
+
+    /// Runs `snippet` whenever `block` is entered in this way, if it can be.
+    pub fn on_entrance(&mut self, block: BlockId, entrance: Entrance, snippet: Snippet) {
+        if !snippet.is_empty() && entrance.applies(self.graph[block].entrances) {
+            self.on_entrances.entry((block, entrance)).or_default().push(snippet);
+        }
+    }
+
+    fn insert(&mut self, block: BlockId, index: usize, snippet: Snippet) {
+        if !snippet.is_empty() {
+            let snippets = &mut self.inside[block.index()];
+            snippets.insert(snippets.partition_point(|(other, _)| *other as usize <= index), (index as u32, snippet));
+        }
+    }
+
+    /// The snippets of `block` in order, each with the index of the instruction that it comes before.
+    pub(crate) fn within(&self, block: BlockId) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
+        let last = self.graph.instructions(block).len() - 1;
+        self.inside[block.index()].iter().map(move |(index, snippet)| (last.min(*index as usize), snippet))
+    }
+
+    pub(crate) fn at_entrance(&self, block: BlockId, entrance: Entrance) -> &[Snippet] {
+        self.on_entrances.get(&(block, entrance)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn snippets(&self) -> impl Iterator<Item = &Snippet> {
+        let inside = self.inside.iter().flatten().map(|(_, snippet)| snippet);
+        inside.chain(self.on_edges.iter().flatten()).chain(self.on_entrances.values().flatten())
+    }
+}

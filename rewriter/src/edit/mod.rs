@@ -1,0 +1,76 @@
+//! The editing API: open an [`Executable`], walk its [`Routine`]s and their graphs, and attach snippets.
+//!
+//! A rewrite takes three steps. A [`Selection`] settles which routines move. [`Selection::splice`] turns one routine
+//! and its [`Edits`] into new code, and may run in parallel. [`Selection::link`] writes the file.
+
+mod edits;
+mod listing;
+mod routine;
+mod selection;
+
+pub use edits::{Edits, Entrance};
+use eelrs_arch::{Abi, Addr};
+pub use routine::Routine;
+pub use selection::{Fate, Selection};
+
+use crate::analysis::{Analysis, Callee, Program, RoutineId};
+use crate::elf::Image;
+pub use crate::link::{Extras, Runtime};
+pub use crate::splice::Spliced;
+use crate::{Error, Result};
+
+/// A program or shared object, analysed.
+pub struct Executable<'a> {
+    pub(crate) analysis: Analysis<'a>,
+}
+
+impl<'a> Executable<'a> {
+    /// Analyses a file, which need not be trusted.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let program = Program::new(Image::parse(bytes)?)?;
+        if program.image.has_text_relocations() {
+            return Err(Error::Unsupported("the loader patches its code (DT_TEXTREL), which copies would miss".into()));
+        }
+        Ok(Self { analysis: Analysis::of(program) })
+    }
+
+    /// The name of its target, such as `x86_64`.
+    pub fn machine(&self) -> &'static str {
+        self.abi().name
+    }
+
+    /// The conventions of its target.
+    pub fn abi(&self) -> &Abi {
+        self.analysis.program.abi()
+    }
+
+    /// The file as the loader sees it.
+    pub fn image(&self) -> &Image<'a> {
+        &self.analysis.program.image
+    }
+
+    /// Its routines, by address.
+    pub fn routines(&self) -> impl ExactSizeIterator<Item = Routine<'_>> {
+        self.analysis.routines.ids().map(|id| self.routine(id))
+    }
+
+    /// One of its routines.
+    pub fn routine(&self, id: RoutineId) -> Routine<'_> {
+        Routine { analysis: &self.analysis, id }
+    }
+
+    /// The routine that has an entry at `address`.
+    pub fn routine_at(&self, address: Addr) -> Option<Routine<'_>> {
+        self.called(Callee::Routine(address))
+    }
+
+    /// The routine that `callee` is, if it is one of this file's.
+    pub fn called(&self, callee: Callee) -> Option<Routine<'_>> {
+        self.analysis.routines.called(callee).map(|id| self.routine(id))
+    }
+
+    /// Runs `update` on each routine, callees first, and again on the callers of each for which it returns true.
+    pub fn settle_upwards(&self, mut update: impl FnMut(Routine<'_>) -> bool) {
+        self.analysis.routines.settle_upwards(|id| update(self.routine(id)));
+    }
+}

@@ -1,0 +1,121 @@
+//! One routine, as tools see it.
+
+use std::ops::Range;
+
+use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
+use eelrs_arch::{Abi, Addr, RegSet};
+
+use crate::analysis::{Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RoutineFrames, RoutineId};
+
+/// A routine of an [`Executable`](super::Executable): a function with its cold fragments.
+#[derive(Clone, Copy)]
+pub struct Routine<'e> {
+    pub(crate) analysis: &'e Analysis<'e>,
+    pub(super) id: RoutineId,
+}
+
+impl<'e> Routine<'e> {
+    /// Its number.
+    pub fn id(self) -> RoutineId {
+        self.id
+    }
+
+    /// Its symbol as it stands in the file.
+    pub fn name(self) -> Option<&'e str> {
+        self.analysis.program.names_at(self.address()).next()
+    }
+
+    /// Its main entry.
+    pub fn address(self) -> Addr {
+        self.fragments()[0].start
+    }
+
+    /// The stretches of code that it consists of, that of its main entry first.
+    pub fn fragments(self) -> &'e [Range<Addr>] {
+        &self.found().fragments
+    }
+
+    /// Its bytes of code.
+    pub fn size(self) -> u64 {
+        self.fragments().iter().map(|fragment| fragment.end - fragment.start).sum()
+    }
+
+    /// The conventions of its target.
+    pub fn abi(self) -> &'e Abi {
+        self.analysis.program.abi()
+    }
+
+    /// Its control-flow graph.
+    pub fn graph(self) -> &'e Graph {
+        &self.body().graph
+    }
+
+    /// Why it cannot be edited.
+    pub fn doubt(self) -> Option<&'e Doubt> {
+        self.body().doubt.as_ref()
+    }
+
+    /// How it behaves towards its callers.
+    pub fn conduct(self) -> Conduct {
+        self.analysis.conduct[self.id.index()]
+    }
+
+    /// Where its computed jumps may land within it.
+    pub fn dispatch(self) -> Dispatch {
+        self.body().dispatch
+    }
+
+    /// What the last instruction of `block` calls, if it is a call.
+    pub fn callee(self, block: BlockId) -> Option<Callee> {
+        self.graph().last(block).flow.is_call().then(|| self.body().callee(block))
+    }
+
+    /// The blocks that end in a call, each with what it calls.
+    pub fn calls(self) -> impl Iterator<Item = (BlockId, Callee)> + 'e {
+        self.body().calls()
+    }
+
+    /// The edges that jump out of it or through a pointer, each with where it leads.
+    pub fn tail_calls(self) -> impl Iterator<Item = (EdgeId, Callee)> + 'e {
+        let with_callee = move |edge| Some((edge, self.body().tail_callee(&self.analysis.program, edge)?));
+        self.graph().edges().filter_map(with_callee)
+    }
+
+    /// What the unwind tables say about it.
+    pub fn frames(self) -> RoutineFrames<'e> {
+        RoutineFrames::of(&self.analysis.program, self.found())
+    }
+
+    /// For each block, whether some register is free throughout it, so that a variable can last.
+    pub fn room_for_variable(self) -> Vec<bool> {
+        let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.analysis.liveness(self.id));
+        let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
+        let has_room = |block| {
+            let (instructions, live) = (graph.instructions(block), liveness.within(block));
+            // A variable ends at a call, so what the call does and leaves does not matter.
+            let length = instructions.len() - usize::from(graph.last(block).flow.is_routine_call());
+            let written = instructions[..length].iter().map(|instruction| instruction.writes);
+            !live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy).is_empty()
+        };
+        graph.blocks().map(has_room).collect()
+    }
+
+    /// The registers that edits may use while they are dead.
+    pub(crate) fn borrowable(self, frames: &RoutineFrames<'_>) -> RegSet {
+        let (graph, abi) = (self.graph(), self.analysis.program.abi());
+        // The unwinder takes a preserved register that the routine never saved for its caller's, at any instruction,
+        // and hands the others to landing pads.
+        let has_pads = graph.entered_by(Entrances::LANDING_PAD).next().is_some();
+        let saved =
+            graph.all_instructions().iter().take_while(|_| !has_pads).fold(RegSet::NONE, |all, it| all | it.writes);
+        !(abi.preserved - saved) - frames.pinned(abi) - abi.stack_pointer
+    }
+
+    pub(crate) fn found(self) -> &'e Found {
+        &self.analysis.routines[self.id]
+    }
+
+    pub(crate) fn body(self) -> &'e Body {
+        &self.found().body
+    }
+}

@@ -1,0 +1,81 @@
+//! The runtime's image, and the state area that follows it.
+
+use std::sync::Arc;
+
+use eelrs_arch::{Abi, Addr, NewAddr};
+use eelrs_runtime::interface::{Config, Service};
+
+use crate::elf::{Image, NewSection, NewSymbol, Role, Segment, SymbolKind};
+use crate::unwind::Frames;
+use crate::{Error, Result};
+
+/// The runtime for one target.
+pub struct Runtime {
+    image: Arc<Image<'static>>,
+    pub(super) frames: Frames<'static>,
+    code: Segment,
+    zeros: Segment,
+    config: Addr,
+    services: Vec<Addr>,
+}
+
+impl Runtime {
+    /// The runtime for the target with these conventions.
+    pub fn for_target(abi: &Abi) -> Result<Self> {
+        let broken = || Error::Internal(format!("the runtime for {} is missing or damaged", abi.name));
+        let image = Arc::new(Image::parse_any(eelrs_runtime::image(abi.name).ok_or_else(broken)?)?);
+        let [code, zeros] = image.segments().to_vec().try_into().map_err(|_| broken())?;
+        let symbol = |name| image.symbol_address(name).ok_or_else(broken);
+        let services = Service::ALL.iter().map(|service| symbol(service.symbol())).collect::<Result<_>>()?;
+        Ok(Self { frames: Frames::parse(&image)?, config: symbol(Config::SYMBOL)?, code, zeros, services, image })
+    }
+
+    /// The largest page size of the target, to which the parts of the state area are aligned.
+    pub fn page_size(&self) -> u32 {
+        self.image.page_size as u32
+    }
+
+    /// The least distance by which to move the image so that it starts at `start` or later, and its zeros on a page
+    /// boundary of the program.
+    pub(super) fn bias(&self, start: NewAddr, page_size: u64) -> u64 {
+        let zeros = start + (self.zeros.address - self.code.address);
+        zeros.align_up(page_size.max(self.image.page_size)).0 - self.zeros.address.0
+    }
+
+    pub(super) fn service(&self, number: u8, bias: u64) -> NewAddr {
+        NewAddr::from(self.services[usize::from(number)]) + bias
+    }
+
+    pub(super) fn state(&self, bias: u64) -> NewAddr {
+        (NewAddr::from(self.zeros.address) + self.zeros.memory_size + bias).align_up(self.image.page_size)
+    }
+
+    pub(super) fn sections(&self, config: &Config, bias: u64) -> [NewSection; 2] {
+        let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
+        let mut bytes = self.image.bytes_at(self.code.address).to_vec();
+        let state = (self.state(bias) - (NewAddr::from(self.config) + bias)) as u32;
+        let Config { identity, state: _, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags } =
+            *config;
+        let numbers = [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags];
+        let numbers =
+            numbers.map(|number| if self.image.big_endian { number.to_be_bytes() } else { number.to_le_bytes() });
+        let filled = [&identity, numbers.as_flattened()].concat();
+        bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
+        let size = self.state(bias) + u64::from(size) - zeros;
+        [
+            NewSection { name: ".eelrs.runtime", role: Role::Code, address: start, bytes, size: 0 },
+            NewSection { name: ".eelrs.bss", role: Role::Zero, address: zeros, bytes: Vec::new(), size },
+        ]
+    }
+
+    pub(super) fn symbols(&self, bias: u64) -> impl Iterator<Item = NewSymbol> {
+        let functions = self.image.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Function);
+        // The runtime's own `memcpy` must not be taken for the program's.
+        let own = functions.filter(|symbol| symbol.name.contains("eelrs"));
+        own.map(move |it| NewSymbol {
+            name: it.name.to_string(),
+            address: NewAddr::from(it.address) + bias,
+            size: it.size,
+        })
+    }
+}

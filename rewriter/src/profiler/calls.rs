@@ -1,0 +1,89 @@
+//! What probes have to reckon with at each call.
+
+use eelrs_arch::SystemCall;
+use eelrs_arch::graph::EdgeId;
+
+use crate::analysis::{Callee, Dispatch, Library};
+use crate::edit::{Fate, Routine, Selection};
+
+/// Whether a call can return in another process or thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Forks {
+    /// No, or the callee's own probes will have noticed.
+    #[default]
+    No,
+    /// Perhaps; the guard tells.
+    Perhaps,
+    /// That is what it is for, so the runtime is asked even where the guard cannot tell.
+    Likely,
+}
+
+/// What a callee may have done by the time that it returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Aftermath {
+    pub(super) forks: Forks,
+    /// The current context may not be the caller's any more, since frames were left sideways or stacks switched.
+    pub(super) upsets_context: bool,
+}
+
+pub(super) struct Calls<'e> {
+    selection: &'e Selection<'e>,
+    /// By routine. A moved routine deals with what its calls do, but not with what its tail calls do.
+    aftermaths: Vec<Aftermath>,
+}
+
+impl<'e> Calls<'e> {
+    pub(super) fn new(selection: &'e Selection<'e>) -> Self {
+        let executable = selection.executable();
+        let mut calls = Self { selection, aftermaths: vec![Aftermath::default(); executable.routines().len()] };
+        executable.settle_upwards(|routine| {
+            let new = calls.of_routine(routine);
+            new != std::mem::replace(&mut calls.aftermaths[routine.id().index()], new)
+        });
+        calls
+    }
+
+    fn of_routine(&self, routine: Routine<'_>) -> Aftermath {
+        if *self.selection.fate(routine.id()) != Fate::Moved {
+            return if routine.conduct().is_plain { Aftermath::default() } else { self.aftermath(Callee::Unknown) };
+        }
+        let own = Aftermath { forks: Forks::No, upsets_context: routine.conduct().is_erratic };
+        let frames = (routine.dispatch() != Dispatch::None).then(|| routine.frames());
+        let leaves = |&(edge, callee): &(EdgeId, Callee)| {
+            let jump = routine.graph().last(routine.graph()[edge].from);
+            callee != Callee::Unknown || !frames.as_ref().is_some_and(|frames| frames.keeps_frame(jump))
+        };
+        routine.tail_calls().filter(leaves).map(|(_, callee)| self.aftermath(callee)).fold(own, |a, b| Aftermath {
+            forks: a.forks.max(b.forks),
+            upsets_context: a.upsets_context || b.upsets_context,
+        })
+    }
+
+    pub(super) fn aftermath(&self, callee: Callee) -> Aftermath {
+        let (forks, upsets_context) = match callee {
+            Callee::Routine(_) => match self.selection.executable().called(callee) {
+                Some(routine) => return self.aftermaths[routine.id().index()],
+                None => (Forks::Perhaps, true),
+            },
+            Callee::Unknown | Callee::Import(Library::Foreign | Library::ReturnsTwice) => (Forks::Perhaps, true),
+            Callee::Import(Library::Fork) => (Forks::Likely, true),
+            Callee::Import(Library::Catching) => (Forks::No, true),
+            Callee::System(Some(SystemCall::Clone) | None) => (Forks::Likely, false),
+            Callee::Import(_) | Callee::System(_) => (Forks::No, false),
+        };
+        Aftermath { forks, upsets_context }
+    }
+
+    /// Whether `callee` returns exactly once.
+    pub(super) fn is_plain(&self, callee: Callee) -> bool {
+        match callee {
+            Callee::Import(import) => import.is_plain(),
+            _ => self.selection.executable().called(callee).is_some_and(|routine| routine.conduct().is_plain),
+        }
+    }
+
+    pub(super) fn returns_twice(&self, callee: Callee) -> bool {
+        callee == Callee::Import(Library::ReturnsTwice)
+            || self.selection.executable().called(callee).is_some_and(|routine| routine.conduct().returns_twice)
+    }
+}

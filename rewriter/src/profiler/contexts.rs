@@ -1,0 +1,148 @@
+//! Probes for the calling context tree.
+//!
+//! Each thread has a *current cell*: its node, and the site of the call that the node's routine made last. An entry
+//! looks up and counts the record for that cell and itself. A routine that calls or loops then keeps the cell in its
+//! caller's slot, makes its own node current, and puts the cell back as it leaves. So after most calls the caller has
+//! nothing to do; where frames may have been left sideways, it reloads its own cell from its own slot.
+
+use eelrs_arch::assembler::Target;
+use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
+use eelrs_arch::{Relation, Snippet};
+use eelrs_runtime::interface::{Kind, LOST_NODE, Variable};
+
+use super::slots::{Content, Slot};
+use super::state::{Field, State};
+use crate::analysis::{Callee, Dispatch, Loops, RoutineFrames};
+use crate::edit::Routine;
+
+/// The context probes of one routine.
+pub(super) struct Contexts<'a> {
+    routine: Routine<'a>,
+    state: &'a State,
+    frames: &'a RoutineFrames<'a>,
+    /// It makes its own node current. A routine that is over in a moment is only counted.
+    pub(super) descends: bool,
+}
+
+/// Whether `callee` could reach instrumented code, or be where a signal arrives.
+pub(super) fn needs_site(callee: Callee) -> bool {
+    !matches!(callee, Callee::Import(import) if import.is_plain())
+}
+
+impl<'a> Contexts<'a> {
+    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>, loops: &Loops) -> Self {
+        let graph = routine.graph();
+        let descends = !loops.is_empty()
+            || routine.calls().any(|(_, callee)| needs_site(callee))
+            || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
+            // A piece of a routine has to leave as the whole would.
+            || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
+            || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true));
+        Self { routine, state, frames, descends }
+    }
+
+    /// Where the running thread's current cell is.
+    fn current(&self, s: &mut Snippet) -> Location {
+        if self.state.is_per_thread() {
+            return self.state.variable(Variable::Context);
+        }
+        let thread = s.scratch();
+        if self.state.is_static() {
+            let known = s.place();
+            s.set(thread, self.state.variable(Variable::ThreadPointerReady));
+            s.branch_if(thread, Relation::Equal, 0, known);
+            s.set(thread, Operand::ThreadPointer);
+            s.bind(known);
+        } else {
+            s.set(thread, Operand::ThreadPointer);
+        }
+        let record = self.state.record(s, thread, Kind::Thread.key(0));
+        self.state.field(record, Field::Value)
+    }
+
+    pub(super) fn enter(&self, entry: BlockId) -> Snippet {
+        let has_frame = self.frames.has_frame_at(self.routine.graph().address(entry)) == Some(true);
+        Snippet::build(|s| {
+            let (current, cell) = (self.current(s), s.scratch());
+            s.set(cell, current);
+            let record = self.state.record(s, cell, Kind::Context.key(self.routine.id().index() as u32));
+            s.count(Location::at(record, 0));
+            if self.descends {
+                s.set(record, self.state.field(record, Field::Value));
+                s.store(current, record);
+                if !has_frame {
+                    Slot::find(s, self.state, Operand::CallersStackPointer, 0).save(s, Content::Context, cell);
+                }
+            }
+        })
+    }
+
+    /// For a return or a tail call.
+    pub(super) fn leave(&self) -> Snippet {
+        Snippet::build(|s| self.leave_into(s))
+    }
+
+    fn leave_into(&self, s: &mut Snippet) {
+        if self.descends {
+            let slot = Slot::find(s, self.state, Operand::CallersStackPointer, 0);
+            let spare = s.scratch();
+            self.reload(s, slot, spare);
+        }
+    }
+
+    /// For the jump that ends `block` and leads to `callee`, which may or may not be a tail call.
+    pub(super) fn jump(&self, block: BlockId, callee: Callee) -> Snippet {
+        if self.frames.keeps_frame(self.routine.graph().last(block)) {
+            return Snippet::default();
+        }
+        if callee != Callee::Unknown || self.routine.dispatch() == Dispatch::None {
+            return self.leave();
+        }
+        Snippet::build(|s| {
+            let (offset, stays) = (s.scratch(), s.place());
+            for fragment in self.routine.fragments() {
+                let start = fragment.start + u64::from(fragment.start == self.routine.address());
+                s.set(offset, Operand::AddressOf(Target::Original(start)));
+                s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
+                s.branch_if(offset, Relation::Below, (fragment.end - start) as i64, stays);
+            }
+            self.leave_into(s);
+            s.bind(stays);
+        })
+    }
+
+    /// Notes the site of the call that comes next, counting from 1, and leaves the new cell in `cell`.
+    pub(super) fn set_site(&self, s: &mut Snippet, site: usize, cell: Local) {
+        let (current, sites) = (self.current(s), 1i64 << self.state.config.site_bits);
+        s.compute(cell, current, Arithmetic::And, -sites);
+        s.add(cell, cell, Some(site as i64).filter(|&site| site < sites).unwrap_or(0));
+        s.store(current, cell);
+    }
+
+    /// Keeps the current cell for a landing pad whose stack pointer is `above` bytes higher.
+    pub(super) fn keep_above(&self, above: u64) -> Snippet {
+        Snippet::build(|s| {
+            let (current, cell) = (self.current(s), s.scratch());
+            s.set(cell, current);
+            Slot::find(s, self.state, Operand::StackPointer, above as i64).save(s, Content::Context, cell);
+        })
+    }
+
+    /// Makes the cell in `slot` current. `spare` is overwritten.
+    pub(super) fn reload(&self, s: &mut Snippet, slot: Slot, spare: Local) {
+        let (cell, lost) = (s.scratch(), s.place());
+        slot.load(s, Content::Context, cell, spare, lost);
+        s.seldom(lost, |s| s.set(cell, i64::from(LOST_NODE) << self.state.config.site_bits));
+        let current = self.current(s);
+        s.store(current, cell);
+    }
+
+    /// For where an exception or a jump from a deeper frame lands.
+    pub(super) fn land(&self) -> Snippet {
+        Snippet::build(|s| {
+            let (slot, spare) = (Slot::find(s, self.state, Operand::StackPointer, 0), s.scratch());
+            self.reload(s, slot, spare);
+        })
+    }
+}

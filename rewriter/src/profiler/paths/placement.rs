@@ -1,0 +1,80 @@
+//! Moving the additions to a path's number off the busy edges.
+//!
+//! The register holds the number less a *potential* that is known for each place. Potentials are chosen so that
+//! nothing is added along the edges of a maximum spanning forest. Wherever the number is set, counted or loaded, the
+//! potential folds into a constant that is there anyway.
+
+use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
+use petgraph::unionfind::UnionFind;
+
+use super::{Onward, PathPlan};
+
+/// What an addition costs on an edge that needs a jump of its own for it, where a plain addition costs 1.
+const COST_WITH_JUMP: f32 = 2.5;
+
+/// For each block, the potential at its start and at its end. The two differ where an addition is cheaper before the
+/// branch, and undone on one way out, than on the other way out.
+pub(super) struct Potentials(Vec<i64>);
+
+/// `to`'s number is `from`'s plus `increment`.
+struct Link {
+    from: usize,
+    to: usize,
+    increment: i64,
+    cost: f32,
+}
+
+/// Whether code on `edge` needs a jump of its own.
+pub(super) fn is_critical(graph: &Graph, edge: EdgeId) -> bool {
+    let is_shared = |target: BlockId| graph.edges_to(target).len() > 1 || !graph[target].entrances.is_empty();
+    graph[edge].kind != EdgeKind::Next
+        && graph.edges_from(graph[edge].from).len() > 1
+        && graph[edge].target().is_some_and(is_shared)
+}
+
+impl Potentials {
+    pub(super) fn new(plan: &PathPlan, graph: &Graph, weights: &[f32]) -> Self {
+        let mut links = Vec::new();
+        for block in graph.blocks().filter(|block| plan.blocks[block.index()].paths > 1) {
+            let (start, end) = (2 * block.index(), 2 * block.index() + 1);
+            let cost = graph.edges_from(block).map(|edge| weights[edge.index()]).sum();
+            links.push(Link { from: start, to: end, increment: 0, cost });
+            for edge in graph.edges_from(block).filter(|_| !plan.blocks[block.index()].uses_slot) {
+                if let (Onward::Add(increment), Some(target)) = (plan.edges[edge.index()].onward, graph[edge].target())
+                {
+                    let cost = weights[edge.index()] * if is_critical(graph, edge) { COST_WITH_JUMP } else { 1.0 };
+                    links.push(Link { from: end, to: 2 * target.index(), increment: increment as i64, cost });
+                }
+            }
+        }
+        links.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        let (mut trees, mut neighbours) = (UnionFind::new(2 * graph.len()), vec![Vec::new(); 2 * graph.len()]);
+        for Link { from, to, increment, .. } in links.into_iter().filter(|link| trees.union(link.from, link.to)) {
+            neighbours[from].push((to, increment));
+            neighbours[to].push((from, increment.wrapping_neg()));
+        }
+
+        // A slot holds the number itself, so the places that fill one are the best roots.
+        let fills_slot =
+            graph.blocks().filter(|block| plan.blocks[block.index()].uses_slot).map(|block| 2 * block.index() + 1);
+        let mut potentials = vec![None; neighbours.len()];
+        for root in fills_slot.chain(0..neighbours.len()) {
+            let mut pending = vec![(root, 0i64)];
+            while let Some((place, potential)) = pending.pop() {
+                if potentials[place].is_none() {
+                    potentials[place] = Some(potential);
+                    pending.extend(neighbours[place].iter().map(|&(next, step)| (next, potential.wrapping_add(step))));
+                }
+            }
+        }
+        Self(potentials.into_iter().flatten().collect())
+    }
+
+    pub(super) fn at_start(&self, block: BlockId) -> i64 {
+        self.0[2 * block.index()]
+    }
+
+    pub(super) fn at_end(&self, block: BlockId) -> i64 {
+        self.0[2 * block.index() + 1]
+    }
+}

@@ -1,0 +1,174 @@
+//! The snippets that keep and count the numbers of paths.
+
+use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
+use eelrs_arch::snippet::{Local, Location};
+use eelrs_arch::{Relation, Snippet};
+use eelrs_runtime::interface::{Kind, Service};
+
+use super::placement::{Potentials, is_critical};
+use super::{Counters, Onward, PathPlan};
+use crate::edit::Edits;
+use crate::profiler::slots::{Content, Slot};
+use crate::profiler::state::State;
+
+/// The number of the path so far, less the potential of the place.
+pub(in crate::profiler) const NUMBER: Local = Local::Variable(0);
+
+/// The number is set before a branch, rather than in a stub, for an edge that is taken at least this often.
+const WORTH_SETTING_EARLY: f32 = 0.3;
+
+/// The path probes of one routine.
+pub(in crate::profiler) struct PathProbes<'a> {
+    plan: &'a PathPlan,
+    graph: &'a Graph,
+    state: &'a State,
+    weights: &'a [f32],
+    potentials: Potentials,
+}
+
+impl<'a> PathProbes<'a> {
+    pub(in crate::profiler) fn new(plan: &'a PathPlan, graph: &'a Graph, state: &'a State, weights: &'a [f32]) -> Self {
+        Self { plan, graph, state, weights, potentials: Potentials::new(plan, graph, weights) }
+    }
+
+    fn has_number(&self, block: BlockId) -> bool {
+        self.plan.blocks[block.index()].paths > 1
+    }
+
+    pub(in crate::profiler) fn uses_slot(&self, block: BlockId) -> bool {
+        self.plan.blocks[block.index()].uses_slot
+    }
+
+    /// Adds the probes at entrances and within blocks, up to the count before a call.
+    pub(in crate::profiler) fn add_to_blocks(&self, edits: &mut Edits<'_>) {
+        for &(block, entrance, number) in &self.plan.starts {
+            edits.on_entrance(block, entrance, Snippet::build(|s| self.start(s, block, number)));
+        }
+        for block in self.graph.blocks() {
+            // Between a comparison and its branch, an instruction would keep the processor from fusing the two.
+            let before_comparison = self.graph.instructions(block).len().saturating_sub(2);
+            let shift = self.potentials.at_start(block).wrapping_sub(self.potentials.at_end(block));
+            edits.before(block, before_comparison, Snippet::build(|s| add(s, shift)));
+            if let Some(edge) = self.graph.edges_from(block).find(|&edge| self.is_set_early(edge)) {
+                edits.before(block, before_comparison, Snippet::build(|s| self.go_on(s, edge, 0)));
+            }
+            if let Some(end) = self.plan.blocks[block.index()].checkpoint {
+                edits.before_last(block, Snippet::build(|s| self.count(s, block, end, self.potentials.at_end(block))));
+            }
+        }
+    }
+
+    fn is_set_early(&self, edge: EdgeId) -> bool {
+        let from = self.graph[edge].from;
+        let total = || self.graph.edges_from(from).map(|edge| self.weights[edge.index()]).sum::<f32>();
+        !self.has_number(from)
+            && self.plan.blocks[from.index()].has_room
+            && matches!(self.plan.edges[edge.index()].onward, Onward::Add(_))
+            && self.graph[edge].kind == EdgeKind::Taken
+            && is_critical(self.graph, edge)
+            && self.weights[edge.index()] >= WORTH_SETTING_EARLY * total()
+    }
+
+    /// The probes of an edge that does not follow a call with a slot.
+    pub(in crate::profiler) fn along(&self, edge: EdgeId) -> [Snippet; 2] {
+        let from = self.graph[edge].from;
+        let (end, potential) = (self.plan.edges[edge.index()].end, self.potentials.at_end(from));
+        let count = Snippet::build(|s| end.into_iter().for_each(|end| self.count(s, from, end, potential)));
+        let is_done = self.is_set_early(edge);
+        [count, if is_done { Snippet::default() } else { Snippet::build(|s| self.go_on(s, edge, potential)) }]
+    }
+
+    /// Puts the number in `slot` before the call that ends `block`. [`NUMBER`] is free afterwards.
+    pub(in crate::profiler) fn save(&self, s: &mut Snippet, block: BlockId, slot: Slot) {
+        add(s, self.potentials.at_end(block));
+        slot.save(s, self.content(block), NUMBER);
+    }
+
+    /// Takes the number from `slot` after a call, and does what `edge` does.
+    pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: Slot) {
+        let (from, plan, spare, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.scratch(), s.place());
+        slot.load(s, self.content(from), NUMBER, spare, lost);
+        // The check could pass by chance, and the number is going to index counters.
+        s.branch_if(NUMBER, Relation::AtLeast, self.plan.blocks[from.index()].paths as i64, lost);
+        plan.end.into_iter().for_each(|end| self.count(s, from, end, 0));
+        self.go_on(s, edge, 0);
+        s.seldom(lost, |s| {
+            if let (Some(target), Some(number)) = (self.graph[edge].target(), plan.resumed) {
+                self.start(s, target, number);
+            }
+        });
+    }
+
+    fn content(&self, call: BlockId) -> Content {
+        // Small enough for an immediate beside a displacement, and never zero, as an unused slot's check is.
+        Content::Path((self.graph.last(call).address.0 as i32 & 0x3fff_ffff) | 1)
+    }
+
+    fn start(&self, s: &mut Snippet, block: BlockId, number: u64) {
+        if self.has_number(block) {
+            s.set(NUMBER, (number as i64).wrapping_sub(self.potentials.at_start(block)));
+        }
+    }
+
+    /// Takes the number along `edge`, from where its potential is `potential`.
+    fn go_on(&self, s: &mut Snippet, edge: EdgeId, potential: i64) {
+        let Some(target) = self.graph[edge].target() else { return };
+        match self.plan.edges[edge.index()].onward {
+            Onward::Add(increment) if self.has_number(self.graph[edge].from) => {
+                add(s, potential.wrapping_add(increment as i64).wrapping_sub(self.potentials.at_start(target)));
+            }
+            Onward::Add(number) | Onward::Start(number) => self.start(s, target, number),
+            Onward::Nothing => {}
+        }
+    }
+
+    /// Counts the path to `block` at the end with this index.
+    fn count(&self, s: &mut Snippet, block: BlockId, index: u32, potential: i64) {
+        let (end, subject) = (&self.plan.ends[index as usize], self.plan.first_end + index);
+        let counter = match end.counters {
+            Counters::Static(first) if !self.has_number(block) => self.state.counter(first),
+            Counters::Static(first) => element(s, self.state.counter(first), potential),
+            Counters::Array(array) => {
+                let (cell, pointer, missing) = (self.state.array_cell(array), s.scratch(), s.place());
+                s.set(pointer, cell);
+                s.branch_if(pointer, Relation::Equal, 0, missing);
+                s.seldom(missing, |s| {
+                    s.call(Service::Array as u8, end.paths as i64, i64::from(Kind::Array.key(subject)), Some(pointer));
+                    s.store(cell, pointer);
+                });
+                element(s, Location::at(pointer, 0), potential)
+            }
+            Counters::Records => {
+                let number = whole_number(s, potential);
+                Location::at(self.state.record(s, number, Kind::Path.key(subject)), 0)
+            }
+        };
+        s.count(counter);
+    }
+}
+
+fn add(s: &mut Snippet, addend: i64) {
+    if addend != 0 {
+        s.add(NUMBER, NUMBER, addend);
+    }
+}
+
+/// A register that holds the number itself.
+fn whole_number(s: &mut Snippet, potential: i64) -> Local {
+    if potential == 0 {
+        return NUMBER;
+    }
+    let number = s.scratch();
+    s.add(number, NUMBER, potential);
+    number
+}
+
+/// The path's counter among those that start at `first`.
+fn element(s: &mut Snippet, first: Location, potential: i64) -> Location {
+    const NEAR: std::ops::Range<i64> = -(1 << 18)..1 << 18;
+    if NEAR.contains(&potential) {
+        first.element(NUMBER, 8).plus(8 * potential as i32)
+    } else {
+        first.element(whole_number(s, potential), 8)
+    }
+}

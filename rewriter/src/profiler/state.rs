@@ -1,0 +1,127 @@
+//! The layout of the state area, and how probes find their way in it.
+
+use eelrs_arch::snippet::{Arithmetic, Local, Location};
+use eelrs_arch::{Relation, Snippet, Traits};
+use eelrs_runtime::interface::{CACHE_MULTIPLIER, Config, Service, Variable, cache_salt};
+
+use super::Options;
+use super::paths::Demand;
+use crate::edit::{Executable, Fate, Selection};
+use crate::elf::Kind;
+use crate::{Error, Result};
+
+const COUNTER_SIZE: u32 = 8;
+/// The state area stays within what a 32-bit displacement reaches, with room for the program itself.
+const MAX_SIZE: u64 = 1 << 30;
+/// Imports with which a program can start threads that share a thread pointer, or take the shard register.
+const NEEDS_SHARED_COUNTERS: [&str; 3] = ["clone", "__clone", "arch_prctl"];
+
+pub(super) struct State {
+    pub(super) config: Config,
+    /// Bytes in a word.
+    pub(super) word: u8,
+}
+
+/// The words of a record, after its count.
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    A,
+    B,
+    Value,
+}
+
+impl State {
+    pub(super) fn new(selection: &Selection<'_>, options: &Options, demand: &Demand, page_size: u32) -> Result<Self> {
+        let (executable, page) = (selection.executable(), u64::from(page_size));
+        let word = executable.abi().word;
+        let moved = || executable.routines().filter(|routine| *selection.fate(routine.id()) == Fate::Moved);
+        // A larger program makes more records, and a smaller cache touches fewer pages.
+        let code_bits = moved().map(|routine| routine.size()).sum::<u64>().max(1).ilog2();
+        let cache_bits =
+            if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
+        let most_sites = moved().map(|routine| routine.calls().count()).max().unwrap_or(0);
+        let site_bits = (most_sites + 1).next_power_of_two().ilog2().min(if word == 8 { 24 } else { 11 });
+        let slot_words = 2 * (u32::from(options.paths) + u32::from(options.contexts));
+
+        let cells = 2 * page;
+        let cell_count = if cache_bits == 0 { 0 } else { 1 << cache_bits } + demand.arrays;
+        let counters = cells + (cell_count * u64::from(word)).next_multiple_of(page);
+        let size = counters + (demand.counters * u64::from(COUNTER_SIZE)).next_multiple_of(page);
+        if size > MAX_SIZE {
+            return Err(Error::Unsupported(
+                "its counters would take more than 1 GiB; select routines with --only".into(),
+            ));
+        }
+        let flags = [
+            (!options.shared_counters && can_have_shards(executable), Config::PER_THREAD),
+            (!executable.image().has_interpreter && executable.image().kind != Kind::SharedObject, Config::STATIC),
+        ];
+        let config = Config {
+            variables: page_size,
+            cells: cells as u32,
+            counters: counters as u32,
+            size: size as u32,
+            cache_bits,
+            site_bits: if options.contexts { site_bits } else { 0 },
+            slot_scale: slot_words * u32::from(word) / 8,
+            flags: flags.into_iter().filter(|&(is_set, _)| is_set).fold(0, |all, (_, flag)| all | flag),
+            ..Config::default()
+        };
+        Ok(Self { config, word })
+    }
+
+    pub(super) fn is_per_thread(&self) -> bool {
+        self.config.flags & Config::PER_THREAD != 0
+    }
+
+    /// Whether code can run before there is a thread pointer to read.
+    pub(super) fn is_static(&self) -> bool {
+        self.config.flags & Config::STATIC != 0
+    }
+
+    pub(super) fn offset_of(&self, variable: Variable) -> u32 {
+        self.config.variables + variable as u32 * u32::from(self.word)
+    }
+
+    pub(super) fn variable(&self, variable: Variable) -> Location {
+        Location::shard(self.offset_of(variable))
+    }
+
+    pub(super) fn counter(&self, index: u32) -> Location {
+        Location::shard(self.config.counters + index * COUNTER_SIZE)
+    }
+
+    /// The cell that points to the array with this index, once it has been made.
+    pub(super) fn array_cell(&self, index: u32) -> Location {
+        let cache = if self.config.cache_bits == 0 { 0 } else { 1 << self.config.cache_bits };
+        Location::shard(self.config.cells + (cache + index) * u32::from(self.word))
+    }
+
+    pub(super) fn field(&self, record: Local, field: Field) -> Location {
+        Location::at(record, COUNTER_SIZE as i32 + field as i32 * i32::from(self.word))
+    }
+
+    /// Finds the record with the key `(a, b)`, and returns the scratch register that points to it.
+    pub(super) fn record(&self, s: &mut Snippet, a: Local, b: u32) -> Local {
+        let (record, miss, word_bits) = (s.scratch(), s.place(), 8 * u32::from(self.word));
+        s.add(record, a, i64::from(cache_salt(b)));
+        s.compute(record, record, Arithmetic::Multiply, (CACHE_MULTIPLIER >> (64 - word_bits) | 1) as i64);
+        s.compute(record, record, Arithmetic::ShiftRight, i64::from(word_bits - self.config.cache_bits));
+        s.set(record, Location::shard(self.config.cells).element(record, self.word));
+        s.branch_if(record, Relation::Equal, 0, miss);
+        s.branch_if(a, Relation::NotEqual, self.field(record, Field::A), miss);
+        s.branch_if(self.field(record, Field::B), Relation::NotEqual, i64::from(b), miss);
+        s.seldom(miss, |s| s.call(Service::Record as u8, a, i64::from(b), Some(record)));
+        record
+    }
+}
+
+/// One register cannot serve several objects, nor eelrs and the program.
+fn can_have_shards(executable: &Executable<'_>) -> bool {
+    let sound = executable.routines().filter(|routine| routine.doubt().is_none());
+    let mut instructions = sound.flat_map(|routine| routine.graph().all_instructions());
+    executable.abi().has_shard_register
+        && executable.image().kind != Kind::SharedObject
+        && !executable.image().imports().any(|import| NEEDS_SHARED_COUNTERS.contains(&import.name))
+        && !instructions.any(|instruction| instruction.traits.contains(Traits::USES_SHARD_REGISTER))
+}

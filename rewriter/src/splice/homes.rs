@@ -1,0 +1,165 @@
+//! Registers for the variables of snippets.
+//!
+//! A variable has one home in each block: a register that the program leaves alone for as long as the variable is in
+//! use there. Blocks are joined, along the busiest edges first, while they have a free register in common. On the
+//! edges that are left, the variable is moved.
+
+use eelrs_arch::graph::{BlockId, EdgeId, Graph};
+use eelrs_arch::snippet::Local;
+use eelrs_arch::{Abi, Reg, RegSet, Snippet};
+use petgraph::unionfind::UnionFind;
+
+use crate::analysis::{Doubt, Liveness};
+use crate::edit::{Edits, Entrance};
+
+/// A variable gives up a fast home rather than move on an edge that runs at least this share of the time that it
+/// spends in that home's busiest block.
+const WORTH_A_SLOW_HOME: f32 = 0.4;
+
+/// Where one variable is.
+pub(super) struct Homes {
+    pub(super) variable: Local,
+    pub(super) in_block: Vec<Option<Reg>>,
+    /// Whether its value matters at the start of each block.
+    needed_at_start: Vec<bool>,
+    /// The registers that it may have.
+    pub(super) candidates: RegSet,
+}
+
+/// What allocating needs to know.
+pub(super) struct Allocator<'a> {
+    pub(super) graph: &'a Graph,
+    pub(super) edits: &'a Edits<'a>,
+    pub(super) liveness: &'a Liveness<'a>,
+    pub(super) weights: &'a [f32],
+    pub(super) abi: &'a Abi,
+}
+
+/// Whether `variable` is needed before `snippets`, given whether it is after them.
+pub(super) fn needed_before<'s>(
+    snippets: impl DoubleEndedIterator<Item = &'s Snippet>,
+    variable: Local,
+    needed_after: bool,
+) -> bool {
+    snippets.rev().fold(needed_after, |needed, snippet| snippet.needs(variable, needed))
+}
+
+impl Allocator<'_> {
+    /// The homes of each variable that the edits mention, among the registers in `usable`.
+    pub(super) fn allocate(&self, usable: RegSet) -> Result<Vec<Homes>, Doubt> {
+        let count = self.edits.snippets().map(Snippet::variable_count).max().unwrap_or(0);
+        let mut candidates = usable & (self.abi.scratch | self.abi.spare);
+        let allocate_next = |number| {
+            let homes = self.homes(Local::Variable(number), candidates)?;
+            // Variables that never share a register cannot get in each other's way when they move.
+            candidates -= homes.in_block.iter().flatten().copied().collect::<RegSet>();
+            Ok(homes)
+        };
+        (0..count).map(allocate_next).collect()
+    }
+
+    fn homes(&self, variable: Local, candidates: RegSet) -> Result<Homes, Doubt> {
+        let graph = self.graph;
+        let mut homes = Homes { variable, in_block: Vec::new(), needed_at_start: vec![false; graph.len()], candidates };
+        let mut pending: Vec<BlockId> = graph.blocks().collect();
+        while let Some(block) = pending.pop() {
+            let snippets = self.edits.within(block).map(|(_, snippet)| snippet);
+            if !homes.needed_at_start(block) && needed_before(snippets, variable, homes.needed_at_end(self, block)) {
+                homes.needed_at_start[block.index()] = true;
+                pending.extend(graph.predecessors(block));
+            }
+        }
+        for block in graph.blocks().filter(|&block| !graph[block].entrances.is_empty()) {
+            let ways = [Entrance::Call, Entrance::Label, Entrance::LandingPad].into_iter();
+            let mut ways = ways.filter(|way| way.applies(graph[block].entrances));
+            let needed = homes.needed_at_start(block);
+            if ways.any(|way| needed_before(self.edits.at_entrance(block, way).iter(), variable, needed)) {
+                return Err(Doubt::Edit(graph.address(block), "a variable is read before it is set"));
+            }
+        }
+        let free = graph.blocks().map(|block| self.free_in(block, &homes)).collect::<Result<_, _>>()?;
+        homes.in_block = self.coalesce(&homes, free);
+        Ok(homes)
+    }
+
+    /// The registers that could be the variable's home in `block`; `None` if it needs none there.
+    fn free_in(&self, block: BlockId, homes: &Homes) -> Result<Option<RegSet>, Doubt> {
+        let mut needed = homes.needed_at_end(self, block);
+        if !needed && !self.edits.within(block).any(|(_, snippet)| snippet.mentions(homes.variable)) {
+            return Ok(None);
+        }
+        let (instructions, live) = (self.graph.instructions(block), self.liveness.within(block));
+        let (mut free, mut snippets) = (homes.candidates, self.edits.within(block).rev().peekable());
+        for (index, instruction) in instructions.iter().enumerate().rev() {
+            if needed && instruction.flow.is_routine_call() {
+                return Err(Doubt::Edit(instruction.address, "a variable would have to outlive the call"));
+            }
+            if needed {
+                free -= live[index] | live[index + 1] | instruction.writes;
+            }
+            while let Some((_, snippet)) = snippets.next_if(|&(position, _)| position == index) {
+                if snippet.mentions(homes.variable) {
+                    free -= live[index];
+                }
+                needed = snippet.needs(homes.variable, needed);
+            }
+        }
+        if free.is_empty() {
+            Err(Doubt::Edit(self.graph.address(block), "no register is free"))
+        } else {
+            Ok(Some(free))
+        }
+    }
+
+    fn coalesce(&self, homes: &Homes, mut free: Vec<Option<RegSet>>) -> Vec<Option<Reg>> {
+        let graph = self.graph;
+        let carries = |&edge: &EdgeId| {
+            let snippets = &self.edits.on_edges[edge.index()];
+            homes.needed_after(graph, edge) && snippets.iter().all(|snippet| snippet.needs(homes.variable, true))
+        };
+        let mut edges: Vec<EdgeId> = graph.edges().filter(carries).collect();
+        edges.sort_by(|a, b| self.weights[b.index()].total_cmp(&self.weights[a.index()]));
+        let weight = |block| graph.edges_from(block).map(|edge| self.weights[edge.index()]).sum();
+        let mut busiest: Vec<f32> = graph.blocks().map(weight).collect();
+        let mut groups = UnionFind::<u32>::new(graph.len());
+        for edge in edges {
+            let ends = [graph[edge].from, graph[edge].target().expect("a variable is needed only in blocks")];
+            let [a, b] = ends.map(|block| groups.find_mut(block.0) as usize);
+            let (Some(free_a), Some(free_b), true) = (free[a], free[b], a != b) else { continue };
+            let common = free_a & free_b;
+            let loses_fast_home = |&group: &usize| {
+                !common.overlaps(self.abi.scratch) && free[group].is_some_and(|free| free.overlaps(self.abi.scratch))
+            };
+            let loss = [a, b].into_iter().filter(loses_fast_home).map(|group| busiest[group]).fold(0.0, f32::max);
+            if !common.is_empty() && self.weights[edge.index()] >= loss * WORTH_A_SLOW_HOME {
+                groups.union(a as u32, b as u32);
+                let group = groups.find_mut(a as u32) as usize;
+                (free[group], busiest[group]) = (Some(common), busiest[a].max(busiest[b]));
+            }
+        }
+        graph.blocks().map(|block| best(free[groups.find_mut(block.0) as usize]?, self.abi)).collect()
+    }
+}
+
+/// The best home among the `free` registers.
+pub(super) fn best(free: RegSet, abi: &Abi) -> Option<Reg> {
+    (free & abi.scratch).last().or(free.last())
+}
+
+impl Homes {
+    pub(super) fn needed_at_start(&self, block: BlockId) -> bool {
+        self.needed_at_start[block.index()]
+    }
+
+    /// Whether it is needed where `edge` ends.
+    pub(super) fn needed_after(&self, graph: &Graph, edge: EdgeId) -> bool {
+        graph[edge].target().is_some_and(|target| self.needed_at_start(target))
+    }
+
+    pub(super) fn needed_at_end(&self, allocator: &Allocator<'_>, block: BlockId) -> bool {
+        allocator.graph.edges_from(block).any(|edge| {
+            let snippets = allocator.edits.on_edges[edge.index()].iter();
+            needed_before(snippets, self.variable, self.needed_after(allocator.graph, edge))
+        })
+    }
+}

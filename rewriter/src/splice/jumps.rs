@@ -1,0 +1,209 @@
+//! Keeping indirect jumps in the new code.
+//!
+//! A jump through a table reads a copy of the table where it can. Otherwise its target is translated just before the
+//! jump, through a table that holds for each address of the original the distance to its new code, or zero. Jumps to
+//! labels need neither as long as there is a patch at every label.
+
+use std::ops::Range;
+
+use eelrs_arch::assembler::Target;
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
+use eelrs_arch::{Addr, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone};
+
+use super::layout::Stub;
+use super::{Splicer, Table};
+use crate::analysis::{Cloning, Dispatch, Doubt, Switch};
+use crate::edit::Entrance;
+
+const DISTANCE_SIZE: u8 = 4;
+
+/// A table of distances, and the addresses that it covers.
+type Translation = Vec<(Range<Addr>, u32)>;
+
+/// A register that a jump has to borrow, and where its value waits.
+type Parking = Option<(Reg, Reg)>;
+
+/// The translation of labels, which the computed jumps of a routine share if they park alike.
+#[derive(Default)]
+pub(super) struct Translations {
+    of_labels: Vec<(Parking, Translation)>,
+}
+
+impl<'a> Splicer<'a> {
+    fn switch(&self, block: BlockId) -> Option<&'a Switch> {
+        self.routine.body().switches.get(&self.graph.last(block).address)
+    }
+
+    /// Where the jump that ends `block` goes now for each of its cases, sorted by their old address.
+    fn cases(&mut self, block: BlockId) -> Vec<(Addr, Target)> {
+        let graph = self.graph;
+        let case = |edge: EdgeId| match graph[edge].to {
+            Destination::Block(target) => Some((graph.address(target), self.branch_target(edge))),
+            Destination::Outside(address) => Some((address, self.branch_target(edge))),
+            _ => None,
+        };
+        graph.edges_from(block).filter_map(case).collect()
+    }
+
+    /// If `instruction` reads the jump table of `block`, and can read a copy instead, adds it and returns true.
+    pub(super) fn try_load_from_clone(&mut self, block: BlockId, instruction: &Instruction, live: RegSet) -> bool {
+        let Some(switch) = self.switch(block).filter(|switch| switch.load == instruction.address) else { return false };
+        let Some(cloning) = switch.cloning.filter(|_| !self.cases_read_entry(block, instruction)) else { return false };
+        let clone = TableClone {
+            table: switch.table,
+            clone: Target::Table(self.spliced.tables.len() as u32),
+            guard: if let Cloning::Guarded(register, limit) = cloning { Some((register, limit)) } else { None },
+            dead: self.dead_before_last(block, live),
+        };
+        if !self.isa.load_from_clone(&mut self.out, instruction, self.program.bytes(instruction), &clone) {
+            return false;
+        }
+        let cases = self.cases(block);
+        let entry = |(index, &(old, _)): (usize, &(Addr, bool))| {
+            let case = cases.binary_search_by_key(&old, |&(address, _)| address);
+            (index as u32, case.map_or(Target::Original(old), |case| cases[case].1), switch.addend)
+        };
+        let entries = switch.entries.iter().enumerate().map(entry).collect();
+        self.spliced.tables.push(Table { entry_size: switch.entry_size, length: switch.entries.len() as u32, entries });
+        true
+    }
+
+    /// Whether some case looks at what was loaded from the table, which a copy would change.
+    fn cases_read_entry(&self, block: BlockId, load: &Instruction) -> bool {
+        let jump = self.graph.last(block);
+        let changed = (load.writes | jump.reads) & self.program.abi().scratch;
+        let reads_changed = |case| {
+            let mut changed = changed;
+            self.graph.instructions(case).iter().any(|instruction| {
+                let reads = instruction.reads.overlaps(changed);
+                changed -= instruction.writes;
+                reads
+            })
+        };
+        load.address != jump.address && self.graph.successors(block).any(reads_changed)
+    }
+
+    /// Adds the indirect jump that ends `block`, before which `live` is live.
+    pub(super) fn indirect_jump(&mut self, block: BlockId, live: RegSet) -> Result<(), Doubt> {
+        let (isa, jump, abi) = (self.isa, self.graph.last(block), self.program.abi());
+        let (code, body) = (self.program.bytes(jump), self.routine.body());
+        let misses_patches =
+            body.dispatch == Dispatch::Anywhere || self.selection.patches.lacks_label(self.routine.id());
+        if self.switch(block).is_none() && !(misses_patches && body.is_computed(block)) {
+            isa.copy(&mut self.out, jump, code);
+            return Ok(());
+        }
+        let dead = self.dead_before_last(block, live) - jump.writes;
+        let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop().unwrap_or(live));
+        // A delay slot may read the jump's own register too.
+        let spent = if jump.slot == Slot::None { dead_after & jump.reads } else { RegSet::NONE };
+        let (register, parking) = match (spent & abi.scratch).first().or((dead & abi.scratch).first()) {
+            Some(register) => (register, None),
+            None => {
+                let borrowed = ((self.borrowable & abi.scratch) - abi.preserved - jump.reads - jump.writes).last();
+                let parking = borrowed.zip((dead & abi.spare).first());
+                (parking.ok_or(Doubt::Edit(jump.address, "no register is free for the jump"))?.0, parking)
+            }
+        };
+        let translation = self.translation(block, parking);
+        let surroundings = self.surroundings(block);
+        let parked: RegSet = parking.map(|(_, spare)| spare).into_iter().collect();
+        let Some((register, spare)) = parking else {
+            self.own_snippet(block, &self.translate(&translation, register), dead)?;
+            isa.jump_through(&mut self.out, jump, code, register);
+            return Ok(());
+        };
+        // Only the stubs of known targets give the register back, so the original jump serves for any other.
+        isa.move_variable(&mut self.out, spare, register, surroundings);
+        let miss = self.out.label();
+        self.own_snippet(block, &self.translate_or(&translation, register, Target::Label(miss)), dead - parked)?;
+        isa.jump_through(&mut self.out, jump, code, register);
+        self.out.bind(miss);
+        isa.move_variable(&mut self.out, register, spare, surroundings);
+        isa.copy(&mut self.out, jump, code);
+        Ok(())
+    }
+
+    fn translation(&mut self, block: BlockId, parking: Parking) -> Translation {
+        if self.switch(block).is_some() {
+            let cases = self.cases(block);
+            return self.tabulate(block, cases, parking);
+        }
+        if let Some((_, known)) = self.translations.of_labels.iter().find(|(other, _)| *other == parking) {
+            return known.clone();
+        }
+        let graph = self.graph;
+        // A jump to an entry is a tail call, and takes the way of those.
+        let labels =
+            graph.entered_by(Entrances::LABEL).filter(|&label| Entrance::Label.applies(graph[label].entrances));
+        let labels =
+            labels.map(|label| (graph.address(label), Target::Label(self.entrance_label(label, Entrance::Label))));
+        let labels = labels.collect();
+        let translation = self.tabulate(block, labels, parking);
+        self.translations.of_labels.push((parking, translation.clone()));
+        translation
+    }
+
+    /// Makes tables for the sorted `targets`: one for each run that has no long gap.
+    fn tabulate(&mut self, block: BlockId, targets: Vec<(Addr, Target)>, parking: Parking) -> Translation {
+        const LONGEST_GAP: u64 = 1 << 14;
+        let step = u64::from(self.program.abi().instruction_alignment);
+        let mut translation = Vec::new();
+        for run in targets.chunk_by(|a, b| b.0 - a.0 <= LONGEST_GAP) {
+            let range = run[0].0..run[run.len() - 1].0 + step;
+            let mut entries = Vec::with_capacity(run.len());
+            for &(old, mut new) in run {
+                if let Some((register, from)) = parking {
+                    let label = self.out.label();
+                    let then = std::mem::replace(&mut new, Target::Label(label));
+                    self.waiting.push(Stub::Unpark { label, block, register, from, then });
+                }
+                entries.push((((old - range.start) / step) as u32, new, old.0 as i64));
+            }
+            let length = ((range.end - range.start) / step) as u32;
+            translation.push((range, self.spliced.tables.len() as u32));
+            self.spliced.tables.push(Table { entry_size: DISTANCE_SIZE, length, entries });
+        }
+        translation
+    }
+
+    /// Puts the target of the jump in `register`, translated if it is in the tables.
+    fn translate(&self, translation: &Translation, register: Reg) -> Snippet {
+        Snippet::build(|s| {
+            let (target, distance) = (Local::Register(register), s.scratch());
+            s.set(target, Operand::JumpTarget);
+            self.look_up(s, translation, target, distance);
+            s.add(target, target, distance);
+        })
+    }
+
+    /// Like [`Self::translate`], but with `miss` in place of a target that is not in the tables.
+    fn translate_or(&self, translation: &Translation, register: Reg, miss: Target) -> Snippet {
+        Snippet::build(|s| {
+            let (target, distance, found) = (Local::Register(register), s.scratch(), s.place());
+            s.set(target, Operand::JumpTarget);
+            self.look_up(s, translation, target, distance);
+            s.add(target, target, distance);
+            s.branch_if(distance, Relation::NotEqual, 0, found);
+            s.set(target, Operand::AddressOf(miss));
+            s.bind(found);
+        })
+    }
+
+    fn look_up(&self, s: &mut Snippet, translation: &Translation, target: Local, distance: Local) {
+        let (step, done) = (self.program.abi().instruction_alignment, s.place());
+        for (range, table) in translation {
+            let next = s.place();
+            s.set(distance, Operand::AddressOf(Target::Original(range.start)));
+            s.compute(distance, target, Arithmetic::Subtract, distance);
+            s.branch_if(distance, Relation::AtLeast, (range.end - range.start) as i64, next);
+            let entry = Location::fixed(Target::Table(*table)).element(distance, DISTANCE_SIZE / step);
+            s.set(distance, Operand::Signed32(entry));
+            s.jump(done);
+            s.bind(next);
+        }
+        s.set(distance, 0);
+        s.bind(done);
+    }
+}

@@ -1,0 +1,313 @@
+//! The order of the new code.
+//!
+//! Blocks keep the compiler's order. The code of an edge goes where it costs no jump, if there is such a place: after
+//! its source if control falls along it, or else just before its target. What is left becomes stubs, which are put at
+//! the next place that control does not fall into.
+
+use std::ops::Range;
+
+use eelrs_arch::assembler::{Label, Target};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
+use eelrs_arch::{Addr, Flow, Instruction, Reg, Slot, Traits};
+
+use super::{Piece, Splicer};
+use crate::analysis::Doubt;
+use crate::edit::Entrance;
+
+const ROUTINE_ALIGNMENT: u8 = 16;
+
+/// Code that is only ever jumped to, and that ends in a jump.
+pub(super) enum Stub {
+    Edge(EdgeId),
+    Entrance(BlockId, Entrance),
+    /// Gives a register that a translated jump has borrowed its value back.
+    Unpark {
+        label: Label,
+        block: BlockId,
+        register: Reg,
+        from: Reg,
+        then: Target,
+    },
+}
+
+impl Splicer<'_> {
+    pub(super) fn lay_out(&mut self) -> Result<(), Doubt> {
+        self.choose_preludes();
+        for (index, fragment) in self.routine.fragments().iter().enumerate() {
+            let (start, end) = (self.out.label(), self.out.label());
+            if index == 0 {
+                self.out.align(ROUTINE_ALIGNMENT);
+            }
+            self.out.bind(start);
+            let pads = self.fragment(fragment)?;
+            self.out.flush_cold();
+            self.out.bind(end);
+            self.spliced.pieces.push(Piece { original: fragment.start, start, end, pads });
+        }
+        for block in self.graph.entered_by(Entrances::CALL | Entrances::LABEL) {
+            let (address, is_entry) =
+                (self.graph.address(block), self.graph[block].entrances.contains(Entrances::CALL));
+            let label = self.entrance_label(block, if is_entry { Entrance::Outside } else { Entrance::Label });
+            self.spliced.ways_in.push((address, label));
+            if is_entry {
+                let label = self.entrance_label(block, Entrance::Call);
+                self.spliced.entries.push((address, label));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn fragment_of(&self, address: Addr) -> Option<usize> {
+        self.routine.fragments().iter().position(|fragment| fragment.contains(&address))
+    }
+
+    /// Returns the landing pads that the fragment uses.
+    fn fragment(&mut self, fragment: &Range<Addr>) -> Result<Vec<(Addr, Label)>, Doubt> {
+        let graph = self.graph;
+        let blocks: Vec<BlockId> = graph.blocks().filter(|&block| fragment.contains(&graph.address(block))).collect();
+        let pads: Vec<Addr> =
+            self.frames.table_at(fragment.start).into_iter().flat_map(|it| it.landing_pads()).collect();
+        self.unwind_like(fragment.start);
+        if !pads.is_empty() && fragment.start != self.routine.address() {
+            // To the unwinder, a landing pad at the very start is none.
+            self.out.bytes(self.isa.patching(Target::Original(fragment.start)).trap);
+        }
+        let mut falls_in = false;
+        for (index, &block) in blocks.iter().enumerate() {
+            self.approaches(block, falls_in)?;
+            falls_in = self.block(block, blocks.get(index + 1).copied())?;
+            if !falls_in {
+                self.flush_stubs()?;
+            }
+        }
+        let mut landing = Vec::with_capacity(pads.len());
+        for pad in pads {
+            let block = graph.block_at(pad).ok_or(Doubt::Undecodable(pad))?;
+            let mut label = self.entrance_label(block, Entrance::LandingPad);
+            if !fragment.contains(&pad) {
+                // A table of call sites only reaches code of its own fragment.
+                let (far, user) = (label, blocks.iter().map(|&block| graph.last(block).address));
+                self.unwind_like(
+                    user.into_iter().find(|&call| self.frames.landing_pad(call) == Some(pad)).unwrap_or(fragment.start),
+                );
+                label = self.out.label();
+                self.out.bind(label);
+                self.keep_landing_mark(block);
+                self.isa.jump(&mut self.out, Target::Label(far));
+            }
+            landing.push((pad, label));
+        }
+        Ok(landing)
+    }
+
+    /// The block that comes just before `block` in the new code.
+    fn previous(&self, block: BlockId) -> Option<BlockId> {
+        let previous = BlockId(block.0.checked_sub(1)?);
+        let [a, b] = [previous, block].map(|block| self.fragment_of(self.graph.address(block)));
+        (a == b).then_some(previous)
+    }
+
+    /// Gives the place before each block to the edge that it saves the most jumps.
+    fn choose_preludes(&mut self) {
+        let (graph, weights) = (self.graph, self.allocator.weights);
+        for block in graph.blocks() {
+            let (previous, fragment) = (self.previous(block), self.fragment_of(graph.address(block)));
+            let falls_in = |&edge: &EdgeId| graph[edge].kind == EdgeKind::Next && Some(graph[edge].from) == previous;
+            let needs_stub = |&edge: &EdgeId| {
+                let last = graph.last(graph[edge].from);
+                graph[edge].kind != EdgeKind::Next
+                    && !is_bare_jump(last)
+                    && self.fragment_of(last.address) == fragment
+                    && self.has_code(edge)
+            };
+            let edges = || graph.edges_to(block).iter().copied();
+            let others: f32 = edges().filter(falls_in).map(|edge| weights[edge.index()]).sum::<f32>()
+                + f32::from(graph[block].entrances.intersects(Entrances::CALL | Entrances::LABEL));
+            let busiest = edges().filter(needs_stub).max_by(|a, b| weights[a.index()].total_cmp(&weights[b.index()]));
+            self.preludes[block.index()] = busiest.filter(|edge| weights[edge.index()] > others);
+        }
+    }
+
+    /// The code that comes just before `block`: that of its entrances, and its prelude.
+    fn approaches(&mut self, block: BlockId, mut falls_in: bool) -> Result<(), Doubt> {
+        let (address, to_block) = (self.graph.address(block), Target::Label(self.block_labels[block.index()]));
+        let mut ways: smallvec::SmallVec<[Stub; 2]> = smallvec::SmallVec::new();
+        for entrance in [Entrance::Call, Entrance::LandingPad, Entrance::Label] {
+            if self.has_entrance_code(block, entrance) {
+                let stub = Stub::Entrance(block, entrance);
+                let is_in_line = entrance == Entrance::Call || !falls_in && ways.is_empty();
+                if is_in_line { ways.push(stub) } else { self.waiting.push(stub) }
+            }
+        }
+        ways.extend(self.preludes[block.index()].map(Stub::Edge));
+        for stub in ways {
+            if falls_in {
+                self.unwind_like(address);
+                self.isa.jump(&mut self.out, to_block);
+            }
+            self.stub(stub)?;
+            falls_in = true;
+        }
+        Ok(())
+    }
+
+    fn has_entrance_code(&self, block: BlockId, entrance: Entrance) -> bool {
+        let has_snippets = |entrance| !self.edits.at_entrance(block, entrance).is_empty();
+        entrance.applies(self.graph[block].entrances)
+            && match entrance {
+                Entrance::Outside | Entrance::Call => has_snippets(Entrance::Outside) || has_snippets(Entrance::Call),
+                Entrance::Label => has_snippets(entrance),
+                Entrance::LandingPad => has_snippets(entrance) || self.landing_mark(block).is_some(),
+            }
+    }
+
+    /// Where control goes that enters `block` in this way.
+    pub(super) fn entrance_label(&mut self, block: BlockId, entrance: Entrance) -> Label {
+        if !self.has_entrance_code(block, entrance) {
+            return self.block_labels[block.index()];
+        }
+        *self.entrance_labels.entry((block, entrance)).or_insert_with(|| self.out.label())
+    }
+
+    fn landing_mark(&self, block: BlockId) -> Option<&Instruction> {
+        self.graph.instructions(block).first().filter(|first| first.traits.contains(Traits::LANDING))
+    }
+
+    /// The unwinder jumps straight to new code, so the mark of a legal target has to be there too.
+    fn keep_landing_mark(&mut self, block: BlockId) {
+        if let Some(&mark) = self.landing_mark(block) {
+            self.isa.copy(&mut self.out, &mark, self.program.bytes(&mark));
+        }
+    }
+
+    /// Adds the code of `stub`, and returns where it has to go on.
+    fn stub(&mut self, stub: Stub) -> Result<Target, Doubt> {
+        match stub {
+            Stub::Edge(edge) => {
+                let label = self.edge_stub(edge);
+                self.out.bind(label);
+                self.snippets_on_edge(edge)?;
+                Ok(self.destination(edge))
+            }
+            Stub::Entrance(block, entrance) => {
+                self.unwind_like(self.graph.address(block));
+                let outside = (entrance == Entrance::Call).then_some(Entrance::Outside);
+                for entrance in outside.into_iter().chain([entrance]) {
+                    let label = self.entrance_label(block, entrance);
+                    self.out.bind(label);
+                    if entrance == Entrance::LandingPad {
+                        self.keep_landing_mark(block);
+                    }
+                    self.snippets_on_entrance(block, entrance)?;
+                }
+                Ok(Target::Label(self.block_labels[block.index()]))
+            }
+            Stub::Unpark { label, block, register, from, then } => {
+                self.unwind_like(self.graph.last(block).address);
+                self.out.bind(label);
+                let surroundings = self.surroundings(block);
+                self.isa.move_variable(&mut self.out, register, from, surroundings);
+                Ok(then)
+            }
+        }
+    }
+
+    fn flush_stubs(&mut self) -> Result<(), Doubt> {
+        for stub in std::mem::take(&mut self.waiting) {
+            let then = self.stub(stub)?;
+            self.isa.jump(&mut self.out, then);
+        }
+        Ok(())
+    }
+
+    fn edge_stub(&mut self, edge: EdgeId) -> Label {
+        *self.edge_stubs[edge.index()].get_or_insert_with(|| self.out.label())
+    }
+
+    /// Where `edge` leads once its code has run.
+    fn destination(&self, edge: EdgeId) -> Target {
+        match self.graph[edge].to {
+            Destination::Block(block) => Target::Label(self.block_labels[block.index()]),
+            Destination::Outside(address) => self.outside(address),
+            // Should the analysis be wrong, or a signal handler skip the trap, the original takes over.
+            _ => Target::Original(self.graph.last(self.graph[edge].from).end()),
+        }
+    }
+
+    /// Where to branch in order to take `edge`. Call it once for each edge that control does not fall along.
+    pub(super) fn branch_target(&mut self, edge: EdgeId) -> Target {
+        if !self.has_code(edge) {
+            return self.destination(edge);
+        }
+        if self.graph[edge].target().is_none_or(|block| self.preludes[block.index()] != Some(edge)) {
+            self.waiting.push(Stub::Edge(edge));
+        }
+        Target::Label(self.edge_stub(edge))
+    }
+
+    /// Adds `block`, and returns whether control falls from it into the block that comes `next`.
+    fn block(&mut self, block: BlockId, next: Option<BlockId>) -> Result<bool, Doubt> {
+        let (graph, isa) = (self.graph, self.isa);
+        self.out.bind(self.block_labels[block.index()]);
+        let instructions = graph.instructions(block);
+        let has_snippets = !self.edits.inside[block.index()].is_empty();
+        let is_indirect = graph.last(block).flow == Flow::IndirectJump;
+        let live = if has_snippets || is_indirect { self.allocator.liveness.within(block) } else { Vec::new() };
+        let mut positions = self.edits.within(block).map(|(position, _)| position).peekable();
+        let mut is_cloned = false;
+        for (index, instruction) in instructions.iter().enumerate() {
+            self.unwind_like(instruction.address);
+            if std::iter::from_fn(|| positions.next_if_eq(&index)).count() > 0 {
+                self.snippets_inside(block, index, live[index])?;
+            }
+            if is_indirect && self.try_load_from_clone(block, instruction, live[index]) {
+                is_cloned = true;
+                continue;
+            }
+            let code = self.program.bytes(instruction);
+            match instruction.flow {
+                Flow::Next if instruction.traits.intersects(Traits::NOP | Traits::LANDING) => {}
+                Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
+                Flow::Call(target) => {
+                    let target = self.outside(target);
+                    isa.retarget(&mut self.out, instruction, code, target);
+                }
+                Flow::Jump(_) if is_bare_jump(instruction) => {}
+                Flow::Jump(_) | Flow::Branch(_) => {
+                    let taken = graph.edges_from(block).next().expect("every block has an edge");
+                    let target = self.branch_target(taken);
+                    isa.retarget(&mut self.out, instruction, code, target);
+                }
+                _ => isa.copy(&mut self.out, instruction, code),
+            }
+        }
+
+        let (last, edge) = (graph.last(block), graph.edges_from(block).next_back().expect("every block has an edge"));
+        if graph[edge].kind != EdgeKind::Next && graph[edge].to != Destination::Nowhere && !is_bare_jump(last) {
+            return Ok(false);
+        }
+        if self.has_code(edge) {
+            self.snippets_on_edge(edge)?;
+        }
+        let falls = next.is_some() && graph[edge].target() == next;
+        if !falls {
+            self.unwind_after(block, edge);
+            let destination = self.destination(edge);
+            isa.jump(&mut self.out, destination);
+        }
+        Ok(falls)
+    }
+
+    /// Says how to unwind between the last instruction of `block` and the end of `edge`.
+    pub(super) fn unwind_after(&mut self, block: BlockId, edge: EdgeId) {
+        let last = self.graph.last(block).address;
+        // The frame is as at the target, unless that has an unwind table of its own.
+        let start = self.graph[edge].target().map(|target| self.graph.address(target));
+        self.unwind_like(start.filter(|&start| self.fragment_of(start) == self.fragment_of(last)).unwrap_or(last));
+    }
+}
+
+/// Whether `instruction` does nothing but jump, so that any other jump can take its place.
+fn is_bare_jump(instruction: &Instruction) -> bool {
+    matches!(instruction.flow, Flow::Jump(_)) && instruction.slot == Slot::None && instruction.writes.is_empty()
+}

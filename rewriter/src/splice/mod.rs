@@ -1,0 +1,187 @@
+//! From a routine and its edits to new code that does not yet have an address.
+
+mod homes;
+mod jumps;
+mod layout;
+mod snippets;
+
+use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
+use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::{Addr, Isa, RegSet, Site, Snippet, Traits};
+
+use self::homes::{Allocator, Homes};
+use self::jumps::Translations;
+use self::layout::Stub;
+use crate::Error;
+use crate::analysis::{Doubt, Loops, Program, RoutineFrames, RoutineId};
+use crate::edit::{Edits, Entrance, Fate, Routine, Selection};
+use crate::unwind::{CallSiteIndex, RowIndex};
+
+/// The new code of one routine.
+#[derive(Default)]
+pub struct Spliced {
+    /// `None` for the code that starts the program.
+    pub(crate) routine: Option<RoutineId>,
+    pub(crate) code: Stream,
+    pub(crate) label_count: u32,
+    pub(crate) pieces: Vec<Piece>,
+    /// What the numbers in the code's frame notes stand for.
+    pub(crate) frame_states: Vec<FrameState>,
+    /// For each entry of the original, where calls from new code go. Sorted.
+    pub(crate) entries: Vec<(Addr, Label)>,
+    /// For each entry and label of the original, where a jump patched in there goes. Sorted.
+    pub(crate) ways_in: Vec<(Addr, Label)>,
+    pub(crate) tables: Vec<Table>,
+}
+
+/// The copy of one fragment.
+pub(crate) struct Piece {
+    pub(crate) original: Addr,
+    pub(crate) start: Label,
+    pub(crate) end: Label,
+    /// The landing pads that its calls use, sorted.
+    pub(crate) pads: Vec<(Addr, Label)>,
+}
+
+/// How to unwind from an instruction of the original.
+pub(crate) type FrameState = (RowIndex, Option<CallSiteIndex>);
+
+/// Read-only numbers that lead to code. Those that are not listed are zero.
+pub(crate) struct Table {
+    pub(crate) entry_size: u8,
+    pub(crate) length: u32,
+    /// Each entry's index, its target, and what is subtracted from the target's address.
+    pub(crate) entries: Vec<(u32, Target, i64)>,
+}
+
+/// The work on one routine.
+struct Splicer<'a> {
+    selection: &'a Selection<'a>,
+    routine: Routine<'a>,
+    program: &'a Program<'a>,
+    isa: &'a dyn Isa,
+    graph: &'a Graph,
+    edits: &'a Edits<'a>,
+    allocator: &'a Allocator<'a>,
+    frames: &'a RoutineFrames<'a>,
+    homes: &'a [Homes],
+    borrowable: RegSet,
+    pinned: RegSet,
+    per_thread: bool,
+    /// The routine may keep values below the stack pointer.
+    uses_red_zone: bool,
+    out: Assembler,
+    block_labels: Vec<Label>,
+    /// The code of edges that is not in the line of their source, by edge.
+    edge_stubs: Vec<Option<Label>>,
+    /// For each block, the edge whose code comes just before it.
+    preludes: Vec<Option<eelrs_arch::graph::EdgeId>>,
+    /// Stubs that wait for a place which control does not fall into.
+    waiting: Vec<Stub>,
+    translations: Translations,
+    /// The labels of entrances that have been asked for.
+    entrance_labels: std::collections::BTreeMap<(BlockId, Entrance), Label>,
+    spliced: Spliced,
+    state_numbers: rustc_hash::FxHashMap<FrameState, u32>,
+}
+
+pub(crate) fn routine(
+    selection: &Selection<'_>,
+    routine: Routine<'_>,
+    edits: &Edits<'_>,
+    per_thread: bool,
+) -> Result<Spliced, Doubt> {
+    let (program, graph) = (&routine.analysis.program, routine.graph());
+    let (frames, liveness) = (routine.frames(), routine.analysis.liveness(routine.id()));
+    let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
+    let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
+    let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
+    let borrowable = routine.borrowable(&frames);
+    let homes = allocator.allocate(borrowable)?;
+    let mut out = Assembler::default();
+    let mut splicer = Splicer {
+        selection,
+        routine,
+        program,
+        isa: &*program.isa,
+        graph,
+        edits,
+        allocator: &allocator,
+        frames: &frames,
+        homes: &homes,
+        borrowable,
+        pinned: frames.pinned(program.abi()),
+        per_thread,
+        uses_red_zone: may_use_red_zone(routine),
+        block_labels: graph.blocks().map(|_| out.label()).collect(),
+        out,
+        edge_stubs: vec![None; graph.edges().len()],
+        preludes: vec![None; graph.len()],
+        waiting: Vec::new(),
+        translations: Translations::default(),
+        entrance_labels: Default::default(),
+        spliced: Spliced { routine: Some(routine.id()), ..Spliced::default() },
+        state_numbers: Default::default(),
+    };
+    splicer.lay_out()?;
+    let Splicer { out, mut spliced, .. } = splicer;
+    (spliced.code, spliced.label_count) = out.finish();
+    program.isa.fill_slots(&mut spliced.code);
+    spliced.entries.sort_unstable_by_key(|&(address, _)| address);
+    spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
+    Ok(spliced)
+}
+
+/// A routine that is entered or left other than by calls may be a piece of one that keeps values there.
+fn may_use_red_zone(routine: Routine<'_>) -> bool {
+    let (graph, routines) = (routine.graph(), &routine.analysis.routines);
+    let joins_another = |(_, callee)| match (callee, routines.called(callee)) {
+        (crate::analysis::Callee::Routine(target), Some(other)) => routines[other].fragments[0].start != target,
+        _ => false,
+    };
+    graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK))
+        || graph.entered_by(Entrances::CALL).nth(1).is_some()
+        || routine.tail_calls().any(joins_another)
+}
+
+/// Code that runs `snippet` and then goes to the program's entry point.
+pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<Spliced> {
+    let (dead, pinned, variables, spent_variables, below_stack_in_use, per_thread, transfer) = Default::default();
+    let surroundings = Traits::empty();
+    let site = Site {
+        dead,
+        pinned,
+        variables,
+        spent_variables,
+        below_stack_in_use,
+        surroundings,
+        per_thread,
+        anchor: None,
+        transfer,
+    };
+    let mut out = Assembler::default();
+    program.isa.snippet(&mut out, snippet, &site).map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
+    program.isa.jump(&mut out, Target::Original(program.image.entry));
+    let (code, label_count) = out.finish();
+    Ok(Spliced { code, label_count, ..Spliced::default() })
+}
+
+impl Splicer<'_> {
+    /// Where a direct call of `address`, or a jump out of the routine to it, goes now.
+    fn outside(&self, address: Addr) -> Target {
+        let stays_in_new_code =
+            *self.selection.fate(self.routine.id()) == Fate::Moved && self.selection.is_moved_entry(address);
+        if stays_in_new_code { Target::Entry(address) } else { Target::Original(address) }
+    }
+
+    /// Says that the following code unwinds like the instruction at `address`.
+    fn unwind_like(&mut self, address: Addr) {
+        let Some(table) = self.frames.table_at(address) else { return };
+        let (state, states) = ((table.row_at(address), table.call_site_at(address)), &mut self.spliced.frame_states);
+        let number = self.state_numbers.entry(state).or_insert_with(|| {
+            states.push(state);
+            states.len() as u32 - 1
+        });
+        self.out.set_frame_state(*number);
+    }
+}

@@ -1,0 +1,179 @@
+//! Splicing snippets in: what is dead at each place, and where the variables are.
+
+use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::{Addr, Flow, Instruction, Reg, RegSet, Site, Snippet, Traits};
+use smallvec::SmallVec;
+
+use super::Splicer;
+use super::homes::{self, needed_before};
+use crate::analysis::Doubt;
+use crate::edit::Entrance;
+
+/// A place where snippets run one after the other.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    address: Addr,
+    live: RegSet,
+    /// The block whose instructions are nearest.
+    block: BlockId,
+    uses_red_zone: bool,
+    transfer: Option<&'a Instruction>,
+}
+
+/// A variable on its way through the snippets of one place.
+#[derive(Clone, Copy)]
+struct Passage {
+    /// Its home before them, and after.
+    homes: [Option<Reg>; 2],
+    is_needed_after: bool,
+}
+
+type Passages = SmallVec<[Passage; 2]>;
+
+impl<'a> Splicer<'a> {
+    /// The snippets that come before instruction `index` of `block`, where `live` is live.
+    pub(super) fn snippets_inside(&mut self, block: BlockId, index: usize, live: RegSet) -> Result<(), Doubt> {
+        let (edits, instructions) = (self.edits, self.graph.instructions(block));
+        let here = edits.within(block).filter(|&(position, _)| position == index).map(|(_, snippet)| snippet);
+        let passage = |homes: &homes::Homes| {
+            let later = edits.within(block).filter(|&(position, _)| position > index).map(|(_, snippet)| snippet);
+            let is_needed_after = needed_before(later, homes.variable, homes.needed_at_end(self.allocator, block));
+            Passage { homes: [homes.in_block[block.index()]; 2], is_needed_after }
+        };
+        let instruction = &instructions[index];
+        let is_at_frame_edge = instruction.flow.is_routine_call() || instruction.flow == Flow::Return;
+        let place = Place {
+            address: instruction.address,
+            live,
+            block,
+            uses_red_zone: self.uses_red_zone && !is_at_frame_edge,
+            transfer: Some(instruction).filter(|instruction| instruction.flow != Flow::Next),
+        };
+        self.snippets(&here.collect::<SmallVec<[_; 4]>>(), self.homes.iter().map(passage).collect(), place)
+    }
+
+    pub(super) fn has_code(&self, edge: EdgeId) -> bool {
+        let moves = |passage: &Passage| passage.is_needed_after && passage.homes[0] != passage.homes[1];
+        !self.edits.on_edges[edge.index()].is_empty() || self.passages_along(edge).iter().any(moves)
+    }
+
+    pub(super) fn snippets_on_edge(&mut self, edge: EdgeId) -> Result<(), Doubt> {
+        let from = self.graph[edge].from;
+        let last = self.graph.last(from);
+        self.unwind_after(from, edge);
+        let place = Place {
+            address: last.address,
+            live: self.allocator.liveness.on_edge(edge),
+            block: from,
+            uses_red_zone: self.uses_red_zone && !last.flow.is_routine_call(),
+            transfer: None,
+        };
+        let snippets: SmallVec<[_; 4]> = self.edits.on_edges[edge.index()].iter().collect();
+        self.snippets(&snippets, self.passages_along(edge), place)
+    }
+
+    fn passages_along(&self, edge: EdgeId) -> Passages {
+        let (graph, snippets) = (self.graph, &self.edits.on_edges[edge.index()]);
+        let passage = |homes: &homes::Homes| {
+            let is_needed_after = homes.needed_after(graph, edge);
+            let is_needed_before = needed_before(snippets.iter(), homes.variable, is_needed_after);
+            let before = homes.in_block[graph[edge].from.index()].filter(|_| is_needed_before);
+            let after = graph[edge].target().filter(|_| is_needed_after).and_then(|to| homes.in_block[to.index()]);
+            Passage { homes: [before, after], is_needed_after }
+        };
+        self.homes.iter().map(passage).collect()
+    }
+
+    pub(super) fn snippets_on_entrance(&mut self, block: BlockId, entrance: Entrance) -> Result<(), Doubt> {
+        let passage = |homes: &homes::Homes| {
+            let is_needed_after = entrance != Entrance::Outside && homes.needed_at_start(block);
+            Passage { homes: [None, homes.in_block[block.index()].filter(|_| is_needed_after)], is_needed_after }
+        };
+        let address = self.graph.address(block);
+        let is_fresh_frame = matches!(entrance, Entrance::Outside | Entrance::Call)
+            && address == self.routine.address()
+            && self.routine.analysis.survey.transfers_into(address..address + 1).iter().all(|it| it.is_call);
+        let place = Place {
+            address,
+            live: self.allocator.liveness.at_start(block),
+            block,
+            uses_red_zone: self.uses_red_zone && !is_fresh_frame,
+            transfer: None,
+        };
+        let snippets: SmallVec<[_; 4]> = self.edits.at_entrance(block, entrance).iter().collect();
+        self.snippets(&snippets, self.homes.iter().map(passage).collect(), place)
+    }
+
+    /// What a snippet of the splicer's own may overwrite before the last instruction of `block`, if `live` is live.
+    pub(super) fn dead_before_last(&self, block: BlockId, live: RegSet) -> RegSet {
+        let needed = self.homes.iter().filter(|homes| homes.needed_at_end(self.allocator, block));
+        self.borrowable - live - needed.filter_map(|homes| homes.in_block[block.index()]).collect::<RegSet>()
+    }
+
+    /// A snippet of the splicer's own, which has no variables, before the last instruction of `block`.
+    pub(super) fn own_snippet(&mut self, block: BlockId, snippet: &Snippet, dead: RegSet) -> Result<(), Doubt> {
+        let last = self.graph.last(block);
+        let live = self.borrowable - dead;
+        let place =
+            Place { address: last.address, live, block, uses_red_zone: self.uses_red_zone, transfer: Some(last) };
+        self.snippets(&[snippet], Passages::new(), place)
+    }
+
+    pub(super) fn surroundings(&self, block: BlockId) -> Traits {
+        self.graph.instructions(block).iter().fold(Traits::empty(), |all, instruction| all | instruction.traits)
+    }
+
+    fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
+        let surroundings = self.surroundings(place.block);
+        let free = self.borrowable - place.live;
+        let mut taken: RegSet = passages.iter().flat_map(|passage| passage.homes).flatten().collect();
+        let mut current: SmallVec<[Option<Reg>; 2]> = SmallVec::new();
+        for (homes, passage) in self.homes.iter().zip(&passages) {
+            // A variable that starts and ends here needs a home all the same.
+            let is_mentioned = || snippets.iter().any(|snippet| snippet.mentions(homes.variable));
+            let home = match passage.homes {
+                [None, None] if is_mentioned() => {
+                    let home = homes::best((free & homes.candidates) - taken, self.program.abi());
+                    Some(home.ok_or(Doubt::Edit(place.address, "no register is free"))?)
+                }
+                [before, after] => before.or(after),
+            };
+            taken |= home.into_iter().collect::<RegSet>();
+            current.push(home);
+        }
+        for (position, snippet) in snippets.iter().enumerate() {
+            let (mut dead, mut spent_variables) = (free, 0);
+            for (number, (homes, passage)) in self.homes.iter().zip(&passages).enumerate() {
+                let later = snippets[position + 1..].iter().copied();
+                let is_needed_after = needed_before(later, homes.variable, passage.is_needed_after);
+                if !snippet.needs(homes.variable, is_needed_after) {
+                    current[number] = passage.homes[1].or(current[number]);
+                }
+                match current[number] {
+                    Some(home) if is_needed_after => dead -= home,
+                    _ => spent_variables |= 1 << number,
+                }
+            }
+            let site = Site {
+                dead,
+                pinned: self.pinned,
+                variables: &current,
+                spent_variables,
+                below_stack_in_use: place.uses_red_zone,
+                surroundings,
+                per_thread: self.per_thread,
+                anchor: None,
+                transfer: place.transfer.map(|transfer| (transfer, self.program.bytes(transfer))),
+            };
+            self.isa.snippet(&mut self.out, snippet, &site).map_err(|reason| Doubt::Edit(place.address, reason))?;
+        }
+        for (passage, current) in passages.iter().zip(current) {
+            if let (Some(from), Some(to), true) = (current, passage.homes[1], passage.is_needed_after)
+                && from != to
+            {
+                self.isa.move_variable(&mut self.out, to, from, surroundings);
+            }
+        }
+        Ok(())
+    }
+}
