@@ -65,8 +65,8 @@ fn shifted(frames: &Frames, frame: &Frame, distance: u64) -> Result<MovedFrame> 
 
 /// Extends a file by room for a copy of its code, and by the frames that `describe` makes from the distance to that.
 fn with_copy(frames: &Frames, describe: impl Fn(u64) -> Vec<MovedFrame>) -> (Vec<u8>, u64) {
-    let image = frames.image;
-    let extension = Extension::plan(&image).unwrap();
+    let image = &frames.image;
+    let extension = Extension::plan(image).unwrap();
     let (first, end) = (image.code()[0].range.start, image.code().last().unwrap().range.end);
     let distance = extension.start() - NewAddr::from(first);
     let code = section(".eelrs.text", Role::Code, extension.start(), vec![0; (end - first) as usize]);

@@ -360,7 +360,8 @@ struct Exit {
 fn transfers_out(body: &Body) -> impl Iterator<Item = Exit> {
     let graph = &body.graph;
     let calls = graph.blocks().filter_map(|block| match body.callee(block) {
-        Callee::Routine(target) => {
+        // A call of the next instruction only reads the program counter.
+        Callee::Routine(target) if target != graph.last(block).end() || graph.block_at(target).is_none() => {
             Some(Exit { from: graph.last(block).address, target, is_call: true, is_conditional: false, is_case: false })
         }
         _ => None,
