@@ -15,6 +15,14 @@ pub struct Abi {
     pub slot_size: u8,
     /// Whether a spare register can lead each thread to counters of its own.
     pub has_shard_register: bool,
+    /// Whether an address takes several instructions, none of which mentions it.
+    pub builds_addresses: bool,
+    /// Holds a routine's own address when it is called.
+    pub entry_register: Option<Reg>,
+    /// Leads to the global offset table, from which code loads the addresses of what it calls.
+    pub global_pointer: Option<Reg>,
+    /// Gets the return address from a call, and may hold anything once the routine has saved that.
+    pub link_register: Option<Reg>,
     /// The stack pointer.
     pub stack_pointer: Reg,
     /// The stack pointer's number in unwind tables.

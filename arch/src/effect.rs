@@ -107,6 +107,8 @@ impl Relation {
 pub enum Effect {
     /// The register gets the value.
     Assign(Reg, Expression),
+    /// The whole register is written to memory there.
+    Store(Sum, Reg),
     /// `result` tells how `left` stands to `right`.
     Compare {
         /// The flag or register that a branch then tests.

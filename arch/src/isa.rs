@@ -132,6 +132,19 @@ pub trait Emit {
     /// The direct branch, jump or call `instruction`, with another target.
     fn retarget(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target);
 
+    /// The call or jump `instruction`, direct or not, as a direct one to the routine at `target`. It may overwrite the
+    /// `dead` registers to get there. Returns false, and adds nothing, if there is nothing to gain by that.
+    fn link(
+        &self,
+        _out: &mut Assembler,
+        _instruction: &Instruction,
+        _code: &[u8],
+        _target: Target,
+        _dead: RegSet,
+    ) -> bool {
+        false
+    }
+
     /// The conditional branch `instruction`, but going to `target` when it would not have branched. Returns false,
     /// and adds nothing, if it has no such opposite.
     fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool;
@@ -165,4 +178,9 @@ pub trait Emit {
 
     /// The jumps that lead from the original's text to `target`.
     fn patching(&self, target: Target) -> Patching;
+
+    /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers.
+    fn far_patch(&self, target: Target, _dead: RegSet) -> Reference {
+        self.patching(target).far
+    }
 }

@@ -48,20 +48,24 @@ const fn o32(name: &'static str) -> Abi {
         instruction_alignment: 4,
         slot_size: 4,
         has_shard_register: false,
+        builds_addresses: true,
+        entry_register: Some(T9),
+        global_pointer: Some(GP),
+        link_register: Some(RA),
         stack_pointer: SP,
         dwarf_stack_pointer: 29,
         from_dwarf,
         first_argument: A0,
         arguments: RegSet::range(4, 7).with(LINKAGE),
-        // `_mcount` takes its caller's return address in `$at`, and the place of it in `$12`.
-        rare_arguments: RegSet::of(&[AT, Reg(12), T7]),
+        // `_mcount` takes its caller's return address in `$at`.
+        rare_arguments: RegSet::of(&[AT, T7]),
         // Without floating-point registers, a complex number also takes `$4` and `$5`. Code that is not
         // position-independent never reloads `$gp`.
         results: RESULTS.with(RegSet::of(&[A0, Reg(5), GP])),
         preserved: SAVED.with(RegSet::of(&[SP])),
         sometimes_preserved: RegSet::NONE,
         never_preserved: RegSet::of(&[AT, T8, T9]).with(PRODUCT),
-        clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT),
+        clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
         scratch: SCRATCH,
         spare: RegSet::NONE,
         system_call_number: V0,

@@ -4,7 +4,7 @@
 use capstone::{Arch, Capstone, Endian, Mode, NO_EXTRA_MODE};
 use smallvec::SmallVec;
 
-use super::abi::{A3, AT, FP, HI, LO, PRODUCT, RA, SP, T9, TEMPORARIES, V0, ZERO};
+use super::abi::{A3, AT, FP, GP, HI, LO, PRODUCT, RA, SP, T9, TEMPORARIES, V0, ZERO};
 use super::encode::{self, NOP, Word, function, op};
 use super::{Mips, effects};
 use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width};
@@ -261,7 +261,8 @@ impl Decoded {
                 writes.contains(SP) && (access.is_some() || !reads.overlaps(RegSet::of(&[SP, FP]))),
                 Traits::SWITCHES_STACK,
             ),
-            (reads_link && !is_save && !is_copy, Traits::CHANGES_RETURN_ADDRESS),
+            (reads_link && is_save && word.rs() != SP, Traits::READS_RETURN_ADDRESS),
+            (reads_link && !is_save && !is_copy && !writes.contains(GP), Traits::CHANGES_RETURN_ADDRESS),
             // Loading `$0`, or computing it, is what small numbers and text look like.
             (
                 word.opcode() == op::SPECIAL

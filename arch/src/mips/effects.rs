@@ -40,6 +40,9 @@ pub(super) fn of(mips: Mips, word: Word) -> Option<Effect> {
                 right: immediate as u64,
             });
         }
+        opcode if opcode == mips.by_width(op::SW, op::SD) && rt != ZERO => {
+            return Some(Effect::Store(access(word)?.at?, rt));
+        }
         op::LUI => (rt, Expression::Sum(Sum::constant(immediate << 16))),
         op::ADDIU if !mips.wide || rs == ZERO => (rt, Expression::Sum(sum(rs, ZERO, immediate))),
         op::DADDIU => (rt, Expression::Sum(sum(rs, ZERO, immediate))),

@@ -25,12 +25,17 @@ impl Emit for Mips {
 
     fn retarget(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) {
         let (word, slot) = self.words(instruction, code);
-        let branch = match instruction.flow {
-            Flow::Branch(_) => word,
-            Flow::Call(_) | Flow::IndirectCall => BAL,
-            _ => B,
-        };
-        out.reference(Transfer::new(branch, slot).to(target));
+        if matches!(instruction.flow, Flow::Branch(_)) {
+            out.reference(Transfer::new(word, slot).to(target));
+        } else {
+            self.link(out, instruction, code, target, RegSet::NONE);
+        }
+    }
+
+    fn link(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target, dead: RegSet) -> bool {
+        let transfer = Transfer::new(if instruction.flow.is_call() { BAL } else { B }, self.words(instruction, code).1);
+        out.reference(transfer.with_spare(dead - instruction.reads - instruction.writes).to(target));
+        true
     }
 
     fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool {
@@ -91,13 +96,13 @@ impl Emit for Mips {
         self.widen_reference(reference)
     }
 
+    fn far_patch(&self, target: Target, dead: RegSet) -> Reference {
+        self.far(Transfer::new(B, NOP).with_spare(dead), target)
+    }
+
     fn patching(&self, target: Target) -> Patching {
         let jump = Transfer::new(B, NOP);
         let trap: &[u8] = if self.big_endian { &[0, 0, 0, 0x0d] } else { &[0x0d, 0, 0, 0] }; // break
-        Patching {
-            far: self.far(jump.with_spare(RegSet::NONE), target),
-            near: Some((jump.to(target), (1 << 17) - 8)),
-            trap,
-        }
+        Patching { far: self.far(jump, target), near: Some((jump.to(target), (1 << 17) - 8)), trap }
     }
 }

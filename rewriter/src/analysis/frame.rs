@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Abi, Addr, Instruction, RegSet, Slot};
+use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Traits};
 
 use super::{Found, Program};
 use crate::unwind::FrameTable;
@@ -10,12 +11,15 @@ use crate::unwind::FrameTable;
 /// The evaluated unwind table of each fragment of a routine. They are large, so they are made anew when needed.
 pub struct RoutineFrames<'a> {
     fragments: Vec<(Range<Addr>, Option<FrameTable<'a>>)>,
+    /// See [`jumps_within_frame`].
+    framed_jumps: Vec<Addr>,
 }
 
 impl<'a> RoutineFrames<'a> {
     pub(crate) fn of(program: &Program<'a>, routine: &Found) -> Self {
         let with_table = |range: &Range<Addr>| (range.clone(), program.frame_table(range.start));
-        Self { fragments: routine.fragments.iter().map(with_table).collect() }
+        let framed_jumps = jumps_within_frame(program, &routine.body.graph);
+        Self { fragments: routine.fragments.iter().map(with_table).collect(), framed_jumps }
     }
 
     pub(crate) fn table_at(&self, address: Addr) -> Option<&FrameTable<'a>> {
@@ -29,8 +33,8 @@ impl<'a> RoutineFrames<'a> {
 
     /// Whether the frame is known to be still there after `jump`, which is then no tail call.
     pub fn keeps_frame(&self, jump: &Instruction) -> bool {
-        // A delay slot may yet take it down.
         jump.slot == Slot::None && self.has_frame_at(jump.address) == Some(true)
+            || self.framed_jumps.binary_search(&jump.address).is_ok()
     }
 
     /// Where an exception from the instruction at `address` lands.
@@ -49,4 +53,43 @@ impl<'a> RoutineFrames<'a> {
         let tables = self.fragments.iter().filter_map(|(_, table)| table.as_ref());
         tables.flat_map(FrameTable::registers_read).filter_map(abi.from_dwarf).collect()
     }
+}
+
+/// The indirect jumps with a delay slot that leave the frame standing, sorted. No unwind table tells that, since the
+/// slot may yet take it down. So on every way to them, the stack pointer must last have been lowered.
+pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Addr> {
+    let is_jump =
+        |block: &BlockId| graph.last(*block).flow == Flow::IndirectJump && graph.last(*block).slot != Slot::None;
+    if program.abi().slot_size == 0 || !graph.blocks().any(|block| is_jump(&block)) {
+        return Vec::new();
+    }
+    let stack_pointer = program.abi().stack_pointer;
+    let lowers = |instruction: &Instruction| {
+        let is_lowering = |effect: &Effect| match *effect {
+            Effect::Assign(register, Expression::Sum(sum)) => {
+                (register, sum.base, sum.index) == (stack_pointer, Some(stack_pointer), None) && sum.offset < 0
+            }
+            _ => false,
+        };
+        instruction.traits.contains(Traits::OPENS_WINDOW) || program.effects(instruction).iter().any(is_lowering)
+    };
+    let may_end_without = |&block: &BlockId| {
+        let moves = |it: &&Instruction| it.writes.contains(stack_pointer) || it.traits.intersects(Traits::RENAMES);
+        let last_move = graph.instructions(block).iter().rfind(moves);
+        last_move.map_or(graph[block].entrances.contains(Entrances::CALL), |last| !lowers(last))
+    };
+    let mut pending: Vec<BlockId> = graph.blocks().filter(may_end_without).collect();
+    let mut is_doubtful = vec![false; graph.len()];
+    while let Some(block) = pending.pop() {
+        if !std::mem::replace(&mut is_doubtful[block.index()], true) {
+            let makes_frame = |next: &BlockId| graph.instructions(*next).iter().any(lowers) && !may_end_without(next);
+            pending.extend(graph.successors(block).filter(|next| !makes_frame(next)));
+        }
+    }
+    graph
+        .blocks()
+        .filter(is_jump)
+        .filter(|block| !is_doubtful[block.index()])
+        .map(|block| graph.last(block).address)
+        .collect()
 }

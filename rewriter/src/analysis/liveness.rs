@@ -57,7 +57,7 @@ impl Summaries {
         let conventional = Summary { after_return: abi.results | abi.preserved, ..Summary::default() };
         let mut summaries = Self {
             routines: vec![conventional; routines.len()],
-            strays: strays.reduce(RegSet::default, |a, b| a | b),
+            strays: strays.reduce(RegSet::default, |a, b| a | b) - abi.link_register.into_iter().collect::<RegSet>(),
             inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
         };
         routines.settle_upwards(|id| summaries.summarise(program, routines, id));
@@ -210,7 +210,9 @@ impl Liveness<'_> {
                 if is_inner {
                     as_label
                 } else {
-                    as_label | abi.rare_arguments | self.call(Callee::Unknown, self.after_return)
+                    as_label
+                        | (abi.rare_arguments - abi.never_preserved)
+                        | self.call(Callee::Unknown, self.after_return)
                 }
             }
             // Code out there may be a piece of this routine that jumps back to a label.

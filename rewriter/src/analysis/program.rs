@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use eelrs_arch::{Abi, Addr, Effect, Instruction, Isa, Machine, Mention};
+use eelrs_arch::{Abi, Addr, Effect, Expression, Instruction, Isa, Machine, Mention, Reg, Sum};
 use smallvec::SmallVec;
 
 use super::callee::{Callee, Library};
+use super::flow::slice::extend;
 use crate::elf::{Code, Image, Kind};
 use crate::unwind::{FrameTable, Frames};
 use crate::{Error, Result};
@@ -70,6 +71,35 @@ impl<'a> Program<'a> {
     /// The unwind rules of the code at `address`, if it has sound ones.
     pub(crate) fn frame_table(&self, address: Addr) -> Option<FrameTable<'a>> {
         self.frames.evaluate(self.frames.covering(address)?).ok()
+    }
+
+    /// The value of `expression`, given those of registers. Addresses are link-time addresses.
+    pub(crate) fn evaluate(&self, expression: Expression, mut value: impl FnMut(Reg) -> Option<i64>) -> Option<i64> {
+        let image = &self.image;
+        let mut sum = |sum: Sum| {
+            let base = sum.base.map_or(Some(0), &mut value)?;
+            let index = sum.index.map_or(Some(0), &mut value)?;
+            Some(base.wrapping_add(index.wrapping_mul(sum.scale.into())).wrapping_add(sum.offset))
+        };
+        match expression {
+            Expression::Sum(terms) => sum(terms),
+            Expression::Load { at, size, .. } if size == image.word && at.index.is_none() => {
+                let is_settled = |&slot: &Addr| image.is_constant(slot) && image.import_at(slot).is_none();
+                image.pointer_at(Some(Addr(sum(at)? as u64)).filter(is_settled)?).map(|address| address.0 as i64)
+            }
+            Expression::Load { .. } => None,
+            Expression::Extend { source, size, signed } => Some(extend(value(source)? as u64, size, signed)),
+            Expression::And(source, mask) => Some(value(source)? & mask as i64),
+            Expression::Or(source, bits) => Some(value(source)? | bits as i64),
+            Expression::Xor(source, bits) => Some(value(source)? ^ bits as i64),
+            Expression::Difference(a, b) => Some(value(a)?.wrapping_sub(value(b)?)),
+        }
+    }
+
+    /// Whether `expression` is a word of the routine's own frame.
+    pub(crate) fn is_reload(&self, expression: Expression) -> bool {
+        let frame = (Some(self.abi().stack_pointer), None, self.image.word);
+        matches!(expression, Expression::Load { at, size, .. } if (at.base, at.index, size) == frame)
     }
 
     /// What a direct call of `address` reaches.

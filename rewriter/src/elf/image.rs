@@ -14,6 +14,9 @@ use super::symbols::{self, Import, RawSymbol, Symbol};
 use super::{inferred, slice};
 use crate::{Error, Result};
 
+/// A global pointer points this far into its table, so that signed offsets reach 64 KiB of it.
+const GLOBAL_POINTER_BIAS: u64 = 0x7ff0;
+
 /// How a file is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -76,6 +79,8 @@ pub struct Image<'a> {
     pub(super) static_symbols: Vec<RawSymbol<'a>>,
     segments: Vec<Segment>,
     relocations: Relocations,
+    /// The global offset tables of MIPS, which are writable but never written by the program.
+    offset_tables: Range<Addr>,
     code: Vec<Code>,
     symbols: Vec<Symbol<'a>>,
     called_by_loader: Vec<Addr>,
@@ -104,6 +109,7 @@ impl<'a> Image<'a> {
         if image.headers.sections.is_empty() {
             image.headers.sections = inferred::sections(&image);
         }
+        image.offset_tables = image.find_offset_tables().unwrap_or_default();
         image.code = image.find_code();
         image.symbols = symbols::in_code(&image);
         image.called_by_loader = image.find_called_by_loader();
@@ -136,6 +142,7 @@ impl<'a> Image<'a> {
             dynamic_symbols: Vec::new(),
             static_symbols: Vec::new(),
             relocations: Relocations::default(),
+            offset_tables: Range::default(),
             code: Vec::new(),
             symbols: Vec::new(),
             called_by_loader: Vec::new(),
@@ -194,6 +201,27 @@ impl<'a> Image<'a> {
     pub fn is_constant(&self, address: Addr) -> bool {
         let is_relro = || self.headers.find(elf::PT_GNU_RELRO).is_some_and(|it| it.memory_range().contains(&address));
         self.segment_at(address).is_some_and(|segment| !segment.writable || is_relro())
+            || self.is_in_offset_table(address)
+    }
+
+    /// Whether `address` is in a table that code reaches through a global pointer.
+    pub fn is_in_offset_table(&self, address: Addr) -> bool {
+        self.offset_tables.contains(&address)
+    }
+
+    /// Whether the word at `address` only holds the high part of addresses, which code adds a low part to.
+    pub fn is_page_entry(&self, address: Addr) -> bool {
+        self.is_in_offset_table(address) && self.read(address, self.word).is_some_and(|value| value as u16 == 0)
+    }
+
+    /// The global pointer for the first table.
+    pub fn global_pointer(&self) -> Option<Addr> {
+        (!self.offset_tables.is_empty()).then(|| self.offset_tables.start + GLOBAL_POINTER_BIAS)
+    }
+
+    /// Whether `address` could be the global pointer for one of the tables.
+    pub fn may_be_global_pointer(&self, address: Addr) -> bool {
+        self.is_in_offset_table(Addr(address.0.wrapping_sub(GLOBAL_POINTER_BIAS)))
     }
 
     /// The executable sections, by address. Without section headers, what may be code in executable segments.
@@ -323,6 +351,15 @@ impl<'a> Image<'a> {
             })
         };
         sections.into_iter().filter_map(clip).collect()
+    }
+
+    fn find_offset_tables(&self) -> Option<Range<Addr>> {
+        let primary = || {
+            let (start, locals) = self.dynamic.table(elf::DT_PLTGOT, elf::DT_MIPS_LOCAL_GOTNO)?;
+            let globals = (self.dynamic_symbols.len() as u64).checked_sub(self.dynamic.get(elf::DT_MIPS_GOTSYM)?)?;
+            Some(start..start + locals.checked_add(globals)?.checked_mul(self.word.into())?)
+        };
+        self.is_mips().then(|| self.section(".got").or_else(primary))?
     }
 
     fn find_code(&self) -> Vec<Code> {

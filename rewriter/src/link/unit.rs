@@ -140,7 +140,7 @@ impl Unit {
                 &notes[notes.partition_point(|note| note.0 < start)..notes.partition_point(|note| note.0 < end)];
             let stretch = |&(offset, note): &(u32, FrameNote)| {
                 let (row, call_site) = self.spliced.frame_states[note.state as usize];
-                Stretch { offset: offset - start, row, lowered: note.lowered, call_site }
+                Stretch { offset: offset - start, row, lowered: note.lowered, link_keeper: note.link_keeper, call_site }
             };
             let mut stretches: Vec<Stretch> = inside.iter().map(stretch).collect();
             stretches.first_mut()?.offset = 0;

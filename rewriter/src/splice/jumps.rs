@@ -9,7 +9,7 @@ use std::ops::Range;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
-use eelrs_arch::{Addr, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone};
+use eelrs_arch::{Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone};
 
 use super::layout::Stub;
 use super::{Splicer, Table};
@@ -72,7 +72,11 @@ impl<'a> Splicer<'a> {
     /// Whether some case looks at what was loaded from the table, which a copy would change.
     fn cases_read_entry(&self, block: BlockId, load: &Instruction) -> bool {
         let jump = self.graph.last(block);
-        let changed = (load.writes | jump.reads) & self.program.abi().scratch;
+        let through = self.program.effects(jump).into_iter().find_map(|effect| match effect {
+            Effect::Transfer(Expression::Sum(sum)) => sum.base.map(RegSet::from),
+            _ => None,
+        });
+        let changed = ((load.writes | through.unwrap_or(jump.reads)) - jump.kills) & self.program.abi().scratch;
         let reads_changed = |case| {
             let mut changed = changed;
             self.graph.instructions(case).iter().any(|instruction| {

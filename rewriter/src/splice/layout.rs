@@ -11,7 +11,7 @@ use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
 use eelrs_arch::{Addr, Flow, Instruction, Reg, Slot, Traits};
 
 use super::{Piece, Splicer};
-use crate::analysis::Doubt;
+use crate::analysis::{Callee, Doubt};
 use crate::edit::Entrance;
 
 const ROUTINE_ALIGNMENT: u8 = 16;
@@ -252,7 +252,12 @@ impl Splicer<'_> {
         let instructions = graph.instructions(block);
         let has_snippets = !self.edits.inside[block.index()].is_empty();
         let is_indirect = graph.last(block).flow == Flow::IndirectJump;
-        let live = if has_snippets || is_indirect { self.allocator.liveness.within(block) } else { Vec::new() };
+        let linked = self.linked_callee(block);
+        let live = if has_snippets || is_indirect || linked.is_some() {
+            self.allocator.liveness.within(block)
+        } else {
+            Vec::new()
+        };
         let mut positions = self.edits.within(block).map(|(position, _)| position).peekable();
         let mut is_cloned = false;
         for (index, instruction) in instructions.iter().enumerate() {
@@ -265,6 +270,12 @@ impl Splicer<'_> {
                 continue;
             }
             let code = self.program.bytes(instruction);
+            if let Some(target) = linked.filter(|_| instruction.flow != Flow::Next) {
+                let dead = self.dead_before_last(block, live[index]);
+                if isa.link(&mut self.out, instruction, code, target, dead) {
+                    continue;
+                }
+            }
             match instruction.flow {
                 Flow::Next if instruction.traits.intersects(Traits::NOP | Traits::LANDING) => {}
                 Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
@@ -296,6 +307,20 @@ impl Splicer<'_> {
             isa.jump(&mut self.out, destination);
         }
         Ok(falls)
+    }
+
+    /// The routine that `block` ends by calling or jumping to, on machines where the way there is worth a choice.
+    fn linked_callee(&self, block: BlockId) -> Option<Target> {
+        let (graph, body) = (self.graph, self.routine.body());
+        let edge = graph.edges_from(block).next().filter(|_| self.program.abi().builds_addresses)?;
+        match (graph.last(block).flow, graph[edge].to, body.callee(block)) {
+            (Flow::Call(target), ..) | (Flow::Jump(_), Destination::Outside(target), _) => Some(self.outside(target)),
+            (Flow::IndirectCall | Flow::IndirectJump, _, Callee::Routine(target)) => {
+                Some(self.outside(target)).filter(|target| matches!(target, Target::Entry(_)))
+            }
+            _ => None,
+        }
+        .filter(|_| !is_bare_jump(graph.last(block)))
     }
 
     /// Says how to unwind between the last instruction of `block` and the end of `edge`.

@@ -127,6 +127,7 @@ pub(crate) fn routine(
     let Splicer { out, mut spliced, .. } = splicer;
     (spliced.code, spliced.label_count) = out.finish();
     program.isa.fill_slots(&mut spliced.code);
+    program.isa.fill_slots(&mut spliced.code);
     spliced.entries.sort_unstable_by_key(|&(address, _)| address);
     spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
     Ok(spliced)

@@ -21,6 +21,8 @@ pub struct Stretch {
     pub row: RowIndex,
     /// How many bytes the stack pointer is below where those rules expect it.
     pub lowered: u32,
+    /// The DWARF register that holds what those rules expect in the link register.
+    pub link_keeper: Option<u8>,
     /// What becomes of an exception here.
     pub call_site: Option<CallSiteIndex>,
 }
@@ -97,6 +99,8 @@ struct Encoder<'t, 'a> {
     offset: u32,
     row: &'t Row<'a>,
     lowered: u32,
+    /// The rule for the return address is not the row's, but names this register.
+    link_keeper: Option<u8>,
     has_remembered: bool,
 }
 
@@ -109,19 +113,25 @@ impl<'t, 'a> Encoder<'t, 'a> {
             offset: 0,
             row: table.initial_row(),
             lowered: 0,
+            link_keeper: None,
             has_remembered: false,
         }
     }
 
     fn enter(&mut self, stretch: &Stretch) -> Result<()> {
         let (new, lowered) = (self.table.row(stretch.row), stretch.lowered);
-        if std::ptr::eq(new, self.row) && lowered == self.lowered {
+        let column = self.table.return_column;
+        let link_keeper = stretch.link_keeper.filter(|_| matches!(new.rule(column), None | Some(Rule::SameValue)));
+        if std::ptr::eq(new, self.row) && (lowered, link_keeper) == (self.lowered, self.link_keeper) {
             return Ok(());
         }
         let (size, offset) = (self.out.len(), self.offset);
         self.advance_to(stretch.offset)?;
         let size_after_advance = self.out.len();
 
+        if self.link_keeper.is_some() {
+            self.put_rule(column, Rule::SameValue, 0);
+        }
         let arguments_size = self.row.arguments_size;
         let changed_window = self.change_window(new);
         let old = changed_window.as_ref().unwrap_or(self.row);
@@ -132,11 +142,15 @@ impl<'t, 'a> Encoder<'t, 'a> {
             self.emit(gimli::DW_CFA_GNU_args_size, &[new.arguments_size]);
         }
 
+        if let Some(keeper) = link_keeper {
+            self.put_rule(column, Rule::Register(keeper.into()), 0);
+        }
+
         if self.out.len() == size_after_advance {
             self.out.truncate(size);
             self.offset = offset;
         }
-        (self.row, self.lowered) = (new, lowered);
+        (self.row, self.lowered, self.link_keeper) = (new, lowered, link_keeper);
         Ok(())
     }
 

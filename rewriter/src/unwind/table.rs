@@ -22,6 +22,7 @@ pub struct FrameTable<'a> {
     pub(super) cie: usize,
     pub(super) code_alignment: u64,
     pub(super) data_alignment: i64,
+    pub(super) return_column: u16,
     pub(super) rows: Rows<'a>,
     pub(super) lsda: Option<Lsda<'a>>,
 }
@@ -38,6 +39,7 @@ impl<'a> Frames<'a> {
             cie: frame.cie,
             code_alignment: cie.code_alignment,
             data_alignment: cie.data_alignment,
+            return_column: cie.return_address,
             rows: Rows::evaluate(image, cie, self.instructions(frame)?, &frame.range)?,
             lsda: frame.lsda.map(|address| Lsda::parse(image, address, &frame.range)).transpose()?,
         })

@@ -49,6 +49,7 @@ fn identity(frame: &Frame, table: &FrameTable) -> Vec<Stretch> {
     let mut changes: Vec<_> = table.rows.changes.iter().map(|change| change.0).chain(sites).collect();
     changes.sort();
     let stretch = |address: Addr| Stretch {
+        link_keeper: None,
         offset: (address - frame.range.start) as u32,
         row: table.row_at(address),
         lowered: 0,
@@ -227,8 +228,13 @@ fn assembled(target: Target, body: &str) -> Option<Vec<u8>> {
 fn rearranged(image: &Arc<Image>, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec<u8>, Addr) {
     let frames = Frames::parse(image).unwrap();
     let (table, start) = (frames.evaluate(&frames.all()[0]).unwrap(), frames.all()[0].range.start);
-    let stretch =
-        |&(offset, old, lowered)| Stretch { offset, row: table.row_at(start + old), lowered, call_site: None };
+    let stretch = |&(offset, old, lowered)| Stretch {
+        offset,
+        row: table.row_at(start + old),
+        lowered,
+        link_keeper: None,
+        call_site: None,
+    };
     let stretches: Vec<_> = pieces.iter().map(stretch).collect();
     let describe = |distance| vec![table.moved((start + distance).into(), size, &stretches, RSP, &|_| 1).unwrap()];
     let (output, distance) = with_copy(&frames, describe);

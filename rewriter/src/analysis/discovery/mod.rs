@@ -9,6 +9,7 @@ pub(super) mod plausible;
 mod regions;
 mod returns;
 pub(super) mod survey;
+pub(super) mod tracker;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -69,7 +70,7 @@ pub(crate) fn discover(program: &Program<'_>) -> (Vec<Found>, Survey) {
     let (regions, candidates, never_return) = Default::default();
     let mut discovery = Discovery { program, survey: &survey, regions, candidates, never_return };
     declared.into_iter().for_each(|region| discovery.add(region));
-    for &entry in program.image.called_by_loader() {
+    for &entry in program.image.called_by_loader().iter().chain(&survey.entries) {
         discovery.note_transfer(entry, entry, true);
     }
     discovery.settle();

@@ -8,6 +8,7 @@ use std::ops::Range;
 use eelrs_arch::{Addr, Flow, MentionKind};
 use rayon::prelude::*;
 
+use super::tracker::Tracker;
 use crate::analysis::Program;
 use crate::elf::Kind;
 
@@ -45,6 +46,8 @@ pub(crate) struct Survey {
     mentions: Vec<Addr>,
     /// Code bytes that instructions read as data.
     pub(crate) read_code: Vec<Range<Addr>>,
+    /// Routines whose code shows that they start here.
+    pub(super) entries: Vec<Addr>,
     /// For each piece, its start and a bit for each of its bytes at which an instruction starts.
     boundaries: Vec<(Addr, Vec<u64>)>,
 }
@@ -70,6 +73,7 @@ impl Survey {
             survey.transfers.extend(part.transfers);
             survey.mentions.extend(part.mentions);
             survey.read_code.extend(part.read_code);
+            survey.entries.extend(part.entries);
             survey.boundaries.extend(part.boundaries);
         }
         survey.pointers.sort_unstable();
@@ -82,11 +86,13 @@ impl Survey {
     fn sweep(&mut self, program: &Program<'_>, piece: Range<Addr>) {
         let mut boundaries = vec![0u64; (piece.end - piece.start).div_ceil(64) as usize];
         let (mut address, mut mentions) = (piece.start, Vec::new());
+        let mut tracker = program.abi().builds_addresses.then(|| Tracker::new(program, piece.start));
         while address < piece.end {
             let Some(instruction) = program.decode_noting(address, &mut mentions) else {
                 address = address + program.abi().instruction_alignment.into();
                 continue;
             };
+            tracker.iter_mut().for_each(|tracker| tracker.step(&instruction, &mut mentions));
             // A delay slot is also an instruction by itself.
             let slot = (instruction.slot != eelrs_arch::Slot::None).then(|| address + program.abi().slot_size.into());
             for offset in [Some(address), slot].into_iter().flatten().filter(|at| *at < piece.end) {
@@ -110,6 +116,7 @@ impl Survey {
             }
             address = instruction.end();
         }
+        self.entries.extend(tracker.into_iter().flat_map(|tracker| tracker.entries));
         self.boundaries.push((piece.start, boundaries));
     }
 
@@ -175,6 +182,7 @@ fn data_pointers(program: &Program<'_>) -> Vec<Pointer> {
             pointers.extend(in_text.map(|(place, target)| Pointer { target, origin: Origin::Data(place) }));
         }
     }
-    pointers.retain(|pointer| program.is_text(pointer.target));
+    let is_page = |pointer: &Pointer| matches!(pointer.origin, Origin::Data(place) if image.is_page_entry(place));
+    pointers.retain(|pointer| program.is_text(pointer.target) && !is_page(pointer));
     pointers
 }

@@ -3,7 +3,7 @@
 use eelrs_arch::graph::BlockId;
 use eelrs_arch::{Addr, Effect, Expression, Reg, RegSet, Sum};
 
-use super::slice::{Bound, Point, Slicer, extend};
+use super::slice::{Bound, Point, Slicer, extend, unanimous};
 use crate::analysis::Callee;
 use crate::elf::Kind;
 
@@ -88,6 +88,17 @@ pub(super) enum Pointee {
 
 /// Follows the target of the jump or call that ends `block` back to its source.
 pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
+    match follow(slicer, block) {
+        // No variable of a program's points to a table of distances, so that address can only have been spilled.
+        Source::Arithmetic => match slicer.trusting_frame(|| follow(slicer, block)) {
+            Source::Table(read) if !read.is_absolute() => Source::Table(read),
+            _ => Source::Arithmetic,
+        },
+        source => source,
+    }
+}
+
+fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
     let jump = Point::before_last(slicer.graph, block);
     let effects = slicer.program.effects(slicer.instruction(jump));
     let Some(&Effect::Transfer(mut value)) = effects.iter().find(|effect| matches!(effect, Effect::Transfer(_))) else {
@@ -137,6 +148,9 @@ pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
         match slicer.definition(register, point) {
             Some(definition) => (point, value) = definition,
             None => {
+                if let Some(import) = common_import(slicer, register, point).filter(|_| !has_arithmetic) {
+                    return Source::Fixed(import);
+                }
                 has_arithmetic |= is_sum(slicer, register, point);
                 break;
             }
@@ -144,6 +158,15 @@ pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
         chain.push(point);
     }
     if has_arithmetic { Source::Arithmetic } else { Source::Pointer }
+}
+
+/// The import that each of the instructions which give `register` its value loads. Delay slots make such copies.
+fn common_import(slicer: &Slicer<'_>, register: Reg, point: Point) -> Option<Callee> {
+    let slot = |(at, value)| match value {
+        Expression::Load { at: slot, .. } => slicer.evaluate(Expression::Sum(slot), at),
+        _ => None,
+    };
+    slicer.program.import_at(Addr(unanimous(slicer.assignments(register, point)?.into_iter().map(slot))? as u64))
 }
 
 /// Whether any of the instructions that give `register` its value adds two registers.
@@ -195,7 +218,7 @@ fn indexed(slicer: &Slicer<'_>, at: Sum, size: u8, load: Point) -> Option<TableR
         entry_size: size,
         signed: false,
         addend: 0,
-        bound: slicer.bound(index, point),
+        bound: slicer.bound(index, point, load),
         offset: (table == outer).then_some(offset),
         is_private: false,
     })

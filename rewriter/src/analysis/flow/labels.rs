@@ -10,6 +10,8 @@ use super::walk::Facts;
 use super::{Outline, Surroundings};
 use crate::analysis::discovery::plausible::{self, Evidence, Known};
 use crate::analysis::discovery::survey::{Origin, Pointer};
+use crate::analysis::discovery::tracker::completes_address;
+use crate::elf::Kind;
 
 /// What the pointers into a routine turn out to be.
 #[derive(Default)]
@@ -59,7 +61,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
     }
 
     /// Sorts the pointers into the routine. Undecoded bytes are taken for code more readily if it `dispatches`.
-    pub(super) fn labels(&self, facts: &Facts, dispatches: bool) -> Labels {
+    pub(super) fn labels(&self, facts: &Facts, slicer: &Slicer<'_>, dispatches: bool) -> Labels {
         let (program, survey) = (self.around.program(), self.around.survey());
         let mut tables: Vec<Range<Addr>> = facts.switches.values().map(|switch| switch.bytes()).collect();
         tables.sort_by_key(|table| (table.start, table.end));
@@ -73,9 +75,12 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
             Origin::Code(_) | Origin::Outside => in_table(pointer.target),
         };
         let mut labels = Labels::default();
-        for pointers in
-            self.extents().flat_map(|extent| survey.pointers_into(extent).chunk_by(|a, b| a.target == b.target))
-        {
+        let mut all: Vec<Pointer> = self.extents().flat_map(|extent| survey.pointers_into(extent)).copied().collect();
+        if dispatches && program.abi().builds_addresses {
+            all.extend(self.built_pointers(slicer));
+            all.sort_unstable();
+        }
+        for pointers in all.chunk_by(|a, b| a.target == b.target) {
             let target = pointers[0].target;
             let pointers = || pointers.iter().filter(|pointer| !is_explained(pointer));
             if target == self.outline.entries[0] || pointers().next().is_none() {
@@ -97,6 +102,24 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
             }
         }
         labels
+    }
+
+    /// The addresses within the routine that it builds in steps, which the survey may not have been able to follow.
+    fn built_pointers(&self, slicer: &Slicer<'_>) -> Vec<Pointer> {
+        let (program, is_fixed) = (slicer.program, slicer.program.image.kind == Kind::Fixed);
+        let built = |point: Point| {
+            let instruction = slicer.instruction(point);
+            let value = program.effects(instruction).into_iter().find_map(|effect| match effect {
+                Effect::Assign(_, value) if completes_address(value) => slicer.evaluate(value, point),
+                _ => None,
+            });
+            // In a file that can move, the lowest addresses cannot be told from small numbers.
+            let is_label = |&target: &Addr| self.outline.contains(target) && program.is_text(target);
+            let is_likely = |target: &Addr| is_fixed || target.0 > i16::MAX as u64;
+            let target = value.map(|value| Addr(value as u64)).filter(is_label).filter(is_likely)?;
+            Some(Pointer { target, origin: Origin::Code(instruction.address) })
+        };
+        slicer.trusting_frame(|| slicer.points().filter_map(built).collect())
     }
 
     /// In each gap between the decoded instructions, the places where what could be code starts.
@@ -128,12 +151,8 @@ impl Labels {
     /// Whether the routine adds something to the address of one of its labels, which gives labels that no pointer shows.
     pub(super) fn are_computed_with(&self, slicer: &Slicer<'_>) -> bool {
         let is_own = |value: Option<i64>| value.is_some_and(|value| self.own.contains(&Addr(value as u64)));
-        let graph = slicer.graph;
-        let points = graph
-            .blocks()
-            .flat_map(|block| (0..graph.instructions(block).len()).map(move |index| Point { block, index }));
         !self.own.is_empty()
-            && points.into_iter().any(|point| {
+            && slicer.points().any(|point| {
                 slicer.program.effects(slicer.instruction(point)).iter().any(|effect| match *effect {
                     Effect::Assign(_, Expression::Sum(sum)) => match (sum.base, sum.index) {
                         (Some(a), Some(b)) => is_own(slicer.constant(a, point)) || is_own(slicer.constant(b, point)),

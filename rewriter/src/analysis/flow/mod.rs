@@ -21,7 +21,7 @@ use self::jumps::{Pointee, Source};
 use self::labels::Coverage;
 use self::slice::{Point, Slicer};
 use self::walk::{Facts, Walker};
-use super::{Callee, Doubt, Library, Program, Survey};
+use super::{Callee, Doubt, Library, Program, Survey, frame};
 use crate::unwind::FrameTable;
 
 /// Each round can uncover one more level of nested jump tables.
@@ -225,7 +225,7 @@ impl<S: Surroundings> Explorer<'_, S> {
             return false;
         }
         let coverage = Coverage::new(self.around, self.outline, graph);
-        let labels = coverage.labels(&self.facts, !found.computed.is_empty());
+        let labels = coverage.labels(&self.facts, &slicer, !found.computed.is_empty());
         self.body.may_leak = labels.has_unexplained;
         let known = self.body.labels.len();
         self.body.labels.extend(&labels.code);
@@ -239,7 +239,10 @@ impl<S: Surroundings> Explorer<'_, S> {
         if found.computed.is_empty() {
             return false;
         }
-        let stays_inside = self.body.labels.is_empty() && found.computed.iter().any(|&jump| self.has_frame_at(jump));
+        let stays_inside = self.body.labels.is_empty() && {
+            let framed = frame::jumps_within_frame(slicer.program, graph);
+            found.computed.iter().any(|jump| self.has_frame_at(*jump) || framed.contains(jump))
+        };
         if found.has_arithmetic || stays_inside || labels.has_unexplained || labels.are_computed_with(&slicer) {
             self.dispatch_anywhere(graph, &coverage);
             return true;
@@ -339,7 +342,7 @@ impl<S: Surroundings> Explorer<'_, S> {
         let is_indirect = slicer.instruction(call).flow == Flow::IndirectCall;
         match callee {
             Callee::Import(Library::ExitOnStatus) => {
-                slicer.constant(slicer.program.abi().first_argument, call).is_some_and(|status| status as i32 != 0)
+                slicer.argument(slicer.program.abi().first_argument, call).is_some_and(|status| status as i32 != 0)
             }
             Callee::Import(import) => is_indirect && !import.may_return(),
             Callee::Routine(routine) => is_indirect && self.around.never_returns(routine),

@@ -1,10 +1,10 @@
 //! Backward slicing: following a value from where it is used to the instructions that made it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances, Graph};
-use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg, Relation, Slot, Sum, Traits};
-use rustc_hash::FxHashSet;
+use eelrs_arch::{Access, Effect, Expression, Flow, Instruction, Reg, Relation, Slot, Sum, Traits};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::analysis::Program;
@@ -39,6 +39,29 @@ pub(crate) enum Bound {
     Unknown,
 }
 
+/// Where a value is kept.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Register(Reg),
+    /// The word at this distance from the stack pointer.
+    Frame(i64),
+}
+
+/// The end of a block, and whether the way on from there skips its delay slot.
+type BlockEnd = (BlockId, bool);
+
+/// Where the value of a place may come from.
+#[derive(Default)]
+struct Trace {
+    /// The instructions that may be the last to write it.
+    writers: SmallVec<[Point; 2]>,
+    /// What it holds at the ends of blocks that an earlier trace has been through.
+    known: SmallVec<[i64; 2]>,
+    /// An entry from which it may come unchanged. The trace ends there, and may lack the rest.
+    entry: Option<BlockId>,
+    passed: FxHashSet<BlockEnd>,
+}
+
 /// Answers questions about the values in one graph.
 pub(crate) struct Slicer<'a> {
     pub(crate) program: &'a Program<'a>,
@@ -46,87 +69,207 @@ pub(crate) struct Slicer<'a> {
     /// The blocks that end in a jump which may lead to any label.
     dispatchers: Vec<BlockId>,
     steps_left: Cell<usize>,
+    /// A word of the frame is taken to change only where the routine is seen to store it.
+    trusts_frame: Cell<bool>,
+    /// Where every call needs the global pointer, tracing it afresh each time would take quadratic time.
+    constants: RefCell<FxHashMap<(Place, BlockEnd, bool), i64>>,
+    saved_global_pointer: Cell<Option<Option<i64>>>,
 }
 
 impl<'a> Slicer<'a> {
     pub(crate) fn new(program: &'a Program<'a>, graph: &'a Graph) -> Self {
         let computed = graph.edges().map(|edge| graph[edge]).filter(|edge| edge.to == Destination::Computed);
+        let dispatchers = computed.map(|edge| edge.from).collect();
         let steps_left = Cell::new(graph.all_instructions().len() * STEPS_PER_INSTRUCTION);
-        Self { program, graph, dispatchers: computed.map(|edge| edge.from).collect(), steps_left }
+        let (trusts_frame, constants, saved_global_pointer) = Default::default();
+        Self { program, graph, dispatchers, steps_left, trusts_frame, constants, saved_global_pointer }
     }
 
     pub(crate) fn instruction(&self, point: Point) -> &'a Instruction {
         &self.graph.instructions(point.block)[point.index]
     }
 
+    /// The place before each instruction.
+    pub(crate) fn points(&self) -> impl Iterator<Item = Point> + use<'a> {
+        let graph = self.graph;
+        graph
+            .blocks()
+            .flat_map(move |block| (0..graph.instructions(block).len()).map(move |index| Point { block, index }))
+    }
+
+    /// Answers `question` with constants followed through the frame too. That holds for what compilers spill, but not
+    /// for a variable whose address is taken.
+    pub(crate) fn trusting_frame<T>(&self, question: impl FnOnce() -> T) -> T {
+        let before = self.trusts_frame.replace(true);
+        let answer = question();
+        self.trusts_frame.set(before);
+        answer
+    }
+
     /// The instructions that may be the last to write `register` before `point`. `None` if it may come from elsewhere.
     pub(crate) fn definitions(&self, register: Reg, point: Point) -> Option<SmallVec<[Point; 2]>> {
-        let abi = self.program.abi();
-        let (mut found, mut seen) = (SmallVec::new(), FxHashSet::default());
-        let (mut pending, mut has_dispatched) = (SmallVec::<[Point; 8]>::from_slice(&[point]), false);
+        let trace = self.trace(Place::Register(register), point, false)?;
+        Some(trace.writers).filter(|writers| !writers.is_empty() && trace.entry.is_none())
+    }
+
+    fn trace(&self, place: Place, point: Point, stops_at_constants: bool) -> Option<Trace> {
+        let (abi, graph, constants) = (self.program.abi(), self.graph, self.constants.borrow());
+        let (mut trace, mut pending) = (Trace::default(), SmallVec::<[Point; 8]>::from_slice(&[point]));
+        let (mut has_dispatched, mut has_landed) = (false, false);
         'paths: while let Some(Point { block, index }) = pending.pop() {
             self.steps_left.set(self.steps_left.get().checked_sub(index + 1)?);
-            for (index, instruction) in self.graph.instructions(block)[..index].iter().enumerate().rev() {
-                if matches!(instruction.flow, Flow::Call(_) | Flow::IndirectCall) && !abi.preserved.contains(register) {
+            for (index, instruction) in graph.instructions(block)[..index].iter().enumerate().rev() {
+                if let Place::Register(register) = place
+                    && instruction.flow.is_routine_call()
+                    && !abi.preserved.contains(register)
+                {
                     // No compiler counts on an unknown callee to keep it, so this path is one that never runs.
-                    let is_own = matches!(instruction.flow, Flow::Call(target) if self.program.is_text(target));
-                    match (abi.clobbered.contains(register), is_own) {
+                    match (abi.clobbered.contains(register), self.may_keep(instruction, register)) {
                         (true, false) => continue 'paths,
                         (true, true) => {}
                         (false, _) => return None,
                     }
                 }
-                if instruction.writes.contains(register) {
-                    found.push(Point { block, index });
+                if self.writes(instruction, place) {
+                    trace.writers.push(Point { block, index });
                     continue 'paths;
                 }
             }
-            let entrances = self.graph[block].entrances;
+            let entrances = graph[block].entrances;
             if entrances.contains(Entrances::CALL) {
-                return None;
+                trace.entry = Some(block);
+                return Some(trace);
             }
-            let mut visit = |block: BlockId, skips_last: bool| {
-                if seen.insert((block, skips_last)) {
-                    pending
-                        .push(Point { block, index: self.graph.instructions(block).len() - usize::from(skips_last) });
+            let mut visit = |block: BlockId, skips_last: bool| match constants
+                .get(&(place, (block, skips_last), self.trusts_frame.get()))
+                .filter(|_| stops_at_constants)
+            {
+                Some(&value) => trace.known.push(value),
+                None if trace.passed.insert((block, skips_last)) => {
+                    pending.push(Point { block, index: graph.instructions(block).len() - usize::from(skips_last) });
                 }
+                None => {}
             };
-            for edge in self.graph.edges_to(block).iter().map(|&edge| self.graph[edge]) {
-                visit(edge.from, edge.kind == EdgeKind::Next && self.graph.last(edge.from).slot == Slot::IfTaken);
+            for edge in graph.edges_to(block).iter().map(|&edge| graph[edge]) {
+                visit(edge.from, edge.kind == EdgeKind::Next && graph.last(edge.from).slot == Slot::IfTaken);
             }
             if entrances.contains(Entrances::LABEL) && !std::mem::replace(&mut has_dispatched, true) {
                 self.dispatchers.iter().for_each(|&block| visit(block, false));
             }
+            // Where calls go through registers, a landing pad has to find the table that they are loaded from.
+            let lands = entrances.contains(Entrances::LANDING_PAD) && abi.global_pointer.is_some();
+            if lands && !std::mem::replace(&mut has_landed, true) {
+                graph
+                    .blocks()
+                    .filter(|&block| graph.last(block).flow.is_routine_call())
+                    .for_each(|block| visit(block, false));
+            }
         }
-        Some(found).filter(|found| !found.is_empty())
+        Some(trace)
     }
 
-    /// What the instruction at `point` puts in `register`.
-    fn assigned(&self, register: Reg, point: Point) -> Option<Expression> {
-        self.program.effects(self.instruction(point)).into_iter().rev().find_map(|effect| match effect {
-            Effect::Assign(written, value) if written == register => Some(value),
+    /// Whether the compiler may have known that the callee of `call` leaves `register` alone.
+    fn may_keep(&self, call: &Instruction, register: Reg) -> bool {
+        match (call.flow, self.program.abi().entry_register) {
+            (_, Some(entry_register)) => register != entry_register,
+            (Flow::Call(target), None) => self.program.is_text(target),
+            _ => false,
+        }
+    }
+
+    fn writes(&self, instruction: &Instruction, place: Place) -> bool {
+        let (program, stack_pointer) = (self.program, self.program.abi().stack_pointer);
+        let offset = match place {
+            Place::Register(register) => return instruction.writes.contains(register),
+            Place::Frame(offset) => offset,
+        };
+        let overlaps = |access: &Access| {
+            let at = access.at.filter(|at| access.stores && at.base == Some(stack_pointer));
+            at.is_some_and(|at| {
+                (at.offset - i64::from(program.image.word) + 1..at.offset + i64::from(access.size)).contains(&offset)
+            })
+        };
+        instruction.writes.contains(stack_pointer)
+            || instruction.traits.contains(Traits::STORES)
+                && instruction.reads.contains(stack_pointer)
+                && program.isa.accesses(instruction, program.bytes(instruction)).iter().any(overlaps)
+    }
+
+    /// What the instruction at `point` puts in `place`.
+    fn assigned(&self, place: Place, point: Point) -> Option<Expression> {
+        let stack_pointer = self.program.abi().stack_pointer;
+        self.program.effects(self.instruction(point)).into_iter().rev().find_map(|effect| match (effect, place) {
+            (Effect::Assign(written, value), Place::Register(register)) if written == register => Some(value),
+            (Effect::Store(at, source), Place::Frame(offset)) if at == Sum::offset(stack_pointer, offset) => {
+                Some(Expression::Sum(Sum::offset(source, 0)))
+            }
             _ => None,
         })
     }
 
+    /// The instructions that may give `register` its value at `point`, each with that value.
+    pub(crate) fn assignments(&self, register: Reg, point: Point) -> Option<SmallVec<[(Point, Expression); 2]>> {
+        let with_value = |at| Some((at, self.assigned(Place::Register(register), at)?));
+        self.definitions(register, point)?.into_iter().map(with_value).collect()
+    }
+
     /// The one instruction that gives `register` its value at `point`, and that value.
     pub(crate) fn definition(&self, register: Reg, point: Point) -> Option<(Point, Expression)> {
-        match self.definitions(register, point)?[..] {
-            [only] => Some((only, self.assigned(register, only)?)),
+        match self.assignments(register, point)?[..] {
+            [only] => Some(only),
             _ => None,
         }
     }
 
     /// The value of `register` at `point`, if it is always the same. Addresses are link-time addresses.
     pub(crate) fn constant(&self, register: Reg, point: Point) -> Option<i64> {
-        self.constant_within(register, point, MAX_DEPTH)
+        self.constant_within(Place::Register(register), point, MAX_DEPTH)
     }
 
-    fn constant_within(&self, register: Reg, point: Point, depth: u32) -> Option<i64> {
-        let (definitions, depth) = (self.definitions(register, point)?, depth.checked_sub(1)?);
-        let mut values = definitions.iter().map(|&at| self.evaluate_within(self.assigned(register, at)?, at, depth));
-        let first = values.next()??;
-        values.all(|value| value == Some(first)).then_some(first)
+    /// The value that the callee of the call at `point` finds in `register`, which a delay slot may set.
+    pub(crate) fn argument(&self, register: Reg, call: Point) -> Option<i64> {
+        if self.instruction(call).writes.contains(register) {
+            self.written(Place::Register(register), call, MAX_DEPTH)
+        } else {
+            self.constant(register, call)
+        }
+    }
+
+    fn constant_within(&self, place: Place, point: Point, depth: u32) -> Option<i64> {
+        let depth = depth.checked_sub(1)?;
+        let trace = self.trace(place, point, true).filter(|trace| trace.entry.is_none())?;
+        let written = trace.writers.iter().map(|&at| self.written(place, at, depth));
+        let value = unanimous(trace.known.iter().copied().map(Some).chain(written))?;
+        let passed = trace.passed.into_iter().map(|end| ((place, end, self.trusts_frame.get()), value));
+        self.constants.borrow_mut().extend(passed);
+        Some(value)
+    }
+
+    /// What the instruction at `point` puts in `place`, if it is always the same.
+    fn written(&self, place: Place, point: Point, depth: u32) -> Option<i64> {
+        let (abi, expression) = (self.program.abi(), self.assigned(place, point)?);
+        match (expression, place) {
+            (Expression::Load { at, .. }, Place::Register(register)) if Some(register) == abi.global_pointer => {
+                self.saved_global_pointer(register).filter(|_| at.base != Some(register))
+            }
+            _ => self.evaluate_within(expression, point, depth),
+        }
+    }
+
+    /// What the routine stores of the global pointer, and so gets back when it reloads that.
+    fn saved_global_pointer(&self, register: Reg) -> Option<i64> {
+        if let Some(known) = self.saved_global_pointer.get() {
+            return known;
+        }
+        self.saved_global_pointer.set(Some(None));
+        let saves = self.points().filter(|&point| {
+            let instruction = self.instruction(point);
+            let is_save = |effect: &Effect| matches!(*effect, Effect::Store(_, source) if source == register);
+            instruction.traits.contains(Traits::STORES) && self.program.effects(instruction).iter().any(is_save)
+        });
+        let value = unanimous(saves.map(|save| self.constant(register, save)));
+        self.saved_global_pointer.set(Some(value));
+        value
     }
 
     /// The value of `expression` at `point`, if it is always the same.
@@ -135,45 +278,58 @@ impl<'a> Slicer<'a> {
     }
 
     fn evaluate_within(&self, expression: Expression, point: Point, depth: u32) -> Option<i64> {
-        let value = |register: Option<Reg>| register.map_or(Some(0), |r| self.constant_within(r, point, depth));
-        let sum = |sum: Sum| {
-            let base = value(sum.base)?;
-            Some(base.wrapping_add(value(sum.index)?.wrapping_mul(sum.scale.into())).wrapping_add(sum.offset))
-        };
-        let image = &self.program.image;
         match expression {
-            Expression::Sum(terms) => sum(terms),
-            Expression::Extend { source, size, signed } => Some(extend(value(Some(source))? as u64, size, signed)),
-            Expression::And(source, mask) => Some(value(Some(source))? & mask as i64),
-            Expression::Or(source, bits) => Some(value(Some(source))? | bits as i64),
-            Expression::Xor(source, bits) => Some(value(Some(source))? ^ bits as i64),
-            Expression::Difference(a, b) => Some(value(Some(a))?.wrapping_sub(value(Some(b))?)),
-            Expression::Load { at, size, .. } if size == image.word && at.index.is_none() => {
-                let slot = Some(Addr(sum(at)? as u64)).filter(|&slot| image.is_constant(slot))?;
-                image.pointer_at(slot).map(|address| address.0 as i64)
+            Expression::Load { at, .. } if self.trusts_frame.get() && self.program.is_reload(expression) => {
+                self.constant_within(Place::Frame(at.offset), point, depth)
             }
-            Expression::Load { .. } => None,
+            _ => self.program.evaluate(expression, |register| {
+                let constant = || self.constant_within(Place::Register(register), point, depth);
+                self.own_address(register, expression, point).or_else(constant)
+            }),
         }
     }
 
-    /// How large `register` can be at `point`, from a check on the only way there or from its width.
-    pub(crate) fn bound(&self, register: Reg, point: Point) -> Bound {
-        let mut subject = Expression::Sum(Sum::offset(register, 0));
-        let (mut point, mut fallback) = (point, Bound::Unknown);
+    /// The address of the routine, if `expression` adds something to it in the register that callers have put it in.
+    /// Only code that does so can be trusted to get it there.
+    fn own_address(&self, register: Reg, expression: Expression, point: Point) -> Option<i64> {
+        let is_added =
+            matches!(expression, Expression::Sum(Sum { base: Some(_), index, .. }) if index == Some(register));
+        if !is_added || Some(register) != self.program.abi().entry_register {
+            return None;
+        }
+        let trace = self.trace(Place::Register(register), point, false).filter(|trace| trace.writers.is_empty())?;
+        let mut entries = self.graph.entered_by(Entrances::CALL);
+        let entry = trace.entry.filter(|&entry| entry == point.block || entries.all(|other| other == entry))?;
+        Some(self.graph.address(entry).0 as i64)
+    }
+
+    /// How large `register` can be at `point`, from its width or from a check on the only way to `user`, a later place.
+    pub(crate) fn bound(&self, register: Reg, point: Point, user: Point) -> Bound {
+        self.bound_from(user, register, point)
+            .or_else(|| self.bound_from(point, register, point))
+            .unwrap_or(Bound::Unknown)
+    }
+
+    /// `None` if the way back from `start` does not pass `wanted`.
+    fn bound_from(&self, start: Point, register: Reg, wanted: Point) -> Option<Bound> {
+        let at_wanted = Expression::Sum(Sum::offset(register, 0));
+        let (mut point, mut fallback, mut subject) = (start, Bound::Unknown, (start == wanted).then_some(at_wanted));
         // The relation that the last branch on the way established, and then the value and limit that it was about.
         let mut tested: Option<(Reg, Relation)> = None;
         let mut checked: Option<(Expression, u64)> = None;
+        // A branch tests what its register held before its delay slot.
+        let mut before_slot = None;
         for _ in 0..BOUND_DISTANCE {
             for (index, instruction) in self.graph.instructions(point.block)[..point.index].iter().enumerate().rev() {
                 let here = Point { index, ..point };
-                if is_changed_by(subject, instruction) {
-                    let value = register_of(subject).and_then(|register| self.assigned(register, here));
+                if let Some(subject) = subject.as_mut().filter(|subject| is_changed_by(**subject, instruction)) {
+                    let value = register_of(*subject).and_then(|it| self.assigned(Place::Register(it), here));
                     match value.filter(|_| !instruction.flow.is_call()) {
-                        Some(Expression::And(_, mask)) => return Bound::Masked(mask.saturating_add(1)),
+                        Some(Expression::And(_, mask)) => return Some(Bound::Masked(mask.saturating_add(1))),
                         Some(value) if register_of(value).is_some() || matches!(value, Expression::Load { .. }) => {
-                            subject = value;
+                            *subject = value;
                         }
-                        _ => return fallback,
+                        _ => return Some(fallback),
                     }
                     if let Expression::Extend { size: 1, signed: false, .. }
                     | Expression::Load { size: 1, signed: false, .. } = subject
@@ -181,12 +337,16 @@ impl<'a> Slicer<'a> {
                         fallback = Bound::Masked(256);
                     }
                 }
+                subject = subject.or((here == wanted).then_some(at_wanted));
                 checked.take_if(|(value, _)| is_changed_by(*value, instruction));
                 if let Some((flag, relation)) = tested.take_if(|(flag, _)| instruction.writes.contains(*flag)) {
                     checked = self.comparison(instruction, flag, relation).or(checked);
                 }
-                if let Some((_, limit)) = checked.filter(|&(value, _)| is_same_place(value, subject)) {
-                    return Bound::Checked(limit);
+                tested = tested.or(before_slot.take());
+                if let Some((_, limit)) =
+                    checked.filter(|&(value, _)| subject.is_some_and(|it| is_same_place(value, it)))
+                {
+                    return Some(Bound::Checked(limit));
                 }
             }
             let (&[edge], true) = (self.graph.edges_to(point.block), self.graph[point.block].entrances.is_empty())
@@ -198,13 +358,16 @@ impl<'a> Slicer<'a> {
             let is_annulled = edge.kind == EdgeKind::Next && last.slot == Slot::IfTaken;
             point =
                 Point { block: edge.from, index: self.graph.instructions(edge.from).len() - usize::from(is_annulled) };
-            tested = tested.or(self.program.effects(last).into_iter().find_map(|effect| match effect {
+            before_slot = self.program.effects(last).into_iter().find_map(|effect| match effect {
                 Effect::BranchIf(flag, relation) if edge.kind == EdgeKind::Taken => Some((flag, relation)),
                 Effect::BranchIf(flag, relation) => Some((flag, relation.negated())),
                 _ => None,
-            }));
+            });
+            if is_annulled {
+                tested = tested.or(before_slot.take());
+            }
         }
-        fallback
+        subject.map(|_| fallback)
     }
 
     /// What `instruction` compares into `flag`, and what that stays below if `relation` holds.
@@ -217,6 +380,12 @@ impl<'a> Slicer<'a> {
             _ => None,
         })
     }
+}
+
+/// The value that all of `values` have.
+pub(super) fn unanimous(mut values: impl Iterator<Item = Option<i64>>) -> Option<i64> {
+    let first = values.next()??;
+    values.all(|value| value == Some(first)).then_some(first)
 }
 
 /// The low `size` bytes of `value`, extended.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances, Graph, GraphBuilder};
-use eelrs_arch::{Addr, Flow, Instruction, Traits};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::jumps::Switch;
 use super::{Outline, Surroundings};
-use crate::analysis::Callee;
+use crate::analysis::{Callee, Program};
 
 /// What a walk takes as given.
 #[derive(Default)]
@@ -87,15 +87,20 @@ impl<'a, S: Surroundings> Walker<'a, S> {
         let (mut leaders, mut reached, mut undecodable) = (Vec::new(), 0, None);
         let mut pending: Vec<Addr> = facts.roots.keys().copied().collect();
         while let Some(leader) = pending.pop() {
-            let mut address = leader;
+            let (mut address, mut link_is_computed) = (leader, false);
             while self.outline.contains(address) {
                 let (decoded, walk) =
                     self.decoded.entry(address).or_insert_with(|| (program.decode_noting(address, &mut mentions), 0));
                 let is_new = std::mem::replace(walk, self.walks) != self.walks;
-                let Some(instruction) = *decoded else {
+                let Some(instruction) = decoded else {
                     undecodable.get_or_insert(address);
                     break;
                 };
+                if instruction.flow == Flow::Return && link_is_computed {
+                    instruction.flow = Flow::IndirectJump;
+                }
+                let instruction = *instruction;
+                link_is_computed = computes_link(program, &instruction).unwrap_or(link_is_computed);
                 // A fragment starts a block even where control falls into it, since it has unwind tables of its own.
                 if address == leader || !is_new || facts.all_are_labels || self.outline.starts_fragment(address) {
                     leaders.push(address);
@@ -174,4 +179,15 @@ impl<'a, S: Surroundings> Walker<'a, S> {
         }
         false
     }
+}
+
+/// If `instruction` writes the link register, whether that then holds something other than a return address, so that
+/// a jump through it is like any other.
+fn computes_link(program: &Program<'_>, instruction: &Instruction) -> Option<bool> {
+    let link = program.abi().link_register.filter(|&link| instruction.writes.contains(link))?;
+    Some(program.effects(instruction).iter().any(|effect| match *effect {
+        Effect::Assign(register, value @ Expression::Load { .. }) => register == link && !program.is_reload(value),
+        Effect::Assign(register, Expression::Sum(sum)) => register == link && sum.index.is_some(),
+        _ => false,
+    }))
 }

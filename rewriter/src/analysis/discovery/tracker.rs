@@ -1,0 +1,159 @@
+//! The addresses that code builds in several steps, as one linear pass can follow them.
+//!
+//! Values flow to the next instruction and along forward branches. Code that is reached in another way starts with
+//! what was known before it, so an address may be missed or imagined; like all of the survey, this is no proof.
+
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Mention, MentionKind, Reg, Sum, Traits};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::analysis::Program;
+use crate::elf::Kind;
+
+/// How far into a routine its first use of the global pointer is looked for.
+const LONGEST_PROLOGUE: u64 = 4096;
+
+#[derive(Clone, Copy)]
+enum Value {
+    Number(i64),
+    Address(i64),
+    /// The routine's own address, which is not known yet, plus this.
+    FromEntry(i64),
+}
+
+type Values = SmallVec<[(Reg, Value); 8]>;
+
+pub(super) struct Tracker<'a> {
+    program: &'a Program<'a>,
+    values: Values,
+    /// What forward branches bring to their targets.
+    ahead: FxHashMap<Addr, Values>,
+    /// What the latest routine has computed for its global pointer.
+    global_pointer: Option<Addr>,
+    /// The latest place that no code before it leads to.
+    likely_entry: Addr,
+    /// The routines that have given themselves away by computing the global pointer from their own address.
+    pub(super) entries: Vec<Addr>,
+}
+
+impl<'a> Tracker<'a> {
+    pub(super) fn new(program: &'a Program<'a>, start: Addr) -> Self {
+        let (values, ahead, entries) = Default::default();
+        Self { program, values, ahead, global_pointer: program.image.global_pointer(), likely_entry: start, entries }
+    }
+
+    /// Follows `instruction`, and adds the addresses that it completes to `mentions`.
+    pub(super) fn step(&mut self, instruction: &Instruction, mentions: &mut Vec<Mention>) {
+        let (program, abi) = (self.program, self.program.abi());
+        if let Some(brought) = self.ahead.remove(&instruction.address) {
+            let news: Values = brought.into_iter().filter(|&(register, _)| self.held(register).is_none()).collect();
+            self.values.extend(news);
+        } else if instruction.traits.contains(Traits::PADDING) && self.likely_entry == instruction.address {
+            self.likely_entry = instruction.end();
+        }
+        if instruction.traits.intersects(Traits::LOADS | Traits::STORES) {
+            for access in program.isa.accesses(instruction, program.bytes(instruction)) {
+                access.at.and_then(|at| at.base).into_iter().for_each(|base| self.settle(base, instruction.address));
+                if let Some(Value::Address(address)) = access.at.and_then(|at| self.value_of(Expression::Sum(at))) {
+                    mentions.push(Mention {
+                        address: Addr(address as u64),
+                        kind: MentionKind::Accessed(access.size as u8),
+                    });
+                }
+            }
+        }
+
+        let mut unexplained = instruction.writes;
+        for effect in program.effects(instruction) {
+            let Effect::Assign(register, expression) = effect else { continue };
+            // An epilogue may be followed by more of its routine.
+            if abi.preserved.contains(register) && program.is_reload(expression) {
+                unexplained -= register;
+                continue;
+            }
+            let reads_counter = Some(register) == abi.link_register
+                && instruction.flow == Flow::Next
+                && instruction.size > abi.slot_size;
+            let value = match self.value_of(expression) {
+                Some(Value::Number(number)) if reads_counter => Some(Value::Address(number)),
+                value => value,
+            };
+            if let (Some(Value::Address(address)), true) = (value, completes_address(expression)) {
+                mentions.push(Mention { address: Addr(address as u64), kind: MentionKind::Taken });
+            }
+            unexplained -= register;
+            self.values.retain(|(held, _)| *held != register);
+            self.values.extend(value.map(|value| (register, value)));
+        }
+        self.values.retain(|(register, _)| !unexplained.contains(*register));
+        self.pass_on(instruction);
+    }
+
+    /// Sends the values where `instruction` sends control.
+    fn pass_on(&mut self, instruction: &Instruction) {
+        if let Flow::Branch(target) | Flow::Jump(target) = instruction.flow
+            && target > instruction.address
+        {
+            self.ahead.entry(target).or_insert_with(|| self.values.clone());
+        }
+        if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
+            self.values.retain(|(register, _)| self.program.abi().preserved.contains(*register));
+            if !instruction.flow.is_call() && !self.ahead.contains_key(&instruction.end()) {
+                self.likely_entry = instruction.end();
+            }
+        }
+    }
+
+    fn held(&self, register: Reg) -> Option<Value> {
+        self.values.iter().find(|(held, _)| *held == register).map(|&(_, value)| value)
+    }
+
+    fn get(&self, register: Reg) -> Option<Value> {
+        let standing = self.global_pointer.filter(|_| Some(register) == self.program.abi().global_pointer);
+        self.held(register).or(standing.map(|address| Value::Address(address.0 as i64)))
+    }
+
+    fn value_of(&self, expression: Expression) -> Option<Value> {
+        let entry_register = self.program.abi().entry_register.filter(|&register| self.held(register).is_none());
+        if let Expression::Sum(Sum { base: Some(base), index, scale: 1, offset }) = expression {
+            match (self.get(base)?, index) {
+                (Value::FromEntry(distance), None) => return Some(Value::FromEntry(distance.wrapping_add(offset))),
+                (Value::Number(distance) | Value::Address(distance), Some(_)) if index == entry_register => {
+                    return Some(Value::FromEntry(distance));
+                }
+                _ => {}
+            }
+        }
+        let mut is_address = self.program.image.kind == Kind::Fixed || matches!(expression, Expression::Load { .. });
+        let number = self.program.evaluate(expression, |register| match self.get(register)? {
+            Value::Number(number) => Some(number),
+            Value::Address(address) => {
+                is_address = true;
+                Some(address)
+            }
+            Value::FromEntry(_) => None,
+        })?;
+        Some(if is_address { Value::Address(number) } else { Value::Number(number) })
+    }
+
+    /// `register` serves as a base at `user`. If it is a distance from the entry, it has to be the global pointer,
+    /// and that tells where the entry is. A file with several offset tables changes the pointer now and then.
+    fn settle(&mut self, register: Reg, user: Addr) {
+        let Some(Value::FromEntry(distance)) = self.held(register) else { return };
+        let image = &self.program.image;
+        let known = [self.global_pointer, image.global_pointer()].into_iter().flatten();
+        let mut entries = known.map(|pointer| pointer.offset(distance.wrapping_neg()));
+        let entry = entries.find(|&entry| user - entry < LONGEST_PROLOGUE && self.program.is_text(entry));
+        self.entries.extend(entry);
+        let pointer =
+            Some(entry.unwrap_or(self.likely_entry).offset(distance)).filter(|&it| image.may_be_global_pointer(it));
+        self.global_pointer = pointer.or(self.global_pointer);
+        self.values.retain(|(held, _)| *held != register);
+        self.values.extend(pointer.map(|pointer| (register, Value::Address(pointer.0 as i64))));
+    }
+}
+
+/// Whether `expression` is the kind of step that adds the low part of an address.
+pub(crate) fn completes_address(expression: Expression) -> bool {
+    matches!(expression, Expression::Sum(Sum { base: Some(_), index: None, .. }) | Expression::Or(..))
+}
