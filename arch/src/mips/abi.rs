@@ -13,7 +13,7 @@ pub(super) const A0: Reg = Reg(4);
 pub(super) const A3: Reg = Reg(7);
 /// Holds a nested function's context.
 pub(super) const T7: Reg = Reg(15);
-pub(super) const T8: Reg = Reg(24);
+const T8: Reg = Reg(24);
 pub(super) const T9: Reg = Reg(25);
 pub(super) const GP: Reg = Reg(28);
 pub(super) const SP: Reg = Reg(29);
@@ -63,8 +63,9 @@ const fn o32(name: &'static str) -> Abi {
         // position-independent never reloads `$gp`.
         results: RESULTS.with(RegSet::of(&[A0, Reg(5), GP])),
         preserved: SAVED.with(RegSet::of(&[SP])),
-        sometimes_preserved: RegSet::NONE,
-        never_preserved: RegSet::of(&[AT, T8, T9]).with(PRODUCT),
+        // GCC may know the callee of a call through a register, and what it leaves alone, where the analysis does not.
+        sometimes_preserved: TEMPORARIES.with(PRODUCT).without(RegSet::of(&[AT])),
+        never_preserved: RegSet::of(&[AT]),
         clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
         scratch: SCRATCH,
         spare: RegSet::NONE,

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use object::{Object, ObjectSection};
 
-use super::abi::{A0, AT, RA, SP, T8, T9, V0, ZERO};
+use super::abi::{A0, AT, RA, SP, T9, V0, ZERO};
 use super::encode::{B, BAL, NOP, Word, branch_if_equal, op};
 use super::reference::Transfer;
 use super::*;
@@ -157,7 +157,7 @@ fn branches_grow_until_they_reach() {
         "bnez $a0, 0x10002c; addiu $v0, $v0, 1; sw $at, -8($sp); sw $ra, -0x10($sp); bltzal $zero, 0x100014; \
          lui $at, 0x10; addiu $at, $at, -4; addu $at, $at, $ra; lw $ra, -0x10($sp); jr $at; lw $at, -8($sp)"
     );
-    let call = Transfer::new(BAL, slot).with_spare(RegSet::of(&[T8, T9])).to(target);
+    let call = Transfer::new(BAL, slot).with_spare(RegSet::of(&[Reg(24), T9])).to(target);
     assert_eq!(
         reaching(fixed, call, 0x2000_8000),
         "lui $t8, 0x2001; addiu $t8, $t8, -0x8000; jalr $t8; addiu $v0, $v0, 1"

@@ -9,6 +9,7 @@ use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
+use super::discovery::survey::Origin;
 use super::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -64,15 +65,19 @@ impl Summaries {
 
         for transfer in survey.all_transfers() {
             let caller = routines.holding(transfer.from).map(|caller| &routines[caller].body);
-            let is_seen = caller.is_some_and(|body| !body.is_opaque() && body.instruction_at(transfer.from).is_some());
+            // What a sound routine never reaches is dead code, such as follows a call that cannot return.
+            let is_dead = |body: &Body| !body.may_leak && body.dispatch == Dispatch::None;
+            let is_seen = caller.is_some_and(|body| {
+                !body.is_opaque() && (is_dead(body) || body.instruction_at(transfer.from).is_some())
+            });
             if let (false, Some((callee, _))) = (is_seen, routines.entry(transfer.target)) {
                 summaries.routines[callee.index()].after_return |= anything(program, caller);
             }
         }
         let pointed_at: Vec<RoutineId> = routines.ids().filter(|&id| is_pointed_at(id)).collect();
-        let mut kept_by_pointees = RegSet::NONE;
+        let (mut kept_by_pointees, named) = (RegSet::NONE, named_by(program, survey, routines));
         routines.settle_downwards(|id, again| {
-            let (demands, kept) = summaries.solve(program, routines, id, None).demands();
+            let (demands, kept) = summaries.solve(program, routines, id, None).demands(&named[id.index()]);
             let news = kept - kept_by_pointees;
             kept_by_pointees |= kept;
             let through_pointers = pointed_at.iter().take_while(|_| !news.is_empty()).map(|&callee| (callee, news));
@@ -129,6 +134,25 @@ impl Summaries {
         liveness.solve();
         liveness
     }
+}
+
+/// For each routine, those whose address its code loads, on machines where even a known callee is called through a
+/// register. Such a call may have eluded the analysis, and the compiler may count on what its callee leaves alone.
+fn named_by(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<Vec<RoutineId>> {
+    let mut named = vec![Vec::new(); routines.len()];
+    for pointer in survey.all_pointers().iter().filter(|_| program.abi().entry_register.is_some()) {
+        if let (Origin::Code(from), Some((callee, _))) = (pointer.origin, routines.entry(pointer.target))
+            && let Some(caller) = routines.holding(from)
+        {
+            named[caller.index()].push(callee);
+        }
+    }
+    for id in routines.ids() {
+        let likely = routines[id].body.likely_callees.iter().filter_map(|&address| routines.entry(address));
+        named[id.index()].extend(likely.map(|(callee, _)| callee));
+    }
+    named.iter_mut().for_each(Vec::dedup);
+    named
 }
 
 /// What code that cannot be followed may read. It is trusted with the spare registers unless it is seen to use them.
@@ -264,7 +288,7 @@ impl Liveness<'_> {
 
     /// What this routine needs each callee to keep, and what it needs kept across calls through pointers beyond the
     /// usual convention.
-    fn demands(&self) -> (Vec<(RoutineId, RegSet)>, RegSet) {
+    fn demands(&self, named: &[RoutineId]) -> (Vec<(RoutineId, RegSet)>, RegSet) {
         let (mut demands, mut across_pointers) = (Vec::new(), RegSet::NONE);
         for (block, callee) in self.body.calls() {
             demands.extend(self.routines.called(callee).map(|id| (id, self.at_end(block))));
@@ -272,8 +296,14 @@ impl Liveness<'_> {
                 across_pointers |= self.at_end(block);
             }
         }
+        let leaves_by_pointer = self.body.graph.blocks().any(|block| self.body.is_computed(block));
+        let kept = across_pointers | if leaves_by_pointer { self.after_return } else { RegSet::NONE };
+        demands.extend(named.iter().map(|&callee| (callee, kept & self.program.abi().sometimes_preserved)));
         let tail_callees = self.body.graph.edges().filter_map(|edge| self.body.tail_callee(self.program, edge));
         demands.extend(tail_callees.filter_map(|callee| Some((self.routines.called(callee)?, self.after_return))));
+        if self.program.abi().entry_register.is_some() {
+            return (demands, RegSet::NONE);
+        }
         // What is live all the way from the entry is no value of this routine's.
         (demands, (across_pointers & self.program.abi().sometimes_preserved) - self.at_entries())
     }

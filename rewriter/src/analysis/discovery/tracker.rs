@@ -3,7 +3,7 @@
 //! Values flow to the next instruction and along forward branches. Code that is reached in another way starts with
 //! what was known before it, so an address may be missed or imagined; like all of the survey, this is no proof.
 
-use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Mention, MentionKind, Reg, Sum, Traits};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Mention, MentionKind, Reg, RegSet, Sum, Traits};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -26,6 +26,10 @@ type Values = SmallVec<[(Reg, Value); 8]>;
 pub(super) struct Tracker<'a> {
     program: &'a Program<'a>,
     values: Values,
+    /// What reloads have overwritten since the last branch. If that was an epilogue, more of its routine may follow.
+    before_reloads: Values,
+    /// The registers that have been written since control last came from anywhere else.
+    fresh: RegSet,
     /// What forward branches bring to their targets.
     ahead: FxHashMap<Addr, Values>,
     /// What the latest routine has computed for its global pointer.
@@ -38,8 +42,17 @@ pub(super) struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub(super) fn new(program: &'a Program<'a>, start: Addr) -> Self {
-        let (values, ahead, entries) = Default::default();
-        Self { program, values, ahead, global_pointer: program.image.global_pointer(), likely_entry: start, entries }
+        let (values, before_reloads, fresh, ahead, entries) = Default::default();
+        Self {
+            program,
+            values,
+            before_reloads,
+            fresh,
+            ahead,
+            global_pointer: program.image.global_pointer(),
+            likely_entry: start,
+            entries,
+        }
     }
 
     /// Follows `instruction`, and adds the addresses that it completes to `mentions`.
@@ -48,13 +61,18 @@ impl<'a> Tracker<'a> {
         if let Some(brought) = self.ahead.remove(&instruction.address) {
             let news: Values = brought.into_iter().filter(|&(register, _)| self.held(register).is_none()).collect();
             self.values.extend(news);
+            self.fresh = RegSet::NONE;
         } else if instruction.traits.contains(Traits::PADDING) && self.likely_entry == instruction.address {
             self.likely_entry = instruction.end();
         }
         if instruction.traits.intersects(Traits::LOADS | Traits::STORES) {
             for access in program.isa.accesses(instruction, program.bytes(instruction)) {
                 access.at.and_then(|at| at.base).into_iter().for_each(|base| self.settle(base, instruction.address));
-                if let Some(Value::Address(address)) = access.at.and_then(|at| self.value_of(Expression::Sum(at))) {
+                // Code that is believed to be read as data cannot be patched, so that takes a value beyond doubt.
+                let is_fresh = access.at.and_then(|at| at.base).is_some_and(|base| self.fresh.contains(base));
+                if let Some(Value::Address(address)) = access.at.and_then(|at| self.value_of(Expression::Sum(at)))
+                    && (is_fresh || !program.is_text(Addr(address as u64)))
+                {
                     mentions.push(Mention {
                         address: Addr(address as u64),
                         kind: MentionKind::Accessed(access.size as u8),
@@ -66,10 +84,8 @@ impl<'a> Tracker<'a> {
         let mut unexplained = instruction.writes;
         for effect in program.effects(instruction) {
             let Effect::Assign(register, expression) = effect else { continue };
-            // An epilogue may be followed by more of its routine.
             if abi.preserved.contains(register) && program.is_reload(expression) {
-                unexplained -= register;
-                continue;
+                self.before_reloads.extend(self.held(register).map(|value| (register, value)));
             }
             let reads_counter = Some(register) == abi.link_register
                 && instruction.flow == Flow::Next
@@ -78,7 +94,10 @@ impl<'a> Tracker<'a> {
                 Some(Value::Number(number)) if reads_counter => Some(Value::Address(number)),
                 value => value,
             };
-            if let (Some(Value::Address(address)), true) = (value, completes_address(expression)) {
+            if let Some(Value::Address(address)) = value
+                && (completes_address(expression)
+                    || matches!(expression, Expression::Load { .. }) && address as u16 != 0)
+            {
                 mentions.push(Mention { address: Addr(address as u64), kind: MentionKind::Taken });
             }
             unexplained -= register;
@@ -86,6 +105,7 @@ impl<'a> Tracker<'a> {
             self.values.extend(value.map(|value| (register, value)));
         }
         self.values.retain(|(register, _)| !unexplained.contains(*register));
+        self.fresh |= instruction.writes;
         self.pass_on(instruction);
     }
 
@@ -98,9 +118,18 @@ impl<'a> Tracker<'a> {
         }
         if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
             self.values.retain(|(register, _)| self.program.abi().preserved.contains(*register));
-            if !instruction.flow.is_call() && !self.ahead.contains_key(&instruction.end()) {
-                self.likely_entry = instruction.end();
+            self.fresh = RegSet::NONE;
+            match instruction.flow.is_call() {
+                true => {}
+                false if self.ahead.contains_key(&instruction.end()) => self.values.clear(),
+                false => {
+                    self.values.append(&mut self.before_reloads);
+                    self.likely_entry = instruction.end();
+                }
             }
+        }
+        if instruction.flow != Flow::Next {
+            self.before_reloads.clear();
         }
     }
 

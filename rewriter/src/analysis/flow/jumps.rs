@@ -1,7 +1,7 @@
 //! Where indirect jumps and calls go.
 
 use eelrs_arch::graph::BlockId;
-use eelrs_arch::{Addr, Effect, Expression, Reg, RegSet, Sum};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Reg, RegSet, Sum};
 
 use super::slice::{Bound, Point, Slicer, extend, unanimous};
 use crate::analysis::Callee;
@@ -96,6 +96,18 @@ pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
         },
         source => source,
     }
+}
+
+/// The addresses that are called from the frame, in the blocks whose `callees` are not known.
+pub(super) fn likely_callees(slicer: &Slicer<'_>, callees: &[Callee]) -> Vec<Addr> {
+    let Some(register) = slicer.program.abi().entry_register else { return Vec::new() };
+    let graph = slicer.graph;
+    let is_open = |block: &BlockId| {
+        matches!(graph.last(*block).flow, Flow::IndirectCall | Flow::IndirectJump)
+            && callees[block.index()] == Callee::Unknown
+    };
+    let target = |block| slicer.constant(register, Point::before_last(graph, block)).map(|target| Addr(target as u64));
+    slicer.trusting_frame(|| graph.blocks().filter(is_open).filter_map(target).collect())
 }
 
 fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {

@@ -79,6 +79,8 @@ pub(crate) struct Body {
     pub(crate) graph: Graph,
     /// For each block, what its last instruction calls, or jumps to indirectly.
     callees: Vec<Callee>,
+    /// What its calls through pointers reach if the pointer was only spilled, and not changed by other code.
+    pub(crate) likely_callees: Vec<Addr>,
     /// By the address of the jump.
     pub(crate) switches: BTreeMap<Addr, Switch>,
     pub(crate) dispatch: Dispatch,
@@ -207,6 +209,7 @@ impl<S: Surroundings> Explorer<'_, S> {
         let slicer = Slicer::new(self.around.program(), graph);
         let mut found = self.slice(&slicer);
         self.body.callees = std::mem::take(&mut found.callees);
+        self.body.likely_callees = jumps::likely_callees(&slicer, &self.body.callees);
         // What is no longer reached is simply forgotten; what is reached and no longer holds is refuted.
         let is_reached = |address: &Addr| graph.blocks().any(|block| graph.last(block).address == *address);
         let lost_stops = self.facts.stops.difference(&found.stops);

@@ -124,7 +124,7 @@ impl<'a> Slicer<'a> {
                     && !abi.preserved.contains(register)
                 {
                     // No compiler counts on an unknown callee to keep it, so this path is one that never runs.
-                    match (abi.clobbered.contains(register), self.may_keep(instruction, register)) {
+                    match (abi.clobbered.contains(register), self.may_be_known(instruction)) {
                         (true, false) => continue 'paths,
                         (true, true) => {}
                         (false, _) => return None,
@@ -168,10 +168,10 @@ impl<'a> Slicer<'a> {
         Some(trace)
     }
 
-    /// Whether the compiler may have known that the callee of `call` leaves `register` alone.
-    fn may_keep(&self, call: &Instruction, register: Reg) -> bool {
+    /// Whether the compiler may have known which registers the callee of `call` leaves alone.
+    fn may_be_known(&self, call: &Instruction) -> bool {
         match (call.flow, self.program.abi().entry_register) {
-            (_, Some(entry_register)) => register != entry_register,
+            (_, Some(_)) => true,
             (Flow::Call(target), None) => self.program.is_text(target),
             _ => false,
         }
