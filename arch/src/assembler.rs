@@ -70,7 +70,7 @@ pub enum Mark {
     Bind(Label),
     /// A hole.
     Reference(Reference),
-    /// Filler that never runs, up to a multiple of this many bytes.
+    /// Instructions that do nothing, up to a multiple of this many bytes.
     Align(u8),
     /// The code from here on has this frame.
     Frame(FrameNote),
@@ -116,7 +116,7 @@ impl Assembler {
         self.mark(Mark::Bind(label));
     }
 
-    /// Aligns what follows. Control must not fall into it.
+    /// Aligns what follows.
     pub fn align(&mut self, alignment: u8) {
         self.mark(Mark::Align(alignment));
     }

@@ -20,7 +20,7 @@ macro_rules! index_type {
 }
 
 index_type!(
-    /// A block of a graph. Blocks are numbered by address.
+    /// A block of a graph. Blocks are numbered by address, unless a tool has rearranged them.
     BlockId
 );
 index_type!(
@@ -120,7 +120,7 @@ impl Graph {
         self.blocks.is_empty()
     }
 
-    /// The blocks, by address.
+    /// The blocks, in order.
     pub fn blocks(&self) -> impl DoubleEndedIterator<Item = BlockId> + ExactSizeIterator + use<> {
         (0..self.blocks.len() as u32).map(BlockId)
     }
@@ -176,7 +176,7 @@ impl Graph {
         self.instructions[self[block].instructions.start as usize].address
     }
 
-    /// The block that starts at `address`.
+    /// The block that starts at `address`, in a graph whose blocks are in the order of their addresses.
     pub fn block_at(&self, address: Addr) -> Option<BlockId> {
         let start = |block: &Block| self.instructions[block.instructions.start as usize].address;
         self.blocks.binary_search_by_key(&address, start).ok().map(|index| BlockId(index as u32))
@@ -197,7 +197,7 @@ impl Index<EdgeId> for Graph {
     }
 }
 
-/// Makes a [`Graph`] from blocks given in the order of their addresses.
+/// Makes a [`Graph`] from its blocks in order.
 #[derive(Debug, Default)]
 pub struct GraphBuilder(Graph);
 

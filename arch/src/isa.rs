@@ -63,6 +63,11 @@ pub trait Decode {
     /// The memory that `instruction` reads and writes.
     fn accesses(&self, instruction: &Instruction, code: &[u8]) -> Vec<Access>;
 
+    /// Whether `instruction`, which uses the stack pointer, may put an address derived from it anywhere else.
+    fn reveals_stack_pointer(&self, _instruction: &Instruction, _code: &[u8]) -> bool {
+        true
+    }
+
     /// `instruction` in assembly language.
     fn text(&self, instruction: &Instruction, code: &[u8]) -> String;
 
@@ -166,6 +171,14 @@ pub trait Emit {
 
     /// Moves a variable from one home to another, among instructions with these traits.
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
+
+    /// The bytes to which the tops of loops are best aligned.
+    fn loop_alignment(&self) -> u8 {
+        1
+    }
+
+    /// Fills `out` with instructions that do nothing. Only a machine that aligns loops is ever given any room.
+    fn pad(&self, _out: &mut [u8]) {}
 
     /// Gives empty delay slots something to do, once the code of a routine is complete and before it is laid out.
     fn fill_slots(&self, _code: &mut Stream) {}

@@ -22,7 +22,14 @@ pub fn routines_named(names: &[&str]) -> ProgramMap {
         ..Routine::default()
     };
     let routines = (0x1000..).step_by(0x1000).zip(names).map(routine).collect();
-    ProgramMap { identity: [7; 16], paths: true, contexts: true, site_bits: SITE_BITS, routines, replaced: Vec::new() }
+    ProgramMap {
+        identity: [7; 16],
+        paths: true,
+        contexts: true,
+        site_bits: SITE_BITS,
+        routines,
+        ..ProgramMap::default()
+    }
 }
 
 /// A context entry, from the caller's node and site, the routine, the node that is entered, and the count.

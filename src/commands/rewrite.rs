@@ -1,5 +1,7 @@
 //! `eelrs rewrite`, and the options that `run` and `inspect` share with it.
 
+mod inputs;
+
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
@@ -49,6 +51,12 @@ pub struct RewriteOptions {
     /// Leave alone the routines whose name matches; may be repeated
     #[arg(long, value_name = "REGEX")]
     skip: Vec<Regex>,
+    /// Make the probes cheaper with what this earlier profile of edges or paths shows
+    #[arg(long, value_name = "PROFILE")]
+    guide: Option<PathBuf>,
+    /// Count only the paths that this file lists: lines of FUNCTION ID, or `report --view paths --json`
+    #[arg(long, value_name = "FILE", conflicts_with = "guide")]
+    select: Option<PathBuf>,
     /// Fail if a routine that was asked for has to be left alone
     #[arg(long)]
     strict: bool,
@@ -66,6 +74,10 @@ enum Mode {
     Paths,
     /// The calling context tree
     Context,
+    /// How often each edge and block runs
+    Edges,
+    /// Which blocks run
+    Coverage,
     /// Nothing: relocate the code and no more
     None,
 }
@@ -91,10 +103,13 @@ impl Args {
 impl RewriteOptions {
     /// Whether the rewritten program writes a profile.
     pub fn counts_anything(&self) -> bool {
-        self.has(Mode::Paths) || self.has(Mode::Context)
+        [Mode::Paths, Mode::Context, Mode::Edges, Mode::Coverage].into_iter().any(|mode| self.has(mode))
     }
 
     pub fn rewrite(&self, input: &Path) -> Result<Program> {
+        if self.select.is_some() && !self.has(Mode::Paths) {
+            bail!("--select lists paths, so --mode has to include `paths`");
+        }
         let name = || input.display().to_string();
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = progress_bar();
@@ -102,6 +117,10 @@ impl RewriteOptions {
         let options = profiler::Options {
             paths: self.has(Mode::Paths),
             contexts: self.has(Mode::Context),
+            edges: self.has(Mode::Edges),
+            coverage: self.has(Mode::Coverage),
+            guide: self.guide.as_deref().map(|path| inputs::guide(path, &executable)).transpose()?,
+            select: self.select.as_deref().map(|path| inputs::selected_paths(path, &executable)).transpose()?,
             trap_original: self.trap_original,
             shared_counters: self.shared_counters,
         };
@@ -121,7 +140,8 @@ impl RewriteOptions {
     }
 
     fn has(&self, mode: Mode) -> bool {
-        self.mode.is_empty() || self.mode.contains(&mode)
+        let is_default = mode == Mode::Paths || mode == Mode::Context && self.select.is_none();
+        if self.mode.is_empty() { is_default } else { self.mode.contains(&mode) }
     }
 
     fn wants(&self, routine: Routine<'_>) -> bool {
@@ -152,6 +172,9 @@ impl Program {
         let done = code.instrumented();
         let (all, share) = (counted(code.all.routines, "routine"), percent(done.bytes, code.all.bytes));
         let mut line = format!("instrumented {} of {all}, {share} of their code", grouped(done.routines));
+        if self.rewritten.probes > 0 {
+            line += &format!(", with {}", counted(self.rewritten.probes, "probe"));
+        }
         let not_selected = code.reasons.iter().find(|reason| reason.reason == NOT_SELECTED);
         let not_selected = not_selected.map_or(0, |reason| reason.amount.routines);
         if not_selected > 0 {

@@ -70,6 +70,14 @@ impl Decode for X86_64 {
         INFO.with_borrow_mut(|factory| factory.info(&iced).used_memory().iter().map(describe).collect())
     }
 
+    fn reveals_stack_pointer(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        let iced = again(instruction, code);
+        let is_adjustment = iced.op0_register() == Register::RSP
+            && matches!(iced.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea);
+        let names_it = (0..iced.op_count()).any(|operand| iced.op_register(operand).full_register() == Register::RSP);
+        !is_adjustment && (names_it || matches!(iced.mnemonic(), Mnemonic::Lea | Mnemonic::Enter | Mnemonic::Syscall))
+    }
+
     fn text(&self, instruction: &Instruction, code: &[u8]) -> String {
         let (mut formatter, mut text) = (GasFormatter::new(), String::new());
         formatter.options_mut().set_uppercase_hex(false);

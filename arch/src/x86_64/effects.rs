@@ -2,7 +2,7 @@
 
 use iced_x86::{ConditionCode, Instruction as Iced, Mnemonic, OpKind, Register};
 
-use super::abi::{self, CARRY, RAX};
+use super::abi::{self, CARRY, RAX, RSP};
 use crate::{Effect, Expression, Reg, Relation, Sum};
 
 pub(super) fn of(iced: &Iced) -> Option<Effect> {
@@ -17,6 +17,9 @@ pub(super) fn of(iced: &Iced) -> Option<Effect> {
     match iced.mnemonic() {
         Jmp | Call => return operand(iced, 0, false).map(Effect::Transfer),
         Cmp => return Some(Effect::Compare { result: CARRY, left: operand(iced, 0, false)?, right: immediate? }),
+        Push | Pop if iced.op0_register() != Register::RSP => {
+            return Some(Effect::Assign(RSP, Expression::Sum(Sum::offset(RSP, iced.stack_pointer_increment().into()))));
+        }
         Cdqe => return Some(Effect::Assign(RAX, Expression::Extend { source: RAX, size: 4, signed: true })),
         _ => {}
     }
@@ -28,6 +31,7 @@ pub(super) fn of(iced: &Iced) -> Option<Effect> {
         (Movsx | Movsxd, _) if is_wide => operand(iced, 1, true)?,
         (Lea, _) if is_wide => Expression::Sum(address(iced)?),
         (Add, Some(number)) if is_wide => Expression::Sum(Sum::offset(destination, number as i64)),
+        (Sub, Some(number)) if destination == RSP => Expression::Sum(Sum::offset(RSP, (number as i64).wrapping_neg())),
         (Add, None) if is_wide => Expression::Sum(Sum::pair(destination, general(iced.op1_register())?)),
         (Shl, Some(shift @ 1..=3)) if is_wide => Expression::Sum(Sum::scaled(destination, 1 << shift)),
         (And, Some(mask)) => Expression::And(destination, mask),

@@ -93,6 +93,24 @@ impl Emit for X86_64 {
         lower::move_variable(out, to, from, surroundings);
     }
 
+    fn loop_alignment(&self) -> u8 {
+        16
+    }
+
+    fn pad(&self, out: &mut [u8]) {
+        const NOPS: [&[u8]; 8] = [
+            &[0x90],                            // nop
+            &[0x66, 0x90],                      // xchg %ax, %ax
+            &[0x0f, 0x1f, 0],                   // nopl (%rax)
+            &[0x0f, 0x1f, 0x40, 0],             // nopl 0(%rax)
+            &[0x0f, 0x1f, 0x44, 0, 0],          // nopl 0(%rax,%rax)
+            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],    // nopw 0(%rax,%rax)
+            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],    // nopl 0L(%rax)
+            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], // nopl 0L(%rax,%rax)
+        ];
+        out.chunks_mut(NOPS.len()).for_each(|chunk| chunk.copy_from_slice(NOPS[chunk.len() - 1]));
+    }
+
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {
         reference::fill(reference, placement, out)
     }

@@ -19,8 +19,16 @@ use crate::routine_name;
 pub struct ProgramMap {
     /// Also in each of its profiles.
     pub identity: [u8; 16],
+    /// A hash of the original file, which is the same whatever is counted.
+    pub original: [u8; 16],
     /// Paths are counted.
     pub paths: bool,
+    /// Only selected paths are, so that they do not add up to blocks and edges.
+    pub selective: bool,
+    /// Edges are counted, through [`Routine::links`].
+    pub edges: bool,
+    /// Which blocks ran is noted, through [`Routine::witnesses`].
+    pub coverage: bool,
     /// Calling contexts are counted.
     pub contexts: bool,
     /// Width of the call-site number in a context cell.
@@ -44,10 +52,72 @@ pub struct Routine {
     pub left_alone: Option<String>,
     /// Addresses of its calls and system calls: site `n` of a context cell is `call_sites[n - 1]`.
     pub call_sites: Vec<u64>,
-    /// Its blocks, each after all those that it continues a path from. Empty unless paths are counted.
+    /// Its blocks, each after all those that it continues a path from. Empty if only contexts are counted.
     pub blocks: Vec<Block>,
     /// Where its paths are counted. A path record's subject is an index into the ends of all routines, in order.
     pub ends: Vec<End>,
+    /// Paths that are not counted as the others of their end are. Sorted.
+    pub pins: Vec<Pin>,
+    /// The network in which its edge counts are conserved.
+    pub links: Vec<Link>,
+    /// For each block, what tells whether it ran.
+    pub witnesses: Vec<Witness>,
+}
+
+/// A path that has code of its own, so that its number is known without a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pin {
+    /// Index into the routine's ends.
+    pub end: u32,
+    /// The path's number.
+    pub number: u64,
+    /// Its static counter. `None` at a checkpoint that it has no need for.
+    pub counter: Option<u32>,
+}
+
+/// A way into a block, out of one, or both. As much flows into each block as out of it, so the counts of a spanning
+/// tree follow from the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Passage {
+    /// A call of the routine, at this block.
+    Entry(u32),
+    /// A jump to a label, or an exception.
+    Landing(u32),
+    /// An edge to this block.
+    Edge(Departure, u32),
+    /// A return, or a jump out of the routine.
+    Exit(Departure),
+    /// The call or trap that ends this block, less the times that it returned. A forked child makes this negative.
+    Unreturned(u32),
+}
+
+/// A [`Passage`] and its static counter, if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// What is counted.
+    pub way: Passage,
+    /// `None` in the spanning tree.
+    pub counter: Option<u32>,
+}
+
+impl Passage {
+    /// The blocks that it leaves and enters. `None` is the world outside the routine.
+    pub fn ends(self) -> [Option<u32>; 2] {
+        match self {
+            Self::Entry(to) | Self::Landing(to) => [None, Some(to)],
+            Self::Edge(from, to) => [Some(from.block), Some(to)],
+            Self::Exit(Departure { block, .. }) | Self::Unreturned(block) => [Some(block), None],
+        }
+    }
+}
+
+/// What tells whether a block ran.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Witness {
+    /// This static counter is not zero.
+    Counter(u32),
+    /// One of these blocks ran.
+    AnyOf(Vec<u32>),
 }
 
 impl Routine {

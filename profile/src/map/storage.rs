@@ -14,7 +14,7 @@
 use miniz_oxide::{deflate, inflate};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, Departure, EndKind, ProgramMap, Routine};
+use super::{Arrival, Departure, EndKind, Pin, ProgramMap, Routine, Witness};
 
 /// The allocated section that holds the map.
 pub const SECTION: &str = ".eelrs";
@@ -50,7 +50,11 @@ pub enum DecodeError {
 
 #[derive(Serialize, Deserialize)]
 struct Settings {
+    original: [u8; 16],
     paths: bool,
+    selective: bool,
+    edges: bool,
+    coverage: bool,
     contexts: bool,
     site_bits: u32,
     routines: usize,
@@ -59,8 +63,22 @@ struct Settings {
 impl ProgramMap {
     /// The contents of [`SECTION`]. Equal maps give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let Self { identity, paths, contexts, site_bits, ref routines, ref replaced } = *self;
-        let mut plain = append(Vec::new(), &Settings { paths, contexts, site_bits, routines: routines.len() });
+        let Self {
+            identity,
+            original,
+            paths,
+            selective,
+            edges,
+            coverage,
+            contexts,
+            site_bits,
+            ref routines,
+            ref replaced,
+        } = *self;
+        let mut plain = append(
+            Vec::new(),
+            &Settings { original, paths, selective, edges, coverage, contexts, site_bits, routines: routines.len() },
+        );
         let mut previous = 0;
         for routine in routines {
             let mut stored = routine.clone();
@@ -80,7 +98,8 @@ impl ProgramMap {
         let identity = stored_identity(bytes)?;
         let plain = inflated_body(bytes)?;
         let mut rest = plain.as_slice();
-        let Settings { paths, contexts, site_bits, routines: count } = take(&mut rest)?;
+        let Settings { original, paths, selective, edges, coverage, contexts, site_bits, routines: count } =
+            take(&mut rest)?;
         require(site_bits < u32::BITS, "call-site numbers are too wide")?;
         let (mut routines, mut previous) = (Vec::new(), 0);
         for _ in 0..count {
@@ -90,7 +109,18 @@ impl ProgramMap {
             previous = routine.address;
             routines.push(routine);
         }
-        Ok(Self { identity, paths, contexts, site_bits, routines, replaced: take(&mut rest)? })
+        Ok(Self {
+            identity,
+            original,
+            paths,
+            selective,
+            edges,
+            coverage,
+            contexts,
+            site_bits,
+            routines,
+            replaced: take(&mut rest)?,
+        })
     }
 }
 
@@ -195,6 +225,17 @@ fn validate(routine: &Routine) -> Result<(), DecodeError> {
             exists(target)?;
         }
     }
+    let has_path = |pin: &Pin| {
+        routine.ends.get(pin.end as usize).is_some_and(|end| pin.number < paths_to[end.from.block as usize])
+    };
+    require(routine.pins.is_sorted() && routine.pins.iter().all(has_path), "a pinned path does not exist")?;
+    routine.links.iter().flat_map(|link| link.way.ends()).flatten().try_for_each(exists)?;
+    require(routine.witnesses.is_empty() || routine.witnesses.len() == routine.blocks.len(), "a block has no witness")?;
+    for witness in &routine.witnesses {
+        if let Witness::AnyOf(blocks) = witness {
+            blocks.iter().copied().try_for_each(exists)?;
+        }
+    }
     Ok(())
 }
 
@@ -221,6 +262,7 @@ mod tests {
             site_bits: 4,
             routines,
             replaced: vec![(0x1000, vec![1, 2])],
+            ..ProgramMap::default()
         }
     }
 

@@ -72,12 +72,12 @@ impl Flow {
         counts
     }
 
-    fn take_edge(&mut self, from: Departure, to: u32, count: u64) {
+    pub(super) fn take_edge(&mut self, from: Departure, to: u32, count: u64) {
         add(self.edges.entry((from.block, to)).or_default(), count);
         self.run_slot(from, count);
     }
 
-    fn run_slot(&mut self, from: Departure, count: u64) {
+    pub(super) fn run_slot(&mut self, from: Departure, count: u64) {
         if from.slot != 0 {
             add(self.slots.entry(from.block).or_default(), count);
         }

@@ -5,6 +5,7 @@
 mod contexts;
 mod flow;
 mod paths;
+mod tallies;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use crate::map::ProgramMap;
 use crate::{Error, Result};
 use contexts::ContextEntry;
 use paths::PathCounters;
+use tallies::Tallies;
 
 /// The sum of some profile files.
 #[derive(Debug, Default)]
@@ -45,6 +47,7 @@ pub struct Object {
     /// Its calling contexts. Only the roots, unless the map says that contexts are counted.
     pub contexts: ContextTree,
     counters: PathCounters,
+    tallies: Tallies,
     image: Option<Mmap>,
 }
 
@@ -80,8 +83,8 @@ impl Profile {
 impl Object {
     /// An object with nothing counted. `map` is sound, as [`ProgramMap::decode`] vouches.
     pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Option<Mmap>) -> Self {
-        let counters = PathCounters::new(&map);
-        Self { path, map, is_executable, processes: 0, contexts: ContextTree::default(), counters, image }
+        let (counters, tallies) = (PathCounters::new(&map), Tallies::new(&map));
+        Self { path, map, is_executable, processes: 0, contexts: ContextTree::default(), counters, tallies, image }
     }
 
     /// Adds the entries of one file. Returns how many were dropped because the map has no place for them.
@@ -89,6 +92,7 @@ impl Object {
         let (mut contexts, mut strays) = (Vec::new(), 0);
         for entry in entries {
             let placed = match entry {
+                Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
                 Entry::Static { index, count } => self.counters.add_static(index, count),
                 Entry::Path { end, number, count } => self.counters.add(end, number, count),
                 Entry::Context { cell, routine, value, count } => {
@@ -102,6 +106,17 @@ impl Object {
         strays
     }
 
+    /// The block and edge counts of the routine with this index, if it ran. Whatever needs no paths asks here.
+    pub fn flow(&self, routine: usize) -> Option<Flow> {
+        let from_paths = self.paths(routine).filter(|_| !self.map.selective).map(|paths| paths.flow());
+        from_paths.or_else(|| self.tallies.flow(&self.map.routines[routine]))
+    }
+
+    /// The [flow](Self::flow) of each routine that ran, with its index.
+    pub fn flows(&self) -> impl Iterator<Item = (usize, Flow)> {
+        (0..self.map.routines.len()).filter_map(|routine| Some((routine, self.flow(routine)?)))
+    }
+
     /// The paths of the routine with this index, if any ran.
     pub fn paths(&self, routine: usize) -> Option<RoutinePaths<'_>> {
         self.counters.of(&self.map, routine)
@@ -110,8 +125,8 @@ impl Object {
     /// How often each instruction ran, by address. Those that never did are left out.
     pub fn instruction_counts(&self) -> BTreeMap<u64, u64> {
         let mut counts = BTreeMap::new();
-        for paths in (0..self.map.routines.len()).filter_map(|routine| self.paths(routine)) {
-            for (address, count) in paths.flow().instructions(paths.routine()) {
+        for (routine, flow) in self.flows() {
+            for (address, count) in flow.instructions(&self.map.routines[routine]) {
                 add(counts.entry(address).or_default(), count);
             }
         }

@@ -9,7 +9,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 use super::{add, sum};
-use crate::map::{Arrival, Departure, End, EndKind, Numbering, Path, ProgramMap, Routine};
+use crate::map::{Arrival, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
 
 /// Names a path within its routine, in every profile of the same rewritten file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,8 +30,8 @@ impl fmt::Display for PathId {
 pub(super) struct PathCounters {
     /// The ends of all routines, in order.
     ends: Vec<EndPlace>,
-    /// The first static counter of each end that has some, and its index in `ends`; sorted.
-    static_ends: Vec<(u64, u32)>,
+    /// Where each run of static counters starts, with the index in `ends` and the number of its first path; sorted.
+    static_ends: Vec<(u64, u32, u64)>,
     /// By routine. Every key is a path that exists.
     counts: Vec<FxHashMap<PathId, u64>>,
 }
@@ -48,10 +48,12 @@ impl PathCounters {
         let (mut ends, mut static_ends) = (Vec::new(), Vec::new());
         for (index, routine) in map.routines.iter().enumerate() {
             let numbering = Numbering::new(&routine.blocks);
+            let pinned = |pin: &Pin| Some((pin.counter?.into(), ends.len() as u32 + pin.end, pin.number));
+            static_ends.extend(routine.pins.iter().filter_map(pinned));
             for (end, &End { from, first_counter, .. }) in (0..).zip(&routine.ends) {
                 let paths = numbering.as_ref().map_or(0, |numbering| numbering.paths_to(from.block));
                 if let Some(first) = first_counter.filter(|_| paths > 0) {
-                    static_ends.push((first.into(), ends.len() as u32));
+                    static_ends.push((first.into(), ends.len() as u32, 0));
                 }
                 ends.push(EndPlace { routine: index, end, paths });
             }
@@ -69,9 +71,9 @@ impl PathCounters {
 
     /// `None` if no path has this counter.
     pub fn add_static(&mut self, index: u64, count: u64) -> Option<()> {
-        let after = self.static_ends.partition_point(|&(first, _)| first <= index);
-        let (first, end) = self.static_ends[after.checked_sub(1)?];
-        self.add(end, index - first, count)
+        let after = self.static_ends.partition_point(|&(first, ..)| first <= index);
+        let (first, end, number) = self.static_ends[after.checked_sub(1)?];
+        self.add(end, number.checked_add(index - first)?, count)
     }
 
     pub fn of<'a>(&'a self, map: &'a ProgramMap, index: usize) -> Option<RoutinePaths<'a>> {
@@ -193,7 +195,8 @@ impl<'a> RoutinePaths<'a> {
     pub(super) fn walk_last_segment(&self, id: PathId, mut visit: impl FnMut(u32, Option<Departure>)) -> SegmentStart {
         let (mut block, mut number) = (self.end(id).from.block, id.number);
         loop {
-            if let Some(end) = self.checkpoints[block as usize].filter(|&end| end != id.end) {
+            let is_counted = |&end: &u32| self.routine.pins.binary_search(&Pin { end, number, counter: None }).is_err();
+            if let Some(end) = self.checkpoints[block as usize].filter(|&end| end != id.end).filter(is_counted) {
                 return SegmentStart::After(PathId { end, number });
             }
             match self.numbering.step_back(block, number).expect(ONLY_VALID_IDS) {

@@ -10,6 +10,7 @@ use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
 use super::discovery::survey::Origin;
+use super::garbage::Garbage;
 use super::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(crate) struct Summaries {
     strays: RegSet,
     /// For each routine, the computed jumps that cannot be tail calls, since it still has its frame there.
     inner_jumps: Vec<Vec<BlockId>>,
+    garbage: Garbage,
 }
 
 /// The liveness of one routine.
@@ -39,6 +41,7 @@ pub(crate) struct Liveness<'a> {
     summaries: &'a Summaries,
     body: &'a Body,
     inner_jumps: &'a [BlockId],
+    garbage: &'a [RegSet],
     after_return: RegSet,
     at_start: Vec<RegSet>,
     at_labels: RegSet,
@@ -60,6 +63,7 @@ impl Summaries {
             routines: vec![conventional; routines.len()],
             strays: strays.reduce(RegSet::default, |a, b| a | b) - abi.link_register.into_iter().collect::<RegSet>(),
             inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
+            garbage: Garbage::new(program, routines),
         };
         routines.settle_upwards(|id| summaries.summarise(program, routines, id));
 
@@ -127,6 +131,7 @@ impl Summaries {
             summaries: self,
             body,
             inner_jumps: &self.inner_jumps[id.index()],
+            garbage: self.garbage.of(id),
             after_return: after_return.unwrap_or(self.routines[id.index()].after_return),
             at_start: vec![RegSet::NONE; body.graph.len()],
             at_labels: RegSet::NONE,
@@ -235,12 +240,12 @@ impl Liveness<'_> {
                     as_label
                 } else {
                     as_label
-                        | (abi.rare_arguments - abi.never_preserved)
-                        | self.call(Callee::Unknown, self.after_return)
+                        | (abi.rare_arguments & self.set_near(from))
+                        | self.call(from, Callee::Unknown, self.after_return)
                 }
             }
             // Code out there may be a piece of this routine that jumps back to a label.
-            (_, Some(callee)) => self.call(callee, self.after_return) | self.at_labels,
+            (_, Some(callee)) => self.call(from, callee, self.after_return) | self.at_labels,
             // A signal handler may look at the registers, or throw.
             (_, None) if self.body.graph.last(from).flow == Flow::Trap => abi.arguments | abi.preserved,
             (_, None) => abi.preserved,
@@ -258,21 +263,27 @@ impl Liveness<'_> {
             return live;
         }
         let callee = self.body.callee(block);
-        let nearby = std::iter::once(block).chain(graph.predecessors(block).take(2));
-        let nearby =
-            nearby.filter(|_| !matches!(callee, Callee::Routine(_))).flat_map(|block| graph.instructions(block));
-        let set = nearby.fold(RegSet::NONE, |set, instruction| set | instruction.writes);
-        self.call(callee, live) | (set & self.program.abi().rare_arguments)
+        let rare = if matches!(callee, Callee::Routine(_)) { RegSet::NONE } else { self.program.abi().rare_arguments };
+        self.call(block, callee, live) | (rare & self.set_near(block))
     }
 
-    /// What is live at the entry of `callee` if `after` is live at its return.
-    fn call(&self, callee: Callee, after: RegSet) -> RegSet {
-        let abi = self.program.abi();
-        let conventional = abi.arguments | abi.preserved;
+    /// What is set shortly before the end of `block`, on every way there.
+    fn set_near(&self, block: BlockId) -> RegSet {
+        let graph = &self.body.graph;
+        let set_in =
+            |block| graph.instructions(block).iter().fold(RegSet::NONE, |set, instruction| set | instruction.kills);
+        let before = graph.predecessors(block).map(set_in).reduce(|a, b| a & b);
+        set_in(block) | before.filter(|_| graph[block].entrances.is_empty()).unwrap_or_default()
+    }
+
+    /// What is live as `block` goes to `callee`, if `after` is live at the return from there.
+    fn call(&self, block: BlockId, callee: Callee, after: RegSet) -> RegSet {
+        let (abi, garbage) = (self.program.abi(), self.garbage[block.index()]);
+        let conventional = (abi.arguments - garbage) | abi.preserved;
         match callee {
             Callee::Routine(_) => match self.routines.called(callee).map(|id| self.summaries.routines[id.index()]) {
-                Some(summary) => summary.reads | (after & summary.passes),
-                None => anything(self.program, None) | after,
+                Some(summary) => (summary.reads - garbage) | (after & summary.passes),
+                None => (anything(self.program, None) - garbage) | after,
             },
             Callee::Import(Library::Hook) => conventional | abi.rare_arguments | after,
             Callee::Unknown if self.program.image.has_tls_descriptors() => conventional | after,

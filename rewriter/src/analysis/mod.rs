@@ -6,10 +6,12 @@ mod discovery;
 mod doubt;
 mod flow;
 mod frame;
+mod garbage;
 mod liveness;
 mod loops;
 mod program;
 mod routines;
+mod stack;
 
 pub use callee::{Callee, Library};
 pub use conduct::Conduct;
@@ -23,6 +25,7 @@ pub use loops::Loops;
 pub(crate) use program::Program;
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
+pub(crate) use stack::spare_words;
 
 /// The results of every analysis that needs the whole program.
 pub(crate) struct Analysis<'a> {

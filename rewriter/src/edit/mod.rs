@@ -3,11 +3,14 @@
 //! A rewrite takes three steps. A [`Selection`] settles which routines move. [`Selection::splice`] turns one routine
 //! and its [`Edits`] into new code, and may run in parallel. [`Selection::link`] writes the file.
 
+mod copies;
 mod edits;
 mod listing;
 mod routine;
 mod selection;
 
+pub(crate) use copies::Live;
+pub use copies::{BlockCopy, Copies};
 pub use edits::{Edits, Entrance};
 use eelrs_arch::{Abi, Addr};
 pub use routine::Routine;
@@ -39,6 +42,11 @@ impl<'a> Executable<'a> {
         self.abi().name
     }
 
+    /// A hash of the file.
+    pub fn hash(&self) -> [u8; 16] {
+        xxhash_rust::xxh3::xxh3_128(self.image().bytes).to_le_bytes()
+    }
+
     /// The conventions of its target.
     pub fn abi(&self) -> &Abi {
         self.analysis.program.abi()
@@ -56,7 +64,7 @@ impl<'a> Executable<'a> {
 
     /// One of its routines.
     pub fn routine(&self, id: RoutineId) -> Routine<'_> {
-        Routine { analysis: &self.analysis, id }
+        Routine { analysis: &self.analysis, id, copies: None }
     }
 
     /// The routine that has an entry at `address`.

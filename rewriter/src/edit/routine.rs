@@ -5,13 +5,16 @@ use std::ops::Range;
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
 use eelrs_arch::{Abi, Addr, RegSet};
 
-use crate::analysis::{Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RoutineFrames, RoutineId};
+use super::copies::{Copies, Live};
+use crate::analysis::{Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RoutineFrames, RoutineId, spare_words};
 
 /// A routine of an [`Executable`](super::Executable): a function with its cold fragments.
 #[derive(Clone, Copy)]
 pub struct Routine<'e> {
     pub(crate) analysis: &'e Analysis<'e>,
     pub(super) id: RoutineId,
+    /// Stands in for the body that the analysis found.
+    pub(super) copies: Option<&'e Copies>,
 }
 
 impl<'e> Routine<'e> {
@@ -86,9 +89,16 @@ impl<'e> Routine<'e> {
         RoutineFrames::of(&self.analysis.program, self.found())
     }
 
+    /// For each block that ends in a call, the offset from the stack pointer there of a word of the frame that nothing
+    /// uses, if there is one. A snippet can keep a value there for the time of the call.
+    pub fn spare_words(self) -> Vec<Option<i32>> {
+        let found = self.calls().next().and_then(|_| spare_words(&self.analysis.program, self.body(), &self.frames()));
+        found.unwrap_or_else(|| vec![None; self.graph().len()])
+    }
+
     /// For each block, whether some register is free throughout it, so that a variable can last.
     pub fn room_for_variable(self) -> Vec<bool> {
-        let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.analysis.liveness(self.id));
+        let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.liveness());
         let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
         let has_room = |block| {
             let (instructions, live) = (graph.instructions(block), liveness.within(block));
@@ -98,6 +108,19 @@ impl<'e> Routine<'e> {
             !live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy).is_empty()
         };
         graph.blocks().map(has_room).collect()
+    }
+
+    /// For each block, the index of the instruction before which a snippet is cheapest.
+    pub fn quiet_points(self) -> Vec<usize> {
+        const ENOUGH: usize = 3;
+        let (abi, liveness) = (self.abi(), self.liveness());
+        let (flags, usable) = (abi.never_preserved - abi.scratch, self.borrowable(&self.frames()) & abi.scratch);
+        let cost = |live: &RegSet| (live.overlaps(flags), ENOUGH.saturating_sub((usable - *live).iter().count()));
+        let quietest = |block| {
+            let points = liveness.within(block).into_iter().take(self.graph().instructions(block).len());
+            points.enumerate().min_by_key(|(_, live)| cost(live)).map_or(0, |(index, _)| index)
+        };
+        self.graph().blocks().map(quietest).collect()
     }
 
     /// The registers that edits may use while they are dead.
@@ -116,6 +139,10 @@ impl<'e> Routine<'e> {
     }
 
     pub(crate) fn body(self) -> &'e Body {
-        &self.found().body
+        self.copies.map_or(&self.found().body, |copies| &copies.body)
+    }
+
+    pub(crate) fn liveness(self) -> Live<'e> {
+        Live { original: self.analysis.liveness(self.id), routine: self }
     }
 }

@@ -83,8 +83,13 @@ impl<'e> Selection<'e> {
     }
 
     /// The new code of a routine that is copied. `per_thread` says that each thread has its own state area.
-    pub fn splice(&self, id: RoutineId, edits: &Edits<'_>, per_thread: bool) -> std::result::Result<Spliced, Doubt> {
-        splice::routine(self, self.executable.routine(id), edits, per_thread)
+    pub fn splice(
+        &self,
+        routine: Routine<'_>,
+        edits: &Edits<'_>,
+        per_thread: bool,
+    ) -> std::result::Result<Spliced, Doubt> {
+        splice::routine(self, routine, edits, per_thread)
     }
 
     /// The original's bytes wherever the rewritten file will have others, by address.
@@ -96,7 +101,7 @@ impl<'e> Selection<'e> {
         self.patches.replaced(&*program.isa, trap_original).into_iter().map(bytes).collect()
     }
 
-    /// The rewritten file. `code` has the new code of every routine that is copied, in order.
+    /// The rewritten file. `code` has the new code of every routine that is copied, in the order that they are to have.
     pub fn link(&self, code: Vec<Spliced>, extras: &Extras<'_>) -> Result<Vec<u8>> {
         link::file(self, code, extras)
     }

@@ -117,6 +117,9 @@ impl Unit {
             let offset = offset as usize;
             out[offset - (settled - copied)..offset].copy_from_slice(&bytes[copied..settled]);
             copied = settled;
+            if let Mark::Align(_) = mark {
+                isa.pad(&mut out[offset..][..size_of(mark, offset as u32) as usize]);
+            }
             if let Mark::Reference(reference) = mark {
                 let placement = Placement { at: self.address + offset as u64, target: resolve(reference.target) };
                 if !isa.fill(reference, placement, &mut out[offset..][..reference.size.into()]) {

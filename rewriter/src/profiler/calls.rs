@@ -1,7 +1,7 @@
 //! What probes have to reckon with at each call.
 
 use eelrs_arch::SystemCall;
-use eelrs_arch::graph::EdgeId;
+use eelrs_arch::graph::{BlockId, Destination, EdgeId};
 
 use crate::analysis::{Callee, Dispatch, Library};
 use crate::edit::{Fate, Routine, Selection};
@@ -80,6 +80,19 @@ impl<'e> Calls<'e> {
             Callee::Import(import) => import.is_plain(),
             _ => self.selection.executable().called(callee).is_some_and(|routine| routine.conduct().is_plain),
         }
+    }
+
+    /// Whether control always leaves `block` along an edge, and once.
+    pub(super) fn always_goes_on(&self, routine: Routine<'_>, block: BlockId) -> bool {
+        let graph = routine.graph();
+        graph.edges_from(block).all(|edge| graph[edge].to != Destination::Nowhere)
+            && routine.callee(block).is_none_or(|callee| self.is_plain(callee))
+    }
+
+    /// Whether `callee` might be one that returns twice, though no name says so. C allows no pointer to those.
+    pub(super) fn may_return_again(&self, callee: Callee) -> bool {
+        matches!(callee, Callee::Import(Library::Foreign | Library::Fork))
+            || self.selection.executable().called(callee).is_some_and(|routine| routine.conduct().is_erratic)
     }
 
     pub(super) fn returns_twice(&self, callee: Callee) -> bool {

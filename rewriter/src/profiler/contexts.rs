@@ -11,7 +11,7 @@ use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::{Kind, LOST_NODE, Variable};
 
-use super::slots::{Content, Slot};
+use super::slots::Slot;
 use super::state::{Field, State};
 use crate::analysis::{Callee, Dispatch, Loops, RoutineFrames};
 use crate::edit::Routine;
@@ -31,10 +31,10 @@ pub(super) fn needs_site(callee: Callee) -> bool {
 }
 
 impl<'a> Contexts<'a> {
-    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>, loops: &Loops) -> Self {
+    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>) -> Self {
         let graph = routine.graph();
-        let descends = !loops.is_empty()
-            || routine.calls().any(|(_, callee)| needs_site(callee))
+        let descends = routine.calls().any(|(_, callee)| needs_site(callee))
+            || !Loops::of(graph).is_empty()
             || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
             // A piece of a routine has to leave as the whole would.
             || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
@@ -72,7 +72,7 @@ impl<'a> Contexts<'a> {
                 s.set(record, self.state.field(record, Field::Value));
                 s.store(current, record);
                 if !has_frame {
-                    Slot::find(s, self.state, Operand::CallersStackPointer, 0).save(s, Content::Context, cell);
+                    Slot::find(s, self.state, Operand::CallersStackPointer, 0).save_context(s, cell);
                 }
             }
         })
@@ -125,14 +125,14 @@ impl<'a> Contexts<'a> {
         Snippet::build(|s| {
             let (current, cell) = (self.current(s), s.scratch());
             s.set(cell, current);
-            Slot::find(s, self.state, Operand::StackPointer, above as i64).save(s, Content::Context, cell);
+            Slot::find(s, self.state, Operand::StackPointer, above as i64).save_context(s, cell);
         })
     }
 
     /// Makes the cell in `slot` current. `spare` is overwritten.
     pub(super) fn reload(&self, s: &mut Snippet, slot: Slot, spare: Local) {
         let (cell, lost) = (s.scratch(), s.place());
-        slot.load(s, Content::Context, cell, spare, lost);
+        slot.load_context(s, cell, spare, lost);
         s.seldom(lost, |s| s.set(cell, i64::from(LOST_NODE) << self.state.config.site_bits));
         let current = self.current(s);
         s.store(current, cell);

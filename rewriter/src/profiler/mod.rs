@@ -2,20 +2,30 @@
 
 mod calls;
 mod contexts;
+mod coverage;
+mod edges;
 mod guards;
+mod guide;
+mod order;
 mod paths;
+mod plan;
 mod slots;
 mod state;
 mod weave;
+mod weights;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use eelrs_arch::Addr;
 use eelrs_profile::map::{self, IDENTITY_OFFSET, ProgramMap};
 use rayon::prelude::*;
-use xxhash_rust::xxh3::Xxh3;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
 use self::calls::Calls;
-use self::paths::PathPlan;
+pub use self::guide::Guide;
+pub use self::paths::SelectedPath;
+use self::plan::Plan;
 use self::state::State;
 use crate::Result;
 use crate::analysis::{Doubt, RoutineId};
@@ -29,6 +39,14 @@ pub const NOT_SELECTED: &str = Doubt::NOT_SELECTED;
 pub struct Options {
     /// Count paths.
     pub paths: bool,
+    /// Count edges, if paths are not counted.
+    pub edges: bool,
+    /// Note which blocks run, if neither is counted.
+    pub coverage: bool,
+    /// An earlier run, which shows where probes cost most.
+    pub guide: Option<Guide>,
+    /// The only paths to count.
+    pub select: Option<Vec<SelectedPath>>,
     /// Count calling contexts.
     pub contexts: bool,
     /// Fill the replaced code with traps.
@@ -38,8 +56,13 @@ pub struct Options {
 }
 
 impl Options {
-    fn counts_anything(&self) -> bool {
-        self.paths || self.contexts
+    fn counts_flow(&self) -> bool {
+        self.paths || self.edges || self.coverage
+    }
+
+    /// Whether the rewritten program writes a profile.
+    pub fn counts_anything(&self) -> bool {
+        self.counts_flow() || self.contexts
     }
 }
 
@@ -49,6 +72,8 @@ pub struct Rewritten {
     pub bytes: Vec<u8>,
     /// What it counts. The file holds this too.
     pub map: ProgramMap,
+    /// How many probes it has, the guards at its entries aside.
+    pub probes: u64,
 }
 
 /// All that is settled before any probe is made.
@@ -58,7 +83,7 @@ struct Profiler<'e> {
     calls: Calls<'e>,
     state: State,
     /// By routine.
-    plans: Vec<Option<PathPlan>>,
+    plans: Vec<Option<Plan>>,
 }
 
 /// Instruments the `wanted` routines. `progress` is told how many routines are done, of how many.
@@ -69,15 +94,21 @@ pub fn rewrite(
     progress: &(dyn Fn(u64, u64) + Sync),
 ) -> Result<Rewritten> {
     let runtime = options.counts_anything().then(|| Runtime::for_target(executable.abi())).transpose()?;
-    let mut selection = Selection::new(executable, |routine| match wanted(routine) {
+    let original = executable.hash();
+    let mut selected: FxHashMap<Addr, Vec<&SelectedPath>> = FxHashMap::default();
+    options.select.iter().flatten().for_each(|path| selected.entry(Addr(path.routine)).or_default().push(path));
+    let has_work = |routine: Routine<'_>| {
+        options.select.is_none() || options.contexts || selected.contains_key(&routine.address())
+    };
+    let mut selection = Selection::new(executable, |routine| match wanted(routine) && has_work(routine) {
         true => Fate::Moved,
         false if runtime.is_some() && guards::ends_process(executable, routine) => Fate::Hooked,
         false => Fate::Left(Doubt::NotSelected),
     });
     loop {
-        let profiler = Profiler::new(&selection, options, runtime.as_ref().map_or(1, Runtime::page_size))?;
+        let profiler = Profiler::new(&selection, options, &selected, runtime.as_ref().map_or(1, Runtime::page_size))?;
         let doubts = match profiler.splice_all(progress) {
-            Ok(code) => return profiler.finish(code, runtime.as_ref()),
+            Ok(code) => return profiler.finish(code, runtime.as_ref(), original),
             Err(doubts) => doubts,
         };
         selection.leave_alone(doubts);
@@ -85,13 +116,23 @@ pub fn rewrite(
 }
 
 impl<'e> Profiler<'e> {
-    fn new(selection: &'e Selection<'e>, options: &'e Options, page_size: u32) -> Result<Self> {
+    fn new(
+        selection: &'e Selection<'e>,
+        options: &'e Options,
+        selected: &FxHashMap<Addr, Vec<&SelectedPath>>,
+        page_size: u32,
+    ) -> Result<Self> {
         let calls = Calls::new(selection);
         let routines: Vec<Routine<'e>> = selection.executable().routines().collect();
-        let is_counted = |routine: &Routine<'_>| options.paths && *selection.fate(routine.id()) == Fate::Moved;
-        let plan = |routine: Routine<'e>| is_counted(&routine).then(|| PathPlan::new(routine, &calls));
-        let mut plans: Vec<Option<PathPlan>> = routines.into_par_iter().map(plan).collect();
-        let demand = paths::allocate(plans.iter_mut().flatten());
+        let plan = |routine: Routine<'e>| {
+            let selected = selected.get(&routine.address()).map_or(&[][..], Vec::as_slice);
+            let is_counted = options.counts_flow() && *selection.fate(routine.id()) == Fate::Moved;
+            is_counted.then(|| Plan::new(routine, &calls, options, selected)).transpose()
+        };
+        // Collected in order first, so that the error does not depend on the threads.
+        let plans: Vec<Result<Option<Plan>>> = routines.into_par_iter().map(plan).collect();
+        let mut plans = plans.into_iter().collect::<Result<Vec<_>>>()?;
+        let demand = plan::allocate(&mut plans);
         let state = State::new(selection, options, &demand, page_size)?;
         Ok(Self { selection, options, calls, state, plans })
     }
@@ -102,12 +143,16 @@ impl<'e> Profiler<'e> {
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> std::result::Result<Vec<Spliced>, Vec<(RoutineId, Doubt)>> {
         let is_copied = |routine: &Routine<'_>| self.selection.fate(routine.id()).is_copied();
-        let routines: Vec<Routine<'_>> = self.selection.executable().routines().filter(is_copied).collect();
+        let mut routines: Vec<Routine<'_>> = self.selection.executable().routines().filter(is_copied).collect();
+        let plan = |routine: Routine<'_>| self.plans[routine.id().index()].as_ref();
+        routines.sort_by_key(|&routine| std::cmp::Reverse(plan(routine).map_or(0, |plan| plan.heat)));
         let (done, total) = (AtomicU64::new(0), routines.len() as u64);
         let splice = |routine: Routine<'e>| {
+            let copies = plan(routine).and_then(|plan| plan.copies.as_ref()).map(|copies| routine.copy_blocks(copies));
+            let routine = copies.as_ref().map_or(routine, |copies| routine.with_copies(copies));
             let edits =
                 if self.options.counts_anything() { weave::edits(self, routine) } else { Edits::new(routine.graph()) };
-            let spliced = self.selection.splice(routine.id(), &edits, self.state.is_per_thread());
+            let spliced = self.selection.splice(routine, &edits, self.state.is_per_thread());
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
             spliced.map_or_else(|doubt| rayon::iter::Either::Right((routine.id(), doubt)), rayon::iter::Either::Left)
         };
@@ -115,9 +160,9 @@ impl<'e> Profiler<'e> {
         if doubts.is_empty() { Ok(code) } else { Err(doubts) }
     }
 
-    fn finish(self, code: Vec<Spliced>, runtime: Option<&Runtime>) -> Result<Rewritten> {
+    fn finish(self, code: Vec<Spliced>, runtime: Option<&Runtime>, original: [u8; 16]) -> Result<Rewritten> {
         let Self { selection, options, state, plans, .. } = self;
-        let describe = |(routine, plan): (Routine<'_>, Option<PathPlan>)| {
+        let describe = |(routine, plan): (Routine<'_>, Option<Plan>)| {
             let left_alone = match selection.fate(routine.id()) {
                 Fate::Moved => None,
                 Fate::Hooked => Some(NOT_SELECTED.to_owned()),
@@ -125,24 +170,26 @@ impl<'e> Profiler<'e> {
             };
             let calls = routine.calls().take_while(|_| options.contexts && left_alone.is_none());
             let call_sites = calls.map(|(block, _)| routine.graph().last(block).address.0).collect();
-            let (blocks, ends) = plan.map(PathPlan::into_map).unwrap_or_default();
             let (name, address, size) = (routine.name().map(str::to_owned), routine.address().0, routine.size());
-            map::Routine { name, address, size, left_alone, call_sites, blocks, ends }
+            let mut described = map::Routine { name, address, size, left_alone, call_sites, ..map::Routine::default() };
+            plan.into_iter().for_each(|plan| plan.describe(&mut described));
+            described
         };
         let replaced = selection.replaced(options.trap_original).into_iter();
         let mut map = ProgramMap {
             identity: [0; 16],
+            original,
             paths: options.paths,
+            selective: options.select.is_some(),
+            edges: options.edges && !options.paths,
+            coverage: options.coverage && !options.edges && !options.paths,
             contexts: options.contexts,
             site_bits: state.config.site_bits,
             routines: selection.executable().routines().zip(plans).map(describe).collect(),
             replaced: replaced.map(|(address, bytes)| (address.0, bytes.to_vec())).collect(),
         };
         let mut description = map.encode();
-        let mut hasher = Xxh3::new();
-        hasher.update(&description);
-        hasher.update(selection.executable().image().bytes);
-        map.identity = hasher.digest128().to_le_bytes();
+        map.identity = xxh3_128(&description).to_le_bytes();
         description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
 
         let config = eelrs_runtime::interface::Config { identity: map.identity, ..state.config };
@@ -152,6 +199,7 @@ impl<'e> Profiler<'e> {
             start: runtime.map(|_| guards::start()),
             trap_original: options.trap_original,
         };
-        Ok(Rewritten { bytes: selection.link(code, &extras)?, map })
+        let probes = code.iter().map(Spliced::snippets).sum();
+        Ok(Rewritten { probes, bytes: selection.link(code, &extras)?, map })
     }
 }

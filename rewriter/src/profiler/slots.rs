@@ -5,17 +5,27 @@
 //! stack pointer and a tag.
 
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place};
-use eelrs_arch::{Relation, Snippet};
-use eelrs_runtime::interface::Variable;
+use eelrs_arch::{Addr, Relation, Snippet};
+use eelrs_runtime::interface::{CACHE_MULTIPLIER, Variable};
 
 use super::state::State;
 
-/// What a slot holds. In a mode that has only one of them, it comes first.
+/// A number below this is stored as its check alone: the sum that another frame left would be out of range.
+const FEW_PATHS: u64 = 256;
+
+/// The number of a path up to a call.
 #[derive(Clone, Copy)]
-pub(super) enum Content {
-    /// The number of the path up to the call with this tag.
-    Path(i32),
-    Context,
+pub(super) struct KeptNumber {
+    pub(super) call: Addr,
+    /// What it stays below.
+    pub(super) paths: u64,
+}
+
+impl KeptNumber {
+    /// Far from that of any other call, and small enough for an immediate beside a displacement.
+    fn tag(self) -> i64 {
+        (self.call.0.wrapping_mul(CACHE_MULTIPLIER) >> 34) as i64
+    }
 }
 
 /// The slot of one frame, within one snippet.
@@ -25,7 +35,7 @@ pub(super) struct Slot {
     stack_pointer: Operand,
     above: i64,
     word: i32,
-    /// The offset of the last of its pairs of words.
+    /// A path's number is in its first pair of words, and a context in its last, at this offset.
     last_pair: i32,
 }
 
@@ -33,38 +43,65 @@ impl Slot {
     /// The slot for `above` bytes over `stack_pointer`.
     pub(super) fn find(s: &mut Snippet, state: &State, stack_pointer: Operand, above: i64) -> Self {
         let (address, scale, word) = (s.scratch(), state.config.slot_scale, i32::from(state.word));
-        s.add(address, stack_pointer, above);
-        if scale > 1 {
-            s.compute(address, address, Arithmetic::ShiftLeft, i64::from(scale.ilog2()));
+        let mut frame = stack_pointer;
+        if above != 0 {
+            s.add(address, std::mem::replace(&mut frame, address.into()), above);
         }
-        s.compute(address, address, Arithmetic::And, state.variable(Variable::SlotMask));
+        if scale > 1 {
+            s.compute(
+                address,
+                std::mem::replace(&mut frame, address.into()),
+                Arithmetic::ShiftLeft,
+                i64::from(scale.ilog2()),
+            );
+        }
+        s.compute(address, frame, Arithmetic::And, state.variable(Variable::SlotMask));
         s.add(address, address, state.variable(Variable::SlotBase));
         Self { address, stack_pointer, above, word, last_pair: 8 * scale as i32 - 2 * word }
     }
 
-    /// Where `content` and its check are, and what the check adds.
-    fn pair(self, content: Content) -> (Location, Location, i64) {
-        let (offset, tag) = match content {
-            Content::Path(tag) => (0, tag),
-            Content::Context => (self.last_pair, 0),
-        };
-        let value = Location::at(self.address, offset);
-        (value, value.plus(self.word), i64::from(tag) + self.above)
+    /// Stores `number + addend`, and overwrites that register.
+    pub(super) fn save_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, addend: i64) {
+        if kept.paths <= FEW_PATHS {
+            s.sum(number, self.stack_pointer, number, kept.tag().wrapping_add(addend));
+            return s.store(Location::at(self.address, 0), number);
+        }
+        s.add(number, number, addend);
+        self.save(s, 0, number, kept.tag());
     }
 
-    /// Stores `value`, and overwrites that register.
-    pub(super) fn save(self, s: &mut Snippet, content: Content, value: Local) {
-        let (place, check, addend) = self.pair(content);
-        s.store(place, value);
-        s.sum(value, self.stack_pointer, value, addend);
-        s.store(check, value);
+    /// Loads `number`, or goes to `lost` if another frame has had the slot.
+    pub(super) fn load_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, lost: Place) {
+        if kept.paths <= FEW_PATHS {
+            s.compute(number, Location::at(self.address, 0), Arithmetic::Subtract, self.stack_pointer);
+            s.add(number, number, -kept.tag());
+        } else {
+            let spare = s.scratch();
+            self.load(s, 0, [number, spare], kept.tag(), lost);
+        }
+        // Even after a check, since that could pass by chance and the number is going to index counters.
+        s.branch_if(number, Relation::AtLeast, kept.paths as i64, lost);
     }
 
-    /// Loads `value`, or goes to `lost` if another frame has had the slot. `spare` is overwritten.
-    pub(super) fn load(self, s: &mut Snippet, content: Content, value: Local, spare: Local, lost: Place) {
-        let (place, check, addend) = self.pair(content);
-        s.set(value, place);
-        s.sum(spare, self.stack_pointer, value, addend);
-        s.branch_if(spare, Relation::NotEqual, check, lost);
+    /// Stores `cell`, and overwrites that register.
+    pub(super) fn save_context(self, s: &mut Snippet, cell: Local) {
+        self.save(s, self.last_pair, cell, 0);
+    }
+
+    /// Loads `cell`, or goes to `lost` if another frame has had the slot. `spare` is overwritten.
+    pub(super) fn load_context(self, s: &mut Snippet, cell: Local, spare: Local, lost: Place) {
+        self.load(s, self.last_pair, [cell, spare], 0, lost);
+    }
+
+    fn save(self, s: &mut Snippet, offset: i32, value: Local, tag: i64) {
+        s.store(Location::at(self.address, offset), value);
+        s.sum(value, self.stack_pointer, value, tag + self.above);
+        s.store(Location::at(self.address, offset + self.word), value);
+    }
+
+    fn load(self, s: &mut Snippet, offset: i32, [value, spare]: [Local; 2], tag: i64, lost: Place) {
+        s.set(value, Location::at(self.address, offset));
+        s.sum(spare, self.stack_pointer, value, tag + self.above);
+        s.branch_if(spare, Relation::NotEqual, Location::at(self.address, offset + self.word), lost);
     }
 }

@@ -5,7 +5,7 @@ use eelrs_arch::{Relation, Snippet, Traits};
 use eelrs_runtime::interface::{CACHE_MULTIPLIER, Config, Service, Variable, cache_salt};
 
 use super::Options;
-use super::paths::Demand;
+use super::plan::Demand;
 use crate::edit::{Executable, Fate, Selection};
 use crate::elf::Kind;
 use crate::{Error, Result};
@@ -41,7 +41,7 @@ impl State {
             if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
         let most_sites = moved().map(|routine| routine.calls().count()).max().unwrap_or(0);
         let site_bits = (most_sites + 1).next_power_of_two().ilog2().min(if word == 8 { 24 } else { 11 });
-        let slot_words = 2 * (u32::from(options.paths) + u32::from(options.contexts));
+        let slot_words = 2 * (u32::from(options.paths && options.select.is_none()) + u32::from(options.contexts));
 
         let cells = 2 * page;
         let cell_count = if cache_bits == 0 { 0 } else { 1 << cache_bits } + demand.arrays;

@@ -6,9 +6,10 @@ use eelrs_arch::snippet::Operand;
 
 use super::contexts::{self, Contexts};
 use super::paths::{NUMBER, PathProbes};
-use super::slots::{Content, Slot};
+use super::plan::Method;
+use super::slots::Slot;
 use super::{Profiler, guards};
-use crate::analysis::{Callee, Dispatch, Loops, RoutineFrames};
+use crate::analysis::{Callee, Dispatch, RoutineFrames};
 use crate::edit::{Edits, Entrance, Fate, Routine};
 
 struct Weaver<'a> {
@@ -21,23 +22,28 @@ struct Weaver<'a> {
     receives_jumps: bool,
 }
 
-pub(super) fn edits<'e>(profiler: &Profiler<'e>, routine: Routine<'e>) -> Edits<'e> {
+/// The probes of `routine`, which has the graph that its plan asks for.
+pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<'e> {
     let (graph, state) = (routine.graph(), &profiler.state);
     let mut edits = Edits::new(graph);
     if *profiler.selection.fate(routine.id()) == Fate::Moved {
-        let (frames, loops) = (routine.frames(), Loops::of(graph));
-        let weights = loops.weights(graph);
-        let plan = profiler.plans[routine.id().index()].as_ref();
+        let (frames, plan) = (routine.frames(), profiler.plans[routine.id().index()].as_ref());
+        let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
         let weaver = Weaver {
             profiler,
             routine,
             frames: &frames,
-            paths: plan.map(|plan| PathProbes::new(plan, graph, state, &weights)),
-            contexts: profiler.options.contexts.then(|| Contexts::new(routine, state, &frames, &loops)),
+            paths: paths.map(|plan| PathProbes::new(&plan.paths, routine, state, &plan.weights)),
+            contexts: profiler.options.contexts.then(|| Contexts::new(routine.original(), state, &frames)),
             receives_jumps: routine.dispatch() == Dispatch::None && graph.entered_by(Entrances::LABEL).next().is_some(),
         };
         weaver.add_probes(&mut edits);
-        edits.set_weights(weights);
+        match plan.map(|plan| &plan.method) {
+            Some(Method::Edges(plan)) => plan.add_probes(routine, state, &mut edits),
+            Some(Method::Coverage(plan)) => plan.add_probes(state, &mut edits),
+            Some(Method::Paths) | None => {}
+        }
+        plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
     }
     add_flushes(profiler, routine, &mut edits);
     edits
@@ -59,8 +65,14 @@ impl Weaver<'_> {
         let graph = self.routine.graph();
         graph.entered_by(Entrances::all()).for_each(|block| self.add_to_entrances(block, edits));
         self.paths.iter().for_each(|paths| paths.add_to_blocks(edits));
-        for (index, (block, callee)) in self.routine.calls().enumerate() {
-            self.add_around_call(block, callee, index + 1, edits);
+        let sites: Vec<BlockId> = self.routine.original().calls().map(|(block, _)| block).collect();
+        for (block, callee) in self.routine.calls() {
+            self.add_around_call(
+                block,
+                callee,
+                sites.partition_point(|&site| site <= self.routine.origin(block)),
+                edits,
+            );
         }
         for edge in graph.edges().filter(|&edge| self.routine.callee(graph[edge].from).is_none()) {
             self.add_along(edge, edits);
@@ -70,7 +82,7 @@ impl Weaver<'_> {
                 edits.on_edge(edge, contexts.leave());
             }
             for (edge, callee) in self.routine.tail_calls() {
-                edits.on_edge(edge, contexts.jump(graph[edge].from, callee));
+                edits.on_edge(edge, contexts.jump(self.routine.origin(graph[edge].from), callee));
             }
         }
     }
@@ -79,7 +91,9 @@ impl Weaver<'_> {
         let has = |entrance: Entrance| entrance.applies(self.routine.graph()[block].entrances);
         if has(Entrance::Call) {
             edits.on_entrance(block, Entrance::Outside, guards::on_arrival(&self.profiler.state));
-            self.contexts.iter().for_each(|contexts| edits.on_entrance(block, Entrance::Call, contexts.enter(block)));
+            self.contexts.iter().for_each(|contexts| {
+                edits.on_entrance(block, Entrance::Call, contexts.enter(self.routine.origin(block)))
+            });
         }
         for entrance in [Entrance::Label, Entrance::LandingPad] {
             if has(entrance) && (entrance == Entrance::LandingPad || self.receives_jumps) {
@@ -107,7 +121,7 @@ impl Weaver<'_> {
             if let Some(contexts) = contexts {
                 let cell = if paths.is_some() { NUMBER } else { s.scratch() };
                 contexts.set_site(s, site, cell);
-                slot.filter(|_| keeps_context).into_iter().for_each(|slot| slot.save(s, Content::Context, cell));
+                slot.filter(|_| keeps_context).into_iter().for_each(|slot| slot.save_context(s, cell));
             }
         });
         edits.before_last(block, before);

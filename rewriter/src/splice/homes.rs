@@ -9,8 +9,8 @@ use eelrs_arch::snippet::Local;
 use eelrs_arch::{Abi, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
-use crate::analysis::{Doubt, Liveness};
-use crate::edit::{Edits, Entrance};
+use crate::analysis::Doubt;
+use crate::edit::{Edits, Entrance, Live};
 
 /// A variable gives up a fast home rather than move on an edge that runs at least this share of the time that it
 /// spends in that home's busiest block.
@@ -30,7 +30,7 @@ pub(super) struct Homes {
 pub(super) struct Allocator<'a> {
     pub(super) graph: &'a Graph,
     pub(super) edits: &'a Edits<'a>,
-    pub(super) liveness: &'a Liveness<'a>,
+    pub(super) liveness: &'a Live<'a>,
     pub(super) weights: &'a [f32],
     pub(super) abi: &'a Abi,
 }

@@ -143,7 +143,8 @@ impl<'a> Splicer<'a> {
             graph.entered_by(Entrances::LABEL).filter(|&label| Entrance::Label.applies(graph[label].entrances));
         let labels =
             labels.map(|label| (graph.address(label), Target::Label(self.entrance_label(label, Entrance::Label))));
-        let labels = labels.collect();
+        let mut labels: Vec<_> = labels.collect();
+        labels.sort_unstable_by_key(|&(address, _)| address);
         let translation = self.tabulate(block, labels, parking);
         self.translations.of_labels.push((parking, translation.clone()));
         translation

@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
-use eelrs_arch::assembler::{Label, Target};
+use eelrs_arch::assembler::{Assembler, Label, Target};
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
 use eelrs_arch::{Addr, Flow, Instruction, Reg, Slot, Traits};
+use rustc_hash::FxHashMap;
 
 use super::{Piece, Splicer};
 use crate::analysis::{Callee, Doubt};
@@ -32,6 +33,7 @@ pub(super) enum Stub {
 
 impl Splicer<'_> {
     pub(super) fn lay_out(&mut self) -> Result<(), Doubt> {
+        self.in_line = self.graph.blocks().map(|block| self.choose_in_line(block)).collect();
         self.choose_preludes();
         for (index, fragment) in self.routine.fragments().iter().enumerate() {
             let (start, end) = (self.out.label(), self.out.label());
@@ -80,9 +82,11 @@ impl Splicer<'_> {
                 self.flush_stubs()?;
             }
         }
+        let landings: FxHashMap<Addr, BlockId> =
+            graph.entered_by(Entrances::LANDING_PAD).map(|block| (graph.address(block), block)).collect();
         let mut landing = Vec::with_capacity(pads.len());
         for pad in pads {
-            let block = graph.block_at(pad).ok_or(Doubt::Undecodable(pad))?;
+            let block = *landings.get(&pad).ok_or(Doubt::Undecodable(pad))?;
             let mut label = self.entrance_label(block, Entrance::LandingPad);
             if !fragment.contains(&pad) {
                 // A table of call sites only reaches code of its own fragment.
@@ -107,18 +111,29 @@ impl Splicer<'_> {
         (a == b).then_some(previous)
     }
 
+    /// The edge that leaves `block` without a branch: that to the next block, if the branch can be turned round.
+    fn choose_in_line(&self, block: BlockId) -> Option<EdgeId> {
+        let (graph, last) = (self.graph, self.graph.last(block));
+        let (first, edge) = (graph.edges_from(block).next()?, graph.edges_from(block).next_back()?);
+        let follows = |edge: EdgeId| graph[edge].target().is_some_and(|target| self.previous(target) == Some(block));
+        let can_invert =
+            || self.isa.invert(&mut Assembler::default(), last, self.program.bytes(last), Target::Label(Label(0)));
+        if matches!(last.flow, Flow::Branch(_)) && follows(first) && !follows(edge) && can_invert() {
+            return Some(first);
+        }
+        (graph[edge].kind == EdgeKind::Next || graph[edge].to == Destination::Nowhere || is_bare_jump(last))
+            .then_some(edge)
+    }
+
     /// Gives the place before each block to the edge that it saves the most jumps.
     fn choose_preludes(&mut self) {
         let (graph, weights) = (self.graph, self.allocator.weights);
         for block in graph.blocks() {
             let (previous, fragment) = (self.previous(block), self.fragment_of(graph.address(block)));
-            let falls_in = |&edge: &EdgeId| graph[edge].kind == EdgeKind::Next && Some(graph[edge].from) == previous;
+            let falls_in = |&edge: &EdgeId| self.is_in_line(edge) && Some(graph[edge].from) == previous;
             let needs_stub = |&edge: &EdgeId| {
                 let last = graph.last(graph[edge].from);
-                graph[edge].kind != EdgeKind::Next
-                    && !is_bare_jump(last)
-                    && self.fragment_of(last.address) == fragment
-                    && self.has_code(edge)
+                !self.is_in_line(edge) && self.fragment_of(last.address) == fragment && self.has_code(edge)
             };
             let edges = || graph.edges_to(block).iter().copied();
             let others: f32 = edges().filter(falls_in).map(|edge| weights[edge.index()]).sum::<f32>()
@@ -126,6 +141,10 @@ impl Splicer<'_> {
             let busiest = edges().filter(needs_stub).max_by(|a, b| weights[a.index()].total_cmp(&weights[b.index()]));
             self.preludes[block.index()] = busiest.filter(|edge| weights[edge.index()] > others);
         }
+    }
+
+    fn is_in_line(&self, edge: EdgeId) -> bool {
+        self.in_line[self.graph[edge].from.index()] == Some(edge)
     }
 
     /// The code that comes just before `block`: that of its entrances, and its prelude.
@@ -140,15 +159,28 @@ impl Splicer<'_> {
             }
         }
         ways.extend(self.preludes[block.index()].map(Stub::Edge));
+        let alignment = Some(self.isa.loop_alignment()).filter(|&bytes| bytes > 1 && self.heads_busy_loop(block));
         for stub in ways {
+            self.unwind_like(address);
             if falls_in {
-                self.unwind_like(address);
                 self.isa.jump(&mut self.out, to_block);
             }
+            alignment.filter(|_| matches!(stub, Stub::Edge(_))).into_iter().for_each(|bytes| self.out.align(bytes));
             self.stub(stub)?;
             falls_in = true;
         }
+        alignment
+            .filter(|_| self.preludes[block.index()].is_none())
+            .into_iter()
+            .for_each(|bytes| self.out.align(bytes));
         Ok(())
+    }
+
+    /// Whether control mostly comes to `block` from further down, and the compiler thought it worth aligning.
+    fn heads_busy_loop(&self, block: BlockId) -> bool {
+        let (graph, weights) = (self.graph, self.allocator.weights);
+        let signed = |&edge: &EdgeId| weights[edge.index()] * if graph[edge].from >= block { 1.0 } else { -1.0 };
+        graph.address(block).0.is_multiple_of(8) && graph.edges_to(block).iter().map(signed).sum::<f32>() > 1.0
     }
 
     fn has_entrance_code(&self, block: BlockId, entrance: Entrance) -> bool {
@@ -286,17 +318,19 @@ impl Splicer<'_> {
                 Flow::Jump(_) if is_bare_jump(instruction) => {}
                 Flow::Jump(_) | Flow::Branch(_) => {
                     let taken = graph.edges_from(block).next().expect("every block has an edge");
-                    let target = self.branch_target(taken);
-                    isa.retarget(&mut self.out, instruction, code, target);
+                    if self.is_in_line(taken) {
+                        let target = self.branch_target(EdgeId(taken.0 + 1));
+                        isa.invert(&mut self.out, instruction, code, target);
+                    } else {
+                        let target = self.branch_target(taken);
+                        isa.retarget(&mut self.out, instruction, code, target);
+                    }
                 }
                 _ => isa.copy(&mut self.out, instruction, code),
             }
         }
 
-        let (last, edge) = (graph.last(block), graph.edges_from(block).next_back().expect("every block has an edge"));
-        if graph[edge].kind != EdgeKind::Next && graph[edge].to != Destination::Nowhere && !is_bare_jump(last) {
-            return Ok(false);
-        }
+        let Some(edge) = self.in_line[block.index()] else { return Ok(false) };
         if self.has_code(edge) {
             self.snippets_on_edge(edge)?;
         }

@@ -6,7 +6,7 @@ mod layout;
 mod snippets;
 
 use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
-use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
 use eelrs_arch::{Addr, Isa, RegSet, Site, Snippet, Traits};
 
 use self::homes::{Allocator, Homes};
@@ -32,6 +32,14 @@ pub struct Spliced {
     /// For each entry and label of the original, where a jump patched in there goes. Sorted.
     pub(crate) ways_in: Vec<(Addr, Label)>,
     pub(crate) tables: Vec<Table>,
+    snippets: u64,
+}
+
+impl Spliced {
+    /// How many snippets it holds, leaving aside those for calls from outside the new code.
+    pub fn snippets(&self) -> u64 {
+        self.snippets
+    }
 }
 
 /// The copy of one fragment.
@@ -74,8 +82,10 @@ struct Splicer<'a> {
     block_labels: Vec<Label>,
     /// The code of edges that is not in the line of their source, by edge.
     edge_stubs: Vec<Option<Label>>,
+    /// For each block, the edge whose code follows it directly.
+    in_line: Vec<Option<EdgeId>>,
     /// For each block, the edge whose code comes just before it.
-    preludes: Vec<Option<eelrs_arch::graph::EdgeId>>,
+    preludes: Vec<Option<EdgeId>>,
     /// Stubs that wait for a place which control does not fall into.
     waiting: Vec<Stub>,
     translations: Translations,
@@ -92,7 +102,7 @@ pub(crate) fn routine(
     per_thread: bool,
 ) -> Result<Spliced, Doubt> {
     let (program, graph) = (&routine.analysis.program, routine.graph());
-    let (frames, liveness) = (routine.frames(), routine.analysis.liveness(routine.id()));
+    let (frames, liveness) = (routine.frames(), routine.liveness());
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
@@ -116,6 +126,7 @@ pub(crate) fn routine(
         block_labels: graph.blocks().map(|_| out.label()).collect(),
         out,
         edge_stubs: vec![None; graph.edges().len()],
+        in_line: Vec::new(),
         preludes: vec![None; graph.len()],
         waiting: Vec::new(),
         translations: Translations::default(),
@@ -127,7 +138,8 @@ pub(crate) fn routine(
     let Splicer { out, mut spliced, .. } = splicer;
     (spliced.code, spliced.label_count) = out.finish();
     program.isa.fill_slots(&mut spliced.code);
-    program.isa.fill_slots(&mut spliced.code);
+    let outside = edits.on_entrances.iter().filter(|((_, entrance), _)| *entrance == Entrance::Outside);
+    spliced.snippets = (edits.snippets().count() - outside.map(|(_, snippets)| snippets.len()).sum::<usize>()) as u64;
     spliced.entries.sort_unstable_by_key(|&(address, _)| address);
     spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
     Ok(spliced)

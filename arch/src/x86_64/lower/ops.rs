@@ -5,7 +5,7 @@ use iced_x86::{Code, Instruction as Iced, Register};
 use super::Lowering;
 use crate::assembler::Target;
 use crate::lower::{Attempt, Shortage};
-use crate::snippet::{Arithmetic, Base, Location, Op, Operand, Place};
+use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand, Place};
 use crate::x86_64::abi::{RSP, to_iced};
 use crate::x86_64::decode::again;
 use crate::x86_64::encode::{self, Memory};
@@ -62,6 +62,9 @@ impl Lowering<'_> {
     fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
         let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
         let (target, segment) = match at.base {
+            Base::Local(Local::Register(RSP)) => {
+                return Ok(Memory { index, ..Memory::at(RSP, at.offset + self.out.lowered() as i32) });
+            }
             Base::Local(pointer) => {
                 return Ok(Memory { index, ..Memory::at(self.locals.register(pointer)?, at.offset) });
             }
@@ -151,6 +154,9 @@ impl Lowering<'_> {
         match source {
             Source::Register(source) if source == register => {}
             Source::Register(source) => encode::plain(self.out, Iced::with2(Code::Mov_r64_rm64, wide, to_iced(source))),
+            Source::Immediate(0) if self.locals.flags_are_free() => {
+                encode::plain(self.out, Iced::with2(Code::Xor_r32_rm32, narrow, narrow))
+            }
             Source::Immediate(number @ 0..) => {
                 encode::plain(self.out, Iced::with2(Code::Mov_r32_imm32, narrow, number))
             }
@@ -239,6 +245,13 @@ impl Lowering<'_> {
     fn compute(&mut self, register: Reg, operation: Arithmetic, a: Operand, b: Operand) -> Attempt {
         self.locals.clobber_flags()?;
         let wide = to_iced(register);
+        if let (Arithmetic::ShiftLeft, Some((source, 0)), Operand::Constant(bits @ 1..7)) =
+            (operation, self.displaced(a)?, b)
+            && source != register
+        {
+            encode::plain(self.out, Iced::with3(Code::Imul_r64_rm64_imm8, wide, to_iced(source), 1 << bits));
+            return Ok(());
+        }
         let b = self.two_address(register, a, b)?;
         match (operation, b) {
             (Arithmetic::Subtract, _) => self.apply(&SUB, register, b)?,

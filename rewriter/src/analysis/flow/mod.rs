@@ -74,7 +74,7 @@ pub enum Dispatch {
 }
 
 /// An explored routine.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Body {
     pub(crate) graph: Graph,
     /// For each block, what its last instruction calls, or jumps to indirectly.
@@ -119,6 +119,12 @@ impl Body {
     pub(crate) fn calls(&self) -> impl Iterator<Item = (BlockId, Callee)> {
         let calls = self.graph.blocks().filter(|&block| self.graph.last(block).flow.is_call());
         calls.map(|block| (block, self.callee(block)))
+    }
+
+    /// The same routine with `graph`, whose blocks are copies of the `origins`.
+    pub(crate) fn with_graph(&self, graph: Graph, origins: &[BlockId]) -> Self {
+        let callees = origins.iter().map(|&origin| self.callee(origin)).collect();
+        Self { graph, callees, ..self.clone() }
     }
 
     /// Whether some of its code may be missing from the graph.

@@ -1,16 +1,22 @@
 //! Ball-Larus path profiling.
 //!
 //! [`numbering`] decides where paths start and end and what each edge adds to their number, [`placement`] moves those
-//! additions off the busy edges, and [`probes`] makes the snippets.
+//! additions off the busy edges, [`versions`] gives busy paths code of their own, and [`probes`] makes the snippets.
 
 mod numbering;
 mod placement;
 mod probes;
+mod selected;
+mod versions;
 
 use eelrs_arch::graph::BlockId;
 use eelrs_profile::map;
+pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};
+pub use selected::SelectedPath;
+pub(super) use versions::Budget;
 
+use super::plan::Demand;
 use crate::edit::Entrance;
 
 /// The paths of one routine.
@@ -22,6 +28,8 @@ pub(super) struct PathPlan {
     /// The number with which a path starts at each entrance.
     starts: Vec<(BlockId, Entrance, u64)>,
     ends: Vec<EndPlan>,
+    /// Sorted.
+    pins: Vec<map::Pin>,
     /// The index of its first end among those of all routines.
     first_end: u32,
     described: Vec<map::Block>,
@@ -29,14 +37,28 @@ pub(super) struct PathPlan {
 
 #[derive(Clone, Copy, Default)]
 struct BlockPlan {
-    /// How many paths reach it. With only one, there is no number to keep.
+    /// How many paths reach it.
     paths: u64,
+    /// The number of the path, if only one reaches this copy of the block. Then there is no number to keep.
+    known: Option<u64>,
     /// The end that is counted before its last instruction, a call or a trap.
     checkpoint: Option<u32>,
-    /// The number waits out its call in the frame's slot.
-    uses_slot: bool,
+    /// Where the number waits out its call.
+    keeping: Keeping,
+    /// It ends in no call, or in one that returns exactly once.
+    always_goes_on: bool,
     /// A register is free throughout it.
     has_room: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Keeping {
+    #[default]
+    Nothing,
+    /// In a spare word of the frame, at this offset from the stack pointer.
+    Frame(i32),
+    /// In the frame's slot, where it may get lost.
+    Slot,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,6 +88,8 @@ struct EndPlan {
 /// Where the paths of one end are counted.
 #[derive(Clone, Copy)]
 enum Counters {
+    /// Nowhere, but for its pinned paths.
+    None,
     /// In the state area, from this index on.
     Static(u32),
     /// In the array with this index, which is made when it is first needed.
@@ -74,40 +98,34 @@ enum Counters {
     Records,
 }
 
-/// What the plans of all routines need of the state area.
-#[derive(Default)]
-pub(super) struct Demand {
-    pub(super) counters: u64,
-    pub(super) arrays: u64,
-    pub(super) has_records: bool,
-}
+impl PathPlan {
+    /// Numbers its ends from `first` on, and returns the next number.
+    pub(super) fn number_ends(&mut self, first: u32) -> u32 {
+        self.first_end = first;
+        first + self.ends.len() as u32
+    }
 
-/// Numbers the ends, counters and arrays of all routines.
-pub(super) fn allocate<'p>(plans: impl Iterator<Item = &'p mut PathPlan>) -> Demand {
-    let (mut demand, mut ends) = (Demand::default(), 0);
-    for plan in plans {
-        plan.first_end = ends;
-        ends += plan.ends.len() as u32;
-        for end in &mut plan.ends {
+    /// Numbers its counters and arrays after those of `demand`.
+    pub(super) fn allocate(&mut self, demand: &mut Demand) {
+        let take = |total: &mut u64, count: u64| std::mem::replace(total, *total + count) as u32;
+        for counter in self.pins.iter_mut().filter_map(|pin| pin.counter.as_mut()) {
+            *counter = take(&mut demand.counters, 1);
+        }
+        for end in &mut self.ends {
             match &mut end.counters {
                 Counters::Static(first) => {
-                    *first = demand.counters as u32;
+                    *first = take(&mut demand.counters, end.paths);
                     end.described.first_counter = Some(*first);
-                    demand.counters += end.paths;
                 }
-                Counters::Array(index) => {
-                    *index = demand.arrays as u32;
-                    demand.arrays += 1;
-                }
+                Counters::Array(index) => *index = take(&mut demand.arrays, 1),
                 Counters::Records => demand.has_records = true,
+                Counters::None => {}
             }
         }
     }
-    demand
-}
 
-impl PathPlan {
-    pub(super) fn into_map(self) -> (Vec<map::Block>, Vec<map::End>) {
-        (self.described, self.ends.into_iter().map(|end| end.described).collect())
+    pub(super) fn describe(self, routine: &mut map::Routine) {
+        (routine.blocks, routine.pins) = (self.described, self.pins);
+        routine.ends = self.ends.into_iter().map(|end| end.described).collect();
     }
 }

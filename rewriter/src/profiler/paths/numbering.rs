@@ -5,22 +5,47 @@ use eelrs_arch::{Instruction, Slot};
 use eelrs_profile::map::{self, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
 
-use super::{BlockPlan, Counters, EdgePlan, EndPlan, Onward, PathPlan};
+use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan};
 use crate::analysis::{Dispatch, Loops};
 use crate::edit::{Entrance, Routine};
 use crate::profiler::calls::Calls;
+use crate::profiler::weights::Weights;
 
 /// Ends with up to this many paths have static counters, which every process and thread pays for.
-const MAX_STATIC: u64 = 8;
+const MAX_STATIC: u64 = 16;
 const MAX_STATIC_IN_LOOPS: u64 = 64;
+
+/// An edge is cold if it takes at most this share of the ways into its target.
+const COLD: f32 = 1.0 / 1024.0;
+
+/// The index that each block has in the map.
+pub(in crate::profiler) struct Ranks(Vec<u32>);
+
+impl Ranks {
+    pub(in crate::profiler) fn new(loops: &Loops) -> Self {
+        let mut ranks = vec![0; loops.order().len()];
+        (0..).zip(loops.order()).for_each(|(rank, block)| ranks[block.index()] = rank);
+        Self(ranks)
+    }
+
+    pub(in crate::profiler) fn of(&self, block: BlockId) -> u32 {
+        self.0[block.index()]
+    }
+
+    pub(in crate::profiler) fn departure(&self, routine: Routine<'_>, edge: EdgeId) -> Departure {
+        let (graph, from) = (routine.graph(), routine.graph()[edge].from);
+        let runs_slot = graph.last(from).slot == Slot::IfTaken && graph[edge].kind != EdgeKind::Next;
+        Departure { block: self.of(from), slot: if runs_slot { routine.abi().slot_size } else { 0 } }
+    }
+}
 
 struct Numberer<'a> {
     routine: Routine<'a>,
     graph: &'a Graph,
     calls: &'a Calls<'a>,
     loops: &'a Loops,
-    /// Each block's index in the map.
-    ranks: Vec<u32>,
+    ranks: &'a Ranks,
+    weights: &'a Weights,
     is_cut: Vec<bool>,
     /// The most paths that may reach a block.
     limit: u64,
@@ -44,22 +69,36 @@ impl Arrivals {
 }
 
 impl PathPlan {
-    pub(in crate::profiler) fn new(routine: Routine<'_>, calls: &Calls<'_>) -> Self {
-        let (graph, loops) = (routine.graph(), Loops::of(routine.graph()));
-        let mut ranks = vec![0; graph.len()];
-        (0..).zip(loops.order()).for_each(|(rank, block)| ranks[block.index()] = rank);
-        let blocks =
-            routine.room_for_variable().into_iter().map(|has_room| BlockPlan { has_room, ..BlockPlan::default() });
+    pub(in crate::profiler) fn new(
+        routine: Routine<'_>,
+        calls: &Calls<'_>,
+        loops: &Loops,
+        ranks: &Ranks,
+        weights: &Weights,
+    ) -> Self {
+        let (graph, room, spare_words) = (routine.graph(), routine.room_for_variable(), routine.spare_words());
+        let keeping = |block: BlockId| match (routine.callee(block), spare_words[block.index()]) {
+            _ if !graph.last(block).flow.is_routine_call() => Keeping::Nothing,
+            (Some(callee), Some(offset)) if !calls.may_return_again(callee) => Keeping::Frame(offset),
+            _ => Keeping::Slot,
+        };
+        let blocks = graph.blocks().map(|block| BlockPlan {
+            has_room: room[block.index()],
+            keeping: keeping(block),
+            always_goes_on: calls.always_goes_on(routine, block),
+            ..BlockPlan::default()
+        });
         let plan = Self {
             blocks: blocks.collect(),
             edges: vec![EdgePlan::default(); graph.edges().len()],
             starts: Vec::new(),
             ends: Vec::new(),
+            pins: Vec::new(),
             first_end: 0,
             described: Vec::with_capacity(graph.len()),
         };
         let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
-        let mut numberer = Numberer { routine, graph, calls, loops: &loops, ranks, is_cut, limit, plan };
+        let mut numberer = Numberer { routine, graph, calls, loops, ranks, weights, is_cut, limit, plan };
         loops.order().iter().for_each(|&block| numberer.arrive(block));
         loops.order().iter().for_each(|&block| numberer.depart(block));
         numberer.plan
@@ -79,24 +118,30 @@ impl Numberer<'_> {
     fn may_be_lost(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
         // The source of a back edge has not been numbered yet.
-        self.graph.last(from).flow.is_routine_call() && self.paths_to(from) != 1
+        self.plan.blocks[from.index()].keeping == Keeping::Slot && self.paths_to(from) != 1
     }
 
-    fn departure(&self, edge: EdgeId) -> Departure {
-        let from = self.graph[edge].from;
-        let runs_slot = self.graph.last(from).slot == Slot::IfTaken && self.graph[edge].kind != EdgeKind::Next;
-        Departure { block: self.ranks[from.index()], slot: if runs_slot { self.routine.abi().slot_size } else { 0 } }
-    }
-
-    /// Cuts edges to `block` until its numbers fit: in a word, or in no register at all if none is free.
+    /// Cuts edges to `block` until its numbers fit: in a word, or in no register at all if none is free. Edges that a
+    /// guide shows to be cold are cut as soon as they would cost the busy paths their static counters.
     fn cut(&mut self, block: BlockId) {
         let graph = self.graph;
         let mut edges: Vec<EdgeId> = graph.edges_to(block).to_vec();
         edges.retain(|&edge| !self.returns_twice(graph[edge].from));
-        let brings = |edge: &EdgeId| u128::from(self.paths_to(graph[*edge].from).max(1));
+        let blocks = &self.plan.blocks;
+        let brings = |edge: &EdgeId| u128::from(blocks[graph[*edge].from.index()].paths.max(1));
         let mut total: u128 = edges.iter().map(brings).sum();
         if !self.plan.blocks[block.index()].has_room && total > 1 {
             return edges.iter().for_each(|edge| self.is_cut[edge.index()] = true);
+        }
+        if self.weights.are_counts && total > MAX_STATIC_IN_LOOPS.into() {
+            let threshold = (self.weights.of_block(graph, block) * COLD).max(1.0);
+            let is_cold = |&edge: &EdgeId| self.weights[edge] < threshold && brings(&edge) > 1;
+            // Where all is cold, there is nothing to gain.
+            if edges.iter().any(|&edge| self.weights[edge] >= 1.0) {
+                let cold: Vec<EdgeId> = edges.extract_if(.., |edge| is_cold(edge)).collect();
+                total -= cold.iter().map(brings).sum::<u128>();
+                cold.iter().for_each(|edge| self.is_cut[edge.index()] = true);
+            }
         }
         if total > self.limit.into() {
             edges.sort_by_key(brings);
@@ -122,7 +167,7 @@ impl Numberer<'_> {
         }
         let (mut after_loop, mut after_cut) = (None, None);
         for &edge in graph.edges_to(block) {
-            let (from, departure) = (graph[edge].from, self.departure(edge));
+            let (from, departure) = (graph[edge].from, self.ranks.departure(self.routine, edge));
             let returns_twice = self.returns_twice(from);
             let onward = if returns_twice {
                 Onward::Start(arrivals.add(Arrival::Returned(departure), 1))
@@ -137,7 +182,11 @@ impl Numberer<'_> {
                 (self.may_be_lost(edge) && !returns_twice).then(|| arrivals.add(Arrival::Resumed(departure), 1));
             self.plan.edges[edge.index()] = EdgePlan { end: None, onward, resumed };
         }
-        self.plan.blocks[block.index()].paths = arrivals.paths.max(1);
+        let plan = &mut self.plan.blocks[block.index()];
+        plan.paths = arrivals.paths.max(1);
+        if plan.paths == 1 {
+            (plan.known, plan.keeping) = (Some(0), Keeping::Nothing);
+        }
         let mut sizes = Vec::with_capacity(graph.instructions(block).len());
         graph.instructions(block).iter().for_each(|instruction| self.add_sizes(instruction, &mut sizes));
         self.plan.described.push(map::Block { address: graph.address(block).0, sizes, arrivals: arrivals.list });
@@ -154,27 +203,26 @@ impl Numberer<'_> {
     }
 
     fn depart(&mut self, block: BlockId) {
-        let (graph, callee) = (self.graph, self.routine.callee(block));
-        let whole = Departure { block: self.ranks[block.index()], slot: 0 };
+        let (graph, plan) = (self.graph, self.plan.blocks[block.index()]);
+        let whole = Departure { block: self.ranks.of(block), slot: 0 };
         let leads_nowhere = graph.edges_from(block).all(|edge| graph[edge].to == Destination::Nowhere);
         if leads_nowhere || self.returns_twice(block) {
             self.plan.blocks[block.index()].checkpoint = Some(self.end(block, whole, EndKind::Stop));
+            self.plan.blocks[block.index()].keeping = Keeping::Nothing;
             return;
         }
-        let uses_slot = graph.last(block).flow.is_routine_call() && self.paths_to(block) > 1;
-        if uses_slot || callee.is_some_and(|callee| !self.calls.is_plain(callee)) {
+        if plan.keeping == Keeping::Slot || !plan.always_goes_on {
             self.plan.blocks[block.index()].checkpoint = Some(self.end(block, whole, EndKind::Checkpoint));
         }
-        self.plan.blocks[block.index()].uses_slot = uses_slot;
         for edge in graph.edges_from(block) {
             let kind = match graph[edge].to {
-                Destination::Block(to) if self.is_cut[edge.index()] => EndKind::Cut(self.ranks[to.index()]),
-                Destination::Block(to) if self.loops.is_back_edge(edge) => EndKind::Loop(self.ranks[to.index()]),
+                Destination::Block(to) if self.is_cut[edge.index()] => EndKind::Cut(self.ranks.of(to)),
+                Destination::Block(to) if self.loops.is_back_edge(edge) => EndKind::Loop(self.ranks.of(to)),
                 Destination::Block(_) | Destination::Nowhere => continue,
                 Destination::Outside(_) | Destination::Computed => EndKind::Jump,
                 Destination::Return => EndKind::Return,
             };
-            self.plan.edges[edge.index()].end = Some(self.end(block, self.departure(edge), kind));
+            self.plan.edges[edge.index()].end = Some(self.end(block, self.ranks.departure(self.routine, edge), kind));
         }
     }
 

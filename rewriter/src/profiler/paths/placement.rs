@@ -4,13 +4,11 @@
 //! nothing is added along the edges of a maximum spanning forest. Wherever the number is set, counted or loaded, the
 //! potential folds into a constant that is there anyway.
 
-use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
+use eelrs_arch::graph::{BlockId, Graph};
 use petgraph::unionfind::UnionFind;
 
-use super::{Onward, PathPlan};
-
-/// What an addition costs on an edge that needs a jump of its own for it, where a plain addition costs 1.
-const COST_WITH_JUMP: f32 = 2.5;
+use super::{Keeping, Onward, PathPlan};
+use crate::profiler::weights::Weights;
 
 /// For each block, the potential at its start and at its end. The two differ where an addition is cheaper before the
 /// branch, and undone on one way out, than on the other way out.
@@ -24,25 +22,17 @@ struct Link {
     cost: f32,
 }
 
-/// Whether code on `edge` needs a jump of its own.
-pub(super) fn is_critical(graph: &Graph, edge: EdgeId) -> bool {
-    let is_shared = |target: BlockId| graph.edges_to(target).len() > 1 || !graph[target].entrances.is_empty();
-    graph[edge].kind != EdgeKind::Next
-        && graph.edges_from(graph[edge].from).len() > 1
-        && graph[edge].target().is_some_and(is_shared)
-}
-
 impl Potentials {
-    pub(super) fn new(plan: &PathPlan, graph: &Graph, weights: &[f32]) -> Self {
+    pub(super) fn new(plan: &PathPlan, graph: &Graph, weights: &Weights) -> Self {
         let mut links = Vec::new();
-        for block in graph.blocks().filter(|block| plan.blocks[block.index()].paths > 1) {
+        for block in graph.blocks().filter(|block| plan.blocks[block.index()].known.is_none()) {
             let (start, end) = (2 * block.index(), 2 * block.index() + 1);
-            let cost = graph.edges_from(block).map(|edge| weights[edge.index()]).sum();
+            let cost = weights.of_block(graph, block);
             links.push(Link { from: start, to: end, increment: 0, cost });
-            for edge in graph.edges_from(block).filter(|_| !plan.blocks[block.index()].uses_slot) {
+            for edge in graph.edges_from(block).filter(|_| plan.blocks[block.index()].keeping != Keeping::Slot) {
                 if let (Onward::Add(increment), Some(target)) = (plan.edges[edge.index()].onward, graph[edge].target())
                 {
-                    let cost = weights[edge.index()] * if is_critical(graph, edge) { COST_WITH_JUMP } else { 1.0 };
+                    let cost = weights.cost(graph, edge);
                     links.push(Link { from: end, to: 2 * target.index(), increment: increment as i64, cost });
                 }
             }
@@ -55,8 +45,10 @@ impl Potentials {
         }
 
         // A slot holds the number itself, so the places that fill one are the best roots.
-        let fills_slot =
-            graph.blocks().filter(|block| plan.blocks[block.index()].uses_slot).map(|block| 2 * block.index() + 1);
+        let fills_slot = graph
+            .blocks()
+            .filter(|block| plan.blocks[block.index()].keeping == Keeping::Slot)
+            .map(|block| 2 * block.index() + 1);
         let mut potentials = vec![None; neighbours.len()];
         for root in fills_slot.chain(0..neighbours.len()) {
             let mut pending = vec![(root, 0i64)];

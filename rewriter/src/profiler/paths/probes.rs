@@ -5,11 +5,12 @@ use eelrs_arch::snippet::{Local, Location};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::{Kind, Service};
 
-use super::placement::{Potentials, is_critical};
-use super::{Counters, Onward, PathPlan};
-use crate::edit::Edits;
-use crate::profiler::slots::{Content, Slot};
+use super::placement::Potentials;
+use super::{Counters, Keeping, Onward, PathPlan};
+use crate::edit::{Edits, Routine};
+use crate::profiler::slots::{KeptNumber, Slot};
 use crate::profiler::state::State;
+use crate::profiler::weights::{Weights, is_critical};
 
 /// The number of the path so far, less the potential of the place.
 pub(in crate::profiler) const NUMBER: Local = Local::Variable(0);
@@ -22,21 +23,28 @@ pub(in crate::profiler) struct PathProbes<'a> {
     plan: &'a PathPlan,
     graph: &'a Graph,
     state: &'a State,
-    weights: &'a [f32],
+    stack_pointer: Local,
+    weights: &'a Weights,
     potentials: Potentials,
 }
 
 impl<'a> PathProbes<'a> {
-    pub(in crate::profiler) fn new(plan: &'a PathPlan, graph: &'a Graph, state: &'a State, weights: &'a [f32]) -> Self {
-        Self { plan, graph, state, weights, potentials: Potentials::new(plan, graph, weights) }
+    pub(in crate::profiler) fn new(
+        plan: &'a PathPlan,
+        routine: Routine<'a>,
+        state: &'a State,
+        weights: &'a Weights,
+    ) -> Self {
+        let (graph, stack_pointer) = (routine.graph(), Local::Register(routine.abi().stack_pointer));
+        Self { plan, graph, state, stack_pointer, weights, potentials: Potentials::new(plan, graph, weights) }
     }
 
     fn has_number(&self, block: BlockId) -> bool {
-        self.plan.blocks[block.index()].paths > 1
+        self.plan.blocks[block.index()].known.is_none()
     }
 
     pub(in crate::profiler) fn uses_slot(&self, block: BlockId) -> bool {
-        self.plan.blocks[block.index()].uses_slot
+        self.plan.blocks[block.index()].keeping == Keeping::Slot
     }
 
     /// Adds the probes at entrances and within blocks, up to the count before a call.
@@ -55,41 +63,45 @@ impl<'a> PathProbes<'a> {
             if let Some(end) = self.plan.blocks[block.index()].checkpoint {
                 edits.before_last(block, Snippet::build(|s| self.count(s, block, end, self.potentials.at_end(block))));
             }
+            if let Keeping::Frame(offset) = self.plan.blocks[block.index()].keeping {
+                edits.before_last(block, Snippet::build(|s| s.store(Location::at(self.stack_pointer, offset), NUMBER)));
+            }
         }
     }
 
     fn is_set_early(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
-        let total = || self.graph.edges_from(from).map(|edge| self.weights[edge.index()]).sum::<f32>();
         !self.has_number(from)
             && self.plan.blocks[from.index()].has_room
             && matches!(self.plan.edges[edge.index()].onward, Onward::Add(_))
             && self.graph[edge].kind == EdgeKind::Taken
             && is_critical(self.graph, edge)
-            && self.weights[edge.index()] >= WORTH_SETTING_EARLY * total()
+            && self.weights[edge] >= WORTH_SETTING_EARLY * self.weights.of_block(self.graph, from)
     }
 
     /// The probes of an edge that does not follow a call with a slot.
-    pub(in crate::profiler) fn along(&self, edge: EdgeId) -> [Snippet; 2] {
+    pub(in crate::profiler) fn along(&self, edge: EdgeId) -> [Snippet; 3] {
         let from = self.graph[edge].from;
         let (end, potential) = (self.plan.edges[edge.index()].end, self.potentials.at_end(from));
         let count = Snippet::build(|s| end.into_iter().for_each(|end| self.count(s, from, end, potential)));
         let is_done = self.is_set_early(edge);
-        [count, if is_done { Snippet::default() } else { Snippet::build(|s| self.go_on(s, edge, potential)) }]
+        let reload = Snippet::build(|s| {
+            if let Keeping::Frame(offset) = self.plan.blocks[from.index()].keeping {
+                s.set(NUMBER, Location::at(self.stack_pointer, offset));
+            }
+        });
+        [reload, count, if is_done { Snippet::default() } else { Snippet::build(|s| self.go_on(s, edge, potential)) }]
     }
 
     /// Puts the number in `slot` before the call that ends `block`. [`NUMBER`] is free afterwards.
     pub(in crate::profiler) fn save(&self, s: &mut Snippet, block: BlockId, slot: Slot) {
-        add(s, self.potentials.at_end(block));
-        slot.save(s, self.content(block), NUMBER);
+        slot.save_number(s, self.kept(block), NUMBER, self.potentials.at_end(block));
     }
 
     /// Takes the number from `slot` after a call, and does what `edge` does.
     pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: Slot) {
-        let (from, plan, spare, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.scratch(), s.place());
-        slot.load(s, self.content(from), NUMBER, spare, lost);
-        // The check could pass by chance, and the number is going to index counters.
-        s.branch_if(NUMBER, Relation::AtLeast, self.plan.blocks[from.index()].paths as i64, lost);
+        let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.place());
+        slot.load_number(s, self.kept(from), NUMBER, lost);
         plan.end.into_iter().for_each(|end| self.count(s, from, end, 0));
         self.go_on(s, edge, 0);
         s.seldom(lost, |s| {
@@ -99,9 +111,8 @@ impl<'a> PathProbes<'a> {
         });
     }
 
-    fn content(&self, call: BlockId) -> Content {
-        // Small enough for an immediate beside a displacement, and never zero, as an unused slot's check is.
-        Content::Path((self.graph.last(call).address.0 as i32 & 0x3fff_ffff) | 1)
+    fn kept(&self, call: BlockId) -> KeptNumber {
+        KeptNumber { call: self.graph.last(call).address, paths: self.plan.blocks[call.index()].paths }
     }
 
     fn start(&self, s: &mut Snippet, block: BlockId, number: u64) {
@@ -117,7 +128,10 @@ impl<'a> PathProbes<'a> {
             Onward::Add(increment) if self.has_number(self.graph[edge].from) => {
                 add(s, potential.wrapping_add(increment as i64).wrapping_sub(self.potentials.at_start(target)));
             }
-            Onward::Add(number) | Onward::Start(number) => self.start(s, target, number),
+            Onward::Add(increment) => {
+                self.start(s, target, self.plan.blocks[self.graph[edge].from.index()].known.unwrap_or(0) + increment);
+            }
+            Onward::Start(number) => self.start(s, target, number),
             Onward::Nothing => {}
         }
     }
@@ -125,8 +139,14 @@ impl<'a> PathProbes<'a> {
     /// Counts the path to `block` at the end with this index.
     fn count(&self, s: &mut Snippet, block: BlockId, index: u32, potential: i64) {
         let (end, subject) = (&self.plan.ends[index as usize], self.plan.first_end + index);
+        let known = self.plan.blocks[block.index()].known;
+        let pin = self.plan.pins.binary_search_by_key(&(index, known), |pin| (pin.end, Some(pin.number)));
+        if let Some(counter) = pin.ok().and_then(|pin| self.plan.pins[pin].counter) {
+            return s.count(self.state.counter(counter));
+        }
         let counter = match end.counters {
-            Counters::Static(first) if !self.has_number(block) => self.state.counter(first),
+            Counters::None => unreachable!("each path to such an end is pinned"),
+            Counters::Static(first) if known.is_some() => self.state.counter(first),
             Counters::Static(first) => element(s, self.state.counter(first), potential),
             Counters::Array(array) => {
                 let (cell, pointer, missing) = (self.state.array_cell(array), s.scratch(), s.place());

@@ -1,0 +1,98 @@
+//! From the counters of `--mode edges` and `--mode coverage` to block and edge counts.
+
+use rustc_hash::FxHashMap;
+
+use super::{Flow, add};
+use crate::map::{Passage, ProgramMap, Routine, Witness};
+
+/// The summed static counters of one object that counts no paths.
+#[derive(Debug, Default)]
+pub(super) struct Tallies {
+    /// How many the map has.
+    length: u64,
+    pub(super) counts: FxHashMap<u32, u64>,
+}
+
+fn counters(routine: &Routine) -> impl Iterator<Item = u32> {
+    let of_witnesses = routine.witnesses.iter().filter_map(|witness| match *witness {
+        Witness::Counter(counter) => Some(counter),
+        Witness::AnyOf(_) => None,
+    });
+    routine.links.iter().filter_map(|link| link.counter).chain(of_witnesses)
+}
+
+impl Tallies {
+    pub fn new(map: &ProgramMap) -> Self {
+        let last = map.routines.iter().flat_map(counters).max();
+        Self { length: last.map_or(0, |last| u64::from(last) + 1), counts: FxHashMap::default() }
+    }
+
+    /// `None` if the map has no such counter.
+    pub fn add(&mut self, index: u64, count: u64) -> Option<()> {
+        (index < self.length).then(|| add(self.counts.entry(index as u32).or_default(), count))
+    }
+
+    /// The flow of `routine`, if it ran.
+    pub fn flow(&self, routine: &Routine) -> Option<Flow> {
+        counters(routine).find(|counter| self.counts.contains_key(counter))?;
+        let mut flow = Flow { blocks: vec![0; routine.blocks.len()], ..Flow::default() };
+        self.add_witnessed(routine, &mut flow.blocks);
+        for (link, count) in routine.links.iter().zip(self.conserved(routine)) {
+            // A thread that was stopped between two counters leaves its routine out of balance by one.
+            let count @ 1.. = count.clamp(0, u64::MAX.into()) as u64 else { continue };
+            link.way.ends()[1].into_iter().for_each(|to| add(&mut flow.blocks[to as usize], count));
+            match link.way {
+                Passage::Entry(_) => add(&mut flow.entries, count),
+                Passage::Edge(from, to) => flow.take_edge(from, to, count),
+                Passage::Exit(from) => flow.run_slot(from, count),
+                Passage::Landing(_) | Passage::Unreturned(_) => {}
+            }
+        }
+        Some(flow)
+    }
+
+    /// The count of each link. Those of the tree are found from its leaves inwards.
+    fn conserved(&self, routine: &Routine) -> Vec<i128> {
+        let outside = routine.blocks.len();
+        let ends =
+            |link: usize| routine.links[link].way.ends().map(|block| block.map_or(outside, |block| block as usize));
+        // For each node: what flows in less what flows out, its number of unknown links, and their indices xor'ed.
+        let mut nodes = vec![(0i128, 0usize, 0usize); outside + 1];
+        let mut counts = vec![0; routine.links.len()];
+        for (index, link) in routine.links.iter().enumerate() {
+            counts[index] = link.counter.and_then(|counter| self.counts.get(&counter)).map_or(0, |&count| count.into());
+            for (node, sign) in ends(index).into_iter().zip([-1, 1]) {
+                let (surplus, unknown, which) = &mut nodes[node];
+                *surplus += sign * counts[index];
+                if link.counter.is_none() {
+                    (*unknown, *which) = (*unknown + 1, *which ^ index);
+                }
+            }
+        }
+        let mut leaves: Vec<usize> = (0..outside).collect();
+        while let Some(leaf) = leaves.pop() {
+            let ((surplus, 1, link), true) = (nodes[leaf], leaf != outside) else { continue };
+            let [from, to] = ends(link);
+            counts[link] = if from == leaf { surplus } else { -surplus };
+            let other = if from == leaf { to } else { from };
+            (nodes[leaf].1, nodes[other]) = (0, (nodes[other].0 + surplus, nodes[other].1 - 1, nodes[other].2 ^ link));
+            leaves.push(other);
+        }
+        counts
+    }
+
+    /// Sets to 1 the blocks that ran.
+    fn add_witnessed(&self, routine: &Routine, blocks: &mut [u64]) {
+        let (mut implies, mut ran) = (vec![Vec::new(); routine.witnesses.len()], Vec::new());
+        for (block, witness) in routine.witnesses.iter().enumerate() {
+            match witness {
+                Witness::Counter(counter) => ran.extend(self.counts.contains_key(counter).then_some(block)),
+                Witness::AnyOf(others) => others.iter().for_each(|&other| implies[other as usize].push(block)),
+            }
+        }
+        while let Some(block) = ran.pop() {
+            blocks[block] = 1;
+            ran.append(&mut implies[block]);
+        }
+    }
+}

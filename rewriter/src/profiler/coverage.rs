@@ -1,0 +1,91 @@
+//! Which blocks ran, with probes only where no other blocks can tell.
+//!
+//! A block ran exactly if one of its successors did, provided that it dominates them and always gets to one. It also
+//! ran exactly if one of its predecessors did, provided that they always get to it.
+
+use eelrs_arch::Snippet;
+use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_profile::map::Witness;
+
+use super::calls::Calls;
+use super::paths::Ranks;
+use super::state::State;
+use crate::analysis::Loops;
+use crate::edit::{Edits, Routine};
+
+/// How far up the dominator tree a loop's header is looked for, which keeps the work linear.
+const MAX_CLIMB: usize = 256;
+
+/// The coverage probes of one routine.
+pub(super) struct CoveragePlan {
+    /// By rank.
+    pub(super) witnesses: Vec<Witness>,
+    /// In the order of the counters.
+    probed: Vec<BlockId>,
+    first_counter: u32,
+}
+
+impl CoveragePlan {
+    pub(super) fn new(routine: Routine<'_>, calls: &Calls<'_>, loops: &Loops, ranks: &Ranks) -> Self {
+        let (graph, dominators) = (routine.graph(), Loops::immediate_dominators(routine.graph()));
+        let dominates = |header: BlockId, block: BlockId| {
+            std::iter::successors(Some(block), |block| dominators[block.index()]).take(MAX_CLIMB).any(|it| it == header)
+        };
+        let successors = |block: BlockId| {
+            let dominated =
+                |edge: EdgeId| graph[edge].target().filter(|next: &BlockId| dominators[next.index()] == Some(block));
+            graph
+                .edges_from(block)
+                .map(dominated)
+                .collect::<Option<Vec<_>>>()
+                .filter(|_| calls.always_goes_on(routine, block))
+        };
+        let predecessors = |block: BlockId| {
+            let first_ways = graph
+                .edges_to(block)
+                .iter()
+                .filter(|&&edge| !loops.is_back_edge(edge) || !dominates(block, graph[edge].from));
+            let certain = |&edge: &EdgeId| {
+                let from = graph[edge].from;
+                let is_certain = graph.edges_from(from).len() == 1 && calls.always_goes_on(routine, from);
+                (is_certain && !loops.is_back_edge(edge)).then_some(from)
+            };
+            // With one way in, that block may as well look at this one.
+            let is_worthwhile = graph.edges_to(block).len() > 1 && graph[block].entrances.is_empty();
+            first_ways.map(certain).collect::<Option<Vec<_>>>().filter(|_| is_worthwhile)
+        };
+
+        let (mut witnesses, mut probed, mut is_relied_on) = (Vec::new(), Vec::new(), vec![false; graph.len()]);
+        for &block in loops.order().iter().rev() {
+            let others = successors(block).filter(|_| !is_relied_on[block.index()]).or_else(|| {
+                predecessors(block).inspect(|earlier| earlier.iter().for_each(|from| is_relied_on[from.index()] = true))
+            });
+            witnesses.push(match others {
+                Some(others) => Witness::AnyOf(others.into_iter().map(|other| ranks.of(other)).collect()),
+                None => {
+                    probed.push(block);
+                    Witness::Counter(probed.len() as u32 - 1)
+                }
+            });
+        }
+        witnesses.reverse();
+        Self { witnesses, probed, first_counter: 0 }
+    }
+
+    /// Numbers its counters from `first` on, and returns how many there are.
+    pub(super) fn allocate(&mut self, first: u32) -> u64 {
+        self.first_counter = first;
+        for witness in &mut self.witnesses {
+            if let Witness::Counter(counter) = witness {
+                *counter += first;
+            }
+        }
+        self.probed.len() as u64
+    }
+
+    pub(super) fn add_probes(&self, state: &State, edits: &mut Edits<'_>) {
+        for (counter, &block) in (self.first_counter..).zip(&self.probed) {
+            edits.before(block, 0, Snippet::build(|s| s.store(state.counter(counter), 1)));
+        }
+    }
+}
