@@ -5,13 +5,17 @@
 //! is no argument.
 
 use eelrs_arch::graph::{BlockId, Destination};
-use eelrs_arch::{RegSet, Traits};
+use eelrs_arch::{Instruction, RegSet, Traits};
+use rayon::prelude::*;
 
 use super::{Callee, Library, Program, RoutineId, Routines};
 
-/// For each routine and block, the registers that are garbage on every way to the end of its last instruction, before
-/// any callee has run.
-pub(super) struct Garbage(Vec<Vec<RegSet>>);
+pub(super) struct Garbage {
+    /// For each routine and block, the registers that are garbage on every way to the end of its last instruction,
+    /// before any callee has run.
+    at_ends: Vec<Vec<RegSet>>,
+    left: Vec<RegSet>,
+}
 
 struct Solver<'a> {
     program: &'a Program<'a>,
@@ -34,11 +38,16 @@ impl Garbage {
             let left = solver.left_by(id);
             left != std::mem::replace(&mut solver.left[id.index()], left)
         });
-        Self(routines.ids().map(|id| solver.solve(id, true)).collect())
+        Self { at_ends: routines.par_ids().map(|id| solver.solve(id, true)).collect(), left: solver.left }
     }
 
     pub(super) fn of(&self, routine: RoutineId) -> &[RegSet] {
-        &self.0[routine.index()]
+        &self.at_ends[routine.index()]
+    }
+
+    /// What no caller can count on the routine to keep or to return.
+    pub(super) fn left_by(&self, routine: RoutineId) -> RegSet {
+        self.left[routine.index()]
     }
 }
 
@@ -76,7 +85,7 @@ impl Solver<'_> {
         let (body, candidates) = (&self.routines[id].body, self.program.abi().clobbered);
         let graph = &body.graph;
         let written = |block| {
-            let changes = |it: &eelrs_arch::Instruction| {
+            let changes = |it: &Instruction| {
                 if it.traits.contains(Traits::RENAMES) { RegSet::ALL } else { it.writes }
             };
             graph.instructions(block).iter().fold(RegSet::NONE, |all, instruction| all | changes(instruction))

@@ -132,7 +132,7 @@ impl Summaries {
             body,
             inner_jumps: &self.inner_jumps[id.index()],
             garbage: self.garbage.of(id),
-            after_return: after_return.unwrap_or(self.routines[id.index()].after_return),
+            after_return: after_return.unwrap_or(self.routines[id.index()].after_return) - self.garbage.left_by(id),
             at_start: vec![RegSet::NONE; body.graph.len()],
             at_labels: RegSet::NONE,
         };

@@ -15,6 +15,7 @@ mod stack;
 
 pub use callee::{Callee, Library};
 pub use conduct::Conduct;
+pub(crate) use discovery::survey::Origin;
 pub(crate) use discovery::{Found, Survey};
 pub use doubt::Doubt;
 pub use flow::Dispatch;

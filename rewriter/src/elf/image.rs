@@ -9,7 +9,7 @@ use object::elf;
 use super::dynamic::Dynamic;
 use super::format::Format;
 use super::headers::{Headers, SectionHeader};
-use super::relocations::{Binding, Relocations};
+use super::relocations::{self, Binding, Relocations};
 use super::symbols::{self, Import, RawSymbol, Symbol};
 use super::{inferred, slice};
 use crate::{Error, Result};
@@ -178,6 +178,12 @@ impl<'a> Image<'a> {
             None if self.kind == Kind::Fixed => self.read(address, self.word).map(Addr),
             None => None,
         }
+    }
+
+    /// Where the file keeps the link-time value of each of the pointers at the sorted `places`: in the word itself, or
+    /// in its relocation. `None` if one of them depends on a symbol.
+    pub fn pointer_fields(&self, places: &[Addr]) -> Option<Vec<Addr>> {
+        relocations::value_fields(self, places)
     }
 
     /// The undefined or preemptible symbol that the word at `address` is bound to.

@@ -163,6 +163,24 @@ pub(super) fn symbols_used(image: &Image) -> Result<u64> {
     })
 }
 
+/// See [`Image::pointer_fields`].
+pub(super) fn value_fields(image: &Image, places: &[Addr]) -> Option<Vec<Addr>> {
+    let mut fields = places.to_vec();
+    for table in Table::all(image).iter().filter(|_| !places.is_empty()) {
+        let size = entry_size(image, table.has_addends) as u64;
+        for (index, entry) in (0..).zip(table.entries(image).ok()?) {
+            match (places.binary_search(&entry.place), entry.effect, table.has_addends) {
+                (Err(_), ..) | (_, Effect::Relative, false) => {}
+                (Ok(place), Effect::Relative, true) => {
+                    fields[place] = table.address + (index * size + 2 * u64::from(image.word))
+                }
+                _ => return None,
+            }
+        }
+    }
+    Some(fields)
+}
+
 /// The outcome of all relocations.
 #[derive(Default)]
 pub(super) struct Relocations {

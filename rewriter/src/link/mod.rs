@@ -3,6 +3,7 @@
 //! What is added, in order: the tool's description of the rewrite, constants and jump tables, the code, the unwind
 //! tables and the runtime; then in a writable segment the runtime's zeros and the state area.
 
+mod labels;
 mod patches;
 mod runtime;
 mod unit;
@@ -164,6 +165,12 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Where control that arrives at the entry or label `site` of the original goes on.
+    fn way_in(&self, routine: RoutineId, site: Addr) -> Result<NewAddr> {
+        let new = self.unit(routine).and_then(|unit| unit.find(&unit.spliced.ways_in, site));
+        new.ok_or_else(|| Error::Internal(format!("the routine at {site} has no new code")))
+    }
+
     fn traps(&self, size: u64) -> Vec<u8> {
         let trap = self.isa.patching(Target::Original(Addr(0))).trap;
         trap.repeat(size as usize / trap.len())
@@ -213,13 +220,18 @@ impl<'a> Layout<'a> {
             reaches.then_some(()).ok_or_else(|| Error::Unsupported(format!("a jump at {at} cannot reach the new code")))
         };
         for patch in &planned.all {
-            let new = self.unit(patch.routine).and_then(|unit| unit.find(&unit.spliced.ways_in, patch.site));
-            let new = new.ok_or_else(|| Error::Internal(format!("the routine at {} has no new code", patch.site)))?;
+            let new = self.way_in(patch.routine, patch.site)?;
             let patching = self.isa.patching(Target::Entry(patch.site));
             jump(patching.far, patch.hop.unwrap_or(patch.at), new)?;
             if let (Some(hop), Some((near, _))) = (patch.hop, patching.near) {
                 jump(near, patch.at, hop.into())?;
             }
+        }
+        let image = &self.analysis.program.image;
+        for word in &planned.label_words {
+            let mut bytes = Vec::new();
+            image.format().put(&mut bytes, image.word, self.way_in(word.routine, word.label)?.0);
+            patches.push((word.at, bytes));
         }
         Ok(patches)
     }

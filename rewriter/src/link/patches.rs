@@ -12,6 +12,7 @@ use eelrs_arch::{Addr, Instruction, Isa, Traits};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::labels::{self, LabelWord};
 use crate::analysis::{Analysis, Callee, Cloning, Dispatch, Doubt, RoutineId};
 use crate::edit::Fate;
 
@@ -32,6 +33,7 @@ pub(crate) struct Patches {
     pub(super) all: Vec<Patch>,
     /// The bytes that nothing runs or reads any more, those of the patches aside.
     pub(super) unused: Vec<Range<Addr>>,
+    pub(super) label_words: Vec<LabelWord>,
     lacking_labels: FxHashSet<RoutineId>,
 }
 
@@ -93,6 +95,7 @@ impl Patches {
                 Need::Precaution => {}
             }
         }
+        patches.label_words = labels::words(analysis, fates);
         patches.unused = room.0.into_iter().map(|(start, end)| start..end).collect();
         if without_room.is_empty() { Ok(patches) } else { Err(without_room) }
     }
