@@ -17,6 +17,8 @@ pub struct Abi {
     pub has_shard_register: bool,
     /// Whether an address takes several instructions, none of which mentions it.
     pub builds_addresses: bool,
+    /// How far either way from an address in a register one instruction reaches, where it is worth keeping one.
+    pub anchor_reach: u16,
     /// Holds a routine's own address when it is called.
     pub entry_register: Option<Reg>,
     /// Leads to the global offset table, from which code loads the addresses of what it calls.

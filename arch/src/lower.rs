@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::assembler::{Assembler, Label, Target};
-use crate::snippet::{Base, Local, Location, Op, Operand, Place};
+use crate::snippet::{Local, Operand, Place};
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// Why one attempt at a snippet failed.
@@ -95,20 +95,7 @@ fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
 
 /// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.
 pub(crate) fn repeated_state(snippet: &Snippet) -> Option<u32> {
-    let mut is_cold = false;
-    let usual = snippet.ops().iter().filter(|op| {
-        if let Op::Cold(cold) = op {
-            is_cold = *cold;
-        }
-        !is_cold
-    });
-    let mut offsets = usual.flat_map(Op::operands).filter_map(|operand| match operand {
-        Operand::Word(Location { base, .. }) | Operand::Signed32(Location { base, .. }) => match base {
-            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
-            _ => None,
-        },
-        _ => None,
-    });
+    let mut offsets = snippet.usual_state().map(|offset| offset.clamp(0, i32::MAX.into()) as u32 & !7);
     offsets.next().filter(|_| offsets.next().is_some())
 }
 

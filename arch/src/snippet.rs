@@ -320,6 +320,32 @@ impl Snippet {
         lifetimes
     }
 
+    /// The offsets into the state area that it uses, apart from what seldom runs.
+    pub fn usual_state(&self) -> impl Iterator<Item = i64> {
+        let mut is_cold = false;
+        let usual = self.ops.iter().filter(move |op| {
+            if let Op::Cold(cold) = op {
+                is_cold = *cold;
+            }
+            !is_cold
+        });
+        usual.flat_map(Op::operands).filter_map(|operand| match operand {
+            Operand::Word(at) | Operand::Signed32(at) => match at.base {
+                Base::Shard(offset) | Base::Fixed(Target::State(offset)) => {
+                    Some(i64::from(offset) + i64::from(at.offset))
+                }
+                _ => None,
+            },
+            _ => None,
+        })
+    }
+
+    /// Whether it reads or writes memory, or calls what may.
+    pub fn uses_memory(&self) -> bool {
+        let in_memory = |operand| matches!(operand, Operand::Word(_) | Operand::Signed32(_));
+        self.ops.iter().any(|op| matches!(op, Op::Call(..)) || op.operands().any(in_memory))
+    }
+
     /// How many places it has.
     pub fn place_count(&self) -> u8 {
         self.places

@@ -49,6 +49,7 @@ const fn o32(name: &'static str) -> Abi {
         slot_size: 4,
         has_shard_register: false,
         builds_addresses: true,
+        anchor_reach: 1 << 15,
         entry_register: Some(T9),
         global_pointer: Some(GP),
         link_register: Some(RA),

@@ -61,6 +61,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         slot_size: 4,
         has_shard_register: false,
         builds_addresses: true,
+        anchor_reach: 1 << 12,
         entry_register: None,
         global_pointer: None,
         link_register: None,

@@ -44,6 +44,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     slot_size: 0,
     has_shard_register: true,
     builds_addresses: false,
+    anchor_reach: 0,
     entry_register: None,
     global_pointer: None,
     link_register: None,

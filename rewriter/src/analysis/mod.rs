@@ -10,6 +10,7 @@ mod garbage;
 mod liveness;
 mod loops;
 mod program;
+mod reservations;
 mod routines;
 mod stack;
 
@@ -24,6 +25,7 @@ pub use frame::RoutineFrames;
 pub(crate) use liveness::{Liveness, Summaries};
 pub use loops::Loops;
 pub(crate) use program::Program;
+pub use reservations::Reservations;
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
 pub(crate) use stack::spare_words;

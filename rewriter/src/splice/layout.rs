@@ -184,7 +184,8 @@ impl Splicer<'_> {
     }
 
     fn has_entrance_code(&self, block: BlockId, entrance: Entrance) -> bool {
-        let has_snippets = |entrance| !self.edits.at_entrance(block, entrance).is_empty();
+        let has_snippets =
+            |entrance| !self.edits.at_entrance(block, entrance).is_empty() || self.anchor(block).is_some();
         entrance.applies(self.graph[block].entrances)
             && match entrance {
                 Entrance::Outside | Entrance::Call => has_snippets(Entrance::Outside) || has_snippets(Entrance::Call),

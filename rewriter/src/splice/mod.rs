@@ -1,5 +1,6 @@
 //! From a routine and its edits to new code that does not yet have an address.
 
+mod anchors;
 mod homes;
 mod jumps;
 mod layout;
@@ -9,11 +10,12 @@ use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
 use eelrs_arch::{Addr, Isa, RegSet, Site, Snippet, Traits};
 
+use self::anchors::Anchor;
 use self::homes::{Allocator, Homes};
 use self::jumps::Translations;
 use self::layout::Stub;
 use crate::Error;
-use crate::analysis::{Doubt, Loops, Program, RoutineFrames, RoutineId};
+use crate::analysis::{Doubt, Loops, Program, Reservations, RoutineFrames, RoutineId};
 use crate::edit::{Edits, Entrance, Fate, Routine, Selection};
 use crate::unwind::{CallSiteIndex, RowIndex};
 
@@ -73,6 +75,9 @@ struct Splicer<'a> {
     allocator: &'a Allocator<'a>,
     frames: &'a RoutineFrames<'a>,
     homes: &'a [Homes],
+    /// By block; empty on machines that need none.
+    anchors: Vec<Option<Anchor>>,
+    reservations: Option<Reservations<'a>>,
     borrowable: RegSet,
     pinned: RegSet,
     per_thread: bool,
@@ -108,6 +113,9 @@ pub(crate) fn routine(
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
     let borrowable = routine.borrowable(&frames);
     let homes = allocator.allocate(borrowable)?;
+    let reservations = Reservations::of(graph);
+    let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
+    let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { Vec::new() };
     let mut out = Assembler::default();
     let mut splicer = Splicer {
         selection,
@@ -119,6 +127,8 @@ pub(crate) fn routine(
         allocator: &allocator,
         frames: &frames,
         homes: &homes,
+        anchors,
+        reservations,
         borrowable,
         pinned: frames.pinned(program.abi()),
         per_thread,

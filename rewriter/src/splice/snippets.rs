@@ -5,6 +5,7 @@ use eelrs_arch::{Addr, Flow, Instruction, Reg, RegSet, Site, Snippet, Traits};
 use smallvec::SmallVec;
 
 use super::Splicer;
+use super::anchors::{self, Anchor};
 use super::homes::{self, needed_before};
 use crate::analysis::Doubt;
 use crate::edit::Entrance;
@@ -18,6 +19,9 @@ struct Place<'a> {
     block: BlockId,
     uses_red_zone: bool,
     transfer: Option<&'a Instruction>,
+    anchor: Option<Anchor>,
+    /// An atomic update is under way.
+    is_reserved: bool,
 }
 
 /// A variable on its way through the snippets of one place.
@@ -48,28 +52,59 @@ impl<'a> Splicer<'a> {
             block,
             uses_red_zone: self.uses_red_zone && !is_at_frame_edge,
             transfer: Some(instruction).filter(|instruction| instruction.flow != Flow::Next),
+            anchor: self.anchor(block),
+            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.before(block, index)),
         };
         self.snippets(&here.collect::<SmallVec<[_; 4]>>(), self.homes.iter().map(passage).collect(), place)
     }
 
     pub(super) fn has_code(&self, edge: EdgeId) -> bool {
         let moves = |passage: &Passage| passage.is_needed_after && passage.homes[0] != passage.homes[1];
-        !self.edits.on_edges[edge.index()].is_empty() || self.passages_along(edge).iter().any(moves)
+        let [before, after] = self.anchors_along(edge);
+        !self.edits.on_edges[edge.index()].is_empty()
+            || after.is_some() && after != before
+            || self.passages_along(edge).iter().any(moves)
     }
 
     pub(super) fn snippets_on_edge(&mut self, edge: EdgeId) -> Result<(), Doubt> {
         let from = self.graph[edge].from;
         let last = self.graph.last(from);
         self.unwind_after(from, edge);
+        let [before, after] = self.anchors_along(edge);
         let place = Place {
             address: last.address,
             live: self.allocator.liveness.on_edge(edge),
             block: from,
             uses_red_zone: self.uses_red_zone && !last.flow.is_routine_call(),
             transfer: None,
+            anchor: before.or(after),
+            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.on_edge(edge)),
         };
-        let snippets: SmallVec<[_; 4]> = self.edits.on_edges[edge.index()].iter().collect();
-        self.snippets(&snippets, self.passages_along(edge), place)
+        let (snippets, passages): (SmallVec<[_; 4]>, _) =
+            (self.edits.on_edges[edge.index()].iter().collect(), self.passages_along(edge));
+        let homes = |side: usize| passages.iter().filter_map(|passage| passage.homes[side]).collect::<RegSet>();
+        self.cast_anchor(after.filter(|_| before.is_none()), Place { live: place.live | homes(0), ..place })?;
+        self.snippets(&snippets, passages.clone(), place)?;
+        self.cast_anchor(
+            after.filter(|_| before.is_some() && before != after),
+            Place { live: place.live | homes(1), ..place },
+        )
+    }
+
+    pub(super) fn anchor(&self, block: BlockId) -> Option<Anchor> {
+        *self.anchors.get(block.index())?
+    }
+
+    /// The anchor that `edge` starts with, and the one that it has to end with.
+    fn anchors_along(&self, edge: EdgeId) -> [Option<Anchor>; 2] {
+        let before = self.anchor(self.graph[edge].from).filter(|_| self.allocator.carries_anchor(edge));
+        [before, self.graph[edge].target().and_then(|target| self.anchor(target))]
+    }
+
+    fn cast_anchor(&mut self, anchor: Option<Anchor>, place: Place<'a>) -> Result<(), Doubt> {
+        anchor.map_or(Ok(()), |anchor| {
+            self.snippets(&[&anchors::cast(anchor)], Passages::new(), Place { anchor: None, ..place })
+        })
     }
 
     fn passages_along(&self, edge: EdgeId) -> Passages {
@@ -99,7 +134,10 @@ impl<'a> Splicer<'a> {
             block,
             uses_red_zone: self.uses_red_zone && !is_fresh_frame,
             transfer: None,
+            anchor: self.anchor(block).filter(|_| entrance != Entrance::Outside),
+            is_reserved: false,
         };
+        self.cast_anchor(place.anchor, place)?;
         let snippets: SmallVec<[_; 4]> = self.edits.at_entrance(block, entrance).iter().collect();
         self.snippets(&snippets, self.homes.iter().map(passage).collect(), place)
     }
@@ -107,15 +145,25 @@ impl<'a> Splicer<'a> {
     /// What a snippet of the splicer's own may overwrite before the last instruction of `block`, if `live` is live.
     pub(super) fn dead_before_last(&self, block: BlockId, live: RegSet) -> RegSet {
         let needed = self.homes.iter().filter(|homes| homes.needed_at_end(self.allocator, block));
-        self.borrowable - live - needed.filter_map(|homes| homes.in_block[block.index()]).collect::<RegSet>()
+        let anchor = self.anchor(block).map(|(register, _)| register);
+        self.borrowable
+            - live
+            - needed.filter_map(|homes| homes.in_block[block.index()]).chain(anchor).collect::<RegSet>()
     }
 
     /// A snippet of the splicer's own, which has no variables, before the last instruction of `block`.
     pub(super) fn own_snippet(&mut self, block: BlockId, snippet: &Snippet, dead: RegSet) -> Result<(), Doubt> {
         let last = self.graph.last(block);
         let live = self.borrowable - dead;
-        let place =
-            Place { address: last.address, live, block, uses_red_zone: self.uses_red_zone, transfer: Some(last) };
+        let place = Place {
+            address: last.address,
+            live,
+            block,
+            uses_red_zone: self.uses_red_zone,
+            transfer: Some(last),
+            anchor: None,
+            is_reserved: false,
+        };
         self.snippets(&[snippet], Passages::new(), place)
     }
 
@@ -125,7 +173,7 @@ impl<'a> Splicer<'a> {
 
     fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
         let surroundings = self.surroundings(place.block);
-        let free = self.borrowable - place.live;
+        let free = self.borrowable - place.live - place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
         let mut taken: RegSet = passages.iter().flat_map(|passage| passage.homes).flatten().collect();
         let mut current: SmallVec<[Option<Reg>; 2]> = SmallVec::new();
         for (homes, passage) in self.homes.iter().zip(&passages) {
@@ -154,6 +202,10 @@ impl<'a> Splicer<'a> {
                     _ => spent_variables |= 1 << number,
                 }
             }
+            // Without a register to spare, the snippet may have to save one.
+            if place.is_reserved && (snippet.uses_memory() || !dead.overlaps(self.program.abi().scratch)) {
+                return Err(Doubt::Edit(place.address, "a probe could keep an atomic update from ever succeeding"));
+            }
             let site = Site {
                 dead,
                 pinned: self.pinned,
@@ -162,7 +214,7 @@ impl<'a> Splicer<'a> {
                 below_stack_in_use: place.uses_red_zone,
                 surroundings,
                 per_thread: self.per_thread,
-                anchor: None,
+                anchor: place.anchor,
                 transfer: place.transfer.map(|transfer| (transfer, self.program.bytes(transfer))),
             };
             self.isa.snippet(&mut self.out, snippet, &site).map_err(|reason| Doubt::Edit(place.address, reason))?;

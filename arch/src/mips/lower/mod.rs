@@ -4,10 +4,11 @@ mod ops;
 
 use super::Mips;
 use super::abi::{PRODUCT, RA, SCRATCH, SP, TEMPORARIES, ZERO};
-use super::encode::{self, Word, function};
+use super::encode::{self, Word, function, high, lui};
 use super::reference;
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
+use crate::snippet::Operand;
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
@@ -37,10 +38,8 @@ impl Lowering<'_> {
         for (function, register) in [function::MFHI, function::MFLO].into_iter().zip(product.into_iter().flatten()) {
             self.put(Word::register_form(function, register, ZERO, ZERO));
         }
-        if let Some(offset) = lower::repeated_state(snippet).filter(|_| self.anchor.is_none() && !self.mips.fixed) {
-            let register = self.locals.take()?;
-            self.relative(register, Target::State(offset), 0)?;
-            self.anchor = Some((register, offset));
+        if let Some(offset) = lower::repeated_state(snippet) {
+            self.anchor_near(offset)?;
         }
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
@@ -51,6 +50,28 @@ impl Lowering<'_> {
             self.put(Word::register_form(function, ZERO, register, ZERO));
         }
         self.restore(saves.registers);
+        Ok(())
+    }
+
+    /// Makes sure of an anchor from which one instruction reaches `offset`, where that saves any.
+    fn anchor_near(&mut self, offset: u32) -> Attempt {
+        match self.anchor {
+            None if self.mips.fixed && !self.mips.wide => {}
+            None => {
+                let register = self.locals.take()?;
+                self.sum(register, Operand::AddressOf(Target::State(offset)), 0.into(), 0)?;
+                self.anchor = Some((register, offset));
+            }
+            Some((far, held)) => {
+                let pages = high(i64::from(offset) - i64::from(held));
+                let closer = u32::try_from(i64::from(held) + (pages << 16)).ok();
+                if let Some(closer) = closer.filter(|_| pages != 0 && self.locals.free().iter().nth(3).is_some()) {
+                    let register = self.locals.take()?;
+                    self.mips.put(self.out, [lui(register, pages), self.mips.add(register, register, far)]);
+                    self.anchor = Some((register, closer));
+                }
+            }
+        }
         Ok(())
     }
 

@@ -194,7 +194,7 @@ impl Lowering<'_> {
         Ok((!self.needs(other)?.contains(register)).then_some(register))
     }
 
-    fn sum(&mut self, register: Reg, a: Operand, b: Operand, constant: i64) -> Attempt {
+    pub(super) fn sum(&mut self, register: Reg, a: Operand, b: Operand, constant: i64) -> Attempt {
         let (a, a_offset) = self.displaced(a, self.spare_beside(register, b)?)?;
         let (b, b_offset) = self.displaced(b, Some(register).filter(|_| a != register))?;
         if b != ZERO {

@@ -1,0 +1,157 @@
+//! Registers that point into the state area, on machines where an address takes several instructions.
+//!
+//! Like a variable, an anchor lasts until the next call. Unlike one it can always be made anew, and snippets can do
+//! without. So blocks are joined, along the busiest edges first, while they have a free register in common, and a
+//! group gets an anchor only if its snippets run more often than control enters it.
+
+use eelrs_arch::assembler::Target;
+use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::snippet::{Local, Operand};
+use eelrs_arch::{Reg, RegSet, Snippet};
+use petgraph::unionfind::UnionFind;
+
+use super::homes::{Allocator, Homes};
+use crate::edit::Entrance;
+
+/// An anchor points to a multiple of this, as counters are aligned.
+const ALIGNMENT: i64 = 8;
+
+/// A register, and the offset into the state area whose address it holds.
+pub(super) type Anchor = (Reg, u32);
+
+/// The snippet that makes `anchor`.
+pub(super) fn cast((register, offset): Anchor) -> Snippet {
+    Snippet::build(|s| s.set(Local::Register(register), Operand::AddressOf(Target::State(offset))))
+}
+
+/// What speaks for and against an anchor in one group of blocks.
+#[derive(Clone, Default)]
+struct Balance {
+    /// The offsets that snippets use, each with how often.
+    uses: Vec<(i64, f32)>,
+    /// How often those snippets run, less how often the anchor would have to be made.
+    gain: f32,
+}
+
+impl Balance {
+    fn add<'s>(&mut self, snippets: impl Iterator<Item = &'s Snippet>, weight: f32) {
+        for snippet in snippets {
+            let before = self.uses.len();
+            self.uses.extend(snippet.usual_state().map(|offset| (offset, weight)));
+            self.gain += if self.uses.len() > before { weight } else { 0.0 };
+        }
+    }
+
+    /// The offset that has the most uses within `reach`.
+    fn best_offset(&mut self, reach: i64) -> u32 {
+        self.uses.sort_by_key(|&(offset, _)| offset);
+        let (mut first, mut within, mut best) = (0, 0.0, (0.0, 0));
+        for &(offset, weight) in &self.uses {
+            within += weight;
+            while offset - self.uses[first].0 >= 2 * (reach - 2 * ALIGNMENT) {
+                within -= self.uses[first].1;
+                first += 1;
+            }
+            if within > best.0 {
+                best = (within, offset.midpoint(self.uses[first].0));
+            }
+        }
+        (best.1 / ALIGNMENT * ALIGNMENT).clamp(0, i32::MAX.into()) as u32
+    }
+}
+
+impl Allocator<'_> {
+    /// The anchor of each block, among the registers in `usable` that the variables in `homes` leave.
+    pub(super) fn anchors(&self, usable: RegSet, homes: &[Homes]) -> Vec<Option<Anchor>> {
+        let graph = self.graph;
+        let is_wanted = self.wanted();
+        let room = |block: BlockId| is_wanted[block.index()].then(|| self.room(block, usable, homes)).flatten();
+        let mut free: Vec<Option<RegSet>> = graph.blocks().map(room).collect();
+
+        let mut groups = UnionFind::<u32>::new(graph.len());
+        let mut edges: Vec<EdgeId> = graph.edges().filter(|&edge| self.carries_anchor(edge)).collect();
+        edges.sort_by(|a, b| self.weights[b.index()].total_cmp(&self.weights[a.index()]));
+        for (from, to) in edges.into_iter().filter_map(|edge| Some((graph[edge].from, graph[edge].target()?))) {
+            let [a, b] = [from, to].map(|block| free[groups.find_mut(block.0) as usize].unwrap_or_default());
+            if a.overlaps(b) {
+                groups.union(from.0, to.0);
+                free[groups.find_mut(from.0) as usize] = Some(a & b);
+            }
+        }
+
+        let groups = groups.into_labeling();
+        let mut balances = self.balances(&groups);
+        let anchor = |(free, balance): (Option<RegSet>, &mut Balance)| {
+            let register = free?.last().filter(|_| balance.gain > 0.0)?;
+            Some((register, balance.best_offset(self.abi.anchor_reach.into())))
+        };
+        let anchors: Vec<_> = free.into_iter().zip(&mut balances).map(anchor).collect();
+        groups.iter().map(|&group| anchors[group as usize]).collect()
+    }
+
+    /// Whether an anchor is still there on `edge`.
+    pub(super) fn carries_anchor(&self, edge: EdgeId) -> bool {
+        !self.graph.last(self.graph[edge].from).flow.is_routine_call()
+    }
+
+    /// For each block, whether a snippet may use the state area between its start and the next call.
+    fn wanted(&self) -> Vec<bool> {
+        let (graph, uses_state) = (self.graph, |snippet: &Snippet| snippet.usual_state().next().is_some());
+        let uses = |&block: &BlockId| {
+            let edges = graph.edges_from(block).filter(|&edge| self.carries_anchor(edge));
+            let on_edges = edges.flat_map(|edge| &self.edits.on_edges[edge.index()]);
+            self.edits.within(block).map(|(_, snippet)| snippet).chain(on_edges).any(uses_state)
+        };
+        let (mut is_wanted, mut pending) = (vec![false; graph.len()], graph.blocks().filter(uses).collect::<Vec<_>>());
+        while let Some(block) = pending.pop() {
+            if !std::mem::replace(&mut is_wanted[block.index()], true) {
+                let edges = graph.edges_to(block).iter().filter(|&&edge| self.carries_anchor(edge));
+                pending.extend(edges.map(|&edge| graph[edge].from));
+            }
+        }
+        is_wanted
+    }
+
+    /// The registers that could be the anchor throughout `block` and on its edges, if one would be left for snippets.
+    fn room(&self, block: BlockId, usable: RegSet, homes: &[Homes]) -> Option<RegSet> {
+        let (graph, live) = (self.graph, self.liveness.within(block));
+        let instructions = graph.instructions(block);
+        let length = instructions.len() - usize::from(graph.last(block).flow.is_routine_call());
+        let written = instructions[..length].iter().map(|instruction| instruction.writes);
+        let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
+        let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block.index()]));
+        let usable = (usable & self.abi.scratch) - variables.collect::<RegSet>();
+        let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
+        let free = live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy);
+        (!free.is_empty() && is_spacious(live[0]) && is_spacious(live[length])).then_some(free)
+    }
+
+    /// By the number of the group.
+    fn balances(&self, groups: &[u32]) -> Vec<Balance> {
+        let (graph, mut balances) = (self.graph, vec![Balance::default(); groups.len()]);
+        let weight = |edge: EdgeId| self.weights[edge.index()];
+        for block in graph.blocks() {
+            let (balance, runs) =
+                (&mut balances[groups[block.index()] as usize], graph.edges_from(block).map(weight).sum());
+            balance.add(self.edits.within(block).map(|(_, snippet)| snippet), runs);
+            for edge in graph.edges_from(block).filter(|&edge| self.carries_anchor(edge)) {
+                balance.add(self.edits.on_edges[edge.index()].iter(), weight(edge));
+            }
+            let mut entered: f32 = runs;
+            for &edge in graph.edges_to(block) {
+                entered -= weight(edge);
+                if !self.carries_anchor(edge) {
+                    balance.add(self.edits.on_edges[edge.index()].iter(), weight(edge));
+                }
+                if !self.carries_anchor(edge) || groups[graph[edge].from.index()] != groups[block.index()] {
+                    balance.gain -= weight(edge);
+                }
+            }
+            if !graph[block].entrances.is_empty() {
+                balance.add(self.edits.at_entrance(block, Entrance::Call).iter(), entered.max(0.0));
+                balance.gain -= entered.max(0.0);
+            }
+        }
+        balances
+    }
+}
