@@ -27,6 +27,8 @@ pub(super) const TEMPORARIES: RegSet = RegSet::range(1, 15).with(RegSet::of(&[T8
 const SAVED: RegSet = RegSet::range(16, 23).with(RegSet::of(&[FP]));
 pub(super) const SCRATCH: RegSet = TEMPORARIES.with(SAVED);
 const RESULTS: RegSet = RegSet::of(&[V0, V1]);
+/// What the unwinder returns to a landing pad. Without floating-point registers, a complex result takes them too.
+const EXCEPTION: RegSet = RegSet::range(4, 5);
 /// The callee's address, the table through which lazy stubs find the loader, and the way back.
 const LINKAGE: RegSet = RegSet::of(&[T9, GP, RA]);
 
@@ -35,7 +37,7 @@ pub(super) static O32_LITTLE: Abi = o32("mipsel");
 pub(super) static N64: Abi = Abi {
     word: 8,
     arguments: RegSet::range(4, 11).with(LINKAGE),
-    results: RESULTS.with(RegSet::of(&[A0])),
+    results: RESULTS.with(EXCEPTION),
     preserved: SAVED.with(RegSet::of(&[SP, GP])),
     system_call: n64_system_call,
     ..o32("mips64el")
@@ -60,16 +62,16 @@ const fn o32(name: &'static str) -> Abi {
         arguments: RegSet::range(4, 7).with(LINKAGE),
         // `_mcount` takes its caller's return address in `$at`.
         rare_arguments: RegSet::of(&[AT, T7]),
-        // Without floating-point registers, a complex number also takes `$4` and `$5`. Code that is not
-        // position-independent never reloads `$gp`.
-        results: RESULTS.with(RegSet::of(&[A0, Reg(5), GP])),
+        // Code that is not position-independent may never reload `$gp`.
+        results: RESULTS.with(EXCEPTION).with(RegSet::of(&[GP])),
         preserved: SAVED.with(RegSet::of(&[SP])),
         // GCC may know the callee of a call through a register, and what it leaves alone, where the analysis does not.
         sometimes_preserved: TEMPORARIES.with(PRODUCT).without(RegSet::of(&[AT])),
         never_preserved: RegSet::of(&[AT]),
         clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
         scratch: SCRATCH,
-        spare: RegSet::NONE,
+        // GCC leaves it to the assembler, so it is free even around code that cannot be followed.
+        spare: RegSet::of(&[AT]),
         system_call_number: V0,
         system_call: o32_system_call,
     }

@@ -30,6 +30,8 @@ pub(super) struct Tracker<'a> {
     before_reloads: Values,
     /// The registers that have been written since control last came from anywhere else.
     fresh: RegSet,
+    /// What has been stored in the frame, by its distance from the stack pointer.
+    spills: FxHashMap<i64, Value>,
     /// What forward branches bring to their targets.
     ahead: FxHashMap<Addr, Values>,
     /// What the latest routine has computed for its global pointer.
@@ -42,12 +44,13 @@ pub(super) struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub(super) fn new(program: &'a Program<'a>, start: Addr) -> Self {
-        let (values, before_reloads, fresh, ahead, entries) = Default::default();
+        let (values, before_reloads, fresh, spills, ahead, entries) = Default::default();
         Self {
             program,
             values,
             before_reloads,
             fresh,
+            spills,
             ahead,
             global_pointer: program.image.global_pointer(),
             likely_entry: start,
@@ -83,6 +86,7 @@ impl<'a> Tracker<'a> {
 
         let mut unexplained = instruction.writes;
         for effect in program.effects(instruction) {
+            self.follow_frame(effect);
             let Effect::Assign(register, expression) = effect else { continue };
             if abi.preserved.contains(register) && program.is_reload(expression) {
                 self.before_reloads.extend(self.held(register).map(|value| (register, value)));
@@ -96,7 +100,9 @@ impl<'a> Tracker<'a> {
             };
             if let Some(Value::Address(address)) = value
                 && (completes_address(expression)
-                    || matches!(expression, Expression::Load { .. }) && address as u16 != 0)
+                    || matches!(expression, Expression::Load { .. })
+                        && !program.is_reload(expression)
+                        && address as u16 != 0)
             {
                 mentions.push(Mention { address: Addr(address as u64), kind: MentionKind::Taken });
             }
@@ -107,6 +113,20 @@ impl<'a> Tracker<'a> {
         self.values.retain(|(register, _)| !unexplained.contains(*register));
         self.fresh |= instruction.writes;
         self.pass_on(instruction);
+    }
+
+    fn follow_frame(&mut self, effect: Effect) {
+        let stack_pointer = self.program.abi().stack_pointer;
+        match effect {
+            Effect::Store(at, source) if at == Sum::offset(stack_pointer, at.offset) => match self.held(source) {
+                Some(value) => _ = self.spills.insert(at.offset, value),
+                None => _ = self.spills.remove(&at.offset),
+            },
+            Effect::Assign(register, Expression::Sum(sum)) if register == stack_pointer && sum.offset < 0 => {
+                self.spills.clear();
+            }
+            _ => {}
+        }
     }
 
     /// Sends the values where `instruction` sends control.
@@ -143,6 +163,9 @@ impl<'a> Tracker<'a> {
     }
 
     fn value_of(&self, expression: Expression) -> Option<Value> {
+        if let (Expression::Load { at, .. }, true) = (expression, self.program.is_reload(expression)) {
+            return self.spills.get(&at.offset).copied();
+        }
         let entry_register = self.program.abi().entry_register.filter(|&register| self.held(register).is_none());
         if let Expression::Sum(Sum { base: Some(base), index, scale: 1, offset }) = expression {
             match (self.get(base)?, index) {

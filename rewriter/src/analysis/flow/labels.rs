@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::Graph;
+use eelrs_arch::graph::{Destination, Graph};
 use eelrs_arch::{Addr, Effect, Expression, Traits};
 
 use super::slice::{Point, Slicer};
@@ -11,6 +11,7 @@ use super::{Outline, Surroundings};
 use crate::analysis::discovery::plausible::{self, Evidence, Known};
 use crate::analysis::discovery::survey::{Origin, Pointer};
 use crate::analysis::discovery::tracker::completes_address;
+use crate::analysis::frame;
 use crate::elf::Kind;
 
 /// What the pointers into a routine turn out to be.
@@ -77,7 +78,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         let mut labels = Labels::default();
         let mut all: Vec<Pointer> = self.extents().flat_map(|extent| survey.pointers_into(extent)).copied().collect();
         if dispatches && program.abi().builds_addresses {
-            all.extend(self.built_pointers(slicer));
+            all.extend(self.own_pointers(slicer));
             all.sort_unstable();
         }
         for pointers in all.chunk_by(|a, b| a.target == b.target) {
@@ -104,22 +105,36 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         labels
     }
 
-    /// The addresses within the routine that it builds in steps, which the survey may not have been able to follow.
-    fn built_pointers(&self, slicer: &Slicer<'_>) -> Vec<Pointer> {
-        let (program, is_fixed) = (slicer.program, slicer.program.image.kind == Kind::Fixed);
+    /// The pointers into the routine that it builds in steps, which the survey may not have been able to follow. If its
+    /// size is not known and it jumps within itself, also those of the tables that it names.
+    fn own_pointers(&self, slicer: &Slicer<'_>) -> Vec<Pointer> {
+        let (program, survey) = (slicer.program, self.around.survey());
         let built = |point: Point| {
             let instruction = slicer.instruction(point);
             let value = program.effects(instruction).into_iter().find_map(|effect| match effect {
                 Effect::Assign(_, value) if completes_address(value) => slicer.evaluate(value, point),
                 _ => None,
             });
-            // In a file that can move, the lowest addresses cannot be told from small numbers.
-            let is_label = |&target: &Addr| self.outline.contains(target) && program.is_text(target);
-            let is_likely = |target: &Addr| is_fixed || target.0 > i16::MAX as u64;
-            let target = value.map(|value| Addr(value as u64)).filter(is_label).filter(is_likely)?;
-            Some(Pointer { target, origin: Origin::Code(instruction.address) })
+            // In a file that can move, only the survey tells the lowest addresses from small numbers.
+            let (target, origin) = (Addr(value? as u64), Origin::Code(instruction.address));
+            let is_address =
+                program.image.kind == Kind::Fixed || target.0 > i16::MAX as u64 || survey.mentions_of(target) > 0;
+            is_address.then_some(Pointer { target, origin })
         };
-        slicer.trusting_frame(|| slicer.points().filter_map(built).collect())
+        let mut pointers: Vec<Pointer> = slicer.trusting_frame(|| slicer.points().filter_map(built).collect());
+        let takes_more = !self.outline.has_size && jumps_within_itself(slicer);
+        if takes_more {
+            let tables: Vec<_> =
+                pointers.iter().map(|it| it.target..survey.next_mention(it.target).unwrap_or(Addr(u64::MAX))).collect();
+            let is_entry = |pointer: &&Pointer| matches!(pointer.origin, Origin::Data(at) if tables.iter().any(|it| it.contains(&at)));
+            pointers
+                .extend(self.outline.fragments.iter().flat_map(|it| survey.pointers_into(it.clone())).filter(is_entry));
+        }
+        let is_inside = |target| {
+            if takes_more { self.outline.contains(target) } else { self.extents().any(|it| it.contains(&target)) }
+        };
+        pointers.retain(|pointer| is_inside(pointer.target) && program.is_text(pointer.target));
+        pointers
     }
 
     /// In each gap between the decoded instructions, the places where what could be code starts.
@@ -163,4 +178,16 @@ impl Labels {
                 })
             })
     }
+}
+
+/// Whether some jump without a table cannot be a tail call: it leaves the frame standing, or does not use the register
+/// that callees find their address in.
+fn jumps_within_itself(slicer: &Slicer<'_>) -> bool {
+    let (program, graph) = (slicer.program, slicer.graph);
+    let framed = frame::jumps_within_frame(program, graph);
+    let computed = graph.edges().map(|edge| graph[edge]).filter(|edge| edge.to == Destination::Computed);
+    computed.map(|edge| graph.last(edge.from)).any(|jump| {
+        framed.contains(&jump.address)
+            || program.abi().entry_register.is_some_and(|register| !jump.reads.contains(register))
+    })
 }
