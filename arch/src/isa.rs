@@ -192,8 +192,9 @@ pub trait Emit {
     /// The jumps that lead from the original's text to `target`.
     fn patching(&self, target: Target) -> Patching;
 
-    /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers.
-    fn far_patch(&self, target: Target, _dead: RegSet) -> Reference {
+    /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers. If there is an
+    `origin`, the [entry register](Abi::entry_register) holds that address.
+    fn far_patch(&self, target: Target, _dead: RegSet, _origin: Option<Addr>) -> Reference {
         self.patching(target).far
     }
 }

@@ -148,6 +148,11 @@ impl Locals {
         self.free
     }
 
+    /// The registers that hold nothing once the current step has given back what it took for itself.
+    pub(crate) fn free_after_step(&self) -> RegSet {
+        self.free_before_step
+    }
+
     /// Frees a register that [`Self::take`] gave out.
     pub(crate) fn give_back(&mut self, register: Reg) {
         self.free |= register;

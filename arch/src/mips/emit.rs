@@ -1,12 +1,12 @@
 //! Moving the original's instructions.
 
-use super::abi::{AT, RA, SCRATCH, SP, ZERO};
+use super::abi::{AT, RA, SCRATCH, SP, T9, TEMPORARIES, ZERO};
 use super::encode::{self, B, BAL, NOP, Word, lui, op};
 use super::reference::{self, Transfer};
 use super::{Mips, lower, slots};
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
 use crate::fixed_width::fits;
-use crate::{Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Slot, Snippet, TableClone, Traits};
+use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Slot, Snippet, TableClone, Traits};
 
 impl Emit for Mips {
     fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]) {
@@ -96,8 +96,11 @@ impl Emit for Mips {
         self.widen_reference(reference)
     }
 
-    fn far_patch(&self, target: Target, dead: RegSet) -> Reference {
-        self.far(Transfer::new(B, NOP).with_spare(dead), target)
+    fn far_patch(&self, target: Target, dead: RegSet, origin: Option<Addr>) -> Reference {
+        match (origin.filter(|_| !self.fixed), (dead & (TEMPORARIES - T9)).first()) {
+            (Some(origin), Some(spare)) => reference::from_entry(spare, target, origin),
+            _ => self.far(Transfer::new(B, NOP).with_spare(dead), target),
+        }
     }
 
     fn patching(&self, target: Target) -> Patching {

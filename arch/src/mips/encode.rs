@@ -75,13 +75,14 @@ pub(super) mod op {
 pub(super) mod function {
     pub const SLL: u32 = 0x00;
     pub const SRL: u32 = 0x02;
+    /// Under [`op::SPECIAL2`](super::op::SPECIAL2).
+    pub const MUL: u32 = 0x02;
     pub const JR: u32 = 0x08;
     pub const JALR: u32 = 0x09;
     pub const MFHI: u32 = 0x10;
     pub const MTHI: u32 = 0x11;
     pub const MFLO: u32 = 0x12;
     pub const MTLO: u32 = 0x13;
-    pub const MULTU: u32 = 0x19;
     pub const DMULTU: u32 = 0x1d;
     pub const ADD: u32 = 0x20;
     pub const ADDU: u32 = 0x21;

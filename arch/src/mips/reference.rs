@@ -3,11 +3,11 @@
 use smallvec::smallvec;
 
 use super::Mips;
-use super::abi::{AT, RA, SP, TEMPORARIES, ZERO};
+use super::abi::{AT, RA, SP, T9, TEMPORARIES, ZERO};
 use super::encode::{self, B, BAL, NAL, NOP, Word, Words, high, lui, op};
 use crate::assembler::{Placement, Reference, Target};
 use crate::fixed_width::fits;
-use crate::{NewAddr, Reg, RegSet};
+use crate::{Addr, NewAddr, Reg, RegSet};
 
 /// A branch as it is.
 const NEAR: u8 = 0;
@@ -23,6 +23,8 @@ const LOW: u8 = 4;
 const PAGE: u8 = 5;
 /// `target + addend`, put in a register by way of `$ra`.
 const RELATIVE: u8 = 6;
+/// A jump to `$t9 + target + addend`.
+const FROM_ENTRY: u8 = 7;
 
 /// A branch, jump or call, with its slot.
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ pub(super) struct Transfer {
     /// [`B`], [`BAL`] or a conditional branch.
     pub(super) branch: Word,
     pub(super) slot: Word,
-    /// Registers that a far form may overwrite, or `$0`.
+    /// Registers that are dead wherever it leads, or `$0`. A far form may overwrite them.
     pub(super) spare: [Reg; 2],
     /// It goes to the word after its target, because the slot holds a copy of the first.
     pub(super) skips: bool,
@@ -89,6 +91,11 @@ pub(super) fn relative(register: Reg, target: Target, addend: i32) -> Reference 
     Reference { target, form: RELATIVE, size: 16, data: [register.0.into(), addend as u32] }
 }
 
+/// Jumps to `target` through `spare`, where `$t9` holds the address `origin`. That leaves `$ra` alone.
+pub(super) fn from_entry(spare: Reg, target: Target, origin: Addr) -> Reference {
+    Reference { target, form: FROM_ENTRY, size: 20, data: [spare.0.into(), (origin.0 as u32).wrapping_neg()] }
+}
+
 impl Mips {
     /// Puts the link-time address `target + addend`, less its low half, in `register`.
     pub(super) fn page(self, register: Reg, target: Target, addend: i32) -> Reference {
@@ -134,6 +141,11 @@ impl Mips {
             HIGH => hole.words.push(Word(operand).with_immediate(high(value.0 as i64))),
             LOW => hole.words.push(Word(operand).with_immediate(value.0 as i64)),
             PAGE => hole.page(register, value),
+            FROM_ENTRY => {
+                let distance = i64::from(value.0 as i32);
+                hole.words.extend([lui(register, high(distance)), self.add_immediate(register, register, distance)]);
+                hole.words.extend([self.add(register, register, T9), encode::jump_register(register, false), NOP]);
+            }
             _ => hole.relative(register, value),
         }
         hole

@@ -1,6 +1,6 @@
 //! Filling the delay slots that hold a `nop`, once the new code of a routine is complete.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Mips;
 use super::abi::{GP, RA, SP};
@@ -18,6 +18,8 @@ enum Item {
     Indirect(Word, Word),
     Direct(Transfer, Target),
     Other(Mark),
+    /// An instruction that has moved into a slot.
+    Gone,
 }
 
 pub(super) fn fill(mips: Mips, code: &mut Stream) {
@@ -29,6 +31,7 @@ pub(super) fn fill(mips: Mips, code: &mut Stream) {
         }
     }
     fill_from_targets(mips, &mut items);
+    fill_from_after(mips, &mut items);
 
     code.bytes.clear();
     code.marks.clear();
@@ -38,6 +41,7 @@ pub(super) fn fill(mips: Mips, code: &mut Stream) {
             Item::Plain(word) => code.bytes.extend(mips.bytes(word)),
             Item::Indirect(jump, slot) => code.bytes.extend([jump, slot].into_iter().flat_map(|word| mips.bytes(word))),
             Item::Direct(transfer, target) => code.marks.push((offset, Mark::Reference(transfer.to(target)))),
+            Item::Gone => {}
             Item::Other(mark) => code.marks.push((offset, mark)),
         }
     }
@@ -100,6 +104,9 @@ fn fill_from_before(mips: Mips, items: &mut Vec<Item>, item: Item) -> Item {
 
 /// What a far form of `transfer` overwrites before its slot runs.
 fn overwritten(transfer: Transfer) -> RegSet {
+    if transfer.is_conditional() && !transfer.branch.is_likely() {
+        return RegSet::NONE;
+    }
     let link = if transfer.branch == BAL { RA.into() } else { RegSet::NONE };
     link | transfer.spare.into_iter().filter(|register| register.0 != 0).collect::<RegSet>()
 }
@@ -146,6 +153,43 @@ fn fill_from_targets(mips: Mips, items: &mut [Item]) {
             && commutes(mips, word, B, overwritten(*transfer))
         {
             (transfer.slot, transfer.skips) = (word, true);
+        }
+    }
+}
+
+/// Moves the instruction after a branch into its slot, if it only computes something that is dead where the branch
+/// leads. Only probes have such branches, so a label just after one is the probe's own, and it will do if all jumps to
+/// it have copies of the instruction.
+fn fill_from_after(mips: Mips, items: &mut [Item]) {
+    let (mut with_copy, mut without_copy) = (HashSet::new(), HashSet::new());
+    for item in items.iter() {
+        if let Item::Direct(transfer, Target::Label(label)) = item {
+            if transfer.skips { &mut with_copy } else { &mut without_copy }.insert(*label);
+        }
+    }
+    let mut shortened = HashSet::new();
+    for index in 0..items.len() {
+        let [Item::Direct(transfer @ Transfer { slot: NOP, .. }, _), rest @ ..] = &mut items[index..] else { continue };
+        let label = |item: &Item| match *item {
+            Item::Other(Mark::Bind(label)) if with_copy.contains(&label) && !without_copy.contains(&label) => Some(label),
+            _ => None,
+        };
+        let labels: Vec<_> = rest.iter().take(1).map_while(label).collect();
+        let is_speculative = |word| {
+            let only_computes = |it: Instruction| !it.writes.is_empty() && (it.writes - RegSet::of(&transfer.spare)).is_empty();
+            access(word).is_none() && movable(mips, word).is_some_and(only_computes)
+        };
+        if let Some(&Item::Plain(word)) = rest.get(labels.len())
+            && transfer.is_conditional()
+            && is_speculative(word)
+        {
+            (transfer.slot, rest[labels.len()]) = (word, Item::Gone);
+            shortened.extend(labels);
+        }
+    }
+    for item in items {
+        if let Item::Direct(transfer, Target::Label(label)) = item {
+            transfer.skips &= !shortened.contains(label);
         }
     }
 }

@@ -222,7 +222,7 @@ impl<'a> Layout<'a> {
         for patch in &planned.all {
             let new = self.way_in(patch.routine, patch.site)?;
             let patching = self.isa.patching(Target::Entry(patch.site));
-            jump(patching.far, patch.hop.unwrap_or(patch.at), new)?;
+            jump(patch.far, patch.hop.unwrap_or(patch.at), new)?;
             if let (Some(hop), Some((near, _))) = (patch.hop, patching.near) {
                 jump(near, patch.at, hop.into())?;
             }

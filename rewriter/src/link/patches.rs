@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use eelrs_arch::assembler::Target;
+use eelrs_arch::assembler::{Reference, Target};
 use eelrs_arch::graph::{Destination, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Instruction, Isa, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Traits};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -24,6 +24,7 @@ pub(crate) struct Patch {
     pub(super) site: Addr,
     /// Where the jump goes: after the mark of a legal target, if there is one.
     pub(super) at: Addr,
+    pub(super) far: Reference,
     /// Where the far jump goes, if that at `at` is a near one.
     pub(super) hop: Option<Addr>,
 }
@@ -67,12 +68,12 @@ impl Patches {
         analysis.survey.read_code.iter().for_each(|read| room.remove(read.clone()));
 
         let patching = analysis.program.isa.patching(Target::Original(Addr(0)));
-        let far = u64::from(patching.far.size);
-        let (near, reach) = patching.near.map_or((far, 0), |(near, reach)| (near.size.into(), reach));
+        let (near, reach) =
+            patching.near.map_or((patching.far.size.into(), 0), |(near, reach)| (near.size.into(), reach));
         // First each site gets its own first bytes, so that no jump covers another site, even one that goes without.
         let mut held = Vec::with_capacity(sites.len());
         for (index, site) in sites.iter().enumerate() {
-            let Patch { site: start, at, .. } = site.patch;
+            let (Patch { site: start, at, .. }, far) = (site.patch, u64::from(site.patch.far.size));
             let limit = sites.get(index + 1).map_or(Addr(u64::MAX), |next| next.patch.site);
             let size = [far, near].into_iter().find(|&size| at + size <= limit && room.has(at..at + size));
             let first = analysis.program.decode(at).map_or(at + 1, |first| first.end());
@@ -85,6 +86,7 @@ impl Patches {
         let (mut patches, mut without_room) = (Self::default(), Vec::new());
         for index in order {
             let Site { mut patch, need } = sites[index];
+            let far = u64::from(patch.far.size);
             if held[index].is_some_and(|size| size < far) {
                 patch.hop = room.take_near(patch.at, reach, far);
             }
@@ -103,10 +105,10 @@ impl Patches {
     /// The bytes of the original that the rewritten file will not have.
     pub(crate) fn replaced(&self, isa: &dyn Isa, trap_original: bool) -> Vec<Range<Addr>> {
         let patching = isa.patching(Target::Original(Addr(0)));
-        let (far, near) = (u64::from(patching.far.size), patching.near.map_or(0, |(near, _)| near.size.into()));
+        let near = patching.near.map_or(0, |(near, _)| near.size.into());
         let jumps = self.all.iter().flat_map(|patch| match patch.hop {
-            Some(hop) => [Some(patch.at..patch.at + near), Some(hop..hop + far)],
-            None => [Some(patch.at..patch.at + far), None],
+            Some(hop) => [Some(patch.at..patch.at + near), Some(hop..hop + patch.far.size.into())],
+            None => [Some(patch.at..patch.at + patch.far.size.into()), None],
         });
         let mut ranges: Vec<_> = jumps.flatten().chain(self.unused.iter().filter(|_| trap_original).cloned()).collect();
         ranges.sort_unstable_by_key(|range| range.start);
@@ -137,6 +139,8 @@ fn entered_from_original(analysis: &Analysis<'_>, fates: &[Fate]) -> FxHashSet<A
 
 fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<Addr>) -> impl Iterator<Item = Site> {
     let body = &analysis.routines[id].body;
+    let abi = analysis.program.abi();
+    let liveness = abi.builds_addresses.then(|| analysis.liveness(id));
     body.graph.entered_by(Entrances::CALL | Entrances::LABEL).filter_map(move |block| {
         let (first, is_entry) =
             (body.graph.instructions(block)[0], body.graph[block].entrances.contains(Entrances::CALL));
@@ -150,8 +154,24 @@ fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<A
             (false, false) => return None,
         };
         let at = if first.traits.contains(Traits::LANDING) { first.end() } else { first.address };
-        Some(Site { patch: Patch { routine: id, site: first.address, at, hop: None }, need })
+        let live = liveness.as_ref().map_or(RegSet::ALL, |liveness| liveness.at_start(block));
+        // A call through a pointer sets the entry register, and so must any other if the routine reads it.
+        let is_set =
+            |register| is_reached && !entered.contains(&at) || first_reads(body.graph.instructions(block), register);
+        let is_main_entry =
+            first.address == analysis.routines[id].fragments[0].start && body.labels.binary_search(&at).is_err();
+        // The kernel starts a program without.
+        let is_called = is_main_entry && at != analysis.program.image.entry;
+        let origin = abi.entry_register.filter(|&register| is_called && is_set(register)).map(|_| at);
+        let far = analysis.program.isa.far_patch(Target::Entry(first.address), !live, origin);
+        Some(Site { patch: Patch { routine: id, site: first.address, at, far, hop: None }, need })
     })
+}
+
+/// Whether `instructions` compute with what `register` holds before them.
+fn first_reads(instructions: &[Instruction], register: Reg) -> bool {
+    let first = instructions.iter().find(|instruction| (instruction.reads | instruction.writes).contains(register));
+    first.is_some_and(|it| it.flow == Flow::Next && it.reads.contains(register) && !it.traits.contains(Traits::STORES))
 }
 
 /// The bytes of a copied routine that can be overwritten, and the padding after them.

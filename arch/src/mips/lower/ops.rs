@@ -34,7 +34,9 @@ impl Lowering<'_> {
             Op::Count(at) => self.count(at)?,
             Op::BranchIf(a, relation, b, place) => {
                 let branch = self.condition(a, relation, b)?;
-                self.branch(branch, self.locals.label(place));
+                // What is free once this step is over is dead on both ways, and lets the next step fill the slot.
+                let spare = self.locals.free_after_step();
+                self.out.reference(Transfer::new(branch, NOP).with_spare(spare).to(self.locals.target(place)));
             }
             Op::Jump(place) => self.branch(B, self.locals.label(place)),
             Op::Bind(place) => self.out.bind(self.locals.label(place)),
@@ -244,8 +246,12 @@ impl Lowering<'_> {
 
     fn multiply(&mut self, register: Reg, a: Reg, b: Reg) -> Attempt {
         self.locals.clobber_flags()?;
-        self.put(Word::register_form(self.mips.by_width(function::MULTU, function::DMULTU), ZERO, a, b));
-        self.put(Word::register_form(function::MFLO, register, ZERO, ZERO));
+        if self.mips.wide {
+            self.put(Word::register_form(function::DMULTU, ZERO, a, b));
+            self.put(Word::register_form(function::MFLO, register, ZERO, ZERO));
+        } else {
+            self.put(Word(op::SPECIAL2 << 26 | Word::register_form(function::MUL, register, a, b).0));
+        }
         Ok(())
     }
 
