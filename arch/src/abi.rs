@@ -27,6 +27,8 @@ pub struct Abi {
     pub link_register: Option<Reg>,
     /// The stack pointer.
     pub stack_pointer: Reg,
+    /// Every caller leaves this many bytes just above the stack pointer to its callee, which may keep its arguments there.
+    pub argument_homes: u8,
     /// The stack pointer's number in unwind tables.
     pub dwarf_stack_pointer: u16,
     /// The register that has this number in unwind tables.

@@ -193,7 +193,7 @@ pub trait Emit {
     fn patching(&self, target: Target) -> Patching;
 
     /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers. If there is an
-    `origin`, the [entry register](Abi::entry_register) holds that address.
+    /// `origin`, the [entry register](Abi::entry_register) holds that address.
     fn far_patch(&self, target: Target, _dead: RegSet, _origin: Option<Addr>) -> Reference {
         self.patching(target).far
     }

@@ -36,6 +36,7 @@ pub(super) static O32_BIG: Abi = o32("mips");
 pub(super) static O32_LITTLE: Abi = o32("mipsel");
 pub(super) static N64: Abi = Abi {
     word: 8,
+    argument_homes: 0,
     arguments: RegSet::range(4, 11).with(LINKAGE),
     results: RESULTS.with(EXCEPTION),
     preserved: SAVED.with(RegSet::of(&[SP, GP])),
@@ -56,6 +57,7 @@ const fn o32(name: &'static str) -> Abi {
         global_pointer: Some(GP),
         link_register: Some(RA),
         stack_pointer: SP,
+        argument_homes: 16,
         dwarf_stack_pointer: 29,
         from_dwarf,
         first_argument: A0,

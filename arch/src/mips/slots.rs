@@ -171,12 +171,15 @@ fn fill_from_after(mips: Mips, items: &mut [Item]) {
     for index in 0..items.len() {
         let [Item::Direct(transfer @ Transfer { slot: NOP, .. }, _), rest @ ..] = &mut items[index..] else { continue };
         let label = |item: &Item| match *item {
-            Item::Other(Mark::Bind(label)) if with_copy.contains(&label) && !without_copy.contains(&label) => Some(label),
+            Item::Other(Mark::Bind(label)) if with_copy.contains(&label) && !without_copy.contains(&label) => {
+                Some(label)
+            }
             _ => None,
         };
         let labels: Vec<_> = rest.iter().take(1).map_while(label).collect();
         let is_speculative = |word| {
-            let only_computes = |it: Instruction| !it.writes.is_empty() && (it.writes - RegSet::of(&transfer.spare)).is_empty();
+            let only_computes =
+                |it: Instruction| !it.writes.is_empty() && (it.writes - RegSet::of(&transfer.spare)).is_empty();
             access(word).is_none() && movable(mips, word).is_some_and(only_computes)
         };
         if let Some(&Item::Plain(word)) = rest.get(labels.len())

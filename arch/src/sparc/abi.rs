@@ -66,6 +66,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         global_pointer: None,
         link_register: None,
         stack_pointer: SP,
+        argument_homes: 0,
         dwarf_stack_pointer: SP.0 as u16,
         from_dwarf: |number| (1..32).contains(&number).then_some(Reg(number as u8)),
         first_argument: O0,

@@ -49,6 +49,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     global_pointer: None,
     link_register: None,
     stack_pointer: RSP,
+    argument_homes: 0,
     dwarf_stack_pointer: 7,
     from_dwarf,
     first_argument: RDI,

@@ -56,13 +56,24 @@ impl<'a> RoutineFrames<'a> {
 }
 
 /// The indirect jumps with a delay slot that leave the frame standing, sorted. No unwind table tells that, since the
-/// slot may yet take it down. So on every way to them, the stack pointer must last have been lowered.
+/// slot may yet take it down.
 pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Addr> {
     let is_jump =
         |block: &BlockId| graph.last(*block).flow == Flow::IndirectJump && graph.last(*block).slot != Slot::None;
     if program.abi().slot_size == 0 || !graph.blocks().any(|block| is_jump(&block)) {
         return Vec::new();
     }
+    let is_framed = ends_within_frame(program, graph);
+    graph
+        .blocks()
+        .filter(is_jump)
+        .filter(|block| is_framed[block.index()])
+        .map(|block| graph.last(block).address)
+        .collect()
+}
+
+/// For each block, whether on every way to its end the stack pointer has last been lowered.
+pub(super) fn ends_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<bool> {
     let stack_pointer = program.abi().stack_pointer;
     let lowers = |instruction: &Instruction| {
         let is_lowering = |effect: &Effect| match *effect {
@@ -86,10 +97,5 @@ pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Ad
             pending.extend(graph.successors(block).filter(|next| !makes_frame(next)));
         }
     }
-    graph
-        .blocks()
-        .filter(is_jump)
-        .filter(|block| !is_doubtful[block.index()])
-        .map(|block| graph.last(block).address)
-        .collect()
+    is_doubtful.into_iter().map(|is_doubtful| !is_doubtful).collect()
 }

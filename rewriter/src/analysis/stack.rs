@@ -1,11 +1,12 @@
-//! Words of a stack frame that its routine never touches: the padding that keeps the stack aligned.
+//! Words of a stack frame that its routine never touches: the padding that keeps the stack aligned, or the home of
+//! an argument that stays in its register.
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Destination, Entrances};
+use eelrs_arch::graph::{BlockId, Destination, Entrances, Graph};
 use eelrs_arch::{Effect, Expression, Instruction, Sum};
 
-use super::{Body, Cloning, Dispatch, Program, RoutineFrames};
+use super::{Body, Cloning, Dispatch, Program, RoutineFrames, frame};
 
 /// Microsoft's convention lets a callee write to this many words above the stack pointer.
 const SHADOW_WORDS: i64 = 4;
@@ -25,6 +26,9 @@ pub(crate) fn spare_words(program: &Program<'_>, body: &Body, frames: &RoutineFr
     let (graph, abi) = (&body.graph, program.abi());
     let is_guarded = body.switches.values().any(|switch| matches!(switch.cloning, Some(Cloning::Guarded(..))));
     let has_unseen_code = body.may_leak || is_guarded || body.dispatch == Dispatch::Anywhere;
+    if abi.argument_homes > 0 && !has_unseen_code && graph.entered_by(Entrances::CALL).count() == 1 {
+        return unused_home(program, graph);
+    }
     // Where calls link through a register, callees also own the bottom of their caller's frame.
     if has_unseen_code || abi.link_register.is_some() || graph.entered_by(Entrances::CALL).count() != 1 {
         return None;
@@ -70,6 +74,46 @@ pub(crate) fn spare_words(program: &Program<'_>, body: &Body, frames: &RoutineFr
         let highest = *spare.first().filter(|&&start| start >= bottom && graph.last(block).flow.is_routine_call())?;
         let may_be_shadow = (0..SHADOW_WORDS).all(|index| spare.contains(&(bottom + index * word)));
         (!may_be_shadow || highest >= bottom + SHADOW_WORDS * word).then_some((highest - bottom) as i32)
+    };
+    Some(graph.blocks().map(at_call).collect())
+}
+
+/// Like [`spare_words`], for the last of the words that the caller has left for the routine's arguments. Code reaches
+/// those from the stack pointer before it does in any other way, so pointers into the frame do not matter.
+fn unused_home(program: &Program<'_>, graph: &Graph) -> Option<Vec<Option<i32>>> {
+    let (abi, stack_pointer) = (program.abi(), program.abi().stack_pointer);
+    let (homes, word) = (i64::from(abi.argument_homes), i64::from(abi.word));
+    let (mut size, mut touched, mut taken) = (None, Vec::new(), Vec::new());
+    for instruction in graph.all_instructions().iter().filter(|it| (it.reads | it.writes).contains(stack_pointer)) {
+        let accesses = program.isa.accesses(instruction, program.bytes(instruction));
+        let in_frame = accesses.iter().find(|access| access.at.is_some_and(|at| at.base == Some(stack_pointer)));
+        let derived = program.effects(instruction).into_iter().find_map(|effect| match effect {
+            Effect::Assign(register, Expression::Sum(sum)) if sum == Sum::offset(stack_pointer, sum.offset) => {
+                Some((register, sum.offset))
+            }
+            _ => None,
+        });
+        match (in_frame, derived) {
+            (_, Some((register, step)))
+                if register == stack_pointer && *size.get_or_insert(step.abs()) == step.abs() => {}
+            _ if instruction.writes.contains(stack_pointer) => return None,
+            (Some(access), _) => touched.push(access.at.filter(|at| at.index.is_none())?.offset),
+            (None, Some((_, offset))) => taken.push(offset),
+            (None, None) => return None,
+        }
+    }
+    // An offset may be meant from either side of the frame. An access may start a little before what it touches.
+    let size = size?;
+    let is_near = |offset: i64, range: Range<i64>| range.contains(&offset) || range.contains(&(offset - size));
+    let is_touched = touched.into_iter().any(|offset| is_near(offset, homes - 2 * word..homes));
+    if is_touched || taken.into_iter().any(|offset| is_near(offset, 0..homes)) {
+        return None;
+    }
+    let is_framed = frame::ends_within_frame(program, graph);
+    let at_call = |block: BlockId| {
+        let last = graph.last(block);
+        let is_fit = last.flow.is_routine_call() && is_framed[block.index()] && !last.writes.contains(stack_pointer);
+        is_fit.then_some((size + homes - word) as i32)
     };
     Some(graph.blocks().map(at_call).collect())
 }

@@ -20,8 +20,6 @@ pub(super) struct State {
     pub(super) config: Config,
     /// Bytes in a word.
     pub(super) word: u8,
-    /// The bits that an instruction can add to a register.
-    pub(super) tag_mask: i32,
 }
 
 /// The words of a record, after its count.
@@ -69,9 +67,7 @@ impl State {
             flags: flags.into_iter().filter(|&(is_set, _)| is_set).fold(0, |all, (_, flag)| all | flag),
             ..Config::default()
         };
-        let reach = i32::from(executable.abi().anchor_reach);
-        let tag_mask = if reach == 0 { 0x3fff_ffff } else { reach - 1 };
-        Ok(Self { config, tag_mask, word })
+        Ok(Self { config, word })
     }
 
     pub(super) fn is_per_thread(&self) -> bool {

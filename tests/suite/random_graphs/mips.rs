@@ -5,9 +5,9 @@ use super::emit::{Code, Encoder, FUEL, Frame, Label};
 /// `$at` is among them. Switches take the last, and `$25` is the one temporary.
 const REGISTERS: [u8; 25] = [2, 4, 16, 1, 3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 30, 24];
 const CALLEE_SAVED: [u8; 9] = [16, 17, 18, 19, 20, 21, 22, 23, 30];
-/// The frame has eight bytes for each register by its number, and then these slots.
-const SLOTS: [usize; 4] = [32, 33, 34, 35];
-const FRAME_SIZE: usize = 8 * 36;
+/// After what callees may use and a temporary, the frame has eight bytes for each register by its number, and then these slots.
+const SLOTS: [usize; 4] = [35, 36, 37, 38];
+const FRAME_SIZE: usize = 8 * 40;
 const CONDITIONS: [&str; 8] = ["bltz", "bgez", "blez", "bgtz", "bltzl", "bgezl", "blezl", "bgtzl"];
 
 pub struct Mips {
@@ -25,7 +25,7 @@ impl Mips {
 
     fn frame(&self, code: &mut Code, operation: &str, registers: impl IntoIterator<Item = u8>) {
         for register in registers {
-            self.put(code, &format!("?{operation} ${register}, {}($sp)", 8 * usize::from(register)));
+            self.put(code, &format!("?{operation} ${register}, {}($sp)", 24 + 8 * usize::from(register)));
         }
     }
 
@@ -127,9 +127,9 @@ impl Encoder for Mips {
 
     fn burn_fuel(&self, code: &mut Code, when_empty: Label) {
         let operator = if self.wide { "got_disp" } else { "got" };
-        self.put(code, &format!("?sw $24, 0($sp); ?lw $25, %{operator}({FUEL})($gp)"));
+        self.put(code, &format!("?sw $24, 16($sp); ?lw $25, %{operator}({FUEL})($gp)"));
         self.put(code, "?lw $24, 0($25); ?addiu $24, $24, -1; ?sw $24, 0($25)");
-        self.jump(code, "bltz $24,", when_empty, "?lw $24, 0($sp)");
+        self.jump(code, "bltz $24,", when_empty, "?lw $24, 16($sp)");
     }
 
     fn branch(&self, code: &mut Code, condition: Option<usize>, to: Label) {

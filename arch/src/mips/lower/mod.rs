@@ -8,7 +8,7 @@ use super::encode::{self, Word, function, high, lui};
 use super::reference;
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
-use crate::snippet::{Op, Operand};
+use crate::snippet::Operand;
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
@@ -41,9 +41,7 @@ impl Lowering<'_> {
         if let Some(offset) = lower::repeated_state(snippet) {
             self.anchor_near(offset)?;
         }
-        let mut ops = snippet.ops().to_vec();
-        skip_copies(&mut ops);
-        for (step, op) in ops.iter().enumerate() {
+        for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
             self.op(op)?;
             self.locals.end_step(step);
@@ -125,18 +123,5 @@ impl Lowering<'_> {
     /// Puts the address `target + addend` in `register`, by way of the program counter.
     fn relative(&mut self, register: Reg, target: Target, addend: i32) -> Attempt {
         self.borrowing_link(|lowering| lowering.out.reference(reference::relative(register, target, addend)))
-    }
-}
-
-/// Lets a step read the stack pointer itself where the one before has only copied it for that step.
-fn skip_copies(ops: &mut [Op]) {
-    for step in 1..ops.len() {
-        if let [Op::Sum(copy, source @ Operand::StackPointer, Operand::Constant(0), 0), Op::Compute(result, _, a, b)] =
-            &mut ops[step - 1..=step]
-            && (*result, *a) == (*copy, Operand::Local(*copy))
-            && b.locals().all(|local| local != *copy)
-        {
-            std::mem::swap(a, source);
-        }
     }
 }

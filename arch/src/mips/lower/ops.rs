@@ -7,7 +7,7 @@ use crate::lower::{Attempt, Shortage};
 use crate::mips::abi::{SP, ZERO};
 use crate::mips::encode::{self, B, BAL, NOP, Word, function, high, lui, op};
 use crate::mips::reference::{self, Transfer};
-use crate::snippet::{Arithmetic, Base, Location, Op, Operand};
+use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand};
 use crate::{Decode, Effect, Expression, Flow, Reg, RegSet, Relation};
 
 /// What a call of the runtime takes on the stack: two arguments, and the stack's alignment.
@@ -61,7 +61,11 @@ impl Lowering<'_> {
     /// The registers that reading `operand` takes.
     fn needs(&self, operand: Operand) -> Attempt<RegSet> {
         let transfer = self.site.transfer.filter(|_| operand == Operand::JumpTarget);
-        let locals = operand.locals().map(|local| self.locals.register(local)).collect::<Attempt<RegSet>>()?;
+        let locals = operand
+            .locals()
+            .filter(|&local| local != Local::Register(SP))
+            .map(|local| self.locals.register(local))
+            .collect::<Attempt<RegSet>>()?;
         Ok(locals | transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads))
     }
 
@@ -69,6 +73,7 @@ impl Lowering<'_> {
     fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
         let (mips, needed) = (self.mips, self.needs(Operand::Word(at))?);
         let target = match at.base {
+            Base::Local(Local::Register(SP)) => Err((SP, i64::from(at.offset) + i64::from(self.out.lowered()))),
             Base::Local(pointer) => Err((self.locals.register(pointer)?, i64::from(at.offset))),
             Base::Shard(offset) | Base::Fixed(Target::State(offset)) => match self.anchor {
                 Some((anchor, held)) => Err((anchor, i64::from(offset) - i64::from(held) + i64::from(at.offset))),
