@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+BOLT = Path("/usr/lib/llvm-19/bin/llvm-bolt")
 
 
 class Failure(Exception):

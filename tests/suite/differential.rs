@@ -3,8 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use crate::cheaper_modes::Subject;
 use crate::oracle::{Allowances, Oracle};
-use crate::support::program::{Binary, Flavor, Program};
+use crate::support::program::{Binary, Flavor, PIE, Program};
 use crate::support::report::{self, FlowProfile, Profile};
 use crate::support::target::Target;
 use crate::support::{Finish, Scratch, files_in, rewrite};
@@ -85,6 +86,11 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
         if let Some(oracle) = &oracle {
             oracle.judge(&routines, &profile, &allowances);
         }
+        if flavor.name == PIE.name && options.is_empty() {
+            let entries: Vec<u64> = expected_entries(program).map(|(name, _)| binary.address_of(name)).collect();
+            let entries = (program.directive("counts") == ["vary"]).then_some(&entries[..]);
+            Subject { binary: &binary, behaviour: &behaviour, scratch: &scratch }.check(&profiles, entries);
+        }
     }
 }
 
@@ -94,9 +100,12 @@ fn check_size(original: &Path, rewritten: &Path) {
 }
 
 /// The directive `expect: NAME=ENTRIES...`
+fn expected_entries(program: &Program) -> impl Iterator<Item = (&str, &str)> {
+    program.directive("expect").into_iter().map(|word| word.split_once('=').unwrap()).chain([("main", "1")])
+}
+
 fn check_entries(program: &Program, binary: &Binary, profile: &Profile) {
-    let own: Vec<_> = program.directive("expect").into_iter().map(|word| word.split_once('=').unwrap()).collect();
-    for (name, expected) in own.into_iter().chain([("main", "1")]) {
+    for (name, expected) in expected_entries(program) {
         let (entry, expected) = (binary.address_of(name), expected.parse::<u64>().unwrap());
         if let Some(flow) = &profile.flow {
             assert_eq!(flow.instructions.get(&entry), Some(&expected), "executions of the first instruction of {name}");

@@ -1,5 +1,6 @@
 //! What the commands promise their users, on the host.
 
+mod guiding;
 mod profiles;
 mod refusals;
 mod reports;

@@ -11,6 +11,7 @@ use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 
 use self::emit::Encoder;
 use self::graph::Graphs;
+use crate::cheaper_modes::Subject;
 use crate::oracle::{Allowances, Oracle};
 use crate::support::program::Binary;
 use crate::support::report::{self, Profile};
@@ -73,6 +74,8 @@ fn check(graphs: &Graphs, target: &'static Target, scratch: &Scratch) {
             oracle.judge(&routines, &Profile::read(&profiles, option), &Allowances::default());
         }
     }
+    let reference = scratch.join(&format!("profiles{}", REWRITES[0]));
+    Subject { binary: &binary, behaviour: &behaviour, scratch }.check(&reference, None);
 }
 
 fn link(graphs: &Graphs, target: &'static Target, scratch: &Scratch) -> Binary {
