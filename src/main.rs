@@ -17,6 +17,10 @@ Examples:
     ./gzip.prof -c big.txt > /dev/null
     eelrs report gzip.prof.*.eelprof";
 
+/// Rewriting makes millions of small, short-lived values on all threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Exact path and calling-context profiles of compiled programs, by rewriting the binary
 #[derive(Parser)]
 #[command(name = "eelrs", version, after_help = EXAMPLES)]

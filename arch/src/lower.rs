@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::assembler::{Assembler, Label, Target};
-use crate::snippet::{Local, Operand, Place};
+use crate::snippet::{Local, Place};
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// Why one attempt at a snippet failed.
@@ -51,7 +51,8 @@ pub(crate) fn with_enough_saved(
     let (start, mut saves) = (out.checkpoint(), Saves::default());
     loop {
         let free = ((site.dead & supply.scratch) | saves.registers) - named;
-        let lifetimes = snippet.scratch_lifetimes();
+        let lifetimes: SmallVec<_> =
+            snippet.scratch_lifetimes().iter().map(|steps| steps.start.into()..steps.end.into()).collect();
         let locals = Locals {
             free,
             free_before_step: free,
@@ -77,20 +78,11 @@ pub(crate) fn with_enough_saved(
 
 /// The registers that the snippet reads or writes by name, which cannot also serve it as scratch.
 fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
-    let mut named = RegSet::NONE;
-    for op in snippet.ops() {
-        for local in op.reads().chain(op.writes()) {
-            match local {
-                Local::Register(register) => named |= register,
-                Local::Variable(number) => named |= site.variables[usize::from(number)].into_iter().collect::<RegSet>(),
-                Local::Scratch(_) => {}
-            }
-        }
-        if op.operands().any(|operand| operand == Operand::JumpTarget) {
-            named |= site.transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads);
-        }
-    }
-    named
+    let homes = (0..).zip(site.variables).filter(|&(number, _)| snippet.mentions(Local::Variable(number)));
+    let transfer = site.transfer.filter(|_| snippet.reads_jump_target());
+    snippet.registers()
+        | homes.filter_map(|(_, &home)| home).collect::<RegSet>()
+        | transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads)
 }
 
 /// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.

@@ -60,7 +60,8 @@ impl RegSet {
 
     /// The members, lowest number first.
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Reg> {
-        (0..64).map(Reg).filter(move |&register| self.contains(register))
+        let (first, end) = (self.0.trailing_zeros() as u8, (u64::BITS - self.0.leading_zeros()) as u8);
+        (first..end).map(Reg).filter(move |&register| self.contains(register))
     }
 
     /// The member with the lowest number.

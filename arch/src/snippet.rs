@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::assembler::Target;
-use crate::{Reg, Relation};
+use crate::{Reg, RegSet, Relation};
 
 /// A word that a snippet can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +159,8 @@ pub enum Op {
     Compute(Local, Arithmetic, Operand, Operand),
     /// Writes a word, all at once.
     Store(Location, Operand),
+    /// Writes the low 16 bits of a word and leaves the rest, which only machines with a shard register have to do.
+    StoreLow(Location, u16),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),
     /// Goes to the place if the relation holds.
@@ -180,7 +182,7 @@ impl Op {
             Self::Sum(_, a, b, _) | Self::Compute(_, _, a, b) | Self::BranchIf(a, _, b, _) => [Some(a), Some(b)],
             Self::Call(_, [a, b], _) => [Some(a), Some(b)],
             Self::Store(at, value) => [Some(Operand::Word(at)), Some(value)],
-            Self::Count(at) => [Some(Operand::Word(at)), None],
+            Self::Count(at) | Self::StoreLow(at, _) => [Some(Operand::Word(at)), None],
             Self::Jump(_) | Self::Bind(_) | Self::Cold(_) => [None, None],
         };
         operands.into_iter().flatten()
@@ -205,8 +207,14 @@ impl Op {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snippet {
     ops: Vec<Op>,
-    scratch: u8,
+    /// For each scratch register, the steps from the first to the last that mentions it.
+    lifetimes: SmallVec<[Range<u16>; 4]>,
     places: u8,
+    /// The variables that it reads and that it sets, as masks.
+    variables: [u8; 2],
+    /// The program's registers that it names.
+    registers: RegSet,
+    reads_jump_target: bool,
 }
 
 impl Snippet {
@@ -219,8 +227,8 @@ impl Snippet {
 
     /// Asks for a scratch register.
     pub fn scratch(&mut self) -> Local {
-        self.scratch += 1;
-        Local::Scratch(self.scratch - 1)
+        self.lifetimes.push(0..0);
+        Local::Scratch(self.lifetimes.len() as u8 - 1)
     }
 
     /// A place that is not yet bound.
@@ -231,7 +239,7 @@ impl Snippet {
 
     /// Puts `place` here.
     pub fn bind(&mut self, place: Place) {
-        self.ops.push(Op::Bind(place));
+        self.push(Op::Bind(place));
     }
 
     /// `local = value`
@@ -256,48 +264,79 @@ impl Snippet {
             }
             (a, b) => Op::Sum(local, a, b, constant),
         };
-        self.ops.push(op);
+        self.push(op);
     }
 
     /// `local = a op b`
     pub fn compute(&mut self, local: Local, a: impl Into<Operand>, op: Arithmetic, b: impl Into<Operand>) {
-        self.ops.push(Op::Compute(local, op, a.into(), b.into()));
+        self.push(Op::Compute(local, op, a.into(), b.into()));
     }
 
     /// Writes a word.
     pub fn store(&mut self, at: Location, value: impl Into<Operand>) {
-        self.ops.push(Op::Store(at, value.into()));
+        self.push(Op::Store(at, value.into()));
+    }
+
+    /// Writes the low 16 bits of a word of the running thread's own shard.
+    pub fn store_low(&mut self, at: Location, value: u16) {
+        self.push(Op::StoreLow(at, value));
     }
 
     /// Adds one to a 64-bit counter, exactly, whatever signals and other threads do.
     pub fn count(&mut self, at: Location) {
-        self.ops.push(Op::Count(at));
+        self.push(Op::Count(at));
     }
 
     /// Goes to `place` if `a` stands in this relation to `b`.
     pub fn branch_if(&mut self, a: impl Into<Operand>, relation: Relation, b: impl Into<Operand>, place: Place) {
-        self.ops.push(Op::BranchIf(a.into(), relation, b.into(), place));
+        self.push(Op::BranchIf(a.into(), relation, b.into(), place));
     }
 
     /// Goes to `place`.
     pub fn jump(&mut self, place: Place) {
-        self.ops.push(Op::Jump(place));
+        self.push(Op::Jump(place));
     }
 
     /// Calls a service of the runtime.
     pub fn call(&mut self, service: u8, a: impl Into<Operand>, b: impl Into<Operand>, result: Option<Local>) {
-        self.ops.push(Op::Call(service, [a.into(), b.into()], result));
+        self.push(Op::Call(service, [a.into(), b.into()], result));
     }
 
     /// Code that is kept out of the way: branches to `place` run it, and then control goes on from here.
     pub fn seldom(&mut self, place: Place, write: impl FnOnce(&mut Self)) {
         let back = self.place();
-        self.ops.push(Op::Cold(true));
+        self.push(Op::Cold(true));
         self.bind(place);
         write(self);
         self.jump(back);
-        self.ops.push(Op::Cold(false));
+        self.push(Op::Cold(false));
         self.bind(back);
+    }
+
+    fn push(&mut self, op: Op) {
+        let step = self.ops.len() as u16;
+        let mut note = |local: Local, is_written: bool| match local {
+            Local::Scratch(number) => {
+                let lifetime = &mut self.lifetimes[usize::from(number)];
+                *lifetime = if lifetime.end == 0 { step } else { lifetime.start }..step + 1;
+            }
+            Local::Variable(number) => self.variables[usize::from(is_written)] |= 1 << number,
+            Local::Register(register) => self.registers |= register,
+        };
+        op.reads().for_each(|local| note(local, false));
+        op.writes().into_iter().for_each(|local| note(local, true));
+        self.reads_jump_target |= op.operands().any(|operand| matches!(operand, Operand::JumpTarget));
+        self.ops.push(op);
+    }
+
+    /// The program's registers that it reads or sets by name.
+    pub fn registers(&self) -> RegSet {
+        self.registers
+    }
+
+    /// Whether it reads [`Operand::JumpTarget`].
+    pub fn reads_jump_target(&self) -> bool {
+        self.reads_jump_target
     }
 
     /// Its steps.
@@ -307,17 +346,8 @@ impl Snippet {
 
     /// For each scratch register, the steps from the first to the last that mentions it. Branches only go forward, so
     /// two that do not overlap can share a register.
-    pub fn scratch_lifetimes(&self) -> SmallVec<[Range<usize>; 8]> {
-        let mut lifetimes: SmallVec<[Range<usize>; 8]> = smallvec![0..0; usize::from(self.scratch)];
-        for (step, op) in self.ops.iter().enumerate() {
-            for local in op.reads().chain(op.writes()) {
-                if let Local::Scratch(number) = local {
-                    let lifetime = &mut lifetimes[usize::from(number)];
-                    *lifetime = if lifetime.end == 0 { step } else { lifetime.start }..step + 1;
-                }
-            }
-        }
-        lifetimes
+    pub fn scratch_lifetimes(&self) -> &[Range<u16>] {
+        &self.lifetimes
     }
 
     /// The offsets into the state area that it uses, apart from what seldom runs.
@@ -353,8 +383,7 @@ impl Snippet {
 
     /// One more than the highest number of a variable that it mentions.
     pub fn variable_count(&self) -> u8 {
-        let locals = self.ops.iter().flat_map(|op| op.reads().chain(op.writes()));
-        locals.map(|local| if let Local::Variable(number) = local { number + 1 } else { 0 }).max().unwrap_or(0)
+        (u8::BITS - (self.variables[0] | self.variables[1]).leading_zeros()) as u8
     }
 
     /// Whether it does nothing.
@@ -364,16 +393,31 @@ impl Snippet {
 
     /// Whether some step sets `local`.
     pub fn writes(&self, local: Local) -> bool {
-        self.ops.iter().any(|op| op.writes() == Some(local))
+        match local {
+            Local::Variable(number) => self.variables[1] >> number & 1 != 0,
+            _ => self.ops.iter().any(|op| op.writes() == Some(local)),
+        }
     }
 
     /// Whether some step reads or sets `local`.
     pub fn mentions(&self, local: Local) -> bool {
-        self.writes(local) || self.ops.iter().any(|op| op.reads().any(|read| read == local))
+        match local {
+            Local::Variable(number) => (self.variables[0] | self.variables[1]) >> number & 1 != 0,
+            Local::Register(register) => self.registers.contains(register),
+            Local::Scratch(number) => !self.lifetimes[usize::from(number)].is_empty(),
+        }
     }
 
     /// Whether the value that `local` has before the snippet matters, given whether its value afterwards does.
     pub fn needs(&self, local: Local, needed_after: bool) -> bool {
+        if let Local::Variable(number) = local {
+            match self.variables.map(|mask| mask >> number & 1 != 0) {
+                [true, false] => return true,
+                [false, false] => return needed_after,
+                [false, true] if self.places == 0 => return false,
+                _ => {}
+            }
+        }
         // The places that a branch has gone to while the old value was still there.
         let mut waiting = [false; 256];
         let (mut intact, mut intact_before_cold) = (true, false);

@@ -37,7 +37,9 @@ impl Subject<'_> {
     pub fn check(&self, reference: &Path, entries: Option<&[u64]>) {
         let comparable = |profiles: &Path| {
             let mut counts = instructions(profiles);
-            counts.retain(|address, _| entries.is_none_or(|all| all.iter().any(|entry| *address == format!("{entry:#x}"))));
+            counts.retain(|address, _| {
+                entries.is_none_or(|all| all.iter().any(|entry| *address == format!("{entry:#x}")))
+            });
             counts
         };
         let expected = comparable(reference);
@@ -63,8 +65,10 @@ impl Subject<'_> {
         if all.iter().chain(&guided_paths).any(|path| path["start"] == "resumed") {
             return;
         }
-        let split: BTreeSet<_> = guided_paths.iter().filter(|path| is_piece(path)).map(|path| path["address"].as_str()).collect();
-        let whole = |paths: &[Value]| tally(paths.iter().filter(|path| !split.contains(&path["address"].as_str())), KEY);
+        let split: BTreeSet<_> =
+            guided_paths.iter().filter(|path| is_piece(path)).map(|path| path["address"].as_str()).collect();
+        let whole =
+            |paths: &[Value]| tally(paths.iter().filter(|path| !split.contains(&path["address"].as_str())), KEY);
         assert_eq!(whole(&guided_paths), whole(&all), "paths under a guide");
 
         let wanted: Vec<&Value> = all.iter().filter(|path| path["end"] != "call").step_by(2).collect();

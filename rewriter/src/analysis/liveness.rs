@@ -5,6 +5,8 @@
 //! summary of what it reads and what it lets through, callees first, and then learns from its callers what they read
 //! after it returns. The conventions stand in only for code that cannot be seen.
 
+use std::borrow::Cow;
+
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
@@ -23,6 +25,13 @@ struct Summary {
     after_return: RegSet,
 }
 
+/// What a run of instructions reads before it writes it, and what it replaces.
+#[derive(Clone, Copy, Default)]
+struct Transfer {
+    reads: RegSet,
+    kills: RegSet,
+}
+
 /// What the routines of a program know of each other.
 pub(crate) struct Summaries {
     routines: Vec<Summary>,
@@ -32,6 +41,12 @@ pub(crate) struct Summaries {
     /// For each routine, the computed jumps that cannot be tail calls, since it still has its frame there.
     inner_jumps: Vec<Vec<BlockId>>,
     garbage: Garbage,
+    /// For each routine, what each block does; nothing if it renames registers.
+    transfers: Vec<Vec<Option<Transfer>>>,
+    /// For each routine, what is live at the start of each block and at any label, once all is settled.
+    settled: Vec<(Vec<RegSet>, RegSet)>,
+    /// For each routine, the registers that it cannot be keeping anything in across a call through a pointer.
+    lost: Vec<RegSet>,
 }
 
 /// The liveness of one routine.
@@ -42,8 +57,9 @@ pub(crate) struct Liveness<'a> {
     body: &'a Body,
     inner_jumps: &'a [BlockId],
     garbage: &'a [RegSet],
+    lost: RegSet,
     after_return: RegSet,
-    at_start: Vec<RegSet>,
+    at_start: Cow<'a, [RegSet]>,
     at_labels: RegSet,
 }
 
@@ -59,11 +75,19 @@ impl Summaries {
         };
         let strays = routines.par_ids().filter(is_stray).map(|id| first_reads(program, &routines[id].body.graph));
         let conventional = Summary { after_return: abi.results | abi.preserved, ..Summary::default() };
+        let doubtful = if keeps_spare(program, routines) { RegSet::NONE } else { abi.spare };
+        let lost = |id: RoutineId| {
+            let instructions = routines[id].body.graph.all_instructions().iter();
+            abi.never_preserved | instructions.fold(doubtful, |unset, instruction| unset - instruction.writes)
+        };
         let mut summaries = Self {
             routines: vec![conventional; routines.len()],
             strays: strays.reduce(RegSet::default, |a, b| a | b) - abi.link_register.into_iter().collect::<RegSet>(),
             inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
             garbage: Garbage::new(program, routines),
+            transfers: routines.par_ids().map(|id| transfers(&routines[id].body.graph)).collect(),
+            settled: vec![Default::default(); routines.len()],
+            lost: routines.par_ids().map(lost).collect(),
         };
         routines.settle_upwards(|id| summaries.summarise(program, routines, id));
 
@@ -81,7 +105,10 @@ impl Summaries {
         let pointed_at: Vec<RoutineId> = routines.ids().filter(|&id| is_pointed_at(id)).collect();
         let (mut kept_by_pointees, named) = (RegSet::NONE, named_by(program, survey, routines));
         routines.settle_downwards(|id, again| {
-            let (demands, kept) = summaries.solve(program, routines, id, None).demands(&named[id.index()]);
+            let liveness = summaries.solve(program, routines, id, None);
+            let (demands, kept) = liveness.demands(&named[id.index()]);
+            summaries.settled[id.index()] = (liveness.at_start.into_owned(), liveness.at_labels);
+            let kept = kept - summaries.lost[id.index()];
             let news = kept - kept_by_pointees;
             kept_by_pointees |= kept;
             let through_pointers = pointed_at.iter().take_while(|_| !news.is_empty()).map(|&callee| (callee, news));
@@ -93,6 +120,7 @@ impl Summaries {
                 }
             }
         });
+        summaries.transfers = Vec::new();
         summaries
     }
 
@@ -114,7 +142,8 @@ impl Summaries {
         routines: &'a Routines,
         id: RoutineId,
     ) -> Liveness<'a> {
-        self.solve(program, routines, id, None)
+        let (at_start, at_labels) = &self.settled[id.index()];
+        Liveness { at_start: at_start.into(), at_labels: *at_labels, ..self.unsolved(program, routines, id, None) }
     }
 
     fn solve<'a>(
@@ -124,20 +153,31 @@ impl Summaries {
         id: RoutineId,
         after_return: Option<RegSet>,
     ) -> Liveness<'a> {
+        let mut liveness = self.unsolved(program, routines, id, after_return);
+        liveness.solve(&self.transfers[id.index()]);
+        liveness
+    }
+
+    fn unsolved<'a>(
+        &'a self,
+        program: &'a Program<'a>,
+        routines: &'a Routines,
+        id: RoutineId,
+        after_return: Option<RegSet>,
+    ) -> Liveness<'a> {
         let body = &routines[id].body;
-        let mut liveness = Liveness {
+        Liveness {
             program,
             routines,
             summaries: self,
             body,
             inner_jumps: &self.inner_jumps[id.index()],
             garbage: self.garbage.of(id),
+            lost: self.lost[id.index()],
             after_return: after_return.unwrap_or(self.routines[id.index()].after_return) - self.garbage.left_by(id),
-            at_start: vec![RegSet::NONE; body.graph.len()],
+            at_start: Cow::default(),
             at_labels: RegSet::NONE,
-        };
-        liveness.solve();
-        liveness
+        }
     }
 }
 
@@ -167,6 +207,32 @@ fn anything(program: &Program<'_>, body: Option<&Body>) -> RegSet {
     if uses_spare { RegSet::ALL } else { RegSet::ALL - program.abi().spare }
 }
 
+fn transfers(graph: &Graph) -> Vec<Option<Transfer>> {
+    let step = |later: Transfer, it: &Instruction| {
+        let transfer = Transfer { reads: (later.reads - it.kills) | it.reads, kills: later.kills | it.kills };
+        (!it.traits.contains(Traits::RENAMES)).then_some(transfer)
+    };
+    graph.blocks().map(|block| graph.instructions(block).iter().try_rfold(Transfer::default(), step)).collect()
+}
+
+/// Whether the program has routines of a convention that preserves the spare registers. Wherever such a routine calls
+/// one of the usual kind, it saves them all on entry.
+fn keeps_spare(program: &Program<'_>, routines: &Routines) -> bool {
+    let saves_all = |id: RoutineId| {
+        let graph = &routines[id].body.graph;
+        let mut unsaved = program.abi().spare;
+        let mut written = RegSet::NONE;
+        for instruction in graph.all_instructions() {
+            if instruction.traits.contains(Traits::STORES) && instruction.reads.iter().count() <= 2 {
+                unsaved -= instruction.reads - written;
+            }
+            written |= instruction.writes;
+        }
+        unsaved.is_empty()
+    };
+    routines.par_ids().any(saves_all)
+}
+
 /// What the entry blocks read before they write it.
 fn first_reads(program: &Program<'_>, graph: &Graph) -> RegSet {
     let reads = |block| graph.instructions(block).iter().rev().fold(RegSet::NONE, |live, it| before(program, it, live));
@@ -191,14 +257,17 @@ fn before(program: &Program<'_>, instruction: &Instruction, live: RegSet) -> Reg
 }
 
 impl Liveness<'_> {
-    fn solve(&mut self) {
+    fn solve(&mut self, transfers: &[Option<Transfer>]) {
         let graph = &self.body.graph;
+        self.at_start = vec![RegSet::NONE; graph.len()].into();
         let (mut pending, mut is_pending): (Vec<BlockId>, _) = (graph.blocks().collect(), vec![true; graph.len()]);
         while let Some(block) = pending.pop() {
             is_pending[block.index()] = false;
-            let instructions = graph.instructions(block).iter().rev();
-            let live = instructions.fold(self.after_last(block), |live, it| before(self.program, it, live));
-            if live == std::mem::replace(&mut self.at_start[block.index()], live) {
+            let live = match (transfers[block.index()], self.after_last(block)) {
+                (Some(Transfer { reads, kills }), live) => (live - kills) | reads,
+                (None, live) => graph.instructions(block).iter().rfold(live, |live, it| before(self.program, it, live)),
+            };
+            if live == std::mem::replace(&mut self.at_start.to_mut()[block.index()], live) {
                 continue;
             }
             let is_news_for_jumps =
@@ -264,7 +333,7 @@ impl Liveness<'_> {
         }
         let callee = self.body.callee(block);
         let rare = if matches!(callee, Callee::Routine(_)) { RegSet::NONE } else { self.program.abi().rare_arguments };
-        self.call(block, callee, live) | (rare & self.set_near(block))
+        self.call(block, callee, live) | if rare.is_empty() { rare } else { rare & self.set_near(block) }
     }
 
     /// What is set shortly before the end of `block`, on every way there.
@@ -287,7 +356,7 @@ impl Liveness<'_> {
             },
             Callee::Import(Library::Hook) => conventional | abi.rare_arguments | after,
             Callee::Unknown if self.program.image.has_tls_descriptors() => conventional | after,
-            Callee::Unknown | Callee::Import(Library::Foreign) => conventional | (after - abi.never_preserved),
+            Callee::Unknown | Callee::Import(Library::Foreign) => conventional | (after - self.lost),
             Callee::Import(_) => conventional,
             Callee::System(_) => after,
         }

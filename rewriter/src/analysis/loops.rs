@@ -121,17 +121,18 @@ impl Loops {
         self.depths[block.index()]
     }
 
+    /// For each block, whether it leads without a loop to a trap or a call that never returns, whatever it does.
+    pub fn failing(&self, graph: &Graph) -> Vec<bool> {
+        let mut fails = vec![false; graph.len()];
+        for &block in self.order.iter().rev() {
+            fails[block.index()] = graph.edges_from(block).all(|edge| leads_to_failure(graph, &fails, edge));
+        }
+        fails
+    }
+
     /// For each edge, a guess at how often it is taken in one call.
     pub fn weights(&self, graph: &Graph) -> Vec<f32> {
-        let mut fails = vec![false; graph.len()];
-        let leads_to_failure = |fails: &[bool], edge: EdgeId| match graph[edge].to {
-            Destination::Block(next) => fails[next.index()],
-            to => to == Destination::Nowhere,
-        };
-        for &block in self.order.iter().rev() {
-            fails[block.index()] = graph.edges_from(block).all(|edge| leads_to_failure(&fails, edge));
-        }
-        let mut weights = vec![0.0; graph.edges().len()];
+        let (fails, mut weights) = (self.failing(graph), vec![0.0; graph.edges().len()]);
         for &block in &self.order {
             let forward = graph.edges_to(block).iter().filter(|&&edge| !self.is_back_edge(edge));
             let arriving: f32 = forward.map(|edge| weights[edge.index()]).sum();
@@ -140,7 +141,7 @@ impl Loops {
                 ((arriving + entering_weight(graph[block].entrances)) * rounds).clamp(f32::EPSILON, MAX_WEIGHT);
             let odds = |edge: EdgeId| {
                 let leaves_loop = graph[edge].target().map_or(0, |next| self.depth(next)) < self.depth(block);
-                match (leads_to_failure(&fails, edge), leaves_loop) {
+                match (leads_to_failure(graph, &fails, edge), leaves_loop) {
                     (true, _) => FAILURE,
                     (_, true) => 1.0 / (ITERATIONS - 1.0),
                     _ => 1.0,
@@ -162,6 +163,10 @@ impl Loops {
         let nearest = |block: BlockId| found.immediate_dominator(block.0.into()).map(|node| node.index() as u32);
         graph.blocks().map(|block| nearest(block).filter(|&node| node != root).map(BlockId)).collect()
     }
+}
+
+fn leads_to_failure(graph: &Graph, fails: &[bool], edge: EdgeId) -> bool {
+    graph[edge].target().map_or(graph[edge].to == Destination::Nowhere, |next| fails[next.index()])
 }
 
 fn entering_weight(entrances: Entrances) -> f32 {

@@ -6,6 +6,7 @@ use eelrs_arch::Addr;
 use eelrs_arch::graph::{BlockId, Entrances};
 use petgraph::graph::DiGraph;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::{Callee, Found, Program};
 
@@ -24,6 +25,8 @@ pub(crate) struct Routines {
     all: Vec<Found>,
     /// Sorted and disjoint.
     fragments: Vec<(Range<Addr>, RoutineId)>,
+    /// The routine and block of each entry.
+    entries: FxHashMap<Addr, (RoutineId, BlockId)>,
     /// For each routine, those that call it or jump to it directly.
     callers: Vec<Vec<RoutineId>>,
     /// Callees before their callers, as far as recursion allows.
@@ -36,7 +39,12 @@ impl Routines {
         let mut fragments: Vec<_> =
             with_ids.flat_map(|(found, id)| found.fragments.iter().map(move |range| (range.clone(), id))).collect();
         fragments.sort_unstable_by_key(|(range, _)| range.start);
-        let mut routines = Self { callers: vec![Vec::new(); all.len()], all, fragments, bottom_up: Vec::new() };
+        let mut entries = FxHashMap::default();
+        for (graph, id) in all.iter().map(|found| &found.body.graph).zip((0..).map(RoutineId)) {
+            entries.extend(graph.entered_by(Entrances::CALL).map(|block| (graph.address(block), (id, block))));
+        }
+        let mut routines =
+            Self { callers: vec![Vec::new(); all.len()], all, fragments, entries, bottom_up: Vec::new() };
 
         let callees: Vec<Vec<RoutineId>> = routines.par_ids().map(|id| routines.direct_callees(program, id)).collect();
         let mut graph = DiGraph::<(), ()>::with_capacity(callees.len(), 0);
@@ -85,9 +93,7 @@ impl Routines {
 
     /// The routine that has an entry at `address`, and the block there.
     pub(crate) fn entry(&self, address: Addr) -> Option<(RoutineId, BlockId)> {
-        let id = self.holding(address)?;
-        let graph = &self[id].body.graph;
-        graph.block_at(address).filter(|&block| graph[block].entrances.contains(Entrances::CALL)).map(|b| (id, b))
+        self.entries.get(&address).copied()
     }
 
     /// The routine that `callee` is an entry of.

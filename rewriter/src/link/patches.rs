@@ -125,7 +125,8 @@ impl Patches {
 fn entered_from_original(analysis: &Analysis<'_>, fates: &[Fate]) -> FxHashSet<Addr> {
     let routines = &analysis.routines;
     let is_moved = |address| {
-        let is_instruction = |id: RoutineId| routines[id].body.instruction_at(address).is_some();
+        let is_instruction =
+            |id: RoutineId| !routines[id].body.may_leak || routines[id].body.instruction_at(address).is_some();
         routines.holding(address).is_some_and(|id| fates[id.index()] == Fate::Moved && is_instruction(id))
     };
     let is_hooked = |address| routines.holding(address).is_some_and(|id| fates[id.index()] == Fate::Hooked);

@@ -77,21 +77,14 @@ impl Plan {
 }
 
 fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget {
-    let tune = |name: &str, default: f32| std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default);
     match &options.guide {
         _ if routine.dispatch() == Dispatch::Anywhere => Budget { size: 0, density: 0.0, share: 0.0 },
-        Some(guide) if weights.are_counts => Budget {
-            size: 4 * routine.size() + 256,
-            density: guide.total as f32 * tune("GD", 1e-7),
-            share: tune("GS", 0.01),
-        },
+        Some(guide) if weights.are_counts => {
+            Budget { size: 4 * routine.size() + 256, density: guide.total as f32 * 1e-7, share: 0.01 }
+        }
         Some(_) => Budget { size: 0, density: 0.0, share: 0.0 },
         // Without counts, only the way round inner loops is a safe bet.
-        None => Budget {
-            size: (routine.size() as f32 * tune("SZ", 0.25)) as u64 + 64,
-            density: tune("SD", 0.05),
-            share: tune("SS", 0.3),
-        },
+        None => Budget { size: routine.size() / 4 + 64, density: 0.05, share: 0.3 },
     }
 }
 

@@ -39,7 +39,9 @@ fn what_runs_through_a_cold_edge_is_shown_as_such() {
 fn a_guide_has_to_be_of_the_same_program_and_hold_counts() {
     let (fixture, other) = (Fixture::correlated(), Fixture::from_source(MOSTLY_COLD, &[]));
     let output = fixture.scratch.join("guided");
-    for (guide, cause) in [(other.profile(&[]), "another program"), (fixture.profile(&["--mode", "context"]), "needs counts")] {
+    for (guide, cause) in
+        [(other.profile(&[]), "another program"), (fixture.profile(&["--mode", "context"]), "needs counts")]
+    {
         assert_fails(&rewrite(&fixture.original, &output).arg("--guide").arg(guide).outcome(), &[cause]);
         assert!(!output.exists());
     }

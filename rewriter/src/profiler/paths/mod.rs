@@ -96,6 +96,8 @@ enum Counters {
     Array(u32),
     /// In a record for each path that runs.
     Records,
+    /// The same, but found by the runtime, which takes the least code.
+    Seldom,
 }
 
 impl PathPlan {
@@ -118,7 +120,7 @@ impl PathPlan {
                     end.described.first_counter = Some(*first);
                 }
                 Counters::Array(index) => *index = take(&mut demand.arrays, 1),
-                Counters::Records => demand.has_records = true,
+                Counters::Records | Counters::Seldom => demand.has_records = true,
                 Counters::None => {}
             }
         }

@@ -46,6 +46,8 @@ struct Numberer<'a> {
     loops: &'a Loops,
     ranks: &'a Ranks,
     weights: &'a Weights,
+    /// By block.
+    fails: Vec<bool>,
     is_cut: Vec<bool>,
     /// The most paths that may reach a block.
     limit: u64,
@@ -98,7 +100,8 @@ impl PathPlan {
             described: Vec::with_capacity(graph.len()),
         };
         let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
-        let mut numberer = Numberer { routine, graph, calls, loops, ranks, weights, is_cut, limit, plan };
+        let mut numberer =
+            Numberer { routine, graph, calls, loops, ranks, weights, fails: loops.failing(graph), is_cut, limit, plan };
         loops.order().iter().for_each(|&block| numberer.arrive(block));
         loops.order().iter().for_each(|&block| numberer.depart(block));
         numberer.plan
@@ -231,6 +234,7 @@ impl Numberer<'_> {
         let paths = self.paths_to(block);
         let counters = match paths {
             _ if paths <= MAX_STATIC || repeats && paths <= MAX_STATIC_IN_LOOPS => Counters::Static(0),
+            _ if self.fails[block.index()] => Counters::Seldom,
             _ if paths <= MAX_ARRAY.into() => Counters::Array(0),
             _ => Counters::Records,
         };

@@ -158,6 +158,11 @@ impl<'a> PathProbes<'a> {
                 });
                 element(s, Location::at(pointer, 0), potential)
             }
+            Counters::Seldom => {
+                let (number, record) = (whole_number(s, potential), s.scratch());
+                s.call(Service::Record as u8, number, i64::from(Kind::Path.key(subject)), Some(record));
+                Location::at(record, 0)
+            }
             Counters::Records => {
                 let number = whole_number(s, potential);
                 Location::at(self.state.record(s, number, Kind::Path.key(subject)), 0)
