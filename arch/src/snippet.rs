@@ -159,8 +159,6 @@ pub enum Op {
     Compute(Local, Arithmetic, Operand, Operand),
     /// Writes a word, all at once.
     Store(Location, Operand),
-    /// Writes the low 16 bits of a word and leaves the rest, which only machines with a shard register have to do.
-    StoreLow(Location, u16),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),
     /// Goes to the place if the relation holds.
@@ -182,7 +180,7 @@ impl Op {
             Self::Sum(_, a, b, _) | Self::Compute(_, _, a, b) | Self::BranchIf(a, _, b, _) => [Some(a), Some(b)],
             Self::Call(_, [a, b], _) => [Some(a), Some(b)],
             Self::Store(at, value) => [Some(Operand::Word(at)), Some(value)],
-            Self::Count(at) | Self::StoreLow(at, _) => [Some(Operand::Word(at)), None],
+            Self::Count(at) => [Some(Operand::Word(at)), None],
             Self::Jump(_) | Self::Bind(_) | Self::Cold(_) => [None, None],
         };
         operands.into_iter().flatten()
@@ -275,11 +273,6 @@ impl Snippet {
     /// Writes a word.
     pub fn store(&mut self, at: Location, value: impl Into<Operand>) {
         self.push(Op::Store(at, value.into()));
-    }
-
-    /// Writes the low 16 bits of a word of the running thread's own shard.
-    pub fn store_low(&mut self, at: Location, value: u16) {
-        self.push(Op::StoreLow(at, value));
     }
 
     /// Adds one to a 64-bit counter, exactly, whatever signals and other threads do.

@@ -112,17 +112,9 @@ impl<'a> Contexts<'a> {
         })
     }
 
-    /// Notes the site of the call that comes next, counting from 1.
-    pub(super) fn note_site(&self, s: &mut Snippet, site: usize) {
-        if self.state.is_per_thread() {
-            s.store_low(self.state.variable(Variable::Context), site.try_into().unwrap_or(0));
-        } else {
-            let cell = s.scratch();
-            self.set_site(s, site, cell);
-        }
-    }
-
     /// Notes the site of the call that comes next, counting from 1, and leaves the new cell in `cell`.
+    ///
+    /// A narrow store would be shorter, but the callee's wide load would then wait for it to reach the cache.
     pub(super) fn set_site(&self, s: &mut Snippet, site: usize, cell: Local) {
         let (current, sites) = (self.current(s), 1i64 << self.state.config.site_bits);
         s.compute(cell, current, Arithmetic::And, -sites);

@@ -40,8 +40,7 @@ impl State {
         let cache_bits =
             if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
         let most_sites = moved().map(|routine| routine.calls().count()).max().unwrap_or(0);
-        let is_per_thread = !options.shared_counters && can_have_shards(executable);
-        let site_bits = if word == 8 { u16::BITS } else { (most_sites + 1).next_power_of_two().ilog2().min(11) };
+        let site_bits = (most_sites + 1).next_power_of_two().ilog2().min(if word == 8 { 24 } else { 11 });
         let slot_words = 2 * (u32::from(options.paths && options.select.is_none()) + u32::from(options.contexts));
 
         let cells = 2 * page;
@@ -54,7 +53,7 @@ impl State {
             ));
         }
         let flags = [
-            (is_per_thread, Config::PER_THREAD),
+            (!options.shared_counters && can_have_shards(executable), Config::PER_THREAD),
             (!executable.image().has_interpreter && executable.image().kind != Kind::SharedObject, Config::STATIC),
         ];
         let config = Config {

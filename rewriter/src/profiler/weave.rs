@@ -118,14 +118,10 @@ impl Weaver<'_> {
         let before = Snippet::build(|s| {
             let slot = (paths.is_some() || keeps_context).then(|| Slot::find(s, state, Operand::StackPointer, 0));
             paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.save(s, block, slot));
-            match (contexts, slot.filter(|_| keeps_context)) {
-                (Some(contexts), Some(slot)) => {
-                    let cell = if paths.is_some() { NUMBER } else { s.scratch() };
-                    contexts.set_site(s, site, cell);
-                    slot.save_context(s, cell);
-                }
-                (Some(contexts), None) => contexts.note_site(s, site),
-                (None, _) => {}
+            if let Some(contexts) = contexts {
+                let cell = if paths.is_some() { NUMBER } else { s.scratch() };
+                contexts.set_site(s, site, cell);
+                slot.filter(|_| keeps_context).into_iter().for_each(|slot| slot.save_context(s, cell));
             }
         });
         edits.before_last(block, before);

@@ -27,7 +27,6 @@ impl Lowering<'_> {
         match *op {
             Op::Sum(local, a, b, constant) => self.sum(self.locals.register(local)?, a, b, constant)?,
             Op::Compute(local, operation, a, b) => self.compute(self.locals.register(local)?, operation, a, b)?,
-            Op::StoreLow(..) => return Err(Shortage::Impossible("threads have no shards of their own")),
             Op::Store(at, value) => {
                 let (value, memory) = (self.in_register(value, None)?, self.memory(at, None)?);
                 self.access(self.mips.by_width(op::SW, op::SD), value, memory);

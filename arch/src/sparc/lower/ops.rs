@@ -26,7 +26,6 @@ impl Lowering<'_> {
         match (*op, result.unwrap_or(G0)) {
             (Op::Sum(_, a, b, constant), register) => self.sum(register, spare, [a, b], constant)?,
             (Op::Compute(_, operation, a, b), register) => self.compute(register, spare, operation, [a, b])?,
-            (Op::StoreLow(..), _) => return Err(Shortage::Impossible("threads have no shards of their own")),
             (Op::Store(at, value), _) => self.store(at, value)?,
             (Op::Count(at), _) => self.count(at)?,
             (Op::BranchIf(a, relation, b, place), _) => {

@@ -45,10 +45,6 @@ impl Lowering<'_> {
             Op::Sum(local, a, b, constant) => self.sum(self.locals.register(local)?, a, b, constant)?,
             Op::Compute(local, operation, a, b) => self.compute(self.locals.register(local)?, operation, a, b)?,
             Op::Store(at, value) => self.store(at, value)?,
-            Op::StoreLow(at, value) => {
-                let memory = self.memory(at, None)?;
-                encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm16_imm16, at, u32::from(value)));
-            }
             Op::Count(at) => self.count(at)?,
             Op::BranchIf(a, relation, b, place) => self.branch_if(a, relation, b, place)?,
             Op::Jump(place) => self.out.reference(reference::jump(self.locals.target(place))),
