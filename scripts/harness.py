@@ -27,6 +27,7 @@ class Target:
     name: str
     enabled: bool
     family: str
+    word: int
     triple: str
     qemu: str
     flags: list[str]

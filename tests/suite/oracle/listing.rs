@@ -35,6 +35,11 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// The thunk that it calls to read the program counter, which does not count as a call.
+    pub fn thunk(&self) -> Option<u64> {
+        self.target.filter(|_| self.symbol.as_deref().is_some_and(syntax::is_thunk))
+    }
+
     /// How many instructions the processor always runs for it.
     pub fn length(&self) -> u64 {
         if self.slot == Slot::Always { 2 } else { 1 }
@@ -73,10 +78,24 @@ impl Listing {
                     let loads_callee = source.map(|source| imports.get(source).cloned());
                     let instruction = Instruction { loads_callee, ..decode(binary, address, size, text, routine) };
                     listing.instructions.insert(address, instruction);
+                    listing.amend_call(binary, address, text);
                 }
             }
         }
         listing
+    }
+
+    /// Lets the instruction at `address` tell what the call before it really is.
+    fn amend_call(&mut self, binary: &Binary, address: u64, text: &str) {
+        let is_call = |found: &&mut Instruction| found.flow == Flow::Call && found.slot == Slot::Always;
+        let mut amend = |back: u64, change: fn(&mut Instruction)| {
+            self.instructions.get_mut(&address.wrapping_sub(back)).filter(is_call).map(change)
+        };
+        if syntax::drops_link(text) {
+            amend(SLOT_SIZE, |call| call.flow = if call.target.is_some() { Flow::Jump } else { Flow::IndirectJump });
+        } else if syntax::is_structure_size(text) && binary.target.word == 4 {
+            amend(2 * SLOT_SIZE, |call| call.size += SLOT_SIZE);
+        }
     }
 
     /// Decodes what ran but is not listed, because it starts inside another instruction or follows data.
@@ -108,7 +127,7 @@ impl Listing {
 
     /// The instruction that ends at `address`, or a branch whose slot does.
     pub fn before(&self, address: u64) -> Option<&Instruction> {
-        let nearest = self.instructions.range(..address).rev().take(2);
+        let nearest = self.instructions.range(..address).rev().take(3);
         nearest.filter(|&(start, instruction)| start + instruction.size == address).map(|(_, found)| found).last()
     }
 
@@ -198,7 +217,7 @@ fn split_instruction(line: &str) -> Option<(u64, u64, &str)> {
 }
 
 fn decode(binary: &Binary, address: u64, size: u64, text: &str, routine: u64) -> Instruction {
-    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new("(# )?([0-9a-f]+) <([^>@]*)").unwrap());
+    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new("([#!] )?([0-9a-f]+) <([^>@]*)").unwrap());
     let (mut flow, slot) = syntax::flow(&binary.target.family, text);
     let size = if slot == Slot::None { size } else { size + SLOT_SIZE };
     let reference = if flow.ends_block() { REFERENCE.captures(text) } else { None };
@@ -207,6 +226,9 @@ fn decode(binary: &Binary, address: u64, size: u64, text: &str, routine: u64) ->
     let symbol = reference.map(|found| found[3].to_owned());
     // A call into the middle of a routine, just ahead, only reads the program counter.
     if flow == Flow::Call && target == Some(address + size) && symbol.as_ref().is_some_and(|name| name.contains('+')) {
+        flow = Flow::Next;
+    }
+    if symbol.as_deref().is_some_and(syntax::is_thunk) {
         flow = Flow::Next;
     }
     Instruction { size, flow, slot, loads_callee: None, target, symbol, routine }

@@ -88,7 +88,9 @@ impl<'a> Oracle<'a> {
 
     fn compare_instructions(&self, truth: &Truth, found: &BTreeMap<u64, u64>) {
         let steps = truth.runs.iter().flat_map(|(run, &count)| run.instructions.iter().map(move |&at| (at, count)));
-        let steps: Vec<_> = steps.collect();
+        let mut steps: Vec<_> = steps.collect();
+        let thunks = steps.iter().filter_map(|&(at, count)| Some((self.listing.at(at).thunk()?, count)));
+        steps.extend(thunks.collect::<Vec<_>>());
         let with_slots = steps.iter().filter(|&&(at, _)| self.listing.at(at).slot == Slot::Always).copied();
         let counted: BTreeSet<_> = steps.iter().map(|&(at, _)| at).collect();
         let optional = self.optional_slots.iter().filter(|(at, _)| counted.contains(at));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
-use super::listing::{Listing, SLOT_SIZE};
+use super::listing::{Instruction, Listing, SLOT_SIZE};
 use super::syntax::{self, Slot};
 use crate::support::program::Binary;
 use crate::support::{Finish, Scratch, command, hex};
@@ -35,12 +35,13 @@ pub fn single_step(binary: &Binary, listing: &mut Listing, scratch: &Scratch) ->
     listing.complete(binary, trace.iter().copied().collect::<BTreeSet<_>>());
     trace.retain(|address| listing.instructions.contains_key(address));
     // QEMU logs each iteration of a repeated instruction, and an instruction again after it trapped.
-    trace.dedup_by(|next, previous| next == previous && !listing.at(*next).flow.ends_block());
+    let may_loop = |instruction: &Instruction| instruction.flow.ends_block() && instruction.slot == Slot::None;
+    trace.dedup_by(|next, previous| next == previous && !may_loop(listing.at(*next)));
     assert!(!trace.is_empty(), "QEMU logged none of the program's instructions");
     trace
 }
 
-/// Takes the delay slots out of `trace`. Returns how often each branch ran a slot that it may skip, where that shows.
+/// Takes delay slots and thunks out of `trace`. Returns how often each branch ran a slot that it may skip, where that shows.
 pub fn fold_slots(binary: &Binary, listing: &Listing, trace: &mut Vec<u64>) -> BTreeMap<u64, Option<u64>> {
     let (mut taken, mut rest) = (BTreeMap::new(), std::mem::take(trace).into_iter().peekable());
     let logs_skipped = syntax::logs_skipped_slots(&binary.target.family);
@@ -48,6 +49,11 @@ pub fn fold_slots(binary: &Binary, listing: &Listing, trace: &mut Vec<u64>) -> B
         trace.push(address);
         let branch = listing.at(address);
         let is_logged = branch.slot != Slot::None && rest.next_if_eq(&(address + SLOT_SIZE)).is_some();
+        if let Some(thunk) = branch.thunk() {
+            for address in [thunk, thunk + SLOT_SIZE] {
+                rest.next_if_eq(&address);
+            }
+        }
         if branch.slot == Slot::IfTaken {
             let is_hidden = logs_skipped && branch.target == Some(listing.after(address));
             let ran = is_logged && (!logs_skipped || rest.peek() != Some(&listing.after(address)));

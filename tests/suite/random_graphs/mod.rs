@@ -3,6 +3,7 @@
 mod emit;
 mod graph;
 mod mips;
+mod sparc;
 mod x86_64;
 
 use std::{env, fs};
@@ -27,6 +28,8 @@ fn encoder(target: &Target) -> &'static dyn Encoder {
         "x86_64" => &x86_64::X86_64,
         "mips" | "mipsel" => &mips::Mips { wide: false },
         "mips64el" => &mips::Mips { wide: true },
+        "sparc64" => &sparc::Sparc { wide: true },
+        "sparc32" => &sparc::Sparc { wide: false },
         name => panic!("random graphs have no encoder for {name}"),
     }
 }
@@ -86,7 +89,9 @@ fn link(graphs: &Graphs, target: &'static Target, scratch: &Scratch) -> Binary {
         fs::write(&source, emit::assembly(&symbols, preamble)).unwrap();
         target.compiler(&target.tool("gcc")).arg("-c").arg(&source).arg("-o").arg(&unit).succeed();
     } else {
-        fs::write(&unit, emit::object(&symbols, &target.triple)).unwrap();
+        // A multilib has its compiler's triple.
+        let triple = if target.word == 4 { target.triple.replace("64", "") } else { target.triple.clone() };
+        fs::write(&unit, emit::object(&symbols, &triple)).unwrap();
     }
     let flags = if graphs.position_independent { ["-fPIE", "-pie"] } else { ["-fno-pie", "-no-pie"] };
     let driver = repository().join("tests/suite/random_graphs/driver.c");

@@ -22,6 +22,8 @@ pub struct Target {
     enabled: bool,
     /// The instruction set.
     pub family: String,
+    /// Bytes in a pointer.
+    pub word: u8,
     pub triple: String,
     pub qemu: String,
     flags: Vec<String>,
