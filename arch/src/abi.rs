@@ -53,6 +53,8 @@ pub struct Abi {
     pub scratch: RegSet,
     /// Slower registers, for variables that find no room in [`Self::scratch`].
     pub spare: RegSet,
+    /// Registers of which each window has its own, and that carry neither arguments nor results.
+    pub window_locals: RegSet,
     /// Holds the number of a system call.
     pub system_call_number: Reg,
     /// What the system call with this number does to the flow of control.

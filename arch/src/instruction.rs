@@ -117,8 +117,8 @@ bitflags::bitflags! {
         const CLOSES_WINDOW = 1 << 16;
         /// Renames registers: only [`Decode::live_before`](crate::Decode) knows its effect.
         const RENAMES = Self::OPENS_WINDOW.bits() | Self::CLOSES_WINDOW.bits();
-        /// A call that ends in a word, as long as its delay slot, which the callee returns past.
-        const SKIPS_WORD = 1 << 17;
+        /// Puts its own address in a register, or adds it to one.
+        const READS_COUNTER = 1 << 17;
     }
 }
 

@@ -74,6 +74,11 @@ pub trait Decode {
     /// The word through which the linkage stub at `address` jumps.
     fn linkage_slot(&self, code: &[u8], address: Addr) -> Option<Addr>;
 
+    /// The thunk that `instruction` calls to read the program counter. It consists of a return and its slot.
+    fn thunk(&self, _instruction: &Instruction, _code: &[u8]) -> Option<Addr> {
+        None
+    }
+
     /// The registers that are live before `instruction`, leaving aside any routine that it calls. A back end with
     /// register windows overrides this for the instructions that have [`Traits::RENAMES`].
     fn live_before(&self, instruction: &Instruction, live_after: RegSet) -> RegSet {
@@ -131,7 +136,8 @@ pub struct TableClone {
 
 /// Writing code. Every `code` starts at the instruction in question.
 pub trait Emit {
-    /// An instruction that does what `instruction` does. It has no direct branch target.
+    /// An instruction that does what `instruction` does. It has no direct branch target. An indirect jump may be
+    /// given without its delay slot.
     fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]);
 
     /// The direct branch, jump or call `instruction`, with another target.

@@ -101,12 +101,45 @@ pub(crate) struct Locals {
     lifetimes: SmallVec<[Range<usize>; 8]>,
     /// The register of each scratch local, from its first step to its last.
     scratch: SmallVec<[Option<Reg>; 8]>,
-    /// The register of each variable: its home, unless the back end puts a stand-in here.
-    pub(crate) variables: SmallVec<[Option<Reg>; 2]>,
+    /// The register of each variable: its home, or a stand-in.
+    variables: SmallVec<[Option<Reg>; 2]>,
     places: SmallVec<[Label; 8]>,
 }
 
 impl Locals {
+    /// Gives a stand-in to each variable of the snippet whose home is a spare register, and has `copy` fill it.
+    pub(crate) fn load_variables(
+        &mut self,
+        snippet: &Snippet,
+        site: &Site<'_>,
+        mut copy: impl FnMut(Reg, Reg),
+    ) -> Attempt {
+        for (number, &home) in site.variables.iter().enumerate() {
+            let local = Local::Variable(number as u8);
+            self.variables[number] = match home.filter(|_| snippet.mentions(local)) {
+                Some(home) if !self.nameable.contains(home) => {
+                    let stand_in = self.take()?;
+                    if snippet.needs(local, snippet.writes(local)) {
+                        copy(stand_in, home);
+                    }
+                    Some(stand_in)
+                }
+                home => home,
+            };
+        }
+        Ok(())
+    }
+
+    /// Has `copy` take the stand-ins home whose value has changed and is still needed.
+    pub(crate) fn store_variables(&self, snippet: &Snippet, site: &Site<'_>, mut copy: impl FnMut(Reg, Reg)) {
+        for (number, (&home, &register)) in site.variables.iter().zip(&self.variables).enumerate() {
+            let is_kept = snippet.writes(Local::Variable(number as u8)) && site.spent_variables >> number & 1 == 0;
+            if let (Some(home), Some(register), true) = (home, register, is_kept && home != register) {
+                copy(home, register);
+            }
+        }
+    }
+
     /// Gives registers to the scratch locals that `step` is the first to mention.
     pub(crate) fn begin_step(&mut self, step: usize) -> Attempt {
         for number in 0..self.lifetimes.len() {

@@ -15,7 +15,7 @@ use crate::{Reg, RegSet, Relation};
 pub enum Local {
     /// Lasts until the end of the snippet.
     Scratch(u8),
-    /// Lasts from one snippet of a routine to the next, but not across a call.
+    /// Lasts from one snippet of a routine to the next, but across a call only in a register window.
     Variable(u8),
     /// One of the program's own registers.
     Register(Reg),
@@ -69,6 +69,14 @@ impl Location {
     #[must_use]
     pub fn plus(self, bytes: i32) -> Self {
         Self { offset: self.offset + bytes, ..self }
+    }
+
+    /// The offset into the state area that it starts from, if it is there.
+    pub(crate) fn state_offset(&self) -> Option<u32> {
+        match self.base {
+            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
+            _ => None,
+        }
     }
 
     fn locals(&self) -> impl Iterator<Item = Local> + use<> {

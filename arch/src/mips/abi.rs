@@ -74,6 +74,7 @@ const fn o32(name: &'static str) -> Abi {
         scratch: SCRATCH,
         // GCC leaves it to the assembler, so it is free even around code that cannot be followed.
         spare: RegSet::of(&[AT]),
+        window_locals: RegSet::NONE,
         system_call_number: V0,
         system_call: o32_system_call,
     }

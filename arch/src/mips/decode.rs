@@ -261,6 +261,10 @@ impl Decoded {
                 writes.contains(SP) && (access.is_some() || !reads.overlaps(RegSet::of(&[SP, FP]))),
                 Traits::SWITCHES_STACK,
             ),
+            (
+                writes.contains(RA) && instruction.flow == Flow::Next && instruction.slot != Slot::None,
+                Traits::READS_COUNTER,
+            ),
             (reads_link && is_save && word.rs() != SP, Traits::READS_RETURN_ADDRESS),
             (reads_link && !is_save && !is_copy && !writes.contains(GP), Traits::CHANGES_RETURN_ADDRESS),
             // Loading `$0`, or computing it, is what small numbers and text look like.

@@ -1,7 +1,7 @@
 //! Register numbers and the System V conventions.
 //!
-//! Integer registers have their encoding as their number. Floating-point registers and their condition codes are not
-//! tracked, since snippets never touch them.
+//! Integer registers have their encoding as their number. Of the floating-point registers, only two that compilers
+//! seldom use are tracked: snippets never touch the others.
 
 use super::Version;
 use crate::{Abi, Reg, RegSet, SystemCall};
@@ -19,6 +19,8 @@ pub(super) const I7: Reg = Reg(31);
 /// `%icc` and `%xcc`, which are always set together.
 pub(super) const CODES: Reg = Reg(32);
 pub(super) const Y: Reg = Reg(33);
+/// `%d60` and `%d62`
+pub(super) const LAST_DOUBLES: RegSet = RegSet::range(34, 35);
 
 pub(super) const GLOBALS: RegSet = RegSet::range(1, 7);
 pub(super) const OUTS: RegSet = RegSet::range(8, 15);
@@ -40,11 +42,16 @@ pub(super) const fn ins_as_outs(set: RegSet) -> RegSet {
     RegSet((set.0 & INS.0) >> 16)
 }
 
+/// How instructions name one of [`LAST_DOUBLES`].
+pub(super) fn double_field(register: Reg) -> Reg {
+    if Some(register) == LAST_DOUBLES.first() { Reg(29) } else { Reg(31) }
+}
+
 pub(super) fn of(version: Version) -> &'static Abi {
     // The context of a nested function is in `%g5`, or in 32-bit code, where that is the system's, in `%g2`.
-    static V9: Abi = conventions("sparc64", 8, G5, SYSTEM);
-    static V8_PLUS: Abi = conventions("sparc32plus", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])));
-    static V8: Abi = conventions("sparc", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])));
+    static V9: Abi = conventions("sparc64", 8, G5, SYSTEM, LAST_DOUBLES);
+    static V8_PLUS: Abi = conventions("sparc32plus", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])), LAST_DOUBLES);
+    static V8: Abi = conventions("sparc", 4, Reg(2), SYSTEM.with(RegSet::of(&[G5])), RegSet::of(&[Y]));
     match version {
         Version::V8 => &V8,
         Version::V8Plus => &V8_PLUS,
@@ -52,7 +59,7 @@ pub(super) fn of(version: Version) -> &'static Abi {
     }
 }
 
-const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSet) -> Abi {
+const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSet, spare: RegSet) -> Abi {
     let volatile = GLOBALS.without(reserved);
     Abi {
         name,
@@ -76,10 +83,11 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         preserved: LOCALS.with(INS).with(reserved).with(RegSet::of(&[SP])),
         // Programs may set these aside for global variables.
         sometimes_preserved: RegSet::range(2, 3),
-        never_preserved: RegSet::of(&[G1]).with(STATUS),
+        never_preserved: RegSet::of(&[G1]).with(STATUS).with(spare),
         clobbered: volatile.with(RegSet::of(&[Reg(12), Reg(13), O7])),
         scratch: volatile.with(WINDOW).without(RegSet::of(&[SP, FP, I7])),
-        spare: RegSet::NONE,
+        spare,
+        window_locals: LOCALS,
         system_call_number: G1,
         system_call,
     }

@@ -4,8 +4,8 @@ use capstone::Capstone;
 use capstone::arch::{BuildsCapstone, sparc::ArchMode};
 use smallvec::SmallVec;
 
-use super::abi::{G0, I7, INS, LOCALS, O7, SP, WINDOW, ins_as_outs, outs_as_ins};
-use super::encode::{JMPL, NOP, RD, RETURN, STATE_PC, Source};
+use super::abi::{G0, GLOBALS, I7, INS, LOCALS, O7, OUTS, SP, WINDOW, ins_as_outs, outs_as_ins};
+use super::encode::{JMPL, NOP, RD, RETURN, STATE_PC, Source, mov};
 use super::uses::{self, Uses};
 use super::word::{ALWAYS, Branch, Word};
 use super::{Sparc, Version, effects};
@@ -73,6 +73,12 @@ impl Decode for Sparc {
         Some(address)
     }
 
+    fn thunk(&self, instruction: &Instruction, code: &[u8]) -> Option<Addr> {
+        let call = Word::at(code, 0).filter(|_| instruction.flow == Flow::Next)?;
+        matches!(self.pc_read(call, instruction.address)?, PcRead::Call(Some(_)))
+            .then(|| self.target(call, instruction.address))
+    }
+
     fn live_before(&self, instruction: &Instruction, live_after: RegSet) -> RegSet {
         let live = live_after - instruction.kills;
         let windowed = if instruction.traits.contains(Traits::OPENS_WINDOW) {
@@ -107,11 +113,12 @@ impl Sparc {
             Some(PcRead::Into(register)) if !super::abi::of(self.version).scratch.contains(register) => {
                 Traits::IMMOVABLE
             }
+            Some(_) => Traits::READS_COUNTER,
             // On V8 a `nop` may keep a floating-point comparison from its branch, or a write of `%y` from its use.
             _ if word == NOP && self.version == Version::V8 => Traits::PADDING,
             _ if word == NOP => Traits::PADDING | Traits::NOP,
             _ if uses.traits.intersects(Traits::RENAMES) || !uses.reads.contains(O7) => Traits::empty(),
-            _ => Traits::READS_RETURN_ADDRESS,
+            _ => use_of_link(word, uses),
         }))
     }
 
@@ -133,8 +140,12 @@ impl Sparc {
         let target = self.target(word, address);
         match self.pc_read(word, address) {
             Some(PcRead::Call(sum)) if !drops_link(slot) && !slot.traits.intersects(Traits::RENAMES) => {
-                let slot = Uses { traits: slot.traits - Traits::READS_RETURN_ADDRESS, ..slot };
-                let thunk = Uses::NONE.reading(sum.unwrap_or(G0)).killing(sum.unwrap_or(G0));
+                let slot = Uses {
+                    traits: slot.traits - Traits::READS_RETURN_ADDRESS - Traits::CHANGES_RETURN_ADDRESS,
+                    ..slot
+                };
+                let thunk =
+                    Uses::NONE.reading(sum.unwrap_or(G0)).killing(sum.unwrap_or(G0)).with(Traits::READS_COUNTER);
                 Some(instruction(address, Flow::Next, Slot::Always, then(then(Uses::NONE.killing(O7), slot), thunk)))
             }
             _ => self.linking(code, address, Uses::NONE, [Flow::Call(target), Flow::Jump(target)]),
@@ -150,7 +161,6 @@ impl Sparc {
         // The word holds the low 12 bits of the size of a structure.
         if linking.flow == call && !self.is_wide() && Word::at(code, 2).is_some_and(|word| word.0 < 1 << 12) {
             linking.size += 4;
-            linking.traits |= Traits::SKIPS_WORD;
         }
         Some(linking)
     }
@@ -179,6 +189,17 @@ impl Sparc {
 fn instruction(address: Addr, flow: Flow, slot: Slot, uses: Uses) -> Instruction {
     let Uses { reads, writes, kills, traits } = uses;
     Instruction { address, size: if slot == Slot::None { 4 } else { 8 }, slot, traits, flow, reads, writes, kills }
+}
+
+/// What it means that `word` reads `%o7`, if that is the return address.
+fn use_of_link(word: Word, uses: Uses) -> Traits {
+    match word {
+        // It waits there during a tail call or the call of a thunk.
+        _ if word == mov(O7, word.rd()) && GLOBALS.contains(word.rd()) => Traits::empty(),
+        _ if word == mov(O7, word.rd()) && OUTS.contains(word.rd()) => Traits::READS_RETURN_ADDRESS,
+        _ if uses.traits.contains(Traits::STORES) || uses.writes.is_empty() => Traits::READS_RETURN_ADDRESS,
+        _ => Traits::CHANGES_RETURN_ADDRESS,
+    }
 }
 
 /// Whether the slot of a call throws the return address away, which makes a tail call of it.

@@ -32,6 +32,7 @@ impl Emit for Sparc {
                 put(out, &[slot]);
                 put(out, sum.map(|sum| arithmetic(ADD, O7, sum, sum)).as_slice());
             }
+            None if instruction.slot == Slot::None && instruction.flow == Flow::IndirectJump => put(out, &[word, NOP]),
             None if instruction.slot == Slot::None => put(out, &[word]),
             None => through_register(out, instruction, code, word),
         }
@@ -104,7 +105,7 @@ impl Emit for Sparc {
     }
 
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, _: Traits) {
-        put(out, &[mov(from, to)]);
+        self.copy_register(out, to, from);
     }
 
     fn fill_slots(&self, code: &mut Stream) {

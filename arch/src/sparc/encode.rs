@@ -38,6 +38,8 @@ pub(super) const LDSW: u32 = MEMORY | 0x08;
 pub(super) const LDX: u32 = MEMORY | 0x0b;
 pub(super) const STX: u32 = MEMORY | 0x0e;
 pub(super) const SWAP: u32 = MEMORY | 0x0f;
+pub(super) const LDDF: u32 = MEMORY | 0x23;
+pub(super) const STDF: u32 = MEMORY | 0x27;
 pub(super) const CAS: u32 = MEMORY | 0x3c;
 pub(super) const CASX: u32 = MEMORY | 0x3e;
 
@@ -108,6 +110,16 @@ pub(super) fn mov(source: impl Into<Source>, rd: Reg) -> Word {
 /// `sethi %hi(value), rd`
 pub(super) const fn sethi(value: u32, rd: Reg) -> Word {
     Word((rd.0 as u32) << 25 | 4 << 22 | value >> 10)
+}
+
+/// `fmovd from, to`
+pub(super) fn move_double(from: Reg, to: Reg) -> Word {
+    Word(arithmetic(0x34, G0, from, to).0 | 2 << 5)
+}
+
+/// `wr register, %y`, and the three instructions that this may take on V8.
+pub(super) fn write_y(register: Reg) -> [Word; 4] {
+    [arithmetic(WR, register, 0, STATE_Y), NOP, NOP, NOP]
 }
 
 /// `casx [address], expected, value`

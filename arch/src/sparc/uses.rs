@@ -1,6 +1,6 @@
 //! The registers and memory that a single word uses.
 
-use super::abi::{ARGUMENTS, CODES, FP, G0, G1, GLOBALS, O0, O1, O7, SP, WINDOW, Y};
+use super::abi::{ARGUMENTS, CODES, FP, G0, G1, GLOBALS, LAST_DOUBLES, O0, O1, O7, SP, WINDOW, Y, double_field};
 use super::encode::*;
 use super::word::{ALWAYS, Word};
 use crate::{Access, Flow, Reg, RegSet, Sum, Traits};
@@ -43,6 +43,9 @@ impl Uses {
     }
 }
 
+/// Windows are flushed to the stack only to save a context or to enter another.
+const FLUSH: Uses = Uses { reads: WINDOW, traits: Traits::SWITCHES_STACK, ..Uses::NONE };
+
 /// `None` for a branch, a jump, and a word that is no instruction.
 pub(super) fn of(word: Word) -> Option<Uses> {
     let uses = match word.opcode() {
@@ -51,9 +54,23 @@ pub(super) fn of(word: Word) -> Option<Uses> {
         None if word.is_unimp() => Uses::NONE.with(Traits::UNUSUAL),
         None => word.high_constant().map(|_| Uses::NONE.killing(word.rd()))?,
     };
+    let uses = if may_use_last_doubles(word) { uses.reading(LAST_DOUBLES).writing(LAST_DOUBLES) } else { uses };
     let follows_stack = word.operands().overlaps(RegSet::of(&[SP, FP])) && word.opcode() < Some(MEMORY);
     let switches = uses.kills.contains(SP) && !follows_stack;
     Some(uses.with(if switches { Traits::SWITCHES_STACK } else { Traits::empty() }))
+}
+
+/// Their fields also name two single registers, which are not told apart from them.
+fn may_use_last_doubles(word: Word) -> bool {
+    let is_last = |field: Reg| LAST_DOUBLES.iter().any(|register| double_field(register) == field);
+    match word.opcode() {
+        Some(0x34..=0x36) => [word.rd(), word.rs1(), word.rs2()].into_iter().any(is_last),
+        Some(0x37) => [word.rd(), word.rs1(), word.rs2(), Reg(word.bits(9, 5) as u8)].into_iter().any(is_last),
+        Some(0x60..=0x67) => is_last(word.rd()),
+        // An alternate space may mean a block of eight.
+        Some(0x70..=0x77) => word.rd().0 & 0x11 == 0x11,
+        _ => false,
+    }
 }
 
 fn only_if(applies: bool, register: Reg) -> Reg {
@@ -84,7 +101,7 @@ fn operation(word: Word, opcode: u32) -> Option<Uses> {
         0x24 => plain.reading(CODES).reading(Y).killing(CODES).killing(Y), // mulscc
         SLL..=SRA | 0x2d | 0x2e => plain,                                  // and sdivx, popc
         RD => Uses::NONE.reading(state(word.rs1())).killing(rd),           // and membar
-        0x2b => Uses::NONE.reading(WINDOW),                                // flushw
+        0x2b => FLUSH,                                                     // flushw
         0x2c => Uses::NONE.reading(second).reading(only_if(word.bits(18, 1) == 1, CODES)).writing(rd), // movcc
         0x2f => operands.writing(rd),                                      // movr
         WR => operands.killing(state(rd)),
@@ -133,8 +150,7 @@ pub(super) fn flow(word: Word) -> Flow {
 fn trap(word: Word) -> Uses {
     match (flow(word), trap_number(word)) {
         (Flow::SystemCall, _) => Uses::NONE.reading(ARGUMENTS | G1 | SP).killing(RegSet::of(&[O0, CODES])).writing(O1),
-        // Flushing the windows.
-        (_, Some(3)) => Uses::NONE.reading(WINDOW | only_if(word.bits(25, 3) != 0, CODES)),
+        (_, Some(3)) => FLUSH.reading(only_if(word.bits(25, 3) != 0, CODES)),
         // Breakpoints and failed checks: a handler or a debugger may look at anything.
         (_, Some(1..=7)) => Uses::NONE.reading(GLOBALS | WINDOW | CODES),
         // Among the others are `getcontext`, which keeps the program counter, and `setcontext`.

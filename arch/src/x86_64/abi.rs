@@ -63,6 +63,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     clobbered: RegSet::of(&[RCX, RSI, RDI, R8, R9, R10, R11]),
     scratch: GENERAL.without(RegSet::of(&[RSP])),
     spare: vectors(8, 15),
+    window_locals: RegSet::NONE,
     system_call_number: RAX,
     system_call,
 };

@@ -56,6 +56,8 @@ pub struct Routine {
     pub blocks: Vec<Block>,
     /// Where its paths are counted. A path record's subject is an index into the ends of all routines, in order.
     pub ends: Vec<End>,
+    /// The thunks that its blocks call in the original, and whose work they now do themselves.
+    pub thunk_calls: Vec<ThunkCall>,
     /// Paths that are not counted as the others of their end are. Sorted.
     pub pins: Vec<Pin>,
     /// The network in which its edge counts are conserved.
@@ -125,6 +127,15 @@ impl Routine {
     pub fn display_name(&self) -> Cow<'_, str> {
         routine_name(self.name.as_deref(), self.address)
     }
+}
+
+/// The call of a thunk that only reads the program counter. It is neither a call site nor a part of any path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThunkCall {
+    /// Index of the calling block.
+    pub block: u32,
+    /// The addresses of the thunk's instructions.
+    pub instructions: [u64; 2],
 }
 
 /// A basic block. A call ends its block.

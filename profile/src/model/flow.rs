@@ -55,7 +55,7 @@ impl Flow {
         sum(in_blocks.chain(self.slots.values().copied()))
     }
 
-    /// The address and count of each instruction that ran. An address repeats where blocks overlap.
+    /// The address and count of each instruction that ran. An address repeats where blocks overlap or share a thunk.
     pub fn instructions(&self, routine: &Routine) -> Vec<(u64, u64)> {
         let mut counts = Vec::new();
         for (block, &count) in routine.blocks.iter().zip(&self.blocks).filter(|&(_, &count)| count > 0) {
@@ -68,6 +68,10 @@ impl Flow {
         for (&block, &count) in &self.slots {
             let block = &routine.blocks[block as usize];
             counts.push((block.address + block.size(), count));
+        }
+        for call in &routine.thunk_calls {
+            let count = self.blocks.get(call.block as usize).copied().filter(|&count| count > 0);
+            counts.extend(count.into_iter().flat_map(|count| call.instructions.map(|address| (address, count))));
         }
         counts
     }

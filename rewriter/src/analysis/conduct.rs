@@ -15,6 +15,8 @@ pub struct Conduct {
     pub is_erratic: bool,
     /// Compilers know it to return twice.
     pub returns_twice: bool,
+    /// Its code, or code that it jumps to, suggests that it can return a second time.
+    pub may_return_again: bool,
     /// It returns to somewhere else than after the call, or finds data there.
     changes_return: bool,
 }
@@ -29,9 +31,19 @@ pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct>
         };
         let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(program, id).all(is_plain));
         conduct[id.index()].is_plain &= !spoils;
-        spoils
+        let mut tail_callees = body.graph.edges().filter_map(|edge| body.tail_callee(program, edge));
+        let inherits = !conduct[id.index()].may_return_again
+            && tail_callees.any(|callee| may_return_again(routines, &conduct, callee));
+        conduct[id.index()].may_return_again |= inherits;
+        spoils || inherits
     });
     conduct
+}
+
+/// Whether there is any sign that `callee` can return a second time.
+pub(super) fn may_return_again(routines: &Routines, conduct: &[Conduct], callee: Callee) -> bool {
+    let conduct = routines.called(callee).map(|id| conduct[id.index()]);
+    callee == Callee::Import(Library::ReturnsTwice) || conduct.is_some_and(|it| it.may_return_again || it.returns_twice)
 }
 
 fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
@@ -55,6 +67,7 @@ fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
     Conduct {
         is_plain: !is_erratic && !routine.body.is_opaque(),
         is_erratic,
+        may_return_again: is_erratic || routine.body.is_opaque(),
         returns_twice: names.clone().any(Library::returns_twice),
         changes_return: changes && !puts_it_back || names.clone().any(|name| name.starts_with("__morestack")),
     }
@@ -84,7 +97,7 @@ fn is_stack_used_before(program: &Program<'_>, routine: &Found, instruction: &In
 }
 
 /// A call of a routine that changes its return address has to stay where it is, with whatever follows it.
-pub(super) fn doubt_callers(routines: &mut Routines, conduct: &[Conduct]) {
+pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, conduct: &[Conduct]) {
     let offending_call = |routine: &Found| -> Option<Addr> {
         let changes_return = |callee| match (callee, routines.called(callee)) {
             (Callee::Routine(address), Some(id)) => {
@@ -96,6 +109,16 @@ pub(super) fn doubt_callers(routines: &mut Routines, conduct: &[Conduct]) {
         Some(routine.body.graph.last(block).address)
     };
     let calls: Vec<_> = routines.par_ids().map(|id| offending_call(&routines[id])).collect();
+    for (caller, call) in routines.ids().zip(&calls).filter_map(|(id, call)| Some((id, (*call)?))) {
+        // Without symbols, the code that a routine calls over its own data passes for the next routine.
+        let is_next =
+            |target: Addr| routines.next_start(call) == Some(target) && program.names_at(target).next().is_none();
+        if let Some(Flow::Call(target)) = routines[caller].body.instruction_at(call).map(|call| call.flow)
+            && let Some((rest, _)) = routines.entry(target).filter(|_| is_next(target))
+        {
+            routines[rest].body.doubt.get_or_insert(Doubt::CallsInside(call));
+        }
+    }
     for (id, call) in routines.ids().zip(calls) {
         let body = &mut routines[id].body;
         if let Some(call) = call {

@@ -86,7 +86,7 @@ impl Solver<'_> {
         let graph = &body.graph;
         let written = |block| {
             let changes = |it: &Instruction| {
-                if it.traits.contains(Traits::RENAMES) { RegSet::ALL } else { it.writes }
+                if it.traits.intersects(Traits::RENAMES) { RegSet::ALL } else { it.writes }
             };
             graph.instructions(block).iter().fold(RegSet::NONE, |all, instruction| all | changes(instruction))
         };

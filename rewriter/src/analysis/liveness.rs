@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::discovery::survey::Origin;
 use super::garbage::Garbage;
-use super::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
+use super::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey, Windows};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Summary {
@@ -47,6 +47,7 @@ pub(crate) struct Summaries {
     settled: Vec<(Vec<RegSet>, RegSet)>,
     /// For each routine, the registers that it cannot be keeping anything in across a call through a pointer.
     lost: Vec<RegSet>,
+    windows: Vec<Windows>,
 }
 
 /// The liveness of one routine.
@@ -58,6 +59,7 @@ pub(crate) struct Liveness<'a> {
     inner_jumps: &'a [BlockId],
     garbage: &'a [RegSet],
     lost: RegSet,
+    windows: &'a Windows,
     after_return: RegSet,
     at_start: Cow<'a, [RegSet]>,
     at_labels: RegSet,
@@ -67,11 +69,16 @@ impl Summaries {
     pub(crate) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
         let abi = program.abi();
         let is_pointed_at = |id: RoutineId| !survey.pointers_to(routines[id].fragments[0].start).is_empty();
+        let windows: Vec<Windows> = routines.par_ids().map(|id| Windows::of(abi, &routines[id].body)).collect();
         let is_stray = |&id: &RoutineId| {
             let (routine, start) = (&routines[id], routines[id].fragments[0].start);
             let has_computed_jump = || routine.body.graph.blocks().any(|block| routine.body.is_computed(block));
             let starts_in_frame = || RoutineFrames::of(program, routine).has_frame_at(start) == Some(true);
-            is_pointed_at(id) && routine.body.doubt.is_none() && (has_computed_jump() || starts_in_frame())
+            // A routine that opens a window is no handler of another's.
+            is_pointed_at(id)
+                && windows[id.index()].own.is_empty()
+                && routine.body.doubt.is_none()
+                && (has_computed_jump() || starts_in_frame())
         };
         let strays = routines.par_ids().filter(is_stray).map(|id| first_reads(program, &routines[id].body.graph));
         let conventional = Summary { after_return: abi.results | abi.preserved, ..Summary::default() };
@@ -88,6 +95,7 @@ impl Summaries {
             transfers: routines.par_ids().map(|id| transfers(&routines[id].body.graph)).collect(),
             settled: vec![Default::default(); routines.len()],
             lost: routines.par_ids().map(lost).collect(),
+            windows,
         };
         routines.settle_upwards(|id| summaries.summarise(program, routines, id));
 
@@ -96,7 +104,9 @@ impl Summaries {
             // What a sound routine never reaches is dead code, such as follows a call that cannot return.
             let is_dead = |body: &Body| !body.may_leak && body.dispatch == Dispatch::None;
             let is_seen = caller.is_some_and(|body| {
-                !body.is_opaque() && (is_dead(body) || body.instruction_at(transfer.from).is_some())
+                // The call of a thunk is no transfer in the graph.
+                !body.is_opaque()
+                    && body.instruction_at(transfer.from).map_or(is_dead(body), |it| it.flow != Flow::Next)
             });
             if let (false, Some((callee, _))) = (is_seen, routines.entry(transfer.target)) {
                 summaries.routines[callee.index()].after_return |= anything(program, caller);
@@ -134,6 +144,10 @@ impl Summaries {
         };
         self.routines[id.index()] = Summary { reads, passes, ..old };
         self.routines[id.index()] != old
+    }
+
+    pub(crate) fn windows(&self, id: RoutineId) -> &Windows {
+        &self.windows[id.index()]
     }
 
     pub(crate) fn liveness<'a>(
@@ -174,6 +188,7 @@ impl Summaries {
             inner_jumps: &self.inner_jumps[id.index()],
             garbage: self.garbage.of(id),
             lost: self.lost[id.index()],
+            windows: &self.windows[id.index()],
             after_return: after_return.unwrap_or(self.routines[id.index()].after_return) - self.garbage.left_by(id),
             at_start: Cow::default(),
             at_labels: RegSet::NONE,
@@ -210,7 +225,7 @@ fn anything(program: &Program<'_>, body: Option<&Body>) -> RegSet {
 fn transfers(graph: &Graph) -> Vec<Option<Transfer>> {
     let step = |later: Transfer, it: &Instruction| {
         let transfer = Transfer { reads: (later.reads - it.kills) | it.reads, kills: later.kills | it.kills };
-        (!it.traits.contains(Traits::RENAMES)).then_some(transfer)
+        (!it.traits.intersects(Traits::RENAMES)).then_some(transfer)
     };
     graph.blocks().map(|block| graph.instructions(block).iter().try_rfold(Transfer::default(), step)).collect()
 }
@@ -249,7 +264,7 @@ fn inner_jumps(program: &Program<'_>, routines: &Routines, id: RoutineId) -> Vec
 }
 
 fn before(program: &Program<'_>, instruction: &Instruction, live: RegSet) -> RegSet {
-    if instruction.traits.contains(Traits::RENAMES) {
+    if instruction.traits.intersects(Traits::RENAMES) {
         program.isa.live_before(instruction, live)
     } else {
         (live - instruction.kills) | instruction.reads
@@ -282,7 +297,7 @@ impl Liveness<'_> {
     }
 
     pub(crate) fn at_start(&self, block: BlockId) -> RegSet {
-        self.at_start[block.index()]
+        self.at_start[block.index()] | (self.windows.own - self.windows.at_start(block))
     }
 
     /// What is live before each instruction of `block`, and last on the edges that leave it.
@@ -294,16 +309,36 @@ impl Liveness<'_> {
             live = before(self.program, instruction, live);
             *point = live;
         }
+        // Wherever the window may not be open, its registers are the caller's.
+        let open = self.windows.within(&self.body.graph, block);
+        points.iter_mut().zip(open).for_each(|(live, open)| *live |= self.windows.own - open);
         points
     }
 
+    /// The registers of the routine's own window throughout `block`, unless its callee works on that window too.
+    pub(crate) fn lasting(&self, block: BlockId) -> RegSet {
+        self.windows.at_start(block) & self.hidden_from(self.body.callee(block), block)
+    }
+
+    /// The registers at the end of `block` that `callee` cannot see.
+    fn hidden_from(&self, callee: Callee, block: BlockId) -> RegSet {
+        let borrows = || self.routines.called(callee).is_some_and(|id| self.summaries.windows(id).borrows);
+        if self.windows.own.is_empty() || borrows() { RegSet::NONE } else { self.windows.at_end(block) }
+    }
+
     pub(crate) fn on_edge(&self, edge: EdgeId) -> RegSet {
+        self.beyond(edge) | (self.windows.own - self.windows.at_end(self.body.graph[edge].from))
+    }
+
+    fn beyond(&self, edge: EdgeId) -> RegSet {
         let (abi, from) = (self.program.abi(), self.body.graph[edge].from);
+        let own = self.windows.at_end(from);
         match (self.body.graph[edge].to, self.body.tail_callee(self.program, edge)) {
             (Destination::Block(block), _) => self.at_start(block),
             (Destination::Return, _) => self.after_return,
             (Destination::Computed, Some(Callee::Unknown)) => {
-                let as_label = self.at_labels | self.summaries.strays | abi.preserved;
+                let as_label =
+                    self.at_labels | ((self.summaries.strays | abi.preserved) - (own & self.windows.unnamed));
                 let is_inner = self.inner_jumps.binary_search(&from).is_ok();
                 if is_inner {
                     as_label
@@ -316,13 +351,15 @@ impl Liveness<'_> {
             // Code out there may be a piece of this routine that jumps back to a label.
             (_, Some(callee)) => self.call(from, callee, self.after_return) | self.at_labels,
             // A signal handler may look at the registers, or throw.
-            (_, None) if self.body.graph.last(from).flow == Flow::Trap => abi.arguments | abi.preserved,
-            (_, None) => abi.preserved,
+            (_, None) if self.body.graph.last(from).flow == Flow::Trap => {
+                abi.arguments | (abi.preserved - (own & self.windows.unnamed))
+            }
+            (_, None) => abi.preserved - own,
         }
     }
 
     fn at_end(&self, block: BlockId) -> RegSet {
-        self.body.graph.edges_from(block).fold(RegSet::NONE, |live, edge| live | self.on_edge(edge))
+        self.body.graph.edges_from(block).fold(RegSet::NONE, |live, edge| live | self.beyond(edge))
     }
 
     /// What is live once the last instruction of `block` has run: for a call, at the callee's entry.
@@ -349,7 +386,8 @@ impl Liveness<'_> {
     fn call(&self, block: BlockId, callee: Callee, after: RegSet) -> RegSet {
         let (abi, garbage) = (self.program.abi(), self.garbage[block.index()]);
         let conventional = (abi.arguments - garbage) | abi.preserved;
-        match callee {
+        let hidden = self.hidden_from(callee, block);
+        let live = match callee {
             Callee::Routine(_) => match self.routines.called(callee).map(|id| self.summaries.routines[id.index()]) {
                 Some(summary) => (summary.reads - garbage) | (after & summary.passes),
                 None => (anything(self.program, None) - garbage) | after,
@@ -359,7 +397,8 @@ impl Liveness<'_> {
             Callee::Unknown | Callee::Import(Library::Foreign) => conventional | (after - self.lost),
             Callee::Import(_) => conventional,
             Callee::System(_) => after,
-        }
+        };
+        (live - hidden) | (after & hidden)
     }
 
     fn at_entries(&self) -> RegSet {

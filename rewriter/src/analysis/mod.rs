@@ -13,6 +13,7 @@ mod program;
 mod reservations;
 mod routines;
 mod stack;
+mod windows;
 
 pub use callee::{Callee, Library};
 pub use conduct::Conduct;
@@ -29,6 +30,7 @@ pub use reservations::Reservations;
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
 pub(crate) use stack::spare_words;
+pub(crate) use windows::Windows;
 
 /// The results of every analysis that needs the whole program.
 pub(crate) struct Analysis<'a> {
@@ -44,9 +46,13 @@ impl<'a> Analysis<'a> {
         let (found, survey) = discovery::discover(&program);
         let mut routines = Routines::new(&program, found);
         let conduct = conduct::of_all(&program, &routines);
-        conduct::doubt_callers(&mut routines, &conduct);
+        conduct::doubt_callers(&program, &mut routines, &conduct);
         let summaries = Summaries::new(&program, &survey, &routines);
         Self { program, survey, routines, conduct, summaries }
+    }
+
+    pub(crate) fn may_return_again(&self, callee: Callee) -> bool {
+        conduct::may_return_again(&self.routines, &self.conduct, callee)
     }
 
     pub(crate) fn liveness(&self, routine: RoutineId) -> Liveness<'_> {

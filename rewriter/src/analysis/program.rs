@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eelrs_arch::{Abi, Addr, Effect, Expression, Instruction, Isa, Machine, Mention, Reg, Sum};
+use eelrs_arch::{Abi, Addr, Effect, Expression, Instruction, Isa, Machine, Mention, Reg, Sum, Traits};
 use smallvec::SmallVec;
 
 use super::callee::{Callee, Library};
@@ -22,8 +22,12 @@ impl<'a> Program<'a> {
     pub(crate) fn new(image: Image<'a>) -> Result<Self> {
         let image = Arc::new(image);
         let (number, flags, word, big_endian) = (image.machine, image.flags, image.word, image.big_endian);
-        let isa = eelrs_arch::select(Machine { number, flags, word, big_endian, fixed: image.kind == Kind::Fixed })
+        let mut isa = eelrs_arch::select(Machine { number, flags, word, big_endian, fixed: image.kind == Kind::Fixed })
             .map_err(|machine| Error::Unsupported(format!("it is for {machine}, which eelrs does not handle")))?;
+        for range in image.code().iter().filter(|code| !code.is_linkage).map(|code| &code.range) {
+            let bytes = image.bytes_at(range.start);
+            isa.survey(&bytes[..bytes.len().min((range.end - range.start) as usize)], range.start);
+        }
         Ok(Self { frames: Frames::parse(&image)?, image, isa })
     }
 
@@ -71,6 +75,12 @@ impl<'a> Program<'a> {
     /// The unwind rules of the code at `address`, if it has sound ones.
     pub(crate) fn frame_table(&self, address: Addr) -> Option<FrameTable<'a>> {
         self.frames.evaluate(self.frames.covering(address)?).ok()
+    }
+
+    /// The thunk that `instruction` calls in the original, and that a copy does without.
+    pub(crate) fn thunk_of(&self, instruction: &Instruction) -> Option<Addr> {
+        let reads_counter = instruction.traits.contains(Traits::READS_COUNTER);
+        reads_counter.then(|| self.isa.thunk(instruction, self.bytes(instruction))).flatten()
     }
 
     /// The value of `expression`, given those of registers. Addresses are link-time addresses.

@@ -1,7 +1,7 @@
 //! Routines whose blocks a tool has duplicated and reordered.
 
-use eelrs_arch::RegSet;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, GraphBuilder};
+use eelrs_arch::{RegSet, Slot};
 use smallvec::SmallVec;
 
 use super::Routine;
@@ -71,6 +71,22 @@ impl Live<'_> {
     /// What is live before each instruction of `block`, and last on the edges that leave it.
     pub(crate) fn within(&self, block: BlockId) -> Vec<RegSet> {
         self.original.within(self.routine.origin(block))
+    }
+
+    /// The registers that keep their value across the call that ends `block`, and that it need not hold for the caller.
+    pub(crate) fn lasting(&self, block: BlockId) -> RegSet {
+        let lasting = self.original.lasting(self.routine.origin(block));
+        let is_lost = || self.routine.analysis.may_return_again(self.routine.body().callee(block));
+        if lasting.is_empty() || is_lost() { RegSet::NONE } else { lasting }
+    }
+
+    /// How many instructions of `block` come before a call or the only way out of the routine. What ends there need
+    /// not mind what those do and leave.
+    pub(crate) fn length_before_leaving(&self, block: BlockId) -> usize {
+        let (graph, last) = (self.routine.graph(), self.routine.graph().last(block));
+        let leaves =
+            last.slot == Slot::Always && graph.edges_from(block).len() == 1 && graph.successors(block).next().is_none();
+        graph.instructions(block).len() - usize::from(leaves || last.flow.is_routine_call())
     }
 
     pub(crate) fn on_edge(&self, edge: EdgeId) -> RegSet {

@@ -84,6 +84,11 @@ impl<'e> Routine<'e> {
         self.graph().edges().filter_map(with_callee)
     }
 
+    /// The thunks that `block` calls to read the program counter. New code does their work itself.
+    pub fn thunks(self, block: BlockId) -> impl Iterator<Item = Addr> + 'e {
+        self.graph().instructions(block).iter().filter_map(move |it| self.analysis.program.thunk_of(it))
+    }
+
     /// What the unwind tables say about it.
     pub fn frames(self) -> RoutineFrames<'e> {
         RoutineFrames::of(&self.analysis.program, self.found())
@@ -102,8 +107,7 @@ impl<'e> Routine<'e> {
         let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
         let has_room = |block| {
             let (instructions, live) = (graph.instructions(block), liveness.within(block));
-            // A variable ends at a call, so what the call does and leaves does not matter.
-            let length = instructions.len() - usize::from(graph.last(block).flow.is_routine_call());
+            let length = liveness.length_before_leaving(block);
             let written = instructions[..length].iter().map(|instruction| instruction.writes);
             !live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy).is_empty()
         };
@@ -123,6 +127,19 @@ impl<'e> Routine<'e> {
         self.graph().blocks().map(quietest).collect()
     }
 
+    /// For each block, whether it ends in a call and some register is free throughout it and beyond that call.
+    pub fn room_across_call(self) -> Vec<bool> {
+        if self.abi().window_locals.is_empty() {
+            return vec![false; self.graph().len()];
+        }
+        let (graph, liveness, usable) = (self.graph(), self.liveness(), self.borrowable(&self.frames()));
+        let has_room = |block| {
+            let busy = liveness.within(block).into_iter().chain(graph.instructions(block).iter().map(|it| it.writes));
+            !busy.fold(usable & liveness.lasting(block), |free, busy| free - busy).is_empty()
+        };
+        graph.blocks().map(|block| graph.last(block).flow.is_routine_call() && has_room(block)).collect()
+    }
+
     /// The registers that edits may use while they are dead.
     pub(crate) fn borrowable(self, frames: &RoutineFrames<'_>) -> RegSet {
         let (graph, abi) = (self.graph(), self.analysis.program.abi());
@@ -131,7 +148,7 @@ impl<'e> Routine<'e> {
         let has_pads = graph.entered_by(Entrances::LANDING_PAD).next().is_some();
         let saved =
             graph.all_instructions().iter().take_while(|_| !has_pads).fold(RegSet::NONE, |all, it| all | it.writes);
-        !(abi.preserved - saved) - frames.pinned(abi) - abi.stack_pointer
+        !(abi.preserved - saved - self.analysis.summaries.windows(self.id).own) - frames.pinned(abi) - abi.stack_pointer
     }
 
     pub(crate) fn found(self) -> &'e Found {

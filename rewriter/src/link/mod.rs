@@ -222,6 +222,10 @@ impl<'a> Layout<'a> {
         for patch in &planned.all {
             let new = self.way_in(patch.routine, patch.site)?;
             let patching = self.isa.patching(Target::Entry(patch.site));
+            if let Some((near, _)) = patching.near.filter(|&(_, reach)| new.0.abs_diff(patch.at.0) <= reach) {
+                jump(near, patch.at, new)?;
+                continue;
+            }
             jump(patch.far, patch.hop.unwrap_or(patch.at), new)?;
             if let (Some(hop), Some((near, _))) = (patch.hop, patching.near) {
                 jump(near, patch.at, hop.into())?;

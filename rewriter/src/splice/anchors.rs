@@ -1,6 +1,7 @@
 //! Registers that point into the state area, on machines where an address takes several instructions.
 //!
-//! Like a variable, an anchor lasts until the next call. Unlike one it can always be made anew, and snippets can do
+//! Like a variable, an anchor lasts until the next call, unless it is in a register window.
+//! Unlike one it can always be made anew, and snippets can do
 //! without. So blocks are joined, along the busiest edges first, while they have a free register in common, and a
 //! group gets an anchor only if its snippets run more often than control enters it.
 
@@ -91,7 +92,8 @@ impl Allocator<'_> {
 
     /// Whether an anchor is still there on `edge`.
     pub(super) fn carries_anchor(&self, edge: EdgeId) -> bool {
-        !self.graph.last(self.graph[edge].from).flow.is_routine_call()
+        let from = self.graph[edge].from;
+        !self.graph.last(from).flow.is_routine_call() || !self.liveness.lasting(from).is_empty()
     }
 
     /// For each block, whether a snippet may use the state area between its start and the next call.
@@ -116,13 +118,19 @@ impl Allocator<'_> {
     fn room(&self, block: BlockId, usable: RegSet, homes: &[Homes]) -> Option<RegSet> {
         let (graph, live) = (self.graph, self.liveness.within(block));
         let instructions = graph.instructions(block);
-        let length = instructions.len() - usize::from(graph.last(block).flow.is_routine_call());
+        let lasting =
+            Some(self.liveness.lasting(block)).filter(|it| graph.last(block).flow.is_routine_call() && !it.is_empty());
+        let length = if lasting.is_some() { instructions.len() } else { self.liveness.length_before_leaving(block) };
         let written = instructions[..length].iter().map(|instruction| instruction.writes);
         let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
         let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block.index()]));
         let usable = (usable & self.abi.scratch) - variables.collect::<RegSet>();
         let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
-        let free = live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy);
+        let free = live[..=length]
+            .iter()
+            .copied()
+            .chain(written)
+            .fold(usable & lasting.unwrap_or(usable), |free, busy| free - busy);
         (!free.is_empty() && is_spacious(live[0]) && is_spacious(live[length])).then_some(free)
     }
 

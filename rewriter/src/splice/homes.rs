@@ -92,7 +92,10 @@ impl Allocator<'_> {
         let (mut free, mut snippets) = (homes.candidates, self.edits.within(block).rev().peekable());
         for (index, instruction) in instructions.iter().enumerate().rev() {
             if needed && instruction.flow.is_routine_call() {
-                return Err(Doubt::Edit(instruction.address, "a variable would have to outlive the call"));
+                free &= self.liveness.lasting(block);
+                if free.is_empty() {
+                    return Err(Doubt::Edit(instruction.address, "a variable would have to outlive the call"));
+                }
             }
             if needed {
                 free -= live[index] | live[index + 1] | instruction.writes;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
-use eelrs_arch::{Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone};
+use eelrs_arch::{Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone, Traits};
 
 use super::layout::Stub;
 use super::{Splicer, Table};
@@ -72,11 +72,7 @@ impl<'a> Splicer<'a> {
     /// Whether some case looks at what was loaded from the table, which a copy would change.
     fn cases_read_entry(&self, block: BlockId, load: &Instruction) -> bool {
         let jump = self.graph.last(block);
-        let through = self.program.effects(jump).into_iter().find_map(|effect| match effect {
-            Effect::Transfer(Expression::Sum(sum)) => sum.base.map(RegSet::from),
-            _ => None,
-        });
-        let changed = ((load.writes | through.unwrap_or(jump.reads)) - jump.kills) & self.program.abi().scratch;
+        let changed = ((load.writes | self.operands_of(jump)) - jump.kills) & self.program.abi().scratch;
         let reads_changed = |case| {
             let mut changed = changed;
             self.graph.instructions(case).iter().any(|instruction| {
@@ -100,13 +96,17 @@ impl<'a> Splicer<'a> {
         }
         let dead = self.dead_before_last(block, live) - jump.writes;
         let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop().unwrap_or(live));
-        // A delay slot may read the jump's own register too.
-        let spent = if jump.slot == Slot::None { dead_after & jump.reads } else { RegSet::NONE };
+        let slot = self.slot_of(jump);
+        let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
+        let turns_window = jump.traits.intersects(Traits::RENAMES);
+        let spent = if turns_window { RegSet::NONE } else { (dead_after & jump.reads) - slot_reads };
         let (register, parking) = match (spent & abi.scratch).first().or((dead & abi.scratch).first()) {
             Some(register) => (register, None),
             None => {
                 let borrowed = ((self.borrowable & abi.scratch) - abi.preserved - jump.reads - jump.writes).last();
-                let parking = borrowed.zip((dead & abi.spare).first());
+                // On a miss the jump is made again, after its slot has run.
+                let can_repeat = !turns_window && !self.operands_of(jump).overlaps(slot_writes);
+                let parking = borrowed.zip((dead & abi.spare).first()).filter(|_| can_repeat);
                 (parking.ok_or(Doubt::Edit(jump.address, "no register is free for the jump"))?.0, parking)
             }
         };
@@ -125,8 +125,24 @@ impl<'a> Splicer<'a> {
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
         isa.move_variable(&mut self.out, register, spare, surroundings);
-        isa.copy(&mut self.out, jump, code);
+        let size = if slot.is_some() { abi.slot_size } else { jump.size };
+        isa.copy(&mut self.out, &Instruction { slot: Slot::None, size, ..*jump }, code);
         Ok(())
+    }
+
+    /// The instruction in the delay slot of `jump`.
+    fn slot_of(&self, jump: &Instruction) -> Option<Instruction> {
+        let address = jump.address + self.program.abi().slot_size.into();
+        (jump.slot != Slot::None).then(|| self.program.decode(address)).flatten()
+    }
+
+    /// The registers that the target of the indirect `jump` is made of.
+    fn operands_of(&self, jump: &Instruction) -> RegSet {
+        let through = self.program.effects(jump).into_iter().find_map(|effect| match effect {
+            Effect::Transfer(Expression::Sum(sum)) => Some(sum.base.into_iter().chain(sum.index).collect()),
+            _ => None,
+        });
+        through.unwrap_or(jump.reads)
     }
 
     fn translation(&mut self, block: BlockId, parking: Parking) -> Translation {

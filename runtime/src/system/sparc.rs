@@ -75,11 +75,12 @@ pub unsafe fn syscall<const N: usize>(number: usize, arguments: [usize; N]) -> R
             // LLVM keeps `%g1` for itself between instructions, but puts nothing there across one.
             "mov {number}, %g1",
             "ta {trap}",
-            // The carry flag tells of an error, in both widths.
-            "bcs,a 2f",
+            // The carry flag tells of an error.
+            ".if {is_wide}; bcs,a %xcc, 2f; .else; bcs,a 2f; .endif",
             " sub %g0, %o0, %o0",
             "2:",
             number = in(reg) number,
+            is_wide = const IS_WIDE as u8,
             trap = const if IS_WIDE { 0x6d } else { 0x10 },
             inlateout("o0") argument(0) => result,
             inlateout("o1") argument(1) => _,

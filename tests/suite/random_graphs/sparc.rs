@@ -101,7 +101,10 @@ impl Encoder for Sparc {
             put(code, &[registers(ADDCCC, to, from, to)]);
         } else if to == from {
             // The first branch leads into the slot of the second.
-            put(code, &[plain(NEGATIVE) | 3, NOP, plain(ALWAYS) | 3, immediate(ADD, to, 1, to), immediate(XOR, to, 5, to)]);
+            put(
+                code,
+                &[plain(NEGATIVE) | 3, NOP, plain(ALWAYS) | 3, immediate(ADD, to, 1, to), immediate(XOR, to, 5, to)],
+            );
         } else {
             put(code, &[registers(ADD, to, from, to)]);
         }

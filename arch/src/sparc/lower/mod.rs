@@ -4,7 +4,7 @@ mod count;
 mod operands;
 mod ops;
 
-use super::abi::{self, ARGUMENTS, CODES, G0, GLOBALS, SP};
+use super::abi::{self, ARGUMENTS, CODES, G0, GLOBALS, LAST_DOUBLES, SP, Y, double_field};
 use super::encode::{self, *};
 use super::word::{ALWAYS, Word};
 use super::{Sparc, Version};
@@ -28,6 +28,47 @@ pub(super) fn snippet(
     })
 }
 
+impl Sparc {
+    /// The stack bias, and the size of what the ABI puts at the top of every frame.
+    fn frame_layout(&self) -> (i32, i32) {
+        if self.is_wide() { (2047, 176) } else { (0, 96) }
+    }
+
+    /// The size of a frame with this many slots. They lie below the place where the program's window may be spilled.
+    fn frame_size(&self, slots: i32) -> i32 {
+        self.frame_layout().1 + (slots + slots % 2) * SLOT_SIZE
+    }
+
+    /// From the stack pointer to a slot of the innermost frame.
+    fn frame_slot(&self, index: i32) -> i32 {
+        let (bias, top) = self.frame_layout();
+        bias + top + index * SLOT_SIZE
+    }
+
+    /// Copies between any two integer or spare registers. Only memory connects integers and doubles.
+    pub(super) fn copy_register(&self, out: &mut Assembler, to: Reg, from: Reg) {
+        let (frame, slot) = (self.frame_size(1), self.frame_slot(0));
+        let words = match [to, from].map(|register| LAST_DOUBLES.contains(register)) {
+            _ if to == Y => return put(out, &write_y(from)),
+            _ if from == Y => return put(out, &[arithmetic(RD, STATE_Y, G0, to)]),
+            [false, false] => return put(out, &[mov(from, to)]),
+            [true, true] => return put(out, &[move_double(double_field(from), double_field(to))]),
+            [true, false] => [arithmetic(STX, SP, slot, from), arithmetic(LDDF, SP, slot, double_field(to))],
+            [false, true] => [arithmetic(STDF, SP, slot, double_field(from)), arithmetic(LDX, SP, slot, to)],
+        };
+        move_stack(out, frame);
+        put(out, &words);
+        move_stack(out, -frame);
+    }
+}
+
+fn move_stack(out: &mut Assembler, down: i32) {
+    if down != 0 {
+        put(out, &[arithmetic(ADD, SP, -down, SP)]);
+        out.lower_stack(down);
+    }
+}
+
 /// One attempt at a snippet.
 struct Lowering<'a> {
     isa: &'a Sparc,
@@ -41,11 +82,12 @@ struct Lowering<'a> {
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
         let count = saves.registers.iter().count() as i32;
-        let frame = if count == 0 { 0 } else { self.frame_size(count) };
+        let frame = if count == 0 { 0 } else { self.isa.frame_size(count) };
         let [load, store] = if self.isa.version == Version::V8 { [LDUW, STW] } else { [LDX, STX] };
-        self.move_stack(frame);
+        move_stack(self.out, frame);
         self.transfer(store, saves.registers);
         let codes = if saves.flags { Some(self.save_codes()?) } else { None };
+        self.locals.load_variables(snippet, self.site, |to, from| self.isa.copy_register(self.out, to, from))?;
         if saves.registers.is_empty() {
             self.set_anchor(snippet)?;
         }
@@ -54,11 +96,12 @@ impl Lowering<'_> {
             self.op(op)?;
             self.locals.end_step(step);
         }
+        self.locals.store_variables(snippet, self.site, |to, from| self.isa.copy_register(self.out, to, from));
         if let Some(codes) = codes {
             self.restore_codes(codes);
         }
         self.transfer(load, saves.registers);
-        self.move_stack(-frame);
+        move_stack(self.out, -frame);
         Ok(())
     }
 
@@ -70,33 +113,10 @@ impl Lowering<'_> {
         self.put(arithmetic(opcode, a, b, rd));
     }
 
-    /// The stack bias, and the size of what the ABI puts at the top of every frame.
-    fn frame_layout(&self) -> (i32, i32) {
-        if self.isa.is_wide() { (2047, 176) } else { (0, 96) }
-    }
-
-    /// The size of a frame with this many slots. They lie below the place where the program's window may be spilled.
-    fn frame_size(&self, slots: i32) -> i32 {
-        self.frame_layout().1 + (slots + slots % 2) * SLOT_SIZE
-    }
-
-    /// From the stack pointer to a slot of the innermost frame.
-    fn slot(&self, index: i32) -> i32 {
-        let (bias, top) = self.frame_layout();
-        bias + top + index * SLOT_SIZE
-    }
-
-    fn move_stack(&mut self, down: i32) {
-        if down != 0 {
-            self.emit(ADD, SP, -down, SP);
-            self.out.lower_stack(down);
-        }
-    }
-
     /// Loads or stores `registers`, a slot each.
     fn transfer(&mut self, opcode: u32, registers: RegSet) {
         for (index, register) in (0..).zip(registers.iter()) {
-            self.emit(opcode, SP, self.slot(index), register);
+            self.emit(opcode, SP, self.isa.frame_slot(index), register);
         }
     }
 

@@ -22,14 +22,6 @@ pub(super) enum Address {
     Split(Reg, Split, Option<i32>),
 }
 
-/// The offset into the state area that `at` starts from, if it is there.
-fn state_offset(at: Location) -> Option<u32> {
-    match at.base {
-        Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
-        _ => None,
-    }
-}
-
 impl Lowering<'_> {
     /// Finds the state area once for a position-independent snippet that usually uses it more than once.
     pub(super) fn set_anchor(&mut self, snippet: &Snippet) -> Attempt {
@@ -118,11 +110,17 @@ impl Lowering<'_> {
     /// The address `target + addend`, plus the register `index` if there is one. It overwrites `register`, and `index`
     /// too unless that is a local.
     fn fixed(&mut self, register: Reg, target: Target, addend: i32, index: Option<Reg>) -> Attempt<Address> {
-        // Only the state area is known to lie above all code.
-        let split = Split { target, addend, signed: !self.isa.absolute && !matches!(target, Target::State(_)) };
-        let mut since_pc = None;
+        // Only the state area is known to lie above all code, and an addend may lead out of it.
+        let signed = match target {
+            Target::State(offset) => i64::from(offset) + i64::from(addend) < 0,
+            _ => !self.isa.absolute,
+        };
+        let (split, mut since_pc) = (Split { target, addend, signed }, None);
         if self.isa.absolute {
             self.out.reference(split.part(sethi(0, register), None));
+            if signed {
+                self.out.reference(split.part(arithmetic(XOR, register, 0, register), None));
+            }
         } else {
             let distance = self.locals.take()?;
             let since = self.read_pc(register, distance);
@@ -153,7 +151,7 @@ impl Lowering<'_> {
     /// The address of `at`, for the very next instruction. `spare` may be overwritten, unless `at` itself needs it.
     pub(super) fn address(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Address> {
         let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
-        let anchored = self.anchor.zip(state_offset(at));
+        let anchored = self.anchor.zip(at.state_offset());
         let (pointer, offset) = match (at.base, anchored) {
             (Base::Local(pointer), _) => (Some(self.locals.register(pointer)?), at.offset.into()),
             (_, Some(((anchor, origin), offset))) => {
@@ -172,7 +170,7 @@ impl Lowering<'_> {
         };
         let Some(pointer) = pointer else {
             let target =
-                if let Base::Fixed(target) = at.base { target } else { Target::State(state_offset(at).unwrap_or(0)) };
+                if let Base::Fixed(target) = at.base { target } else { Target::State(at.state_offset().unwrap_or(0)) };
             let register = self.spare_or_new(spare)?;
             return self.fixed(register, target, at.offset, index);
         };

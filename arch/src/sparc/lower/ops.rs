@@ -1,6 +1,6 @@
 //! Choosing instructions for the steps of a snippet.
 
-use super::Lowering;
+use super::{Lowering, move_stack};
 use crate::assembler::Target;
 use crate::lower::{Attempt, Shortage};
 use crate::snippet::{Arithmetic, Location, Op, Operand};
@@ -75,8 +75,7 @@ impl Lowering<'_> {
                 let y = self.locals.take()?;
                 self.emit(RD, STATE_Y, G0, y);
                 self.emit(UMUL, a, b, register);
-                // The write may take three instructions.
-                put(self.out, &[arithmetic(WR, y, 0, STATE_Y), NOP, NOP, NOP]);
+                put(self.out, &write_y(y));
             }
             (Arithmetic::ShiftLeft, Source::Immediate(bits @ 0..)) if bits < width => {
                 self.shift(SLL, a, bits, register)
@@ -130,26 +129,26 @@ impl Lowering<'_> {
         if is_v8 {
             self.locals.clobber_flags()?;
         }
-        let ([load, store], frame) = (self.word_access(), self.frame_size(SERVICE_SLOTS));
+        let ([load, store], frame) = (self.word_access(), self.isa.frame_size(SERVICE_SLOTS));
         let spare = match arguments.map(|argument| matches!(argument, Operand::Local(_) | Operand::Constant(0))) {
             [true, true] => None,
             _ => Some(self.spare_or_new(spare)?),
         };
-        self.move_stack(frame);
+        move_stack(self.out, frame);
         let mut stores = Vec::new();
         for (index, argument) in (0..).zip(arguments) {
             put(self.out, stores.pop().as_slice());
             let register = self.in_register(argument, spare)?;
-            stores.push(arithmetic(store, SP, self.slot(index), register));
+            stores.push(arithmetic(store, SP, self.isa.frame_slot(index), register));
         }
         // The slot runs after the call has replaced `%o7`.
         put(self.out, stores.pop_if(|store| store.rd() == O7).as_slice());
-        self.emit(if is_v8 { STW } else { STX }, SP, self.slot(2), O7);
+        self.emit(if is_v8 { STW } else { STX }, SP, self.isa.frame_slot(2), O7);
         self.out.reference(reference::branch(CALL, stores.pop().unwrap_or(NOP), Target::Runtime(service)));
         if let Some(register) = result {
-            self.emit(load, SP, self.slot(0), register);
+            self.emit(load, SP, self.isa.frame_slot(0), register);
         }
-        self.move_stack(-frame);
+        move_stack(self.out, -frame);
         Ok(())
     }
 }

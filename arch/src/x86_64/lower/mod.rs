@@ -74,46 +74,20 @@ impl Lowering<'_> {
             // lahf; seto %al
             self.through_rax(register, &[0x9f, 0x0f, 0x90, 0xc0]);
         }
-        self.load_variables(snippet)?;
+        let surroundings = self.site.surroundings;
+        self.locals.load_variables(snippet, self.site, |to, from| move_variable(self.out, to, from, surroundings))?;
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
             self.op(op)?;
             self.locals.end_step(step);
         }
-        self.store_variables(snippet);
+        self.locals.store_variables(snippet, self.site, |to, from| move_variable(self.out, to, from, surroundings));
         if let Some(register) = flags {
             // add $127, %al (which overflows if it was set); sahf
             self.through_rax(register, &[0x04, 0x7f, 0x9e]);
         }
         self.restore(saves.registers, moves_stack);
         Ok(())
-    }
-
-    fn load_variables(&mut self, snippet: &Snippet) -> Attempt {
-        for (number, &home) in self.site.variables.iter().enumerate() {
-            let local = Local::Variable(number as u8);
-            let register = match home.filter(|_| snippet.mentions(local)) {
-                Some(home) if !GENERAL.contains(home) => {
-                    let stand_in = self.locals.take()?;
-                    if snippet.needs(local, snippet.writes(local)) {
-                        move_variable(self.out, stand_in, home, self.site.surroundings);
-                    }
-                    Some(stand_in)
-                }
-                home => home,
-            };
-            self.locals.variables[number] = register;
-        }
-        Ok(())
-    }
-
-    fn store_variables(&mut self, snippet: &Snippet) {
-        for (number, (&home, &register)) in self.site.variables.iter().zip(&self.locals.variables).enumerate() {
-            let is_kept = snippet.writes(Local::Variable(number as u8)) && self.site.spent_variables >> number & 1 == 0;
-            if let (Some(home), Some(register), true) = (home, register, is_kept && home != register) {
-                move_variable(self.out, home, register, self.site.surroundings);
-            }
-        }
     }
 
     /// Runs `code`, which works on `rax`, on `register` instead.

@@ -3,8 +3,8 @@
 //! A routine is taken not to return until a way out is found that passes only calls which do. Starting from that side
 //! also catches routines that end in calls of each other.
 
-use eelrs_arch::Addr;
 use eelrs_arch::graph::{BlockId, Destination, Entrances};
+use eelrs_arch::{Addr, Traits};
 
 use crate::analysis::{Body, Callee, Program};
 
@@ -49,7 +49,8 @@ pub(super) fn find(
                 Destination::Outside(target) => comes_back(program.callee_at(target)),
                 Destination::Computed => comes_back(body.callee(block)),
                 Destination::Return => true,
-                Destination::Nowhere => false,
+                // What compilers do not emit may be data, which the call before it returns past.
+                Destination::Nowhere => body.graph.last(block).traits.contains(Traits::UNUSUAL),
             };
         }
         if leaves {

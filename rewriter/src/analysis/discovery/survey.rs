@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, MentionKind};
+use eelrs_arch::{Addr, Flow, MentionKind, Traits};
 use rayon::prelude::*;
 
 use super::tracker::Tracker;
@@ -100,10 +100,14 @@ impl Survey {
             }
             match instruction.flow {
                 Flow::Call(target) => self.transfers.push(Transfer { target, from: address, is_call: true }),
+                Flow::Jump(_) if instruction.traits.contains(Traits::PADDING) => {}
                 Flow::Jump(target) | Flow::Branch(target) if !piece.contains(&target) => {
                     self.transfers.push(Transfer { target, from: address, is_call: false });
                 }
-                _ => {}
+                _ => {
+                    let thunk = program.thunk_of(&instruction);
+                    self.transfers.extend(thunk.map(|target| Transfer { target, from: address, is_call: true }));
+                }
             }
             for mention in mentions.iter().filter(|mention| !program.image.bytes_at(mention.address).is_empty()) {
                 let target = mention.address;

@@ -84,22 +84,27 @@ impl<'a> Tracker<'a> {
             }
         }
 
-        let mut unexplained = instruction.writes;
+        // An epilogue that closes a window may be followed by more of its routine.
+        let mut unexplained =
+            if instruction.traits.contains(Traits::CLOSES_WINDOW) { instruction.kills } else { instruction.writes };
+        let mut reads_counter = instruction.traits.contains(Traits::READS_COUNTER);
         for effect in program.effects(instruction) {
             self.follow_frame(effect);
             let Effect::Assign(register, expression) = effect else { continue };
             if abi.preserved.contains(register) && program.is_reload(expression) {
                 self.before_reloads.extend(self.held(register).map(|value| (register, value)));
             }
-            let reads_counter = Some(register) == abi.link_register
-                && instruction.flow == Flow::Next
-                && instruction.size > abi.slot_size;
+            let reads_counter = std::mem::take(&mut reads_counter);
             let value = match self.value_of(expression) {
                 Some(Value::Number(number)) if reads_counter => Some(Value::Address(number)),
                 value => value,
             };
+            // Position-independent code may add a whole distance to the address of its offset table.
+            let adds_distance =
+                matches!(expression, Expression::Sum(Sum { base: Some(_), .. }) | Expression::Difference(..));
             if let Some(Value::Address(address)) = value
                 && (completes_address(expression)
+                    || adds_distance
                     || matches!(expression, Expression::Load { .. })
                         && !program.is_reload(expression)
                         && address as u16 != 0)

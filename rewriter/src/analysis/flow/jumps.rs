@@ -267,7 +267,7 @@ impl TableRead {
     ) -> Option<Switch> {
         let (image, size) = (&slicer.program.image, u64::from(self.entry_size));
         // The loader relocates tables of addresses, and their entries are labels that can be reached from anywhere.
-        if self.is_absolute() && (image.kind != Kind::Fixed || self.entry_size != image.word) {
+        if self.is_absolute() && (image.kind != Kind::Fixed || self.entry_size < 4) {
             return None;
         }
         let room = next_object.map_or(MAX_ENTRIES, |next| (next - self.table) / size);
@@ -293,7 +293,7 @@ impl TableRead {
             Cloning::Guarded(register, (entries.len() as u64 * size / u64::from(scale)) as u32)
         };
         // An entry of the copy has to hold the distance to new code, which may be anywhere and in either direction.
-        let has_room = self.entry_size == image.word || self.entry_size == 4 && self.signed;
+        let has_room = self.entry_size == image.word || self.entry_size == 4 && (self.signed || self.is_absolute());
         let cloning = if is_whole { Some(Cloning::Checked) } else { self.offset.map(guard) };
         // A table of other routines makes tail calls, and a table of distances to them is still a table.
         (has_own || !self.is_absolute() && !entries.is_empty()).then(|| Switch {

@@ -33,6 +33,7 @@ pub(super) struct PathPlan {
     /// The index of its first end among those of all routines.
     first_end: u32,
     described: Vec<map::Block>,
+    thunk_calls: Vec<map::ThunkCall>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -55,6 +56,8 @@ struct BlockPlan {
 enum Keeping {
     #[default]
     Nothing,
+    /// In a register of the routine's own window.
+    Register,
     /// In a spare word of the frame, at this offset from the stack pointer.
     Frame(i32),
     /// In the frame's slot, where it may get lost.
@@ -127,7 +130,7 @@ impl PathPlan {
     }
 
     pub(super) fn describe(self, routine: &mut map::Routine) {
-        (routine.blocks, routine.pins) = (self.described, self.pins);
+        (routine.blocks, routine.pins, routine.thunk_calls) = (self.described, self.pins, self.thunk_calls);
         routine.ends = self.ends.into_iter().map(|end| end.described).collect();
     }
 }

@@ -1,7 +1,7 @@
 //! Where paths start and end, and their numbers. [`map::Numbering`] decodes what is assigned here.
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
-use eelrs_arch::{Instruction, Slot};
+use eelrs_arch::{Addr, Instruction, Slot};
 use eelrs_profile::map::{self, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
 
@@ -79,8 +79,10 @@ impl PathPlan {
         weights: &Weights,
     ) -> Self {
         let (graph, room, spare_words) = (routine.graph(), routine.room_for_variable(), routine.spare_words());
+        let lasts = routine.room_across_call();
         let keeping = |block: BlockId| match (routine.callee(block), spare_words[block.index()]) {
             _ if !graph.last(block).flow.is_routine_call() => Keeping::Nothing,
+            (Some(callee), _) if lasts[block.index()] && !calls.may_return_again(callee) => Keeping::Register,
             (Some(callee), Some(offset)) if !calls.may_return_again(callee) => Keeping::Frame(offset),
             _ => Keeping::Slot,
         };
@@ -98,6 +100,7 @@ impl PathPlan {
             pins: Vec::new(),
             first_end: 0,
             described: Vec::with_capacity(graph.len()),
+            thunk_calls: Vec::new(),
         };
         let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
         let mut numberer =
@@ -192,6 +195,9 @@ impl Numberer<'_> {
         }
         let mut sizes = Vec::with_capacity(graph.instructions(block).len());
         graph.instructions(block).iter().for_each(|instruction| self.add_sizes(instruction, &mut sizes));
+        let (rank, slot) = (self.ranks.of(block), u64::from(self.routine.abi().slot_size));
+        let call = |thunk: Addr| map::ThunkCall { block: rank, instructions: [thunk.0, thunk.0 + slot] };
+        self.plan.thunk_calls.extend(self.routine.thunks(block).map(call));
         self.plan.described.push(map::Block { address: graph.address(block).0, sizes, arrivals: arrivals.list });
     }
 
