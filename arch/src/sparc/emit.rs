@@ -1,6 +1,6 @@
 //! Moving the original's instructions.
 
-use super::abi::{CODES, G0, O7};
+use super::abi::{ARGUMENTS, CODES, G0, O7, SP};
 use super::decode::PcRead;
 use super::encode::{self, *};
 use super::reference::{self, Split};
@@ -72,8 +72,10 @@ impl Emit for Sparc {
 
     fn load_from_clone(&self, out: &mut Assembler, load: &Instruction, code: &[u8], clone: &TableClone) -> bool {
         let (word, _) = words(load, code);
-        let spare = ((clone.dead | load.kills) & super::abi::of(self.version).scratch) - load.reads;
-        let (Some(distance), Some(opcode), Ok(table)) = (spare.first(), word.opcode(), i32::try_from(clone.table.0))
+        let dead = (((clone.dead | load.kills) & super::abi::of(self.version).scratch) - load.reads).first();
+        let borrowed = (ARGUMENTS - load.reads - load.writes).last().filter(|_| !load.reads.contains(SP));
+        let (Some(distance), Some(opcode), Ok(table)) =
+            (dead.or(borrowed), word.opcode(), i32::try_from(clone.table.0))
         else {
             return false;
         };
@@ -92,11 +94,14 @@ impl Emit for Sparc {
             Source::Immediate(offset) => (None, offset),
         };
         let split = Split { target: clone.clone, addend: offset - table, signed: false };
+        let saved = if dead.is_some() { RegSet::NONE } else { distance.into() };
+        self.save(out, saved);
         out.reference(split.part(sethi(0, distance), None));
         for register in second.into_iter().chain([word.rs1()]) {
             put(out, &[arithmetic(ADD, distance, register, distance)]);
         }
         out.reference(split.part(arithmetic(opcode, distance, 0, word.rd()), None));
+        self.restore(out, saved);
         true
     }
 

@@ -4,7 +4,7 @@ use super::Lowering;
 use super::operands::Address;
 use crate::assembler::Target;
 use crate::lower::Attempt;
-use crate::snippet::Location;
+use crate::snippet::{Local, Location};
 use crate::sparc::abi::{G0, GLOBALS, OUTS};
 use crate::sparc::encode::{self, *};
 use crate::sparc::word::ALWAYS;
@@ -17,8 +17,19 @@ impl Lowering<'_> {
     }
 
     /// A register that points to `at`. The registers in `spare` may be overwritten, and none of them is the result.
-    fn pointer_to(&mut self, at: Location, spare: &[Reg]) -> Attempt<Reg> {
-        let own = self.locals.take();
+    fn pointer_to(&mut self, mut at: Location, spare: &[Reg]) -> Attempt<Reg> {
+        let own = match at.index {
+            // An index that nothing needs any more turns into the pointer.
+            Some((index @ Local::Variable(number), shift @ 1..))
+                if self.is_last_step && self.site.spent_variables >> number & 1 != 0 =>
+            {
+                let register = self.locals.register(index)?;
+                self.shift(SLL, register, shift.into(), register);
+                at.index = Some((index, 0));
+                Ok(register)
+            }
+            _ => self.locals.take(),
+        };
         spare.iter().for_each(|&register| self.locals.give_back(register));
         match self.address(at, own.as_ref().ok().copied())? {
             Address::Known(pointer, Source::Immediate(0)) if !spare.contains(&pointer) => Ok(pointer),

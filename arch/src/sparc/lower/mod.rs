@@ -24,7 +24,7 @@ pub(super) fn snippet(
     let scratch = abi::of(isa.version).scratch;
     let supply = Supply { scratch, savable: (GLOBALS | ARGUMENTS) & scratch, flags: CODES.into() };
     lower::with_enough_saved(out, snippet, site, supply, |out, locals, saves| {
-        Lowering { isa, out, site, locals, anchor: site.anchor }.run(snippet, saves)
+        Lowering { isa, out, site, locals, anchor: site.anchor, is_last_step: false }.run(snippet, saves)
     })
 }
 
@@ -43,6 +43,28 @@ impl Sparc {
     fn frame_slot(&self, index: i32) -> i32 {
         let (bias, top) = self.frame_layout();
         bias + top + index * SLOT_SIZE
+    }
+
+    /// Puts `registers` in a new frame, if there are any.
+    pub(super) fn save(&self, out: &mut Assembler, registers: RegSet) {
+        move_stack(out, self.frame_for(registers));
+        self.transfer(out, if self.version == Version::V8 { STW } else { STX }, registers);
+    }
+
+    pub(super) fn restore(&self, out: &mut Assembler, registers: RegSet) {
+        self.transfer(out, if self.version == Version::V8 { LDUW } else { LDX }, registers);
+        move_stack(out, -self.frame_for(registers));
+    }
+
+    fn frame_for(&self, registers: RegSet) -> i32 {
+        if registers.is_empty() { 0 } else { self.frame_size(registers.iter().count() as i32) }
+    }
+
+    /// Loads or stores `registers`, a slot each.
+    fn transfer(&self, out: &mut Assembler, opcode: u32, registers: RegSet) {
+        for (index, register) in (0..).zip(registers.iter()) {
+            put(out, &[arithmetic(opcode, SP, self.frame_slot(index), register)]);
+        }
     }
 
     /// Copies between any two integer or spare registers. Only memory connects integers and doubles.
@@ -77,15 +99,12 @@ struct Lowering<'a> {
     locals: Locals,
     /// A register that points to this offset in the state area throughout the snippet.
     anchor: Option<(Reg, u32)>,
+    is_last_step: bool,
 }
 
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
-        let count = saves.registers.iter().count() as i32;
-        let frame = if count == 0 { 0 } else { self.isa.frame_size(count) };
-        let [load, store] = if self.isa.version == Version::V8 { [LDUW, STW] } else { [LDX, STX] };
-        move_stack(self.out, frame);
-        self.transfer(store, saves.registers);
+        self.isa.save(self.out, saves.registers);
         let codes = if saves.flags { Some(self.save_codes()?) } else { None };
         self.locals.load_variables(snippet, self.site, |to, from| self.isa.copy_register(self.out, to, from))?;
         if saves.registers.is_empty() {
@@ -93,6 +112,7 @@ impl Lowering<'_> {
         }
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
+            self.is_last_step = step + 1 == snippet.ops().len();
             self.op(op)?;
             self.locals.end_step(step);
         }
@@ -100,8 +120,7 @@ impl Lowering<'_> {
         if let Some(codes) = codes {
             self.restore_codes(codes);
         }
-        self.transfer(load, saves.registers);
-        move_stack(self.out, -frame);
+        self.isa.restore(self.out, saves.registers);
         Ok(())
     }
 
@@ -111,13 +130,6 @@ impl Lowering<'_> {
 
     fn emit(&mut self, opcode: u32, a: Reg, b: impl Into<Source>, rd: Reg) {
         self.put(arithmetic(opcode, a, b, rd));
-    }
-
-    /// Loads or stores `registers`, a slot each.
-    fn transfer(&mut self, opcode: u32, registers: RegSet) {
-        for (index, register) in (0..).zip(registers.iter()) {
-            self.emit(opcode, SP, self.isa.frame_slot(index), register);
-        }
     }
 
     /// V8 cannot read the codes, so branches pick two numbers whose tagged sum sets them the same way: it overflows

@@ -285,7 +285,8 @@ impl Discovery<'_> {
             if let Some(evidence) = evidence.filter(|evidence| evidence.instructions > 0) {
                 self.open(start);
                 let candidate = self.candidates.last_mut().expect("one was just added");
-                candidate.may_be_data = evidence.instructions < FEWEST_INSTRUCTIONS && !evidence.calls;
+                candidate.may_be_data =
+                    evidence.instructions < FEWEST_INSTRUCTIONS && !evidence.calls && !evidence.returns;
             }
         }
         self.candidates.len() > before

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Traits};
+use eelrs_arch::{Addr, Flow, Slot, Traits};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
@@ -32,6 +32,8 @@ pub(crate) struct Evidence {
     pub(crate) rejoins: bool,
     /// They call or jump to a known routine.
     pub(crate) calls: bool,
+    /// They return with a delay slot, which takes one exact word.
+    pub(crate) returns: bool,
 }
 
 /// Follows the flow from `start` within `bounds`. `None` if it meets anything that a compiler would not write.
@@ -61,6 +63,7 @@ pub(crate) fn as_code(
                     return None;
                 }
                 evidence.instructions += usize::from(!instruction.traits.contains(Traits::PADDING));
+                evidence.returns |= instruction.flow == Flow::Return && instruction.slot != Slot::None;
                 let mut goes_on = !is_filler;
                 match instruction.flow {
                     Flow::Branch(target) => pending.push(target),

@@ -141,7 +141,10 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
     pub(super) fn possible_code(&self) -> Vec<Addr> {
         let program = self.around.program();
         let mut found = Vec::new();
-        for extent in self.extents() {
+        for (extent, fragment) in self.extents().zip(&self.outline.fragments) {
+            // Where no size is known, labels may go on up to whatever a pointer leads to next.
+            let next = self.around.survey().pointers_into(extent.end..fragment.end).first();
+            let extent = extent.start..next.map_or(fragment.end, |pointer| pointer.target);
             let (mut address, mut follows_code) = (extent.start, false);
             while address < extent.end {
                 let instruction = program.decode(address);
