@@ -63,6 +63,9 @@ pub struct RewriteOptions {
     /// Fill the replaced code with traps, to prove that it never runs
     #[arg(long)]
     trap_original: bool,
+    /// Decode the result again and check it against the input, before writing it
+    #[arg(long)]
+    verify: bool,
     /// Count atomically in counters that all threads share, for programs whose libraries use the %gs register
     #[arg(long)]
     shared_counters: bool,
@@ -130,8 +133,12 @@ impl RewriteOptions {
             bar.set_position(done);
         };
         let rewritten = profiler::rewrite(&executable, &options, &|routine| self.wants(routine), &progress);
-        bar.finish_and_clear();
         let rewritten = rewritten.with_context(name)?;
+        if self.verify {
+            bar.set_message("verifying");
+            eelrs_rewriter::verify::check(&executable, &rewritten.bytes).with_context(name)?;
+        }
+        bar.finish_and_clear();
         self.warn_of_idle_patterns(&executable);
         if self.strict {
             require_all_instrumented(&rewritten.map).with_context(name)?;

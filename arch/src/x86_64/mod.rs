@@ -24,10 +24,11 @@ mod decode;
 mod effects;
 mod emit;
 mod encode;
+mod explain;
 mod lower;
 mod reference;
 
-use crate::{Abi, Isa};
+use crate::{Abi, Explain, Isa};
 
 /// The back end.
 #[derive(Debug)]
@@ -39,5 +40,9 @@ pub(crate) struct X86_64 {
 impl Isa for X86_64 {
     fn abi(&self) -> &Abi {
         &abi::SYSTEM_V
+    }
+
+    fn explainer(&self) -> Option<&(dyn Explain + Sync)> {
+        Some(self)
     }
 }

@@ -230,6 +230,12 @@ impl<'a> Image<'a> {
         self.is_in_offset_table(Addr(address.0.wrapping_sub(GLOBAL_POINTER_BIAS)))
     }
 
+    /// What the loader is told about the stack, and about data that is read-only once relocated.
+    pub(crate) fn protections(&self) -> [Option<(Range<Addr>, bool)>; 2] {
+        let describe = |kind| self.headers.find(kind).map(|it| (it.memory_range(), it.has(elf::PF_X)));
+        [elf::PT_GNU_STACK, elf::PT_GNU_RELRO].map(describe)
+    }
+
     /// The executable sections, by address. Without section headers, what may be code in executable segments.
     pub fn code(&self) -> &[Code] {
         &self.code

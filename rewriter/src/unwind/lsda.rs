@@ -115,6 +115,18 @@ impl<'a> Lsda<'a> {
         Ok(Self { call_sites, actions, types })
     }
 
+    /// Whether `copy` has the same actions and types, as far as it has any.
+    pub fn has_actions_of(&self, copy: &Lsda) -> bool {
+        let has_same_types = |copy: &Types| {
+            self.types.as_ref().is_some_and(|types| {
+                types.entries.ends_with(&copy.entries)
+                    && types.is_indirect == copy.is_indirect
+                    && types.specifications.starts_with(copy.specifications)
+            })
+        };
+        self.actions.starts_with(copy.actions) && copy.types.as_ref().is_none_or(has_same_types)
+    }
+
     pub fn moved(&self, call_sites: &[MovedCallSite]) -> MovedLsda {
         let mut sites = Vec::new();
         for site in call_sites {

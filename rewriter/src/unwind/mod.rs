@@ -7,6 +7,7 @@
 //!
 //! Where unwinders disagree about an instruction, this follows libgcc.
 
+mod agreement;
 mod encoding;
 mod expression;
 mod frames;

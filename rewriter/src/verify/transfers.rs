@@ -1,0 +1,363 @@
+//! Branches, calls, returns, and jumps through tables.
+
+use std::collections::BTreeMap;
+
+use eelrs_arch::graph::{BlockId, EdgeKind, Entrances, Graph};
+use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, RegSet, Step, Sum, Traits};
+
+use super::script::{Line, Position};
+use super::state::{self, JUMP_TARGET, RedZone, State, Value};
+use super::walk::{Path, Walk};
+use super::{Checked, Claim, fault};
+use crate::analysis::{Callee, Program, Switch};
+use crate::edit::Entrance;
+
+/// Bytes in an entry of a table that translates targets.
+const DISTANCE_SIZE: u8 = 4;
+
+/// How probes find the distance from a target to its new code: at `table + target * scale`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Lookup {
+    /// The first target that the table is for.
+    start: i64,
+    table: i64,
+    scale: i64,
+}
+
+/// The jumps whose targets probes translate. They are followed last, once all their tables have been seen.
+#[derive(Default)]
+pub(super) struct Translations {
+    /// By the line of the jump.
+    lookups: BTreeMap<u32, Vec<Lookup>>,
+    jumps: Vec<(u32, Path)>,
+    may_use_red_zone: Option<bool>,
+}
+
+impl Translations {
+    pub(super) fn may_use_red_zone(&mut self, graph: &Graph) -> bool {
+        let uses = || graph.all_instructions().iter().any(|it| it.traits.contains(Traits::BELOW_STACK));
+        *self.may_use_red_zone.get_or_insert_with(uses)
+    }
+}
+
+/// Where the indirect jump or call `operation` goes.
+fn target_of(program: &Program<'_>, operation: &Operation) -> Option<Expression> {
+    let whole = program.decode(operation.instruction.address)?;
+    program
+        .effects(&whole)
+        .into_iter()
+        .find_map(|it| if let Effect::Transfer(target) = it { Some(target) } else { None })
+}
+
+impl<'a> Walk<'a> {
+    /// Runs the `operation` that ends an instruction, after which control may go elsewhere than to `end`. Its `slot`
+    /// runs if it branches.
+    pub(super) fn transfer(
+        &mut self,
+        mut path: Path,
+        operation: &Operation,
+        slot: Option<&Operation>,
+        end: NewAddr,
+    ) -> Checked {
+        let flow = operation.instruction.flow;
+        let destination = match flow {
+            Flow::Branch(target) | Flow::Jump(target) | Flow::Call(target) => Some(NewAddr::from(target)),
+            _ => target_of(&self.files.output, operation).and_then(|target| match target {
+                Expression::Sum(sum) => Some(self.files.address(Value::Sum(path.state.sum(sum)?).constant()?)),
+                _ => None,
+            }),
+        };
+        let expected = self.expected(&path);
+        let same =
+            expected.filter(|(_, line)| line.operation.identity == operation.identity && self.is_ready(&path, line));
+        match (flow, destination, same) {
+            (Flow::Branch(_), Some(destination), _) => {
+                let mut taken = self.branch(&mut path, operation, same)?;
+                slot.map(|slot| self.operate(&mut taken, slot)).transpose()?;
+                self.jump(taken, destination)?;
+                self.go(Path { at: end, ..path });
+            }
+            (Flow::Call(_) | Flow::IndirectCall, Some(service), _) if self.files.runtime.contains(&service) => {
+                self.run_as_probe(&mut path, operation)?;
+                self.probe(&mut path, &self.files.rules.service, self.files.rules.service_writes)?;
+                self.go(Path { at: end, ..path });
+            }
+            (Flow::Call(_) | Flow::IndirectCall, ..) => self.call(path, operation, destination, end)?,
+            (Flow::Jump(_) | Flow::IndirectJump, Some(destination), _) => {
+                if let Some((index, line)) = expected.filter(|(_, line)| self.is_direct_in_effect(line, operation)) {
+                    self.leave(&mut path, index, operation)?;
+                    return self.hand_over(&path, self.callee(line), destination);
+                }
+                self.run_as_probe(&mut path, operation)?;
+                self.jump(path, destination)?;
+            }
+            (_, _, Some((index, line))) if path.state.table_shift.is_none() || self.switch(line).is_none() => {
+                self.leave(&mut path, index, operation)?;
+            }
+            (Flow::IndirectJump, ..) => self.indirect_jump(path, operation)?,
+            _ => return self.mismatch(&path, operation),
+        }
+        Ok(())
+    }
+
+    fn run_as_probe(&mut self, path: &mut Path, operation: &Operation) -> Checked {
+        self.check_probe_frame(path)?;
+        let instruction = &operation.instruction;
+        // What a call does to the stack is among the steps of the service.
+        let is_own = |step: &Step| {
+            !instruction.flow.is_call() || operation.identity.attachment != 0 && matches!(step, Step::Store { .. })
+        };
+        let mut steps = self.files.explainer.steps(operation, self.files.output.bytes(instruction));
+        steps.retain(|step| is_own(step));
+        let stack_pointer =
+            if instruction.flow.is_call() { self.routine.abi().stack_pointer.into() } else { RegSet::NONE };
+        self.probe(path, &steps, instruction.writes - stack_pointer)
+    }
+
+    /// Moves `path` past a conditional branch that is not taken, and returns the path on which it is.
+    fn branch(&mut self, path: &mut Path, operation: &Operation, same: Option<(u32, &Line)>) -> Checked<Path> {
+        let Some((index, line)) = same else {
+            self.run_as_probe(path, operation)?;
+            return Ok(path.clone());
+        };
+        self.find(path, index, operation)?;
+        let mut taken = path.clone();
+        let is_inverted = line.operation.is_inverted != operation.is_inverted;
+        let [next, target] = if is_inverted { [line.taken, line.next] } else { [line.next, line.taken] };
+        self.advance(path, next);
+        self.advance(&mut taken, target);
+        Ok(taken)
+    }
+
+    /// Takes `path` to `destination`, which may be in the original's text or in another routine.
+    fn jump(&mut self, path: Path, destination: NewAddr) -> Checked {
+        let (files, script) = (self.files, self.script);
+        let is_patch = !files.text.contains(&path.at);
+        let stop = script.onwards(path.position).find(|&position| match position {
+            _ if is_patch => false,
+            Position::Outside(..) => !files.text.contains(&destination) || !files.is_same_piece(path.at, destination),
+            _ => script.address(position) == Some(Addr(destination.0)),
+        });
+        match stop {
+            Some(position) => {
+                self.check_live(&path, script.live(position))?;
+                self.hand_over(&path, script.address(position), destination)
+            }
+            None if is_patch || files.text.contains(&destination) => {
+                self.go(Path { at: destination, ..path });
+                Ok(())
+            }
+            None => fault(path.at, format!("a jump leads to the wrong place in the original, {destination}")),
+        }
+    }
+
+    /// Leaves it to another walk to show that `new` does what `old` does.
+    fn hand_over(&mut self, path: &Path, old: Option<Addr>, new: NewAddr) -> Checked {
+        match old {
+            Some(old) if new == old.into() => {}
+            Some(old) if self.files.text.contains(&new) => self.findings.claims.push(Claim { new, old }),
+            _ => return fault(path.at, format!("control goes to {new}, where the original's does not")),
+        }
+        Ok(())
+    }
+
+    fn check_live(&self, path: &Path, live: RegSet) -> Checked {
+        match (live | self.routine.abi().stack_pointer) - path.state.intact {
+            RegSet::NONE => Ok(()),
+            lost => fault(path.at, format!("a probe has overwritten the live registers {lost:?}")),
+        }
+    }
+
+    /// Takes `operation` for the line with this index, after which other code runs.
+    fn leave(&mut self, path: &mut Path, index: u32, operation: &Operation) -> Checked {
+        let line = &self.script.lines[index as usize];
+        self.check_live(path, line.live)?;
+        self.find(path, index, operation)
+    }
+
+    /// Where the call or jump of `line` always goes.
+    fn callee(&self, line: &Line) -> Option<Addr> {
+        match (line.operation.instruction.flow, self.routine.body().callee(line.block)) {
+            (Flow::Call(target) | Flow::Jump(target), _) => Some(target),
+            (Flow::IndirectCall | Flow::IndirectJump, Callee::Routine(target)) => Some(target),
+            _ => None,
+        }
+    }
+
+    /// Whether `line` jumps to a known routine, so that `operation` can do that without a register.
+    fn is_direct_in_effect(&self, line: &Line, operation: &Operation) -> bool {
+        !line.operation.instruction.flow.is_call()
+            && self.callee(line).is_some()
+            && line.operation.identity.attachment == operation.identity.attachment
+    }
+
+    fn call(&mut self, mut path: Path, operation: &Operation, destination: Option<NewAddr>, end: NewAddr) -> Checked {
+        let is_same = |line: &Line| match destination {
+            Some(_) => line.operation.identity.attachment == operation.identity.attachment,
+            None => line.operation.identity == operation.identity,
+        };
+        let call =
+            self.expected(&path).filter(|(_, line)| line.operation.instruction.flow.is_routine_call() && is_same(line));
+        let Some((index, line)) = call else { return self.mismatch(&path, operation) };
+        self.leave(&mut path, index, operation)?;
+        if let Some(destination) = destination {
+            self.hand_over(&path, self.callee(line), destination)?;
+        }
+        let state = self.fresh_state(line.next, RedZone::Unused);
+        self.go(Path { at: end, position: line.next, state, ..path });
+        Ok(())
+    }
+
+    fn switch(&self, line: &Line) -> Option<&'a Switch> {
+        self.routine.body().switches.get(&self.script.graph.last(line.block).address)
+    }
+
+    /// Whether `operation` is the load of `line` from a jump table, but from another place. If so, notes how far off.
+    pub(super) fn reads_moved_table(&self, path: &mut Path, line: &Line, operation: &Operation) -> bool {
+        let loads = operation.instruction.traits.contains(Traits::LOADS);
+        if !loads || self.switch(line).is_none_or(|switch| switch.load != line.address) {
+            return false;
+        }
+        let load = |program: &Program<'_>, operation: &Operation| {
+            let steps = self.files.explainer.steps(operation, program.bytes(&operation.instruction));
+            match (&steps[..], target_of(program, operation)) {
+                (&[Step::Set(register, Expression::Load { at, size, signed })], _) => {
+                    Some((at, (Some(register), size, signed)))
+                }
+                (_, Some(Expression::Load { at, size, signed })) => Some((at, (None, size, signed))),
+                _ => None,
+            }
+        };
+        let loads = load(self.files.input(), &line.operation).zip(load(&self.files.output, operation));
+        let shift = loads
+            .filter(|(old, new)| old.1 == new.1)
+            .and_then(|(old, new)| state::distance(path.state.sum(new.0)?, old.0));
+        path.state.table_shift = shift.or(path.state.table_shift);
+        shift.is_some()
+    }
+
+    fn indirect_jump(&mut self, mut path: Path, operation: &Operation) -> Checked {
+        let is_jump = |line: &Line| line.operation.instruction.flow == Flow::IndirectJump;
+        let Some((index, line)) = self.expected(&path).filter(|(_, line)| is_jump(line)) else {
+            return self.mismatch(&path, operation);
+        };
+        let is_same = line.operation.identity == operation.identity && self.is_ready(&path, line);
+        let is_alike = is_same || self.reads_moved_table(&mut path, line, operation);
+        match (self.switch(line), path.state.table_shift.take()) {
+            (Some(switch), Some(shift)) if is_alike => {
+                self.find(&mut path, index, operation)?;
+                self.follow_moved_table(&path, line, switch, shift)
+            }
+            (_, None) if matches!(target_of(&self.files.output, operation), Some(Expression::Sum(_))) => {
+                // A register that the jump has borrowed is given back at each target that the tables lead to.
+                self.check_live(&path, line.live - line.operation.instruction.reads - operation.instruction.reads)?;
+                self.find(&mut path, index, operation)?;
+                self.translations.jumps.push((index, path));
+                Ok(())
+            }
+            _ => self.mismatch(&path, operation),
+        }
+    }
+
+    /// Where the cases of the jump of `line` are, by address.
+    fn cases(&self, line: &Line) -> BTreeMap<Addr, Position> {
+        let (script, graph) = (self.script, self.script.graph);
+        let cases = graph.edges_from(line.block).filter(|&edge| graph[edge].kind == EdgeKind::Case);
+        cases.map(|edge| script.after(edge)).filter_map(|case| Some((script.address(case)?, case))).collect()
+    }
+
+    /// The signed number of `size` bytes at `address`, which the program must not be able to change.
+    fn entry(&self, jump: &Path, address: i64, size: u8) -> Checked<i64> {
+        let (image, address) = (&self.files.output.image, Addr(self.files.address(address).0));
+        let Some(entry) = image.read(address, size).filter(|_| image.is_constant(address)) else {
+            return fault(jump.at, format!("a jump reads its target at {address}, where no table is"));
+        };
+        let unused = 64 - 8 * u32::from(size);
+        Ok((entry << unused) as i64 >> unused)
+    }
+
+    fn follow_case(&mut self, jump: &Path, case: Position, destination: i64) -> Checked {
+        let mut path = jump.clone();
+        self.advance(&mut path, case);
+        self.jump(path, self.files.address(destination))
+    }
+
+    fn follow_moved_table(&mut self, jump: &Path, line: &Line, switch: &Switch, shift: i64) -> Checked {
+        let cases = self.cases(line);
+        for (index, (old, _)) in (0..).zip(&switch.entries) {
+            let Some(&case) = cases.get(old) else { continue };
+            let place = (switch.table.0 as i64).wrapping_add(shift) + index * i64::from(switch.entry_size);
+            self.follow_case(jump, case, self.entry(jump, place, switch.entry_size)?.wrapping_add(switch.addend))?;
+        }
+        Ok(())
+    }
+
+    /// The line of the indirect jump that has to come next, and its target.
+    fn coming_jump(&self, path: &Path) -> Option<(u32, Expression)> {
+        let (index, line) =
+            self.expected(path).filter(|(_, line)| line.operation.instruction.flow == Flow::IndirectJump)?;
+        Some((index, target_of(self.files.input(), &line.operation)?))
+    }
+
+    fn coming_target(&self, path: &Path) -> Option<(u32, Sum)> {
+        let (index, target) = self.coming_jump(path)?;
+        Some((index, if let Expression::Sum(sum) = target { sum } else { Sum::offset(JUMP_TARGET, 0) }))
+    }
+
+    pub(super) fn note_subtraction(&self, path: &mut Path, a: Option<Sum>, b: Option<Sum>) {
+        if a.zip(self.coming_target(path)).is_some_and(|(a, (_, target))| state::distance(a, target) == Some(0)) {
+            path.state.lookup_start = b.and_then(|b| Value::Sum(b).constant());
+        }
+    }
+
+    /// What a probe loads from `at`, as far as that has to do with the target of a jump.
+    pub(super) fn load_for_jump(&mut self, path: &Path, at: Sum, size: u8) -> Value {
+        if let Some((_, Expression::Load { at: source, .. })) = self.coming_jump(path)
+            && state::distance(at, source) == Some(0)
+        {
+            return Value::of(JUMP_TARGET);
+        }
+        if let (Some(start), Some((index, target)), DISTANCE_SIZE) =
+            (path.state.lookup_start, self.coming_target(path), size)
+        {
+            let scale = i64::from(DISTANCE_SIZE / self.routine.abi().instruction_alignment);
+            let table = state::add(at, target, -scale).and_then(|table| Value::Sum(table).constant());
+            let lookups = self.translations.lookups.entry(index).or_default();
+            lookups.extend(table.map(|table| Lookup { start, table, scale }));
+            lookups.sort_unstable();
+            lookups.dedup();
+        }
+        Value::Other
+    }
+
+    /// Follows the translated jumps to all their targets. Those that share tables go together, to keep the work linear.
+    pub(super) fn follow_translations(&mut self) -> Checked {
+        let mut groups: BTreeMap<Vec<Lookup>, (u32, Path)> = BTreeMap::new();
+        for (index, path) in std::mem::take(&mut self.translations.jumps) {
+            let Some(lookups) = self.translations.lookups.get(&index).filter(|lookups| !lookups.is_empty()) else {
+                return fault(path.at, "a jump has a target that is neither the original's nor looked up from it");
+            };
+            let join = |(_, other): &mut (u32, Path)| _ = State::join(&mut other.state, &path.state);
+            groups.entry(lookups.clone()).and_modify(join).or_insert((index, path));
+        }
+        let (script, graph) = (self.script, self.script.graph);
+        for (lookups, (index, mut jump)) in groups {
+            let line = &script.lines[index as usize];
+            let is_label = |&block: &BlockId| Entrance::Label.applies(graph[block].entrances);
+            let labels = graph.entered_by(Entrances::LABEL).filter(is_label);
+            let targets = match self.switch(line) {
+                Some(_) => self.cases(line),
+                None => labels.map(|label| (graph.address(label), script.start_of(label))).collect(),
+            };
+            jump.state.lookup_start = None;
+            for (old, position) in targets {
+                let old = old.0 as i64;
+                let lookup = lookups[lookups.partition_point(|lookup| lookup.start <= old).saturating_sub(1)];
+                let distance =
+                    self.entry(&jump, lookup.table.wrapping_add(old.wrapping_mul(lookup.scale)), DISTANCE_SIZE)?;
+                self.follow_case(&jump, position, old.wrapping_add(distance))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,425 @@
+//! Following the new code of one routine side by side with the original.
+//!
+//! An operation counts as the original's next one if it is the same and finds the same in the registers that it reads.
+//! Any other belongs to a probe. Now and then a probe has an operation that could pass for the original's, which shows
+//! when the real one comes. Taking either for either proves the same, so a walk that fails is tried the other way.
+
+use std::collections::hash_map::Entry;
+
+use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::frames::Unwinding;
+use super::script::{Line, Position, Script};
+use super::state::{self, RedZone, State, Value};
+use super::transfers::Translations;
+use super::{Checked, Claim, Fault, Files, fault};
+use crate::{Executable, Routine};
+
+/// What the walk of a routine has shown, and what it leaves to others.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// Further ways into the routine that were passed.
+    pub(super) proven: Vec<Claim>,
+    /// Where it calls or jumps to other routines.
+    pub(super) claims: Vec<Claim>,
+    pub(super) instructions: usize,
+}
+
+/// One way through both programs, as far as it has got.
+#[derive(Clone)]
+pub(super) struct Path {
+    /// The next instruction of the output.
+    pub(super) at: NewAddr,
+    pub(super) position: Position,
+    pub(super) state: State,
+    /// The line that was last found, and where.
+    pub(super) previous: Option<(u32, NewAddr)>,
+}
+
+pub(super) struct Walk<'a> {
+    pub(super) files: &'a Files<'a>,
+    pub(super) routine: Routine<'a>,
+    pub(super) script: &'a Script<'a>,
+    pub(super) translations: Translations,
+    pub(super) findings: Findings,
+    unwinding: Unwinding<'a>,
+    /// The registers that have to be intact throughout.
+    pinned: RegSet,
+    has_frames: bool,
+    pending: Vec<Path>,
+    seen: FxHashMap<(NewAddr, Position), State>,
+    entered: Vec<BlockId>,
+    is_found: Vec<bool>,
+    /// Operations that are not taken for the original's.
+    lookalikes: &'a FxHashSet<NewAddr>,
+    suspects: Vec<NewAddr>,
+    /// The first that did not end the walk.
+    fault: Option<Fault>,
+}
+
+/// Checks the `claims` about one routine.
+pub(super) fn routine(files: &Files<'_>, routine: Routine<'_>, claims: &[Claim]) -> Checked<Findings> {
+    let (script, mut lookalikes) = (Script::new(files, routine), FxHashSet::default());
+    let mut first_fault = None;
+    loop {
+        let mut walk = Walk::new(files, routine, &script, &lookalikes);
+        let walked = claims.iter().try_for_each(|&claim| walk.enter(claim)).and_then(|()| walk.run());
+        let Err(fault) = walked.and_then(|()| walk.check_complete()) else { return Ok(walk.findings) };
+        let (fault, suspects) = (first_fault.take().unwrap_or(fault), walk.suspects);
+        if suspects.is_empty() {
+            return Err(Fault { what: format!("in the routine from {}, {}", routine.address(), fault.what), ..fault });
+        }
+        first_fault = Some(fault);
+        lookalikes.extend(suspects);
+    }
+}
+
+/// Checks that the output's entry point leads to the input's.
+pub(super) fn start(files: &Files<'_>, executable: &Executable<'_>) -> Checked {
+    let claim = Claim { new: files.output.image.entry.into(), old: files.input().image.entry };
+    let Some(routine) = executable.routine_at(claim.old).filter(|_| claim.new != claim.old.into()) else {
+        return Ok(());
+    };
+    let (script, lookalikes) = (Script::new(files, routine), FxHashSet::default());
+    let mut walk = Walk { has_frames: false, ..Walk::new(files, routine, &script, &lookalikes) };
+    walk.enter(claim)?;
+    walk.run()
+}
+
+impl<'a> Walk<'a> {
+    fn new(
+        files: &'a Files<'a>,
+        routine: Routine<'a>,
+        script: &'a Script<'a>,
+        lookalikes: &'a FxHashSet<NewAddr>,
+    ) -> Self {
+        let unwinding = Unwinding::new(files, routine.frames());
+        Self {
+            files,
+            routine,
+            script,
+            translations: Translations::default(),
+            findings: Findings::default(),
+            pinned: unwinding.old.pinned(routine.abi()) | routine.abi().stack_pointer,
+            unwinding,
+            has_frames: true,
+            pending: Vec::new(),
+            seen: FxHashMap::default(),
+            entered: Vec::new(),
+            is_found: vec![false; script.lines.len()],
+            lookalikes,
+            suspects: Vec::new(),
+            fault: None,
+        }
+    }
+
+    /// The state in which nothing holds but that the registers which are live at `position` are intact.
+    pub(super) fn fresh_state(&self, position: Position, red_zone: RedZone) -> State {
+        State::new(self.script.live(position) | self.pinned, red_zone)
+    }
+
+    fn enter(&mut self, claim: Claim) -> Checked {
+        let graph = self.script.graph;
+        let Some(block) = graph.block_at(claim.old) else {
+            return fault(claim.new, format!("this stands for {}, where no block starts", claim.old));
+        };
+        let is_label = graph[block].entrances.contains(Entrances::LABEL);
+        let red_zone =
+            if is_label && self.translations.may_use_red_zone(graph) { RedZone::InUse } else { RedZone::Unused };
+        let position = self.script.start_of(block);
+        self.entered.push(block);
+        self.go(Path { at: claim.new, position, state: self.fresh_state(position, red_zone), previous: None });
+        Ok(())
+    }
+
+    /// Takes up `path` later, unless it tells nothing new.
+    pub(super) fn go(&mut self, mut path: Path) {
+        if path.position == Position::End {
+            return;
+        }
+        match self.seen.entry((path.at, path.position)) {
+            Entry::Vacant(entry) => _ = entry.insert(path.state.clone()),
+            Entry::Occupied(mut entry) => {
+                if !entry.get_mut().join(&path.state) {
+                    return;
+                }
+                path.state = entry.get().clone();
+            }
+        }
+        self.pending.push(path);
+    }
+
+    fn run(&mut self) -> Checked {
+        while !self.pending.is_empty() {
+            while let Some(path) = self.pending.pop() {
+                self.follow(path).map_err(|fault| self.fault.take().unwrap_or(fault))?;
+            }
+            self.follow_translations()?;
+        }
+        self.fault.take().map_or(Ok(()), Err)
+    }
+
+    fn check_complete(&mut self) -> Checked {
+        let mut required = self.script.required(std::mem::take(&mut self.entered));
+        if let Some((_, line)) = required.find(|&(index, _)| !self.is_found[index]) {
+            return fault(line.address, "no path through the new code has this instruction");
+        }
+        self.findings.instructions = self.is_found.iter().filter(|&&is_found| is_found).count();
+        Ok(())
+    }
+
+    /// Follows `path` until it branches or a block of the original ends.
+    fn follow(&mut self, mut path: Path) -> Checked {
+        let files = self.files;
+        loop {
+            self.note_way_in(&path);
+            let Some(instruction) = files.output.decode(Addr(path.at.0)) else {
+                return fault(path.at, "control reaches bytes that are no instruction");
+            };
+            let (operations, end) =
+                (files.explainer.operations(&instruction, files.output.bytes(&instruction)), instruction.end());
+            let before = path.position;
+            for (index, operation) in operations.iter().enumerate() {
+                let flow = operation.instruction.flow;
+                if flow != Flow::Next && flow != Flow::SystemCall {
+                    let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
+                    return self.transfer(path, operation, slot, end.into());
+                }
+                self.operate(&mut path, operation)?;
+            }
+            path.at = end.into();
+            if path.position != before && self.script.line(path.position).is_none_or(|line| line.starts_block) {
+                self.go(path);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Calls from other routines may come in at any place that is passed with no more known than at an entry.
+    fn note_way_in(&mut self, path: &Path) {
+        if let (None, Some(line), true) = (path.previous, self.script.line(path.position), path.state.is_plain())
+            && path.state.intact.contains(self.routine.abi().stack_pointer)
+        {
+            self.findings.proven.push(Claim { new: path.at, old: line.address });
+        }
+    }
+
+    /// The line that has to come next on `path`, unless it is about to leave the routine.
+    pub(super) fn expected(&self, path: &Path) -> Option<(u32, &'a Line)> {
+        let script = self.script;
+        match script.onwards(path.position).last()? {
+            Position::Line(index) => {
+                Some((index, &script.lines[index as usize])).filter(|(_, line)| !line.is_optional())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the registers that `line` reads, and the stack pointer, are intact.
+    pub(super) fn is_ready(&self, path: &Path, line: &Line) -> bool {
+        ((line.operation.instruction.reads | self.routine.abi().stack_pointer) - path.state.intact).is_empty()
+    }
+
+    /// Runs an operation after which control goes on.
+    pub(super) fn operate(&mut self, path: &mut Path, operation: &Operation) -> Checked {
+        let is_trusted = !self.lookalikes.contains(&path.at);
+        if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
+            let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
+            if is_same || self.reads_moved_table(path, line, operation) {
+                self.find(path, index, operation)?;
+                self.advance(path, line.next);
+                return Ok(());
+            }
+        }
+        if let Some((index, at)) = path.previous
+            && self.script.lines[index as usize].operation.identity == operation.identity
+        {
+            self.suspects.push(at);
+        }
+        if operation.instruction.flow != Flow::Next {
+            return self.mismatch(path, operation);
+        }
+        self.check_probe_frame(path)?;
+        let steps = self.files.explainer.steps(operation, self.files.output.bytes(&operation.instruction));
+        self.probe(path, &steps, operation.instruction.writes)
+    }
+
+    /// Takes `operation` for the line with this index.
+    pub(super) fn find(&mut self, path: &mut Path, index: u32, operation: &Operation) -> Checked {
+        let (line, at) = (&self.script.lines[index as usize], path.at);
+        let instruction = &line.operation.instruction;
+        if self.has_frames && !(self.unwinding.agrees(at, line.address, 0)? && self.has_pinned(path, 0)) {
+            self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
+        }
+        // Unwinders look up the byte before a return address.
+        let (new, old) = match instruction.flow.is_routine_call() {
+            true => (operation.instruction.end().offset(-1).into(), instruction.end().offset(-1)),
+            false => (at, line.address),
+        };
+        if let Some(pad) = self.unwinding.landing(new, old)? {
+            self.land(pad)?;
+        }
+        let leaves = instruction.flow.is_routine_call() || instruction.flow == Flow::Return;
+        if path.state.red_zone == RedZone::Spoilt && instruction.traits.contains(Traits::LOADS) && !leaves {
+            return fault(at, "a probe may have overwritten what the program keeps below the stack pointer");
+        }
+        path.state.run(instruction);
+        path.previous = Some((index, at));
+        self.is_found[index as usize] = true;
+        Ok(())
+    }
+
+    fn land(&mut self, pad: Claim) -> Checked {
+        let is_marked = |it: Option<eelrs_arch::Instruction>| it.is_some_and(|it| it.traits.contains(Traits::LANDING));
+        let position = self.script.graph.block_at(pad.old).map(|block| self.script.start_of(block));
+        if position.is_some_and(|position| self.seen.contains_key(&(pad.new, position))) {
+            return Ok(());
+        }
+        if is_marked(self.files.input().decode(pad.old)) && !is_marked(self.files.output.decode(Addr(pad.new.0))) {
+            return fault(pad.new, "a landing pad has lost the mark of a legal target");
+        }
+        self.enter(pad)
+    }
+
+    /// Moves the original on to `position`. What is dead at the start of a block is forgotten, so that paths merge.
+    pub(super) fn advance(&self, path: &mut Path, position: Position) {
+        path.position = position;
+        if let Some(line) = self.script.line(position).filter(|line| line.starts_block) {
+            path.state.intact &= line.live | self.pinned;
+        }
+    }
+
+    fn note_fault(&mut self, at: NewAddr, what: String) {
+        self.fault.get_or_insert(Fault { at, what });
+    }
+
+    fn has_pinned(&self, path: &Path, lowered: u32) -> bool {
+        let moved = if lowered == 0 { RegSet::NONE } else { self.routine.abi().stack_pointer.into() };
+        (self.pinned - moved - path.state.intact).is_empty()
+    }
+
+    /// The offset of `sum` from the original's stack pointer.
+    fn on_stack(&self, sum: Sum) -> Option<i64> {
+        state::distance(sum, Sum::offset(self.routine.abi().stack_pointer, 0))
+    }
+
+    fn lowered(&self, path: &Path) -> Checked<u32> {
+        let offset = path.state.value(self.routine.abi().stack_pointer).sum().and_then(|sum| self.on_stack(sum));
+        let lowered = offset.and_then(|offset| u32::try_from(offset.checked_neg()?).ok());
+        lowered.map_or_else(|| fault(path.at, "a probe has lost the stack pointer, or raised it"), Ok)
+    }
+
+    /// Between two instructions of the original, a probe may unwind like either if the first leaves the frame alone.
+    pub(super) fn check_probe_frame(&mut self, path: &Path) -> Checked {
+        if !self.has_frames || !self.files.text.contains(&path.at) {
+            return Ok(());
+        }
+        let (script, lowered) = (self.script, self.lowered(path)?);
+        let previous = path.previous.map(|(index, _)| &script.lines[index as usize]).filter(|line| {
+            let instruction = &line.operation.instruction;
+            // Code that falls out of its unwind entry has no row for what comes after.
+            instruction.flow != Flow::Next || line.next == path.position && !self.is_in_entry_of(line, path.position)
+        });
+        let ahead = script.onwards(path.position).filter_map(|position| script.line(position));
+        for line in ahead.chain(previous) {
+            if self.unwinding.agrees(path.at, line.address, lowered)? && self.has_pinned(path, lowered) {
+                return Ok(());
+            }
+        }
+        let place = script.address(path.position).unwrap_or_default();
+        self.note_fault(path.at, format!("the unwind rules of a probe do not agree with those at {place}"));
+        Ok(())
+    }
+
+    fn is_in_entry_of(&self, line: &Line, position: Position) -> bool {
+        let fragment = self.routine.fragments().iter().find(|fragment| fragment.contains(&line.address));
+        self.script.line(position).zip(fragment).is_some_and(|(next, fragment)| fragment.contains(&next.address))
+    }
+
+    /// Runs the `steps` of a probe, which writes these registers.
+    pub(super) fn probe(&mut self, path: &mut Path, steps: &[Step], written: RegSet) -> Checked {
+        let mut results: SmallVec<[(Reg, Value); 2]> = SmallVec::new();
+        for &step in steps {
+            let state = &path.state;
+            match step {
+                Step::Set(register, value) => results.push((register, self.evaluate(path, value))),
+                Step::Store { at, size, value } => self.store(path, at, size, value)?,
+                Step::Pack(register, flags) => {
+                    results.push((
+                        register,
+                        Value::Flags((state.value(register).flags() - flags) | (flags & state.intact)),
+                    ));
+                }
+                Step::Unpack(register, flags) => {
+                    results.extend((state.value(register).flags() & flags).iter().map(|flag| (flag, Value::of(flag))));
+                }
+            }
+        }
+        path.state.spoil(written);
+        results.into_iter().for_each(|(register, value)| path.state.set(register, value));
+        let (rules, lowered) = (&self.files.rules, i64::from(self.lowered(path)?));
+        path.state.release_below(rules.stack_bias - lowered - rules.red_zone);
+        Ok(())
+    }
+
+    pub(super) fn evaluate(&mut self, path: &mut Path, expression: Expression) -> Value {
+        let state = &path.state;
+        let constant = |register| state.value(register).constant();
+        let sum = match expression {
+            Expression::Sum(Sum { base: Some(register), index: None, offset: 0, .. }) => return state.value(register),
+            Expression::Sum(sum) => state.sum(sum),
+            Expression::Difference(a, b) => {
+                let (a, b) = (state.value(a).sum(), state.value(b).sum());
+                self.note_subtraction(path, a, b);
+                a.zip(b).and_then(|(a, b)| state::add(a, b, -1))
+            }
+            Expression::Load { at, size, .. } => {
+                let Some(at) = state.sum(at) else { return Value::Other };
+                let stored = self.on_stack(at).map_or(Value::Other, |offset| state.load(offset, size.into()));
+                return if stored == Value::Other { self.load_for_jump(path, at, size) } else { stored };
+            }
+            Expression::Or(register, bits) => constant(register).map(|number| Sum::constant(number | bits as i64)),
+            Expression::Xor(register, bits) => constant(register).map(|number| Sum::constant(number ^ bits as i64)),
+            Expression::And(..) | Expression::Extend { .. } => None,
+        };
+        sum.map_or(Value::Other, Value::Sum)
+    }
+
+    fn store(&self, path: &mut Path, at: Option<Sum>, size: u16, value: Option<Reg>) -> Checked {
+        let Some(at) = at else { return fault(path.at, "a probe writes to the program's memory") };
+        // An address that does not come from the program's registers is the probe's own.
+        let Some(at) = path.state.sum(at) else { return Ok(()) };
+        let rules = &self.files.rules;
+        match (self.on_stack(at), Value::Sum(at).constant()) {
+            (Some(offset), _) if offset + i64::from(size) <= rules.stack_bias => {
+                if path.state.red_zone == RedZone::InUse && offset + i64::from(size) > rules.stack_bias - rules.red_zone
+                {
+                    path.state.red_zone = RedZone::Spoilt;
+                }
+                path.state.store(offset, size, value.map_or(Value::Other, |register| path.state.value(register)));
+                Ok(())
+            }
+            (_, Some(address)) if self.files.counters.contains(&self.files.address(address)) => Ok(()),
+            _ => fault(path.at, "a probe writes to the program's memory"),
+        }
+    }
+
+    /// The fault of an `operation` that no probe may have.
+    pub(super) fn mismatch<T>(&self, path: &Path, operation: &Operation) -> Checked<T> {
+        let text = |program: &crate::analysis::Program<'_>, operation: &Operation| {
+            program.isa.text(&operation.instruction, program.bytes(&operation.instruction))
+        };
+        let found = text(&self.files.output, operation);
+        let Some((_, line)) = self.expected(path) else {
+            return fault(path.at, format!("`{found}` comes where the original leaves"));
+        };
+        let (expected, address) = (text(self.files.input(), &line.operation), line.address);
+        match self.is_ready(path, line) {
+            true => fault(path.at, format!("`{found}` comes before any `{expected}` like that at {address}")),
+            false => fault(path.at, format!("a probe has overwritten what `{expected}` at {address} reads")),
+        }
+    }
+}
