@@ -51,10 +51,8 @@ pub trait Isa: Decode + Emit + Send + Sync {
     /// Shows the back end a stretch of the program's code. It sees them all before it decodes anything.
     fn survey(&mut self, _code: &[u8], _address: Addr) {}
 
-    /// What the verifier reads its code with, if it has that.
-    fn explainer(&self) -> Option<&(dyn crate::Explain + Sync)> {
-        None
-    }
+    /// What the verifier reads its code with, if it can.
+    fn explainer(&self) -> Option<&(dyn crate::Explain + Sync)>;
 }
 
 /// Reading code. Every `code` starts at the instruction in question, and may go on beyond it.

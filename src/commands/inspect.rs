@@ -32,6 +32,9 @@ pub struct Args {
     /// Write the control-flow graph of the routine with this name or address, for Graphviz
     #[arg(long, value_name = "FUNCTION", conflicts_with = "json")]
     cfg: Option<String>,
+    /// Also check the code that a rewrite would write against the input
+    #[arg(long, conflicts_with = "cfg")]
+    verify: bool,
 }
 
 impl Args {
@@ -43,7 +46,7 @@ impl Args {
             });
         }
         // Only a whole rewrite can tell what would be left alone.
-        let program = RewriteOptions::default().rewrite(&self.file)?;
+        let program = RewriteOptions::verifying(self.verify).rewrite(&self.file)?;
         let write = if self.json { write_json } else { write_text };
         output::write_stdout(|out| Ok(write(&self.file, &program, out)?))
     }

@@ -104,6 +104,11 @@ impl Args {
 }
 
 impl RewriteOptions {
+    /// The defaults, with or without `--verify`.
+    pub fn verifying(verify: bool) -> Self {
+        Self { verify, ..Self::default() }
+    }
+
     /// Whether the rewritten program writes a profile.
     pub fn counts_anything(&self) -> bool {
         [Mode::Paths, Mode::Context, Mode::Edges, Mode::Coverage].into_iter().any(|mode| self.has(mode))

@@ -27,13 +27,14 @@ mod decode;
 mod effects;
 mod emit;
 mod encode;
+mod explain;
 mod lower;
 mod reference;
 mod slots;
 #[cfg(test)]
 mod tests;
 
-use crate::{Abi, Isa, Machine};
+use crate::{Abi, Explain, Isa, Machine};
 
 /// The back end.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +69,10 @@ impl Mips {
 }
 
 impl Isa for Mips {
+    fn explainer(&self) -> Option<&(dyn Explain + Sync)> {
+        Some(self)
+    }
+
     fn abi(&self) -> &Abi {
         match (self.wide, self.big_endian) {
             (true, _) => &abi::N64,

@@ -62,7 +62,7 @@ fn test(branch: Word) -> Option<Effect> {
     Some(Effect::BranchIf(CODES, if condition & ALWAYS == 0 { relation } else { relation.negated() }))
 }
 
-fn operation(isa: &Sparc, word: Word) -> Option<Effect> {
+pub(super) fn operation(isa: &Sparc, word: Word) -> Option<Effect> {
     if let Some(high) = word.high_constant() {
         let value = if isa.is_wide() { high.into() } else { (high as i32).into() };
         return (word.rd() != G0).then(|| constant(word.rd(), value));

@@ -26,6 +26,7 @@ mod decode;
 mod effects;
 mod emit;
 mod encode;
+mod explain;
 mod lower;
 mod reference;
 mod slots;
@@ -39,7 +40,7 @@ use std::collections::BTreeMap;
 use self::abi::O7;
 use self::encode::{ADD, RETL};
 use self::word::Word;
-use crate::{Abi, Addr, Isa, Machine, Reg};
+use crate::{Abi, Addr, Explain, Isa, Machine, Reg};
 
 /// `EF_SPARC_LEDATA`
 const LITTLE_ENDIAN_DATA: u32 = 0x80_0000;
@@ -82,6 +83,11 @@ impl Sparc {
 }
 
 impl Isa for Sparc {
+    /// On V8, probes keep the condition codes in a way that steps cannot tell.
+    fn explainer(&self) -> Option<&(dyn Explain + Sync)> {
+        (self.version != Version::V8).then_some(self)
+    }
+
     fn abi(&self) -> &Abi {
         abi::of(self.version)
     }

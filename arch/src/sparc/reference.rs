@@ -49,6 +49,13 @@ pub(super) fn far_jump(target: Target) -> Reference {
     with_form(jump(target), VIA_CALL)
 }
 
+/// How far the code of a [`far_jump`] leads, if `code` starts with one.
+pub(super) fn far_jump_distance(code: &[u8]) -> Option<i64> {
+    let call = Word::at(code, 1).filter(|call| call.branch() == Some(Branch::Call))?;
+    let words = branch_words(&far_jump(Target::Table(0)), call.distance() + 4)?;
+    (0..).zip(words).all(|(index, word)| Word::at(code, index) == Some(word)).then(|| call.distance() + 4)
+}
+
 /// An address that a `sethi` and the immediate of a later instruction make up between them.
 #[derive(Clone, Copy)]
 pub(super) struct Split {

@@ -8,7 +8,7 @@ use crate::{Reg, RegSet, Sum};
 /// The condition of `ba`. That of `bn` is zero, and this bit turns any condition into its opposite.
 pub(super) const ALWAYS: u32 = 8;
 pub(super) const ANNUL: u32 = 1 << 29;
-const PREDICT_TAKEN: u32 = 1 << 19;
+pub(super) const PREDICT_TAKEN: u32 = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Word(pub(super) u32);

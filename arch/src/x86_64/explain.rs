@@ -31,7 +31,7 @@ impl Explain for X86_64 {
                 identity.encoding[fields.immediate_offset()..].fill(0);
             }
         }
-        smallvec![Operation { instruction: *instruction, identity, is_inverted }]
+        smallvec![Operation { instruction: *instruction, identity, is_inverted, reads_counter: false }]
     }
 
     fn steps(&self, operation: &Operation, code: &[u8]) -> SmallVec<[Step; 2]> {

@@ -18,13 +18,15 @@ impl Frames<'_> {
 }
 
 impl FrameTable<'_> {
-    /// Whether a row of `copy` finds what `row` does, if the stack pointer is `lowered` there.
+    /// Whether a row of `copy` finds what `row` does, if the stack pointer is `lowered` there. `keeps` tells
+    /// whether one register holds there what another does in the original.
     pub(crate) fn row_agrees(
         &self,
         row: RowIndex,
         (copy, copied_row): (&FrameTable<'_>, RowIndex),
         stack_pointer: u16,
         lowered: u32,
+        keeps: impl Fn(u16, u16) -> bool,
     ) -> bool {
         let (old, new) = (self.row(row), copy.row(copied_row));
         let is_same = |old: &[u8], new: &[u8]| *expression::lowered(old, self.format, stack_pointer, lowered) == *new;
@@ -49,10 +51,18 @@ impl FrameTable<'_> {
                     (old, new) => old == new,
                 }
         };
+        let is_in_place = |register| matches!(old.rule(register), None | Some(Rule::SameValue));
+        let old_rules = || old.rules.iter().filter(|(_, rule)| *rule != Rule::SameValue);
+        let new_rules = || {
+            new.rules.iter().filter(|&&(register, rule)| match rule {
+                Rule::Register(keeper) => !(is_in_place(register) && keeps(keeper, register)),
+                _ => rule != Rule::SameValue,
+            })
+        };
         has_same_cfa
             && (old.arguments_size, old.is_window_saved) == (new.arguments_size, new.is_window_saved)
-            && old.rules.len() == new.rules.len()
-            && old.rules.iter().zip(&new.rules).all(is_same_rule)
+            && old_rules().count() == new_rules().count()
+            && old_rules().zip(new_rules()).all(is_same_rule)
     }
 
     /// Whether the actions and types that the call sites of `copy` refer to are this frame's.

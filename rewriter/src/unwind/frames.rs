@@ -211,6 +211,12 @@ impl<'a> Cie<'a> {
 }
 
 impl Frame {
+    /// Where its instructions and its LSDA are.
+    #[cfg(test)]
+    pub(crate) fn parts(&self) -> (Range<Addr>, Option<Addr>) {
+        (self.instructions.clone(), self.lsda)
+    }
+
     /// `None` for what a linker leaves of the FDE of discarded code.
     fn parse(image: &Image, entry: Addr, mut body: Reader, cies: &[Cie], index: usize) -> Result<Option<Self>> {
         let cie = &cies[index];

@@ -118,8 +118,9 @@ pub(super) fn check_replaced(files: &Files<'_>, has_new_code: impl Fn(RoutineId)
     }
     instructions.sort_unstable_by_key(|range| range.start);
     let mut instructions = instructions.into_iter().peekable();
+    let mut start = Addr(0);
     for code in program.image.code() {
-        let mut start = code.range.start;
+        start = start.max(code.range.start);
         while let Some(next) = instructions.next_if(|next| next.start < code.range.end) {
             check_only_padding_changed(files, start..next.start.max(start))?;
             start = start.max(next.end);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use eelrs_arch::{Addr, NewAddr};
 
+use super::state::{State, Value};
 use super::{Checked, Claim, Files, fault};
 use crate::analysis::RoutineFrames;
 use crate::unwind::FrameTable;
@@ -33,12 +34,19 @@ impl<'a> Unwinding<'a> {
     }
 
     /// Whether the code at `at`, whose stack pointer is `lowered`, unwinds as the original does at `old`.
-    pub(super) fn agrees(&mut self, at: NewAddr, old: Addr, lowered: u32) -> Checked<bool> {
-        let (new, stack_pointer) = (self.table_index(at)?, self.files.input().abi().dwarf_stack_pointer);
+    pub(super) fn agrees(&mut self, at: NewAddr, old: Addr, lowered: u32, state: &State) -> Checked<bool> {
+        let (new, abi) = (self.table_index(at)?, self.files.input().abi());
+        let keeps = |keeper, kept| {
+            (abi.from_dwarf)(keeper).map(|keeper| state.value(keeper)) == (abi.from_dwarf)(kept).map(Value::of)
+        };
         Ok(match (self.old.table_at(old), new.map(|index| &self.new[index].1)) {
-            (Some(table), Some(copy)) => {
-                table.row_agrees(table.row_at(old), (copy, copy.row_at(Addr(at.0))), stack_pointer, lowered)
-            }
+            (Some(table), Some(copy)) => table.row_agrees(
+                table.row_at(old),
+                (copy, copy.row_at(Addr(at.0))),
+                abi.dwarf_stack_pointer,
+                lowered,
+                keeps,
+            ),
             (table, copy) => table.is_none() && copy.is_none(),
         })
     }

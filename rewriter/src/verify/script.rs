@@ -61,7 +61,10 @@ impl<'a> Script<'a> {
             let start = script.lines.len();
             script.starts.push(start as u32);
             for (instruction, live) in graph.instructions(block).iter().zip(liveness.within(block)) {
-                for operation in files.explainer.operations(instruction, files.input().bytes(instruction)) {
+                for operation in files
+                    .explainer
+                    .operations(instruction, &files.input().bytes(instruction)[..instruction.size.into()])
+                {
                     let (address, index) = (instruction.address, script.lines.len());
                     let (next, taken) = (Position::Line(index as u32 + 1), Position::End);
                     script.lines.push(Line {

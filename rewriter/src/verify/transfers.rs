@@ -50,6 +50,18 @@ fn target_of(program: &Program<'_>, operation: &Operation) -> Option<Expression>
 }
 
 impl<'a> Walk<'a> {
+    /// Where `operation` branches, jumps or calls to, if that is always the same.
+    pub(super) fn destination(&self, path: &Path, operation: &Operation) -> Option<NewAddr> {
+        match operation.instruction.flow {
+            Flow::Branch(target) | Flow::Jump(target) | Flow::Call(target) => Some(target.into()),
+            Flow::IndirectJump | Flow::IndirectCall => match target_of(&self.files.output, operation)? {
+                Expression::Sum(sum) => Some(self.files.address(Value::Sum(path.state.sum(sum)?).constant()?)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// Runs the `operation` that ends an instruction, after which control may go elsewhere than to `end`. Its `slot`
     /// runs if it branches.
     pub(super) fn transfer(
@@ -57,16 +69,10 @@ impl<'a> Walk<'a> {
         mut path: Path,
         operation: &Operation,
         slot: Option<&Operation>,
+        destination: Option<NewAddr>,
         end: NewAddr,
     ) -> Checked {
         let flow = operation.instruction.flow;
-        let destination = match flow {
-            Flow::Branch(target) | Flow::Jump(target) | Flow::Call(target) => Some(NewAddr::from(target)),
-            _ => target_of(&self.files.output, operation).and_then(|target| match target {
-                Expression::Sum(sum) => Some(self.files.address(Value::Sum(path.state.sum(sum)?).constant()?)),
-                _ => None,
-            }),
-        };
         let expected = self.expected(&path);
         let same =
             expected.filter(|(_, line)| line.operation.identity == operation.identity && self.is_ready(&path, line));
@@ -84,7 +90,12 @@ impl<'a> Walk<'a> {
             }
             (Flow::Call(_) | Flow::IndirectCall, ..) => self.call(path, operation, destination, end)?,
             (Flow::Jump(_) | Flow::IndirectJump, Some(destination), _) => {
-                if let Some((index, line)) = expected.filter(|(_, line)| self.is_direct_in_effect(line, operation)) {
+                if let Some((index, line)) = expected
+                    && line.operation.instruction.flow == Flow::IndirectJump
+                    && self.callee(line).is_some()
+                    && !self.files.is_same_piece(path.at, destination)
+                    && self.files.text.contains(&path.at)
+                {
                     self.leave(&mut path, index, operation)?;
                     return self.hand_over(&path, self.callee(line), destination);
                 }
@@ -102,16 +113,9 @@ impl<'a> Walk<'a> {
 
     fn run_as_probe(&mut self, path: &mut Path, operation: &Operation) -> Checked {
         self.check_probe_frame(path)?;
-        let instruction = &operation.instruction;
         // What a call does to the stack is among the steps of the service.
-        let is_own = |step: &Step| {
-            !instruction.flow.is_call() || operation.identity.attachment != 0 && matches!(step, Step::Store { .. })
-        };
-        let mut steps = self.files.explainer.steps(operation, self.files.output.bytes(instruction));
-        steps.retain(|step| is_own(step));
-        let stack_pointer =
-            if instruction.flow.is_call() { self.routine.abi().stack_pointer.into() } else { RegSet::NONE };
-        self.probe(path, &steps, instruction.writes - stack_pointer)
+        path.state.spoil(operation.instruction.writes - self.routine.abi().stack_pointer);
+        Ok(())
     }
 
     /// Moves `path` past a conditional branch that is not taken, and returns the path on which it is.
@@ -161,7 +165,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn check_live(&self, path: &Path, live: RegSet) -> Checked {
+    pub(super) fn check_live(&self, path: &Path, live: RegSet) -> Checked {
         match (live | self.routine.abi().stack_pointer) - path.state.intact {
             RegSet::NONE => Ok(()),
             lost => fault(path.at, format!("a probe has overwritten the live registers {lost:?}")),
@@ -184,18 +188,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Whether `line` jumps to a known routine, so that `operation` can do that without a register.
-    fn is_direct_in_effect(&self, line: &Line, operation: &Operation) -> bool {
-        !line.operation.instruction.flow.is_call()
-            && self.callee(line).is_some()
-            && line.operation.identity.attachment == operation.identity.attachment
-    }
-
     fn call(&mut self, mut path: Path, operation: &Operation, destination: Option<NewAddr>, end: NewAddr) -> Checked {
-        let is_same = |line: &Line| match destination {
-            Some(_) => line.operation.identity.attachment == operation.identity.attachment,
-            None => line.operation.identity == operation.identity,
-        };
+        let is_same = |line: &Line| destination.is_some() || line.operation.identity == operation.identity;
         let call =
             self.expected(&path).filter(|(_, line)| line.operation.instruction.flow.is_routine_call() && is_same(line));
         let Some((index, line)) = call else { return self.mismatch(&path, operation) };
@@ -294,9 +288,12 @@ impl<'a> Walk<'a> {
 
     /// The line of the indirect jump that has to come next, and its target.
     fn coming_jump(&self, path: &Path) -> Option<(u32, Expression)> {
-        let (index, line) =
-            self.expected(path).filter(|(_, line)| line.operation.instruction.flow == Flow::IndirectJump)?;
-        Some((index, target_of(self.files.input(), &line.operation)?))
+        let (first, line) = self.expected(path)?;
+        // Its delay slot comes first.
+        let mut parts =
+            (first..).zip(&self.script.lines[first as usize..]).take_while(|(_, it)| it.address == line.address);
+        let (index, jump) = parts.find(|(_, part)| part.operation.instruction.flow == Flow::IndirectJump)?;
+        Some((index, target_of(self.files.input(), &jump.operation)?))
     }
 
     fn coming_target(&self, path: &Path) -> Option<(u32, Sum)> {

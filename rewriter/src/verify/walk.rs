@@ -182,11 +182,13 @@ impl<'a> Walk<'a> {
             let (operations, end) =
                 (files.explainer.operations(&instruction, files.output.bytes(&instruction)), instruction.end());
             let before = path.position;
+            let mut transfers = operations.iter().map(|operation| self.destination(&path, operation));
+            let destination = transfers.find_map(|destination| destination);
             for (index, operation) in operations.iter().enumerate() {
                 let flow = operation.instruction.flow;
                 if flow != Flow::Next && flow != Flow::SystemCall {
                     let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
-                    return self.transfer(path, operation, slot, end.into());
+                    return self.transfer(path, operation, slot, destination, end.into());
                 }
                 self.operate(&mut path, operation)?;
             }
@@ -244,14 +246,36 @@ impl<'a> Walk<'a> {
         }
         self.check_probe_frame(path)?;
         let steps = self.files.explainer.steps(operation, self.files.output.bytes(&operation.instruction));
-        self.probe(path, &steps, operation.instruction.writes)
+        let ran = self.probe(path, &steps, operation.instruction.writes);
+        // A probe that makes room on the stack as the original is about to would seem to misuse that room.
+        let moves_stack = |&(index, _): &(u32, NewAddr)| {
+            self.script.lines[index as usize].operation.instruction.writes.contains(self.routine.abi().stack_pointer)
+        };
+        self.suspects.extend(path.previous.filter(|_| ran.is_err()).filter(moves_stack).map(|(_, at)| at));
+        self.pass_read_of_counter(path);
+        ran
+    }
+
+    /// Moves the original past a read of the program counter, once the new code has got the same.
+    fn pass_read_of_counter(&mut self, path: &mut Path) {
+        if let Some((index, line)) = self.expected(path).filter(|(_, line)| line.operation.reads_counter)
+            && let [Step::Set(register, Expression::Sum(wanted))] = self.files.explainer.steps(&line.operation, &[])[..]
+            && let Some(error) = path.state.value(register).sum().and_then(|found| state::distance(found, wanted))
+            && self.files.address(error).0 == 0
+            && path.state.intact.contains(self.routine.abi().stack_pointer)
+        {
+            path.state.run(&line.operation.instruction);
+            path.previous = Some((index, path.at));
+            self.is_found[index as usize] = true;
+            self.advance(path, line.next);
+        }
     }
 
     /// Takes `operation` for the line with this index.
     pub(super) fn find(&mut self, path: &mut Path, index: u32, operation: &Operation) -> Checked {
         let (line, at) = (&self.script.lines[index as usize], path.at);
         let instruction = &line.operation.instruction;
-        if self.has_frames && !(self.unwinding.agrees(at, line.address, 0)? && self.has_pinned(path, 0)) {
+        if self.has_frames && !(self.unwinding.agrees(at, line.address, 0, &path.state)? && self.has_pinned(path, 0)) {
             self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
         }
         // Unwinders look up the byte before a return address.
@@ -259,12 +283,18 @@ impl<'a> Walk<'a> {
             true => (operation.instruction.end().offset(-1).into(), instruction.end().offset(-1)),
             false => (at, line.address),
         };
-        if let Some(pad) = self.unwinding.landing(new, old)? {
+        // What has moved into a delay slot cannot fault.
+        let has_moved = operation.instruction.address.0 != at.0 && instruction.address == line.address;
+        if !has_moved && let Some(pad) = self.unwinding.landing(new, old)? {
             self.land(pad)?;
         }
         let leaves = instruction.flow.is_routine_call() || instruction.flow == Flow::Return;
         if path.state.red_zone == RedZone::Spoilt && instruction.traits.contains(Traits::LOADS) && !leaves {
             return fault(at, "a probe may have overwritten what the program keeps below the stack pointer");
+        }
+        if instruction.traits.intersects(Traits::RENAMES) {
+            self.check_live(path, line.live)?;
+            path.state = State::new(RegSet::ALL, RedZone::Unused);
         }
         path.state.run(instruction);
         path.previous = Some((index, at));
@@ -325,7 +355,7 @@ impl<'a> Walk<'a> {
         });
         let ahead = script.onwards(path.position).filter_map(|position| script.line(position));
         for line in ahead.chain(previous) {
-            if self.unwinding.agrees(path.at, line.address, lowered)? && self.has_pinned(path, lowered) {
+            if self.unwinding.agrees(path.at, line.address, lowered, &path.state)? && self.has_pinned(path, lowered) {
                 return Ok(());
             }
         }
@@ -346,6 +376,10 @@ impl<'a> Walk<'a> {
             let state = &path.state;
             match step {
                 Step::Set(register, value) => results.push((register, self.evaluate(path, value))),
+                Step::Shift(register, source, bits) => {
+                    let shifted = state.value(source).constant().map(|number| Sum::constant(number << bits));
+                    results.push((register, shifted.map_or(Value::Other, Value::Sum)));
+                }
                 Step::Store { at, size, value } => self.store(path, at, size, value)?,
                 Step::Pack(register, flags) => {
                     results.push((

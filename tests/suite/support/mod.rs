@@ -127,10 +127,10 @@ pub fn eelrs(subcommand: &str) -> Command {
     command
 }
 
-/// `eelrs rewrite INPUT -o OUTPUT`
+/// `eelrs rewrite INPUT -o OUTPUT --verify`
 pub fn rewrite(input: &Path, output: &Path) -> Command {
     let mut command = eelrs("rewrite");
-    command.arg(input).arg("-o").arg(output);
+    command.arg(input).arg("-o").arg(output).arg("--verify");
     command
 }
 

@@ -30,7 +30,7 @@ pub(super) fn snippet(
 
 impl Sparc {
     /// The stack bias, and the size of what the ABI puts at the top of every frame.
-    fn frame_layout(&self) -> (i32, i32) {
+    pub(super) fn frame_layout(&self) -> (i32, i32) {
         if self.is_wide() { (2047, 176) } else { (0, 96) }
     }
 
@@ -40,7 +40,7 @@ impl Sparc {
     }
 
     /// From the stack pointer to a slot of the innermost frame.
-    fn frame_slot(&self, index: i32) -> i32 {
+    pub(super) fn frame_slot(&self, index: i32) -> i32 {
         let (bias, top) = self.frame_layout();
         bias + top + index * SLOT_SIZE
     }

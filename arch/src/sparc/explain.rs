@@ -1,0 +1,122 @@
+//! Instructions as [`Operation`]s and [`Step`]s.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::abi::{CODES, G0, LAST_DOUBLES, O7, SP, double_field};
+use super::decode::PcRead;
+use super::encode::*;
+use super::word::{ANNUL, Branch, PREDICT_TAKEN, Word};
+use super::{Sparc, effects, reference, uses};
+use crate::{
+    Addr, Decode, Explain, Expression, Flow, Instruction, Operation, ProbeRules, Reg, RegSet, Slot, Step, Sum, Traits,
+};
+
+impl Explain for Sparc {
+    fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
+        let word = Word::at(code, 0).expect("the instruction was decoded from these bytes");
+        let slot = Word::at(code, 1).filter(|&slot| instruction.slot != Slot::None && slot != NOP);
+        let with = |reads: RegSet, kills: RegSet| Instruction {
+            traits: Traits::empty(),
+            reads,
+            writes: kills,
+            kills,
+            ..*instruction
+        };
+        let link = if instruction.flow.is_call() { O7.into() } else { RegSet::NONE };
+        let head = match (self.pc_read(word, instruction.address), instruction.flow) {
+            (Some(PcRead::Call(Some(sum))), Flow::Next) => return self.thunk_call(instruction, slot, sum),
+            (Some(PcRead::Call(None)), Flow::Next) => {
+                Operation::reading_counter(with(RegSet::NONE, O7.into()), instruction.address.0)
+            }
+            (Some(PcRead::Into(_)), _) => Operation::reading_counter(*instruction, instruction.address.0),
+            (_, Flow::Branch(_)) => {
+                let plain = |branch: Word| match branch.branch() {
+                    Some(Branch::Comparing) => branch.0,
+                    _ => branch.0 & !(ANNUL | PREDICT_TAKEN),
+                };
+                let branch = word.with_distance(0).expect("a branch reaches itself");
+                Operation::of_branch(with(word.tested(), RegSet::NONE), plain(branch), plain(branch.inverted()))
+            }
+            (_, Flow::Jump(_) | Flow::Call(_)) => Operation::of_word(with(RegSet::NONE, link), 0),
+            // Its slot runs in another window.
+            _ if word.is(RETURN) => {
+                let mut whole = Operation::of_word(*instruction, word.0);
+                whole.identity.attachment = slot.map_or(0, |slot| slot.0.into());
+                return smallvec![whole];
+            }
+            _ if word.is(JMPL) => Operation::of_word(with(word.operands(), link), word.0),
+            _ => match reference::far_jump_distance(code) {
+                Some(distance) => {
+                    let flow = Flow::Jump(instruction.address.offset(distance));
+                    Operation::of_word(Instruction { flow, ..with(RegSet::NONE, RegSet::NONE) }, 0)
+                }
+                None => Operation::of_word(*instruction, word.0),
+            },
+        };
+        head.with_slot(slot.and_then(|slot| self.alone(slot, instruction.address + 4)))
+    }
+
+    fn steps(&self, operation: &Operation, _: &[u8]) -> SmallVec<[Step; 2]> {
+        if let Some(step) = operation.counter_step() {
+            return smallvec![step];
+        }
+        let word = if operation.instruction.flow == Flow::Next { Word(operation.word()) } else { NOP };
+        let copy = |to, from| Step::Set(to, Expression::Sum(Sum::offset(from, 0)));
+        let double = LAST_DOUBLES.iter().find(|&double| double_field(double) == word.rd());
+        let step = match uses::access(word) {
+            Some(access) if word.is(STDF) => Some(Step::Store { at: access.at, size: access.size, value: double }),
+            _ if word.is(LDDF) => double.map(|to| Step::Set(to, Expression::Load { at: word.sum(), size: 8, signed: false })),
+            Some(access) if access.stores => {
+                let value = Some(word.rd()).filter(|_| word.is(STX) || word.is(STW) && !self.is_wide());
+                Some(Step::Store { at: access.at, size: access.size, value })
+            }
+            _ if word == arithmetic(RD, STATE_CODES, G0, word.rd()) => Some(copy(word.rd(), CODES)),
+            _ if word == arithmetic(WR, word.rs1(), 0, STATE_CODES) => Some(copy(CODES, word.rs1())),
+            _ => effects::operation(self, word).and_then(Step::of),
+        };
+        step.into_iter().collect()
+    }
+
+    fn probe_rules(&self) -> ProbeRules {
+        let (stack_bias, _) = self.frame_layout();
+        let slot = |index: i32| Sum::offset(SP, self.frame_slot(index).into());
+        let result = Step::Store { at: Some(slot(0)), size: 8, value: None };
+        let link = Step::Set(O7, Expression::Load { at: slot(2), size: 8, signed: false });
+        ProbeRules {
+            stack_bias: stack_bias.into(),
+            red_zone: 0,
+            service: vec![result, link],
+            service_writes: RegSet::NONE,
+        }
+    }
+}
+
+impl Sparc {
+    fn alone(&self, word: Word, address: Addr) -> Option<Operation> {
+        let instruction = self.decode(&word.0.to_be_bytes(), address, &mut Vec::new())?;
+        Some(Operation::of_word(instruction, word.0))
+    }
+
+    /// The call of a thunk that adds the address of the call to `sum`, once the `slot` has run.
+    fn thunk_call(&self, call: &Instruction, slot: Option<Word>, sum: Reg) -> SmallVec<[Operation; 2]> {
+        let reading = |reads: RegSet, addend: i32| {
+            let (kills, slot, traits) = (reads | O7, Slot::None, Traits::empty());
+            let instruction = Instruction { reads, writes: kills, kills, slot, traits, ..*call };
+            Operation::reading_counter(instruction, call.address.offset(addend.into()).0)
+        };
+        let alone = |word| self.alone(word, call.address + 4);
+        match slot.map(|slot| (slot, slot.source())) {
+            None => smallvec![reading(sum.into(), 0)],
+            Some((slot, Source::Immediate(number))) if slot == arithmetic(ADD, sum, number, sum) => {
+                smallvec![reading(sum.into(), number)]
+            }
+            Some((slot, _)) if slot.operands().contains(O7) || slot.rd() == O7 => {
+                [Some(reading(RegSet::NONE, 0)), alone(slot), alone(arithmetic(ADD, O7, sum, sum))]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
+            Some((slot, _)) => alone(slot).into_iter().chain([reading(sum.into(), 0)]).collect(),
+        }
+    }
+}
