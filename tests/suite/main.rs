@@ -3,7 +3,9 @@
 mod cheaper_modes;
 mod command_line;
 mod differential;
+mod foreign;
 mod oracle;
 mod random_graphs;
 mod support;
 mod tidy;
+mod toolchains;

@@ -21,6 +21,18 @@ pub enum Doubt {
     /// The callee uses its return address to find data, or returns to somewhere else.
     #[error("the routine called at {0} changes its return address")]
     CalleeChangesReturn(Addr),
+    /// The callee returns its return address, from which the routine finds data or code.
+    #[error("the call at {0} tells it where it is")]
+    AddressFromCall(Addr),
+    /// A signal handler may look for the interrupted address among its labels.
+    #[error("other code compares an address with its labels")]
+    AddressCompared,
+    /// The kernel knows the sequence that starts here by its addresses.
+    #[error("the restartable sequence at {0} has to stay where it is")]
+    Restartable(Addr),
+    /// A language's run-time has tables of the addresses in it.
+    #[error("the run-time of {0} knows it by its addresses")]
+    KnownToRuntime(&'static str),
     /// Unwinders know this code by its address or by its bytes.
     #[error("it returns from signal handlers")]
     SignalReturn,

@@ -1,5 +1,6 @@
 //! What a program's code is and does: its routines, their graphs and loops, and which registers matter where.
 
+mod addresses;
 mod callee;
 mod conduct;
 mod discovery;
@@ -12,6 +13,7 @@ mod loops;
 mod program;
 mod reservations;
 mod routines;
+mod runtimes;
 mod stack;
 mod windows;
 
@@ -42,13 +44,15 @@ pub(crate) struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub(crate) fn of(program: Program<'a>) -> Self {
+    pub(crate) fn of(program: Program<'a>) -> crate::Result<Self> {
+        let reserved = runtimes::Reserved::find(&program.image)?;
         let (found, survey) = discovery::discover(&program);
         let mut routines = Routines::new(&program, found);
         let conduct = conduct::of_all(&program, &routines);
         conduct::doubt_callers(&program, &mut routines, &conduct);
+        addresses::doubt_all(&program, &survey, &reserved, &mut routines);
         let summaries = Summaries::new(&program, &survey, &routines);
-        Self { program, survey, routines, conduct, summaries }
+        Ok(Self { program, survey, routines, conduct, summaries })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

@@ -34,7 +34,7 @@ impl<'a> Executable<'a> {
         if program.image.has_text_relocations() {
             return Err(Error::Unsupported("the loader patches its code (DT_TEXTREL), which copies would miss".into()));
         }
-        Ok(Self { analysis: Analysis::of(program) })
+        Ok(Self { analysis: Analysis::of(program)? })
     }
 
     /// The name of its target, such as `x86_64`.

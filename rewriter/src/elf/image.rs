@@ -310,7 +310,7 @@ impl<'a> Image<'a> {
     }
 
     /// Whether the file came with section headers.
-    pub(super) fn has_section_headers(&self) -> bool {
+    pub(crate) fn has_section_headers(&self) -> bool {
         self.headers.section_names != 0
     }
 

@@ -7,12 +7,13 @@
 //!
 //! - on every path, the original's instructions come in their order, and find the registers and flags that they read;
 //! - branches, calls, jump tables and landing pads lead to the code of the same places;
-//! - probes write only to their own segment and below the program's stack, and put the stack pointer back;
+//! - probes write only to their own segment and to unused stack, and put the stack pointer back;
 //! - the unwind rules at each instruction, those of probes too, agree with the original's;
 //! - the input's data and permissions are unchanged, and in its text only code that no longer runs.
 //!
-//! It takes on trust the analysis of the input (what is code, where tables of jumps lead, what is live across calls),
-//! the runtime, and that the indices and pointers which probes compute stay within the counters.
+//! It takes on trust the analysis of the input (what is code, where tables of jumps lead, what is live across calls,
+//! which words of a frame are padding), the runtime,
+//! and that the indices and pointers which probes compute stay within the counters.
 
 mod file;
 mod frames;

@@ -4,6 +4,7 @@
 //! Any other belongs to a probe. Now and then a probe has an operation that could pass for the original's, which shows
 //! when the real one comes. Taking either for either proves the same, so a walk that fails is tried the other way.
 
+use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
 
 use eelrs_arch::graph::{BlockId, Entrances};
@@ -49,6 +50,7 @@ pub(super) struct Walk<'a> {
     /// The registers that have to be intact throughout.
     pinned: RegSet,
     has_frames: bool,
+    spare_words: OnceCell<Vec<Option<i32>>>,
     pending: Vec<Path>,
     seen: FxHashMap<(NewAddr, Position), State>,
     entered: Vec<BlockId>,
@@ -106,6 +108,7 @@ impl<'a> Walk<'a> {
             pinned: unwinding.old.pinned(routine.abi()) | routine.abi().stack_pointer,
             unwinding,
             has_frames: true,
+            spare_words: OnceCell::new(),
             pending: Vec::new(),
             seen: FxHashMap::default(),
             entered: Vec::new(),
@@ -436,9 +439,18 @@ impl<'a> Walk<'a> {
                 path.state.store(offset, size, value.map_or(Value::Other, |register| path.state.value(register)));
                 Ok(())
             }
+            (Some(offset), _) if self.is_spare_word(path, offset, size) => Ok(()),
             (_, Some(address)) if self.files.counters.contains(&self.files.address(address)) => Ok(()),
             _ => fault(path.at, "a probe writes to the program's memory"),
         }
+    }
+
+    /// Whether this is the word of the frame that nothing uses during the call that comes next.
+    fn is_spare_word(&self, path: &Path, offset: i64, size: u16) -> bool {
+        let call = self.expected(path).filter(|(_, line)| line.operation.instruction.flow.is_routine_call());
+        let spare =
+            call.and_then(|(_, line)| self.spare_words.get_or_init(|| self.routine.spare_words())[line.block.index()]);
+        spare.map(i64::from) == Some(offset) && size == u16::from(self.routine.abi().word)
     }
 
     /// The fault of an `operation` that no probe may have.

@@ -134,6 +134,15 @@ pub fn rewrite(input: &Path, output: &Path) -> Command {
     command
 }
 
+/// A copy of a 64-bit program, as `sstrip` would leave it.
+pub fn without_section_headers(program: &Path, scratch: &Scratch) -> PathBuf {
+    let (mut bytes, copy) = (std::fs::read(program).unwrap(), scratch.join("bare"));
+    // `e_shoff`, and `e_shnum` with `e_shstrndx`
+    [40..48, 60..64].into_iter().for_each(|field| bytes[field].fill(0));
+    std::fs::copy(program, &copy).and_then(|_| std::fs::write(&copy, bytes)).unwrap();
+    copy
+}
+
 /// The entries of a directory, sorted.
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {
     let entries = directory.read_dir().unwrap_or_else(|error| panic!("{}: {error}", directory.display()));

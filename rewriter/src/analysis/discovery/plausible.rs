@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Slot, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, RegSet, Slot, Traits};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
@@ -90,13 +90,28 @@ pub(crate) fn as_code(
 pub(crate) fn is_dereferenced(program: &Program<'_>, pointer: &Pointer) -> bool {
     let Origin::Code(origin) = pointer.origin else { return false };
     let Some(first) = program.decode(origin) else { return false };
-    let (mut holders, mut address) = (first.writes & program.abi().scratch, first.end());
+    let holders = first.writes & program.abi().scratch;
+    is_soon_used(program, first.end(), holders, |instruction, holders| goes_through(program, instruction, holders))
+}
+
+/// Whether `instruction` reads or writes memory by way of one of these registers.
+pub(crate) fn goes_through(program: &Program<'_>, instruction: &Instruction, holders: RegSet) -> bool {
+    let addresses = program.isa.accesses(instruction, program.bytes(instruction));
+    let mut registers = addresses.iter().filter_map(|access| access.at).flat_map(|at| [at.base, at.index]);
+    registers.any(|register| register.is_some_and(|register| holders.contains(register)))
+}
+
+/// Whether an instruction soon after `address` reads what `holders` hold there, or something made of it, and `is_use`.
+pub(crate) fn is_soon_used(
+    program: &Program<'_>,
+    mut address: Addr,
+    mut holders: RegSet,
+    is_use: impl Fn(&Instruction, RegSet) -> bool,
+) -> bool {
     for _ in 0..USE_DISTANCE {
-        let Some(instruction) = program.decode(address).filter(|_| !holders.is_empty()) else { break };
+        let Some(instruction) = (!holders.is_empty()).then(|| program.decode(address)).flatten() else { break };
         if instruction.reads.overlaps(holders) {
-            let addresses = program.isa.accesses(&instruction, program.bytes(&instruction));
-            let mut registers = addresses.iter().filter_map(|access| access.at).flat_map(|at| [at.base, at.index]);
-            if registers.any(|register| register.is_some_and(|register| holders.contains(register))) {
+            if is_use(&instruction, holders) {
                 return true;
             }
             holders |= instruction.writes & program.abi().scratch;
