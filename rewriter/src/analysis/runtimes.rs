@@ -65,8 +65,9 @@ impl Reserved {
     }
 }
 
+/// Whole segments, since without section headers data may pass for code.
 fn data<'a>(image: &Image<'a>) -> impl Iterator<Item = (Addr, &'a [u8])> {
-    image.data().map(|range| (range.start, &image.bytes_at(range.start)[..(range.end - range.start) as usize]))
+    image.segments().iter().map(|segment| (segment.address, image.bytes_at(segment.address)))
 }
 
 /// Whether the data has `text` as a whole C string, which that of eelrs itself does not.
@@ -91,7 +92,11 @@ fn is_go(image: &Image<'_>) -> bool {
         places.any(|place| place.0.is_multiple_of(16) && image.read(place + 14, 1) == Some(image.word.into()))
     };
     [".gopclntab", ".data.rel.ro.gopclntab"].iter().any(|name| image.section(name).is_some())
-        || data(image).filter(|&(start, _)| !image.is_constant(start)).any(has_build_information)
+        || data(image)
+            .zip(image.segments())
+            .filter(|(_, segment)| segment.writable)
+            .map(|(data, _)| data)
+            .any(has_build_information)
 }
 
 fn is_haskell(image: &Image<'_>) -> bool {

@@ -1,5 +1,6 @@
 //! What has become of the input's own bytes.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Entrances, Graph};
@@ -8,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{Checked, Claim, Files, fault};
-use crate::analysis::{Callee, RoutineId};
+use crate::analysis::{Callee, Origin, RoutineId};
 
 impl Files<'_> {
     /// The addresses in `range` at which the files differ.
@@ -29,11 +30,33 @@ impl Files<'_> {
     }
 }
 
-/// Checks the data, the permissions, and the unwind information of the code that stays.
-pub(super) fn check_unchanged(files: &Files<'_>) -> Checked {
+/// The pointers to code that now lead elsewhere, by their place. Only those to labels may.
+pub(super) fn redirected_pointers(files: &Files<'_>) -> Checked<BTreeMap<Addr, Claim>> {
+    let (routines, mut redirected) = (&files.analysis.routines, BTreeMap::new());
+    for pointer in files.analysis.survey.all_pointers() {
+        let Origin::Data(place) = pointer.origin else { continue };
+        let is_label =
+            |old| routines.holding(old).is_some_and(|id| routines[id].body.labels.binary_search(&old).is_ok());
+        match [&files.input().image, &files.output.image].map(|image| image.pointer_at(place)) {
+            [old, new] if old == new => {}
+            [Some(old), Some(new)] if is_label(old) && routines.entry(old).is_none() => {
+                redirected.insert(place, Claim { new: new.into(), old });
+            }
+            _ => return fault(place, "a pointer to code has another value"),
+        }
+    }
+    Ok(redirected)
+}
+
+/// Checks the other data, the permissions, and the unwind information of the code that stays.
+pub(super) fn check_unchanged(files: &Files<'_>, redirected: &BTreeMap<Addr, Claim>) -> Checked {
     let (input, output) = (&files.input().image, &files.output.image);
     let read_code = files.analysis.survey.read_code.iter().cloned();
-    if let Some(address) = input.data().chain(read_code).find_map(|range| files.changes(range).next()) {
+    let is_pointer =
+        |at: Addr| redirected.range(..=at).next_back().is_some_and(|(&place, _)| at - place < input.word.into());
+    if let Some(address) =
+        input.data().chain(read_code).flat_map(|range| files.changes(range)).find(|&at| !is_pointer(at))
+    {
         return fault(address, "the program's data has changed");
     }
     let end = input.segments().last().map_or(Addr(0), |last| last.address + last.memory_size);

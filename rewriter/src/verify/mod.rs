@@ -85,8 +85,10 @@ impl From<Fault> for Error {
 /// Checks that `output` is a faithful rewrite of `executable`.
 pub fn check(executable: &Executable<'_>, output: &[u8]) -> Result<Verified> {
     let files = Files::new(&executable.analysis, output)?;
-    file::check_unchanged(&files)?;
+    let redirected = file::redirected_pointers(&files)?;
+    file::check_unchanged(&files, &redirected)?;
     let mut claims = file::patched_entrances(&files)?;
+    claims.extend(redirected.into_values());
     let (mut settled, mut covered) = (FxHashSet::default(), BTreeMap::new());
     // Most routines are done in the first round, whose way in from the patch passes the way in for calls.
     while !claims.is_empty() {

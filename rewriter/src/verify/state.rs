@@ -173,7 +173,13 @@ impl State {
         }
         let before = self.clone();
         self.intact &= other.intact;
-        self.registers.retain(|known| other.registers.contains(known));
+        self.registers.retain(|(register, value)| match (*value, other.value(*register)) {
+            (Value::Flags(ours), Value::Flags(theirs)) => {
+                *value = Value::Flags(ours & theirs);
+                true
+            }
+            (ours, theirs) => ours == theirs,
+        });
         self.stack.retain(|slot| other.stack.contains(slot));
         self.red_zone = self.red_zone.max(other.red_zone);
         self.table_shift.take_if(|shift| Some(*shift) != other.table_shift);

@@ -55,11 +55,20 @@ impl<'a> Walk<'a> {
         match operation.instruction.flow {
             Flow::Branch(target) | Flow::Jump(target) | Flow::Call(target) => Some(target.into()),
             Flow::IndirectJump | Flow::IndirectCall => match target_of(&self.files.output, operation)? {
-                Expression::Sum(sum) => Some(self.files.address(Value::Sum(path.state.sum(sum)?).constant()?)),
+                Expression::Sum(sum) => Some(self.files.address(self.number(path, path.state.sum(sum)?)?)),
                 _ => None,
             },
             _ => None,
         }
+    }
+
+    /// The value of `sum`, if it is known. A patch may count on the register in which callers pass the entry's address.
+    fn number(&self, path: &Path, sum: Sum) -> Option<i64> {
+        let is_patch = !self.files.text.contains(&path.at) && path.previous.is_none();
+        let entry = self.routine.abi().entry_register.filter(|_| is_patch).zip(self.script.address(path.position));
+        let from_entry =
+            |(register, entry): (_, Addr)| state::distance(sum, Sum::offset(register, (entry.0 as i64).wrapping_neg()));
+        Value::Sum(sum).constant().or_else(|| from_entry(entry?))
     }
 
     /// Runs the `operation` that ends an instruction, after which control may go elsewhere than to `end`. Its `slot`

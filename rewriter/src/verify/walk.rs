@@ -243,6 +243,19 @@ impl<'a> Walk<'a> {
             && self.script.lines[index as usize].operation.identity == operation.identity
         {
             self.suspects.push(at);
+            // A way round a delay slot may run again what that held.
+            let (line, instruction) = (&self.script.lines[index as usize], &operation.instruction);
+            let uses_memory = instruction.traits.intersects(Traits::LOADS | Traits::STORES | Traits::RENAMES);
+            if instruction.flow == Flow::Next
+                && !uses_memory
+                && !instruction.reads.overlaps(instruction.writes)
+                && self.is_ready(path, line)
+            {
+                self.check_probe_frame(path)?;
+                path.state.spoil(instruction.kills);
+                path.state.intact |= instruction.kills;
+                return Ok(());
+            }
         }
         if operation.instruction.flow != Flow::Next {
             return self.mismatch(path, operation);
@@ -278,6 +291,7 @@ impl<'a> Walk<'a> {
     pub(super) fn find(&mut self, path: &mut Path, index: u32, operation: &Operation) -> Checked {
         let (line, at) = (&self.script.lines[index as usize], path.at);
         let instruction = &line.operation.instruction;
+        self.advance(path, Position::Line(index));
         if self.has_frames && !(self.unwinding.agrees(at, line.address, 0, &path.state)? && self.has_pinned(path, 0)) {
             self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
         }
@@ -447,7 +461,7 @@ impl<'a> Walk<'a> {
 
     /// Whether this is the word of the frame that nothing uses during the call that comes next.
     fn is_spare_word(&self, path: &Path, offset: i64, size: u16) -> bool {
-        let call = self.expected(path).filter(|(_, line)| line.operation.instruction.flow.is_routine_call());
+        let call = self.expected(path).filter(|(_, line)| self.script.graph.last(line.block).address == line.address);
         let spare =
             call.and_then(|(_, line)| self.spare_words.get_or_init(|| self.routine.spare_words())[line.block.index()]);
         spare.map(i64::from) == Some(offset) && size == u16::from(self.routine.abi().word)
