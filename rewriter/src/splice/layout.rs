@@ -165,15 +165,25 @@ impl Splicer<'_> {
             if falls_in {
                 self.isa.jump(&mut self.out, to_block);
             }
-            alignment.filter(|_| matches!(stub, Stub::Edge(_))).into_iter().for_each(|bytes| self.out.align(bytes));
+            alignment
+                .filter(|_| matches!(stub, Stub::Edge(_)))
+                .into_iter()
+                .for_each(|bytes| self.align_loop(address, bytes));
             self.stub(stub)?;
             falls_in = true;
         }
         alignment
             .filter(|_| self.preludes[block.index()].is_none())
             .into_iter()
-            .for_each(|bytes| self.out.align(bytes));
+            .for_each(|bytes| self.align_loop(address, bytes));
         Ok(())
+    }
+
+    /// Control may fall through the filler, so that needs the frame of the loop at `address` too.
+    fn align_loop(&mut self, address: Addr, alignment: u8) {
+        self.unwind_like(address);
+        self.out.bytes(&[]);
+        self.out.align(alignment);
     }
 
     /// Whether control mostly comes to `block` from further down, and the compiler thought it worth aligning.

@@ -183,6 +183,10 @@ pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<S
         transfer,
     };
     let mut out = Assembler::default();
+    // The loader gets here by an indirect jump.
+    if let Some(mark) = program.decode(program.image.entry).filter(|first| first.traits.contains(Traits::LANDING)) {
+        program.isa.copy(&mut out, &mark, program.bytes(&mark));
+    }
     program.isa.snippet(&mut out, snippet, &site).map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
     program.isa.jump(&mut out, Target::Original(program.image.entry));
     let (code, label_count) = out.finish();

@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
 
-use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::graph::BlockId;
 use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -17,6 +17,7 @@ use super::script::{Line, Position, Script};
 use super::state::{self, RedZone, State, Value};
 use super::transfers::Translations;
 use super::{Checked, Claim, Fault, Files, fault};
+use crate::edit::Entrance;
 use crate::{Executable, Routine};
 
 /// What the walk of a routine has shown, and what it leaves to others.
@@ -87,7 +88,7 @@ pub(super) fn start(files: &Files<'_>, executable: &Executable<'_>) -> Checked {
     };
     let (script, lookalikes) = (Script::new(files, routine), FxHashSet::default());
     let mut walk = Walk { has_frames: false, ..Walk::new(files, routine, &script, &lookalikes) };
-    walk.enter(claim)?;
+    walk.land(claim)?;
     walk.run()
 }
 
@@ -129,7 +130,7 @@ impl<'a> Walk<'a> {
         let Some(block) = graph.block_at(claim.old) else {
             return fault(claim.new, format!("this stands for {}, where no block starts", claim.old));
         };
-        let is_label = graph[block].entrances.contains(Entrances::LABEL);
+        let is_label = Entrance::Label.applies(graph[block].entrances);
         let red_zone =
             if is_label && self.translations.may_use_red_zone(graph) { RedZone::InUse } else { RedZone::Unused };
         let position = self.script.start_of(block);
@@ -319,6 +320,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    /// Enters where the unwinder or the loader jumps to.
     fn land(&mut self, pad: Claim) -> Checked {
         let is_marked = |it: Option<eelrs_arch::Instruction>| it.is_some_and(|it| it.traits.contains(Traits::LANDING));
         let position = self.script.graph.block_at(pad.old).map(|block| self.script.start_of(block));
@@ -326,7 +328,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         if is_marked(self.files.input().decode(pad.old)) && !is_marked(self.files.output.decode(Addr(pad.new.0))) {
-            return fault(pad.new, "a landing pad has lost the mark of a legal target");
+            return fault(pad.new, "the mark of a legal target is missing");
         }
         self.enter(pad)
     }
