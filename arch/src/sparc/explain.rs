@@ -65,7 +65,9 @@ impl Explain for Sparc {
         let double = LAST_DOUBLES.iter().find(|&double| double_field(double) == word.rd());
         let step = match uses::access(word) {
             Some(access) if word.is(STDF) => Some(Step::Store { at: access.at, size: access.size, value: double }),
-            _ if word.is(LDDF) => double.map(|to| Step::Set(to, Expression::Load { at: word.sum(), size: 8, signed: false })),
+            _ if word.is(LDDF) => {
+                double.map(|to| Step::Set(to, Expression::Load { at: word.sum(), size: 8, signed: false }))
+            }
             Some(access) if access.stores => {
                 let value = Some(word.rd()).filter(|_| word.is(STX) || word.is(STW) && !self.is_wide());
                 Some(Step::Store { at: access.at, size: access.size, value })

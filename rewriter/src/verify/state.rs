@@ -155,12 +155,12 @@ impl State {
         self.stack.retain(|slot| slot.0 >= offset);
     }
 
-    /// Both the original and the new code run `instruction`.
-    pub(super) fn run(&mut self, instruction: &Instruction) {
+    /// Both the original and the new code run `instruction`. Only below a lowered stack pointer do probes keep anything.
+    pub(super) fn run(&mut self, instruction: &Instruction, is_lowered: bool) {
         let written = instruction.writes;
         self.intact |= instruction.kills;
         self.registers.retain(|known| !written.contains(known.0) && known.1.outlasts(written));
-        self.stack.clear();
+        self.stack.retain(|slot| is_lowered && slot.2.outlasts(written));
         if instruction.traits.contains(Traits::BELOW_STACK) {
             self.red_zone = self.red_zone.max(RedZone::InUse);
         }

@@ -135,7 +135,10 @@ impl<'a> Walk<'a> {
             if is_label && self.translations.may_use_red_zone(graph) { RedZone::InUse } else { RedZone::Unused };
         let position = self.script.start_of(block);
         self.entered.push(block);
-        self.go(Path { at: claim.new, position, state: self.fresh_state(position, red_zone), previous: None });
+        let mut state = self.fresh_state(position, red_zone);
+        state.intact |=
+            self.routine.abi().entry_register.filter(|_| claim.new == claim.old.into()).into_iter().collect::<RegSet>();
+        self.go(Path { at: claim.new, position, state, previous: None });
         Ok(())
     }
 
@@ -281,7 +284,7 @@ impl<'a> Walk<'a> {
             && self.files.address(error).0 == 0
             && path.state.intact.contains(self.routine.abi().stack_pointer)
         {
-            path.state.run(&line.operation.instruction);
+            path.state.run(&line.operation.instruction, false);
             path.previous = Some((index, path.at));
             self.is_found[index as usize] = true;
             self.advance(path, line.next);
@@ -293,7 +296,11 @@ impl<'a> Walk<'a> {
         let (line, at) = (&self.script.lines[index as usize], path.at);
         let instruction = &line.operation.instruction;
         self.advance(path, Position::Line(index));
-        if self.has_frames && !(self.unwinding.agrees(at, line.address, 0, &path.state)? && self.has_pinned(path, 0)) {
+        // Only a load from a moved table may run with the stack pointer lowered.
+        let lowered = self.lowered(path)?;
+        if self.has_frames
+            && !(self.unwinding.agrees(at, line.address, lowered, &path.state)? && self.has_pinned(path, lowered))
+        {
             self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
         }
         // Unwinders look up the byte before a return address.
@@ -314,7 +321,7 @@ impl<'a> Walk<'a> {
             self.check_live(path, line.live)?;
             path.state = State::new(RegSet::ALL, RedZone::Unused);
         }
-        path.state.run(instruction);
+        path.state.run(instruction, lowered > 0);
         path.previous = Some((index, at));
         self.is_found[index as usize] = true;
         Ok(())
