@@ -30,17 +30,16 @@ APART int cases(int x) {
     return 0;
 }
 APART int distances(int x) {
-    static const int offsets[] = {0, int((char *)&&b - (char *)&&a), int((char *)&&c - (char *)&&a)};
+    static volatile int offsets[] = {0, int((char *)&&b - (char *)&&a), int((char *)&&c - (char *)&&a)};
     goto *((char *)&&a + offsets[x]);
 a:  sink += 3;
 b:  sink *= 5;
 c:  return sink;
 }
-// Every register and flag is live across its branch, and so is the red zone.
+// The carry flag is live around its loop, and so is the red zone.
 asm(".globl crowded; .type crowded, @function; crowded: .cfi_startproc\n"
-    "mov %rdi, -8(%rsp); 0: dec %rdi; cmp %rsi, %rdi; ja 0b\n"
-    ".irp r, rcx, rdx, rsi, r8, r9, r10, r11; adc %\\r, %rax; .endr\n"
-    "add -8(%rsp), %rax; ret; .cfi_endproc; .size crowded, . - crowded");
+    "mov %rdi, -8(%rsp); xor %eax, %eax; 0: adc %rsi, %rax; dec %rdi; jnz 0b\n"
+    "adc -8(%rsp), %rax; ret; .cfi_endproc; .size crowded, . - crowded");
 int main(int count, char **) { std::printf("%ld\n", arithmetic(count, 2) + catcher(count) + cases(count) + distances(0)); }
 "#;
 
@@ -76,7 +75,12 @@ impl Subject {
     #[track_caller]
     fn find(&self, name: &str, part: &str) -> Instruction {
         let copy = self.copy(name);
-        copy.iter().find(|(_, text)| text.contains(part)).unwrap_or_else(|| panic!("no `{part}` in {copy:#?}")).0
+        copy.iter().find(|(_, text)| text.contains(part)).unwrap_or_else(|| panic!("{name} has no `{part}`")).0
+    }
+
+    /// A long instruction of the probe that comes first in `arithmetic`.
+    fn probe(&self) -> Instruction {
+        self.find("arithmetic", "%fs:")
     }
 
     /// What the verifier says once the output has these bytes at `address`.
@@ -123,7 +127,7 @@ fn a_missing_or_changed_instruction() {
     let Some(subject) = &*SUBJECT else { return };
     subject.assert_replacement_caught(subject.find("arithmetic", "imul %rsi"), &[], "before any `imul");
     let comparison = subject.find("arithmetic", "$0x4d");
-    subject.assert_caught(comparison.end().offset(-1), &[78], "before any `cmp");
+    subject.assert_caught(comparison.end().offset(-1), &[78], "`cmp $0x4d");
     let field = subject.find("distances", &subject.original("sink").to_string()).end().offset(-4);
     subject.assert_caught(field, &subject.plus(field, 4), "in the routine from");
 }
@@ -134,7 +138,7 @@ fn a_branch_in_the_wrong_sense() {
     let after_comparison = subject.copy("arithmetic").into_iter().skip_while(|(_, text)| !text.contains("$0x4d"));
     let branch = after_comparison.map(|(it, _)| it).find(|it| matches!(it.flow, Flow::Branch(_))).unwrap();
     let opcode = branch.address + u64::from(branch.size > 2);
-    subject.assert_caught(opcode, &[subject.output.image.bytes_at(opcode)[0] ^ 1], "before any");
+    subject.assert_caught(opcode, &[subject.output.image.bytes_at(opcode)[0] ^ 1], "in the routine from");
 }
 
 #[test]
@@ -172,7 +176,7 @@ fn every_wrong_entry_of_a_copied_or_translating_table() {
 #[test]
 fn a_probe_that_overwrites_a_live_register_or_flag() {
     let Some(subject) = &*SUBJECT else { return };
-    let probe = subject.find("arithmetic", "incq");
+    let probe = subject.probe();
     subject.assert_replacement_caught(probe, &[0x31, 0xf6], "has overwritten what `"); // xor %esi, %esi
     subject.assert_replacement_caught(probe, &[0x31, 0xdb], "live registers {3}"); // xor %ebx, %ebx
     subject.assert_replacement_caught(subject.find("crowded", "lahf"), &[], "has overwritten what `");
@@ -181,7 +185,7 @@ fn a_probe_that_overwrites_a_live_register_or_flag() {
 #[test]
 fn a_probe_that_writes_to_the_programs_memory() {
     let Some(subject) = &*SUBJECT else { return };
-    let (probe, cause) = (subject.find("arithmetic", "incq"), "writes to the program's memory");
+    let (probe, cause) = (subject.probe(), "writes to the program's memory");
     subject.assert_replacement_caught(probe, &[0xff, 0x07], cause); // incl (%rdi)
     subject.assert_replacement_caught(probe, &[0xff, 0x04, 0x24], cause); // incl (%rsp)
     let to_sink = ((subject.original("sink") - probe.address) as u32).wrapping_sub(6).to_le_bytes();
@@ -194,7 +198,7 @@ fn a_probe_that_writes_to_the_programs_memory() {
 #[test]
 fn a_probe_that_moves_the_stack_pointer_unannounced() {
     let Some(subject) = &*SUBJECT else { return };
-    let probe = subject.find("arithmetic", "incq");
+    let probe = subject.probe();
     subject.assert_replacement_caught(probe, &[0x57, 0x5f], "unwind rules of a probe"); // push %rdi; pop %rdi
 }
 
