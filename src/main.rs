@@ -5,7 +5,7 @@ mod commands;
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{export, inspect, output, report, rewrite, run};
+use commands::{browse, diff, export, inspect, merge, output, report, rewrite, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,8 +31,14 @@ enum Command {
     Run(run::Args),
     /// List a program's routines, and what would be left alone and why
     Inspect(inspect::Args),
-    /// Show what ran: hot paths, functions, blocks, edges and calling contexts
+    /// Show what ran: hot paths, functions, calling contexts, coverage and more
     Report(report::Args),
+    /// Write a web page for exploring hot paths, graphs, code and contexts
+    Browse(browse::Args),
+    /// Find the branches at which two sets of runs part ways
+    Diff(diff::Args),
+    /// Sum profiles into one file that opens without the binaries
+    Merge(merge::Args),
     /// Write profiles in the format of another tool
     Export(export::Args),
 }
@@ -43,6 +49,9 @@ fn main() -> ExitCode {
         Command::Run(args) => return args.execute(),
         Command::Inspect(args) => args.execute(),
         Command::Report(args) => args.execute(),
+        Command::Browse(args) => args.execute(),
+        Command::Diff(args) => args.execute(),
+        Command::Merge(args) => args.execute(),
         Command::Export(args) => args.execute(),
     };
     match result {
@@ -72,6 +81,11 @@ mod tests {
             "eelrs inspect file --cfg main",
             "eelrs report a b --view context --function f --top 3 --json --binary x --object y",
             "eelrs export a --format folded --weight calls -o out",
+            "eelrs report a --view icache --cache 1024,1,32 32K,8,64 --cache 2048,2,64 --json",
+            "eelrs report a --view coverage --fail-under 79.5",
+            "eelrs diff a b --json",
+            "eelrs browse a b -o page.html",
+            "eelrs merge a b -o out",
         ] {
             assert_eq!(fault(line), None, "{line}");
         }
@@ -82,6 +96,8 @@ mod tests {
         assert_eq!(fault("eelrs rewrite in -o out --mode paths,fast"), Some(ErrorKind::InvalidValue));
         assert_eq!(fault("eelrs rewrite in -o out --only ("), Some(ErrorKind::ValueValidation));
         assert_eq!(fault("eelrs inspect file --json --cfg main"), Some(ErrorKind::ArgumentConflict));
+        assert_eq!(fault("eelrs report a --cache 1000,1,64"), Some(ErrorKind::ValueValidation));
+        assert_eq!(fault("eelrs report a --fail-under 101"), Some(ErrorKind::ValueValidation));
         assert_eq!(fault("eelrs report"), Some(ErrorKind::MissingRequiredArgument));
     }
 }

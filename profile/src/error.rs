@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use eelrs_runtime::format;
 
 use crate::map::DecodeError;
+use crate::merged;
 
 /// A reason to give up. Paths in the message may come from a profile: pass it through [`printable`](crate::printable).
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,9 @@ pub enum Error {
     /// This file is not a sound profile.
     #[error("{}: {}; {}", .0.display(), .1, remedy(.1))]
     BadProfile(PathBuf, format::Error),
+    /// This file is not a sound merged profile.
+    #[error("{}: {}", .0.display(), .1)]
+    BadMerged(PathBuf, merged::Fault),
     /// This binary has no usable map.
     #[error("{}: {}; pass the output of `eelrs rewrite` that was run", .0.display(), .1)]
     BadBinary(PathBuf, DecodeError),
@@ -34,6 +38,9 @@ pub enum Error {
     /// This binary was asked for, but belongs to none of the profiles.
     #[error("{}: does not match the profiles; pass the rewritten file that wrote them", .0.display())]
     WrongBinary(PathBuf),
+    /// This file was given for its debug information, which is of none of the binaries.
+    #[error("{}: has no DWARF with the build id of a profiled binary; pass the unstripped original or its debug file", .0.display())]
+    WrongDebugInfo(PathBuf),
     /// No object has the name that was asked for.
     #[error("none of the profiles is of `{wanted}`; --object takes one of: {known}")]
     UnknownObject {
@@ -45,6 +52,9 @@ pub enum Error {
     /// One object is needed, and it could be any of these.
     #[error("the profiles are of several binaries; pick one with --object: {0}")]
     SeveralObjects(String),
+    /// The two sides of a comparison are of these binaries, none of which belong together.
+    #[error("nothing to compare: A is of {0}, and B of {1}; pick one of each with --object")]
+    NothingInCommon(String, String),
     /// The binary was rewritten without the mode that collects what was asked for.
     #[error("{}: {what} are not counted in this mode; rewrite the original with --mode {mode}", binary.display())]
     NotCollected {
@@ -54,6 +64,16 @@ pub enum Error {
         what: &'static str,
         /// The mode that collects it.
         mode: &'static str,
+    },
+    /// The binary lacks something that the format cannot do without.
+    #[error("{}: has no {what}; {remedy}", binary.display())]
+    Lacks {
+        /// The binary.
+        binary: PathBuf,
+        /// What is missing.
+        what: &'static str,
+        /// What to do about it.
+        remedy: &'static str,
     },
     /// The result cannot be written.
     #[error(transparent)]

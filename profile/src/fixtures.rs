@@ -4,6 +4,7 @@ use eelrs_runtime::format::Entry;
 
 use crate::map::{Arrival, Block, Departure, End, EndKind, ProgramMap, Routine};
 use crate::model::{Object, Profile};
+use crate::original::Image;
 
 const SITE_BITS: u32 = 4;
 
@@ -71,7 +72,9 @@ pub fn run() -> Vec<Entry> {
 
 /// The profile of one process.
 pub fn profile(map: ProgramMap, entries: impl IntoIterator<Item = Entry>) -> Profile {
-    let mut object = Object::new("/bin/demo".into(), map, true, None);
-    assert_eq!(object.add_process(entries), 0, "some entries do not fit the map");
+    let mut object = Object::new("/bin/demo".into(), map, true, Image::default());
+    assert_eq!(object.add_counts(entries), 0, "some entries do not fit the map");
+    object.processes = 1;
+    object.settle();
     Profile { objects: vec![object], warnings: Vec::new() }
 }

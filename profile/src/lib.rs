@@ -3,16 +3,20 @@
 //! [`load`] joins profile files with the [`map`] in their binary and sums them into a [`model::Profile`], which
 //! [`report`] shows to people and [`export`] writes for other tools.
 
+pub mod browse;
+pub mod diff;
 mod error;
 pub mod export;
 #[cfg(test)]
 mod fixtures;
+pub mod icache;
 pub mod load;
 pub mod map;
+pub mod merged;
 pub mod model;
 mod names;
+mod original;
 pub mod report;
-mod source;
 
 pub use error::{Error, Result};
 pub use names::{demangle, name_matches, printable, routine_name};

@@ -63,6 +63,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// The first `length` characters of `text`.
+pub(crate) fn shortened(text: &str, length: usize) -> String {
+    text.char_indices().nth(length).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// `text`, [shortened], with single spaces between its words.
+pub(crate) fn on_one_line(text: &str, length: usize) -> String {
+    shortened(&text.split_whitespace().collect::<Vec<_>>().join(" "), length)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

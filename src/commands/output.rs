@@ -57,6 +57,21 @@ pub fn write_stdout(produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resul
     write_stream(io::stdout().lock(), "standard output", produce)
 }
 
+/// Writes a result to the file at `path`, or else to standard output, unless it is binary and that is a terminal.
+pub fn write_result(
+    path: Option<&Path>,
+    is_binary: bool,
+    produce: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    match path {
+        Some(path) => write_file(path, None, produce),
+        None if is_binary && Term::stdout().is_term() => {
+            bail!("this output is not for a terminal; name a file with -o")
+        }
+        None => write_stdout(produce),
+    }
+}
+
 /// Replaces the file at `path` in one step, or leaves it as it was. The new file has the permissions of `like`, or
 /// else the usual ones. A device or a pipe is written to rather than replaced, and a link is followed.
 pub fn write_file(

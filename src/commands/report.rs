@@ -1,13 +1,16 @@
-//! `eelrs report`, and the options that `run` and `export` share with it.
+//! `eelrs report`, and the options that the other commands share with it.
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
+use clap::builder::ArgPredicate;
 use console::Term;
+use eelrs_profile::icache::Cache;
 use eelrs_profile::load::Sources;
 use eelrs_profile::model::Profile;
 use eelrs_profile::report;
+use eelrs_profile::report::text::{grouped, percent};
 use regex::Regex;
 
 use super::output;
@@ -16,7 +19,9 @@ const EXAMPLES: &str = "\
 Examples:
   eelrs report gzip.prof.*.eelprof
   eelrs report profiles/ --view paths --function deflate --top 10
-  eelrs report profiles/ --view context --function malloc";
+  eelrs report profiles/ --view context --function malloc
+  eelrs report profiles/ --view coverage --fail-under 80
+  eelrs report profiles/ --view icache --cache 32K,8,64 16K,4,64";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -25,6 +30,9 @@ pub struct Args {
     profiles: Profiles,
     #[command(flatten)]
     options: ReportOptions,
+    /// Exit with status 1 if less than this share of the code ran
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_under: Option<f64>,
 }
 
 #[derive(clap::Args)]
@@ -32,20 +40,38 @@ pub struct Profiles {
     /// Profiles, or directories of them; all are summed
     #[arg(value_name = "PROFILE", required = true)]
     profiles: Vec<PathBuf>,
+    #[command(flatten)]
+    binaries: Binaries,
+}
+
+#[derive(clap::Args)]
+pub struct Binaries {
     /// The rewritten file that wrote the profiles, if it has moved; may be repeated
     #[arg(long, value_name = "FILE")]
     binary: Vec<PathBuf>,
     /// Read only the profiles of the rewritten file with this name or path
     #[arg(long, value_name = "NAME")]
     object: Option<PathBuf>,
+    /// The unstripped binary, its debug file, or a directory of debug files; may be repeated
+    #[arg(long, value_name = "PATH")]
+    debug_info: Vec<PathBuf>,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reporting")]
 pub struct ReportOptions {
     /// What to show
-    #[arg(long, default_value = "summary")]
+    #[arg(long, default_value = "summary", default_value_if("cache", ArgPredicate::IsPresent, "icache"))]
     view: View,
+    /// The instruction caches to predict, as in 32768,8,64 or 32K,8,64
+    #[arg(long, value_name = "BYTES,WAYS,LINE", num_args = 1..)]
+    cache: Vec<Cache>,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+#[derive(clap::Args)]
+pub struct RowOptions {
     /// Show only the routines whose name matches
     #[arg(long, value_name = "REGEX")]
     function: Option<Regex>,
@@ -71,26 +97,62 @@ enum View {
     Edges,
     /// The calling context tree
     Context,
+    /// The routines, bytes, blocks, edges and paths that ran, out of all
+    Coverage,
+    /// The hit rates that instruction caches would have had
+    Icache,
 }
 
 impl Args {
     pub fn execute(self) -> Result<()> {
         let (profile, options) = (self.profiles.load()?, self.options.for_stream(&Term::stdout()));
-        output::write_stdout(|out| Ok(report::write(&profile, &options, out)?))
+        let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
+        // The verdict stands even if nobody read the report to its end.
+        if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {
+            let (covered, total) = report::covered_code(&profile, &options)?;
+            if 100.0 * (covered as f64) < least * total.max(1) as f64 {
+                let (share, covered, total) = (percent(covered, total), grouped(covered), grouped(total));
+                bail!("{share} of the code ran ({covered} of {total} bytes), and --fail-under asks for {least}%");
+            }
+        }
+        written
     }
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
 }
 
 impl Profiles {
     pub fn load(self) -> Result<Profile> {
-        load(&Sources { profiles: self.profiles, binaries: self.binary, object: self.object })
+        load(&self.binaries.sources(self.profiles))
+    }
+
+    pub fn load_beside(self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
+        self.binaries.load_both(baseline, self.profiles)
+    }
+}
+
+impl Binaries {
+    pub fn load_both(self, a: &[PathBuf], b: Vec<PathBuf>) -> Result<[Profile; 2]> {
+        let both = self.sources(b).load_beside(a)?;
+        both.iter().for_each(warn);
+        Ok(both)
+    }
+
+    fn sources(self, profiles: Vec<PathBuf>) -> Sources {
+        Sources { profiles, binaries: self.binary, object: self.object, debug_info: self.debug_info }
     }
 }
 
 /// Sums the profiles and passes their warnings on.
 pub fn load(sources: &Sources) -> Result<Profile> {
-    let profile = sources.load()?;
+    Ok(sources.load().inspect(warn)?)
+}
+
+fn warn(profile: &Profile) {
     profile.warnings.iter().for_each(|warning| output::warning(warning));
-    Ok(profile)
 }
 
 impl ReportOptions {
@@ -102,13 +164,16 @@ impl ReportOptions {
             View::Blocks => report::View::Blocks,
             View::Edges => report::View::Edges,
             View::Context => report::View::Context,
+            View::Coverage => report::View::Coverage,
+            View::Icache => report::View::Icache,
         };
-        report::Options {
-            view,
-            function: self.function,
-            top: self.top,
-            json: self.json,
-            terminal: output::terminal(stream),
-        }
+        report::Options { view, caches: self.cache, ..self.rows.for_stream(stream) }
+    }
+}
+
+impl RowOptions {
+    pub fn for_stream(self, stream: &Term) -> report::Options {
+        let Self { function, top, json } = self;
+        report::Options { function, top, json, terminal: output::terminal(stream), ..report::Options::default() }
     }
 }

@@ -72,7 +72,7 @@ impl Args {
             output::warning("the program wrote no profile, so there is nothing to report");
             return Ok(status);
         }
-        let profile = report::load(&workspace.sources())?;
+        let profile = report::load(&workspace.sources(&original))?;
         let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
         match output::write_stream(io::stderr().lock(), "standard error", produce) {
             Err(error) if !output::is_closed_pipe(&error) => Err(error),
@@ -102,8 +102,11 @@ impl Workspace {
         fs::read_dir(&self.profiles).is_ok_and(|mut entries| entries.next().is_some())
     }
 
-    fn sources(&self) -> Sources {
-        Sources { profiles: vec![self.profiles.clone()], binaries: vec![self.binary.clone()], object: None }
+    /// The original's debug file may be beside it.
+    fn sources(&self, original: &Path) -> Sources {
+        let home = fs::canonicalize(original).ok().and_then(|path| Some(path.parent()?.to_owned()));
+        let (profiles, binaries) = (vec![self.profiles.clone()], vec![self.binary.clone()]);
+        Sources { profiles, binaries, object: None, debug_info: home.into_iter().collect() }
     }
 
     fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{ContextTree, Frame, Profile, add};
+use crate::model::{ContextTree, Frame, Profile, Weight, add, sum};
 use crate::printable;
 
 /// The contexts of all objects, merged by name. Stack 0 is the empty one.
@@ -16,7 +16,7 @@ struct Stacks {
 #[derive(Default)]
 struct Stack {
     name: usize,
-    calls: u64,
+    weight: u64,
     children: Vec<usize>,
 }
 
@@ -28,8 +28,10 @@ enum Part {
 }
 
 /// Writes the lines in byte order, which some readers insist on, without holding them all in memory.
-pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let Stacks { names, stacks } = Stacks::new(profile);
+///
+/// A stack with less than `least_share` of all weight, its callees included, counts as part of its caller.
+pub(super) fn write(profile: &Profile, weight: Weight, least_share: f64, out: &mut dyn Write) -> io::Result<()> {
+    let Stacks { names, stacks } = Stacks::new(profile, weight).pruned(least_share);
     let mut prefix = String::new();
     let mut pending = vec![(0, Part::Callees, 0)];
     while let Some((id, part, prefix_length)) = pending.pop() {
@@ -40,8 +42,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             prefix.push(char::from(part as u8));
         }
         match part {
-            Part::Line if stack.calls == 0 => {}
-            Part::Line => writeln!(out, "{prefix}{}", stack.calls)?,
+            Part::Line if stack.weight == 0 => {}
+            Part::Line => writeln!(out, "{prefix}{}", stack.weight)?,
             Part::Callees => {
                 let first = pending.len();
                 for &child in &stack.children {
@@ -56,7 +58,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 impl Stacks {
-    fn new(profile: &Profile) -> Self {
+    fn new(profile: &Profile, weight: Weight) -> Self {
         let (mut names, mut stacks) = (Vec::new(), vec![Stack::default()]);
         let (mut name_ids, mut stack_ids) = (FxHashMap::default(), FxHashMap::default());
         for object in &profile.objects {
@@ -67,7 +69,7 @@ impl Stacks {
                 })
             };
             let mut frame_names = FxHashMap::default();
-            let nodes = object.contexts.nodes();
+            let (nodes, weights) = (object.contexts.nodes(), object.context_weights(weight));
             let mut merged = vec![0; nodes.len()];
             for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
                 let parent = node.parent.map_or(0, |parent| merged[parent]);
@@ -78,10 +80,22 @@ impl Stacks {
                     stacks[parent].children.push(new);
                     new
                 });
-                add(&mut stacks[merged[id]].calls, node.calls);
+                add(&mut stacks[merged[id]].weight, weights[id]);
             }
         }
         Self { names, stacks }
+    }
+
+    fn pruned(mut self, least_share: f64) -> Self {
+        let mut totals = vec![0; self.stacks.len()];
+        for (id, stack) in self.stacks.iter().enumerate().rev() {
+            totals[id] = sum(stack.children.iter().map(|&child| totals[child]).chain([stack.weight]));
+        }
+        let least = (totals[0] as f64 * least_share) as u64;
+        for Stack { weight, children, .. } in &mut self.stacks[1..] {
+            add(weight, sum(children.extract_if(.., |child| totals[*child] < least).map(|child| totals[child])));
+        }
+        self
     }
 }
 
@@ -99,9 +113,9 @@ mod tests {
     use super::*;
     use crate::fixtures;
 
-    fn folded(profile: &Profile) -> String {
+    fn folded(profile: &Profile, weight: Weight, least_share: f64) -> String {
         let mut out = Vec::new();
-        write(profile, &mut out).unwrap();
+        write(profile, weight, least_share, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 
@@ -121,7 +135,16 @@ mod tests {
         map.paths = false;
         let profile = fixtures::profile(map, calls.map(fixtures::call));
         let expected = "[unknown caller];f() 6\nmain 1\nmain;a 22\nmain;a.cold 4\nmain;a;f();a.cold 2\n";
-        assert_eq!(folded(&profile), expected);
+        assert_eq!(folded(&profile, Weight::Calls, 0.0), expected);
+        assert_eq!(folded(&profile, Weight::Calls, 0.15), "[unknown caller];f() 6\nmain 5\nmain;a 24\n");
+    }
+
+    #[test]
+    fn instructions_are_shared_out_without_loss() {
+        let others = [(3, 2, 1, 6, 1), (3, 2, 2, 7, 4)].map(fixtures::call);
+        let profile = fixtures::profile(fixtures::program(), fixtures::run().into_iter().chain(others));
+        let expected = "main 40\nmain;sub_3000 3\nmain;work(int) 18\nmain;work(int);sub_3000 3\n";
+        assert_eq!(folded(&profile, Weight::Instructions, 0.0), expected);
     }
 
     #[test]

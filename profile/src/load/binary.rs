@@ -9,6 +9,7 @@ use object::{Object as _, ObjectKind, ObjectSection, ObjectSegment};
 use super::map_file;
 use crate::map::{self, DecodeError, ProgramMap};
 use crate::model::Object;
+use crate::original::Image;
 use crate::{Error, Result};
 
 /// Without section headers, the map is looked for this far into its segment.
@@ -18,7 +19,7 @@ const SEARCH_LIMIT: usize = 1 << 20;
 pub(super) struct Binary {
     pub path: PathBuf,
     pub identity: [u8; 16],
-    image: Mmap,
+    pub image: Mmap,
 }
 
 impl Binary {
@@ -31,10 +32,10 @@ impl Binary {
 
     /// Tries the recorded paths, and then the same names beside the profile, where they are after a copy from
     /// another machine. The error says what was wrong with the likeliest.
-    pub fn find(profile: &Path, identity: [u8; 16], recorded: &[&Path]) -> std::result::Result<Self, String> {
+    pub fn find(profile: &Path, identity: [u8; 16], recorded: &[PathBuf]) -> std::result::Result<Self, String> {
         let beside = recorded.iter().filter_map(|path| Some(profile.with_file_name(path.file_name()?)));
         let (mut mismatch, mut first_fault) = (None, None);
-        for path in recorded.iter().map(PathBuf::from).chain(beside) {
+        for path in recorded.iter().cloned().chain(beside) {
             let shown = path.display();
             match Self::open(&path) {
                 Ok(binary) if binary.identity == identity => return Ok(binary),
@@ -56,7 +57,7 @@ impl Binary {
         let file = parse(&self.image).map_err(bad_binary)?;
         let map = stored_map(&file).and_then(ProgramMap::decode).map_err(bad_binary)?;
         let is_executable = file.kind() == ObjectKind::Executable || file.entry() != 0;
-        Ok(Object::new(self.path, map, is_executable, Some(self.image)))
+        Ok(Object::new(self.path, map, is_executable, Image::mapped(self.image)))
     }
 }
 

@@ -1,9 +1,12 @@
-use eelrs_runtime::format::{Encoder, Form};
+use std::os::unix::ffi::OsStrExt;
+
+use eelrs_runtime::format::{Encoder, Entry, Form, Header};
 use tempfile::TempDir;
 
 use super::*;
-use crate::fixtures;
 use crate::map::ProgramMap;
+use crate::report::{self, Options, View};
+use crate::{fixtures, merged};
 
 /// An ELF file without section headers, whose one segment has the map at its first aligned address.
 fn write_binary(path: &Path, identity: u8) {
@@ -21,10 +24,20 @@ fn write_binary(path: &Path, identity: u8) {
 
 /// A profile in which `work(int)` ran five times.
 fn write_profile(path: &Path, binary: &Path, identity: u8, flags: u32) {
+    write_entries(path, binary, identity, flags, [Entry::Path { end: 3, number: 0, count: 5 }]);
+}
+
+fn write_entries(path: &Path, binary: &Path, identity: u8, flags: u32, entries: impl IntoIterator<Item = Entry>) {
     let mut body = binary.as_os_str().as_bytes().to_vec();
     let path_lengths = [body.len() as u16, 0];
     let mut encoder = Encoder::new(|byte| body.push(byte));
-    encoder.path(3, 0, 5);
+    for entry in entries {
+        match entry {
+            Entry::Path { end, number, count } => encoder.path(end, number, count),
+            Entry::Context { cell, routine, value, count } => encoder.context(cell, routine, value, count),
+            Entry::Static { .. } => unreachable!("every static counter is also a path's"),
+        }
+    }
     let _ = encoder.finish();
     let size = (Header::SIZE + body.len()) as u64;
     let header = Header { identity: [identity; 16], flags, size, path_lengths, ..Header::new(Form::Compact) };
@@ -48,7 +61,7 @@ impl Scene {
 
     fn sources(&self, profile: &str, binaries: &[&str]) -> Sources {
         let binaries = binaries.iter().map(|name| self.path(name)).collect();
-        Sources { profiles: vec![self.path(profile)], binaries, object: None }
+        Sources { profiles: vec![self.path(profile)], binaries, ..Sources::default() }
     }
 
     /// The error, with the directory left out of its paths.
@@ -113,4 +126,79 @@ fn one_of_several_objects_can_be_picked_without_the_others_binaries() {
     let pick = |name: &str| Sources { object: Some(name.into()), ..scene.sources("", &[]) }.load();
     assert_eq!(pick("tool").unwrap().main_object().unwrap().name(), "tool");
     assert!(matches!(pick("neither"), Err(Error::UnknownObject { .. })));
+}
+
+/// Merges files of the scene into `output`, and returns its bytes.
+fn merge(scene: &Scene, inputs: &[&str], output: &str) -> Vec<u8> {
+    let sources = Sources { profiles: inputs.iter().map(|name| scene.path(name)).collect(), ..Sources::default() };
+    let mut bytes = Vec::new();
+    merged::write(&sources.load().unwrap(), &mut bytes).unwrap();
+    fs::write(scene.path(output), &bytes).unwrap();
+    bytes
+}
+
+/// Three runs of two copies of `app` that number their contexts differently, and a run of `tool`.
+fn many_machines() -> Scene {
+    let scene = Scene::new();
+    write_binary(&scene.path("copy"), 1);
+    write_binary(&scene.path("tool"), 2);
+    write_profile(&scene.path("d"), &scene.path("tool"), 2, Header::CONTEXTS_FOLDED);
+    let runs = [
+        ("a", "app", [(0, 0, 0, 3, 1), (3, 1, 1, 4, 10), (4, 2, 2, 5, 3), (5, 1, 1, 4, 2)]),
+        ("b", "copy", [(0, 0, 0, 7, 1), (7, 2, 2, 8, 4), (7, 1, 1, 9, 1), (1, 0, 2, 10, 6)]),
+        ("c", "copy", [(0, 0, 2, 3, 0), (3, 1, 1, 4, 1), (4, 1, 1, 4, 8), (2, 0, 0, 2, 5)]),
+    ];
+    for (number, (name, binary, calls)) in (0..).zip(runs) {
+        let entries = calls.map(fixtures::call).into_iter().chain([Entry::Path { end: 1, number, count: 2 + number }]);
+        write_entries(&scene.path(name), &scene.path(binary), 1, 0, entries);
+    }
+    scene
+}
+
+#[test]
+fn merges_of_merges_give_the_same_bytes_in_any_order() {
+    let scene = many_machines();
+    let all = merge(&scene, &["a", "b", "c", "d"], "all");
+    assert_eq!(merge(&scene, &["d", "c", "b", "a"], "reversed"), all);
+    merge(&scene, &["c", "d"], "cd");
+    merge(&scene, &["b", "a"], "ba");
+    assert_eq!(merge(&scene, &["cd", "ba"], "nested"), all);
+    assert_eq!(merge(&scene, &["b", "cd", "a"], "mixed"), all);
+}
+
+#[test]
+fn a_merged_file_reports_the_same_without_the_binaries() {
+    let scene = many_machines();
+    let views = |inputs: &[&str]| {
+        let profiles = inputs.iter().map(|name| scene.path(name)).collect();
+        let mut profile = Sources { profiles, ..Sources::default() }.load().unwrap();
+        assert!(profile.warnings.pop().unwrap().contains("the context tree was full"));
+        [View::Summary, View::Paths, View::Context].map(|view| {
+            let mut out = Vec::new();
+            report::write(&profile, &Options { view, json: true, ..Options::default() }, &mut out).unwrap();
+            String::from_utf8(out).unwrap()
+        })
+    };
+    let expected = views(&["a", "b", "c", "d"]);
+    merge(&scene, &["a", "d"], "ad");
+    merge(&scene, &["ad", "b", "c"], "all");
+    ["app", "copy", "tool"].into_iter().for_each(|binary| fs::remove_file(scene.path(binary)).unwrap());
+    assert_eq!(views(&["all"]), expected);
+    assert_eq!(views(&["b", "c", "ad"]), expected);
+}
+
+#[test]
+fn any_damage_to_a_merged_file_is_noticed() {
+    let scene = Scene::new();
+    let bytes = merge(&scene, &["app.1.eelprof"], "all");
+    for index in 0..bytes.len() {
+        let mut flipped = bytes.clone();
+        flipped[index] ^= 4;
+        for damaged in [&flipped[..], &bytes[..index]] {
+            fs::write(scene.path("bad"), damaged).unwrap();
+            let message = scene.error("bad", &[]);
+            assert!(message.starts_with("bad: "), "{message}");
+            assert_eq!(message.contains("another version"), (8..12).contains(&index) && damaged.len() > index);
+        }
+    }
 }

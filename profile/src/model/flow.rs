@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::paths::{RoutinePaths, SegmentStart};
-use super::{add, sum};
+use super::{Way, add, sum};
 use crate::map::{Arrival, Departure, EndKind, Routine};
 
 /// How often each part of one routine ran. Blocks are named by their index.
@@ -15,6 +15,8 @@ pub struct Flow {
     pub blocks: Vec<u64>,
     /// How often each edge was taken, by the blocks that it leaves and enters. Those never taken are left out.
     pub edges: FxHashMap<(u32, u32), u64>,
+    /// How often a block returned or jumped out of the routine.
+    pub exits: FxHashMap<u32, u64>,
     /// How often the annulled slot after a block ran.
     pub slots: FxHashMap<u32, u64>,
 }
@@ -22,12 +24,13 @@ pub struct Flow {
 impl RoutinePaths<'_> {
     /// Adds up the last segments of the counted paths.
     pub fn flow(&self) -> Flow {
-        let mut flow = Flow { blocks: vec![0; self.routine().blocks.len()], ..Flow::default() };
+        let mut flow = Flow::idle(self.routine());
         for (&id, &count) in self.counts {
             let end = self.end(id);
             match end.kind {
                 EndKind::Loop(to) | EndKind::Cut(to) => flow.take_edge(end.from, to, count),
-                EndKind::Return | EndKind::Jump | EndKind::Stop | EndKind::Checkpoint => flow.run_slot(end.from, count),
+                EndKind::Return | EndKind::Jump => flow.exit(end.from, count),
+                EndKind::Stop | EndKind::Checkpoint => flow.run_slot(end.from, count),
             }
             let start = self.walk_last_segment(id, |block, edge| {
                 add(&mut flow.blocks[block as usize], count);
@@ -48,6 +51,20 @@ impl RoutinePaths<'_> {
 }
 
 impl Flow {
+    /// The flow of a routine that never ran.
+    pub fn idle(routine: &Routine) -> Self {
+        Self { blocks: vec![0; routine.blocks.len()], ..Self::default() }
+    }
+
+    /// How often `block` was left this way.
+    pub fn taken(&self, block: u32, way: Way) -> u64 {
+        let count = match way {
+            Way::Block(to) => self.edges.get(&(block, to)),
+            Way::Out => self.exits.get(&block),
+        };
+        count.copied().unwrap_or(0)
+    }
+
     /// How many instructions of `routine` were executed.
     pub fn executed(&self, routine: &Routine) -> u64 {
         let blocks = routine.blocks.iter().zip(&self.blocks);
@@ -81,7 +98,12 @@ impl Flow {
         self.run_slot(from, count);
     }
 
-    pub(super) fn run_slot(&mut self, from: Departure, count: u64) {
+    pub(super) fn exit(&mut self, from: Departure, count: u64) {
+        add(self.exits.entry(from.block).or_default(), count);
+        self.run_slot(from, count);
+    }
+
+    fn run_slot(&mut self, from: Departure, count: u64) {
         if from.slot != 0 {
             add(self.slots.entry(from.block).or_default(), count);
         }

@@ -4,6 +4,7 @@
 
 mod contexts;
 mod flow;
+mod graph;
 mod paths;
 mod tallies;
 #[cfg(test)]
@@ -12,13 +13,15 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub use contexts::{ContextTree, Frame, Node, NodeId, Recursion};
-use eelrs_runtime::format::Entry;
+pub use contexts::{ContextCall, ContextTree, Frame, Node, NodeId, Recursion};
+use eelrs_runtime::format::{Encoder, Entry, Sink};
 pub use flow::Flow;
-use memmap2::Mmap;
+pub(crate) use graph::possible_paths;
+pub use graph::{Graph, Way};
 pub use paths::{PathId, RoutinePaths, Run};
 
 use crate::map::ProgramMap;
+use crate::original::Image;
 use crate::{Error, Result};
 use contexts::ContextEntry;
 use paths::PathCounters;
@@ -42,53 +45,109 @@ pub struct Object {
     pub map: ProgramMap,
     /// It is a program rather than a library.
     pub is_executable: bool,
-    /// How many profile files were summed: one for each process.
+    /// How many processes were summed.
     pub processes: u64,
     /// Its calling contexts. Only the roots, unless the map says that contexts are counted.
     pub contexts: ContextTree,
+    /// The header flags of all its profiles together.
+    pub(crate) flags: u32,
+    pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
-    image: Option<Mmap>,
 }
 
 /// What a view or an export is made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
+    /// Which blocks ran.
+    Coverage,
+    /// How often each block and edge ran.
+    Flow,
+    /// How often each routine was entered.
+    Calls,
     Paths,
     Contexts,
 }
 
+/// What calling contexts are weighed by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weight {
+    /// Entries, recursive ones included.
+    Calls,
+    /// Instructions. They are not counted by context, so all calls of a routine are taken as equally long.
+    Instructions,
+}
+
+impl Weight {
+    /// What it counts.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Calls => "calls",
+            Self::Instructions => "instructions",
+        }
+    }
+}
+
 impl Profile {
+    /// Instructions where they were counted.
+    pub(crate) fn best_weight(&self) -> Weight {
+        if self.has(Need::Flow) { Weight::Instructions } else { Weight::Calls }
+    }
+
     /// The object that bare addresses refer to: the only one, or else the only executable.
     pub fn main_object(&self) -> Result<&Object> {
         let mut candidates = self.objects.iter().filter(|object| object.is_executable || self.objects.len() == 1);
         match (candidates.next(), candidates.next()) {
             (Some(object), None) => Ok(object),
-            _ => {
-                let paths: Vec<_> = self.objects.iter().map(|object| object.path.to_string_lossy()).collect();
-                Err(Error::SeveralObjects(paths.join(", ")))
-            }
+            _ => Err(Error::SeveralObjects(self.object_paths())),
         }
     }
 
-    /// Fails unless some object has collected what is needed.
+    pub(crate) fn object_paths(&self) -> String {
+        self.objects.iter().map(|object| object.path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Whether some object has collected what is needed.
+    pub(crate) fn has(&self, need: Need) -> bool {
+        self.objects.iter().any(|object| object.has(need))
+    }
+
     pub(crate) fn require(&self, need: Need) -> Result<()> {
-        if self.objects.iter().any(|object| object.has(need)) {
+        if self.has(need) {
             return Ok(());
         }
-        self.objects.first().map_or(Ok(()), |object| need.check(&object.path, &object.map))
+        self.objects.first().map_or(Ok(()), |object| object.require(need))
+    }
+
+    /// What users call the object at this position: its file's name, or its path where two have the same name.
+    pub(crate) fn object_name(&self, position: usize) -> String {
+        let object = &self.objects[position];
+        let namesakes = self.objects.iter().filter(|other| other.name() == object.name()).count();
+        if namesakes == 1 { object.name() } else { object.path.display().to_string() }
     }
 }
 
 impl Object {
     /// An object with nothing counted. `map` is sound, as [`ProgramMap::decode`] vouches.
-    pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Option<Mmap>) -> Self {
+    pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Image) -> Self {
         let (counters, tallies) = (PathCounters::new(&map), Tallies::new(&map));
-        Self { path, map, is_executable, processes: 0, contexts: ContextTree::default(), counters, tallies, image }
+        Self {
+            path,
+            map,
+            is_executable,
+            processes: 0,
+            contexts: ContextTree::default(),
+            flags: 0,
+            image,
+            counters,
+            tallies,
+        }
     }
 
     /// Adds the entries of one file. Returns how many were dropped because the map has no place for them.
-    pub(crate) fn add_process(&mut self, entries: impl IntoIterator<Item = Entry>) -> usize {
+    ///
+    /// The contexts may not show until [`Self::settle`].
+    pub(crate) fn add_counts(&mut self, entries: impl IntoIterator<Item = Entry>) -> usize {
         let (mut contexts, mut strays) = (Vec::new(), 0);
         for entry in entries {
             let placed = match entry {
@@ -101,12 +160,24 @@ impl Object {
             };
             strays += usize::from(placed.is_none());
         }
-        self.contexts.merge(&self.map, contexts);
-        self.processes += 1;
+        self.contexts.add(&self.map, &contexts);
         strays
     }
 
+    pub(crate) fn settle(&mut self) {
+        self.contexts.settle(&self.map);
+    }
+
+    /// Writes all counts as the entries of one process. Equal counts give equal bytes.
+    pub(crate) fn encode(&self, encoder: &mut Encoder<impl Sink>) {
+        self.counters.encode(encoder);
+        self.tallies.encode(encoder);
+        self.contexts.encode(&self.map, encoder);
+    }
+
     /// The block and edge counts of the routine with this index, if it ran. Whatever needs no paths asks here.
+    ///
+    /// Where only coverage is noted, each block that ran has the count 1, and no edge has any.
     pub fn flow(&self, routine: usize) -> Option<Flow> {
         let from_paths = self.paths(routine).filter(|_| !self.map.selective).map(|paths| paths.flow());
         from_paths.or_else(|| self.tallies.flow(&self.map.routines[routine]))
@@ -115,6 +186,37 @@ impl Object {
     /// The [flow](Self::flow) of each routine that ran, with its index.
     pub fn flows(&self) -> impl Iterator<Item = (usize, Flow)> {
         (0..self.map.routines.len()).filter_map(|routine| Some((routine, self.flow(routine)?)))
+    }
+
+    /// The [flows](Self::flows), unless they only tell coverage.
+    pub fn counted_flows(&self) -> impl Iterator<Item = (usize, Flow)> {
+        self.has(Need::Flow).then(|| self.flows()).into_iter().flatten()
+    }
+
+    /// How many instructions were executed.
+    pub fn executed(&self) -> u64 {
+        sum(self.counted_flows().map(|(index, flow)| flow.executed(&self.map.routines[index])))
+    }
+
+    /// The weight of all its routines.
+    pub fn total(&self, weight: Weight) -> u64 {
+        match weight {
+            Weight::Instructions => self.executed(),
+            Weight::Calls if self.map.contexts => sum(self.context_weights(weight)),
+            Weight::Calls => sum(self.counted_flows().map(|(_, flow)| flow.entries)),
+        }
+    }
+
+    /// Each context's own weight, without its callees'. A routine's contexts add up to exactly its total.
+    pub fn context_weights(&self, weight: Weight) -> Vec<u64> {
+        match weight {
+            Weight::Calls => self.contexts.nodes().iter().map(|node| node.calls).collect(),
+            Weight::Instructions => {
+                let mut totals = vec![0; self.map.routines.len()];
+                self.counted_flows().for_each(|(index, flow)| totals[index] = flow.executed(&self.map.routines[index]));
+                self.contexts.apportion(&self.map, totals)
+            }
+        }
     }
 
     /// The paths of the routine with this index, if any ran.
@@ -138,19 +240,21 @@ impl Object {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// The bytes of the rewritten file.
-    pub(crate) fn image(&self) -> &[u8] {
-        self.image.as_deref().unwrap_or_default()
-    }
-
     pub(crate) fn has(&self, need: Need) -> bool {
         need.is_met_by(&self.map)
+    }
+
+    pub(crate) fn require(&self, need: Need) -> Result<()> {
+        need.check(&self.path, &self.map)
     }
 }
 
 impl Need {
     fn is_met_by(self, map: &ProgramMap) -> bool {
         match self {
+            Self::Coverage => map.coverage || Self::Flow.is_met_by(map),
+            Self::Flow => map.edges || (map.paths && !map.selective),
+            Self::Calls => map.contexts || Self::Flow.is_met_by(map),
             Self::Paths => map.paths,
             Self::Contexts => map.contexts,
         }
@@ -158,6 +262,10 @@ impl Need {
 
     pub(crate) fn check(self, binary: &Path, map: &ProgramMap) -> Result<()> {
         let (what, mode) = match self {
+            Self::Coverage | Self::Flow if map.selective => ("blocks and edges", "paths, and without --select"),
+            Self::Coverage => ("blocks", "paths, edges or coverage"),
+            Self::Flow => ("blocks and edges", "paths or edges"),
+            Self::Calls => ("calls", "paths, edges or context"),
             Self::Paths => ("paths", "paths"),
             Self::Contexts => ("calling contexts", "context"),
         };

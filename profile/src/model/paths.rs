@@ -6,9 +6,10 @@
 
 use std::fmt;
 
+use eelrs_runtime::format::{Encoder, Sink};
 use rustc_hash::FxHashMap;
 
-use super::{add, sum};
+use super::{Way, add, sum};
 use crate::map::{Arrival, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
 
 /// Names a path within its routine, in every profile of the same rewritten file.
@@ -76,6 +77,15 @@ impl PathCounters {
         self.add(end, number.checked_add(index - first)?, count)
     }
 
+    pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
+        for (routine, counts) in self.counts.iter().enumerate().filter(|(_, counts)| !counts.is_empty()) {
+            let first_end = self.ends.partition_point(|place| place.routine < routine) as u32;
+            let mut sorted: Vec<_> = counts.iter().collect();
+            sorted.sort_unstable();
+            sorted.into_iter().for_each(|(id, &count)| encoder.path(first_end + id.end, id.number, count));
+        }
+    }
+
     pub fn of<'a>(&'a self, map: &'a ProgramMap, index: usize) -> Option<RoutinePaths<'a>> {
         let counts = self.counts.get(index).filter(|counts| !counts.is_empty())?;
         let routine = &map.routines[index];
@@ -123,6 +133,38 @@ impl Run {
         matches!(self.start, Arrival::Cut | Arrival::Resumed(_)) || matches!(self.end, EndKind::Cut(_))
     }
 
+    /// How it leaves each of its `blocks`. It has no way out of the last if it ends in a call or a trap.
+    pub fn ways<'b>(&self, blocks: &'b [u32]) -> impl Iterator<Item = (u32, Way)> + use<'b> {
+        let ways = blocks.iter().skip(1).map(|&next| Way::Block(next)).chain(Way::of(self.end));
+        blocks.iter().copied().zip(ways)
+    }
+
+    /// The word for how it starts.
+    pub fn start_name(&self) -> &'static str {
+        match self.start {
+            Arrival::Entry => "entry",
+            Arrival::Edge(_) => "edge",
+            Arrival::Loop => "loop",
+            Arrival::Cut => "cut",
+            Arrival::Label => "label",
+            Arrival::LandingPad => "exception",
+            Arrival::Returned(_) => "returned",
+            Arrival::Resumed(_) => "resumed",
+        }
+    }
+
+    /// The word for how it ends.
+    pub fn end_name(&self) -> &'static str {
+        match self.end {
+            EndKind::Return => "return",
+            EndKind::Jump => "jump",
+            EndKind::Loop(_) => "loop",
+            EndKind::Cut(_) => "cut",
+            EndKind::Stop => "stop",
+            EndKind::Checkpoint => "call",
+        }
+    }
+
     /// The instructions of all its executions.
     pub fn executed(&self) -> u64 {
         self.count.saturating_mul(self.length)
@@ -162,11 +204,15 @@ impl<'a> RoutinePaths<'a> {
         runs
     }
 
-    /// The addresses of the blocks of one of the [runs](Self::runs), in order.
-    pub fn block_addresses(&self, run: &Run) -> Vec<u64> {
+    /// The blocks of one of the [runs](Self::runs), in order.
+    pub fn blocks(&self, run: &Run) -> Vec<u32> {
         let path = self.decode(run.id);
-        let blocks = path.edges.iter().map(|edge| edge.block).chain([path.last]);
-        blocks.map(|block| self.routine.blocks[block as usize].address).collect()
+        path.edges.iter().map(|edge| edge.block).chain([path.last]).collect()
+    }
+
+    /// The addresses of its [blocks](Self::blocks).
+    pub fn block_addresses(&self, run: &Run) -> Vec<u64> {
+        self.blocks(run).into_iter().map(|block| self.routine.blocks[block as usize].address).collect()
     }
 
     fn run(&self, id: PathId, count: u64) -> Run {

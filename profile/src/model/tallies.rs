@@ -1,5 +1,7 @@
 //! From the counters of `--mode edges` and `--mode coverage` to block and edge counts.
 
+use eelrs_runtime::format::{Encoder, Sink};
+use eelrs_runtime::interface::Kind;
 use rustc_hash::FxHashMap;
 
 use super::{Flow, add};
@@ -32,6 +34,12 @@ impl Tallies {
         (index < self.length).then(|| add(self.counts.entry(index as u32).or_default(), count))
     }
 
+    pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
+        let mut sorted: Vec<_> = self.counts.iter().map(|(&index, &count)| (index as usize, count)).collect();
+        sorted.sort_unstable();
+        encoder.counters(Kind::Static.key(0), sorted);
+    }
+
     /// The flow of `routine`, if it ran.
     pub fn flow(&self, routine: &Routine) -> Option<Flow> {
         counters(routine).find(|counter| self.counts.contains_key(counter))?;
@@ -44,7 +52,7 @@ impl Tallies {
             match link.way {
                 Passage::Entry(_) => add(&mut flow.entries, count),
                 Passage::Edge(from, to) => flow.take_edge(from, to, count),
-                Passage::Exit(from) => flow.run_slot(from, count),
+                Passage::Exit(from) => flow.exit(from, count),
                 Passage::Landing(_) | Passage::Unreturned(_) => {}
             }
         }

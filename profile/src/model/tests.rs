@@ -61,7 +61,7 @@ fn entries_without_a_place_are_dropped_and_sums_saturate() {
         Entry::Path { end: 1, number: 3, count: 1 },
         call((0, 0, 4, 3, 1)),
     ];
-    assert_eq!(object.add_process(strays), 4);
+    assert_eq!(object.add_counts(strays), 4);
     assert_eq!(object.instruction_counts(), [(0x2000, u64::MAX), (0x2002, u64::MAX)].into());
 }
 
@@ -82,7 +82,8 @@ fn contexts(object: &Object) -> Vec<(String, u64, u64)> {
 fn trees_merge_by_caller_site_and_routine_whatever_their_numbers() {
     let first = [(5, 1, 1, 4, 2), (4, 1, 2, 5, 3), (3, 1, 1, 4, 1), (0, 0, 0, 3, 1), (3, 2, 1, 6, 4)];
     let mut object = object(fixtures::routines_named(&["main", "f", "g"]), first.map(call));
-    object.add_process([(0, 0, 0, 8, 0), (8, 1, 1, 9, 10), (8, 1, 1, 11, 100), (11, 2, 1, 11, 7)].map(call));
+    object.add_counts([(0, 0, 0, 8, 0), (8, 1, 1, 9, 10), (8, 1, 1, 11, 100), (11, 2, 1, 11, 7)].map(call));
+    object.settle();
     let expected = [
         ("[start]/main".into(), 1, 0),
         ("[start]/main/f@1012".into(), 120, 9),
@@ -105,6 +106,20 @@ fn lost_and_folded_contexts_keep_their_calls() {
         ("[unknown caller]/f".into(), 3, 0),
     ];
     assert_eq!(contexts(&object), expected);
+}
+
+#[test]
+fn many_processes_with_scattered_numbers_make_one_small_tree() {
+    let mut object = object(fixtures::routines_named(&["main", "f"]), []);
+    for process in 1..=50_000 {
+        let (outer, inner) = (process + 2, process << 20);
+        object.add_counts([(0, 0, 0, outer, 1), (outer, 1, 1, inner, 2), (inner, 2, 0, outer, 1)].map(call));
+    }
+    object.settle();
+    assert_eq!(
+        contexts(&object),
+        [("[start]/main".into(), 100_000, 50_000), ("[start]/main/f@1012".into(), 100_000, 0)]
+    );
 }
 
 /// A stream of random choices.
@@ -221,6 +236,9 @@ impl Walker<'_> {
                     self.count(end, number);
                     self.finish(end, number);
                     let End { from, kind, .. } = self.graph.routine.ends[end];
+                    if kind == EndKind::Return {
+                        *self.flow.exits.entry(from.block).or_default() += 1;
+                    }
                     self.leave(from, next.filter(|_| kind != EndKind::Stop).map(|(to, _)| to));
                     let Some((to, arrival)) = next.filter(|_| step < steps) else { return };
                     if let Arrival::Returned(from) = self.graph.routine.blocks[to as usize].arrivals[arrival] {

@@ -9,7 +9,7 @@ use super::json::{Address, Document};
 use super::text::{Column, Table, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
 use crate::map::Block;
-use crate::source::SourceLine;
+use crate::original::SourceLine;
 
 struct HotBlock<'r, 'a> {
     function: &'r Function<'a>,
@@ -81,7 +81,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
         count: hot.count,
         instructions: hot.length(),
         executed: hot.executed(),
-        source: hot.function.owner.lines.at(hot.block.address),
+        source: hot.function.owner.original.lines.at(hot.block.address),
     });
     document.array("blocks", rows)
 }

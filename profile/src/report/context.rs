@@ -11,7 +11,7 @@ use super::outline::{Chains, Row, WeighedTree, outline};
 use super::text::{Column, Table, bar, counted, grouped, percent};
 use super::{Listing, ObjectView, Report};
 use crate::model::{ContextTree, Frame, Need, NodeId};
-use crate::source::SourceLine;
+use crate::original::SourceLine;
 
 /// Deeper rows state their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 40;
@@ -28,13 +28,14 @@ fn frame_name<'a>(report: &'a Report<'_>, owner: &'a ObjectView<'_>, frame: Fram
 
 pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> Listing {
     let (share, whole) =
-        if report.has(Need::Paths) { ("≈share", report.instructions) } else { ("share", report.calls) };
+        if report.has(Need::Flow) { ("≈share", report.instructions) } else { ("share", report.calls) };
     let columns = [
         Column::Number(share),
         Column::Bar,
         Column::Number("calls"),
         Column::Name("context"),
         Column::Text("called at"),
+        Column::Name("hint"),
     ];
     let (trees, mut guides) = (weigh(report), Guides::default());
     let rows = outline(&trees, limit, chains).into_iter().map(|row| {
@@ -52,8 +53,9 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
             (Frame::Routine(_), recursive) => format!("({} recursive) {}", grouped(recursive), grouped(node.calls)),
             _ => String::new(),
         };
-        let site = node.site.map(|site| tree.owner.lines.at(site).map_or(format!("{site:#x}"), SourceLine::brief));
-        [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default()]
+        let site = node.site.map(|site| tree.owner.original.place(site));
+        let hint = if let Frame::Routine(index) = node.frame { tree.owner.original.hint(index) } else { None };
+        [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default(), hint.unwrap_or_default()]
     });
     Listing { table: Table::new(columns, rows), total: trees.iter().map(|tree| tree.size).sum() }
 }
@@ -125,7 +127,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             site: node.site.map(Address),
             calls: node.calls,
             recursive_calls: node.recursive_calls,
-            source: node.site.and_then(|site| owner.lines.at(site)),
+            source: node.site.and_then(|site| owner.original.lines.at(site)),
         }
     });
     document.array("contexts", contexts)?;

@@ -9,7 +9,7 @@ use super::json::Document;
 use super::text::{Column, Table, bar, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
 use crate::model::Need;
-use crate::source::SourceLine;
+use crate::original::SourceLine;
 
 /// The routines that ran, with the most instructions first, or the most calls where paths were not counted.
 fn hottest<'r, 'a>(report: &'r Report<'a>, limit: usize) -> impl Iterator<Item = &'r Function<'a>> {
@@ -19,10 +19,12 @@ fn hottest<'r, 'a>(report: &'r Report<'a>, limit: usize) -> impl Iterator<Item =
 }
 
 impl Function<'_> {
-    /// Its instructions and its distinct paths, if paths were counted.
-    fn path_totals(&self) -> Option<(u64, u64)> {
-        let paths = self.paths.as_ref().map_or(0, |paths| paths.runs().len() as u64);
-        self.owner.object.has(Need::Paths).then_some((self.instructions, paths))
+    fn executed(&self) -> Option<u64> {
+        self.owner.object.has(Need::Flow).then_some(self.instructions)
+    }
+
+    fn distinct_paths(&self) -> Option<u64> {
+        self.owner.object.has(Need::Paths).then(|| self.paths.as_ref().map_or(0, |paths| paths.runs().len() as u64))
     }
 }
 
@@ -35,13 +37,14 @@ pub(super) fn listing(report: &Report<'_>, limit: usize) -> Listing {
         Column::Number("paths"),
         Column::Name("function"),
         Column::Text("source"),
+        Column::Name("hint"),
     ];
-    let by_instructions = report.has(Need::Paths);
+    let by_instructions = report.has(Need::Flow);
     let rows = hottest(report, limit).map(|function| {
         let (part, whole) =
             if by_instructions { (function.instructions, report.instructions) } else { (function.calls, report.calls) };
-        let totals = function.path_totals().map(|(instructions, paths)| (grouped(instructions), grouped(paths)));
-        let (instructions, paths) = totals.unwrap_or_default();
+        let [instructions, paths] =
+            [function.executed(), function.distinct_paths()].map(|total| total.map(grouped).unwrap_or_default());
         [
             percent(part, whole),
             bar(part, whole),
@@ -50,6 +53,7 @@ pub(super) fn listing(report: &Report<'_>, limit: usize) -> Listing {
             paths,
             report.label(function.owner, &function.name),
             function.owner.source(function.routine.address),
+            function.hint().unwrap_or_default(),
         ]
     });
     Listing { table: Table::new(columns, rows), total: report.selected().count() }
@@ -64,13 +68,22 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
         calls: u64,
         executed: Option<u64>,
         paths: Option<u64>,
+        hint: Option<String>,
         #[serde(flatten)]
         source: Option<SourceLine<'a>>,
     }
     let rows = hottest(report, limit).map(|function| {
-        let (executed, paths) = function.path_totals().unzip();
-        let source = function.owner.lines.at(function.routine.address);
-        Row { function: function.keys(), size: function.routine.size, calls: function.calls, executed, paths, source }
+        let (executed, paths) = (function.executed(), function.distinct_paths());
+        let source = function.owner.original.lines.at(function.routine.address);
+        Row {
+            function: function.keys(),
+            size: function.routine.size,
+            calls: function.calls,
+            executed,
+            paths,
+            hint: function.hint(),
+            source,
+        }
     });
     document.array("functions", rows)
 }

@@ -60,12 +60,14 @@ impl<'a> Instrumented<'a> {
         Amount { routines: self.all.routines - self.left_alone.routines, bytes: self.all.bytes - self.left_alone.bytes }
     }
 
-    /// What a reader of counts should know, unless every routine is instrumented.
-    pub(super) fn caveat(&self) -> Option<String> {
+    /// What a reader of counts should know.
+    pub(crate) fn caveat(&self) -> String {
         let Amount { routines, bytes } = self.left_alone;
+        if routines == 0 {
+            return "No routine was left alone.".into();
+        }
         let (routines, share) = (counted(routines, "routine"), percent(bytes, self.all.bytes));
-        let caveat = format!("Left alone, and so not counted: {routines}, {share} of the code.");
-        (!self.reasons.is_empty()).then_some(caveat)
+        format!("Left alone, and so not counted: {routines}, {share} of the code.")
     }
 }
 

@@ -1,8 +1,14 @@
 //! JSON documents, written a row at a time: each row is one line, and none is kept in memory.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
+
+use crate::map::Routine;
+use crate::model::Run;
+use crate::original::{Original, SourceLine};
 
 /// Rises when a key goes away or changes its meaning. New keys leave it as it is.
 pub const SCHEMA: u32 = 1;
@@ -14,6 +20,60 @@ pub struct Address(pub u64);
 impl Serialize for Address {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&format_args!("{:#x}", self.0))
+    }
+}
+
+/// The keys by which rows name a routine.
+#[derive(Serialize)]
+pub(crate) struct FunctionKeys<'a> {
+    function: Cow<'a, str>,
+    symbol: Option<&'a str>,
+    object: &'a str,
+    address: Address,
+}
+
+impl<'a> FunctionKeys<'a> {
+    /// `name` is the routine's display name, which is worth keeping rather than demangling for each row.
+    pub fn new(object: &'a str, routine: &'a Routine, name: Cow<'a, str>) -> Self {
+        Self { function: name, symbol: routine.name.as_deref(), object, address: Address(routine.address) }
+    }
+}
+
+/// A path that ran.
+#[derive(Serialize)]
+pub(crate) struct PathRow<'a> {
+    #[serde(flatten)]
+    function: FunctionKeys<'a>,
+    id: String,
+    count: u64,
+    instructions: u64,
+    executed: u64,
+    start: &'static str,
+    end: &'static str,
+    unfinished: bool,
+    split: bool,
+    blocks: Vec<Address>,
+    metrics: BTreeMap<&'a str, u64>,
+    #[serde(flatten)]
+    source: Option<SourceLine<'a>>,
+}
+
+impl<'a> PathRow<'a> {
+    pub fn new(function: FunctionKeys<'a>, original: &'a Original<'_>, run: &Run, blocks: Vec<u64>) -> Self {
+        Self {
+            function,
+            id: run.id.to_string(),
+            count: run.count,
+            instructions: run.length,
+            executed: run.executed(),
+            start: run.start_name(),
+            end: run.end_name(),
+            unfinished: run.is_unfinished(),
+            split: run.is_split(),
+            source: blocks.first().and_then(|&address| original.lines.at(address)),
+            blocks: blocks.into_iter().map(Address).collect(),
+            metrics: BTreeMap::new(),
+        }
     }
 }
 

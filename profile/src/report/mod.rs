@@ -2,32 +2,36 @@
 
 mod blocks;
 mod context;
-
+mod coverage;
 mod edges;
 mod functions;
+mod icache;
 mod instrumented;
 pub mod json;
 mod outline;
 mod paths;
+pub(crate) mod story;
 mod summary;
 #[cfg(test)]
 mod tests;
 pub mod text;
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::Path;
 
+pub use coverage::covered_code;
 pub use instrumented::{Amount, Instrumented, Reason};
 use regex::Regex;
-use serde::Serialize;
 
+use crate::icache::Cache;
 use crate::map::{ProgramMap, Routine};
-use crate::model::{Flow, Need, Object, Profile, RoutinePaths, add, sum};
-use crate::source::{SourceLine, SourceLines};
+use crate::model::{Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, add, sum};
+use crate::original::{Original, SourceLine};
 use crate::{Result, name_matches};
-use json::{Address, Document};
-use text::{Page, Table, Terminal, grouped};
+use json::{Document, FunctionKeys};
+use text::{Page, Table, Terminal};
 
 /// A terminal shows this many rows of a table, unless told otherwise.
 const TERMINAL_ROWS: usize = 40;
@@ -48,6 +52,10 @@ pub enum View {
     Edges,
     /// The calling context tree.
     Context,
+    /// How much of the code ran.
+    Coverage,
+    /// The hit rates that instruction caches would have had.
+    Icache,
 }
 
 impl View {
@@ -58,8 +66,11 @@ impl View {
 
     fn need(self) -> Option<Need> {
         match self {
-            Self::Summary | Self::Functions => None,
-            Self::Paths | Self::Blocks | Self::Edges => Some(Need::Paths),
+            Self::Summary => None,
+            Self::Functions => Some(Need::Calls),
+            Self::Paths => Some(Need::Paths),
+            Self::Blocks | Self::Edges | Self::Icache => Some(Need::Flow),
+            Self::Coverage => Some(Need::Coverage),
             Self::Context => Some(Need::Contexts),
         }
     }
@@ -74,20 +85,34 @@ pub struct Options {
     pub function: Option<Regex>,
     /// At most this many rows in each table; zero for all.
     pub top: Option<usize>,
+    /// The caches of [`View::Icache`], if not the [usual](Cache::usual) ones.
+    pub caches: Vec<Cache>,
     /// JSON rather than text.
     pub json: bool,
     /// The terminal that text goes to, if it goes to one.
     pub terminal: Option<Terminal>,
 }
 
+impl Options {
+    pub(crate) fn selects(&self, routine: &Routine) -> bool {
+        self.function.as_ref().is_none_or(|pattern| name_matches(pattern, routine.name.as_deref(), routine.address))
+    }
+
+    /// How many rows a table may have.
+    pub(crate) fn limit(&self, default: usize) -> usize {
+        self.top.map_or(default, |top| if top == 0 { usize::MAX } else { top })
+    }
+}
+
 /// Writes one view of `profile`. If the profile cannot give that view, nothing is written.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Result<()> {
     options.view.need().map_or(Ok(()), |need| profile.require(need))?;
-    let objects: Vec<_> = (0..profile.objects.len()).map(|position| ObjectView::new(profile, position)).collect();
+    let objects = ObjectView::all(profile);
     let report = Report::new(&objects, options);
     if options.json {
         let mut document = Document::start(out)?;
         report.json(&mut document)?;
+        document.field("code", report.instrumented())?;
         document.array("warnings", &profile.warnings)?;
         document.finish()?;
     } else {
@@ -102,7 +127,7 @@ struct Report<'a> {
     objects: &'a [ObjectView<'a>],
     /// The routines that ran, by object and address.
     functions: Vec<Function<'a>>,
-    /// Instructions executed in all of them.
+    /// Instructions executed in all of them, or in the selected paths if only those were counted.
     instructions: u64,
     /// Calls to all of them.
     calls: u64,
@@ -114,7 +139,8 @@ struct ObjectView<'a> {
     position: usize,
     /// The file's name, or its path where two have the same name.
     name: String,
-    lines: SourceLines<'a>,
+    original: Original<'a>,
+    busiest_contexts: OnceCell<Vec<NodeId>>,
 }
 
 /// A routine that ran.
@@ -126,19 +152,11 @@ struct Function<'a> {
     name: Cow<'a, str>,
     paths: Option<RoutinePaths<'a>>,
     flow: Flow,
+    graph: OnceCell<Graph>,
     calls: u64,
     instructions: u64,
     /// It matches [`Options::function`].
     is_selected: bool,
-}
-
-/// The keys by which JSON rows name a routine.
-#[derive(Serialize)]
-struct FunctionKeys<'a> {
-    function: &'a str,
-    symbol: Option<&'a str>,
-    object: &'a str,
-    address: Address,
 }
 
 impl<'a> Report<'a> {
@@ -147,42 +165,55 @@ impl<'a> Report<'a> {
         for mut function in objects.iter().flat_map(ObjectView::functions) {
             add(&mut report.instructions, function.instructions);
             add(&mut report.calls, function.calls);
-            function.is_selected = report.selects(function.routine);
+            function.is_selected = report.options.selects(function.routine);
             report.functions.push(function);
         }
         report
     }
 
     fn json(&self, document: &mut Document<'_>) -> io::Result<()> {
-        let limit = self.limit(usize::MAX);
-        match self.options.view {
+        let limit = self.options.limit(usize::MAX);
+        match self.view() {
             View::Summary => summary::json(self, document),
             View::Paths => paths::json(&paths::hottest(self), limit, document),
             View::Functions => functions::json(self, limit, document),
             View::Blocks => blocks::json(self, limit, document),
             View::Edges => edges::json(self, limit, document),
             View::Context => context::json(self, limit, document),
+            View::Coverage => coverage::json(self, limit, document),
+            View::Icache => icache::json(self, limit, document),
         }
     }
 
     fn text(&self, out: &mut dyn Write) -> io::Result<()> {
-        let limit = self.limit(if self.options.terminal.is_some() { TERMINAL_ROWS } else { usize::MAX });
-        let Listing { table, total } = match self.options.view {
-            View::Summary => return summary::text(self, out),
-            View::Paths => paths::listing(self, &paths::hottest(self), limit),
-            View::Functions => functions::listing(self, limit),
-            View::Blocks => blocks::listing(self, limit),
-            View::Edges => edges::listing(self, limit),
-            View::Context => context::listing(self, limit, outline::Chains::Whole),
-        };
+        let limit = self.options.limit(if self.options.terminal.is_some() { TERMINAL_ROWS } else { usize::MAX });
         let mut page = Page::new(out, self.options.terminal);
-        page.table(&table)?;
-        if total == 0 {
-            page.note(self.why_empty())?;
-        } else if limit < total {
-            page.note(&format!("… and {} more (--top 0 shows all)", grouped((total - limit) as u64)))?;
+        match self.view() {
+            View::Summary => return summary::text(self, out),
+            View::Paths => paths::text(self, limit, &mut page),
+            View::Functions => self.list(&functions::listing(self, limit), &mut page),
+            View::Blocks => self.list(&blocks::listing(self, limit), &mut page),
+            View::Edges => self.list(&edges::listing(self, limit), &mut page),
+            View::Context => self.list(&context::listing(self, limit, outline::Chains::Whole), &mut page),
+            View::Coverage => coverage::text(self, limit, &mut page),
+            View::Icache => icache::text(self, &mut page),
+        }?;
+        page.note(&self.instrumented().caveat())
+    }
+
+    /// A profile that has only one thing to tell has that for its summary.
+    fn view(&self) -> View {
+        match self.options.view {
+            View::Summary if self.has(Need::Calls) => View::Summary,
+            View::Summary if self.has(Need::Paths) => View::Paths,
+            View::Summary if self.has(Need::Coverage) => View::Coverage,
+            view => view,
         }
-        self.instrumented().caveat().map_or(Ok(()), |caveat| page.note(&caveat))
+    }
+
+    fn list(&self, Listing { table, total }: &Listing, page: &mut Page<'_>) -> io::Result<()> {
+        page.table(table)?;
+        if *total == 0 { page.note(self.why_empty()) } else { page.more(total - table.row_count()) }
     }
 
     fn selected(&self) -> impl Iterator<Item = &Function<'a>> {
@@ -193,15 +224,6 @@ impl<'a> Report<'a> {
     fn function(&self, owner: &ObjectView<'_>, index: usize) -> Option<&Function<'a>> {
         let place = |function: &Function<'_>| (function.owner.position, function.index);
         self.functions.binary_search_by_key(&(owner.position, index), place).ok().map(|found| &self.functions[found])
-    }
-
-    fn selects(&self, routine: &Routine) -> bool {
-        let pattern = self.options.function.as_ref();
-        pattern.is_none_or(|pattern| name_matches(pattern, routine.name.as_deref(), routine.address))
-    }
-
-    fn limit(&self, default: usize) -> usize {
-        self.options.top.map_or(default, |top| if top == 0 { usize::MAX } else { top })
     }
 
     fn has(&self, need: Need) -> bool {
@@ -236,11 +258,19 @@ struct Listing {
 }
 
 impl<'a> ObjectView<'a> {
+    fn all(profile: &'a Profile) -> Vec<Self> {
+        (0..profile.objects.len()).map(|position| Self::new(profile, position)).collect()
+    }
+
     fn new(profile: &'a Profile, position: usize) -> Self {
         let object = &profile.objects[position];
-        let namesakes = profile.objects.iter().filter(|other| other.name() == object.name()).count();
-        let name = if namesakes == 1 { object.name() } else { object.path.display().to_string() };
-        Self { object, position, name, lines: SourceLines::new(object.image()) }
+        Self {
+            object,
+            position,
+            name: profile.object_name(position),
+            original: Original::new(object),
+            busiest_contexts: OnceCell::new(),
+        }
     }
 
     fn functions(&'a self) -> impl Iterator<Item = Function<'a>> {
@@ -248,36 +278,49 @@ impl<'a> ObjectView<'a> {
         let context_calls = self.object.contexts.calls_by_routine(map);
         map.routines.iter().zip(context_calls).enumerate().filter_map(move |(index, (routine, context_calls))| {
             let paths = self.object.paths(index);
-            if paths.is_none() && context_calls == 0 {
-                return None;
-            }
-            let flow = paths.as_ref().map(RoutinePaths::flow).unwrap_or_default();
+            let flow = self
+                .object
+                .flow(index)
+                .or_else(|| (context_calls > 0 || paths.is_some()).then(|| Flow::idle(routine)))?;
             // Contexts are counted on entry, so they also have the call in which a process was killed.
             let calls = if map.contexts { context_calls } else { flow.entries };
-            let (name, instructions) = (routine.display_name(), flow.executed(routine));
-            Some(Function { owner: self, index, routine, name, paths, flow, calls, instructions, is_selected: true })
+            let instructions = match self.object.has(Need::Flow) {
+                true => flow.executed(routine),
+                false => sum(paths.iter().flat_map(RoutinePaths::runs).map(|run| run.executed())),
+            };
+            let name = routine.display_name();
+            Some(Function {
+                owner: self,
+                index,
+                routine,
+                name,
+                paths,
+                flow,
+                graph: OnceCell::new(),
+                calls,
+                instructions,
+                is_selected: true,
+            })
         })
+    }
+
+    fn busiest_contexts(&self) -> &[NodeId] {
+        self.busiest_contexts.get_or_init(|| self.object.contexts.busiest(&self.object.map))
     }
 
     /// `file:line`, or nothing.
     fn source(&self, address: u64) -> String {
-        self.lines.at(address).map(SourceLine::brief).unwrap_or_default()
+        self.original.lines.at(address).map(SourceLine::brief).unwrap_or_default()
     }
 }
 
 impl Function<'_> {
     fn keys(&self) -> FunctionKeys<'_> {
-        FunctionKeys {
-            function: &self.name,
-            symbol: self.routine.name.as_deref(),
-            object: &self.owner.name,
-            address: Address(self.routine.address),
-        }
+        FunctionKeys::new(&self.owner.name, self.routine, Cow::Borrowed(&self.name))
     }
 
-    /// An estimate for some of its calls. Instructions are not counted by context, so all calls are taken as alike.
-    fn instructions_in(&self, calls: u64) -> u64 {
-        (u128::from(self.instructions) * u128::from(calls) / u128::from(self.calls.max(1))) as u64
+    fn hint(&self) -> Option<String> {
+        self.owner.original.hint(self.index)
     }
 
     fn block_address(&self, block: u32) -> u64 {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{ObjectView, Report};
-use crate::model::{ContextTree, Frame, Need, Node, NodeId, add};
+use crate::model::{ContextTree, Frame, Need, Node, NodeId, Weight, add};
 
 /// A callee that carries this many hundredths of a context's weight continues a chain from it.
 const CHAIN_PERCENT: u128 = 97;
@@ -25,8 +25,8 @@ pub(super) struct WeighedTree<'a> {
     pub nodes: &'a [Node],
     /// For each node, its own weight and its descendants'.
     pub weights: Vec<u64>,
-    /// For each node, the children that were asked for and ran, heaviest first.
-    children: Vec<Vec<NodeId>>,
+    /// For each node, whether it was asked for and ran.
+    visible: Vec<bool>,
     roots: Vec<NodeId>,
     /// How many nodes can be shown.
     pub size: usize,
@@ -49,18 +49,22 @@ impl<'a> WeighedTree<'a> {
     pub fn new(report: &Report<'a>, owner: &'a ObjectView<'a>) -> Self {
         let (nodes, routines) = (owner.object.contexts.nodes(), &owner.object.map.routines);
         let (mut weights, mut visible) = (vec![0; nodes.len()], vec![false; nodes.len()]);
-        let (mut within, by_instructions) = (vec![false; nodes.len()], report.has(Need::Paths));
+        let mut within = vec![false; nodes.len()];
+        let total = |index| report.function(owner, index).map_or(0, |function| function.instructions);
+        let own_weights = match report.has(Need::Flow) {
+            true => owner.object.contexts.apportion(&owner.object.map, (0..routines.len()).map(total).collect()),
+            false => owner.object.context_weights(Weight::Calls),
+        };
+        let selected: Vec<_> = routines.iter().map(|routine| report.options.selects(routine)).collect();
         for (id, node) in nodes.iter().enumerate() {
             let Frame::Routine(routine) = node.frame else { continue };
-            let function = report.function(owner, routine);
-            let is_selected = function.map_or_else(|| report.selects(&routines[routine]), |found| found.is_selected);
-            within[id] = is_selected || node.parent.is_some_and(|parent| within[parent]);
-            if let Some(function) = function.filter(|_| within[id]) {
-                weights[id] = if by_instructions { function.instructions_in(node.calls) } else { node.calls };
-                visible[id] = node.calls > 0;
+            within[id] = selected[routine] || node.parent.is_some_and(|parent| within[parent]);
+            if within[id] {
+                weights[id] = own_weights[id];
+                visible[id] = node.calls > 0 || weights[id] > 0;
             }
         }
-        let (mut children, mut roots, mut size) = (vec![Vec::new(); nodes.len()], Vec::new(), 0);
+        let (mut roots, mut size) = (Vec::new(), 0);
         for (id, node) in nodes.iter().enumerate().rev() {
             if !visible[id] || id == ContextTree::START {
                 continue;
@@ -72,21 +76,27 @@ impl<'a> WeighedTree<'a> {
                     let weight = weights[id];
                     add(&mut weights[parent], weight);
                     visible[parent] = true;
-                    children[parent].push(id);
                 }
             }
         }
-        for siblings in children.iter_mut().chain([&mut roots]) {
-            siblings.sort_unstable_by_key(|&id| (Reverse(weights[id]), nodes[id].site, nodes[id].frame));
-        }
-        Self { owner, nodes, weights, children, roots, size }
+        let tree = Self { owner, nodes, weights, visible, roots: Vec::new(), size };
+        Self { roots: tree.heaviest_first(roots), ..tree }
+    }
+
+    fn children(&self, node: NodeId) -> Vec<NodeId> {
+        self.heaviest_first(self.owner.object.contexts.children(node).filter(|&child| self.visible[child]).collect())
+    }
+
+    fn heaviest_first(&self, mut siblings: Vec<NodeId>) -> Vec<NodeId> {
+        siblings.sort_unstable_by_key(|&id| (Reverse(self.weights[id]), self.nodes[id].site, self.nodes[id].frame));
+        siblings
     }
 
     /// The far end of the chain that starts at `node`, and how many frames lie between, if that is long enough.
     fn chain_end(&self, node: NodeId) -> Option<(NodeId, usize)> {
         let continues =
             |&next: &NodeId| u128::from(self.weights[next]) * 100 >= u128::from(self.weights[node]) * CHAIN_PERCENT;
-        let heaviest = |&at: &NodeId| self.children[at].first().copied().filter(continues);
+        let heaviest = |&at: &NodeId| self.children(at).first().copied().filter(continues);
         let (between, end) = std::iter::successors(heaviest(&node), heaviest).enumerate().last()?;
         (between >= SHORTEST_SKIP).then_some((end, between))
     }
@@ -131,7 +141,7 @@ pub(super) fn outline(trees: &[WeighedTree<'_>], limit: usize, chains: Chains) -
             |node, skipped| candidates.push(tree, Row { node, depth: row.depth + 1, skipped, ..row }, Some(index));
         match (chains == Chains::Shortened).then(|| tree.chain_end(row.node)).flatten() {
             Some((end, skipped)) => offer(end, skipped),
-            None => tree.children[row.node].iter().for_each(|&child| offer(child, 0)),
+            None => tree.children(row.node).into_iter().for_each(|child| offer(child, 0)),
         }
     }
     depth_first(&chosen, &top)

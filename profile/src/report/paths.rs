@@ -1,17 +1,18 @@
 //! The paths view.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io;
 
-use serde::Serialize;
+use super::json::{Document, PathRow};
+use super::story::Story;
+use super::text::{Column, Page, Table, counted, grouped, percent};
+use super::{Function, Listing, Report};
+use crate::model::{Frame, Graph, Need, RoutinePaths, Run};
 
-use super::json::{Address, Document};
-use super::text::{Column, Table, grouped, percent};
-use super::{Function, FunctionKeys, Listing, Report};
-use crate::map::{Arrival, EndKind};
-use crate::model::{RoutinePaths, Run};
-use crate::source::SourceLine;
+/// Unless `--top` says how many, this many paths are spelled out.
+const SPELLED_OUT: usize = 5;
+/// Of a longer chain of callers, only the innermost are named.
+const MOST_CALLERS: usize = 5;
 
 pub(super) struct HotPath<'r, 'a> {
     function: &'r Function<'a>,
@@ -29,6 +30,20 @@ pub(super) fn hottest<'r, 'a>(report: &'r Report<'a>) -> Vec<HotPath<'r, 'a>> {
     }
     all.sort_by_key(|path| Reverse(path.run.executed()));
     all
+}
+
+pub(super) fn text(report: &Report<'_>, limit: usize, page: &mut Page<'_>) -> io::Result<()> {
+    let paths = hottest(report);
+    if !report.has(Need::Flow) {
+        page.note("Only selected paths were counted, so the shares are of those.")?;
+    }
+    report.list(&listing(report, &paths, limit), page)?;
+    page.line("")?;
+    paths
+        .iter()
+        .take(report.options.limit(SPELLED_OUT))
+        .try_for_each(|path| path.spell_out(report, usize::MAX, page))?;
+    report.objects.iter().filter_map(|view| view.original.missing_lines()).try_for_each(|advice| page.note(&advice))
 }
 
 pub(super) fn listing(report: &Report<'_>, paths: &[HotPath<'_, '_>], limit: usize) -> Listing {
@@ -49,7 +64,7 @@ pub(super) fn listing(report: &Report<'_>, paths: &[HotPath<'_, '_>], limit: usi
             grouped(run.length),
             report.label(function.owner, &function.name),
             run.id.to_string(),
-            path.route(),
+            path.story().route(),
             labels.into_iter().flatten().collect::<Vec<_>>().join(", "),
         ]
     });
@@ -57,81 +72,53 @@ pub(super) fn listing(report: &Report<'_>, paths: &[HotPath<'_, '_>], limit: usi
 }
 
 pub(super) fn json(paths: &[HotPath<'_, '_>], limit: usize, document: &mut Document<'_>) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Row<'a> {
-        #[serde(flatten)]
-        function: FunctionKeys<'a>,
-        id: String,
-        count: u64,
-        instructions: u64,
-        executed: u64,
-        start: &'static str,
-        end: &'static str,
-        unfinished: bool,
-        split: bool,
-        blocks: Vec<Address>,
-        metrics: BTreeMap<&'a str, u64>,
-        #[serde(flatten)]
-        source: Option<SourceLine<'a>>,
-    }
     let rows = paths.iter().take(limit).map(|HotPath { function, paths, run }| {
-        let blocks = paths.block_addresses(run);
-        Row {
-            function: function.keys(),
-            id: run.id.to_string(),
-            count: run.count,
-            instructions: run.length,
-            executed: run.executed(),
-            start: start_name(run.start),
-            end: end_name(run.end),
-            unfinished: run.is_unfinished(),
-            split: run.is_split(),
-            source: blocks.first().and_then(|&address| function.owner.lines.at(address)),
-            blocks: blocks.into_iter().map(Address).collect(),
-            metrics: BTreeMap::new(),
-        }
+        PathRow::new(function.keys(), &function.owner.original, run, paths.block_addresses(run))
     });
     document.array("paths", rows)
 }
 
-impl HotPath<'_, '_> {
-    /// How it starts, where its blocks are, and how it ends: `loop → a.c:12 :14 0x1139 → return`.
-    fn route(&self) -> String {
-        let (mut steps, mut previous) = (Vec::new(), None::<SourceLine<'_>>);
-        for address in self.paths.block_addresses(&self.run) {
-            let source = self.function.owner.lines.at(address);
-            match (previous, source) {
-                (_, None) => steps.push(format!("{address:#x}")),
-                (Some(before), Some(here)) if before == here => {}
-                (Some(before), Some(here)) if before.file == here.file => steps.push(format!(":{}", here.line)),
-                (_, Some(here)) => steps.push(here.brief()),
-            }
-            previous = source;
+impl<'a> HotPath<'_, 'a> {
+    fn story(&self) -> Story<'_, 'a> {
+        let Function { owner, routine, graph, .. } = self.function;
+        Story::new(
+            &owner.original,
+            routine,
+            graph.get_or_init(|| Graph::of(routine)),
+            self.run,
+            self.paths.blocks(&self.run),
+        )
+    }
+
+    /// A paragraph on where its routine is called from, and on at most `limit` of its decisions.
+    pub fn spell_out(&self, report: &Report<'_>, limit: usize, page: &mut Page<'_>) -> io::Result<()> {
+        let Self { function, run, .. } = self;
+        let hint = function.hint().map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let (times, share) = (counted(run.count, "time"), percent(run.executed(), report.instructions));
+        let title = format!("Path {} of {}", run.id, report.label(function.owner, &function.name));
+        page.heading(&title, &format!("{hint}: {times}, {share} of the instructions"))?;
+        self.callers().map_or(Ok(()), |callers| page.line(&callers))?;
+        page.table(&self.story().table(&function.flow, limit))?;
+        page.line("")
+    }
+
+    /// The context from which its routine is called most.
+    fn callers(&self) -> Option<String> {
+        let Function { owner, index, calls, .. } = *self.function;
+        let nodes = owner.object.contexts.nodes();
+        let busiest = nodes[*owner.busiest_contexts().get(index)?];
+        let above = std::iter::successors(busiest.parent, |&id| nodes[id].parent).map(|id| nodes[id].frame);
+        let mut names: Vec<_> = above
+            .filter(|&frame| frame != Frame::Start)
+            .take(MOST_CALLERS + 1)
+            .map(|frame| frame.name(&owner.object.map))
+            .collect();
+        if let Some(last) = names.get_mut(MOST_CALLERS) {
+            *last = "…".into();
         }
-        format!("{} → {} → {}", start_name(self.run.start), steps.join(" "), end_name(self.run.end))
-    }
-}
-
-fn start_name(start: Arrival) -> &'static str {
-    match start {
-        Arrival::Entry => "entry",
-        Arrival::Edge(_) => "edge",
-        Arrival::Loop => "loop",
-        Arrival::Cut => "cut",
-        Arrival::Label => "label",
-        Arrival::LandingPad => "exception",
-        Arrival::Returned(_) => "returned",
-        Arrival::Resumed(_) => "resumed",
-    }
-}
-
-fn end_name(end: EndKind) -> &'static str {
-    match end {
-        EndKind::Return => "return",
-        EndKind::Jump => "jump",
-        EndKind::Loop(_) => "loop",
-        EndKind::Cut(_) => "cut",
-        EndKind::Stop => "stop",
-        EndKind::Checkpoint => "call",
+        let site = busiest.site.map(|site| format!(", at {}", owner.original.place(site))).unwrap_or_default();
+        (!names.is_empty()).then(|| {
+            format!("  {} of the routine's calls are from {}{site}", percent(busiest.calls, calls), names.join(" ← "))
+        })
     }
 }

@@ -12,6 +12,7 @@ use super::{Report, context, functions, paths};
 use crate::model::{Frame, Need, sum};
 
 const PATH_ROWS: usize = 8;
+const DECISION_ROWS: usize = 6;
 const FUNCTION_ROWS: usize = 8;
 const CONTEXT_ROWS: usize = 14;
 /// A summary is for reading even when it goes to a file.
@@ -36,7 +37,7 @@ impl Totals {
         let contexts = nodes.filter(|node| matches!(node.frame, Frame::Routine(_))).count();
         Self {
             processes: report.processes(),
-            executed: report.has(Need::Paths).then_some(report.instructions),
+            executed: report.has(Need::Flow).then_some(report.instructions),
             calls: report.calls,
             functions: report.functions.len() as u64,
             paths: report.has(Need::Paths).then(|| (selected_paths.len() + other_paths.sum::<usize>()) as u64),
@@ -54,29 +55,37 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         return page.line(report.why_empty());
     }
     if report.has(Need::Paths) {
-        let limit = report.limit(PATH_ROWS);
+        let limit = report.options.limit(PATH_ROWS);
         let shown = &hot_paths[..limit.min(hot_paths.len())];
         let share = percent(sum(shown.iter().map(|path| path.run.executed())), report.instructions);
         let (shown, all) = (grouped(shown.len() as u64), grouped(hot_paths.len() as u64));
         page.heading("Hot paths", &format!(": {shown} of {all}, with {share} of the instructions"))?;
         page.table(&paths::listing(report, &hot_paths, limit).table)?;
         page.line("")?;
+        hot_paths.first().map_or(Ok(()), |hottest| hottest.spell_out(report, DECISION_ROWS, &mut page))?;
     }
-    let measure = if report.has(Need::Paths) { ", by their own instructions" } else { ", by calls" };
+    let measure = if report.has(Need::Flow) { ", by their own instructions" } else { ", by calls" };
     page.heading("Hot functions", measure)?;
-    page.table(&functions::listing(report, report.limit(FUNCTION_ROWS)).table)?;
+    page.table(&functions::listing(report, report.options.limit(FUNCTION_ROWS)).table)?;
     page.line("")?;
     if report.has(Need::Contexts) {
-        let measure = if report.has(Need::Paths) { "instructions estimated from the calls" } else { "calls" };
+        let measure = if report.has(Need::Flow) { "instructions estimated from the calls" } else { "calls" };
         page.heading("Calling contexts", &format!(", by {measure}, callees included"))?;
-        page.table(&context::listing(report, report.limit(CONTEXT_ROWS), Chains::Shortened).table)?;
+        page.table(&context::listing(report, report.options.limit(CONTEXT_ROWS), Chains::Shortened).table)?;
         page.line("")?;
     }
-    page.note(match (report.has(Need::Paths), report.has(Need::Contexts)) {
-        (true, true) => "More: --view paths|functions|blocks|edges|context, --function REGEX, --top N",
-        (true, false) => "More: --view paths|functions|blocks|edges. Contexts need --mode context.",
-        (false, _) => "More: --view functions|context. Paths and instructions need --mode paths.",
-    })
+    let views = [
+        (Need::Paths, "paths", " Paths need --mode paths."),
+        (Need::Calls, "functions", ""),
+        (Need::Flow, "blocks|edges", ""),
+        (Need::Contexts, "context", " Contexts need --mode context."),
+        (Need::Coverage, "coverage", ""),
+        (Need::Flow, "icache", ""),
+    ];
+    let (offered, lacking): (Vec<_>, Vec<_>) = views.into_iter().partition(|view| report.has(view.0));
+    let offered: Vec<_> = offered.into_iter().map(|view| view.1).collect();
+    let advice: String = lacking.into_iter().map(|view| view.2).collect();
+    page.note(&format!("More: --view {}, --function REGEX, --top N.{advice}", offered.join("|")))
 }
 
 fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Result<()> {
@@ -90,7 +99,7 @@ fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Re
     ran.extend(totals.paths.map(|paths| format!(", along {}", counted(paths, "path"))));
     ran.extend(totals.contexts.map(|contexts| format!(", in {}", counted(contexts, "calling context"))));
     page.line(&(ran + "."))?;
-    page.line(&code.caveat().unwrap_or_else(|| "No routine was left alone.".into()))
+    page.line(&code.caveat())
 }
 
 pub(super) fn json(report: &Report<'_>, document: &mut Document<'_>) -> io::Result<()> {
@@ -108,13 +117,12 @@ pub(super) fn json(report: &Report<'_>, document: &mut Document<'_>) -> io::Resu
     });
     document.array("objects", objects)?;
     document.field("totals", Totals::new(report, &hot_paths))?;
-    document.field("code", report.instrumented())?;
     if report.has(Need::Paths) {
-        paths::json(&hot_paths, report.limit(PATH_ROWS), document)?;
+        paths::json(&hot_paths, report.options.limit(PATH_ROWS), document)?;
     }
-    functions::json(report, report.limit(FUNCTION_ROWS), document)?;
+    functions::json(report, report.options.limit(FUNCTION_ROWS), document)?;
     if report.has(Need::Contexts) {
-        context::json(report, report.limit(CONTEXT_ROWS), document)?;
+        context::json(report, report.options.limit(CONTEXT_ROWS), document)?;
     }
     Ok(())
 }

@@ -43,12 +43,16 @@ demo: 64 instructions and 14 calls in 1 process
 Left alone, and so not counted: 1 routine, 25.0% of the code.
 
 Hot paths: 5 of 5, with 100% of the instructions
-  share  count  length  function   path  route                                note
-  50.0%      8       4  main       1:1   loop → 0x1010 0x1020 → loop
-  28.1%      9       2  work(int)  0:0   entry → 0x2000 → return
-   9.4%      1       6  main       1:0   entry → 0x1000 0x1010 0x1020 → loop
-   9.4%      3       2  sub_3000   0:0   entry → 0x3000 → return
-   3.1%      1       2  main       0:1   loop → 0x1010 → call                 unfinished
+  share  count  length  function   path  route                          note
+  50.0%      8       4  main       1:1   loop 0x1010 → 0x1022↷ → loop
+  28.1%      9       2  work(int)  0:0   entry 0x2000 → return
+   9.4%      1       6  main       1:0   entry 0x1000 → 0x1022↷ → loop
+   9.4%      3       2  sub_3000   0:0   entry 0x3000 → return
+   3.1%      1       2  main       0:1   loop 0x1010 → call             unfinished
+
+Path 1:1 of main: 8 times, 50.0% of the instructions
+  at      decision         overall
+  0x1022  jumps to 0x1010     100%
 
 Hot functions, by their own instructions
   share           instructions  calls  paths  function
@@ -62,7 +66,7 @@ Calling contexts, by instructions estimated from the calls, callees included
    37.5%  ███▊           10  └ work(int)   0x1012
     9.4%  █               3    └ sub_3000  0x2022
 
-More: --view paths|functions|blocks|edges|context, --function REGEX, --top N
+More: --view paths|functions|blocks|edges|context|coverage|icache, --function REGEX, --top N.
 ";
     assert_eq!(text(&example(), View::Summary), expected);
 }
@@ -108,7 +112,7 @@ fn a_view_that_was_not_collected_names_the_mode() {
     let error = render(&chain(1), &Options { view: View::Blocks, ..Options::default() }).unwrap_err();
     assert_eq!(
         error.to_string(),
-        "/bin/demo: paths are not counted in this mode; rewrite the original with --mode paths"
+        "/bin/demo: blocks and edges are not counted in this mode; rewrite the original with --mode paths or edges"
     );
     let functions = document(&chain(1), Options { view: View::Functions, ..Options::default() });
     assert_eq!(column(&functions["functions"], "executed"), json!([null]));
@@ -126,8 +130,31 @@ fn no_view_passes_escape_sequences_on() {
     let mut map = fixtures::program();
     map.routines[0].name = Some("\x1b[2Jmain".into());
     let profile = fixtures::profile(map, fixtures::run());
-    for view in [View::Summary, View::Paths, View::Functions, View::Blocks, View::Edges, View::Context] {
+    for view in [
+        View::Summary,
+        View::Paths,
+        View::Functions,
+        View::Blocks,
+        View::Edges,
+        View::Context,
+        View::Coverage,
+        View::Icache,
+    ] {
         let shown = text(&profile, view);
         assert!(shown.contains(r"\u{1b}[2Jmain") && !shown.contains('\x1b'), "{shown}");
     }
+}
+
+#[test]
+fn coverage_counts_what_was_left_alone_as_not_covered() {
+    let options = Options { view: View::Coverage, ..Options::default() };
+    let ratio = |covered: u64, total: u64| json!({"covered": covered, "total": total});
+    let expected = json!({
+        "routines": ratio(3, 4), "bytes": ratio(35, 42 + 256), "blocks": ratio(5, 6), "edges": ratio(3, 4), "paths": ratio(4, 6),
+    });
+    let coverage = document(&example(), options.clone());
+    assert_eq!(coverage["totals"], expected);
+    assert_eq!(column(&coverage["functions"], "missed"), json!([[], ["0x1030"], [], []]));
+    assert_eq!(covered_code(&example(), &Options { function: Regex::new("main").ok(), ..options }).unwrap(), (21, 28));
+    assert!(text(&example(), View::Coverage).contains("unknown: data in code"));
 }

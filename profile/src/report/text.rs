@@ -53,6 +53,11 @@ impl Table {
         Self { columns: columns.into(), rows: rows.into_iter().map(|row| row.map(safe).into()).collect() }
     }
 
+    /// How many rows it has.
+    pub fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
     /// The width of each column, or zero if it is empty.
     fn widths(&self, line: Option<usize>) -> Vec<usize> {
         let natural = |(index, column): (usize, &Column)| {
@@ -124,17 +129,34 @@ impl<'a> Page<'a> {
 
     /// Writes a plain line.
     pub fn line(&mut self, text: &str) -> io::Result<()> {
-        writeln!(self.out, "{}", printable(text))
+        writeln!(self.out, "{}", self.fit(&printable(text), 0))
+    }
+
+    /// Writes a line that loses words from its middle if it is too long.
+    pub fn steps(&mut self, text: &str) -> io::Result<()> {
+        let room = self.terminal.map_or(usize::MAX, |terminal| terminal.width.max(NARROWEST_CUT));
+        writeln!(self.out, "{}", Column::Steps("").cut(&printable(text), room))
     }
 
     /// Writes a line that starts in bold.
     pub fn heading(&mut self, title: &str, rest: &str) -> io::Result<()> {
-        writeln!(self.out, "{}{}", self.paint(BOLD, &printable(title)), printable(rest))
+        let (title, rest) = (printable(title), printable(rest));
+        let title = self.fit(&title, NARROWEST_CUT);
+        writeln!(self.out, "{}{}", self.paint(BOLD, &title), self.fit(&rest, title.chars().count()))
     }
 
     /// Writes a faint line.
     pub fn note(&mut self, text: &str) -> io::Result<()> {
         writeln!(self.out, "{}", self.paint(FAINT, &printable(text)))
+    }
+
+    /// Says that this many rows are not shown, if any.
+    pub fn more(&mut self, hidden: usize) -> io::Result<()> {
+        if hidden == 0 {
+            Ok(())
+        } else {
+            self.note(&format!("… and {} more (--top 0 shows all)", grouped(hidden as u64)))
+        }
     }
 
     /// Writes the titles and the rows, or nothing if there are no rows.
@@ -166,6 +188,12 @@ impl<'a> Page<'a> {
         line
     }
 
+    /// Cuts `text` to what is left of a line.
+    fn fit<'t>(&self, text: &'t str, used: usize) -> Cow<'t, str> {
+        let room = self.terminal.map_or(usize::MAX, |terminal| terminal.width.saturating_sub(used).max(NARROWEST_CUT));
+        Column::Name("").cut(text, room)
+    }
+
     fn paint(&self, style: &str, text: &str) -> String {
         if self.terminal.is_some_and(|terminal| terminal.color) {
             format!("\x1b[{style}m{text}\x1b[0m")
@@ -192,7 +220,7 @@ pub fn grouped(number: u64) -> String {
 pub fn counted(number: u64, noun: &str) -> String {
     let ending = match number {
         1 => "",
-        _ if noun.ends_with('s') => "es",
+        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
         _ => "s",
     };
     format!("{} {noun}{ending}", grouped(number))

@@ -1,11 +1,15 @@
 //! What the commands promise their users, on the host.
 
+mod browsing;
+mod comparing;
+mod exports;
 mod guiding;
 mod profiles;
 mod refusals;
 mod reports;
 mod rewriting;
 mod running;
+mod sources;
 
 use std::fs;
 use std::path::{Path, PathBuf};

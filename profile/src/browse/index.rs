@@ -1,0 +1,309 @@
+//! What the page's tables and its flame graph are made from. Rows are arrays, which `page/data.js` gives names.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::shown;
+use crate::diff::{Comparison, RoutinePair, Verdict};
+use crate::map::Routine;
+use crate::model::{ContextTree, Flow, Frame, Need, Profile, Run, Way, Weight, sum};
+use crate::original::Original;
+use crate::report::json::Address;
+use crate::report::{Instrumented, Options};
+
+const MOST_ROUTINES: usize = 10_000;
+/// Paths are taken, hottest first, until they have this many blocks and as much again for the rest of their rows.
+const PATH_BUDGET: usize = 600_000;
+const ROW_COST: usize = 14;
+/// For each metric.
+const MOST_CONTEXTS: usize = 15_000;
+const MOST_FINDINGS: usize = 1000;
+
+/// A routine of the page.
+pub(super) struct Entry<'c, 'a> {
+    pub original: &'c Original<'a>,
+    object: usize,
+    index: usize,
+    pub flow: Flow,
+    calls: u64,
+    executed: u64,
+    pub is_selected: bool,
+    /// Its pair in the comparison, and that pair's index.
+    pub pair: Option<(&'c RoutinePair<'c, 'a>, usize)>,
+}
+
+impl<'c, 'a> Entry<'c, 'a> {
+    /// The routines that ran on either side: those that were asked for first, and then the hottest.
+    pub fn all(
+        originals: &'c [Original<'a>],
+        comparison: Option<&'c Comparison<'c, 'a>>,
+        options: &Options,
+    ) -> Vec<Self> {
+        let pairs = comparison.into_iter().flat_map(|comparison| comparison.pairs.iter().zip(0..));
+        let pairs: FxHashMap<_, _> =
+            pairs.filter_map(|pair| pair.0.members[1].map(|own| ((own.object, own.index), pair))).collect();
+        let mut entries = Vec::new();
+        for (object, original) in originals.iter().enumerate() {
+            let map = &original.object.map;
+            for (index, (routine, calls)) in
+                map.routines.iter().zip(original.object.contexts.calls_by_routine(map)).enumerate()
+            {
+                let pair = pairs.get(&(object, index)).copied();
+                let Some(flow) =
+                    original.object.flow(index).or_else(|| (calls > 0 || pair.is_some()).then(|| Flow::idle(routine)))
+                else {
+                    continue;
+                };
+                let (calls, executed) = (if map.contexts { calls } else { flow.entries }, flow.executed(routine));
+                entries.push(Self {
+                    original,
+                    object,
+                    index,
+                    flow,
+                    calls,
+                    executed,
+                    is_selected: options.selects(routine),
+                    pair,
+                });
+            }
+        }
+        let mut first_finding = FxHashMap::default();
+        for (rank, finding) in
+            comparison.iter().flat_map(|comparison| comparison.findings.iter().take(MOST_FINDINGS)).enumerate()
+        {
+            first_finding.entry(finding.pair).or_insert(rank);
+        }
+        entries.sort_by_key(|entry| {
+            let rank = entry.pair.and_then(|(_, pair)| first_finding.get(&pair).copied()).unwrap_or(usize::MAX);
+            (!entry.is_selected, rank, Reverse((entry.executed, entry.calls)))
+        });
+        entries.truncate(MOST_ROUTINES);
+        entries
+    }
+
+    pub fn routine(&self) -> &'a Routine {
+        &self.original.object.map.routines[self.index]
+    }
+
+    /// Its own index for each block of the comparison, if both sides have the same code.
+    fn own_blocks(&self) -> Option<Vec<u32>> {
+        let (pair, _) = self.pair.filter(|(pair, _)| pair.shared.is_some())?;
+        let mut own = vec![0; self.routine().blocks.len()];
+        (0..own.len() as u32).for_each(|block| own[pair.common(1, block) as usize] = block);
+        Some(own)
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Index {
+    objects: Vec<String>,
+    processes: u64,
+    notes: Vec<String>,
+    /// The name and the total of each metric. Routines and contexts have a value for each.
+    metrics: Vec<(&'static str, u64)>,
+    routines: Vec<RoutineRow>,
+    paths: Vec<PathRow>,
+    /// How many paths ran, of which the page may have fewer.
+    all_paths: usize,
+    /// The executions of all of them.
+    all_runs: u64,
+    contexts: Vec<ContextRow>,
+    /// Only with a baseline.
+    findings: Option<Vec<FindingRow>>,
+}
+
+/// Name, hint, object, address and values.
+#[derive(Serialize)]
+struct RoutineRow(String, Option<String>, usize, Address, Vec<u64>);
+
+/// Routine, id, count, count in the baseline, length, start, end, blocks, and the block that its last edge leads to.
+#[derive(Serialize)]
+struct PathRow(usize, String, u64, Option<u64>, u64, &'static str, &'static str, Vec<u32>, Option<u32>);
+
+/// Parent, routine or else label, place of the call, calls, and values with the callees'.
+#[derive(Serialize)]
+struct ContextRow(Option<usize>, Label, Option<String>, u64, Vec<u64>);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Label {
+    Routine(usize),
+    Other(String),
+}
+
+#[derive(Serialize)]
+struct FindingRow {
+    routine: usize,
+    block: u32,
+    kind: &'static str,
+    place: String,
+    text: String,
+    /// The words, the counts and the hint of each.
+    outcomes: Vec<(String, [u64; 2], Option<String>)>,
+    paths: [usize; 2],
+}
+
+impl Index {
+    pub fn new(
+        profile: &Profile,
+        originals: &[Original<'_>],
+        entries: &[Entry<'_, '_>],
+        comparison: Option<&Comparison<'_, '_>>,
+    ) -> Self {
+        let weights = &[Weight::Instructions, Weight::Calls][usize::from(!profile.has(Need::Flow))..];
+        let total = |weight| sum(profile.objects.iter().map(|object| object.total(weight)));
+        let routines = entries.iter().map(|entry| {
+            let values =
+                weights.iter().map(|&weight| if weight == Weight::Calls { entry.calls } else { entry.executed });
+            let (name, hint) = (shown(&entry.routine().display_name()), entry.original.hint(entry.index));
+            RoutineRow(
+                name,
+                hint.as_deref().map(shown),
+                entry.object,
+                Address(entry.routine().address),
+                values.collect(),
+            )
+        });
+        let (paths, all_paths, all_runs) = paths(entries, comparison);
+        let caveat = Instrumented::of(profile.objects.iter().flat_map(|object| &object.map.routines)).caveat();
+        Self {
+            objects: (0..profile.objects.len()).map(|position| shown(&profile.object_name(position))).collect(),
+            processes: sum(profile.objects.iter().map(|object| object.processes)),
+            notes: [&caveat].into_iter().chain(&profile.warnings).map(|note| shown(note)).collect(),
+            metrics: weights.iter().map(|&weight| (weight.unit(), total(weight))).collect(),
+            routines: routines.collect(),
+            paths,
+            all_paths,
+            all_runs,
+            contexts: contexts(originals, entries, weights),
+            findings: comparison.map(|comparison| findings(comparison, entries)),
+        }
+    }
+}
+
+/// The rows, and the number and the executions of all paths.
+fn paths(entries: &[Entry<'_, '_>], comparison: Option<&Comparison<'_, '_>>) -> (Vec<PathRow>, usize, u64) {
+    let counted: Vec<_> = entries.iter().map(|entry| entry.original.object.paths(entry.index)).collect();
+    let (mut in_baseline, mut only_baseline) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+    for path in comparison.iter().flat_map(|comparison| &comparison.paths).filter(|path| path.side == 0) {
+        match path.verdict {
+            Verdict::Common(own) => _ = in_baseline.insert((path.pair, own.id), path.run.count),
+            Verdict::Alone { .. } => only_baseline.entry(path.pair).or_default().push(path),
+        }
+    }
+    // Each routine's hottest path comes before all others, so that every routine has one to show.
+    let (mut candidates, mut all_paths, mut all_runs) = (Vec::new(), 0, 0);
+    for (number, (entry, paths)) in entries.iter().zip(&counted).enumerate() {
+        let own = paths.iter().flat_map(|paths| paths.runs()).map(|run| (run, None));
+        let mut runs: Vec<_> = own.collect();
+        (all_paths, all_runs) = (all_paths + runs.len(), sum(runs.iter().map(|(run, _)| run.count).chain([all_runs])));
+        let lost = entry.pair.filter(|(pair, _)| pair.shared.is_some()).and_then(|(_, pair)| only_baseline.get(&pair));
+        runs.extend(lost.into_iter().flatten().map(|path| (path.run, Some(&path.blocks))));
+        runs.sort_by_key(|(run, _)| Reverse(run.executed()));
+        candidates.extend(
+            runs.into_iter()
+                .enumerate()
+                .filter(|_| entry.is_selected)
+                .map(|(rank, (run, lost))| (rank > 0, number, run, lost)),
+        );
+    }
+    candidates.sort_by_key(|&(is_later, _, run, _)| (is_later, Reverse(run.executed())));
+
+    let (mut rows, mut used, mut own_blocks) = (Vec::new(), 0, FxHashMap::default());
+    for (_, number, run, lost) in candidates {
+        let (entry, row) = (&entries[number], |id, count, before, blocks, next| {
+            PathRow(number, id, count, before, run.length, run.start_name(), run.end_name(), blocks, next)
+        });
+        let row = match (lost, &counted[number]) {
+            (Some(blocks), _) => {
+                let own = own_blocks.entry(number).or_insert_with(|| entry.own_blocks().unwrap_or_default());
+                let (blocks, next) = (
+                    blocks.iter().map(|&block| own[block as usize]).collect(),
+                    next_block(&run).map(|block| own[block as usize]),
+                );
+                row(format!("A{}", run.id), 0, Some(run.count), blocks, next)
+            }
+            (None, Some(paths)) => {
+                let before = entry.pair.map(|(_, pair)| in_baseline.get(&(pair, run.id)).copied().unwrap_or(0));
+                row(run.id.to_string(), run.count, before, paths.blocks(&run), next_block(&run))
+            }
+            (None, None) => continue,
+        };
+        used += row.7.len() + ROW_COST;
+        if used > PATH_BUDGET {
+            break;
+        }
+        rows.push(row);
+    }
+    (rows, all_paths, all_runs)
+}
+
+fn next_block(run: &Run) -> Option<u32> {
+    Way::of(run.end)?.block()
+}
+
+/// The heaviest contexts by each metric, each after its parent.
+fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[Weight]) -> Vec<ContextRow> {
+    let numbers: FxHashMap<_, _> = entries.iter().map(|entry| (entry.object, entry.index)).zip(0..).collect();
+    let mut rows = Vec::new();
+    for (position, original) in originals.iter().enumerate() {
+        let (object, nodes) = (original.object, original.object.contexts.nodes());
+        let columns: Vec<_> =
+            weights.iter().map(|&weight| object.contexts.with_callees(object.context_weights(weight))).collect();
+        let limit = MOST_CONTEXTS / originals.len();
+        let cutoff = |column: &Vec<u64>| {
+            if column.len() > limit {
+                column.clone().select_nth_unstable_by_key(limit, |&weight| Reverse(weight)).1.to_owned()
+            } else {
+                0
+            }
+        };
+        let cutoffs: Vec<_> = columns.iter().map(cutoff).collect();
+        let mut row_of = vec![None; nodes.len()];
+        for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
+            if columns.iter().zip(&cutoffs).any(|(column, &cutoff)| column[id] > cutoff) {
+                let number = if let Frame::Routine(index) = node.frame {
+                    numbers.get(&(position, index)).copied()
+                } else {
+                    None
+                };
+                let label = number.map_or_else(|| Label::Other(shown(&node.frame.name(&object.map))), Label::Routine);
+                let (parent, place) =
+                    (node.parent.and_then(|parent| row_of[parent]), node.site.map(|site| shown(&original.place(site))));
+                row_of[id] = Some(rows.len());
+                rows.push(ContextRow(
+                    parent,
+                    label,
+                    place,
+                    node.calls,
+                    columns.iter().map(|column| column[id]).collect(),
+                ));
+            }
+        }
+    }
+    rows
+}
+
+fn findings(comparison: &Comparison<'_, '_>, entries: &[Entry<'_, '_>]) -> Vec<FindingRow> {
+    let numbers: FxHashMap<_, _> =
+        entries.iter().zip(0..).filter_map(|(entry, number)| Some((entry.pair?.1, number))).collect();
+    let rows = comparison.findings.iter().filter_map(|finding| {
+        let routine = *numbers.get(&finding.pair).filter(|&&number: &&usize| entries[number].is_selected)?;
+        let branch = comparison.branch(finding.pair, finding.block);
+        let outcomes = comparison.outcomes(finding).into_iter();
+        Some(FindingRow {
+            routine,
+            block: entries[routine].own_blocks()?[finding.block as usize],
+            kind: finding.kind.description(),
+            place: shown(&branch.place()),
+            text: shown(&branch.text()),
+            outcomes: outcomes
+                .map(|outcome| (shown(&outcome.text), outcome.counts, outcome.hint.as_deref().map(shown)))
+                .collect(),
+            paths: [0, 1].map(|side| finding.paths[side].len()),
+        })
+    });
+    rows.take(MOST_FINDINGS).collect()
+}

@@ -1,0 +1,80 @@
+//! One routine's graph, instructions and source. Rows are arrays, which `page/data.js` gives names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::index::Entry;
+use super::shown;
+use crate::model::{Graph, Way};
+use crate::original::SourceLine;
+use crate::report::json::Address;
+
+/// Lines around those that have code are shown too.
+const CONTEXT_LINES: u32 = 2;
+
+#[derive(Serialize)]
+pub(super) struct Listing {
+    blocks: Vec<BlockRow>,
+    edges: Vec<EdgeRow>,
+    files: Vec<FileRow>,
+}
+
+/// Address, count, count in the baseline, and instructions.
+#[derive(Serialize)]
+struct BlockRow(Address, u64, Option<u64>, Vec<InstructionRow>);
+
+/// Offset in the block and text; and where it is known, index of the file and line.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum InstructionRow {
+    Bare(u64, String),
+    Placed(u64, String, usize, u32),
+}
+
+/// From, to, count, and count in the baseline.
+#[derive(Serialize)]
+struct EdgeRow(u32, u32, u64, Option<u64>);
+
+/// Path, and the lines that could be read, by number.
+#[derive(Serialize)]
+struct FileRow(String, Vec<(u32, String)>);
+
+impl Listing {
+    pub fn new(entry: &Entry<'_, '_>) -> Self {
+        let (original, routine) = (entry.original, entry.routine());
+        let baseline = entry.pair.and_then(|(pair, _)| Some((pair, &pair.shared.as_ref()?.flows[0])));
+        // For each file, its index and its lines.
+        let mut files = BTreeMap::<&str, (usize, BTreeSet<u32>)>::new();
+        let mut blocks = Vec::new();
+        for ((index, block), &count) in (0..).zip(&routine.blocks).zip(&entry.flow.blocks) {
+            let instructions = original.instructions(block).into_iter().map(|instruction| {
+                let mut text = original.code().map(|code| code.text(&instruction)).unwrap_or_default();
+                text.extend(original.comment(&instruction).map(|comment| format!("  # {comment}")));
+                let (offset, text, next) = (instruction.address.0 - block.address, shown(&text), files.len());
+                let Some(SourceLine { file, line }) = original.lines.at(instruction.address.0) else {
+                    return InstructionRow::Bare(offset, text);
+                };
+                let (file, lines) = files.entry(file).or_insert((next, BTreeSet::new()));
+                lines.extend(line.saturating_sub(CONTEXT_LINES).max(1)..=line.saturating_add(CONTEXT_LINES));
+                InstructionRow::Placed(offset, text, *file, line)
+            });
+            let before = baseline.map(|(pair, flow)| flow.blocks[pair.common(1, index) as usize]);
+            blocks.push(BlockRow(Address(block.address), count, before, instructions.collect()));
+        }
+        let graph = Graph::of(routine);
+        let edges = graph.all().iter().filter_map(|&(from, way)| {
+            let to = way.block()?;
+            let before = baseline.map(|(pair, flow)| flow.taken(pair.common(1, from), Way::Block(pair.common(1, to))));
+            Some(EdgeRow(from, to, entry.flow.taken(from, way), before))
+        });
+        let mut files: Vec<_> = files.into_iter().collect();
+        files.sort_by_key(|(_, (index, _))| *index);
+        let files = files.into_iter().map(|(file, (_, lines))| {
+            let text =
+                |line| Some((line, shown(&original.lines.text(SourceLine { file, line })?.replace('\t', "    "))));
+            FileRow(shown(file), lines.into_iter().filter_map(text).collect())
+        });
+        Self { blocks, edges: edges.collect(), files: files.collect() }
+    }
+}

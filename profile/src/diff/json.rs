@@ -1,0 +1,135 @@
+//! A comparison as JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{ComparedPath, Comparison, Finding, Kind, Member};
+use crate::original::SourceLine;
+use crate::report::Options;
+use crate::report::json::{Address, Document, FunctionKeys, PathRow};
+
+#[derive(Serialize)]
+struct FindingRow<'a> {
+    id: usize,
+    #[serde(flatten)]
+    branch: BranchKeys<'a>,
+    kind: &'static str,
+    text: String,
+    outcomes: Vec<OutcomeRow>,
+    followers: Vec<BranchKeys<'a>>,
+    paths_only_a: usize,
+    paths_only_b: usize,
+}
+
+#[derive(Serialize)]
+struct BranchKeys<'a> {
+    #[serde(flatten)]
+    function: FunctionKeys<'a>,
+    branch: Address,
+    #[serde(flatten)]
+    source: Option<SourceLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct OutcomeRow {
+    to: Option<Address>,
+    count_a: u64,
+    count_b: u64,
+    hint: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ComparedRow<'a> {
+    #[serde(flatten)]
+    path: PathRow<'a>,
+    count_a: u64,
+    count_b: u64,
+    share_a: f64,
+    share_b: f64,
+    #[serde(flatten)]
+    divergence: Option<Divergence>,
+}
+
+#[derive(Serialize)]
+struct Divergence {
+    diverges_at: Address,
+    prefix: Vec<Address>,
+    finding: Option<usize>,
+}
+
+pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let limit = options.limit(usize::MAX);
+    let mut document = Document::start(out)?;
+    let findings =
+        comparison.findings.iter().enumerate().filter(|(_, finding)| comparison.selects(options, finding.pair));
+    document.array("findings", findings.take(limit).map(|(id, finding)| comparison.finding_row(id, finding)))?;
+    let lists = [
+        ("only_a", comparison.only(0).collect()),
+        ("only_b", comparison.only(1).collect()),
+        ("changed", comparison.changed()),
+    ];
+    for (key, paths) in lists {
+        let selected = paths.into_iter().filter(|path| comparison.selects(options, path.pair));
+        document.array(key, selected.take(limit).map(|path| comparison.path_row(path)))?;
+    }
+    document.array("rebuilt", comparison.rebuilt().map(|member| comparison.keys(0, member)))?;
+    document.field("code_a", comparison.instrumented(0))?;
+    document.field("code_b", comparison.instrumented(1))?;
+    document.array("warnings", comparison.profiles.iter().flat_map(|profile| &profile.warnings))?;
+    document.finish()
+}
+
+impl<'a> Comparison<'_, 'a> {
+    fn keys(&self, side: usize, member: Member<'_, 'a>) -> FunctionKeys<'_> {
+        FunctionKeys::new(&self.object_names[side][member.object], member.routine(), member.routine().display_name())
+    }
+
+    fn branch_keys(&self, pair: usize, block: u32) -> BranchKeys<'_> {
+        let (member, branch) = (self.pairs[pair].reference(), self.branch(pair, block));
+        BranchKeys { function: self.keys(0, member), branch: Address(branch.address), source: branch.line }
+    }
+
+    fn finding_row(&self, id: usize, finding: &Finding) -> FindingRow<'_> {
+        let blocks = &self.pairs[finding.pair].reference().routine().blocks;
+        let outcomes = self.outcomes(finding).into_iter().map(|outcome| OutcomeRow {
+            to: outcome.way.block().map(|to| Address(blocks[to as usize].address)),
+            count_a: outcome.counts[0],
+            count_b: outcome.counts[1],
+            hint: outcome.hint,
+        });
+        FindingRow {
+            id,
+            branch: self.branch_keys(finding.pair, finding.block),
+            kind: match finding.kind {
+                Kind::Opposite => "opposite",
+                Kind::Extra => "extra",
+                Kind::Combination => "combination",
+            },
+            text: self.branch(finding.pair, finding.block).text(),
+            outcomes: outcomes.collect(),
+            followers: finding.followers.iter().map(|&(pair, block)| self.branch_keys(pair, block)).collect(),
+            paths_only_a: finding.paths[0].len(),
+            paths_only_b: finding.paths[1].len(),
+        }
+    }
+
+    fn path_row(&self, path: &ComparedPath) -> ComparedRow<'_> {
+        let member = self.member(path);
+        let block = |index: usize| &member.routine().blocks[path.blocks[index] as usize];
+        let addresses: Vec<_> = (0..path.blocks.len()).map(|index| block(index).address).collect();
+        let divergence = path.shared_blocks().map(|shared| {
+            let cause = path.finding.map(|finding| &self.findings[finding]);
+            let diverges_at = match (shared.checked_sub(1), cause) {
+                (Some(last), _) => member.original.last_address(block(last)),
+                (None, Some(cause)) => self.branch(cause.pair, cause.block).address,
+                (None, None) => addresses[0],
+            };
+            let prefix = addresses.iter().take(shared + 1).copied().map(Address).collect();
+            Divergence { diverges_at: Address(diverges_at), prefix, finding: path.finding }
+        });
+        let ([count_a, count_b], [share_a, share_b]) = (path.counts(), self.shares(path));
+        let path = PathRow::new(self.keys(path.side, member), member.original, &path.run, addresses);
+        ComparedRow { path, count_a, count_b, share_a, share_b, divergence }
+    }
+}

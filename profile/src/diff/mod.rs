@@ -1,0 +1,185 @@
+//! Compares two profiles by their path spectra, after Reps, Ball, Das and Larus.
+//!
+//! Side 0 is A and side 1 is B.
+
+mod causes;
+mod json;
+mod pairing;
+mod spectra;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::cmp::Reverse;
+use std::io::Write;
+
+pub(crate) use causes::{Finding, Kind};
+pub(crate) use spectra::{ComparedPath, Member, RoutinePair, Verdict};
+
+use crate::model::{Need, Profile, Way, sum};
+use crate::original::{Branch, Original};
+use crate::report::{Instrumented, Options};
+use crate::{Error, Result};
+
+const SIDES: [&str; 2] = ["A", "B"];
+/// A share has changed if it differs by this much, or else by this factor.
+const LEAST_DIFFERENCE: f64 = 0.01;
+const LEAST_FACTOR: f64 = 1.1;
+/// This many blocks after a decision are searched for words that say what it leads to.
+const HINT_BLOCKS: usize = 6;
+
+/// Writes how `b` differs from `a`. The options' view is not used.
+pub fn write(a: &Profile, b: &Profile, options: &Options, out: &mut dyn Write) -> Result<()> {
+    let originals = [a, b].map(Original::all);
+    let comparison = Comparison::new([a, b], &originals)?;
+    Ok(if options.json { json::write(&comparison, options, out) } else { text::write(&comparison, options, out) }?)
+}
+
+/// All that differs between two profiles.
+pub(crate) struct Comparison<'c, 'a> {
+    profiles: [&'a Profile; 2],
+    /// Each side's names for its objects.
+    object_names: [Vec<String>; 2],
+    /// The instructions that each side executed.
+    pub executed: [u64; 2],
+    pub pairs: Vec<RoutinePair<'c, 'a>>,
+    /// With the most instructions first. None unless both sides counted paths.
+    pub paths: Vec<ComparedPath>,
+    pub findings: Vec<Finding>,
+}
+
+impl<'c, 'a> Comparison<'c, 'a> {
+    pub fn new(profiles: [&'a Profile; 2], originals: &'c [Vec<Original<'a>>; 2]) -> Result<Self> {
+        profiles.iter().try_for_each(|profile| profile.require(Need::Flow))?;
+        let objects = pairing::objects(profiles);
+        if !objects.iter().any(|pair| pair.iter().all(Option::is_some)) {
+            return Err(Error::NothingInCommon(profiles[0].object_paths(), profiles[1].object_paths()));
+        }
+        let mut pairs = Vec::new();
+        for objects in objects {
+            let routines =
+                [0, 1].map(|side| objects[side].map_or(&[][..], |object| &profiles[side].objects[object].map.routines));
+            pairs.extend(pairing::routines(routines).into_iter().filter_map(|routines| {
+                let member = |side: usize| {
+                    Some(Member {
+                        original: &originals[side][objects[side]?],
+                        object: objects[side]?,
+                        index: routines[side]?,
+                    })
+                };
+                RoutinePair::new([member(0), member(1)])
+            }));
+        }
+        let mut paths = Vec::new();
+        if profiles.iter().all(|profile| profile.has(Need::Paths)) {
+            paths.extend(pairs.iter().enumerate().flat_map(|(index, pair)| pair.compare_paths(index)));
+        }
+        paths.sort_by_key(|path| Reverse(path.run.executed()));
+        let findings = causes::explain(&pairs, &mut paths);
+        let executed = profiles.map(|profile| sum(profile.objects.iter().map(|object| object.executed())));
+        let object_names =
+            profiles.map(|profile| (0..profile.objects.len()).map(|position| profile.object_name(position)).collect());
+        Ok(Self { profiles, object_names, executed, pairs, paths, findings })
+    }
+
+    /// The paths that only `side` ran.
+    fn only(&self, side: usize) -> impl Iterator<Item = &ComparedPath> {
+        self.paths.iter().filter(move |path| path.side == side && path.shared_blocks().is_some())
+    }
+
+    /// The paths whose count and share both differ, with the greatest change first.
+    fn changed(&self) -> Vec<&ComparedPath> {
+        let has_changed = |path: &&ComparedPath| {
+            let ([a, b], [count_a, count_b]) = (self.shares(path), path.counts());
+            let is_notable = (a - b).abs() >= LEAST_DIFFERENCE || a.max(b) >= LEAST_FACTOR * a.min(b);
+            path.shared_blocks().is_none() && count_a != count_b && is_notable
+        };
+        let change = |path: &ComparedPath| (self.shares(path)[0] - self.shares(path)[1]).abs();
+        let mut changed: Vec<_> = self.paths.iter().filter(has_changed).collect();
+        changed.sort_by(|a, b| change(b).total_cmp(&change(a)));
+        changed
+    }
+
+    /// Of each side's instructions.
+    fn shares(&self, path: &ComparedPath) -> [f64; 2] {
+        [0, 1].map(|side| path.counts()[side] as f64 * path.run.length as f64 / self.executed[side].max(1) as f64)
+    }
+
+    pub fn member(&self, path: &ComparedPath) -> Member<'c, 'a> {
+        self.pairs[path.pair].members[path.side].expect("a side that ran a path has its routine")
+    }
+
+    pub fn branch(&self, pair: usize, block: u32) -> Branch<'c, 'a> {
+        let member = self.pairs[pair].reference();
+        Branch::new(member.original, member.routine(), block)
+    }
+
+    /// The ways that either side took at a finding, with the new ones first.
+    pub fn outcomes(&self, finding: &Finding) -> Vec<Outcome> {
+        let Finding { pair, block, .. } = *finding;
+        let Some(shared) = &self.pairs[pair].shared else { return Vec::new() };
+        let (member, branch) = (self.pairs[pair].reference(), self.branch(pair, block));
+        let outcome = |way| {
+            let counts = [0, 1].map(|side| shared.flows[side].taken(block, way));
+            let new_on = (0..2).find(|&side| shared.is_new(side, block, way));
+            let hint = new_on.and_then(|side| {
+                let [own, other] = [side, 1 - side].map(|side| &shared.flows[side]);
+                let alone = |way: Way| way.block().filter(|&to| other.blocks[to as usize] == 0);
+                let next = |&from: &u32| alone(shared.graph.ways(from).max_by_key(|&way| own.taken(from, way))?);
+                let blocks = std::iter::successors(alone(way), next).take(HINT_BLOCKS);
+                member.original.hint_of_blocks(blocks.map(|block| &member.routine().blocks[block as usize]))
+            });
+            (counts != [0; 2]).then(|| Outcome { way, counts, text: branch.outcome(way), hint })
+        };
+        let mut outcomes: Vec<_> = shared.graph.ways(block).filter_map(outcome).collect();
+        outcomes.sort_by_key(|outcome| (!outcome.counts.contains(&0), outcome.counts[0] == 0));
+        outcomes
+    }
+
+    /// The routines whose code is not the same on both sides.
+    fn rebuilt(&self) -> impl Iterator<Item = Member<'c, 'a>> {
+        self.pairs.iter().filter(|pair| pair.shared.is_none()).map(RoutinePair::reference)
+    }
+
+    fn instrumented(&self, side: usize) -> Instrumented<'a> {
+        Instrumented::of(self.profiles[side].objects.iter().flat_map(|object| &object.map.routines))
+    }
+
+    fn selects(&self, options: &Options, pair: usize) -> bool {
+        options.selects(self.pairs[pair].reference().routine())
+    }
+}
+
+/// One way out of a finding's branch.
+pub(crate) struct Outcome {
+    pub way: Way,
+    pub counts: [u64; 2],
+    pub text: String,
+    /// What the code does that only this way led to.
+    pub hint: Option<String>,
+}
+
+impl ComparedPath {
+    /// `None` if both sides ran it.
+    pub fn shared_blocks(&self) -> Option<usize> {
+        match self.verdict {
+            Verdict::Alone { shared_blocks } => Some(shared_blocks.min(self.blocks.len())),
+            Verdict::Common(_) => None,
+        }
+    }
+
+    pub fn counts(&self) -> [u64; 2] {
+        let other = if let Verdict::Common(run) = self.verdict { run.count } else { 0 };
+        if self.side == 0 { [self.run.count, other] } else { [other, self.run.count] }
+    }
+}
+
+impl Kind {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Opposite => "A and B always decided differently",
+            Self::Extra => "one side went a way that the other never did",
+            Self::Combination => "a new combination with earlier decisions",
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Composes footprints bottom-up, and hands each reuse of a line to [`Conflicts`] where it first shows.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+
+use super::conflicts::{Conflicts, Touch};
+use super::structure::{Body, Loop, Structure};
+use crate::map::Block;
+use crate::model::add;
+
+/// For each line, the chance that one execution of some code touches it.
+pub(super) type Footprint = Vec<(u32, f64)>;
+
+/// Counts do not show that programs work in phases, within which a rare line comes back much sooner than on average.
+/// This factor was fitted on six workloads, and docs/icache.md has the error on others.
+const BURSTINESS: f64 = 3.0;
+/// A line that a routine touches more rarely than this is taken to miss each time, which keeps footprints small.
+const RAREST: f64 = 1e-4;
+
+/// The lines that hold code which ran, numbered densely.
+pub(super) struct Lines {
+    size: u64,
+    /// The address of each, divided by the size.
+    pub numbers: Vec<u64>,
+    /// The routine that ran each most, by its place in the structure.
+    pub owners: Vec<usize>,
+}
+
+impl Lines {
+    pub fn new(structure: &Structure<'_>, size: u64) -> Self {
+        let mut busiest = BTreeMap::new();
+        for (place, body) in structure.routines.iter().enumerate() {
+            for (block, &count) in body.routine.blocks.iter().zip(&body.flow.blocks).filter(|&(_, &count)| count > 0) {
+                for number in numbers_of(block, size) {
+                    let owner = busiest.entry(number).or_insert((count, place));
+                    *owner = (count, place).max(*owner);
+                }
+            }
+        }
+        Self { size, owners: busiest.values().map(|owner| owner.1).collect(), numbers: busiest.into_keys().collect() }
+    }
+
+    /// Of a block that ran.
+    fn of(&self, block: &Block) -> RangeInclusive<u32> {
+        let (numbers, dense) =
+            (numbers_of(block, self.size), |number| self.numbers.partition_point(|&lower| lower < number) as u32);
+        dense(*numbers.start())..=dense(*numbers.end())
+    }
+}
+
+fn numbers_of(block: &Block, size: u64) -> RangeInclusive<u64> {
+    block.address / size..=(block.address + block.size().saturating_sub(1)) / size
+}
+
+/// How one pass through a loop's body uses a line.
+#[derive(Clone, Copy, Default)]
+struct Use {
+    /// The expected number of its own blocks that enter the line. They are mostly alternatives.
+    own: f64,
+    /// The expected number of inner loops and callees that touch it, and the chance that any does.
+    inner: f64,
+    any_inner: f64,
+}
+
+impl Use {
+    fn chance(self) -> f64 {
+        either(self.own.min(1.0), self.any_inner)
+    }
+
+    fn touches(self) -> f64 {
+        self.own + self.inner
+    }
+}
+
+type Uses = FxHashMap<u32, Use>;
+
+/// A call or an inner loop.
+#[derive(Clone, Copy)]
+struct Inner<'f> {
+    count: u64,
+    block: u32,
+    footprint: &'f Footprint,
+}
+
+fn either(a: f64, b: f64) -> f64 {
+    a + b - a * b
+}
+
+/// That something with this chance happens within so many tries.
+fn within(chance: f64, tries: f64) -> f64 {
+    1.0 - (1.0 - chance.min(1.0)).powf(tries)
+}
+
+struct Composer<'c> {
+    lines: &'c Lines,
+    conflicts: &'c mut Conflicts,
+    /// Of each routine so far.
+    routines: Vec<Footprint>,
+    /// For each routine, how often it was called from each line, and came back to it.
+    returns: Vec<BTreeMap<u32, u64>>,
+}
+
+pub(super) fn compose(structure: &Structure<'_>, lines: &Lines, conflicts: &mut Conflicts) {
+    let mut composer =
+        Composer { lines, conflicts, routines: Vec::new(), returns: vec![BTreeMap::new(); structure.routines.len()] };
+    for body in &structure.routines {
+        let footprint = composer.routine(body);
+        composer.routines.push(footprint);
+    }
+    for (footprint, returns) in composer.routines.iter().zip(composer.returns) {
+        across_calls(footprint, returns, composer.conflicts);
+    }
+    (0..lines.numbers.len() as u32).for_each(|line| conflicts.miss(line, 1.0));
+}
+
+impl Composer<'_> {
+    fn routine(&mut self, body: &Body<'_>) -> Footprint {
+        let mut footprints: Vec<Footprint> = Vec::new();
+        for part in &body.loops {
+            let mut own = Uses::default();
+            for &block in &part.blocks {
+                self.enter_lines(body, part, block, |line, count| {
+                    own.entry(line).or_default().own += count as f64 / part.iterations as f64
+                });
+            }
+            let calls = part
+                .blocks
+                .iter()
+                .flat_map(|&block| body.callees.get(&block).into_iter().flatten().map(move |call| (block, call)));
+            let calls =
+                calls.map(|(block, &(callee, count))| Inner { count, block, footprint: &self.routines[callee] });
+            let loops = part.inner.iter().map(|&inner| {
+                let Loop { entries, header, .. } = body.loops[inner];
+                Inner { count: entries, block: header.unwrap_or(0), footprint: &footprints[inner] }
+            });
+            let pass = one_pass(own, calls.chain(loops).collect(), part.iterations, self.conflicts);
+            footprints.push(across_passes(pass, part.entries, part.iterations, self.conflicts));
+        }
+        let (mut footprint, entries) =
+            (footprints.pop().unwrap_or_default(), body.loops.last().map_or(0, |whole| whole.entries));
+        for (line, chance) in footprint.extract_if(.., |&mut (_, chance)| chance < RAREST) {
+            self.conflicts.miss(line, chance * entries as f64);
+        }
+        footprint
+    }
+
+    /// Tells how often `block` enters each of its lines. Going on within a line always hits, unless a call came between.
+    fn enter_lines(&mut self, body: &Body<'_>, part: &Loop, block: u32, mut enter: impl FnMut(u32, u64)) {
+        let (lines, count) = (self.lines.of(&body.routine.blocks[block as usize]), body.flow.blocks[block as usize]);
+        let (first, mut staying) = (*lines.start(), 0u64);
+        for &(from, taken) in body.sources[block as usize].iter().filter(|_| part.header != Some(block)) {
+            if *self.lines.of(&body.routine.blocks[from as usize]).end() == first {
+                staying = staying.saturating_add(taken);
+                for &(callee, calls) in body.callees.get(&from).into_iter().flatten() {
+                    add(self.returns[callee].entry(first).or_default(), calls.min(taken));
+                }
+            }
+        }
+        lines.for_each(|line| enter(line, if line == first { count.saturating_sub(staying) } else { count }));
+    }
+}
+
+/// A caller's line has to survive all that the callee touches.
+fn across_calls(footprint: &Footprint, mut returns: BTreeMap<u32, u64>, conflicts: &mut Conflicts) {
+    if conflicts.matters(returns.values().map(|&count| count as f64).sum()) {
+        let callee = footprint.iter().map(|&(line, chance)| Touch {
+            line,
+            chance: chance as f32,
+            reuses: (returns.remove(&line).unwrap_or(0) as f64 * (1.0 - chance)) as f32,
+        });
+        let callee: Vec<_> = callee.collect();
+        let callers = returns.into_iter().map(|(line, count)| Touch { line, chance: 0.0, reuses: count as f32 });
+        conflicts.stretch(callee.into_iter().chain(callers));
+    }
+}
+
+/// Parts that ran equally often are taken to run together, and so are composed first: a rare branch that calls a routine
+/// five times does not call it in five passes. Likewise, calls of one routine in a row are a loop.
+fn one_pass(mut uses: Uses, mut parts: Vec<Inner<'_>>, passes: u64, conflicts: &mut Conflicts) -> Footprint {
+    parts.sort_by_key(|part| (part.count, part.block));
+    for together in parts.chunk_by(|a, b| a.count == b.count) {
+        let (count, mut joint) = (together[0].count, Uses::default());
+        if let [only] = together {
+            include(&mut uses, only.footprint, count as f64 / passes as f64);
+            continue;
+        }
+        for row in together.chunk_by(|a, b| std::ptr::eq(a.footprint, b.footprint)) {
+            let repeated =
+                across_passes(row[0].footprint.clone(), count, count.saturating_mul(row.len() as u64), conflicts);
+            include(&mut joint, &repeated, 1.0);
+        }
+        include(&mut uses, &within_passes(joint, count, conflicts), count as f64 / passes as f64);
+    }
+    within_passes(uses, passes, conflicts)
+}
+
+/// Adds a part that runs this often in a pass.
+fn include(uses: &mut Uses, part: &Footprint, rate: f64) {
+    for &(line, chance) in part {
+        let (used, touches) = (uses.entry(line).or_default(), chance * rate);
+        (used.inner, used.any_inner) = (used.inner + touches, either(used.any_inner, touches.min(1.0)));
+    }
+}
+
+/// Where several parts of one pass touch a line, they are taken to be spread evenly over the pass.
+fn within_passes(uses: Uses, passes: u64, conflicts: &mut Conflicts) -> Footprint {
+    let (uses, passes): (Vec<_>, _) =
+        (uses.into_iter().filter(|(_, used)| used.chance() > 0.0).collect(), passes as f64);
+    let reuse =
+        |used: Use| (passes * (used.touches() - used.chance()), 1.0 / (used.touches() / used.chance()).max(2.0));
+    let chance = |used: Use, gap: f64| used.chance() * within(gap, used.touches() / used.chance());
+    by_gap(&uses, reuse, chance, conflicts);
+    uses.into_iter().map(|(line, used)| (line, used.chance())).collect()
+}
+
+/// Counts the reuses from one pass to a later one, and returns the footprint of the whole loop.
+fn across_passes(pass: Footprint, entries: u64, iterations: u64, conflicts: &mut Conflicts) -> Footprint {
+    if iterations == entries {
+        return pass;
+    }
+    let trips = iterations as f64 / entries as f64;
+    let gap = |chance: f64| (1.0 / (chance + 1.0 / trips) / BURSTINESS).max(1.0);
+    let reuse = |chance: f64| (entries as f64 * (trips * chance - within(chance, trips)), gap(chance));
+    by_gap(&pass, reuse, within, conflicts);
+    pass.into_iter().map(|(line, chance)| (line, within(chance, trips))).collect()
+}
+
+/// `reuse` tells how often a line is reused and after how many passes, and `chance` whether a line is touched in so
+/// many. Gaps are shared between the two nearest powers of two, so that few kinds of stretch serve all lines.
+fn by_gap<T: Copy>(
+    lines: &[(u32, T)],
+    reuse: impl Fn(T) -> (f64, f64),
+    chance: impl Fn(T, f64) -> f64,
+    conflicts: &mut Conflicts,
+) {
+    let reuses: Vec<_> =
+        lines.iter().map(|&(_, line)| reuse(line)).map(|(count, gap)| (count.max(0.0), gap.log2())).collect();
+    let at = |power: i32, (count, exact): (f64, f64)| count * (1.0 - (exact - f64::from(power)).abs()).max(0.0);
+    let mut totals = BTreeMap::<i32, f64>::new();
+    for &reuse in reuses.iter().filter(|reuse| reuse.0 > 0.0) {
+        let below = reuse.1.floor() as i32;
+        [below, below + 1].into_iter().for_each(|power| *totals.entry(power).or_default() += at(power, reuse));
+    }
+    totals.retain(|_, total| conflicts.matters(*total));
+    for power in totals.into_keys() {
+        let gap = f64::from(power).exp2();
+        let touch = |(&(line, used), &reuse): (&(u32, T), _)| Touch {
+            line,
+            chance: chance(used, gap) as f32,
+            reuses: at(power, reuse) as f32,
+        };
+        conflicts.stretch(lines.iter().zip(&reuses).map(touch));
+    }
+}

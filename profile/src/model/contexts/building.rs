@@ -1,0 +1,174 @@
+//! Merges the trees of threads and processes.
+//!
+//! Their calls are collected as they come, under node numbers that do not clash. One breadth-first walk then joins the
+//! calls that have the same caller, site and callee. It runs whenever the collection has doubled, so the work is linear
+//! and the memory a multiple of the merged tree's.
+
+use eelrs_runtime::format::{Encoder, Sink};
+use eelrs_runtime::interface::{FIRST_NODE, FOLDED_NODE, LOST_NODE, ROOT_NODE};
+
+use super::{ContextTree, Frame, Node, NodeId, Recursion};
+use crate::map::ProgramMap;
+use crate::model::{add, sum};
+
+// The roots have the same numbers in every file and in the tree.
+const _: () = assert!(ROOT_NODE == 0 && LOST_NODE == 1 && FOLDED_NODE == 2 && FIRST_NODE == 3);
+/// So few calls are not worth a walk yet.
+const SMALL_COLLECTION: usize = 1 << 12;
+const UNMERGED: NodeId = NodeId::MAX;
+
+/// Calls from one node and site to a routine. The callee's node is new if its number is higher than the caller's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Link {
+    from: usize,
+    site: u32,
+    routine: u32,
+    to: usize,
+    count: u64,
+}
+
+/// A context record with its cells taken apart. Node numbers are those of its file.
+pub(in crate::model) struct ContextEntry(Link);
+
+impl ContextEntry {
+    /// `None` if the map has no such routine.
+    pub fn new(map: &ProgramMap, cell: u64, routine: u32, value: u64, count: u64) -> Option<Self> {
+        let [from, to] = [cell, value].map(|cell| usize::try_from(cell >> map.site_bits).ok());
+        let link = Link { from: from?, site: (cell & ((1 << map.site_bits) - 1)) as u32, routine, to: to?, count };
+        ((routine as usize) < map.routines.len()).then_some(Self(link))
+    }
+}
+
+impl Link {
+    fn descends(&self) -> bool {
+        self.to > self.from && self.to >= ContextTree::ROOTS
+    }
+}
+
+impl ContextTree {
+    /// Adds the tree of one file.
+    pub(in crate::model) fn add(&mut self, map: &ProgramMap, entries: &[ContextEntry]) {
+        let numbers = entries.iter().flat_map(|ContextEntry(link)| [link.from, link.to]);
+        let highest = numbers.clone().max().unwrap_or(0);
+        // Numbers serve as indices, so they are ranked if they are too far apart for that.
+        let ranks = (highest / 4 > entries.len()).then(|| {
+            let mut ranks: Vec<_> = numbers.chain(0..Self::ROOTS).collect();
+            ranks.sort_unstable();
+            ranks.dedup();
+            ranks
+        });
+        let offset = self.numbers - Self::ROOTS;
+        let renumbered =
+            |number: usize| match ranks.as_ref().map_or(number, |ranks| ranks.partition_point(|&lower| lower < number))
+            {
+                root @ ..Self::ROOTS => root,
+                rank => rank + offset,
+            };
+        self.links.extend(entries.iter().map(|&ContextEntry(link)| Link {
+            from: renumbered(link.from),
+            to: renumbered(link.to),
+            ..link
+        }));
+        self.numbers = self.numbers.max(renumbered(highest) + 1);
+        if self.links.len() > 2 * self.settled_links() + SMALL_COLLECTION {
+            self.settle(map);
+        }
+    }
+
+    /// Merges all that has been added.
+    pub(in crate::model) fn settle(&mut self, map: &ProgramMap) {
+        if self.links.len() == self.settled_links() {
+            return;
+        }
+        let Self { mut links, numbers, .. } = std::mem::take(self);
+        let mut has_parent = vec![false; numbers];
+        links.iter().filter(|link| link.descends()).for_each(|link| has_parent[link.to] = true);
+        links.sort_unstable_by_key(|link| link.from);
+        let mut first_link = vec![links.len(); numbers];
+        links.iter().enumerate().rev().for_each(|(index, link)| first_link[link.from] = index);
+
+        // The numbers that each node stands for, node by node. The calls of a missing node are an unknown caller's.
+        let orphans =
+            (Self::ROOTS..numbers).filter(|&number| !has_parent[number]).map(|number| (Self::UNKNOWN_CALLER, number));
+        let mut queue: Vec<_> = (0..Self::ROOTS).zip(0..).chain(orphans).collect();
+        queue.sort_unstable();
+        let (mut merged, mut next, mut calls) = (vec![UNMERGED; numbers], 0, Vec::new());
+        self.nodes.reserve(links.len());
+        while let Some(&(node, _)) = queue.get(next) {
+            while let Some(&(_, number)) = queue.get(next).filter(|member| member.0 == node) {
+                calls.extend(links[first_link[number]..].iter().take_while(|link| link.from == number));
+                next += 1;
+            }
+            self.merge_calls(map, node, &mut calls, &mut merged, &mut queue);
+        }
+        self.numbers = self.nodes.len();
+    }
+
+    /// Empties `calls`, which are all from `node`. Each number that they enter is `merged` and joins the `queue`.
+    fn merge_calls(
+        &mut self,
+        map: &ProgramMap,
+        node: NodeId,
+        calls: &mut Vec<Link>,
+        merged: &mut [NodeId],
+        queue: &mut Vec<(NodeId, usize)>,
+    ) {
+        let sites = if let Frame::Routine(routine) = self.nodes[node].frame {
+            &map.routines[routine].call_sites[..]
+        } else {
+            &[]
+        };
+        for call in calls.iter_mut().filter(|call| call.site as usize > sites.len()) {
+            call.site = 0;
+        }
+        let ancestor = |call: &Link, nodes: &[Node], merged: &[NodeId]| {
+            Some(merged[call.to]).filter(|&to| {
+                !call.descends() && to <= node && nodes[to].frame == Frame::Routine(call.routine as usize)
+            })
+        };
+        calls.sort_unstable_by_key(|call| (call.site, call.routine, ancestor(call, &self.nodes, merged)));
+        let mut rest = &calls[..];
+        while let Some(first) = rest.first() {
+            let key = |call: &Link| (call.site, call.routine, ancestor(call, &self.nodes, merged));
+            let (alike, later) = rest.split_at(rest.iter().take_while(|call| key(call) == key(first)).count());
+            let (count, site) = (
+                sum(alike.iter().map(|call| call.count)),
+                first.site.checked_sub(1).map(|index| sites[index as usize]),
+            );
+            match key(first).2 {
+                Some(_) if count == 0 => {}
+                Some(to) => {
+                    add(&mut self.nodes[to].calls, count);
+                    add(&mut self.nodes[to].recursive_calls, count);
+                    self.recursions.push((Recursion { from: node, site, to }, count));
+                    self.links.push(Link { from: node, to, count, ..*first });
+                }
+                None => {
+                    let (to, frame) = (self.nodes.len(), Frame::Routine(first.routine as usize));
+                    self.nodes.push(Node { parent: Some(node), site, frame, calls: count, recursive_calls: 0 });
+                    self.links.push(Link { from: node, to, count, ..*first });
+                    for call in alike {
+                        if call.descends() && merged[call.to] == UNMERGED {
+                            merged[call.to] = to;
+                            queue.push((to, call.to));
+                        }
+                    }
+                }
+            }
+            rest = later;
+        }
+        calls.clear();
+    }
+
+    fn settled_links(&self) -> usize {
+        self.nodes.len() - Self::ROOTS + self.recursions.len()
+    }
+
+    /// Writes the entries from which [`Self::add`] makes this tree.
+    pub(in crate::model) fn encode(&self, map: &ProgramMap, encoder: &mut Encoder<impl Sink>) {
+        for &Link { from, site, routine, to, count } in &self.links {
+            let [from, to] = [from, to].map(|node| (node as u64) << map.site_bits);
+            encoder.context(from | u64::from(site), routine, to, count);
+        }
+    }
+}

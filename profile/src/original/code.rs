@@ -1,0 +1,135 @@
+//! The original's instructions and data, as the rewritten file keeps them.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use eelrs_arch::{Addr, Instruction, Isa, Machine, Mention};
+use object::{
+    File, FileFlags, Object as _, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+};
+use rustc_hash::FxHashMap;
+
+use super::debug;
+use crate::model::Object;
+
+/// Where `e_machine` is in every ELF header.
+const MACHINE_OFFSET: usize = 18;
+/// Shorter runs of printable bytes are too often something else.
+const SHORTEST_STRING: usize = 3;
+const LONGEST_STRING: usize = 4096;
+
+/// The loaded parts of a file, and a decoder for them.
+pub(crate) struct Code<'a> {
+    pub machine: Machine,
+    file: File<'a>,
+    isa: Option<Box<dyn Isa>>,
+    segments: Vec<Segment<'a>>,
+    /// The symbol that the loader stores in each word.
+    imports: OnceCell<FxHashMap<u64, &'a str>>,
+}
+
+struct Segment<'a> {
+    address: u64,
+    bytes: Cow<'a, [u8]>,
+}
+
+impl Segment<'_> {
+    /// `None` if the bytes belong elsewhere.
+    fn restore(&mut self, address: u64, original: &[u8]) -> Option<()> {
+        let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        let end = start.checked_add(original.len()).filter(|&end| end <= self.bytes.len())?;
+        self.bytes.to_mut()[start..end].copy_from_slice(original);
+        Some(())
+    }
+}
+
+impl<'a> Code<'a> {
+    pub(super) fn new(object: &'a Object) -> Option<Self> {
+        let image = object.image.bytes();
+        let file = File::parse(image).ok()?;
+        let FileFlags::Elf { e_flags, .. } = file.flags() else { return None };
+        let (number, big_endian) = (*image.get(MACHINE_OFFSET..)?.first_chunk()?, !file.is_little_endian());
+        let machine = Machine {
+            number: if big_endian { u16::from_be_bytes(number) } else { u16::from_le_bytes(number) },
+            flags: e_flags.0,
+            word: if file.is_64() { 8 } else { 4 },
+            big_endian,
+            fixed: file.kind() == ObjectKind::Executable,
+        };
+        let segment = |segment: object::Segment<'a, '_>| {
+            Some(Segment { address: segment.address(), bytes: segment.data().ok()?.into() })
+        };
+        let mut segments: Vec<_> = file.segments().filter_map(segment).collect();
+        for (address, original) in &object.map.replaced {
+            segments.iter_mut().find_map(|segment| segment.restore(*address, original));
+        }
+        Some(Self { machine, file, isa: eelrs_arch::select(machine).ok(), segments, imports: OnceCell::new() })
+    }
+
+    /// The addresses that are loaded from the file.
+    pub fn span(&self) -> Range<u64> {
+        let ends = self.segments.iter().map(|segment| segment.address.saturating_add(segment.bytes.len() as u64));
+        self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+
+    pub fn build_id(&self) -> Option<String> {
+        debug::build_id(&self.file).map(debug::hexadecimal)
+    }
+
+    pub fn file(&self) -> &File<'a> {
+        &self.file
+    }
+
+    /// The instructions from `start` up to `end`, or up to bytes that are none. What they name goes to `mentions`.
+    pub fn decode(&self, start: u64, end: u64, mentions: &mut Vec<Mention>) -> Vec<Instruction> {
+        let (mut instructions, mut address) = (Vec::new(), start);
+        while (start..end).contains(&address)
+            && let Some(next) =
+                self.isa.as_ref().and_then(|isa| isa.decode(self.bytes_at(address), Addr(address), mentions))
+        {
+            address = next.end().0;
+            instructions.push(next);
+        }
+        instructions
+    }
+
+    pub fn text(&self, instruction: &Instruction) -> String {
+        self.isa.as_ref().map(|isa| isa.text(instruction, self.bytes_at(instruction.address.0))).unwrap_or_default()
+    }
+
+    /// The name of the import whose linkage stub is at `address`.
+    pub fn import_behind_stub(&self, address: u64) -> Option<&'a str> {
+        self.import_in(self.isa.as_ref()?.linkage_slot(self.bytes_at(address), Addr(address))?.0)
+    }
+
+    /// The name of the import whose address the loader stores at `address`.
+    pub fn import_in(&self, address: u64) -> Option<&'a str> {
+        let read = || {
+            let symbols = self.file.dynamic_symbol_table()?;
+            let named = self.file.dynamic_relocations()?.filter_map(|(address, relocation)| {
+                let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+                Some((address, symbols.symbol_by_index(index).ok()?.name().ok().filter(|name| !name.is_empty())?))
+            });
+            Some(named.collect())
+        };
+        self.imports.get_or_init(|| read().unwrap_or_default()).get(&address).copied()
+    }
+
+    /// The C string at `address`, if it looks like text.
+    pub fn string_at(&self, address: u64) -> Option<&str> {
+        let bytes = self.bytes_at(address);
+        let length = bytes.iter().take(LONGEST_STRING).position(|&byte| byte == 0)?;
+        let text = std::str::from_utf8(&bytes[..length]).ok()?;
+        let is_text = text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace());
+        (is_text && text.bytes().filter(u8::is_ascii_alphabetic).count() >= SHORTEST_STRING).then_some(text)
+    }
+
+    fn bytes_at(&self, address: u64) -> &[u8] {
+        let rests = self
+            .segments
+            .iter()
+            .filter_map(|segment| segment.bytes.get(usize::try_from(address.checked_sub(segment.address)?).ok()?..));
+        rests.into_iter().find(|rest| !rest.is_empty()).unwrap_or_default()
+    }
+}

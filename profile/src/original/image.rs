@@ -1,0 +1,94 @@
+//! The bytes of a rewritten file, from disk or from a merged profile.
+
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use flate2::Compression;
+use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
+use memmap2::Mmap;
+use object::{Object as _, ObjectSegment};
+
+use super::debug::DebugInfo;
+use crate::map::ProgramMap;
+
+/// A rewritten file. Nothing is inflated or looked for until it is asked for.
+#[derive(Debug, Default)]
+pub(crate) struct Image {
+    stored: Stored,
+    /// Debug files, and directories of them, to try before the usual places.
+    pub debug_paths: Vec<PathBuf>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+}
+
+#[derive(Debug, Default)]
+enum Stored {
+    #[default]
+    Absent,
+    Mapped(Mmap),
+    Packed {
+        packed: Vec<u8>,
+        size: u64,
+        inflated: OnceLock<Vec<u8>>,
+    },
+}
+
+impl Image {
+    pub fn mapped(file: Mmap) -> Self {
+        Self { stored: Stored::Mapped(file), ..Self::default() }
+    }
+
+    /// From the result of [`Self::pack`], and the [size](Self::size) before it.
+    pub fn packed(packed: &[u8], size: u64) -> Self {
+        Self { stored: Stored::Packed { packed: packed.into(), size, inflated: OnceLock::new() }, ..Self::default() }
+    }
+
+    pub fn size(&self) -> u64 {
+        match &self.stored {
+            Stored::Absent => 0,
+            Stored::Mapped(file) => file.len() as u64,
+            Stored::Packed { size, .. } => *size,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.stored {
+            Stored::Absent => &[],
+            Stored::Mapped(file) => file,
+            Stored::Packed { packed, size, inflated } => inflated.get_or_init(|| {
+                let mut bytes = Vec::new();
+                ZlibDecoder::new(&packed[..]).take(*size).read_to_end(&mut bytes).map(|_| bytes).unwrap_or_default()
+            }),
+        }
+    }
+
+    /// The file, compressed, with zeros for the instrumented code: that is most of it, and no report reads it.
+    pub fn pack(&self, map: &ProgramMap) -> io::Result<Cow<'_, [u8]>> {
+        if let Stored::Packed { packed, .. } = &self.stored {
+            return Ok(packed.into());
+        }
+        let bytes = self.bytes();
+        let added = added_code(bytes, map).unwrap_or(0..0);
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&bytes[..added.start])?;
+        io::copy(&mut io::repeat(0).take(added.len() as u64), &mut encoder)?;
+        encoder.write_all(&bytes[added.end..])?;
+        Ok(encoder.finish()?.into())
+    }
+
+    /// Its DWARF, given where the file is.
+    pub(super) fn debug_info(&self, path: &Path) -> Option<&DebugInfo> {
+        self.debug_info.get_or_init(|| DebugInfo::find(self.bytes(), path, &self.debug_paths)).as_ref()
+    }
+}
+
+fn added_code(bytes: &[u8], map: &ProgramMap) -> Option<Range<usize>> {
+    let file = object::File::parse(bytes).ok()?;
+    let segment = file.segments().filter(|segment| segment.permissions().executable()).last()?;
+    let (start, size) = (segment.file_range().0 as usize, segment.data().ok()?.len());
+    let is_added = map.routines.iter().all(|routine| routine.address < segment.address());
+    (is_added && size > 0).then(|| start..start + size)
+}

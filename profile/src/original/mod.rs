@@ -1,0 +1,92 @@
+//! What can be told of the original program: its source lines, its instructions, and words for both.
+//!
+//! A rewritten file keeps the original's bytes at their addresses, and its debug sections.
+
+mod calls;
+mod code;
+mod debug;
+mod decision;
+mod hints;
+mod image;
+mod source;
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+
+pub(crate) use calls::{Call, Site, calls_by_block};
+pub(crate) use code::Code;
+pub(crate) use debug::is_debug_file_of;
+pub(crate) use decision::Branch;
+use eelrs_arch::Instruction;
+pub(crate) use image::Image;
+use rustc_hash::FxHashMap;
+pub(crate) use source::{SourceLine, SourceLines};
+
+use crate::map::{Arrival, Block};
+use crate::model::{Object, Profile};
+
+/// The original of one object. Each part is read when it is first needed.
+pub(crate) struct Original<'a> {
+    pub object: &'a Object,
+    pub lines: SourceLines<'a>,
+    code: OnceCell<Option<Code<'a>>>,
+    /// The routine that is entered at each address.
+    entries: OnceCell<FxHashMap<u64, usize>>,
+    hints: RefCell<FxHashMap<usize, Option<String>>>,
+}
+
+impl<'a> Original<'a> {
+    pub fn new(object: &'a Object) -> Self {
+        let lines = SourceLines::new(object);
+        Self { object, lines, code: OnceCell::new(), entries: OnceCell::new(), hints: RefCell::default() }
+    }
+
+    /// Of each object of `profile`.
+    pub fn all(profile: &'a Profile) -> Vec<Self> {
+        profile.objects.iter().map(Self::new).collect()
+    }
+
+    pub fn code(&self) -> Option<&Code<'a>> {
+        self.code.get_or_init(|| Code::new(self.object)).as_ref()
+    }
+
+    /// The instructions of `block`, where a branch and its delay slot are one. None if the code cannot be read.
+    pub fn instructions(&self, block: &Block) -> Vec<Instruction> {
+        let decode = |code: &Code<'_>| code.decode(block.address, block.address + block.size(), &mut Vec::new());
+        self.code().map(decode).unwrap_or_default()
+    }
+
+    /// The address of the branch or call that ends `block`, or else of its last instruction.
+    pub fn last_address(&self, block: &Block) -> u64 {
+        let by_sizes = block.address + block.size() - u64::from(block.sizes.last().copied().unwrap_or(0));
+        self.instructions(block).last().map_or(by_sizes, |last| last.address.0)
+    }
+
+    /// `file:line`, or else the address.
+    pub fn place(&self, address: u64) -> String {
+        self.lines.at(address).map_or_else(|| format!("{address:#x}"), SourceLine::brief)
+    }
+
+    /// The routine that has an entry at `address`.
+    pub fn routine_at(&self, address: u64) -> Option<usize> {
+        let index = || {
+            let routines = self.object.map.routines.iter().enumerate();
+            let entries = routines.flat_map(|(index, routine)| {
+                let entered = routine.blocks.iter().filter(|block| block.arrivals.contains(&Arrival::Entry));
+                entered.map(|block| block.address).chain([routine.address]).map(move |address| (address, index))
+            });
+            entries.collect()
+        };
+        self.entries.get_or_init(index).get(&address).copied()
+    }
+
+    pub fn name(&self, routine: usize) -> Cow<'a, str> {
+        self.object.map.routines[routine].display_name()
+    }
+
+    /// What to pass for source lines, if there are none.
+    pub fn missing_lines(&self) -> Option<String> {
+        let advice = "if it was stripped, pass the unstripped file or its debug file with --debug-info";
+        (!self.lines.exist()).then(|| format!("{} has no source lines: {advice}.", self.object.name()))
+    }
+}

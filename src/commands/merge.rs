@@ -1,0 +1,33 @@
+//! `eelrs merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use eelrs_profile::merged;
+
+use super::output;
+use super::report::Profiles;
+
+const EXAMPLES: &str = "\
+Examples:
+  eelrs merge profiles/ -o monday.eelprof
+  eelrs merge monday.eelprof tuesday.eelprof -o week.eelprof
+
+The result holds a copy of each binary, without the instrumented code.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    profiles: Profiles,
+    /// Where to write the sum; it may be one of the inputs
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Args {
+    pub fn execute(self) -> Result<()> {
+        let profile = self.profiles.load()?;
+        output::write_file(&self.output, None, |out| Ok(merged::write(&profile, out)?))
+    }
+}
