@@ -29,6 +29,11 @@ impl Instruction {
     pub fn end(&self) -> Addr {
         self.address + u64::from(self.size)
     }
+
+    /// Whether it is a trap that compilers do not emit. Such is a table that follows a call which never returns.
+    pub fn may_be_data(&self) -> bool {
+        self.flow == Flow::Trap && self.traits.contains(Traits::UNUSUAL)
+    }
 }
 
 /// Where control goes after an instruction.

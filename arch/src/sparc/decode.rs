@@ -5,11 +5,11 @@ use capstone::arch::{BuildsCapstone, sparc::ArchMode};
 use smallvec::SmallVec;
 
 use super::abi::{G0, GLOBALS, I7, INS, LOCALS, O7, OUTS, SP, WINDOW, ins_as_outs, outs_as_ins};
-use super::encode::{JMPL, NOP, RD, RETURN, STATE_PC, Source, mov};
+use super::encode::{JMPL, NOP, OR, RD, RETURN, STATE_PC, Source};
 use super::uses::{self, Uses};
 use super::word::{ALWAYS, Branch, Word};
 use super::{Sparc, Version, effects};
-use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reg, RegSet, Slot, Traits, fixed_width};
+use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width};
 
 /// The largest alignment that assemblers are taken to pad for.
 const MAX_PADDING: i64 = 128;
@@ -193,10 +193,11 @@ fn instruction(address: Addr, flow: Flow, slot: Slot, uses: Uses) -> Instruction
 
 /// What it means that `word` reads `%o7`, if that is the return address.
 fn use_of_link(word: Word, uses: Uses) -> Traits {
+    let is_copy = word.is(OR) && word.sum() == Sum::offset(O7, 0);
     match word {
         // It waits there during a tail call or the call of a thunk.
-        _ if word == mov(O7, word.rd()) && GLOBALS.contains(word.rd()) => Traits::empty(),
-        _ if word == mov(O7, word.rd()) && OUTS.contains(word.rd()) => Traits::READS_RETURN_ADDRESS,
+        _ if is_copy && GLOBALS.contains(word.rd()) => Traits::empty(),
+        _ if is_copy && OUTS.contains(word.rd()) => Traits::READS_RETURN_ADDRESS,
         _ if uses.traits.contains(Traits::STORES) || uses.writes.is_empty() => Traits::READS_RETURN_ADDRESS,
         _ => Traits::CHANGES_RETURN_ADDRESS,
     }

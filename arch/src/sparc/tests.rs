@@ -152,6 +152,13 @@ fn only_a_real_call_is_a_call() {
 }
 
 #[test]
+fn a_return_address_that_is_only_set_aside_is_not_changed() {
+    let traits = |word: Word| decode(&[word.0]).traits;
+    assert_eq!([traits(mov(O7, G1)), traits(arithmetic(encode::OR, O7, G0, G1))], [Traits::empty(); 2]);
+    assert_eq!(traits(arithmetic(ADD, O7, L7, L7)), Traits::CHANGES_RETURN_ADDRESS);
+}
+
+#[test]
 fn liveness_follows_the_window() {
     let live_before =
         |words: &[u32], after: &[Reg]| back_end(Version::V9).live_before(&decode(words), RegSet::of(after));

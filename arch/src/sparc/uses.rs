@@ -54,22 +54,39 @@ pub(super) fn of(word: Word) -> Option<Uses> {
         None if word.is_unimp() => Uses::NONE.with(Traits::UNUSUAL),
         None => word.high_constant().map(|_| Uses::NONE.killing(word.rd()))?,
     };
-    let uses = if may_use_last_doubles(word) { uses.reading(LAST_DOUBLES).writing(LAST_DOUBLES) } else { uses };
+    let uses = with_last_doubles(word, uses);
     let follows_stack = word.operands().overlaps(RegSet::of(&[SP, FP])) && word.opcode() < Some(MEMORY);
     let switches = uses.kills.contains(SP) && !follows_stack;
     Some(uses.with(if switches { Traits::SWITCHES_STACK } else { Traits::empty() }))
 }
 
-/// Their fields also name two single registers, which are not told apart from them.
-fn may_use_last_doubles(word: Word) -> bool {
-    let is_last = |field: Reg| LAST_DOUBLES.iter().any(|register| double_field(register) == field);
-    match word.opcode() {
-        Some(0x34..=0x36) => [word.rd(), word.rs1(), word.rs2()].into_iter().any(is_last),
-        Some(0x37) => [word.rd(), word.rs1(), word.rs2(), Reg(word.bits(9, 5) as u8)].into_iter().any(is_last),
-        Some(0x60..=0x67) => is_last(word.rd()),
-        // An alternate space may mean a block of eight.
-        Some(0x70..=0x77) => word.rd().0 & 0x11 == 0x11,
-        _ => false,
+/// Adds the use of [`LAST_DOUBLES`]. Their fields also name two single registers, which are not told apart from them,
+/// so only what is certainly a double replaces one.
+fn with_last_doubles(word: Word, uses: Uses) -> Uses {
+    let named =
+        |field: Reg| LAST_DOUBLES.iter().filter(|&register| double_field(register) == field).collect::<RegSet>();
+    // A quad takes both, and an alternate space may mean a block of eight.
+    let widely = |field: Reg| if named(field).is_empty() { RegSet::NONE } else { LAST_DOUBLES };
+    let block = if word.rd().0 & 0x11 == 0x11 { LAST_DOUBLES } else { RegSet::NONE };
+    let (result, operands) = (word.rd(), widely(word.rs1()) | widely(word.rs2()));
+    match (word.opcode(), word.bits(5, 9)) {
+        (Some(LDDF), _) => uses.killing(named(result)),
+        (Some(STDF), _) => uses.reading(named(result)),
+        // Arithmetic on doubles, faligndata, and logic on doubles.
+        (Some(0x34), operation @ ..0x60) if operation & 3 == 2 => {
+            uses.reading(named(word.rs1()) | named(word.rs2())).killing(named(result))
+        }
+        (Some(0x36), operation @ (0x48 | 0x60..0x80)) if operation & 1 == 0 => {
+            uses.reading(named(word.rs1()) | named(word.rs2())).killing(named(result))
+        }
+        (Some(0x34 | 0x35), _) => uses.reading(operands).writing(widely(result)),
+        (Some(0x36), _) => uses.reading(operands | widely(result)).writing(widely(result)),
+        (Some(0x37), _) => uses.reading(operands | widely(Reg(word.bits(9, 5) as u8))).writing(widely(result)),
+        (Some(0x62), _) => uses.writing(widely(result)), // ldq
+        (Some(0x66), _) => uses.reading(widely(result)), // stq
+        (Some(0x72 | 0x73), _) => uses.writing(block),
+        (Some(0x76 | 0x77), _) => uses.reading(block),
+        _ => uses,
     }
 }
 

@@ -89,7 +89,9 @@ impl Summaries {
         };
         let mut summaries = Self {
             routines: vec![conventional; routines.len()],
-            strays: strays.reduce(RegSet::default, |a, b| a | b) - abi.link_register.into_iter().collect::<RegSet>(),
+            strays: strays.reduce(RegSet::default, |a, b| a | b)
+                - (abi.spare & abi.never_preserved)
+                - abi.link_register.into_iter().collect::<RegSet>(),
             inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
             garbage: Garbage::new(program, routines),
             transfers: routines.par_ids().map(|id| transfers(&routines[id].body.graph)).collect(),
@@ -370,7 +372,10 @@ impl Liveness<'_> {
         }
         let callee = self.body.callee(block);
         let rare = if matches!(callee, Callee::Routine(_)) { RegSet::NONE } else { self.program.abi().rare_arguments };
-        self.call(block, callee, live) | if rare.is_empty() { rare } else { rare & self.set_near(block) }
+        // No call passes anything in these, whatever a callee seems to read.
+        let abi = self.program.abi();
+        let idle = (abi.spare & abi.never_preserved) - abi.rare_arguments - live;
+        (self.call(block, callee, live) - idle) | if rare.is_empty() { rare } else { rare & self.set_near(block) }
     }
 
     /// What is set shortly before the end of `block`, on every way there.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Reference, Target};
 use eelrs_arch::graph::{Destination, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Slot, Traits};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -185,13 +185,18 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         Some(last) if last.end == range.start => last.end = range.end,
         _ => ranges.push(range),
     };
+    // A word that a call returns past may be the first of a table.
+    let with_slot = 2 * u64::from(analysis.program.abi().slot_size);
+    let code_end = |it: &Instruction| if it.slot == Slot::None { it.end() } else { it.address + with_slot };
     for block in graph.blocks() {
         // Where the original may still run, only blocks that start with a patch are certain not to.
         let starts_with_patch = graph[block].entrances.contains(Entrances::CALL)
             || body.labels.binary_search(&graph.address(block)).is_ok();
         let is_unused = starts_with_patch || !(body.may_leak || is_guarded);
-        let is_sure = |instruction: &&Instruction| is_unused && !body.guessed.contains(&instruction.address);
-        graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..it.end()));
+        let is_sure = |instruction: &&Instruction| {
+            is_unused && !body.guessed.contains(&instruction.address) && !instruction.may_be_data()
+        };
+        graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..code_end(it)));
 
         let (last, mut edges) = (graph.last(block), graph.edges_from(block).map(|edge| graph[edge]));
         if edges.all(|edge| edge.kind != EdgeKind::Next && edge.to != Destination::Nowhere)

@@ -83,6 +83,8 @@ fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget 
             Budget { size: 4 * routine.size() + 256, density: guide.total as f32 * 1e-7, share: 0.01 }
         }
         Some(_) => Budget { size: 0, density: 0.0, share: 0.0 },
+        // Where addresses and constants take several instructions, a number costs so much that more bets pay.
+        None if routine.abi().builds_addresses => Budget { size: routine.size() + 256, density: 0.001, share: 0.1 },
         // Without counts, only the way round inner loops is a safe bet.
         None => Budget { size: routine.size() / 4 + 64, density: 0.05, share: 0.3 },
     }

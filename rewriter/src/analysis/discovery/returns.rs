@@ -3,8 +3,8 @@
 //! A routine is taken not to return until a way out is found that passes only calls which do. Starting from that side
 //! also catches routines that end in calls of each other.
 
-use eelrs_arch::graph::{BlockId, Destination, Entrances};
-use eelrs_arch::{Addr, Traits};
+use eelrs_arch::graph::{BlockId, Destination, Entrances, Graph};
+use eelrs_arch::{Addr, Flow};
 
 use crate::analysis::{Body, Callee, Program};
 
@@ -49,8 +49,7 @@ pub(super) fn find(
                 Destination::Outside(target) => comes_back(program.callee_at(target)),
                 Destination::Computed => comes_back(body.callee(block)),
                 Destination::Return => true,
-                // What compilers do not emit may be data, which the call before it returns past.
-                Destination::Nowhere => body.graph.last(block).traits.contains(Traits::UNUSUAL),
+                Destination::Nowhere => is_called_over(&body.graph, block),
             };
         }
         if leaves {
@@ -59,4 +58,13 @@ pub(super) fn find(
         }
     }
     returns
+}
+
+/// Whether `block` is data that a call just before it skips. That callee is the rest of the routine, and may return
+/// for it.
+fn is_called_over(graph: &Graph, block: BlockId) -> bool {
+    const LONGEST_DATA: u64 = 64;
+    let skips =
+        |from| matches!(graph.last(from).flow, Flow::Call(target) if target - graph.address(block) <= LONGEST_DATA);
+    graph.last(block).may_be_data() && graph.predecessors(block).any(skips)
 }

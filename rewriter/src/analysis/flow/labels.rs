@@ -88,6 +88,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
                 continue;
             }
             let is_code = match self.known(target) {
+                Known::Instruction if program.decode(target).is_some_and(|it| it.may_be_data()) => continue,
                 Known::Instruction => true,
                 Known::Inside => continue,
                 Known::Nothing if pointers().any(|pointer| plausible::is_dereferenced(program, pointer)) => continue,
