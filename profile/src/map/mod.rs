@@ -177,6 +177,8 @@ pub enum Arrival {
     Loop,
     /// It starts after a cut, which the path before it has counted.
     Cut,
+    /// It starts after a cold edge, which the path before it has counted.
+    Cold,
     /// It starts at a label that was reached by its address.
     Label,
     /// It starts where an exception lands.
@@ -209,6 +211,8 @@ pub enum EndKind {
     Loop(u32),
     /// On the edge to this block, where paths are cut short.
     Cut(u32),
+    /// On the edge to this block, which a guide showed to be cold.
+    Cold(u32),
     /// At a call or trap that no path runs through: it never returns, or can return twice.
     Stop,
     /// Not for good: the path so far is counted before a call that may not come back. Paths that go on through the

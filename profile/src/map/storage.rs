@@ -213,7 +213,12 @@ fn validate(routine: &Routine) -> Result<(), DecodeError> {
                     *paths_to.get(block as usize).ok_or(DecodeError::Damaged("blocks are out of order"))?
                 }
                 Arrival::Returned(from) | Arrival::Resumed(from) => exists(from.block).map(|()| 1)?,
-                Arrival::Entry | Arrival::Loop | Arrival::Cut | Arrival::Label | Arrival::LandingPad => 1,
+                Arrival::Entry
+                | Arrival::Loop
+                | Arrival::Cut
+                | Arrival::Cold
+                | Arrival::Label
+                | Arrival::LandingPad => 1,
             };
             total = total.checked_add(paths).ok_or(DecodeError::Damaged("path numbers overflow"))?;
         }
@@ -221,7 +226,7 @@ fn validate(routine: &Routine) -> Result<(), DecodeError> {
     }
     for end in &routine.ends {
         exists(end.from.block)?;
-        if let EndKind::Loop(target) | EndKind::Cut(target) = end.kind {
+        if let EndKind::Loop(target) | EndKind::Cut(target) | EndKind::Cold(target) = end.kind {
             exists(target)?;
         }
     }

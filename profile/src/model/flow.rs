@@ -28,7 +28,7 @@ impl RoutinePaths<'_> {
         for (&id, &count) in self.counts {
             let end = self.end(id);
             match end.kind {
-                EndKind::Loop(to) | EndKind::Cut(to) => flow.take_edge(end.from, to, count),
+                EndKind::Loop(to) | EndKind::Cut(to) | EndKind::Cold(to) => flow.take_edge(end.from, to, count),
                 EndKind::Return | EndKind::Jump => flow.exit(end.from, count),
                 EndKind::Stop | EndKind::Checkpoint => flow.run_slot(end.from, count),
             }

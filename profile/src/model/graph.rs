@@ -21,7 +21,7 @@ impl Way {
     /// The way that a path which ends like this takes out of its last block.
     pub fn of(end: EndKind) -> Option<Self> {
         match end {
-            EndKind::Loop(to) | EndKind::Cut(to) => Some(Self::Block(to)),
+            EndKind::Loop(to) | EndKind::Cut(to) | EndKind::Cold(to) => Some(Self::Block(to)),
             EndKind::Return | EndKind::Jump => Some(Self::Out),
             EndKind::Stop | EndKind::Checkpoint => None,
         }

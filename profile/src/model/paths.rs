@@ -130,7 +130,8 @@ impl Run {
 
     /// It is one piece of a longer path.
     pub fn is_split(&self) -> bool {
-        matches!(self.start, Arrival::Cut | Arrival::Resumed(_)) || matches!(self.end, EndKind::Cut(_))
+        matches!(self.start, Arrival::Cut | Arrival::Cold | Arrival::Resumed(_))
+            || matches!(self.end, EndKind::Cut(_) | EndKind::Cold(_))
     }
 
     /// How it leaves each of its `blocks`. It has no way out of the last if it ends in a call or a trap.
@@ -146,6 +147,7 @@ impl Run {
             Arrival::Edge(_) => "edge",
             Arrival::Loop => "loop",
             Arrival::Cut => "cut",
+            Arrival::Cold => "cold",
             Arrival::Label => "label",
             Arrival::LandingPad => "exception",
             Arrival::Returned(_) => "returned",
@@ -160,6 +162,7 @@ impl Run {
             EndKind::Jump => "jump",
             EndKind::Loop(_) => "loop",
             EndKind::Cut(_) => "cut",
+            EndKind::Cold(_) => "cold",
             EndKind::Stop => "stop",
             EndKind::Checkpoint => "call",
         }

@@ -49,6 +49,7 @@ struct Numberer<'a> {
     /// By block.
     fails: Vec<bool>,
     is_cut: Vec<bool>,
+    is_cold: Vec<bool>,
     /// The most paths that may reach a block.
     limit: u64,
     plan: PathPlan,
@@ -103,8 +104,19 @@ impl PathPlan {
             thunk_calls: Vec::new(),
         };
         let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
-        let mut numberer =
-            Numberer { routine, graph, calls, loops, ranks, weights, fails: loops.failing(graph), is_cut, limit, plan };
+        let mut numberer = Numberer {
+            routine,
+            graph,
+            calls,
+            loops,
+            ranks,
+            weights,
+            fails: loops.failing(graph),
+            is_cold: is_cut.clone(),
+            is_cut,
+            limit,
+            plan,
+        };
         loops.order().iter().for_each(|&block| numberer.arrive(block));
         loops.order().iter().for_each(|&block| numberer.depart(block));
         numberer.plan
@@ -146,7 +158,7 @@ impl Numberer<'_> {
             if edges.iter().any(|&edge| self.weights[edge] >= 1.0) {
                 let cold: Vec<EdgeId> = edges.extract_if(.., |edge| is_cold(edge)).collect();
                 total -= cold.iter().map(brings).sum::<u128>();
-                cold.iter().for_each(|edge| self.is_cut[edge.index()] = true);
+                cold.iter().for_each(|edge| self.is_cold[edge.index()] = true);
             }
         }
         if total > self.limit.into() {
@@ -171,7 +183,7 @@ impl Numberer<'_> {
         for (entrance, arrival) in starts.into_iter().filter(|(way, _)| way.applies(graph[block].entrances)) {
             self.plan.starts.push((block, entrance, arrivals.add(arrival, 1)));
         }
-        let (mut after_loop, mut after_cut) = (None, None);
+        let (mut after_loop, mut after_cut, mut after_cold) = (None, None, None);
         for &edge in graph.edges_to(block) {
             let (from, departure) = (graph[edge].from, self.ranks.departure(self.routine, edge));
             let returns_twice = self.returns_twice(from);
@@ -179,6 +191,8 @@ impl Numberer<'_> {
                 Onward::Start(arrivals.add(Arrival::Returned(departure), 1))
             } else if self.is_cut[edge.index()] {
                 Onward::Start(*after_cut.get_or_insert_with(|| arrivals.add(Arrival::Cut, 1)))
+            } else if self.is_cold[edge.index()] {
+                Onward::Start(*after_cold.get_or_insert_with(|| arrivals.add(Arrival::Cold, 1)))
             } else if self.loops.is_back_edge(edge) {
                 Onward::Start(*after_loop.get_or_insert_with(|| arrivals.add(Arrival::Loop, 1)))
             } else {
@@ -226,6 +240,7 @@ impl Numberer<'_> {
         for edge in graph.edges_from(block) {
             let kind = match graph[edge].to {
                 Destination::Block(to) if self.is_cut[edge.index()] => EndKind::Cut(self.ranks.of(to)),
+                Destination::Block(to) if self.is_cold[edge.index()] => EndKind::Cold(self.ranks.of(to)),
                 Destination::Block(to) if self.loops.is_back_edge(edge) => EndKind::Loop(self.ranks.of(to)),
                 Destination::Block(_) | Destination::Nowhere => continue,
                 Destination::Outside(_) | Destination::Computed => EndKind::Jump,
