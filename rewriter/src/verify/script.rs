@@ -136,6 +136,13 @@ impl<'a> Script<'a> {
         }
     }
 
+    /// What is live at the rest of the instruction of `line`, or after that.
+    pub(super) fn live_after(&self, line: &Line) -> RegSet {
+        let rest = self.line(line.next).filter(|next| next.address == line.address);
+        let positions = [line].into_iter().chain(rest).flat_map(|line| [line.next, line.taken]);
+        positions.fold(RegSet::NONE, |live, position| live | self.live(position))
+    }
+
     /// The lines that a copy has to have if it is entered at the blocks in `pending`.
     pub(super) fn required(&self, mut pending: Vec<BlockId>) -> impl Iterator<Item = (usize, &Line)> {
         let mut is_reached = vec![false; self.graph.len()];

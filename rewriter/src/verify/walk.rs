@@ -319,7 +319,7 @@ impl<'a> Walk<'a> {
         }
         if instruction.traits.intersects(Traits::RENAMES) {
             self.check_live(path, line.live)?;
-            path.state = State::new(RegSet::ALL, RedZone::Unused);
+            path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused);
         }
         path.state.run(instruction, lowered > 0);
         path.previous = Some((index, at));
