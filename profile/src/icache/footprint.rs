@@ -120,7 +120,8 @@ impl Composer<'_> {
         let mut footprints: Vec<Footprint> = Vec::new();
         for part in &body.loops {
             let mut own = Uses::default();
-            for &block in &part.blocks {
+            // A killed process leaves edges into blocks that it never counted.
+            for &block in part.blocks.iter().filter(|&&block| body.flow.blocks[block as usize] > 0) {
                 self.enter_lines(body, part, block, |line, count| {
                     own.entry(line).or_default().own += count as f64 / part.iterations as f64
                 });
