@@ -69,6 +69,13 @@ fn clang_at_every_level() {
 }
 
 #[test]
+fn labels_in_the_last_routine_which_ends_in_a_call_through_a_pointer() {
+    let (scratch, flags) = (Scratch::new("toolchain"), "-O2 -w -fcf-protection=full -fstack-protector-all -fno-plt");
+    let program = build(&["gcc"], "../programs/computed_goto.c", flags, &scratch).expect("gcc is needed");
+    check(&program, &[], &["--strict"], &scratch);
+}
+
+#[test]
 fn gold() {
     check_mixed(&["g++", "ld.gold"], &["-O2 -fuse-ld=gold", "-O2 -fno-pie -no-pie -fuse-ld=gold -Wl,--icf=all"]);
 }

@@ -51,6 +51,8 @@ pub(super) struct Walk<'a> {
     /// The registers that have to be intact throughout.
     pinned: RegSet,
     has_frames: bool,
+    /// The first operation of the present instruction has run, and its row of unwind rules was checked then.
+    is_past_slot: bool,
     spare_words: OnceCell<Vec<Option<i32>>>,
     pending: Vec<Path>,
     seen: FxHashMap<(NewAddr, Position), State>,
@@ -109,6 +111,7 @@ impl<'a> Walk<'a> {
             pinned: unwinding.old.pinned(routine.abi()) | routine.abi().stack_pointer,
             unwinding,
             has_frames: true,
+            is_past_slot: false,
             spare_words: OnceCell::new(),
             pending: Vec::new(),
             seen: FxHashMap::default(),
@@ -193,6 +196,7 @@ impl<'a> Walk<'a> {
             let destination = transfers.find_map(|destination| destination);
             for (index, operation) in operations.iter().enumerate() {
                 let flow = operation.instruction.flow;
+                self.is_past_slot = index > 0;
                 if flow != Flow::Next && flow != Flow::SystemCall {
                     let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
                     return self.transfer(path, operation, slot, destination, end.into());
@@ -370,7 +374,7 @@ impl<'a> Walk<'a> {
 
     /// Between two instructions of the original, a probe may unwind like either if the first leaves the frame alone.
     pub(super) fn check_probe_frame(&mut self, path: &Path) -> Checked {
-        if !self.has_frames || !self.files.text.contains(&path.at) {
+        if !self.has_frames || self.is_past_slot || !self.files.text.contains(&path.at) {
             return Ok(());
         }
         let (script, lowered) = (self.script, self.lowered(path)?);

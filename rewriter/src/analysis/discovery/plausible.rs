@@ -76,7 +76,8 @@ pub(crate) fn as_code(
                     Flow::Return | Flow::IndirectJump | Flow::Trap => goes_on = false,
                     Flow::Next | Flow::IndirectCall | Flow::SystemCall => {}
                 }
-                if goes_on {
+                // Only a call that never returns can be the last of a routine.
+                if goes_on && (is_inside(instruction.end()) || !instruction.flow.is_routine_call()) {
                     pending.push(instruction.end());
                 }
             }
