@@ -280,6 +280,18 @@ impl Discovery<'_> {
             if !self.is_unclaimed(start) || !self.survey.is_boundary(start) || is_data() {
                 continue;
             }
+            // A routine that builds an address further on only to jump there has a label at that place.
+            let is_label = |pointer: &survey::Pointer| match pointer.origin {
+                survey::Origin::Code(from) if from < start => {
+                    self.regions.range(from..start).all(|(&other, _)| other == from)
+                        && plausible::is_jumped_to(program, from)
+                }
+                _ => false,
+            };
+            if program.abi().builds_addresses && program.abi().entry_register.is_none() && pointers.iter().any(is_label)
+            {
+                continue;
+            }
             let is_routine = |address| self.regions.contains_key(&address);
             let evidence = plausible::as_code(program, start, &[self.room_at(start)], |_| Known::Nothing, is_routine);
             if let Some(evidence) = evidence.filter(|evidence| evidence.instructions > 0) {

@@ -127,3 +127,12 @@ pub(crate) fn is_soon_used(
     }
     false
 }
+
+/// Whether the code at `origin` runs straight into a jump through the register that it sets.
+pub(crate) fn is_jumped_to(program: &Program<'_>, origin: Addr) -> bool {
+    let Some(first) = program.decode(origin).filter(|first| first.flow == Flow::Next) else { return false };
+    let following = std::iter::successors(program.decode(first.end()), |last| program.decode(last.end()));
+    let user =
+        following.take(USE_DISTANCE).find(|it| it.flow != Flow::Next || (it.reads | it.writes).overlaps(first.writes));
+    user.is_some_and(|user| user.flow == Flow::IndirectJump && user.reads.overlaps(first.writes))
+}
