@@ -75,6 +75,12 @@ pub enum Error {
         /// What to do about it.
         remedy: &'static str,
     },
+    /// This file of pixie's cannot be used.
+    #[error("{}: {}", .0.display(), .1)]
+    BadPixie(PathBuf, crate::pixie::Fault),
+    /// A view needs more than pixie's files hold.
+    #[error("pixie's files have only block counts; use --view summary, functions or blocks")]
+    OnlyBlocks,
     /// The result cannot be written.
     #[error(transparent)]
     Output(#[from] io::Error),

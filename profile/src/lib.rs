@@ -16,6 +16,7 @@ pub mod merged;
 pub mod model;
 mod names;
 mod original;
+pub mod pixie;
 pub mod report;
 
 pub use error::{Error, Result};

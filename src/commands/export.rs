@@ -1,10 +1,11 @@
 //! `eelrs export`.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use eelrs_profile::{export, model};
+use eelrs_profile::{export, model, pixie};
 
 use super::output;
 use super::report::Profiles;
@@ -26,8 +27,11 @@ pub struct Args {
     /// What contexts are weighed by [default: calls in folded, instructions in flamegraph]
     #[arg(long)]
     weight: Option<Weight>,
-    /// Write to this file instead of standard output
-    #[arg(short, long, value_name = "FILE")]
+    /// With --format pixie, also how often each conditional branch was taken
+    #[arg(long)]
+    branch_counts: bool,
+    /// Write to this file instead of standard output; with --format pixie, to FILE.Addrs and FILE.Counts
+    #[arg(short, long, value_name = "FILE", required_if_eq("format", "pixie"))]
     output: Option<PathBuf>,
 }
 
@@ -53,6 +57,10 @@ enum Format {
     Bolt,
     /// For lld's --call-graph-ordering-file
     CallGraphOrder,
+    /// The block counts of pixie, for machines whose instructions have one size
+    Pixie,
+    /// A mon.out, for the prof of such machines with 32 bits
+    Mon,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -80,10 +88,30 @@ impl Args {
             Format::Drcov => export::Format::Drcov,
             Format::Bolt => export::Format::Bolt,
             Format::CallGraphOrder => export::Format::CallGraphOrder,
+            Format::Pixie => return self.write_pixie(),
+            Format::Mon => return self.write_mon(),
         };
         let profile = self.profiles.load()?;
         output::write_result(self.output.as_deref(), format.is_binary(), |out| {
             Ok(export::write(&profile, format, out)?)
         })
+    }
+
+    fn write_pixie(self) -> Result<()> {
+        let files = pixie::pair(&self.profiles.load()?, self.branch_counts)?;
+        files.warning.iter().for_each(|warning| output::warning(warning));
+        let path = |suffix| self.output.iter().map(|prefix| prefix.as_os_str()).chain([suffix]).collect::<OsString>();
+        let [addrs, counts] = pixie::SUFFIXES.map(|suffix| PathBuf::from(path(OsStr::new(suffix))));
+        // One inside the other, so that a failure to write the second leaves neither.
+        output::write_file(&addrs, None, |out| {
+            out.write_all(&files.contents[0])?;
+            output::write_file(&counts, None, |out| Ok(out.write_all(&files.contents[1])?))
+        })
+    }
+
+    fn write_mon(self) -> Result<()> {
+        let files = pixie::mon(&self.profiles.load()?)?;
+        files.warning.iter().for_each(|warning| output::warning(warning));
+        output::write_result(self.output.as_deref(), true, |out| Ok(out.write_all(&files.contents[0])?))
     }
 }

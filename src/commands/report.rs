@@ -105,7 +105,9 @@ enum View {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let (profile, options) = (self.profiles.load()?, self.options.for_stream(&Term::stdout()));
+        let profile = self.profiles.binaries.sources(self.profiles.profiles).load_for_report()?;
+        warn(&profile);
+        let options = self.options.for_stream(&Term::stdout());
         let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
         // The verdict stands even if nobody read the report to its end.
         if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {

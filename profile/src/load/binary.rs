@@ -61,6 +61,17 @@ impl Binary {
     }
 }
 
+/// The file at `path` with nothing counted. If it is not rewritten, its map is empty.
+pub(crate) fn any_binary(path: &Path) -> Result<Object> {
+    match Binary::open(path) {
+        Err(Error::BadBinary(_, DecodeError::Absent)) => {
+            let image = map_file(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+            Ok(Object::new(path.into(), ProgramMap::default(), true, Image::mapped(image)))
+        }
+        other => other?.into_object(),
+    }
+}
+
 fn parse(image: &[u8]) -> std::result::Result<object::File<'_>, DecodeError> {
     let fault =
         if image.starts_with(b"\x7fELF") { DecodeError::Damaged("bad ELF headers") } else { DecodeError::Absent };

@@ -14,8 +14,9 @@ use memmap2::Mmap;
 
 use crate::model::Profile;
 use crate::original::is_debug_file_of;
-use crate::{Error, Result};
+use crate::{Error, Result, pixie};
 use binary::Binary;
+pub(crate) use binary::any_binary;
 use loader::Loader;
 
 /// The extension of profile files.
@@ -38,6 +39,16 @@ impl Sources {
     /// Sums the profiles, one file in memory at a time.
     pub fn load(&self) -> Result<Profile> {
         Ok(self.load_groups(&[&self.profiles])?.remove(0))
+    }
+
+    /// Like [`Self::load`], but also takes [pixie's files](crate::pixie), which are only good for reports.
+    pub fn load_for_report(&self) -> Result<Profile> {
+        if !self.profiles.iter().any(|path| pixie::is_pair(path)) {
+            return self.load();
+        }
+        let mut profile = pixie::load(&self.profiles, &self.binaries)?;
+        profile.objects.iter_mut().for_each(|object| object.image.debug_paths.clone_from(&self.debug_info));
+        Ok(profile)
     }
 
     /// Sums `baseline` and the profiles apart, in that order. Each given file has to match one of the two.

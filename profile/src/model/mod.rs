@@ -20,7 +20,7 @@ pub(crate) use graph::possible_paths;
 pub use graph::{Graph, Way};
 pub use paths::{PathId, RoutinePaths, Run};
 
-use crate::map::ProgramMap;
+use crate::map::{ProgramMap, Routine};
 use crate::original::Image;
 use crate::{Error, Result};
 use contexts::ContextEntry;
@@ -54,6 +54,8 @@ pub struct Object {
     pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
+    /// For each routine, if the counts of its blocks are all that is known.
+    pub(crate) only_blocks: Option<Vec<Flow>>,
 }
 
 /// What a view or an export is made from.
@@ -141,7 +143,16 @@ impl Object {
             image,
             counters,
             tallies,
+            only_blocks: None,
         }
+    }
+
+    /// Replaces the routines by these, whose blocks ran as `flows` say.
+    pub(crate) fn keep_only_blocks(&mut self, routines: Vec<Routine>, flows: Vec<Flow>) {
+        let replaced = std::mem::take(&mut self.map.replaced);
+        self.map = ProgramMap { edges: true, routines, replaced, ..ProgramMap::default() };
+        (self.counters, self.tallies) = (PathCounters::new(&self.map), Tallies::new(&self.map));
+        self.only_blocks = Some(flows);
     }
 
     /// Adds the entries of one file. Returns how many were dropped because the map has no place for them.
@@ -179,6 +190,9 @@ impl Object {
     ///
     /// Where only coverage is noted, each block that ran has the count 1, and no edge has any.
     pub fn flow(&self, routine: usize) -> Option<Flow> {
+        if let Some(flows) = &self.only_blocks {
+            return Some(flows[routine].clone()).filter(|flow| flow.blocks.iter().any(|&count| count > 0));
+        }
         let from_paths = self.paths(routine).filter(|_| !self.map.selective).map(|paths| paths.flow());
         from_paths.or_else(|| self.tallies.flow(&self.map.routines[routine]))
     }

@@ -77,6 +77,11 @@ impl<'a> Code<'a> {
         debug::build_id(&self.file).map(debug::hexadecimal)
     }
 
+    /// The size that all instructions have, if they do.
+    pub fn instruction_size(&self) -> Option<u64> {
+        Some(self.isa.as_ref()?.abi().instruction_alignment.into()).filter(|&size| size > 1)
+    }
+
     pub fn file(&self) -> &File<'a> {
         &self.file
     }
@@ -125,7 +130,7 @@ impl<'a> Code<'a> {
         (is_text && text.bytes().filter(u8::is_ascii_alphabetic).count() >= SHORTEST_STRING).then_some(text)
     }
 
-    fn bytes_at(&self, address: u64) -> &[u8] {
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
         let rests = self
             .segments
             .iter()

@@ -106,6 +106,10 @@ impl Options {
 
 /// Writes one view of `profile`. If the profile cannot give that view, nothing is written.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Result<()> {
+    let has_only_blocks = profile.objects.iter().any(|object| object.only_blocks.is_some());
+    if has_only_blocks && !matches!(options.view, View::Summary | View::Functions | View::Blocks) {
+        return Err(crate::Error::OnlyBlocks);
+    }
     options.view.need().map_or(Ok(()), |need| profile.require(need))?;
     let objects = ObjectView::all(profile);
     let report = Report::new(&objects, options);

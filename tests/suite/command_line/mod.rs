@@ -4,6 +4,7 @@ mod browsing;
 mod comparing;
 mod exports;
 mod guiding;
+mod pixie;
 mod profiles;
 mod refusals;
 mod reports;
