@@ -33,6 +33,8 @@ class Target:
     flags: list[str]
     libraries: str
     packages: list[str]
+    flavors: list[str] | None = None
+    graphs: int | None = None
 
     @property
     def is_host(self) -> bool:

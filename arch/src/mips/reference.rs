@@ -23,8 +23,10 @@ const LOW: u8 = 4;
 const PAGE: u8 = 5;
 /// `target + addend`, put in a register by way of `$ra`.
 const RELATIVE: u8 = 6;
+/// The same, put in `$ra`.
+const RELATIVE_IN_LINK: u8 = 7;
 /// A jump to `$t9 + target + addend`.
-const FROM_ENTRY: u8 = 7;
+const FROM_ENTRY: u8 = 8;
 
 /// A branch, jump or call, with its slot.
 #[derive(Clone, Copy)]
@@ -91,6 +93,11 @@ pub(super) fn relative(register: Reg, target: Target, addend: i32) -> Reference 
     Reference { target, form: RELATIVE, size: 16, data: [register.0.into(), addend as u32] }
 }
 
+/// Puts the address `target` in `$ra`, by way of `spare`.
+pub(super) fn relative_in_link(spare: Reg, target: Target) -> Reference {
+    Reference { form: RELATIVE_IN_LINK, ..relative(spare, target, 0) }
+}
+
 /// Jumps to `target` through `spare`, where `$t9` holds the address `origin`. That leaves `$ra` alone.
 pub(super) fn from_entry(spare: Reg, target: Target, origin: Addr) -> Reference {
     Reference { target, form: FROM_ENTRY, size: 20, data: [spare.0.into(), (origin.0 as u32).wrapping_neg()] }
@@ -145,6 +152,10 @@ impl Mips {
                 let distance = i64::from(value.0 as i32);
                 hole.words.extend([lui(register, high(distance)), self.add_immediate(register, register, distance)]);
                 hole.words.extend([self.add(register, register, T9), encode::jump_register(register, false), NOP]);
+            }
+            RELATIVE_IN_LINK => {
+                hole.relative(register, value);
+                hole.words[3] = self.add(RA, register, RA);
             }
             _ => hole.relative(register, value),
         }

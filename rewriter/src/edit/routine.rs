@@ -6,7 +6,9 @@ use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
 use eelrs_arch::{Abi, Addr, RegSet};
 
 use super::copies::{Copies, Live};
-use crate::analysis::{Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RoutineFrames, RoutineId, spare_words};
+use crate::analysis::{
+    Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, Reservations, RoutineFrames, RoutineId, spare_words,
+};
 
 /// A routine of an [`Executable`](super::Executable): a function with its cold fragments.
 #[derive(Clone, Copy)]
@@ -120,9 +122,14 @@ impl<'e> Routine<'e> {
         let (abi, liveness) = (self.abi(), self.liveness());
         let (flags, usable) = (abi.never_preserved - abi.scratch, self.borrowable(&self.frames()) & abi.scratch);
         let cost = |live: &RegSet| (live.overlaps(flags), ENOUGH.saturating_sub((usable - *live).iter().count()));
+        let reservations = Reservations::of(self.graph());
+        let is_reserved = |block, index| reservations.as_ref().is_some_and(|all| all.before(block, index));
         let quietest = |block| {
             let points = liveness.within(block).into_iter().take(self.graph().instructions(block).len());
-            points.enumerate().min_by_key(|(_, live)| cost(live)).map_or(0, |(index, _)| index)
+            points
+                .enumerate()
+                .min_by_key(|(index, live)| (is_reserved(block, *index), cost(live)))
+                .map_or(0, |(index, _)| index)
         };
         self.graph().blocks().map(quietest).collect()
     }

@@ -12,6 +12,7 @@ use super::calls::Calls;
 use super::paths::Ranks;
 use super::state::State;
 use super::weights::{Weights, is_only_way_in};
+use crate::analysis::Reservations;
 use crate::edit::{Edits, Entrance, Routine};
 
 /// The edge counters of one routine.
@@ -33,6 +34,7 @@ enum Place {
 impl EdgePlan {
     pub(super) fn new(routine: Routine<'_>, calls: &Calls<'_>, weights: &Weights, ranks: &Ranks) -> Self {
         let graph = routine.graph();
+        let reservations = Reservations::of(graph);
         // Each passage with where it would be counted, and at what cost.
         let mut candidates: Vec<(Passage, Option<Place>, f32)> = Vec::new();
         for block in graph.blocks() {
@@ -53,7 +55,8 @@ impl EdgePlan {
                 };
                 let passage =
                     target.map_or(Passage::Exit(departure), |target| Passage::Edge(departure, ranks.of(target)));
-                candidates.push((passage, Some(place), weights.cost(graph, edge)));
+                let is_reserved = reservations.as_ref().is_some_and(|all| all.on_edge(edge));
+                candidates.push((passage, Some(place), if is_reserved { f32::MAX } else { weights.cost(graph, edge) }));
             }
         }
         candidates.sort_by(|a, b| b.2.total_cmp(&a.2));

@@ -124,14 +124,14 @@ impl Allocator<'_> {
         let written = instructions[..length].iter().map(|instruction| instruction.writes);
         let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
         let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block.index()]));
+        // No snippet borrows the link register, so it makes the best anchor once its value has been saved.
+        let link = (usable - self.abi.scratch) & self.abi.link_register.into_iter().collect::<RegSet>();
         let usable = (usable & self.abi.scratch) - variables.collect::<RegSet>();
         let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
-        let free = live[..=length]
-            .iter()
-            .copied()
-            .chain(written)
-            .fold(usable & lasting.unwrap_or(usable), |free, busy| free - busy);
-        (!free.is_empty() && is_spacious(live[0]) && is_spacious(live[length])).then_some(free)
+        let candidates = (usable | link) & lasting.unwrap_or(RegSet::ALL);
+        let free = live[..=length].iter().copied().chain(written).fold(candidates, |free, busy| free - busy);
+        let free = if is_spacious(live[0]) && is_spacious(live[length]) { free } else { free & link };
+        (!free.is_empty()).then_some(free)
     }
 
     /// By the number of the group.

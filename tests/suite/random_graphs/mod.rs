@@ -39,9 +39,6 @@ fn profiles_are_exact() {
     // The defaults come from PROPTEST_CASES and its kin.
     let mut config = Config { failure_persistence: None, ..Config::default() };
     let unset = |variable| env::var_os(variable).is_none();
-    if unset("PROPTEST_CASES") {
-        config.cases = CASES;
-    }
     if unset("PROPTEST_RNG_SEED") {
         config.rng_seed = RngSeed::Fixed(SEED);
     }
@@ -49,6 +46,9 @@ fn profiles_are_exact() {
         config.max_shrink_iters = 300;
     }
     for target in Target::under_test() {
+        if unset("PROPTEST_CASES") {
+            config.cases = target.graphs.unwrap_or(CASES);
+        }
         let outcome = TestRunner::new(config.clone()).run(&graph::graphs(), |graphs| {
             check(&graphs, target, &Scratch::unkept("graphs"));
             Ok(())

@@ -45,7 +45,11 @@ fn switched_on(variable: &str) -> bool {
 }
 
 /// The rows of a table that the comma list in `variable` names, or else those that are enabled.
-pub fn chosen<'a, Row>(variable: &str, table: &'a [Row], name_and_enabled: fn(&Row) -> (&str, bool)) -> Vec<&'a Row> {
+pub fn chosen<'a, Row>(
+    variable: &str,
+    table: &'a [Row],
+    name_and_enabled: impl Fn(&Row) -> (&str, bool),
+) -> Vec<&'a Row> {
     let Ok(names) = env::var(variable) else {
         return table.iter().filter(|row| name_and_enabled(row).1).collect();
     };

@@ -67,7 +67,9 @@ static FLAVORS: [Flavor; 8] = [
 impl Flavor {
     /// The enabled flavors, or those of `EELRS_TEST_FLAVORS`, that `target` has.
     pub fn under_test(target: &Target) -> Vec<&'static Self> {
-        let mut flavors = chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, flavor.enabled));
+        let listed = |flavor: &Self| target.flavors.as_ref().map(|names| names.iter().any(|name| name == flavor.name));
+        let mut flavors =
+            chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, listed(flavor).unwrap_or(flavor.enabled)));
         flavors.retain(|flavor| target.is_host() || !flavor.host_only);
         flavors
     }

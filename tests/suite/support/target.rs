@@ -28,6 +28,10 @@ pub struct Target {
     pub qemu: String,
     flags: Vec<String>,
     libraries: String,
+    /// Replaces the flavors that are tested by default.
+    pub flavors: Option<Vec<String>>,
+    /// Replaces the number of random programs.
+    pub graphs: Option<u32>,
 }
 
 impl Target {

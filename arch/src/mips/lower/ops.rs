@@ -4,7 +4,7 @@ use super::Lowering;
 use crate::assembler::{Label, Target};
 use crate::fixed_width::fits;
 use crate::lower::{Attempt, Shortage};
-use crate::mips::abi::{SP, ZERO};
+use crate::mips::abi::{RA, SP, ZERO};
 use crate::mips::encode::{self, B, BAL, NOP, Word, function, high, lui, op};
 use crate::mips::reference::{self, Transfer};
 use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand};
@@ -25,6 +25,15 @@ struct Memory {
 impl Lowering<'_> {
     pub(super) fn op(&mut self, op: &Op) -> Attempt {
         match *op {
+            Op::Sum(Local::Register(RA), Operand::AddressOf(target), Operand::Constant(0), 0) if !self.mips.fixed => {
+                let spare = self.locals.take()?;
+                self.out.reference(reference::relative_in_link(spare, target));
+            }
+            Op::Sum(Local::Register(RA), a, b, constant) => {
+                let register = self.locals.take()?;
+                self.sum(register, a, b, constant)?;
+                self.put(encode::copy(RA, register));
+            }
             Op::Sum(local, a, b, constant) => self.sum(self.locals.register(local)?, a, b, constant)?,
             Op::Compute(local, operation, a, b) => self.compute(self.locals.register(local)?, operation, a, b)?,
             Op::Store(at, value) => {
