@@ -126,8 +126,8 @@ fn fill_retry(mips: Mips, items: &mut [Item], item: Item) -> bool {
     });
     let fits = movable(mips, word).zip(store).is_some_and(|(filler, store)| {
         !filler.reads.overlaps(filler.writes | store.rt())
-            && !filler.writes.contains(store.rs())
-            && !filler.writes.contains(SP)
+            && !filler.writes.overlaps(RegSet::of(&[store.rs(), store.rt(), SP]))
+            && !filler.traits.contains(Traits::STORES)
     });
     if fits {
         retry.slot = word;
