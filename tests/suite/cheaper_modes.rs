@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::program::Binary;
-use crate::support::{Finish, Outcome, Scratch, eelrs, report, rewrite};
+use crate::support::{Finish, Outcome, Scratch, eelrs, hex, report, rewrite};
 
 /// One program, and what it does.
 pub struct Subject<'a> {
@@ -49,7 +49,12 @@ impl Subject<'_> {
             assert_eq!(comparable(profiles), expected, "instructions in {}", profiles.display());
         }
         let covered = comparable(&self.profile("coverage", "coverage", None));
-        assert_eq!(covered.keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>(), "instructions that ran");
+        // Coverage is of blocks, and a delay slot that its branch may skip is in none.
+        let span = |row: &Value| (hex(row["block"].as_str().unwrap()), row["size"].as_u64().unwrap());
+        let in_blocks: BTreeSet<u64> =
+            rows(reference, "blocks").iter().map(span).flat_map(|(start, size)| start..start + size).collect();
+        let ran: Vec<_> = expected.keys().filter(|address| in_blocks.contains(&hex(address))).collect();
+        assert_eq!(covered.keys().collect::<Vec<_>>(), ran, "instructions that ran");
         if entries.is_none() {
             for profiles in [&edges, &guided] {
                 assert_eq!(counts(profiles, "edges", &["from", "to"]), counts(reference, "edges", &["from", "to"]));

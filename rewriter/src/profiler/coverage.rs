@@ -10,7 +10,7 @@ use eelrs_profile::map::Witness;
 use super::calls::Calls;
 use super::paths::Ranks;
 use super::state::State;
-use crate::analysis::Loops;
+use crate::analysis::{Loops, Reservations};
 use crate::edit::{Edits, Routine};
 
 /// How far up the dominator tree a loop's header is looked for, which keeps the work linear.
@@ -83,9 +83,12 @@ impl CoveragePlan {
         self.probed.len() as u64
     }
 
-    pub(super) fn add_probes(&self, state: &State, edits: &mut Edits<'_>) {
+    pub(super) fn add_probes(&self, routine: Routine<'_>, state: &State, edits: &mut Edits<'_>) {
+        let (graph, reservations) = (routine.graph(), Reservations::of(routine.graph()));
         for (counter, &block) in (self.first_counter..).zip(&self.probed) {
-            edits.before(block, 0, Snippet::build(|s| s.store(state.counter(counter), 1)));
+            let is_free = |&index: &usize| reservations.as_ref().is_none_or(|all| !all.before(block, index));
+            let index = (0..graph.instructions(block).len()).find(is_free).unwrap_or(0);
+            edits.before(block, index, Snippet::build(|s| s.store(state.counter(counter), 1)));
         }
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
         weaver.add_probes(&mut edits);
         match plan.map(|plan| &plan.method) {
             Some(Method::Edges(plan)) => plan.add_probes(routine, state, &mut edits),
-            Some(Method::Coverage(plan)) => plan.add_probes(state, &mut edits),
+            Some(Method::Coverage(plan)) => plan.add_probes(routine, state, &mut edits),
             Some(Method::Paths) | None => {}
         }
         plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
