@@ -127,7 +127,7 @@ fn fill_retry(mips: Mips, items: &mut [Item], item: Item) -> bool {
     let fits = movable(mips, word).zip(store).is_some_and(|(filler, store)| {
         !filler.reads.overlaps(filler.writes | store.rt())
             && !filler.writes.overlaps(RegSet::of(&[store.rs(), store.rt(), SP]))
-            && !filler.traits.contains(Traits::STORES)
+            && !filler.traits.intersects(Traits::LOADS | Traits::STORES)
     });
     if fits {
         retry.slot = word;
@@ -151,6 +151,7 @@ fn fill_from_targets(mips: Mips, items: &mut [Item]) {
         if let Item::Direct(transfer @ Transfer { branch: B, slot: NOP, .. }, Target::Label(label)) = item
             && let Some(&word) = first_words.get(label)
             && commutes(mips, word, B, overwritten(*transfer))
+            && movable(mips, word).is_some_and(|copy| !copy.writes.contains(SP))
         {
             (transfer.slot, transfer.skips) = (word, true);
         }

@@ -253,12 +253,7 @@ impl<'a> Walk<'a> {
             self.suspects.push(at);
             // A way round a delay slot may run again what that held.
             let (line, instruction) = (&self.script.lines[index as usize], &operation.instruction);
-            // The frame and the offset table are no device's, so a second load from them does as the first.
-            let (abi, is_in_slot) = (self.routine.abi(), instruction.address.0 != path.at.0);
-            let bases = abi.global_pointer.into_iter().collect::<RegSet>() | abi.stack_pointer;
-            let may_repeat = is_in_slot && instruction.reads.overlaps(bases);
-            let uses_memory = instruction.traits.contains(Traits::LOADS) && !may_repeat
-                || instruction.traits.intersects(Traits::STORES | Traits::RENAMES);
+            let uses_memory = instruction.traits.intersects(Traits::LOADS | Traits::STORES | Traits::RENAMES);
             if instruction.flow == Flow::Next
                 && !uses_memory
                 && !instruction.reads.overlaps(instruction.writes)
