@@ -2,7 +2,7 @@
    processes no relocations. PAGE_SIZE comes from scripts/build-runtime. */
 
 ENTRY(eelrs_start)
-EXTERN(eelrs_start eelrs_attach eelrs_flush eelrs_record eelrs_array)
+EXTERN(eelrs_start eelrs_attach eelrs_flush eelrs_record eelrs_array eelrs_init eelrs_fini eelrs_control)
 
 PHDRS {
     code PT_LOAD FLAGS(5);

@@ -66,6 +66,8 @@ pub struct Abi {
 pub enum SystemCall {
     /// Ends the process.
     ExitProcess,
+    /// Replaces the program, or fails and returns.
+    Exec,
     /// Ends the thread.
     ExitThread,
     /// Also returns in a new process or thread.

@@ -16,6 +16,9 @@ static CONFIG: Config = Config {
     site_bits: 0,
     slot_scale: 0,
     flags: 0,
+    address: 0,
+    init: 0,
+    fini: 0,
 };
 
 /// Reads a field as it is in memory, not as the compiler knows it.
@@ -68,4 +71,29 @@ pub fn is_per_thread() -> bool {
 
 pub fn is_static() -> bool {
     patched(&CONFIG.flags) & Config::STATIC != 0
+}
+
+pub fn is_library() -> bool {
+    patched(&CONFIG.flags) & Config::LIBRARY != 0
+}
+
+pub fn has_contexts() -> bool {
+    site_bits() != 0
+}
+
+/// How far the loader moved a library from its link-time addresses.
+pub fn bias() -> usize {
+    (&raw const CONFIG).addr().wrapping_sub(patched(&CONFIG.address) as usize)
+}
+
+pub fn original_init() -> Option<usize> {
+    below(patched(&CONFIG.init))
+}
+
+pub fn original_fini() -> Option<usize> {
+    below(patched(&CONFIG.fini))
+}
+
+fn below(distance: u32) -> Option<usize> {
+    (distance != 0).then(|| (&raw const CONFIG).addr() - distance as usize)
 }

@@ -13,6 +13,7 @@
 //! |---|---|---|---|
 //! | `Path` | path number | | |
 //! | `Context` | the caller's cell | the cell that is entered | |
+//! | `Foreign` | as for `Context`, and the count is a short identity | as for `Context` | |
 //! | `Array` | number of counters | | 64-bit counters by path number, padded to whole units |
 //! | `Static` | number of counters | | 64-bit counters, which start on a page: they are mapped over a shard |
 //!
@@ -25,13 +26,15 @@
 //! |---|---|
 //! | `Path` | path number, count |
 //! | `Context` | the caller's cell, the cell that is entered, count |
+//! | `Foreign` | the caller's cell, the cell that is entered, the short identity |
 //! | `Array`, `Static` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
 //!
 //! # In both forms
 //!
 //! Items come in no particular order and the same key may come more than once: counts are to be summed. Node numbers
 //! are unique within one file, and mean nothing outside it. Every ancestor of a context is present, with a count of
-//! zero if it was entered only before a fork. Each thread may have its own node for the same context.
+//! zero if it was entered only before a fork,
+//! or as `Foreign` if it is in another rewritten file. Each thread may have its own node for the same context.
 
 mod read;
 #[cfg(test)]
@@ -84,7 +87,8 @@ pub struct Header {
     /// Lengths of the two absolute paths that follow the header, without terminators; zero where one is unknown.
     ///
     /// The first is `/proc/self/exe`, which names the loader after `ld.so program`. The second is `AT_EXECFN`, which
-    /// names the script after a `#!` line. The identity tells which one is the program.
+    /// names the script after a `#!` line. The identity tells which one is the program. A library has only the first,
+    /// which is the loader's name for it.
     pub path_lengths: [u16; 2],
 }
 

@@ -33,12 +33,18 @@ pub struct Config {
     pub size: u32,
     /// The record cache has `1 << cache_bits` words. Zero if no probe looks records up.
     pub cache_bits: u32,
-    /// Width of the call-site number in a context cell (see [`Kind::Context`]).
+    /// [`site_bits`] if contexts are counted, or else zero.
     pub site_bits: u32,
     /// Bytes of frame slots per byte of stack: a power of two, or zero if no probe uses slots.
     pub slot_scale: u32,
     /// [`Self::PER_THREAD`] and its kin.
     pub flags: u32,
+    /// In a library, the link-time address of this structure.
+    pub address: u32,
+    /// Distance from this structure down to the original's `DT_INIT`, or zero if there is none.
+    pub init: u32,
+    /// Likewise its `DT_FINI`.
+    pub fini: u32,
 }
 
 impl Config {
@@ -46,8 +52,16 @@ impl Config {
     pub const SYMBOL: &str = "eelrs_config";
     /// Each thread has a shard of its own.
     pub const PER_THREAD: u32 = 1;
-    /// The program has no interpreter, so its code may run before there is a thread pointer.
+    /// The file is a static program or a loader, so its code may run before there is a thread pointer.
     pub const STATIC: u32 = 2;
+    /// The file is a shared object, which starts by [`Hook::Init`].
+    pub const LIBRARY: u32 = 4;
+}
+
+/// Width of the call-site number in a context cell. It depends only on the bytes in a word, because cells pass from
+/// one rewritten file to another.
+pub const fn site_bits(word: u8) -> u32 {
+    if word == 8 { 20 } else { 11 }
 }
 
 /// Offset of the guard's word. Zero until [`Service::Attach`] has run in this process; then the thread pointer of the
@@ -66,6 +80,10 @@ pub enum Variable {
     SlotMask,
     /// Not zero once the thread pointer can be read. Probes of a [`Config::STATIC`] program test the first shard's.
     ThreadPointerReady,
+    /// Where threads share the state area, the main thread's pointer, or zero.
+    MainThread,
+    /// The [`Kind::Thread`] record of [`Self::MainThread`].
+    MainRecord,
     /// The first word that the runtime may use for itself.
     Private,
 }
@@ -78,7 +96,8 @@ pub enum Service {
     /// Makes the state area fit for the calling thread and process: first use, a new thread, a forked child, or
     /// code that runs after `Flush`. Harmless when there is nothing to do.
     Attach,
-    /// Writes the compact profile, unless the caller is a vfork child. The process is about to end.
+    /// Writes the compact profile, unless the caller is a vfork child. The process is about to end, or if
+    /// `a` is not zero, to try an `exec`.
     Flush,
     /// Returns the [`Record`] with key `(a, b)`, made if missing, and puts it in the record cache. Never fails,
     /// but may return a stand-in with another key: for an unknown parent, a full tree, or a lack of memory.
@@ -103,8 +122,43 @@ impl Service {
     }
 }
 
-/// The most [`Kind::Context`] records that one process makes before it folds: 384 MiB of memory, a third of it in the
-/// live profile. A 32-bit process makes a quarter as many.
+/// What the loader and the program call, by the conventions of C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// A library's `DT_INIT`: does what [`Service::Start`] does, then calls the original's.
+    Init,
+    /// The `DT_FINI` of a library or a dynamic program: calls the original's, then does what [`Service::Flush`] does.
+    Fini,
+    /// Takes a [`Request`] for all rewritten files of the process.
+    Control,
+}
+
+impl Hook {
+    /// Every hook.
+    pub const ALL: [Self; 3] = [Self::Init, Self::Fini, Self::Control];
+
+    /// Its symbol in the runtime's image.
+    pub const fn symbol(self) -> &'static str {
+        match self {
+            Self::Init => "eelrs_init",
+            Self::Fini => "eelrs_fini",
+            Self::Control => "eelrs_control",
+        }
+    }
+}
+
+/// What a program asks for through `include/eelrs.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Request {
+    /// Remove the current profile, and begin another.
+    Reset = 1,
+    /// Keep the current profile, and begin another.
+    Dump = 2,
+}
+
+/// The most [`Kind::Context`] records that one process makes before it folds: 480 MiB of memory, of which 128 MiB are
+/// the live profile. A 32-bit process makes a quarter as many.
 pub const MAX_CONTEXTS: u32 = 1 << 22;
 
 /// The most counters that [`Service::Array`] hands out at once.
@@ -137,9 +191,14 @@ pub enum Kind {
     Array = 3,
     /// A shard's `a` static counters.
     Static = 4,
-    /// `value` is the current context cell of the thread whose thread pointer is `a`, where threads share the state
-    /// area. It survives a fork and never reaches a profile.
+    /// `value` is the address of the current context cell of the thread whose thread pointer is `a`. The next two
+    /// words are the address of a signed 32-bit number and its value: if they disagree, the thread may be a new one,
+    /// and has to [attach](Service::Attach). All rewritten files of a process share this record. It survives a fork
+    /// and never reaches a profile.
     Thread = 5,
+    /// Like `Context`, for an ancestor in another rewritten file. In the place of a count it has that file's
+    /// [`short_identity`].
+    Foreign = 6,
 }
 
 impl Kind {
@@ -160,10 +219,16 @@ impl Kind {
             3 => Self::Array,
             4 => Self::Static,
             5 => Self::Thread,
+            6 => Self::Foreign,
             _ => return None,
         };
         Some((kind, key >> Self::BITS))
     }
+}
+
+/// As much of a file's identity as the profiles of other files hold.
+pub const fn short_identity(identity: [u8; 16]) -> u64 {
+    u128::from_le_bytes(identity) as u64
 }
 
 /// The parent of each thread's outermost routines.

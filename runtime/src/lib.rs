@@ -18,6 +18,8 @@ pub mod interface;
 
 // Only images hold this code. Its unit tests run on hosts for which there is a system layer.
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod commons;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod config;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod pool;

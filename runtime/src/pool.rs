@@ -6,6 +6,8 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::system;
 
+/// Items within the pool itself, which spare a short run its system calls.
+const INLINE: usize = 16;
 /// Items in the first block. Each further block has twice as many as the last.
 const FIRST_BLOCK: usize = 1024;
 const BLOCKS: usize = 20;
@@ -19,18 +21,20 @@ pub unsafe trait Zeroed: Sync {}
 pub struct Pool<T> {
     length: AtomicUsize,
     blocks: [AtomicPtr<T>; BLOCKS],
+    inline: [T; INLINE],
 }
 
-/// The block of an item, and its place there.
+/// The block of an item that is not inline, and its place there.
 fn locate(index: usize) -> (usize, usize) {
-    let position = index + FIRST_BLOCK;
+    let position = index - INLINE + FIRST_BLOCK;
     let block = position.ilog2() - FIRST_BLOCK.ilog2();
     (block as usize, position - (FIRST_BLOCK << block))
 }
 
 impl<T: Zeroed> Pool<T> {
     pub const fn new() -> Self {
-        Self { length: AtomicUsize::new(0), blocks: [const { AtomicPtr::new(null_mut()) }; _] }
+        // SAFETY: the items are `Zeroed`, and the rest is numbers and pointers.
+        unsafe { core::mem::zeroed() }
     }
 
     pub fn length(&self) -> usize {
@@ -41,6 +45,9 @@ impl<T: Zeroed> Pool<T> {
         if index >= self.length() {
             return None;
         }
+        if let Some(item) = self.inline.get(index) {
+            return Some(item);
+        }
         let (block, place) = locate(index);
         // SAFETY: `push` maps an item's block before the length covers it, and blocks stay for good.
         Some(unsafe { &*self.blocks.get(block)?.load(Acquire).add(place) })
@@ -48,9 +55,15 @@ impl<T: Zeroed> Pool<T> {
 
     /// Adds an item of zeros, if there is memory, and returns it with its index. Indices stay below 2^30.
     pub fn push(&self) -> Option<(usize, &T)> {
-        let claim = |index| self.map_block(locate(index).0).map(|()| index + 1);
+        let claim = |index| (index < INLINE || self.map_block(locate(index).0).is_some()).then_some(index + 1);
         let index = self.length.fetch_update(AcqRel, Acquire, claim).ok()?;
         Some((index, self.get(index)?))
+    }
+
+    /// The address and size of each block.
+    pub fn mappings(&self) -> impl Iterator<Item = (usize, usize)> {
+        let blocks = self.blocks.iter().map(|block| block.load(Acquire) as usize).take_while(|&address| address != 0);
+        blocks.enumerate().map(|(block, address)| (address, (FIRST_BLOCK << block) * size_of::<T>()))
     }
 
     fn map_block(&self, block: usize) -> Option<()> {

@@ -1,5 +1,6 @@
 //! `eelrs run`.
 
+mod libraries;
 mod process;
 
 use std::ffi::OsString;
@@ -11,7 +12,9 @@ use std::{fs, io};
 use anyhow::{Context, Result, anyhow};
 use console::Term;
 use eelrs_profile::load::Sources;
+use regex::Regex;
 
+use self::libraries::{Library, Loader};
 use super::output;
 use super::report::{self, ReportOptions};
 use super::rewrite::RewriteOptions;
@@ -31,6 +34,9 @@ pub struct Args {
     /// The program, by path or on $PATH, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    /// Also rewrite the linked libraries whose file name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    with_libs: Vec<Regex>,
     #[command(flatten)]
     rewrite: RewriteOptions,
     #[command(flatten)]
@@ -60,6 +66,11 @@ impl Args {
         program.write(&workspace.binary)?;
         drop(program);
         let mut command = Command::new(&workspace.binary);
+        if !self.with_libs.is_empty() {
+            let search_path = workspace.add_libraries(&original, &self.with_libs, &self.rewrite);
+            let search_path = search_path.with_context(|| original.display().to_string())?;
+            command.envs(search_path.map(|path| (libraries::SEARCH_PATH, path)));
+        }
         command.arg0(name).args(arguments).env("EELRS_PROFILE", &workspace.profiles);
         let status = process::run(&mut command).map_err(|error| workspace.explain_failed_start(&original, &error))?;
         if !status.success() {
@@ -86,16 +97,51 @@ struct Workspace {
     directory: tempfile::TempDir,
     /// It has the original's file name, which the process and its profiles are named after.
     binary: PathBuf,
+    libraries: PathBuf,
     profiles: PathBuf,
 }
 
 impl Workspace {
     fn new(original: &Path) -> io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("eelrs-").tempdir()?;
-        let (bin, profiles) = (directory.path().join("bin"), directory.path().join("profiles"));
-        fs::create_dir(&bin)?;
-        fs::create_dir(&profiles)?;
-        Ok(Self { directory, binary: bin.join(original.file_name().unwrap_or_default()), profiles })
+        let [bin, libraries, profiles] = ["bin", "libraries", "profiles"].map(|name| directory.path().join(name));
+        [&bin, &libraries, &profiles].into_iter().try_for_each(fs::create_dir)?;
+        Ok(Self { directory, binary: bin.join(original.file_name().unwrap_or_default()), libraries, profiles })
+    }
+
+    /// Puts the wanted libraries of `program` here, and returns the search path that leads to them.
+    fn add_libraries(&self, program: &Path, wanted: &[Regex], options: &RewriteOptions) -> Result<Option<OsString>> {
+        let Some(loader) = Loader::of(program)? else {
+            output::warning("--with-libs does nothing for a static program");
+            return Ok(None);
+        };
+        let linked = loader.list(program, None)?;
+        for pattern in wanted.iter().filter(|pattern| !linked.iter().any(|library| library.matches(pattern))) {
+            output::warning(&format!("--with-libs '{pattern}' matches no library; `ldd` lists them"));
+        }
+        let mut copies = Vec::new();
+        for Library { path, name } in linked.iter().filter(|it| wanted.iter().any(|pattern| it.matches(pattern))) {
+            match options.rewrite(path) {
+                Ok(library) => {
+                    output::message(&format!("{}: {}", path.display(), library.summary(Some(path))));
+                    let copy = self.libraries.join(name.file_name().unwrap_or_default());
+                    library.write(&copy)?;
+                    copies.push((path, copy));
+                }
+                Err(error) => output::warning(&format!("{error:#}; it runs as it is")),
+            }
+        }
+        let mut search_path = libraries::search_path(&self.libraries, std::iter::empty())?;
+        let loaded = loader.list(&self.binary, Some(&search_path)).or_else(|_| {
+            // The copies have another `$ORIGIN`, so they need to be told where the other libraries are.
+            search_path = libraries::search_path(&self.libraries, linked.iter().filter_map(|it| it.path.parent()))?;
+            loader.list(&self.binary, Some(&search_path))
+        })?;
+        for (path, _) in copies.iter().filter(|(_, copy)| !loaded.iter().any(|library| library.path == *copy)) {
+            let cause = "the program asks for it by path or DT_RPATH, so it is not counted; use `eelrs rewrite` on it";
+            output::warning(&format!("{}: {cause}", path.display()));
+        }
+        Ok(Some(search_path))
     }
 
     fn has_profiles(&self) -> bool {

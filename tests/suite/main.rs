@@ -7,6 +7,7 @@ mod differential;
 mod foreign;
 mod oracle;
 mod random_graphs;
+mod runtime;
 mod sparc_v8;
 mod support;
 mod tidy;

@@ -94,6 +94,7 @@ fn o32_system_call(number: u64) -> SystemCall {
         4001 => SystemCall::ExitThread,
         // The first takes the real number as an argument.
         4000 | 4002 | 4120 | 4435 => SystemCall::Clone,
+        4011 | 4356 => SystemCall::Exec,
         4119 | 4193 => SystemCall::SignalReturn,
         4246 => SystemCall::ExitProcess,
         _ => SystemCall::Other,
@@ -103,6 +104,7 @@ fn o32_system_call(number: u64) -> SystemCall {
 fn n64_system_call(number: u64) -> SystemCall {
     match number {
         5055 | 5056 | 5435 => SystemCall::Clone,
+        5057 | 5316 => SystemCall::Exec,
         5058 => SystemCall::ExitThread,
         5205 => SystemCall::ExitProcess,
         5211 => SystemCall::SignalReturn,

@@ -97,6 +97,7 @@ fn system_call(number: u64) -> SystemCall {
     match number {
         1 => SystemCall::ExitThread,
         2 | 66 | 217 | 435 => SystemCall::Clone,
+        11 | 59 | 350 => SystemCall::Exec,
         101 | 216 => SystemCall::SignalReturn,
         188 => SystemCall::ExitProcess,
         _ => SystemCall::Other,

@@ -81,6 +81,7 @@ fn system_call(number: u64) -> SystemCall {
     match number {
         15 => SystemCall::SignalReturn,
         56 | 57 | 58 | 435 => SystemCall::Clone,
+        59 | 322 => SystemCall::Exec,
         60 => SystemCall::ExitThread,
         231 => SystemCall::ExitProcess,
         _ => SystemCall::Other,

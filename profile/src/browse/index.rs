@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::shown;
 use crate::diff::{Comparison, RoutinePair, Verdict};
 use crate::map::Routine;
-use crate::model::{ContextTree, Flow, Frame, Need, Profile, Run, Way, Weight, sum};
+use crate::model::{ContextTree, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
 use crate::original::Original;
 use crate::report::json::Address;
 use crate::report::{Instrumented, Options};
@@ -247,40 +247,25 @@ fn next_block(run: &Run) -> Option<u32> {
 /// The heaviest contexts by each metric, each after its parent.
 fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[Weight]) -> Vec<ContextRow> {
     let numbers: FxHashMap<_, _> = entries.iter().map(|entry| (entry.object, entry.index)).zip(0..).collect();
-    let mut rows = Vec::new();
-    for (position, original) in originals.iter().enumerate() {
-        let (object, nodes) = (original.object, original.object.contexts.nodes());
-        let columns: Vec<_> =
-            weights.iter().map(|&weight| object.contexts.with_callees(object.context_weights(weight))).collect();
-        let limit = MOST_CONTEXTS / originals.len();
-        let cutoff = |column: &Vec<u64>| {
-            if column.len() > limit {
-                column.clone().select_nth_unstable_by_key(limit, |&weight| Reverse(weight)).1.to_owned()
-            } else {
-                0
-            }
-        };
-        let cutoffs: Vec<_> = columns.iter().map(cutoff).collect();
-        let mut row_of = vec![None; nodes.len()];
-        for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
-            if columns.iter().zip(&cutoffs).any(|(column, &cutoff)| column[id] > cutoff) {
-                let number = if let Frame::Routine(index) = node.frame {
-                    numbers.get(&(position, index)).copied()
-                } else {
-                    None
-                };
-                let label = number.map_or_else(|| Label::Other(shown(&node.frame.name(&object.map))), Label::Routine);
-                let (parent, place) =
-                    (node.parent.and_then(|parent| row_of[parent]), node.site.map(|site| shown(&original.place(site))));
-                row_of[id] = Some(rows.len());
-                rows.push(ContextRow(
-                    parent,
-                    label,
-                    place,
-                    node.calls,
-                    columns.iter().map(|column| column[id]).collect(),
-                ));
-            }
+    let tree = JoinedTree::of(originals.iter().map(|original| original.object));
+    let column = |&weight: &Weight| tree.with_callees(tree.weights(|at| originals[at].object.context_weights(weight)));
+    let columns: Vec<_> = weights.iter().map(column).collect();
+    let cutoff = |column: &Vec<u64>| match column.len() > MOST_CONTEXTS {
+        true => *column.clone().select_nth_unstable_by_key(MOST_CONTEXTS, |&weight| Reverse(weight)).1,
+        false => 0,
+    };
+    let cutoffs: Vec<_> = columns.iter().map(cutoff).collect();
+    let (mut rows, mut row_of) = (Vec::new(), vec![None; tree.nodes.len()]);
+    for (id, node) in tree.nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
+        if columns.iter().zip(&cutoffs).any(|(column, &cutoff)| column[id] > cutoff) {
+            let (owner, caller) = (tree.owners[id], &originals[tree.owner_of_site(id)]);
+            let number = if let Frame::Routine(index) = node.frame { numbers.get(&(owner, index)) } else { None };
+            let name = || Label::Other(shown(&node.frame.name(&originals[owner].object.map)));
+            let label = number.copied().map_or_else(name, Label::Routine);
+            let parent = node.parent.and_then(|parent| row_of[parent]);
+            let place = node.site.map(|site| shown(&caller.place(site)));
+            row_of[id] = Some(rows.len());
+            rows.push(ContextRow(parent, label, place, node.calls, columns.iter().map(|column| column[id]).collect()));
         }
     }
     rows

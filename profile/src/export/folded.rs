@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{ContextTree, Frame, Profile, Weight, add, sum};
+use crate::model::{ContextTree, Frame, JoinedTree, Profile, Weight, add, sum};
 use crate::printable;
 
 /// The contexts of all objects, merged by name. Stack 0 is the empty one.
@@ -61,27 +61,25 @@ impl Stacks {
     fn new(profile: &Profile, weight: Weight) -> Self {
         let (mut names, mut stacks) = (Vec::new(), vec![Stack::default()]);
         let (mut name_ids, mut stack_ids) = (FxHashMap::default(), FxHashMap::default());
-        for object in &profile.objects {
-            let mut name_of = |frame: Frame| {
-                *name_ids.entry(frame_text(&frame.name(&object.map))).or_insert_with_key(|text| {
-                    names.push(text.clone());
-                    names.len() - 1
-                })
-            };
-            let mut frame_names = FxHashMap::default();
-            let (nodes, weights) = (object.contexts.nodes(), object.context_weights(weight));
-            let mut merged = vec![0; nodes.len()];
-            for (id, node) in nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
-                let parent = node.parent.map_or(0, |parent| merged[parent]);
-                let name = *frame_names.entry(node.frame).or_insert_with(|| name_of(node.frame));
-                merged[id] = *stack_ids.entry((parent, name)).or_insert_with(|| {
-                    let new = stacks.len();
-                    stacks.push(Stack { name, ..Stack::default() });
-                    stacks[parent].children.push(new);
-                    new
-                });
-                add(&mut stacks[merged[id]].weight, weights[id]);
-            }
+        let tree = JoinedTree::of(&profile.objects);
+        let weights = tree.weights(|position| profile.objects[position].context_weights(weight));
+        let mut name_of = |owner: usize, frame: Frame| {
+            *name_ids.entry(frame_text(&frame.name(&profile.objects[owner].map))).or_insert_with_key(|text| {
+                names.push(text.clone());
+                names.len() - 1
+            })
+        };
+        let (mut frame_names, mut merged) = (FxHashMap::default(), vec![0; tree.nodes.len()]);
+        for (id, node) in tree.nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
+            let (parent, owner) = (node.parent.map_or(0, |parent| merged[parent]), tree.owners[id]);
+            let name = *frame_names.entry((owner, node.frame)).or_insert_with(|| name_of(owner, node.frame));
+            merged[id] = *stack_ids.entry((parent, name)).or_insert_with(|| {
+                let new = stacks.len();
+                stacks.push(Stack { name, ..Stack::default() });
+                stacks[parent].children.push(new);
+                new
+            });
+            add(&mut stacks[merged[id]].weight, weights[id]);
         }
         Self { names, stacks }
     }

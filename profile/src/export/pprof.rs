@@ -10,7 +10,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::demangle;
-use crate::model::{self, ContextTree, Frame, Need, Weight};
+use crate::model::{self, ContextTree, Frame, JoinedTree, Need, Weight};
 use crate::original::{Code, Original, SourceLine};
 
 #[derive(Message)]
@@ -115,13 +115,12 @@ struct Writer<'w> {
     functions: FxHashMap<[u64; 3], u64>,
     /// By mapping.
     locations: FxHashMap<(u64, Point), u64>,
-    mapping: u64,
 }
 
 pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result<()> {
     let out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
     let (strings, functions, locations) = Default::default();
-    let mut writer = Writer { out, strings, functions, locations, mapping: 0 };
+    let mut writer = Writer { out, strings, functions, locations };
     writer.string("")?;
     // Viewers show the last type first.
     let weights = [Weight::Calls, Weight::Instructions];
@@ -130,23 +129,22 @@ pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result
         let sample_type = Some(ValueType { name: writer.string(weight.unit())?, unit: writer.string("count")? });
         writer.put(Profile { sample_type, ..Profile::default() })?;
     }
-    for original in Original::all(profile) {
-        writer.start_mapping(&original)?;
-        if original.object.has(Need::Contexts) {
-            writer.contexts(&original, weights)
-        } else {
-            writer.instructions(&original)
-        }?;
+    let originals = Original::all(profile);
+    for (position, original) in originals.iter().enumerate() {
+        writer.add_mapping(position, original)?;
+        if !original.object.has(Need::Contexts) {
+            writer.instructions(position, original)?;
+        }
     }
+    writer.contexts(&JoinedTree::of(&profile.objects), &originals, weights)?;
     writer.out.into_inner()?.finish().map(drop)
 }
 
 impl Writer<'_> {
-    fn start_mapping(&mut self, original: &Original<'_>) -> io::Result<()> {
-        self.mapping += 1;
+    fn add_mapping(&mut self, position: usize, original: &Original<'_>) -> io::Result<()> {
         let span = original.code().map_or(0..u64::MAX, Code::span);
         let mapping = Mapping {
-            id: self.mapping,
+            id: position as u64 + 1,
             start: span.start,
             limit: span.end,
             file: self.string(&original.object.path.to_string_lossy())?,
@@ -159,31 +157,32 @@ impl Writer<'_> {
         self.put(Profile { mapping: Some(mapping), ..Profile::default() })
     }
 
-    fn contexts(&mut self, original: &Original<'_>, weights: &[Weight]) -> io::Result<()> {
-        let nodes = original.object.contexts.nodes();
-        let columns: Vec<_> = weights.iter().map(|&weight| original.object.context_weights(weight)).collect();
+    fn contexts(&mut self, tree: &JoinedTree<'_>, originals: &[Original<'_>], weights: &[Weight]) -> io::Result<()> {
+        let column = |&weight: &Weight| tree.weights(|position| originals[position].object.context_weights(weight));
+        let (nodes, columns): (_, Vec<_>) = (&tree.nodes, weights.iter().map(column).collect());
         // For each node that has a caller, the location of its call.
         let mut calls = vec![None; nodes.len()];
         for (id, node) in nodes.iter().enumerate() {
             let Some(parent) = node.parent else { continue };
+            let mut locate = |id: usize, point| self.location(tree.owners[id], &originals[tree.owners[id]], point);
             if parent != ContextTree::START {
                 let caller = nodes[parent].frame;
                 let point = node.site.map_or(Point::Whole(caller), |site| Point::Instruction(caller, site));
-                calls[id] = Some(self.location(original, point)?);
+                calls[id] = Some(locate(parent, point)?);
             }
             let callers = std::iter::successors(Some(id), |&id| nodes[id].parent).map_while(|id| calls[id]);
-            let locations = [self.location(original, Point::Whole(node.frame))?].into_iter().chain(callers).collect();
+            let locations = [locate(id, Point::Whole(node.frame))?].into_iter().chain(callers).collect();
             self.sample(locations, columns.iter().map(|column| column[id]))?;
         }
         Ok(())
     }
 
-    fn instructions(&mut self, original: &Original<'_>) -> io::Result<()> {
+    fn instructions(&mut self, position: usize, original: &Original<'_>) -> io::Result<()> {
         for (index, flow) in original.object.counted_flows() {
-            let whole = self.location(original, Point::Whole(Frame::Routine(index)))?;
+            let whole = self.location(position, original, Point::Whole(Frame::Routine(index)))?;
             self.sample(vec![whole], [flow.entries, 0])?;
             for (address, count) in flow.instructions(&original.object.map.routines[index]) {
-                let location = self.location(original, Point::Instruction(Frame::Routine(index), address))?;
+                let location = self.location(position, original, Point::Instruction(Frame::Routine(index), address))?;
                 self.sample(vec![location], [0, count])?;
             }
         }
@@ -195,8 +194,9 @@ impl Writer<'_> {
         self.put(Profile { sample: Some(Sample { locations, values }), ..Profile::default() })
     }
 
-    fn location(&mut self, original: &Original<'_>, point: Point) -> io::Result<u64> {
-        if let Some(&id) = self.locations.get(&(self.mapping, point)) {
+    fn location(&mut self, position: usize, original: &Original<'_>, point: Point) -> io::Result<u64> {
+        let mapping = position as u64 + 1;
+        if let Some(&id) = self.locations.get(&(mapping, point)) {
             return Ok(id);
         }
         let (Point::Whole(frame) | Point::Instruction(frame, _)) = point;
@@ -219,9 +219,8 @@ impl Writer<'_> {
             outermost,
         )?);
         let id = self.locations.len() as u64 + 1;
-        self.locations.insert((self.mapping, point), id);
-        let location =
-            Location { id, mapping: address.map_or(0, |_| self.mapping), address: address.unwrap_or(0), lines };
+        self.locations.insert((mapping, point), id);
+        let location = Location { id, mapping: address.map_or(0, |_| mapping), address: address.unwrap_or(0), lines };
         self.put(Profile { location: Some(location), ..Profile::default() }).map(|()| id)
     }
 

@@ -5,6 +5,7 @@
 mod contexts;
 mod flow;
 mod graph;
+mod joined;
 mod paths;
 mod tallies;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use eelrs_runtime::format::{Encoder, Entry, Sink};
 pub use flow::Flow;
 pub(crate) use graph::possible_paths;
 pub use graph::{Graph, Way};
+pub use joined::JoinedTree;
 pub use paths::{PathId, RoutinePaths, Run};
 
 use crate::map::{ProgramMap, Routine};
@@ -165,6 +167,9 @@ impl Object {
                 Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
                 Entry::Static { index, count } => self.counters.add_static(index, count),
                 Entry::Path { end, number, count } => self.counters.add(end, number, count),
+                Entry::Foreign { cell, routine, value, object } => {
+                    ContextEntry::foreign(&self.map, cell, routine, value, object).map(|entry| contexts.push(entry))
+                }
                 Entry::Context { cell, routine, value, count } => {
                     ContextEntry::new(&self.map, cell, routine, value, count).map(|entry| contexts.push(entry))
                 }

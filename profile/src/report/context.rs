@@ -10,14 +10,15 @@ use super::json::{Address, Document};
 use super::outline::{Chains, Row, WeighedTree, outline};
 use super::text::{Column, Table, bar, counted, grouped, percent};
 use super::{Listing, ObjectView, Report};
-use crate::model::{ContextTree, Frame, Need, NodeId};
+use crate::model::{ContextTree, Frame, Need};
 use crate::original::SourceLine;
 
 /// Deeper rows state their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 40;
 
-fn weigh<'a>(report: &Report<'a>) -> Vec<WeighedTree<'a>> {
-    report.objects.iter().map(|owner| WeighedTree::new(report, owner)).collect()
+/// The objects of the row's routine and of its call site.
+fn owners<'a>(report: &Report<'a>, tree: &WeighedTree<'_>, row: Row) -> [&'a ObjectView<'a>; 2] {
+    [tree.joined.owners[row.node], tree.joined.owner_of_site(row.node)].map(|position| &report.objects[position])
 }
 
 /// Demangles only what the report has not already.
@@ -37,27 +38,29 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
         Column::Text("called at"),
         Column::Name("hint"),
     ];
-    let (trees, mut guides) = (weigh(report), Guides::default());
-    let rows = outline(&trees, limit, chains).into_iter().map(|row| {
-        let tree = &trees[row.tree];
-        let (node, weight) = (tree.nodes[row.node], tree.weights[row.node]);
-        let name = frame_name(report, tree.owner, node.frame);
+    let (tree, mut guides) = (WeighedTree::new(report), Guides::default());
+    let rows = outline(&tree, limit, chains).into_iter().map(|row| {
+        let (node, weight) = (tree.joined.nodes[row.node], tree.weights[row.node]);
+        let [owner, caller] = owners(report, &tree, row);
+        let name = frame_name(report, owner, node.frame);
         let mut context = guides.before(row);
         if row.skipped > 0 {
             context += &format!("({}) ", counted(row.skipped as u64, "frame"));
         }
-        context += &if row.depth == 0 { report.label(tree.owner, &name) } else { name.into_owned() };
+        let follows_own = node.site.is_some() && row.skipped == 0 && owner.position == caller.position;
+        let is_routine = matches!(node.frame, Frame::Routine(_));
+        context += &if is_routine && !follows_own { report.label(owner, &name) } else { name.into_owned() };
         // Beside the count, where a long name cannot push it out of sight.
         let calls = match (node.frame, node.recursive_calls) {
             (Frame::Routine(_), 0) => grouped(node.calls),
             (Frame::Routine(_), recursive) => format!("({} recursive) {}", grouped(recursive), grouped(node.calls)),
             _ => String::new(),
         };
-        let site = node.site.map(|site| tree.owner.original.place(site));
-        let hint = if let Frame::Routine(index) = node.frame { tree.owner.original.hint(index) } else { None };
+        let site = node.site.map(|site| caller.original.place(site));
+        let hint = if let Frame::Routine(index) = node.frame { owner.original.hint(index) } else { None };
         [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default(), hint.unwrap_or_default()]
     });
-    Listing { table: Table::new(columns, rows), total: trees.iter().map(|tree| tree.size).sum() }
+    Listing { table: Table::new(columns, rows), total: tree.size }
 }
 
 /// Draws the lines of the tree, for rows that come depth first.
@@ -108,17 +111,15 @@ struct RecursionRow {
 
 /// A flat list, since parsers give up on deep nesting.
 pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_>) -> io::Result<()> {
-    let trees = weigh(report);
-    let rows = outline(&trees, limit, Chains::Whole);
-    let id = |tree: usize, node: NodeId| node * trees.len() + tree;
+    let tree = WeighedTree::new(report);
+    let rows = outline(&tree, limit, Chains::Whole);
     let contexts = rows.iter().map(|row| {
-        let WeighedTree { owner, nodes, .. } = trees[row.tree];
-        let node = nodes[row.node];
+        let (node, [owner, caller]) = (tree.joined.nodes[row.node], owners(report, &tree, *row));
         let routine =
             if let Frame::Routine(index) = node.frame { Some(&owner.object.map.routines[index]) } else { None };
         ContextRow {
-            id: id(row.tree, row.node),
-            parent: node.parent.filter(|&parent| parent != ContextTree::START).map(|parent| id(row.tree, parent)),
+            id: row.node,
+            parent: node.parent.filter(|&parent| parent != ContextTree::START),
             depth: row.depth,
             function: frame_name(report, owner, node.frame),
             symbol: routine.and_then(|routine| routine.name.as_deref()),
@@ -127,17 +128,14 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             site: node.site.map(Address),
             calls: node.calls,
             recursive_calls: node.recursive_calls,
-            source: node.site.and_then(|site| owner.original.lines.at(site)),
+            source: node.site.and_then(|site| caller.original.lines.at(site)),
         }
     });
     document.array("contexts", contexts)?;
 
-    let shown: FxHashSet<_> = rows.iter().map(|row| (row.tree, row.node)).collect();
-    let mut recursions = Vec::new();
-    for (tree, view) in report.objects.iter().enumerate() {
-        let from_shown = view.object.contexts.recursions().filter(|(call, _)| shown.contains(&(tree, call.from)));
-        recursions.extend(from_shown.map(|(call, count)| (id(tree, call.from), call.site, id(tree, call.to), count)));
-    }
+    let shown: FxHashSet<_> = rows.iter().map(|row| row.node).collect();
+    let from_shown = tree.joined.recursions.iter().filter(|(call, _)| shown.contains(&call.from));
+    let mut recursions: Vec<_> = from_shown.map(|&(call, count)| (call.from, call.site, call.to, count)).collect();
     recursions.sort_unstable();
     let row =
         |(from, site, to, count): (_, Option<u64>, _, _)| RecursionRow { from, to, site: site.map(Address), count };

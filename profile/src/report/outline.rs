@@ -1,10 +1,10 @@
-//! Picks the heaviest part of the context trees, and lays it out as rows.
+//! Picks the heaviest part of the context tree, and lays it out as rows.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{ObjectView, Report};
-use crate::model::{ContextTree, Frame, Need, Node, NodeId, Weight, add};
+use crate::model::{ContextTree, Frame, JoinedTree, Need, NodeId, Weight, add};
 
 /// A callee that carries this many hundredths of a context's weight continues a chain from it.
 const CHAIN_PERCENT: u128 = 97;
@@ -19,14 +19,13 @@ pub(super) enum Chains {
     Shortened,
 }
 
-/// One object's context tree, weighed.
+/// The context tree, weighed.
 pub(super) struct WeighedTree<'a> {
-    pub owner: &'a ObjectView<'a>,
-    pub nodes: &'a [Node],
+    pub joined: JoinedTree<'a>,
     /// For each node, its own weight and its descendants'.
     pub weights: Vec<u64>,
-    /// For each node, whether it was asked for and ran.
-    visible: Vec<bool>,
+    /// Among the nodes that were asked for and ran, each one's first child and next sibling, or else the start.
+    family: Vec<[NodeId; 2]>,
     roots: Vec<NodeId>,
     /// How many nodes can be shown.
     pub size: usize,
@@ -35,7 +34,6 @@ pub(super) struct WeighedTree<'a> {
 /// A context that is shown.
 #[derive(Clone, Copy)]
 pub(super) struct Row {
-    pub tree: usize,
     pub node: NodeId,
     pub depth: usize,
     /// No later row has the same parent.
@@ -46,25 +44,31 @@ pub(super) struct Row {
 
 impl<'a> WeighedTree<'a> {
     /// Keeps the contexts of the selected routines, with their callers and callees.
-    pub fn new(report: &Report<'a>, owner: &'a ObjectView<'a>) -> Self {
-        let (nodes, routines) = (owner.object.contexts.nodes(), &owner.object.map.routines);
+    pub fn new(report: &Report<'a>) -> Self {
+        let joined = JoinedTree::of(report.objects.iter().map(|view| view.object));
+        let nodes = &joined.nodes;
         let (mut weights, mut visible) = (vec![0; nodes.len()], vec![false; nodes.len()]);
         let mut within = vec![false; nodes.len()];
-        let total = |index| report.function(owner, index).map_or(0, |function| function.instructions);
-        let own_weights = match report.has(Need::Flow) {
-            true => owner.object.contexts.apportion(&owner.object.map, (0..routines.len()).map(total).collect()),
-            false => owner.object.context_weights(Weight::Calls),
-        };
-        let selected: Vec<_> = routines.iter().map(|routine| report.options.selects(routine)).collect();
+        let own_weights = joined.weights(|position| {
+            let (owner, object) = (&report.objects[position], report.objects[position].object);
+            let total = |index| report.function(owner, index).map_or(0, |function| function.instructions);
+            match report.has(Need::Flow) {
+                true => object.contexts.apportion(&object.map, (0..object.map.routines.len()).map(total).collect()),
+                false => object.context_weights(Weight::Calls),
+            }
+        });
+        let select =
+            |view: &ObjectView<'_>| view.object.map.routines.iter().map(|it| report.options.selects(it)).collect();
+        let selected: Vec<Vec<bool>> = report.objects.iter().map(select).collect();
         for (id, node) in nodes.iter().enumerate() {
-            let Frame::Routine(routine) = node.frame else { continue };
-            within[id] = selected[routine] || node.parent.is_some_and(|parent| within[parent]);
+            let is_selected = matches!(node.frame, Frame::Routine(routine) if selected[joined.owners[id]][routine]);
+            within[id] = is_selected || node.parent.is_some_and(|parent| within[parent]);
             if within[id] {
                 weights[id] = own_weights[id];
                 visible[id] = node.calls > 0 || weights[id] > 0;
             }
         }
-        let (mut roots, mut size) = (Vec::new(), 0);
+        let (mut roots, mut family, mut size) = (Vec::new(), vec![[ContextTree::START; 2]; nodes.len()], 0);
         for (id, node) in nodes.iter().enumerate().rev() {
             if !visible[id] || id == ContextTree::START {
                 continue;
@@ -76,19 +80,22 @@ impl<'a> WeighedTree<'a> {
                     let weight = weights[id];
                     add(&mut weights[parent], weight);
                     visible[parent] = true;
+                    family[id][1] = std::mem::replace(&mut family[parent][0], id);
                 }
             }
         }
-        let tree = Self { owner, nodes, weights, visible, roots: Vec::new(), size };
+        let tree = Self { joined, weights, family, roots: Vec::new(), size };
         Self { roots: tree.heaviest_first(roots), ..tree }
     }
 
     fn children(&self, node: NodeId) -> Vec<NodeId> {
-        self.heaviest_first(self.owner.object.contexts.children(node).filter(|&child| self.visible[child]).collect())
+        let children = std::iter::successors(Some(self.family[node][0]), |&child| Some(self.family[child][1]));
+        self.heaviest_first(children.take_while(|&child| child != ContextTree::START).collect())
     }
 
     fn heaviest_first(&self, mut siblings: Vec<NodeId>) -> Vec<NodeId> {
-        siblings.sort_unstable_by_key(|&id| (Reverse(self.weights[id]), self.nodes[id].site, self.nodes[id].frame));
+        let JoinedTree { nodes, owners, .. } = &self.joined;
+        siblings.sort_unstable_by_key(|&id| (Reverse(self.weights[id]), nodes[id].site, owners[id], nodes[id].frame));
         siblings
     }
 
@@ -122,19 +129,17 @@ impl Candidates {
 }
 
 /// The `limit` heaviest contexts, depth first.
-pub(super) fn outline(trees: &[WeighedTree<'_>], limit: usize, chains: Chains) -> Vec<Row> {
+pub(super) fn outline(tree: &WeighedTree<'_>, limit: usize, chains: Chains) -> Vec<Row> {
     let mut candidates = Candidates::default();
-    for (index, tree) in trees.iter().enumerate() {
-        for &node in &tree.roots {
-            candidates.push(tree, Row { tree: index, node, depth: 0, is_last: false, skipped: 0 }, None);
-        }
+    for &node in &tree.roots {
+        candidates.push(tree, Row { node, depth: 0, is_last: false, skipped: 0 }, None);
     }
     // Each chosen row has the indices of those that hang under it, and `top` those of the rest.
     let (mut chosen, mut top) = (Vec::<(Row, Vec<usize>)>::new(), Vec::new());
     while chosen.len() < limit
         && let Some((row, parent)) = candidates.pop()
     {
-        let (index, tree) = (chosen.len(), &trees[row.tree]);
+        let index = chosen.len();
         chosen.push((row, Vec::new()));
         parent.map_or(&mut top, |parent| &mut chosen[parent].1).push(index);
         let mut offer =

@@ -116,7 +116,14 @@ impl<'a> HotPath<'_, 'a> {
         if let Some(last) = names.get_mut(MOST_CALLERS) {
             *last = "…".into();
         }
-        let site = busiest.site.map(|site| format!(", at {}", owner.original.place(site))).unwrap_or_default();
+        names.dedup();
+        let is_own = |&parent: &usize| matches!(nodes[parent].frame, Frame::Routine(_));
+        let site = busiest
+            .parent
+            .filter(is_own)
+            .and(busiest.site)
+            .map(|site| format!(", at {}", owner.original.place(site)))
+            .unwrap_or_default();
         (!names.is_empty()).then(|| {
             format!("  {} of the routine's calls are from {}{site}", percent(busiest.calls, calls), names.join(" ← "))
         })

@@ -26,6 +26,8 @@ pub enum Library {
     Fault,
     /// Ends the process at once, without running its finalisers.
     Exit,
+    /// Replaces the program, or fails and returns.
+    Exec,
     /// Never returns if its first argument is not zero.
     ExitOnStatus,
     /// Can return again later, when the routine has gone on.
@@ -82,6 +84,9 @@ impl Library {
             _ if throws || NO_RETURN.binary_search(&name).is_ok() => Self::NoReturn,
             "__stack_chk_fail" | "__chk_fail" => Self::Fault,
             "_exit" | "_Exit" => Self::Exit,
+            "execl" | "execle" | "execlp" | "execv" | "execve" | "execveat" | "execvp" | "execvpe" | "fexecve" => {
+                Self::Exec
+            }
             "error" | "error_at_line" => Self::ExitOnStatus,
             _ if Self::returns_twice(name) => Self::ReturnsTwice,
             "fork" | "__fork" | "_Fork" | "daemon" | "forkpty" | "syscall" | "swapcontext" => Self::Fork,

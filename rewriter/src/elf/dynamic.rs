@@ -1,10 +1,13 @@
 //! The dynamic table, and the sizes of the tables that it points to.
 
-use eelrs_arch::Addr;
+use eelrs_arch::{Addr, NewAddr};
 use object::elf::{self, DynamicTag};
 
 use super::{Image, damaged};
 use crate::Result;
+
+/// Entries that no loader needs, in the order in which they give way to new ones.
+const DISPENSABLE: [DynamicTag; 4] = [elf::DT_RELACOUNT, elf::DT_RELCOUNT, elf::DT_MIPS_UNREFEXTNO, elf::DT_SYMENT];
 
 /// The entries of `PT_DYNAMIC`; none for a static program.
 #[derive(Default)]
@@ -12,6 +15,8 @@ pub(super) struct Dynamic {
     start: Addr,
     word: u64,
     entries: Vec<(DynamicTag, u64)>,
+    /// How many entries the table has room for, its terminator included.
+    capacity: usize,
 }
 
 impl Dynamic {
@@ -20,11 +25,12 @@ impl Dynamic {
         let (start, format, word) = (Addr(header.address), image.format(), usize::from(image.word));
         let bytes = image.slice_at(start, header.file_size);
         let entries = bytes.ok_or_else(|| damaged("the dynamic table lies outside the segments"))?;
+        let capacity = entries.len() / (2 * word);
         let entries = entries
             .chunks_exact(2 * word)
             .map(|entry| (DynamicTag(format.get(&entry[..word]) as i64), format.get(&entry[word..])))
             .take_while(|&(tag, _)| tag != elf::DT_NULL);
-        Ok(Self { start, word: word as u64, entries: entries.collect() })
+        Ok(Self { start, word: word as u64, entries: entries.collect(), capacity })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,6 +65,28 @@ impl Dynamic {
     pub fn is_library(&self) -> bool {
         let is_flagged = self.get(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         !self.is_empty() && !is_flagged && self.get(elf::DT_DEBUG).is_none()
+    }
+}
+
+impl Image<'_> {
+    /// The patches that give these dynamic entries their values, if there is room for those that are new.
+    pub(crate) fn set_dynamic_entries(&self, wanted: &[(DynamicTag, NewAddr)]) -> Option<Vec<(Addr, Vec<u8>)>> {
+        let Dynamic { start, word, ref entries, capacity } = self.dynamic;
+        let patch = |index: usize, tag: DynamicTag, value: u64| {
+            let mut bytes = vec![0; 2 * word as usize];
+            let (tag_field, value_field) = bytes.split_at_mut(word as usize);
+            self.format().set(tag_field, tag.0 as u64);
+            self.format().set(value_field, value);
+            (start + 2 * word * index as u64, bytes)
+        };
+        // Most linkers leave spare terminators. One has to follow the last entry.
+        let is_terminator = |&index: &usize| self.read(start + 2 * word * (index as u64 + 1), self.word) == Some(0);
+        let spare = (entries.len()..capacity.saturating_sub(1)).take_while(is_terminator);
+        let mut free = spare.chain(DISPENSABLE.into_iter().filter_map(|tag| self.dynamic.index(tag)));
+        let place = |&(tag, value): &(DynamicTag, NewAddr)| {
+            Some(patch(self.dynamic.index(tag).or_else(|| free.next())?, tag, value.0))
+        };
+        wanted.iter().map(place).collect()
     }
 }
 

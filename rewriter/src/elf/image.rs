@@ -272,6 +272,12 @@ impl<'a> Image<'a> {
         &self.called_by_loader
     }
 
+    /// The path of its dynamic loader.
+    pub fn interpreter(&self) -> Option<&'a [u8]> {
+        let header = self.headers.find(elf::PT_INTERP)?;
+        slice(self.bytes, header.offset, header.file_size)?.split(|&byte| byte == 0).next()
+    }
+
     /// `DT_INIT`.
     pub fn init(&self) -> Option<Addr> {
         self.dynamic.address(elf::DT_INIT)

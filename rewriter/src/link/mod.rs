@@ -3,6 +3,7 @@
 //! What is added, in order: the tool's description of the rewrite, constants and jump tables, the code, the unwind
 //! tables and the runtime; then in a writable segment the runtime's zeros and the state area.
 
+mod hooks;
 mod labels;
 mod patches;
 mod runtime;
@@ -14,6 +15,7 @@ use eelrs_arch::assembler::{Placement, Reference, Target};
 use eelrs_arch::{Addr, Isa, NewAddr, Snippet};
 use eelrs_profile::map;
 use eelrs_runtime::interface::Config;
+pub(crate) use hooks::distance_fields;
 pub(crate) use patches::Patches;
 use rayon::prelude::*;
 pub use runtime::Runtime;
@@ -77,7 +79,8 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
     additions.sections = vec![description, data, section(".eelrs.text", Role::Code, layout.text.start, text)];
     additions.sections.extend(tables.sections);
     if let Some((runtime, config)) = &extras.runtime {
-        additions.sections.extend(runtime.sections(config, layout.runtime_bias));
+        additions.patches.extend(hooks::patches(&program.image, |hook| runtime.hook(hook, layout.runtime_bias))?);
+        additions.sections.extend(runtime.sections(&program.image, config, layout.runtime_bias)?);
         additions.symbols.extend(runtime.symbols(layout.runtime_bias));
     }
     drop(layout);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use eelrs_arch::{Abi, Addr, NewAddr};
-use eelrs_runtime::interface::{Config, Service};
+use eelrs_runtime::interface::{Config, Hook, Service};
 
-use crate::elf::{Image, NewSection, NewSymbol, Role, Segment, SymbolKind};
+use crate::elf::{Image, Kind, NewSection, NewSymbol, Role, Segment, SymbolKind};
 use crate::unwind::Frames;
 use crate::{Error, Result};
 
@@ -17,6 +17,7 @@ pub struct Runtime {
     zeros: Segment,
     config: Addr,
     services: Vec<Addr>,
+    hooks: Vec<Addr>,
 }
 
 impl Runtime {
@@ -27,7 +28,9 @@ impl Runtime {
         let [code, zeros] = image.segments().to_vec().try_into().map_err(|_| broken())?;
         let symbol = |name| image.symbol_address(name).ok_or_else(broken);
         let services = Service::ALL.iter().map(|service| symbol(service.symbol())).collect::<Result<_>>()?;
-        Ok(Self { frames: Frames::parse(&image)?, config: symbol(Config::SYMBOL)?, code, zeros, services, image })
+        let hooks = Hook::ALL.iter().map(|hook| symbol(hook.symbol())).collect::<Result<_>>()?;
+        let config = symbol(Config::SYMBOL)?;
+        Ok(Self { frames: Frames::parse(&image)?, config, code, zeros, services, hooks, image })
     }
 
     /// The largest page size of the target, to which the parts of the state area are aligned.
@@ -46,26 +49,37 @@ impl Runtime {
         NewAddr::from(self.services[usize::from(number)]) + bias
     }
 
+    pub(super) fn hook(&self, hook: Hook, bias: u64) -> NewAddr {
+        NewAddr::from(self.hooks[hook as usize]) + bias
+    }
+
     pub(super) fn state(&self, bias: u64) -> NewAddr {
         (NewAddr::from(self.zeros.address) + self.zeros.memory_size + bias).align_up(self.image.page_size)
     }
 
-    pub(super) fn sections(&self, config: &Config, bias: u64) -> [NewSection; 2] {
+    pub(super) fn sections(&self, file: &Image<'_>, config: &Config, bias: u64) -> Result<[NewSection; 2]> {
         let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
         let mut bytes = self.image.bytes_at(self.code.address).to_vec();
-        let state = (self.state(bias) - (NewAddr::from(self.config) + bias)) as u32;
-        let Config { identity, state: _, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags } =
+        let own_address = NewAddr::from(self.config) + bias;
+        let state = (self.state(bias) - own_address) as u32;
+        let narrow =
+            |number: u64| u32::try_from(number).map_err(|_| Error::Unsupported("it spans more than 4 GiB".into()));
+        let distance_to = |hook: Option<Addr>| narrow(hook.map_or(0, |hook| own_address - NewAddr::from(hook)));
+        let address = narrow(if file.kind == Kind::SharedObject { own_address.0 } else { 0 })?;
+        let (init, fini) = (distance_to(file.init())?, distance_to(file.fini())?);
+        let Config { identity, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, .. } =
             *config;
-        let numbers = [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags];
+        let numbers =
+            [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, address, init, fini];
         let numbers =
             numbers.map(|number| if self.image.big_endian { number.to_be_bytes() } else { number.to_le_bytes() });
         let filled = [&identity, numbers.as_flattened()].concat();
         bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
         let size = self.state(bias) + u64::from(size) - zeros;
-        [
+        Ok([
             NewSection { name: ".eelrs.runtime", role: Role::Code, address: start, bytes, size: 0 },
             NewSection { name: ".eelrs.bss", role: Role::Zero, address: zeros, bytes: Vec::new(), size },
-        ]
+        ])
     }
 
     pub(super) fn symbols(&self, bias: u64) -> impl Iterator<Item = NewSymbol> {

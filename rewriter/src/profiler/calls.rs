@@ -69,6 +69,8 @@ impl<'e> Calls<'e> {
             Callee::Import(Library::Fork) => (Forks::Likely, true),
             Callee::Import(Library::Catching) => (Forks::No, true),
             Callee::System(Some(SystemCall::Clone) | None) => (Forks::Likely, false),
+            // After a failure, the profile that was closed needs a successor.
+            Callee::Import(Library::Exec) | Callee::System(Some(SystemCall::Exec)) => (Forks::Perhaps, false),
             Callee::Import(_) | Callee::System(_) => (Forks::No, false),
         };
         Aftermath { forks, upsets_context }

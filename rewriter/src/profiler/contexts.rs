@@ -57,8 +57,12 @@ impl<'a> Contexts<'a> {
         } else {
             s.set(thread, Operand::ThreadPointer);
         }
-        let record = self.state.record(s, thread, Kind::Thread.key(0));
-        self.state.field(record, Field::Value)
+        let (record, other) = (s.scratch(), s.place());
+        s.branch_if(thread, Relation::NotEqual, self.state.variable(Variable::MainThread), other);
+        s.set(record, self.state.variable(Variable::MainRecord));
+        s.seldom(other, |s| self.state.thread_record(s, thread, record));
+        s.set(record, self.state.field(record, Field::Value));
+        Location::at(record, 0)
     }
 
     pub(super) fn enter(&self, entry: BlockId) -> Snippet {

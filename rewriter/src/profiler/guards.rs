@@ -6,21 +6,24 @@ use eelrs_arch::{Relation, Snippet, SystemCall};
 use eelrs_runtime::interface::{GUARD_OWNER, Service, Variable};
 
 use super::calls::Forks;
-use super::state::State;
+use super::state::{Field, State};
 use crate::analysis::{Callee, Library};
 use crate::edit::{Executable, Routine};
+use crate::elf::Kind;
 
 fn ask(s: &mut Snippet, service: Service) {
     s.call(service as u8, 0, 0, None);
 }
 
-pub(super) fn start() -> Snippet {
-    Snippet::build(|s| s.call(Service::Start as u8, Operand::StackPointer, 0, None))
+/// For a program's entry point. The loader starts a library's runtime.
+pub(super) fn start(executable: &Executable<'_>) -> Option<Snippet> {
+    let start = || Snippet::build(|s| s.call(Service::Start as u8, Operand::StackPointer, 0, None));
+    (executable.image().kind != Kind::SharedObject).then(start)
 }
 
 /// For where control comes from outside the new code, as a new thread's does.
 pub(super) fn on_arrival(state: &State) -> Snippet {
-    if !state.is_per_thread() {
+    if !state.is_per_thread() && state.config.site_bits == 0 {
         return after_call(Forks::Perhaps);
     }
     Snippet::build(|s| {
@@ -29,9 +32,30 @@ pub(super) fn on_arrival(state: &State) -> Snippet {
             let is_ready = Location::fixed(Target::State(state.offset_of(Variable::ThreadPointerReady)));
             s.branch_if(is_ready, Relation::Equal, 0, attach);
         }
-        s.branch_if(Operand::ThreadPointer, Relation::NotEqual, Location::shard(GUARD_OWNER), attach);
+        if state.is_per_thread() {
+            s.branch_if(Operand::ThreadPointer, Relation::NotEqual, Location::shard(GUARD_OWNER), attach);
+        } else {
+            s.branch_if(Location::shard(GUARD_OWNER), Relation::Equal, 0, attach);
+            notice_successor(s, state);
+        }
         s.seldom(attach, |s| ask(s, Service::Attach));
     })
+}
+
+/// Attaches a thread that has the thread pointer of a dead one, which may have ended in the middle of a call.
+fn notice_successor(s: &mut Snippet, state: &State) {
+    let other = s.place();
+    s.branch_if(Operand::ThreadPointer, Relation::NotEqual, state.variable(Variable::MainThread), other);
+    s.seldom(other, |s| {
+        let (word, record, same) = (s.scratch(), s.scratch(), s.place());
+        s.set(word, Operand::ThreadPointer);
+        state.thread_record(s, word, record);
+        s.set(word, state.field(record, Field::WatchedAddress));
+        s.set(word, Operand::Signed32(Location::at(word, 0)));
+        s.branch_if(word, Relation::Equal, state.field(record, Field::WatchedValue), same);
+        ask(s, Service::Attach);
+        s.bind(same);
+    });
 }
 
 pub(super) fn after_call(forks: Forks) -> Snippet {
@@ -46,22 +70,17 @@ pub(super) fn after_call(forks: Forks) -> Snippet {
     })
 }
 
-pub(super) fn flush() -> Snippet {
-    Snippet::build(|s| ask(s, Service::Flush))
-}
-
-/// Whether `callee` ends the process without any more of the program's code.
-pub(super) fn is_exit(callee: Callee) -> bool {
-    matches!(callee, Callee::Import(Library::Exit) | Callee::System(Some(SystemCall::ExitProcess)))
-}
-
-/// Whether `routine` is the last of this file that the loader calls. A static program goes on to its own exit.
-pub(super) fn is_finaliser(executable: &Executable<'_>, routine: Routine<'_>) -> bool {
-    let image = executable.image();
-    image.fini() == Some(routine.address()) && (image.has_interpreter || image.kind == crate::elf::Kind::SharedObject)
+/// What has to come before `callee`, if that can end the process without any more of the program's code.
+pub(super) fn flush_before(callee: Callee) -> Option<Snippet> {
+    let is_exec = match callee {
+        Callee::Import(Library::Exit) | Callee::System(Some(SystemCall::ExitProcess)) => false,
+        Callee::Import(Library::Exec) | Callee::System(Some(SystemCall::Exec)) => true,
+        _ => return None,
+    };
+    Some(Snippet::build(|s| s.call(Service::Flush as u8, i64::from(is_exec), 0, None)))
 }
 
 /// Whether `routine` needs a flush, even if it is not to be counted.
-pub(super) fn ends_process(executable: &Executable<'_>, routine: Routine<'_>) -> bool {
-    is_finaliser(executable, routine) || routine.calls().any(|(_, callee)| is_exit(callee))
+pub(super) fn ends_process(routine: Routine<'_>) -> bool {
+    routine.calls().any(|(_, callee)| flush_before(callee).is_some())
 }

@@ -102,7 +102,7 @@ pub fn rewrite(
     };
     let mut selection = Selection::new(executable, |routine| match wanted(routine) && has_work(routine) {
         true => Fate::Moved,
-        false if runtime.is_some() && guards::ends_process(executable, routine) => Fate::Hooked,
+        false if runtime.is_some() && guards::ends_process(routine) => Fate::Hooked,
         false => Fate::Left(Doubt::NotSelected),
     });
     loop {
@@ -196,7 +196,7 @@ impl<'e> Profiler<'e> {
         let extras = Extras {
             description: &description,
             runtime: runtime.map(|runtime| (runtime, config)),
-            start: runtime.map(|_| guards::start()),
+            start: runtime.and_then(|_| guards::start(selection.executable())),
             trap_original: options.trap_original,
         };
         let probes = code.iter().map(Spliced::snippets).sum();

@@ -1,13 +1,13 @@
 //! The layout of the state area, and how probes find their way in it.
 
-use eelrs_arch::snippet::{Arithmetic, Local, Location};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Place};
 use eelrs_arch::{Relation, Snippet, Traits};
-use eelrs_runtime::interface::{CACHE_MULTIPLIER, Config, Service, Variable, cache_salt};
+use eelrs_runtime::interface::{self, CACHE_MULTIPLIER, Config, Service, Variable, cache_salt, site_bits};
 
 use super::Options;
 use super::plan::Demand;
 use crate::edit::{Executable, Fate, Selection};
-use crate::elf::Kind;
+use crate::elf::{Image, Kind};
 use crate::{Error, Result};
 
 const COUNTER_SIZE: u32 = 8;
@@ -28,6 +28,9 @@ pub(super) enum Field {
     A,
     B,
     Value,
+    /// Only a thread's record has these two.
+    WatchedAddress,
+    WatchedValue,
 }
 
 impl State {
@@ -39,8 +42,6 @@ impl State {
         let code_bits = moved().map(|routine| routine.size()).sum::<u64>().max(1).ilog2();
         let cache_bits =
             if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
-        let most_sites = moved().map(|routine| routine.calls().count()).max().unwrap_or(0);
-        let site_bits = (most_sites + 1).next_power_of_two().ilog2().min(if word == 8 { 24 } else { 11 });
         let slot_words = 2 * (u32::from(options.paths && options.select.is_none()) + u32::from(options.contexts));
 
         let cells = 2 * page;
@@ -54,7 +55,8 @@ impl State {
         }
         let flags = [
             (!options.shared_counters && can_have_shards(executable), Config::PER_THREAD),
-            (!executable.image().has_interpreter && executable.image().kind != Kind::SharedObject, Config::STATIC),
+            (sets_thread_pointer(executable.image()), Config::STATIC),
+            (executable.image().kind == Kind::SharedObject, Config::LIBRARY),
         ];
         let config = Config {
             variables: page_size,
@@ -62,7 +64,7 @@ impl State {
             counters: counters as u32,
             size: size as u32,
             cache_bits,
-            site_bits: if options.contexts { site_bits } else { 0 },
+            site_bits: if options.contexts { site_bits(word) } else { 0 },
             slot_scale: slot_words * u32::from(word) / 8,
             flags: flags.into_iter().filter(|&(is_set, _)| is_set).fold(0, |all, (_, flag)| all | flag),
             ..Config::default()
@@ -103,7 +105,24 @@ impl State {
 
     /// Finds the record with the key `(a, b)`, and returns the scratch register that points to it.
     pub(super) fn record(&self, s: &mut Snippet, a: Local, b: u32) -> Local {
-        let (record, miss, word_bits) = (s.scratch(), s.place(), 8 * u32::from(self.word));
+        let (record, miss) = (s.scratch(), s.place());
+        self.search_cache(s, record, (a, b), miss);
+        s.seldom(miss, |s| s.call(Service::Record as u8, a, i64::from(b), Some(record)));
+        record
+    }
+
+    /// Points `record` to that of the thread with this `pointer`. It is for code that is already out of the way.
+    pub(super) fn thread_record(&self, s: &mut Snippet, pointer: Local, record: Local) {
+        let (key, miss, found) = (interface::Kind::Thread.key(0), s.place(), s.place());
+        self.search_cache(s, record, (pointer, key), miss);
+        s.jump(found);
+        s.bind(miss);
+        s.call(Service::Record as u8, pointer, i64::from(key), Some(record));
+        s.bind(found);
+    }
+
+    fn search_cache(&self, s: &mut Snippet, record: Local, (a, b): (Local, u32), miss: Place) {
+        let word_bits = 8 * u32::from(self.word);
         s.add(record, a, i64::from(cache_salt(b)));
         s.compute(record, record, Arithmetic::Multiply, (CACHE_MULTIPLIER >> (64 - word_bits) | 1) as i64);
         s.compute(record, record, Arithmetic::ShiftRight, i64::from(word_bits - self.config.cache_bits));
@@ -111,9 +130,13 @@ impl State {
         s.branch_if(record, Relation::Equal, 0, miss);
         s.branch_if(a, Relation::NotEqual, self.field(record, Field::A), miss);
         s.branch_if(self.field(record, Field::B), Relation::NotEqual, i64::from(b), miss);
-        s.seldom(miss, |s| s.call(Service::Record as u8, a, i64::from(b), Some(record)));
-        record
     }
+}
+
+/// Whether the file is a static program or a dynamic loader.
+fn sets_thread_pointer(image: &Image<'_>) -> bool {
+    let stands_alone = image.entry.0 != 0 && image.dynamic(object::elf::DT_NEEDED.0).is_none();
+    !image.has_interpreter && (image.kind != Kind::SharedObject || stands_alone)
 }
 
 /// One register cannot serve several objects, nor eelrs and the program.

@@ -45,19 +45,18 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
         }
         plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
     }
-    add_flushes(profiler, routine, &mut edits);
+    add_flushes(routine, &mut edits);
     edits
 }
 
 /// These come last at their places, so that all that has run is in the profile.
-fn add_flushes(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &mut Edits<'_>) {
-    let (graph, is_finaliser) = (routine.graph(), guards::is_finaliser(profiler.selection.executable(), routine));
-    for (block, _) in routine.calls().filter(|&(_, callee)| guards::is_exit(callee)) {
-        edits.before_last(block, guards::flush());
+fn add_flushes(routine: Routine<'_>, edits: &mut Edits<'_>) {
+    for (block, callee) in routine.calls() {
+        guards::flush_before(callee).into_iter().for_each(|flush| edits.before_last(block, flush));
     }
-    let exits = routine.tail_calls().filter(|&(_, callee)| guards::is_exit(callee)).map(|(edge, _)| edge);
-    let returns = graph.edges().filter(|&edge| is_finaliser && graph[edge].to == Destination::Return);
-    exits.chain(returns).for_each(|edge| edits.on_edge(edge, guards::flush()));
+    for (edge, callee) in routine.tail_calls() {
+        guards::flush_before(callee).into_iter().for_each(|flush| edits.on_edge(edge, flush));
+    }
 }
 
 impl Weaver<'_> {

@@ -54,8 +54,11 @@ pub(super) fn check_unchanged(files: &Files<'_>, redirected: &BTreeMap<Addr, Cla
     let read_code = files.analysis.survey.read_code.iter().cloned();
     let is_pointer =
         |at: Addr| redirected.range(..=at).next_back().is_some_and(|(&place, _)| at - place < input.word.into());
+    let hooks = crate::link::distance_fields(input);
+    let is_hook =
+        |at: Addr| hooks.get(hooks.partition_point(|hook| hook.end <= at)).is_some_and(|hook| hook.contains(&at));
     if let Some(address) =
-        input.data().chain(read_code).flat_map(|range| files.changes(range)).find(|&at| !is_pointer(at))
+        input.data().chain(read_code).flat_map(|range| files.changes(range)).find(|&at| !is_pointer(at) && !is_hook(at))
     {
         return fault(address, "the program's data has changed");
     }

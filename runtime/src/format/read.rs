@@ -77,6 +77,17 @@ pub enum Entry {
         /// Zero for a context that is only an ancestor.
         count: u64,
     },
+    /// An ancestor in another rewritten file.
+    Foreign {
+        /// The caller's node and call site.
+        cell: u64,
+        /// The routine, in the other file's map.
+        routine: u32,
+        /// The cell of the node that was entered.
+        value: u64,
+        /// The other file's [short identity](crate::interface::short_identity).
+        object: u64,
+    },
 }
 
 /// A profile whose header is sound. Faults in the body show up in [`Self::entries`].
@@ -204,6 +215,7 @@ impl Entries<'_> {
         match split_key(b, start)? {
             (Kind::Path, end) => Ok((count != 0).then_some(Entry::Path { end, number: a, count })),
             (Kind::Context, routine) => Ok(Some(Entry::Context { cell: a, routine, value, count })),
+            (Kind::Foreign, routine) => Ok(Some(Entry::Foreign { cell: a, routine, value, object: count })),
             (kind, subject) => {
                 let run = start_run(kind, subject, start)?;
                 if a > run.limit || a > (self.profile.data.len() - self.offset) as u64 / 8 {
@@ -240,6 +252,10 @@ impl Entries<'_> {
             }
             (Kind::Context, routine) => {
                 Ok(Some(Entry::Context { cell: self.leb128()?, routine, value: self.leb128()?, count: self.leb128()? }))
+            }
+            (Kind::Foreign, routine) => {
+                let (cell, value, object) = (self.leb128()?, self.leb128()?, self.leb128()?);
+                Ok(Some(Entry::Foreign { cell, routine, value, object }))
             }
             (kind, subject) => {
                 self.run = Some(start_run(kind, subject, start)?);

@@ -38,6 +38,11 @@ impl<S: Sink> Encoder<S> {
         self.numbers(&[Kind::Context.key(routine).into(), cell, value, count]);
     }
 
+    /// Writes an ancestor that is in the file with the short identity `object`.
+    pub fn foreign(&mut self, cell: u64, routine: u32, value: u64, object: u64) {
+        self.numbers(&[Kind::Foreign.key(routine).into(), cell, value, object]);
+    }
+
     /// Writes `(index, count)` pairs, in rising order of index, under a [`Kind::Array`] or [`Kind::Static`] key.
     pub fn counters(&mut self, key: u32, counters: impl IntoIterator<Item = (usize, u64)>) {
         let mut next = 0;

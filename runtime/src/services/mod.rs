@@ -1,32 +1,26 @@
 //! The [`Service`](crate::interface::Service)s, as the trampolines call them.
 
+mod control;
 mod process;
 mod shard;
+mod threads;
 
 use core::sync::atomic::AtomicUsize;
 
+pub use control::{control, fini, init};
 use shard::Shard;
 
+use crate::commons::Commons;
 use crate::config;
 use crate::format::{Header, UNIT};
-use crate::interface::{FOLDED_NODE, Kind, MAX_ARRAY, MAX_CONTEXTS};
-use crate::pool::Pool;
+use crate::interface::{FIRST_NODE, FOLDED_NODE, Kind, MAX_ARRAY, MAX_CONTEXTS, Record};
 use crate::storage::units::{self, LINE, Unit};
-use crate::tree::{Entry, Limits, Tree};
+use crate::tree::{Entries, Entry, Tree};
 
-static TREE: Tree = Tree::new();
-/// The [`Kind::Thread`] records, a cache line each.
-static THREADS: Pool<ThreadRecord> = Pool::new();
-
-#[repr(align(64))]
-struct ThreadRecord(Unit);
-
-// SAFETY: a unit is only numbers.
-unsafe impl crate::pool::Zeroed for ThreadRecord {}
+static ENTRIES: Entries = Entries::new();
 
 /// What probes get when there is no memory. Nothing reads these counts.
 static SPARE_RECORD: Unit = Unit::new();
-static SPARE_THREAD: Unit = Unit::new();
 #[repr(align(8))]
 struct SpareArray([AtomicUsize; MAX_ARRAY as usize * 8 / size_of::<usize>()]);
 static SPARE_ARRAY: SpareArray = SpareArray([const { AtomicUsize::new(0) }; _]);
@@ -41,93 +35,101 @@ pub unsafe extern "C" fn start(stack: usize, _: usize) -> usize {
 
 pub extern "C" fn attach(_: usize, _: usize) -> usize {
     process::attach();
+    threads::attach();
     0
 }
 
-pub extern "C" fn flush(_: usize, _: usize) -> usize {
-    process::flush();
+pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
+    process::flush(before_exec != 0);
     0
 }
 
 pub extern "C" fn record(a: usize, b: usize) -> usize {
     let (shard, b) = (Shard::current(), b as u32);
+    if b == Kind::Thread.key(0) {
+        return threads::record(a);
+    }
     if let Some(generation) = process::generation_of(shard)
-        && let Some(entry) = TREE.find(&shard.private().roots, a, b)
+        && let Some(entry) = ENTRIES.find(&shard.private().roots, a, b)
         && let Some(record) = entry.record(generation)
     {
         shard.cache((a, b), record);
-        return record;
+        if process::generation() == generation {
+            return record;
+        }
     }
     make_record(a, b)
 }
 
 pub extern "C" fn array(length: usize, b: usize) -> usize {
-    process::prepare_to_allocate();
     let length = length.min(MAX_ARRAY as usize);
-    let Some(address) = take_units((UNIT + length * 8).next_multiple_of(LINE)) else {
-        units::set_flag(Header::COUNTS_MISSING);
-        return SPARE_ARRAY.0.as_ptr() as usize;
-    };
-    // SAFETY: the unit was just taken from a segment.
-    unsafe { Unit::at(address) }.publish(length, b as u32, 0) + UNIT
+    loop {
+        let (_, generation) = process::prepare_to_allocate();
+        let Some(address) = take_units((UNIT + length * 8).next_multiple_of(LINE)) else {
+            units::set_flag(Header::COUNTS_MISSING);
+            return SPARE_ARRAY.0.as_ptr() as usize;
+        };
+        // SAFETY: the unit was just taken from a segment.
+        let counters = unsafe { Unit::at(address) }.publish(length, b as u32, 0) + UNIT;
+        if process::generation() == generation {
+            return counters;
+        }
+    }
 }
 
 #[cold]
 #[inline(never)]
 fn make_record(a: usize, b: u32) -> usize {
-    let (shard, generation) = process::prepare_to_allocate();
-    let is_thread = matches!(Kind::split(b), Some((Kind::Thread, _)));
-    if let Some(entry) = intern(shard, a, b)
-        && let Some(record) =
-            if is_thread { thread_record(entry, generation) } else { profile_record(shard, entry, generation) }
-    {
-        shard.cache(entry.key(), record);
-        return record;
+    loop {
+        let (shard, generation) = process::prepare_to_allocate();
+        let tree = tree_of(shard);
+        let record = tree.intern(a, b).and_then(|entry| {
+            profile_record(shard, &tree, entry, generation).inspect(|&record| shard.cache(entry.key(), record))
+        });
+        if process::generation() == generation {
+            return record.unwrap_or_else(|| {
+                units::set_flag(Header::COUNTS_MISSING);
+                SPARE_RECORD.publish(0, 0, tree.cell(FOLDED_NODE))
+            });
+        }
+        // Another thread has begun a new profile meanwhile, and these units may be the last one's.
+        shard.private().reserve.clear();
     }
-    units::set_flag(Header::COUNTS_MISSING);
-    if is_thread { SPARE_THREAD.address() } else { SPARE_RECORD.publish(0, 0, folded_cell()) }
-}
-
-#[inline(never)]
-fn intern(shard: Shard, a: usize, b: u32) -> Option<&'static Entry> {
-    TREE.intern(&shard.private().roots, a, b, limits())
-}
-
-fn thread_record(entry: &Entry, generation: u32) -> Option<usize> {
-    let (a, b) = entry.key();
-    let record = entry.lasting_record(|| THREADS.push().map(|(_, record)| record.0.publish(a, b, 0)))?;
-    entry.set_record(generation, record);
-    Some(record)
 }
 
 /// The entry's record in the current profile, made if missing, after those of its ancestors.
-fn profile_record(shard: Shard, entry: &Entry, generation: u32) -> Option<usize> {
-    while let Some(stale) = outermost_stale(entry, generation) {
-        let address = shard.private().reserve.take(take_units)?;
-        let (a, b) = stale.key();
-        if stale.value() == folded_cell() {
+#[inline(never)]
+fn profile_record(shard: Shard, tree: &Tree<'static>, entry: &'static Entry, generation: u32) -> Option<usize> {
+    while let Some(stale) = tree.outermost_stale(entry, generation) {
+        // SAFETY: the unit is taken from a segment.
+        let unit = unsafe { Unit::at(shard.private().reserve.take(take_units)?) };
+        let Record { count: member, a, b, value } = tree.describe(stale);
+        if member != 0 {
+            unit.set_count(Commons::current().identity_of(member as usize));
+        }
+        if value == tree.cell(FOLDED_NODE) {
             units::set_flag(Header::CONTEXTS_FOLDED);
         }
-        // SAFETY: the unit was just taken from a segment.
-        stale.set_record(generation, unsafe { Unit::at(address) }.publish(a, b, stale.value()));
+        stale.set_record(generation, unit.publish(a, b as u32, value));
     }
     entry.record(generation)
-}
-
-#[inline(never)]
-fn outermost_stale(entry: &Entry, generation: u32) -> Option<&Entry> {
-    TREE.outermost_stale(entry, generation, limits())
 }
 
 fn take_units(size: usize) -> Option<usize> {
     units::take(size).or_else(|| process::take_units_slowly(size))
 }
 
-fn limits() -> Limits {
-    let contexts = if usize::BITS == 64 { MAX_CONTEXTS } else { MAX_CONTEXTS / 4 };
-    Limits { site_bits: config::site_bits(), contexts: contexts as usize }
-}
-
-fn folded_cell() -> usize {
-    limits().cell(FOLDED_NODE as usize)
+fn tree_of(shard: Shard) -> Tree<'static> {
+    let capacity = if usize::BITS == 64 { MAX_CONTEXTS } else { MAX_CONTEXTS / 4 } as usize;
+    let commons = Commons::current();
+    Tree {
+        entries: &ENTRIES,
+        roots: &shard.private().roots,
+        nodes: &commons.nodes,
+        member: commons.member(),
+        // A profile may hold nodes from before and after its file has joined the others.
+        first_node: FIRST_NODE as usize + if commons.is_early() { capacity } else { 0 },
+        site_bits: config::site_bits(),
+        capacity,
+    }
 }

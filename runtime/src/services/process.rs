@@ -1,7 +1,7 @@
 //! The life of a process: its first use of the runtime, new threads, forks, and its end.
 //!
 //! Each profile that this memory has counted for is a *generation*. A new one starts at the first use, in a forked
-//! child, and when the thread that flushed runs instrumented code again. Shards and records catch up when they are next
+//! child, on a [`Request`], and when the thread that flushed runs instrumented code again. Shards and records catch up when they are next
 //! used, so a fork costs the same however much the parent has done.
 
 use core::cell::UnsafeCell;
@@ -10,14 +10,19 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::shard::{Placement, Shard};
+use super::threads;
+use crate::commons::Commons;
 use crate::config;
 use crate::format::Header;
-use crate::interface::{ROOT_NODE, Variable};
+use crate::interface::Request;
 use crate::storage::{Environment, Storage, units};
 use crate::system::{self, BlockedSignals};
 
 /// The owner of a shard that threads share, or whose thread has no thread pointer.
 const ANY_THREAD: usize = 1;
+
+/// As the thread that flushed: whichever comes next.
+const ANY_FLUSHER: u32 = u32::MAX;
 
 /// Zero before the first use.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -34,6 +39,11 @@ fn unwiped() -> &'static AtomicUsize {
 /// The pid of the lock's holder, or zero. It is in a guard because a holder does not live on in a forked child.
 fn lock_word() -> &'static AtomicUsize {
     Shard::wiped_words()[1]
+}
+
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Acquire)
 }
 
 /// The current generation, if `shard` counts for it and no fork has been seen since.
@@ -74,24 +84,66 @@ fn attach_slowly() {
 /// `stack` must be the stack pointer with which the program was entered.
 pub unsafe fn start(stack: usize) {
     let mut process = Lock::take();
+    let has_run = generation() != 0;
     process.placement.stack = stack;
     process.notice_new_generation();
-    // SAFETY: the caller vouches for the stack.
-    let environment = unsafe { Environment::read(stack as *const usize) };
-    let pid = process.pid;
-    process.storage.start(&environment, pid);
+    // SAFETY: the caller vouches for the stack, and for a library the loader is busy with it.
+    let environment = unsafe { Environment::read(stack as *const usize).with_library() };
+    if Commons::current().is_early() {
+        let Some(commons) = Commons::join(&environment, obey) else {
+            return system::write_standard_error(b"eelrs: out of memory; the profile is lost\n");
+        };
+        if has_run {
+            Shard::all().for_each(Shard::forget_keys);
+        }
+        let pid = process.pid;
+        process.storage.start(&environment, commons.directory(), pid);
+    }
     process.attach_thread();
+    if has_run {
+        threads::settle_in(Shard::current());
+    }
 }
 
-pub fn flush() {
+pub fn complain(line: &[u8]) {
+    let _signals = BlockedSignals::new();
+    system::write_standard_error(line);
+}
+
+pub fn flush(before_exec: bool) {
     let mut process = Lock::take();
-    // A vfork child leaves the profile to its parent, and a forked child that never attached has none.
-    if unwiped().load(Relaxed) == 0 || process.pid != PID.load(Relaxed) || process.flusher != 0 {
+    // If the `exec` fails, other threads would have counted in vain. The live profile has to do.
+    if !process.has_profile() || (before_exec && !is_alone()) {
         return;
     }
     process.storage.finish();
-    process.flusher = system::thread_id();
+    process.flusher = if before_exec { ANY_FLUSHER } else { system::thread_id() };
     Shard::current().guard_owner().store(0, Release);
+}
+
+/// Begins a new profile for all threads at once. What they count meanwhile goes to the one or the other.
+extern "C" fn obey(request: Request) {
+    let mut process = Lock::take();
+    if !process.has_profile() {
+        return;
+    }
+    match request {
+        Request::Reset => process.storage.discard(),
+        Request::Dump if is_alone() || !process.storage.is_all_in_file() => process.storage.finish(),
+        Request::Dump => {}
+    }
+    let last = generation();
+    process.storage.free_earlier_profiles();
+    process.begin_generation();
+    for shard in Shard::all().filter(|shard| shard.private().generation.load(Relaxed) == last) {
+        shard.renew(generation(), &mut process.storage);
+    }
+}
+
+/// Whether no other thread can be counting. The caller holds the lock.
+fn is_alone() -> bool {
+    let mut in_use = Shard::all().filter(|shard| shard.private().generation.load(Relaxed) == generation());
+    config::is_per_thread() && in_use.all(|shard| shard.private().owner.load(Relaxed) == owner())
 }
 
 #[inline(never)]
@@ -101,13 +153,7 @@ pub fn take_units_slowly(size: usize) -> Option<usize> {
 
 /// What the calling thread's guard is to hold.
 fn owner() -> usize {
-    let is_ready = || Shard::first().variable(Variable::ThreadPointerReady).load(Acquire) != 0;
-    if config::is_per_thread() && (!config::is_static() || is_ready() || system::has_thread_pointer()) {
-        // SAFETY: the loader sets the thread pointer up before any code runs, and a static program was just asked.
-        unsafe { system::thread_pointer() }.max(ANY_THREAD)
-    } else {
-        ANY_THREAD
-    }
+    if config::is_per_thread() { threads::pointer().max(ANY_THREAD) } else { ANY_THREAD }
 }
 
 /// What only the holder of the lock may touch. A forked child may find it half changed, and starts the storage anew.
@@ -121,6 +167,15 @@ struct Process {
 }
 
 impl Process {
+    /// A vfork child leaves the profile to its parent, and a forked child that never attached has none.
+    fn has_profile(&self) -> bool {
+        unwiped().load(Relaxed) != 0 && self.pid == PID.load(Relaxed) && self.flusher == 0
+    }
+
+    fn has_flushed(&self) -> bool {
+        self.flusher == ANY_FLUSHER || (self.flusher != 0 && self.flusher == system::thread_id())
+    }
+
     #[inline(never)]
     fn notice_new_generation(&mut self) {
         let generation = GENERATION.load(Relaxed);
@@ -129,19 +184,24 @@ impl Process {
             FORK_WIPES.store(first.wipe_guard_on_fork() && !system::advice_is_ignored(first.address()), Relaxed);
         } else if !FORK_WIPES.load(Relaxed) && self.pid != PID.load(Relaxed) {
             Shard::all().for_each(|shard| shard.guard_owner().store(0, Relaxed));
-        } else if unwiped().load(Relaxed) != 0 && (self.flusher == 0 || self.flusher != system::thread_id()) {
+        } else if unwiped().load(Relaxed) != 0 && !self.has_flushed() {
             return;
         }
+        self.begin_generation();
+    }
+
+    fn begin_generation(&mut self) {
         self.flusher = 0;
         self.storage.restart(self.pid);
         PID.store(self.pid, Relaxed);
-        GENERATION.store(generation.wrapping_add(1).max(1), Release);
+        GENERATION.store(generation().wrapping_add(1).max(1), Release);
         unwiped().store(1, Release);
     }
 
     #[inline(never)]
     fn attach_thread(&mut self) {
         let owner = owner();
+        let is_new = ![owner, ANY_THREAD].contains(&Shard::current().private().owner.load(Relaxed));
         let own_shard = self.select_shard(owner);
         let shard = Shard::current();
         let generation = GENERATION.load(Relaxed);
@@ -152,12 +212,13 @@ impl Process {
             // The thread goes on in its parent's shard, where their additions can collide.
             return units::set_flag(Header::COUNTS_MISSING);
         }
+        if is_new {
+            threads::settle_in(shard);
+        }
+        threads::publish_main();
         // A shared guard stays zero after a flush, for the thread that flushed to trip over.
         if self.flusher == 0 || config::is_per_thread() {
             shard.guard_owner().store(owner, Release);
-        }
-        if owner != ANY_THREAD || !config::is_static() || system::has_thread_pointer() {
-            Shard::first().variable(Variable::ThreadPointerReady).store(1, Release);
         }
     }
 
@@ -175,7 +236,6 @@ impl Process {
         };
         let Some(shard) = shard else { return false };
         shard.private().owner.store(owner, Relaxed);
-        shard.variable(Variable::Context).store((ROOT_NODE as usize) << config::site_bits(), Relaxed);
         true
     }
 }

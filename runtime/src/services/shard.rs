@@ -142,6 +142,18 @@ impl Shard {
         self.private().generation.store(generation, Release);
     }
 
+    /// Empties the trie and the cache, whose cells mean something else from now on. Their records keep their counts.
+    pub fn forget_keys(self) {
+        self.private().roots.clear();
+        self.clear_cells();
+    }
+
+    /// The address and size of the frame slots, if they are a mapping.
+    pub fn slots(self) -> Option<(usize, usize)> {
+        let [base, mask] = [Variable::SlotBase, Variable::SlotMask].map(|word| self.variable(word).load(Relaxed));
+        (base != 0 && base != SPARE_SLOTS.0.as_ptr() as usize).then(|| (base, mask + 8 * config::slot_scale()))
+    }
+
     fn clear_cells(self) {
         let cells = config::cells()..config::counters();
         // SAFETY: the pages are the cells, where zero means empty.

@@ -149,6 +149,9 @@ unsafe fn encode_units(encoder: &mut Encoder<impl Sink>, mut range: Range<usize>
             Some((Kind::Context, routine)) => {
                 encoder.context(record.a as u64, routine, record.value as u64, record.count)
             }
+            Some((Kind::Foreign, routine)) => {
+                encoder.foreign(record.a as u64, routine, record.value as u64, record.count)
+            }
             Some((Kind::Array, _)) => {
                 let length = record.a.min(MAX_ARRAY as usize).min(range.len() / 8);
                 // SAFETY: the length keeps the counters within the range.

@@ -9,12 +9,40 @@ use crate::system::{self, Errno, File, Result};
 /// Leaves room for the rest of a name within the usual limit of 255 bytes.
 const MAX_PROGRAM_NAME: usize = 200;
 
+/// Taken names are tried in order up to here. A library that is loaded again and again would try ever more of them.
+const ORDERLY_SERIALS: u32 = 16;
+
+/// Where all profiles of a process go.
+pub struct Directory {
+    /// Whether the user asked for it, so that it is made if missing.
+    is_requested: bool,
+    /// It ends in a slash.
+    path: Text<PATH_MAX>,
+}
+
+impl Directory {
+    pub const fn new() -> Self {
+        Self { is_requested: false, path: Text::new() }
+    }
+
+    /// Settles the path now, before the program changes its directory or its environment.
+    pub fn choose(&mut self, environment: &Environment) {
+        self.is_requested = !environment.directory.is_empty();
+        make_absolute(&mut self.path, environment.directory, system::current_directory);
+        if !self.path.bytes().ends_with(b"/") {
+            self.path.push(b"/");
+        }
+    }
+}
+
 pub struct Destination {
     /// The length of `DIRECTORY/NAME.` in `path`; zero while nothing may be written.
     stem: usize,
     /// How much of `path` names a directory that the user asked for, and that has not been tried yet.
     directory_to_make: usize,
     pid: u32,
+    /// The `N` of the last name that was tried in this process.
+    serial: u32,
     nonce: u64,
     has_warned: bool,
     /// The current profile.
@@ -29,6 +57,7 @@ impl Destination {
             stem: 0,
             directory_to_make: 0,
             pid: 0,
+            serial: 0,
             nonce: 0,
             has_warned: false,
             path: Text::new(),
@@ -41,36 +70,40 @@ impl Destination {
         self.stem != 0
     }
 
-    /// Settles every path now, before the program changes its directory or its environment.
+    /// Settles every path now, before the program changes its directory.
     #[inline(never)]
-    pub fn choose(&mut self, environment: &Environment) {
-        self.scratch.read_with(system::current_directory);
-        let current = self.scratch.bytes();
-        let [executable, invoked] = &mut self.binary_paths;
-        executable.read_with(|buffer| system::read_link(c"/proc/self/exe", buffer));
-        make_absolute(invoked, current, environment.invoked);
-        for path in [&mut *executable, invoked] {
+    pub fn choose(&mut self, environment: &Environment, directory: &Directory) {
+        let [first, second] = &mut self.binary_paths;
+        let name = match environment.library {
+            // The loader has no name for a library that is run as a program.
+            Some(path) if !path.is_empty() => {
+                make_absolute(first, path, system::current_directory);
+                path
+            }
+            None if config::is_library() => b"library",
+            _ => {
+                first.read_with(|buffer| system::read_link(c"/proc/self/exe", buffer));
+                make_absolute(second, environment.invoked, system::current_directory);
+                let is_program = !first.bytes().is_empty() && (environment.has_interpreter || config::is_static());
+                if is_program { first.bytes() } else { environment.invoked }
+            }
+        };
+        let name = name.rsplit(|&byte| byte == b'/').next().filter(|name| !name.is_empty()).unwrap_or(b"program");
+        self.path.push(directory.path.bytes());
+        self.directory_to_make = if directory.is_requested { self.path.bytes().len() } else { 0 };
+        self.stem = self.path.push(&name[..name.len().min(MAX_PROGRAM_NAME)]).push(b".").bytes().len();
+        for path in [first, second] {
             if path.is_too_long() || !path.bytes().starts_with(b"/") {
                 path.clear();
             }
         }
-
-        let is_program = !executable.bytes().is_empty() && (environment.has_interpreter || config::is_static());
-        let program = if is_program { executable.bytes() } else { environment.invoked };
-        let name = program.rsplit(|&byte| byte == b'/').next().filter(|name| !name.is_empty()).unwrap_or(b"program");
-        make_absolute(&mut self.path, current, environment.directory);
-        if !environment.directory.is_empty() {
-            if !self.path.bytes().ends_with(b"/") {
-                self.path.push(b"/");
-            }
-            self.directory_to_make = self.path.bytes().len();
-        }
-        self.stem = self.path.push(&name[..name.len().min(MAX_PROGRAM_NAME)]).push(b".").bytes().len();
     }
 
     /// Turns to a new profile, of process `pid`.
     pub fn begin(&mut self, pid: u32) {
-        self.pid = pid;
+        if core::mem::replace(&mut self.pid, pid) != pid {
+            self.serial = 0;
+        }
         // Not from `AT_RANDOM`, which is also the secret of the stack protector.
         self.nonce = system::timestamp() ^ u64::from(pid).rotate_right(24);
         self.has_warned = false;
@@ -80,14 +113,17 @@ impl Destination {
     #[inline(never)]
     pub fn create(&mut self) -> Result<File> {
         let mut directory = core::mem::take(&mut self.directory_to_make);
-        let mut serial = 0;
+        let first = self.serial;
         loop {
             self.path.truncate(self.stem).push_number(self.pid);
-            if serial != 0 {
-                self.path.push(b".").push_number(serial);
+            if self.serial != 0 {
+                self.path.push(b".").push_number(self.serial);
             }
             match File::create(self.path.push(b".eelprof").as_path()?) {
-                Err(Errno::EXISTS) if serial < u32::MAX => serial += 1,
+                Err(Errno::EXISTS) if first == 0 && self.serial == ORDERLY_SERIALS => {
+                    self.serial += 1 + self.nonce as u32 / 4
+                }
+                Err(Errno::EXISTS) if self.serial < u32::MAX => self.serial += 1,
                 Err(Errno::NOT_FOUND) if directory != 0 => self.make_directories(core::mem::take(&mut directory))?,
                 result => return result,
             }
@@ -167,12 +203,16 @@ impl Destination {
     }
 }
 
-/// Sets `result` to `path` as seen from `current`. It stays relative if the current directory has no path.
-fn make_absolute(result: &mut Text<PATH_MAX>, current: &[u8], path: &[u8]) {
+/// Sets `result` to `path` as seen from the directory that `current` reads. It stays relative if that has no path.
+fn make_absolute(result: &mut Text<PATH_MAX>, path: &[u8], current: impl FnOnce(&mut [u8]) -> Result<usize>) {
     result.clear();
     if !path.starts_with(b"/") {
-        let current = if current.starts_with(b"/") { current } else { b"." };
-        result.push(current.strip_suffix(b"/").unwrap_or(current)).push(b"/");
+        result.read_with(current);
+        match result.bytes() {
+            b"/" => {}
+            [b'/', ..] => _ = result.push(b"/"),
+            _ => _ = result.clear().push(b"./"),
+        }
     }
     result.push(path.strip_prefix(b"./").filter(|rest| !rest.starts_with(b"/")).unwrap_or(path));
 }
@@ -191,7 +231,10 @@ mod tests {
             ["/srv", "", "/srv/"],
             ["(unreachable)/srv", "out", "./out"],
         ] {
-            make_absolute(&mut result, current.as_bytes(), path.as_bytes());
+            make_absolute(&mut result, path.as_bytes(), |buffer| {
+                buffer[..current.len()].copy_from_slice(current.as_bytes());
+                Ok(current.len())
+            });
             assert_eq!(result.bytes(), expected.as_bytes());
         }
     }

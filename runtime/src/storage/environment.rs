@@ -1,15 +1,22 @@
 //! What the kernel tells a new program on its stack.
 
 use core::ffi::CStr;
+use core::sync::atomic::AtomicUsize;
 
+use crate::{config, system};
+
+const AT_PHDR: usize = 3;
+const AT_PHNUM: usize = 5;
 const AT_PAGESZ: usize = 6;
 const AT_BASE: usize = 7;
 const AT_SECURE: usize = 23;
 const AT_EXECFN: usize = 31;
 /// Tags of the auxiliary vector are below this, and pointers are not.
 const TAG_LIMIT: usize = 4096;
+/// Strings this near above the vectors are on the stack too.
+const NEAR: usize = 64 << 10;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 pub struct Environment<'stack> {
     /// `$EELRS_PROFILE`, or nothing.
     pub directory: &'stack [u8],
@@ -20,6 +27,12 @@ pub struct Environment<'stack> {
     /// Whether the program has no more privileges than whoever chose its environment.
     pub is_trusted: bool,
     pub page_size: usize,
+    /// The address and the number of the program's headers.
+    program_headers: (usize, usize),
+    /// The value of the auxiliary vector's terminator, which the kernel sets to zero and nothing reads.
+    pub spare_word: Option<&'static AtomicUsize>,
+    /// The loader's name for this file, if it is a library and the name can be found.
+    pub library: Option<&'stack [u8]>,
 }
 
 impl Environment<'_> {
@@ -33,7 +46,10 @@ impl Environment<'_> {
             let mut word = stack.add(*stack + 2);
             let mut directory = None;
             while *word != 0 {
-                directory = directory.or(string(*word).strip_prefix(b"EELRS_PROFILE="));
+                // By the time of a `dlopen`, `putenv` may have left pointers to memory that has gone.
+                if word.read().wrapping_sub(word as usize) < NEAR || system::is_readable(*word) {
+                    directory = directory.or(string(*word).strip_prefix(b"EELRS_PROFILE="));
+                }
                 word = word.add(1);
             }
             environment.directory = directory.unwrap_or_default();
@@ -43,6 +59,8 @@ impl Environment<'_> {
             }
             while *word != 0 {
                 match (*word, *word.add(1)) {
+                    (AT_PHDR, address) => environment.program_headers.0 = address,
+                    (AT_PHNUM, count) => environment.program_headers.1 = count,
                     (AT_PAGESZ, size) => environment.page_size = size,
                     (AT_BASE, base) => environment.has_interpreter = base != 0,
                     (AT_SECURE, secure) => environment.is_trusted = secure == 0,
@@ -51,8 +69,20 @@ impl Environment<'_> {
                 }
                 word = word.add(2);
             }
+            environment.spare_word = Some(AtomicUsize::from_ptr(word.add(1).cast_mut()));
         }
         environment
+    }
+
+    /// Adds [`Self::library`].
+    ///
+    /// # Safety
+    /// If this file is a library, the loader must be running its initialiser.
+    pub unsafe fn with_library(self) -> Self {
+        let (address, count) = self.program_headers;
+        // SAFETY: the numbers are the kernel's, and the loader does one thing at a time.
+        let library = config::is_library().then(|| unsafe { system::path_of(config::bias(), address, count) });
+        Self { library: library.flatten(), ..self }
     }
 }
 
@@ -68,15 +98,11 @@ mod tests {
             let lists = [1, program, 0, other, profile, 0];
             let vector = [AT_PAGESZ, 8192, AT_BASE, 0, AT_SECURE, secure, AT_EXECFN, program, 0, 0];
             let stack = [&lists, leftovers, &vector].concat();
-            let expected = Environment {
-                directory: b"out",
-                invoked: b"./gzip",
-                has_interpreter: false,
-                is_trusted: secure == 0,
-                page_size: 8192,
-            };
             // SAFETY: the words are laid out as the ABI says.
-            assert_eq!(unsafe { Environment::read(stack.as_ptr()) }, expected);
+            let found = unsafe { Environment::read(stack.as_ptr()) };
+            assert_eq!((found.directory, found.invoked, found.page_size), (&b"out"[..], &b"./gzip"[..], 8192));
+            assert_eq!((found.has_interpreter, found.is_trusted), (false, secure == 0));
+            assert!(core::ptr::eq(found.spare_word.unwrap().as_ptr(), stack.last().unwrap()));
         }
     }
 }

@@ -14,6 +14,7 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
 use destination::Destination;
+pub use destination::Directory;
 pub use environment::Environment;
 use units::{LINE, SEGMENTS, Segment, Unit};
 
@@ -22,9 +23,14 @@ use crate::format::{Form, Header, UNIT};
 use crate::interface::Kind;
 use crate::system::{self, Errno, File, Result};
 
+/// The live file starts with this much room for units. Growing it takes its path, which a `chroot` hides.
+const FIRST_ROOM: usize = 64 << 10;
 /// Segments of units double in size between these.
 const SMALLEST_GROWTH: usize = 16 << 10;
 const LARGEST_GROWTH: usize = 16 << 20;
+/// The live file has disk blocks for every counter of every shard, used or not. Once it is this large, further shards
+/// count in memory alone.
+const MOST_FOR_COUNTERS: usize = 256 << 20;
 
 /// The live file, while there is one. Its flags are cells so that `None` is all zeros, not a spare value of theirs.
 struct Live {
@@ -40,6 +46,8 @@ struct Live {
 pub struct Storage {
     /// The index of this profile's first segment.
     first_segment: usize,
+    /// The segments below this index are only zeros by now.
+    freed_segments: usize,
     /// The size of the last segment of units.
     growth: usize,
     page_size: usize,
@@ -55,6 +63,7 @@ impl Storage {
     pub const fn new() -> Self {
         Self {
             first_segment: 0,
+            freed_segments: 0,
             growth: 0,
             page_size: 0,
             live: None,
@@ -65,10 +74,10 @@ impl Storage {
     }
 
     /// Learns where profiles go, and moves what has been counted so far into the first.
-    pub fn start(&mut self, environment: &Environment, pid: u32) {
-        if environment.is_trusted && !self.destination.is_known() {
+    pub fn start(&mut self, environment: &Environment, directory: &Directory, pid: u32) {
+        if environment.is_trusted {
             self.page_size = environment.page_size;
-            self.destination.choose(environment);
+            self.destination.choose(environment, directory);
             self.open(pid);
         }
     }
@@ -83,6 +92,28 @@ impl Storage {
         units::reset();
         if self.destination.is_known() {
             self.open(pid);
+        }
+    }
+
+    /// Removes the live file, unless another has taken its name.
+    pub fn discard(&mut self) {
+        if self.live.take().is_some() && self.destination.reopen().is_ok() {
+            self.destination.remove();
+        }
+    }
+
+    /// Whether the live file has every count.
+    pub fn is_all_in_file(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.is_whole.get())
+    }
+
+    /// Lets go of the files and the memory of the profiles before this one. A thread that was stopped in a probe may
+    /// still point there, so the addresses stay valid.
+    pub fn free_earlier_profiles(&mut self) {
+        let first = core::mem::replace(&mut self.freed_segments, self.first_segment);
+        for (address, size) in units::mappings_of(first..self.first_segment) {
+            // SAFETY: the pages are units, and a unit of zeros is one that is not in use.
+            let _ = unsafe { system::map_zeros_over(address, size) };
         }
     }
 
@@ -139,11 +170,16 @@ impl Storage {
         if !self.destination.is_known() {
             return;
         }
-        let Err(error) = self.write_compact(live.is_some()) else { return };
+        let Err(error) = self.write_compact(live.is_some()) else {
+            if units::flags() & Header::COUNTS_MISSING != 0 {
+                self.destination.warn(Errno::NO_MEMORY, b"some counts are missing");
+            }
+            return;
+        };
         match live {
             None => self.destination.warn(error, b"it is lost"),
             Some(live) if !live.is_whole.get() => self.destination.warn(error, b"some counts are missing"),
-            Some(_) if error == Errno::NOT_FOUND => self.destination.warn(error, b"it was removed, or is out of reach"),
+            Some(_) if error == Errno::NOT_FOUND => self.destination.warn(error, b"the live one stays, unless removed"),
             // The live file has everything.
             Some(_) => {}
         }
@@ -174,7 +210,7 @@ impl Storage {
         let earlier_segments = self.first_segment..SEGMENTS.length();
         match self.create_live_file() {
             Ok(()) => earlier_segments.filter_map(|index| SEGMENTS.get(index)).for_each(|old| self.move_to_file(old)),
-            Err(error) => self.destination.warn(error, b"trying again at exit"),
+            Err(error) => self.destination.warn(error, b"it is lost unless it can be written at exit"),
         }
     }
 
@@ -183,7 +219,9 @@ impl Storage {
         let file = self.destination.create()?;
         let mut header = self.destination.header(Form::Live);
         let start = header.body().next_multiple_of(LINE);
-        let size = (start + UNIT).next_multiple_of(config::page());
+        let [roomy, least] = [FIRST_ROOM, start + UNIT].map(|size| size.next_multiple_of(config::page()));
+        let reserve = |size| file.reserve(0, size).map(|()| size);
+        let size = reserve(roomy).or_else(|_| reserve(least)).inspect_err(|_| self.destination.remove())?;
         header.size = size as u64;
         let [first, second] = self.destination.binary_paths();
         let mut length = 0;
@@ -191,8 +229,7 @@ impl Storage {
             self.buffer[length..][..part.len()].copy_from_slice(part);
             length += part.len();
         }
-        let address = (file.reserve(0, size))
-            .and_then(|()| file.write(0, &self.buffer[..length]))
+        let address = (file.write(0, &self.buffer[..length]))
             // SAFETY: nothing is replaced.
             .and_then(|()| unsafe { file.map(None, 0, size) })
             .and_then(|address| add_units(address, size, start).map(|()| address))
@@ -253,6 +290,9 @@ struct Placed {
 impl Live {
     /// Makes room for a segment, and returns its offset. The file is valid after each step.
     fn grow(&mut self, file: &File, size: usize, contents: Contents) -> Result<usize> {
+        if contents == Contents::Counters && self.size > MOST_FOR_COUNTERS {
+            return Err(Errno::TOO_LARGE);
+        }
         let page_for_record =
             if contents == Contents::Counters && !self.ends_in_units.get() { config::page() } else { 0 };
         file.reserve(self.size, page_for_record + size)?;

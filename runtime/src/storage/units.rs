@@ -1,5 +1,6 @@
 //! The memory that holds counts, and the part of its upkeep that needs no lock.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
@@ -12,7 +13,8 @@ pub const LINE: usize = 64;
 /// Units that a shard takes at once. It is below [`UNIT`], so that a [`Reserve`] fits in one word.
 const RESERVE_UNITS: usize = 16;
 
-/// Pages that are either a shard's static counters or units, as in the live form. They are never unmapped.
+/// Pages that are either a shard's static counters or units, as in the live form. They stay mapped as long as
+/// the rewritten file does.
 pub struct Segment {
     pub address: AtomicUsize,
     pub size: AtomicUsize,
@@ -32,6 +34,18 @@ unsafe impl Zeroed for Segment {}
 pub static SEGMENTS: Pool<Segment> = Pool::new();
 /// One more than the index of the segment that units are taken from; zero if there is none.
 static CURRENT: AtomicUsize = AtomicUsize::new(0);
+
+/// The address and size of all that has been mapped for segments.
+pub fn mappings() -> impl Iterator<Item = (usize, usize)> {
+    SEGMENTS.mappings().chain(mappings_of(0..SEGMENTS.length()))
+}
+
+/// The address and size of those of the segments that hold units. Counters are part of a shard.
+pub fn mappings_of(indices: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+    let segments = indices.filter_map(|index| SEGMENTS.get(index));
+    let of_units = segments.filter(|segment| !segment.holds_counters.load(Relaxed));
+    of_units.map(|segment| (segment.address.load(Relaxed), segment.size.load(Relaxed)))
+}
 
 pub fn take_from(segment: Option<usize>) {
     CURRENT.store(segment.map_or(0, |index| index + 1), Release);
@@ -107,6 +121,12 @@ impl Unit {
         self.value.store(value, Relaxed);
         self.b.store(b as usize, Release);
         self.address()
+    }
+
+    /// Sets the count of a unit that is not yet in use.
+    pub fn set_count(&self, count: u64) {
+        // SAFETY: the count is the unit's first eight bytes, and nothing else reads it yet.
+        unsafe { (self.address() as *mut u64).write_volatile(count) }
     }
 
     pub fn is_in_use(&self) -> bool {

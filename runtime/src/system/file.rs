@@ -10,8 +10,8 @@ const O_RDWR: usize = 2;
 const SEEK_DATA: usize = 3;
 
 pub struct File {
-    descriptor: usize,
-    size_limit: usize,
+    pub(super) descriptor: usize,
+    pub(super) size_limit: usize,
 }
 
 impl File {

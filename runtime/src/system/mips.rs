@@ -35,6 +35,7 @@ pub mod call {
     pub const READLINK: usize = either(4085, 5087);
     pub const RT_SIGTIMEDWAIT: usize = either(4197, 5126);
     pub const GETTID: usize = either(4222, 5178);
+    pub const FUTEX: usize = either(4238, 5194);
     pub const CLOCK_GETTIME: usize = either(4263, 5222);
     pub const FALLOCATE: usize = either(4320, 5279);
     pub const PRLIMIT: usize = either(4338, 5297);
@@ -55,6 +56,8 @@ pub mod abi {
     pub const SIGXFSZ: usize = 31;
     pub const SIGNAL_SET_WORDS: usize = 128 / usize::BITS as usize;
     pub const ENAMETOOLONG: u32 = 78;
+    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
+    pub const THREAD_DESCRIPTOR: (isize, isize) = (-0x7004, -4);
     pub const EDQUOT: u32 = 1133;
 }
 
@@ -170,25 +173,10 @@ global_asm!(
     concat!(".macro store operands:vararg\n", by_width!("sw", "sd"), " \\operands\n.endm"),
     concat!(".macro sum operands:vararg\n", by_width!("addu", "daddu"), " \\operands\n.endm"),
     concat!(".macro step operands:vararg\n", by_width!("addiu", "daddiu"), " \\operands\n.endm"),
-    ".macro trampoline name, service",
-    ".pushsection .text.\\name, \"ax\", @progbits",
-    ".globl \\name",
-    ".type \\name, @function",
-    ".p2align 2",
-    "\\name:",
-    ".cfi_startproc",
-    "step $sp, $sp, -{frame}",
-    ".cfi_adjust_cfa_offset {frame}",
-    // The interrupted routine's own unwind rules may name any register.
-    ".irp number, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 28, 31",
-    "store $\\number, 16 + \\number * {word}($sp)",
-    ".cfi_rel_offset \\number, 16 + \\number * {word}",
-    ".endr",
-    "mfhi $2",
-    "mflo $3",
-    "store $2, 16 + 32 * {word}($sp)",
+    // Fills the table if need be, and puts the address of the service in `$t9`. Changes `$2`, `$8-12` and `$ra`.
+    ".macro prepare service",
     "bal 2f",
-    "store $3, 16 + 33 * {word}($sp)",
+    "nop",
     ".word \\service - .",
     ".word got_start - . + 4",
     ".word got_end - . + 8",
@@ -221,6 +209,42 @@ global_asm!(
     "store $8, 0($8)",
     "4:",
     "sync",
+    ".endm",
+    ".macro hook name, function",
+    ".pushsection .text.\\name, \"ax\", @progbits",
+    ".globl \\name",
+    ".type \\name, @function",
+    ".p2align 2",
+    "\\name:",
+    ".cfi_startproc",
+    "move $3, $ra",
+    ".cfi_register 31, 3",
+    "prepare \\function",
+    "jr $25",
+    "move $ra, $3",
+    ".cfi_endproc",
+    ".size \\name, . - \\name",
+    ".popsection",
+    ".endm",
+    ".macro trampoline name, service",
+    ".pushsection .text.\\name, \"ax\", @progbits",
+    ".globl \\name",
+    ".type \\name, @function",
+    ".p2align 2",
+    "\\name:",
+    ".cfi_startproc",
+    "step $sp, $sp, -{frame}",
+    ".cfi_adjust_cfa_offset {frame}",
+    // The interrupted routine's own unwind rules may name any register.
+    ".irp number, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 28, 31",
+    "store $\\number, 16 + \\number * {word}($sp)",
+    ".cfi_rel_offset \\number, 16 + \\number * {word}",
+    ".endr",
+    "mfhi $2",
+    "mflo $3",
+    "store $2, 16 + 32 * {word}($sp)",
+    "store $3, 16 + 33 * {word}($sp)",
+    "prepare \\service",
     "load $4, {frame}($sp)",
     "jalr $25",
     "load $5, {frame} + {word}($sp)",
@@ -243,6 +267,9 @@ global_asm!(
     "trampoline eelrs_flush, {flush}",
     "trampoline eelrs_record, {record}",
     "trampoline eelrs_array, {array}",
+    "hook eelrs_init, {init}",
+    "hook eelrs_fini, {fini}",
+    "hook eelrs_control, {control}",
     ".set pop",
     word = const size_of::<usize>(),
     frame = const 16 + 36 * size_of::<usize>(),
@@ -251,4 +278,7 @@ global_asm!(
     flush = sym services::flush,
     record = sym services::record,
     array = sym services::array,
+    init = sym services::init,
+    fini = sym services::fini,
+    control = sym services::control,
 );

@@ -1,6 +1,7 @@
 //! What the runtime asks of Linux. All that depends on the machine is in one file per architecture.
 
 mod file;
+mod loader;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(any(target_arch = "mips", target_arch = "mips64"), path = "mips.rs")]
 #[cfg_attr(any(target_arch = "sparc", target_arch = "sparc64"), path = "sparc.rs")]
@@ -9,6 +10,7 @@ mod machine;
 use core::ffi::CStr;
 
 pub use file::File;
+pub use loader::{initial_stack, path_of};
 pub use machine::{ADDRESS_SPACE_END, has_thread_pointer, read_shard, set_shard_base, thread_pointer};
 use machine::{abi, call, syscall};
 
@@ -19,6 +21,9 @@ const MAP_FIXED: usize = 0x10;
 const PRIVATE_ZEROS: usize = MAP_PRIVATE | abi::MAP_ANONYMOUS | abi::MAP_NORESERVE;
 const MADV_NOHUGEPAGE: usize = 15;
 const MADV_WIPEONFORK: usize = 18;
+const FUTEX_WAIT_PRIVATE: usize = 128;
+/// No page is smaller.
+const SMALLEST_PAGE: usize = 4096;
 const RLIMIT_FSIZE: usize = 1;
 const SIGPIPE: usize = 13;
 
@@ -32,7 +37,9 @@ impl Errno {
     pub const NOT_FOUND: Self = Self(2);
     pub const INPUT_OUTPUT: Self = Self(5);
     pub const NO_MORE_DATA: Self = Self(6);
+    pub const TRY_AGAIN: Self = Self(11);
     pub const NO_MEMORY: Self = Self(12);
+    pub const BAD_ADDRESS: Self = Self(14);
     pub const EXISTS: Self = Self(17);
     pub const TOO_LARGE: Self = Self(27);
     pub const NO_SPACE: Self = Self(28);
@@ -120,6 +127,37 @@ pub fn avoid_huge_pages(address: usize, size: usize) {
 pub unsafe fn find_resident_pages(address: usize, page_size: usize, resident: &mut [u8]) -> Result<()> {
     // SAFETY: the call writes a byte per page.
     unsafe { syscall(call::MINCORE, [address, resident.len() * page_size, resident.as_mut_ptr() as usize]) }.map(drop)
+}
+
+/// Has the kernel compare the aligned 32 bits at `address` with `value`, which is safe wherever that is.
+fn compare(address: usize, value: u32) -> Result<usize> {
+    let no_wait = [0usize; 2];
+    // SAFETY: the call only reads, and fails on a bad address.
+    unsafe { syscall(call::FUTEX, [address & !3, FUTEX_WAIT_PRIVATE, value as usize, no_wait.as_ptr() as usize]) }
+}
+
+pub fn is_readable(address: usize) -> bool {
+    [0, 1].into_iter().any(|value| compare(address, 0x7eed_0000 + value) == Err(Errno::TRY_AGAIN))
+}
+
+/// False only if `address` is unmapped or holds another value.
+pub fn may_hold(address: usize, value: u32) -> bool {
+    !matches!(compare(address, value), Err(Errno::TRY_AGAIN | Errno::BAD_ADDRESS))
+}
+
+/// Where the C library keeps the `id` of the calling thread, whose thread pointer is `pointer`. Each library has it at
+/// its own distance from that.
+pub fn find_thread_id(pointer: usize, id: u32) -> Option<usize> {
+    const REACH: isize = 512;
+    let (start, step) = abi::THREAD_DESCRIPTOR;
+    let mut checked_page = 0;
+    let words = (0..REACH).map(|index| (pointer & !3).wrapping_add_signed(start + index * step));
+    let mut readable = words.take_while(|&address| {
+        let page = address / SMALLEST_PAGE + 1;
+        core::mem::replace(&mut checked_page, page) == page || is_readable(address)
+    });
+    // SAFETY: the word can be read, and is in or beside the thread's own descriptor.
+    readable.find(|&address| unsafe { (address as *const u32).read_volatile() } == id)
 }
 
 fn limit(resource: usize) -> usize {

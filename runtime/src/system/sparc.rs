@@ -29,6 +29,7 @@ pub mod call {
     pub const GETCWD: usize = 119;
     pub const RENAME: usize = 128;
     pub const MKDIR: usize = 136;
+    pub const FUTEX: usize = 142;
     pub const GETTID: usize = 143;
     pub const SCHED_YIELD: usize = 245;
     pub const CLOCK_GETTIME: usize = 257;
@@ -51,6 +52,8 @@ pub mod abi {
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 8 / super::WORD;
     pub const ENAMETOOLONG: u32 = 63;
+    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
+    pub const THREAD_DESCRIPTOR: (isize, isize) = (0, 4);
     pub const EDQUOT: u32 = 69;
 }
 
@@ -268,3 +271,33 @@ trampoline!("eelrs_attach", services::attach);
 trampoline!("eelrs_flush", services::flush);
 trampoline!("eelrs_record", services::record);
 trampoline!("eelrs_array", services::array);
+
+/// Defines a symbol that is called like a function of C.
+macro_rules! hook {
+    ($symbol:literal, $function:path) => {
+        global_asm!(
+            concat!(".pushsection .text.", $symbol, ", \"ax\", @progbits"),
+            concat!(".globl ", $symbol),
+            concat!(".type ", $symbol, ", @function"),
+            ".p2align 2",
+            concat!($symbol, ":"),
+            ".cfi_startproc",
+            "save %sp, -192, %sp",
+            ".cfi_window_save",
+            ".cfi_register %o7, %i7",
+            ".cfi_def_cfa_register %fp",
+            "call eelrs_relocate",
+            " nop",
+            "call {function}",
+            " restore",
+            ".cfi_endproc",
+            concat!(".size ", $symbol, ", . - ", $symbol),
+            ".popsection",
+            function = sym $function,
+        );
+    };
+}
+
+hook!("eelrs_init", services::init);
+hook!("eelrs_fini", services::fini);
+hook!("eelrs_control", services::control);

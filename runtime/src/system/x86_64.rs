@@ -28,6 +28,7 @@ pub mod call {
     pub const RT_SIGTIMEDWAIT: usize = 128;
     pub const ARCH_PRCTL: usize = 158;
     pub const GETTID: usize = 186;
+    pub const FUTEX: usize = 202;
     pub const CLOCK_GETTIME: usize = 228;
     pub const FALLOCATE: usize = 285;
     pub const PRLIMIT: usize = 302;
@@ -48,6 +49,8 @@ pub mod abi {
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 1;
     pub const ENAMETOOLONG: u32 = 36;
+    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
+    pub const THREAD_DESCRIPTOR: (isize, isize) = (0, 4);
     pub const EDQUOT: u32 = 122;
 }
 
@@ -185,3 +188,24 @@ trampoline!("eelrs_attach", services::attach);
 trampoline!("eelrs_flush", services::flush);
 trampoline!("eelrs_record", services::record);
 trampoline!("eelrs_array", services::array);
+
+global_asm!(
+    ".macro hook name, function",
+    ".pushsection .text.\\name, \"ax\", @progbits",
+    ".globl \\name",
+    ".type \\name, @function",
+    "\\name:",
+    ".cfi_startproc",
+    "endbr64",
+    "jmp \\function",
+    ".cfi_endproc",
+    ".size \\name, . - \\name",
+    ".popsection",
+    ".endm",
+    "hook eelrs_init, {init}",
+    "hook eelrs_fini, {fini}",
+    "hook eelrs_control, {control}",
+    init = sym services::init,
+    fini = sym services::fini,
+    control = sym services::control,
+);

@@ -35,6 +35,12 @@ pub fn installed(tool: &str, purpose: &str) -> bool {
     false
 }
 
+/// Says that something is not tested here and why, or fails where skips are forbidden.
+pub fn skip(what_and_why: &str) {
+    assert!(!switched_on("EELRS_TEST_NO_SKIPS"), "cannot run {what_and_why}");
+    announce(&format!("SKIPPED {what_and_why}"));
+}
+
 /// Unlike `eprintln!`, shows also for a test that passes.
 fn announce(message: &str) {
     io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();

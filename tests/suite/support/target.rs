@@ -88,10 +88,14 @@ impl Target {
         emulator
     }
 
+    /// What runs a program, natively if it can.
+    pub fn launcher(&self, scratch: &Scratch) -> Command {
+        if self.is_host() { watched(scratch) } else { self.emulator(scratch) }
+    }
+
     /// Runs a program, natively if it can. Any profile goes into `profiles`.
     pub fn run(&self, program: &Path, profiles: &Path, scratch: &Scratch) -> Outcome {
-        let mut launcher = if self.is_host() { watched(scratch) } else { self.emulator(scratch) };
-        launcher.arg(program).env("EELRS_PROFILE", profiles).outcome()
+        self.launcher(scratch).arg(program).env("EELRS_PROFILE", profiles).outcome()
     }
 }
 

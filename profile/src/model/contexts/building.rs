@@ -4,6 +4,8 @@
 //! calls that have the same caller, site and callee. It runs whenever the collection has doubled, so the work is linear
 //! and the memory a multiple of the merged tree's.
 
+use std::num::NonZeroU64;
+
 use eelrs_runtime::format::{Encoder, Sink};
 use eelrs_runtime::interface::{FIRST_NODE, FOLDED_NODE, LOST_NODE, ROOT_NODE};
 
@@ -23,6 +25,8 @@ pub(super) struct Link {
     from: usize,
     site: u32,
     routine: u32,
+    /// The short identity of the routine's file, if that is another.
+    object: Option<NonZeroU64>,
     to: usize,
     count: u64,
 }
@@ -33,13 +37,27 @@ pub(in crate::model) struct ContextEntry(Link);
 impl ContextEntry {
     /// `None` if the map has no such routine.
     pub fn new(map: &ProgramMap, cell: u64, routine: u32, value: u64, count: u64) -> Option<Self> {
-        let [from, to] = [cell, value].map(|cell| usize::try_from(cell >> map.site_bits).ok());
-        let link = Link { from: from?, site: (cell & ((1 << map.site_bits) - 1)) as u32, routine, to: to?, count };
-        ((routine as usize) < map.routines.len()).then_some(Self(link))
+        Link::new(map, cell, routine, value, count).filter(|_| (routine as usize) < map.routines.len()).map(Self)
+    }
+
+    /// An ancestor in the file with the short identity `object`.
+    pub fn foreign(map: &ProgramMap, cell: u64, routine: u32, value: u64, object: u64) -> Option<Self> {
+        Some(Self(Link { object: Some(NonZeroU64::new(object)?), ..Link::new(map, cell, routine, value, 0)? }))
     }
 }
 
 impl Link {
+    fn new(map: &ProgramMap, cell: u64, routine: u32, value: u64, count: u64) -> Option<Self> {
+        let [from, to] = [cell, value].map(|cell| usize::try_from(cell >> map.site_bits).ok());
+        let site = (cell & ((1 << map.site_bits) - 1)) as u32;
+        Some(Self { from: from?, site, routine, object: None, to: to?, count })
+    }
+
+    fn frame(&self) -> Frame {
+        let foreign = |object: NonZeroU64| Frame::Foreign { object: object.get(), routine: self.routine };
+        self.object.map_or(Frame::Routine(self.routine as usize), foreign)
+    }
+
     fn descends(&self) -> bool {
         self.to > self.from && self.to >= ContextTree::ROOTS
     }
@@ -118,23 +136,21 @@ impl ContextTree {
         } else {
             &[]
         };
-        for call in calls.iter_mut().filter(|call| call.site as usize > sites.len()) {
+        let is_foreign = matches!(self.nodes[node].frame, Frame::Foreign { .. });
+        let place = |site: u32| if is_foreign { u64::from(site) } else { sites[site as usize - 1] };
+        for call in calls.iter_mut().filter(|call| call.site as usize > sites.len() && !is_foreign) {
             call.site = 0;
         }
         let ancestor = |call: &Link, nodes: &[Node], merged: &[NodeId]| {
-            Some(merged[call.to]).filter(|&to| {
-                !call.descends() && to <= node && nodes[to].frame == Frame::Routine(call.routine as usize)
-            })
+            Some(merged[call.to]).filter(|&to| !call.descends() && to <= node && nodes[to].frame == call.frame())
         };
-        calls.sort_unstable_by_key(|call| (call.site, call.routine, ancestor(call, &self.nodes, merged)));
+        calls.sort_unstable_by_key(|call| (call.site, call.frame(), ancestor(call, &self.nodes, merged)));
         let mut rest = &calls[..];
         while let Some(first) = rest.first() {
-            let key = |call: &Link| (call.site, call.routine, ancestor(call, &self.nodes, merged));
+            let key = |call: &Link| (call.site, call.frame(), ancestor(call, &self.nodes, merged));
             let (alike, later) = rest.split_at(rest.iter().take_while(|call| key(call) == key(first)).count());
-            let (count, site) = (
-                sum(alike.iter().map(|call| call.count)),
-                first.site.checked_sub(1).map(|index| sites[index as usize]),
-            );
+            let (count, site) =
+                (sum(alike.iter().map(|call| call.count)), (first.site != 0).then(|| place(first.site)));
             match key(first).2 {
                 Some(_) if count == 0 => {}
                 Some(to) => {
@@ -144,7 +160,7 @@ impl ContextTree {
                     self.links.push(Link { from: node, to, count, ..*first });
                 }
                 None => {
-                    let (to, frame) = (self.nodes.len(), Frame::Routine(first.routine as usize));
+                    let (to, frame) = (self.nodes.len(), first.frame());
                     self.nodes.push(Node { parent: Some(node), site, frame, calls: count, recursive_calls: 0 });
                     self.links.push(Link { from: node, to, count, ..*first });
                     for call in alike {
@@ -166,9 +182,12 @@ impl ContextTree {
 
     /// Writes the entries from which [`Self::add`] makes this tree.
     pub(in crate::model) fn encode(&self, map: &ProgramMap, encoder: &mut Encoder<impl Sink>) {
-        for &Link { from, site, routine, to, count } in &self.links {
+        for &Link { from, site, routine, object, to, count } in &self.links {
             let [from, to] = [from, to].map(|node| (node as u64) << map.site_bits);
-            encoder.context(from | u64::from(site), routine, to, count);
+            match object {
+                Some(object) => encoder.foreign(from | u64::from(site), routine, to, object.get()),
+                None => encoder.context(from | u64::from(site), routine, to, count),
+            }
         }
     }
 }

@@ -3,7 +3,6 @@
 mod building;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 pub(super) use building::ContextEntry;
 use building::Link;
@@ -32,7 +31,7 @@ pub struct ContextTree {
 pub struct Node {
     /// The caller's node, which has a lower index. `None` for the roots.
     pub parent: Option<NodeId>,
-    /// Address of the call in the parent's routine, where there is one.
+    /// Address of the call in the parent's routine, where there is one. Under a foreign frame, the site's number.
     pub site: Option<u64>,
     /// What runs here.
     pub frame: Frame,
@@ -53,6 +52,13 @@ pub enum Frame {
     Folded,
     /// The routine with this index in the map.
     Routine(usize),
+    /// A routine of another rewritten file, which is here only as an ancestor.
+    Foreign {
+        /// That file's short identity.
+        object: u64,
+        /// The index in its map.
+        routine: u32,
+    },
 }
 
 /// A call that goes back up the tree.
@@ -105,12 +111,6 @@ impl ContextTree {
         &self.nodes
     }
 
-    /// The nodes whose parent is `node`.
-    pub fn children(&self, node: NodeId) -> Range<NodeId> {
-        let first_of = |parent| self.nodes.partition_point(|other| other.parent < Some(parent));
-        first_of(node)..first_of(node + 1)
-    }
-
     /// The recursive calls and their counts.
     pub fn recursions(&self) -> impl Iterator<Item = (Recursion, u64)> {
         self.recursions.iter().copied()
@@ -154,14 +154,8 @@ impl ContextTree {
     }
 
     /// Adds to each node's weight those of its descendants.
-    pub fn with_callees(&self, mut weights: Vec<u64>) -> Vec<u64> {
-        for (id, node) in self.nodes.iter().enumerate().rev() {
-            if let Some(parent) = node.parent {
-                let weight = weights[id];
-                add(&mut weights[parent], weight);
-            }
-        }
-        weights
+    pub fn with_callees(&self, weights: Vec<u64>) -> Vec<u64> {
+        with_callees(&self.nodes, weights)
     }
 
     /// Shares each routine's total among its nodes by their calls, with nothing lost to rounding.
@@ -180,13 +174,28 @@ impl ContextTree {
     }
 }
 
+/// Adds to the weight of each of `nodes`, which come after their parents, those of its descendants.
+pub(super) fn with_callees(nodes: &[Node], mut weights: Vec<u64>) -> Vec<u64> {
+    for (id, node) in nodes.iter().enumerate().rev() {
+        if let Some(parent) = node.parent {
+            let weight = weights[id];
+            add(&mut weights[parent], weight);
+        }
+    }
+    weights
+}
+
 impl Frame {
+    /// The routines of files that a profile does not include.
+    pub const ABSENT: Self = Self::Foreign { object: 0, routine: 0 };
+
     /// The name of the routine, or the label of the root.
     pub fn name(self, map: &ProgramMap) -> Cow<'_, str> {
         match self {
             Self::Start => "[start]".into(),
             Self::UnknownCaller => "[unknown caller]".into(),
             Self::Folded => "[folded]".into(),
+            Self::Foreign { .. } => "[other file]".into(),
             Self::Routine(index) => map.routines[index].display_name(),
         }
     }

@@ -1,0 +1,70 @@
+//! Ties this file's probes to the records that hold each thread's current context.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use super::shard::Shard;
+use crate::commons::{Commons, Thread};
+use crate::format::Header;
+use crate::interface::{Kind, Variable};
+use crate::storage::units;
+use crate::{config, system};
+
+/// The calling thread's pointer, or zero before a static program has set it.
+pub fn pointer() -> usize {
+    let ready = Shard::first().variable(Variable::ThreadPointerReady);
+    if config::is_static() && ready.load(Acquire) == 0 {
+        if !system::has_thread_pointer() {
+            return 0;
+        }
+        ready.store(1, Release);
+    }
+    // SAFETY: the loader sets the thread pointer up before any code runs, and a static program was just asked.
+    unsafe { system::thread_pointer() }
+}
+
+/// The record of the calling thread, whose thread pointer is `pointer`, put where probes look for it.
+pub fn record(pointer: usize) -> usize {
+    let (thread, threads) = (find(pointer), &Commons::current().threads);
+    if core::ptr::eq(thread, threads.main()) {
+        publish_main();
+    } else {
+        Shard::first().cache((pointer, Kind::Thread.key(0)), thread.address());
+    }
+    thread.address()
+}
+
+/// Lets probes find the main thread's record without a search.
+pub fn publish_main() {
+    let (shard, main) = (Shard::first(), Commons::current().threads.main());
+    shard.variable(Variable::MainRecord).store(main.address(), Release);
+    shard.variable(Variable::MainThread).store(main.pointer(), Release);
+}
+
+/// Where threads share the state area, notices one that has a dead thread's pointer.
+pub fn attach() {
+    if config::has_contexts() && !config::is_per_thread() {
+        let thread = find(pointer());
+        if thread.may_be_stale() {
+            thread.claim();
+        }
+    }
+}
+
+/// Moves the calling thread's current context into `shard`, which has just become its own.
+pub fn settle_in(shard: Shard) {
+    if config::has_contexts() && config::is_per_thread() {
+        let thread = find(pointer());
+        if !core::ptr::eq(thread, Commons::current().threads.main()) {
+            thread.claim();
+        }
+        thread.move_to(shard.variable(Variable::Context));
+    }
+}
+
+fn find(pointer: usize) -> &'static Thread {
+    let threads = &Commons::current().threads;
+    threads.of(pointer).unwrap_or_else(|| {
+        units::set_flag(Header::COUNTS_MISSING);
+        threads.main()
+    })
+}
