@@ -35,7 +35,7 @@ fn write_entries(path: &Path, binary: &Path, identity: u8, flags: u32, entries: 
         match entry {
             Entry::Path { end, number, count } => encoder.path(end, number, count),
             Entry::Context { cell, routine, value, count } => encoder.context(cell, routine, value, count),
-            Entry::Static { .. } => unreachable!("every static counter is also a path's"),
+            _ => unreachable!("the fixtures count only paths and their own contexts"),
         }
     }
     let _ = encoder.finish();
