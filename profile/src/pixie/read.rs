@@ -131,7 +131,7 @@ fn routines(object: &Object, text: &Text<'_, '_>, counts: &Counts) -> (Vec<Routi
         );
     }
     let ends = starts.keys().skip(1).copied().chain([text.len()]);
-    let routine = |((&start, &(name, left_alone)), end): ((&u32, &(Option<&str>, Option<&String>)), u32)| {
+    let routine = |start: u32, end: u32, name: Option<&str>, left_alone: Option<&String>| {
         let (address, size) = (text.address(start), u64::from(end - start) * WORD);
         let mut routine = Routine { name: name.map(str::to_owned), address, size, ..Routine::default() };
         let (blocks, flow) = blocks(text, counts, start, end);
@@ -139,7 +139,7 @@ fn routines(object: &Object, text: &Text<'_, '_>, counts: &Counts) -> (Vec<Routi
         routine.blocks = if routine.left_alone.is_none() { blocks } else { Vec::new() };
         (routine, flow)
     };
-    starts.iter().zip(ends).map(routine).unzip()
+    starts.iter().zip(ends).map(|((&start, &(name, left_alone)), end)| routine(start, end, name, left_alone)).unzip()
 }
 
 /// The blocks from `start` to `end`. Calls are the runs of the first, less the branches to it that the counts show.

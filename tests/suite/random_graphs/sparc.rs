@@ -83,7 +83,7 @@ impl Encoder for Sparc {
         match tail_callee {
             Some(callee) => call(code, callee, restore),
             None if !has_window(frame) => put(code, &[immediate(JMPL, O7, 8, G0), immediate(ADD, SP, FRAME_SIZE, SP)]),
-            None if frame.values % 2 == 0 => put(code, &[immediate(JMPL, I7, 8, G0), restore]),
+            None if frame.values.is_multiple_of(2) => put(code, &[immediate(JMPL, I7, 8, G0), restore]),
             // The slot of a `return` runs in the caller's window.
             None => put(code, &[immediate(OR, O0, 0, I0 + 1), immediate(RETURN, I7, 8, G0), immediate(OR, O1, 0, O0)]),
         }
