@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::oracle;
 use crate::support::program::Binary;
 use crate::support::{Finish, Outcome, Scratch, eelrs, hex, report, rewrite};
 
@@ -49,10 +50,11 @@ impl Subject<'_> {
             assert_eq!(comparable(profiles), expected, "instructions in {}", profiles.display());
         }
         let covered = comparable(&self.profile("coverage", "coverage", None));
-        // Coverage is of blocks, and a delay slot that its branch may skip is in none.
+        // Coverage is of blocks and the thunks that they call, and a delay slot that its branch may skip is in none.
         let span = |row: &Value| (hex(row["block"].as_str().unwrap()), row["size"].as_u64().unwrap());
-        let in_blocks: BTreeSet<u64> =
+        let mut in_blocks: BTreeSet<u64> =
             rows(reference, "blocks").iter().map(span).flat_map(|(start, size)| start..start + size).collect();
+        in_blocks.extend(oracle::thunks(self.binary.target, &self.binary.with_symbols).into_iter().flatten());
         let ran: Vec<_> = expected.keys().filter(|address| in_blocks.contains(&hex(address))).collect();
         assert_eq!(covered.keys().collect::<Vec<_>>(), ran, "instructions that ran");
         if entries.is_none() {

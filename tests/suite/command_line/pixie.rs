@@ -1,9 +1,10 @@
 //! The files of pixie and prof, read here by their definition and held against binutils and the other exports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::oracle;
 use crate::support::program::{PIE, Program};
 use crate::support::report::{self, Profile};
 use crate::support::target::Target;
@@ -13,6 +14,7 @@ use crate::support::{Finish, Scratch, command, eelrs, hex, rewrite};
 struct Run {
     scratch: Scratch,
     original: PathBuf,
+    thunks: Vec<[u64; 2]>,
     start: u64,
     text: Vec<u32>,
     is_big_endian: bool,
@@ -43,6 +45,7 @@ impl Run {
         let (init, fini, bytes) = (section(".init"), section(".fini"), fs::read(&original).unwrap());
         let mut run = Self {
             scratch,
+            thunks: oracle::thunks(target, &original),
             original,
             start: init[1],
             text: Vec::new(),
@@ -126,9 +129,15 @@ fn branch_counts_follow_their_blocks_and_a_pair_reads_back() {
         let executed = |document: serde_json::Value| {
             let rows = document["functions"].as_array().unwrap().iter();
             rows.map(|row| [&row["address"], &row["executed"], &row["calls"]].map(ToString::to_string))
-                .collect::<Vec<_>>()
+                .collect::<BTreeSet<_>>()
         };
-        let expected = executed(report::view(&run.scratch.join("profiles"), "functions"));
+        let mut expected = executed(report::view(&run.scratch.join("profiles"), "functions"));
+        // In these files a thunk is code like any other.
+        for &[thunk, _] in &run.thunks {
+            let &(_, calls) = plain.iter().find(|&&(offset, _)| run.start + 4 * u64::from(offset) == thunk).unwrap();
+            expected
+                .extend((calls > 0).then(|| [format!("\"{thunk:#x}\""), (2 * calls).to_string(), calls.to_string()]));
+        }
         for binary in [&run.original, &run.scratch.join("rewritten")] {
             assert_eq!(executed(report::json(run.report(binary).args(["--view", "functions"]))), expected);
             assert!(run.report(binary).succeed().contains("pick"));

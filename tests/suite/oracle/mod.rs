@@ -12,13 +12,15 @@ mod syntax;
 mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use self::listing::{Listing, SLOT_SIZE};
 use self::replay::{Context, Coverage, Truth};
 use self::syntax::Slot;
 use crate::support::program::Binary;
 use crate::support::report::{self, Profile};
-use crate::support::{Scratch, installed};
+use crate::support::target::Target;
+use crate::support::{Finish, Scratch, command, hex, installed};
 
 /// What a program's own routines may get away with, by name.
 #[derive(Default)]
@@ -143,4 +145,11 @@ impl<'a> Oracle<'a> {
         let lines: String = wrong.iter().take(SHOWN).map(line).collect();
         assert!(wrong.is_empty(), "{} of {} {what} differ:{lines}", wrong.len(), counts.len());
     }
+}
+
+/// The addresses of the two instructions of each thunk that only reads the program counter.
+pub fn thunks(target: &Target, with_symbols: &Path) -> Vec<[u64; 2]> {
+    let symbols = command(target.tool("nm")).arg("--defined-only").arg(with_symbols).succeed();
+    let lines = symbols.lines().filter(|line| line.split(' ').next_back().is_some_and(syntax::is_thunk));
+    lines.map(|line| hex(line.split(' ').next().unwrap())).map(|start| [start, start + SLOT_SIZE]).collect()
 }
