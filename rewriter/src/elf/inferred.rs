@@ -58,6 +58,8 @@ fn known_sections(image: &Image) -> Vec<SectionHeader<'static>> {
         known.push(SectionHeader { flags, entry_size, alignment: header.alignment, ..plain });
     }
 
+    known.extend(register_options(image));
+
     let mut add = |name, kind, (address, size): (Addr, u64), entry_size| {
         let alignment = if kind == elf::SHT_STRTAB { 1 } else { 1 << (address.0 | word).trailing_zeros() };
         let first_global = image.dynamic_symbols.iter().take_while(|symbol| symbol.binding == elf::STB_LOCAL).count();
@@ -90,6 +92,18 @@ fn known_sections(image: &Image) -> Vec<SectionHeader<'static>> {
         known.extend(registered_frames(image));
     }
     known
+}
+
+/// No header points at the options of 64-bit MIPS. They follow the ABI flags, with a record for each object file.
+fn register_options(image: &Image) -> Option<SectionHeader<'static>> {
+    const RECORD_SIZE: u8 = 40;
+    /// `ODK_REGINFO` and its size, then a section and further information, both unused.
+    const RECORD_HEAD: [u8; 8] = [1, RECORD_SIZE, 0, 0, 0, 0, 0, 0];
+    let flags = image.headers.find(elf::PT_MIPS_ABIFLAGS).filter(|_| image.is_mips())?;
+    let start = Addr(flags.address) + flags.file_size;
+    let records = image.bytes_at(start).chunks_exact(RECORD_SIZE.into());
+    let size = records.take_while(|record| record.starts_with(&RECORD_HEAD)).count() as u64 * u64::from(RECORD_SIZE);
+    Some(SectionHeader { entry_size: 1, alignment: 8, ..section(".MIPS.options", elf::SHT_MIPS_OPTIONS, start, size) })
 }
 
 /// In a static program only the code knows where `.eh_frame` is, so look for the longest chain that starts with a CIE.
