@@ -74,7 +74,8 @@ pub(crate) fn discover(program: &Program<'_>) -> (Vec<Found>, Survey) {
         discovery.note_transfer(entry, entry, true);
     }
     discovery.settle();
-    while discovery.try_pointers() {
+    // What looks like a label waits for its routine to be found and to claim it.
+    while discovery.try_pointers(false) || discovery.try_pointers(true) {
         discovery.settle();
     }
     discovery.admit_transfers_from_unknown_code();
@@ -271,7 +272,7 @@ impl Discovery<'_> {
     }
 
     /// Makes routines of the unclaimed bytes that pointers lead to and that look like code. Returns whether it did.
-    fn try_pointers(&mut self) -> bool {
+    fn try_pointers(&mut self, takes_labels: bool) -> bool {
         let (program, before) = (self.program, self.candidates.len());
         // From the top down, so that each one bounds the one before it.
         for pointers in self.survey.all_pointers().chunk_by(|a, b| a.target == b.target).rev() {
@@ -284,12 +285,11 @@ impl Discovery<'_> {
             let is_label = |pointer: &survey::Pointer| match pointer.origin {
                 survey::Origin::Code(from) if from < start => {
                     self.regions.range(from..start).all(|(&other, _)| other == from)
-                        && plausible::is_jumped_to(program, from)
+                        && plausible::builds_label(program, from)
                 }
                 _ => false,
             };
-            if program.abi().builds_addresses && program.abi().entry_register.is_none() && pointers.iter().any(is_label)
-            {
+            if !takes_labels && (pointers.iter().any(is_label) || plausible::continues_a_routine(program, start)) {
                 continue;
             }
             let is_routine = |address| self.regions.contains_key(&address);

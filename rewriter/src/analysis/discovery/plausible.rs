@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Instruction, RegSet, Slot, Traits};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Sum, Traits};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
@@ -128,11 +128,37 @@ pub(crate) fn is_soon_used(
     false
 }
 
-/// Whether the code at `origin` runs straight into a jump through the register that it sets.
-pub(crate) fn is_jumped_to(program: &Program<'_>, origin: Addr) -> bool {
+/// Whether nothing in the way that code is reached tells a label from a routine. Elsewhere unwind entries do, or the
+/// register in which a routine finds its own address.
+fn labels_pass_for_routines(program: &Program<'_>) -> bool {
+    program.abi().builds_addresses && program.abi().entry_register.is_none()
+}
+
+/// Whether the code at `start` soon reads a register in which no call passes anything, and so is probably a label.
+pub(crate) fn continues_a_routine(program: &Program<'_>, start: Addr) -> bool {
+    let abi = program.abi();
+    let mut unset = abi.scratch - abi.arguments - abi.rare_arguments;
+    let goes_on = |it: &&Instruction| matches!(it.flow, Flow::Next | Flow::Branch(_));
+    let run = std::iter::successors(program.decode(start), |last| program.decode(Some(last).filter(goes_on)?.end()));
+    let mut run = run.take(USE_DISTANCE).take_while(|it| !it.traits.intersects(Traits::RENAMES));
+    labels_pass_for_routines(program)
+        && run.any(|instruction| {
+            let reads = instruction.reads.overlaps(unset);
+            unset -= instruction.kills;
+            reads
+        })
+}
+
+/// Whether the code at `origin` runs straight into a jump through the register that it sets, as no tail call would.
+pub(crate) fn builds_label(program: &Program<'_>, origin: Addr) -> bool {
+    if !labels_pass_for_routines(program) {
+        return false;
+    }
     let Some(first) = program.decode(origin).filter(|first| first.flow == Flow::Next) else { return false };
     let following = std::iter::successors(program.decode(first.end()), |last| program.decode(last.end()));
     let user =
         following.take(USE_DISTANCE).find(|it| it.flow != Flow::Next || (it.reads | it.writes).overlaps(first.writes));
-    user.is_some_and(|user| user.flow == Flow::IndirectJump && user.reads.overlaps(first.writes))
+    // The jump's slot may only be storing the address.
+    let is_target = |effect: &Effect| matches!(effect, Effect::Transfer(Expression::Sum(Sum { base: Some(base), .. })) if first.writes.contains(*base));
+    user.is_some_and(|user| user.flow == Flow::IndirectJump && program.effects(&user).iter().any(is_target))
 }

@@ -123,7 +123,12 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
             is_address.then_some(Pointer { target, origin })
         };
         let mut pointers: Vec<Pointer> = slicer.trusting_frame(|| slicer.points().filter_map(built).collect());
-        let takes_more = !self.outline.has_size && jumps_within_itself(slicer);
+        let is_label = |pointer: &Pointer| {
+            matches!(pointer.origin, Origin::Code(from) if from < pointer.target && plausible::builds_label(program, from))
+                && self.outline.contains(pointer.target)
+        };
+        let takes_more = !self.outline.has_size
+            && (pointers.iter().any(is_label) || self.goes_on_at_label() || jumps_within_itself(slicer));
         if takes_more {
             let tables: Vec<_> =
                 pointers.iter().map(|it| it.target..survey.next_mention(it.target).unwrap_or(Addr(u64::MAX))).collect();
@@ -136,6 +141,14 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         };
         pointers.retain(|pointer| is_inside(pointer.target) && program.is_text(pointer.target));
         pointers
+    }
+
+    /// Whether the next place that a pointer leads to, after the code that has been found, cannot start a routine.
+    fn goes_on_at_label(&self) -> bool {
+        self.extents().zip(&self.outline.fragments).any(|(extent, fragment)| {
+            let next = self.around.survey().pointers_into(extent.end..fragment.end).first();
+            next.is_some_and(|pointer| plausible::continues_a_routine(self.around.program(), pointer.target))
+        })
     }
 
     /// In each gap between the decoded instructions, the places where what could be code starts.
