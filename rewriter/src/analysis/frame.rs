@@ -53,6 +53,12 @@ impl<'a> RoutineFrames<'a> {
         let tables = self.fragments.iter().filter_map(|(_, table)| table.as_ref());
         tables.flat_map(FrameTable::registers_read).filter_map(abi.from_dwarf).collect()
     }
+
+    /// Those of them that it reads at `address`.
+    pub(crate) fn read_at(&self, address: Addr, abi: &Abi) -> RegSet {
+        let read = self.table_at(address).map(|table| table.registers_read_at(address));
+        read.into_iter().flatten().filter_map(abi.from_dwarf).collect()
+    }
 }
 
 /// The indirect jumps with a delay slot that leave the frame standing, sorted. No unwind table tells that, since the

@@ -71,8 +71,17 @@ impl<'a> FrameTable<'a> {
 
     /// The DWARF registers whose values some row needs, in order.
     pub fn registers_read(&self) -> Vec<u16> {
+        self.registers_read_by(&self.rows.distinct)
+    }
+
+    /// Those that the row at `address` needs.
+    pub(crate) fn registers_read_at(&self, address: Addr) -> Vec<u16> {
+        self.registers_read_by(std::slice::from_ref(self.row(self.row_at(address))))
+    }
+
+    fn registers_read_by(&self, rows: &[Row<'_>]) -> Vec<u16> {
         let mut registers = Vec::new();
-        for row in &self.rows.distinct {
+        for row in rows {
             match row.cfa {
                 Cfa::Register(register, _) => registers.push(register),
                 Cfa::Expression(bytes) => registers.extend(expression::bases(bytes, self.format)),

@@ -48,7 +48,7 @@ pub(super) struct Walk<'a> {
     pub(super) translations: Translations,
     pub(super) findings: Findings,
     unwinding: Unwinding<'a>,
-    /// The registers that have to be intact throughout.
+    /// The registers that some row of unwind rules reads, which are never forgotten.
     pinned: RegSet,
     has_frames: bool,
     /// The first operation of the present instruction has run, and its row of unwind rules was checked then.
@@ -302,9 +302,7 @@ impl<'a> Walk<'a> {
         self.advance(path, Position::Line(index));
         // Only a load from a moved table may run with the stack pointer lowered.
         let lowered = self.lowered(path)?;
-        if self.has_frames
-            && !(self.unwinding.agrees(at, line.address, lowered, &path.state)? && self.has_pinned(path, lowered))
-        {
+        if self.has_frames && !self.unwinds_like(path, line.address, lowered)? {
             self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
         }
         // Unwinders look up the byte before a return address.
@@ -356,9 +354,13 @@ impl<'a> Walk<'a> {
         self.fault.get_or_insert(Fault { at, what });
     }
 
-    fn has_pinned(&self, path: &Path, lowered: u32) -> bool {
-        let moved = if lowered == 0 { RegSet::NONE } else { self.routine.abi().stack_pointer.into() };
-        (self.pinned - moved - path.state.intact).is_empty()
+    /// Whether the new code has the unwind rules that the original has at `old`, and the registers that they read.
+    fn unwinds_like(&mut self, path: &Path, old: Addr, lowered: u32) -> Checked<bool> {
+        let abi = self.routine.abi();
+        let moved = if lowered == 0 { RegSet::NONE } else { abi.stack_pointer.into() };
+        let lost = self.pinned - moved - path.state.intact;
+        let misses_none = lost.is_empty() || !lost.overlaps(self.unwinding.old.read_at(old, abi) | abi.stack_pointer);
+        Ok(self.unwinding.agrees(path.at, old, lowered, &path.state)? && misses_none)
     }
 
     /// The offset of `sum` from the original's stack pointer.
@@ -385,7 +387,7 @@ impl<'a> Walk<'a> {
         });
         let ahead = script.onwards(path.position).filter_map(|position| script.line(position));
         for line in ahead.chain(previous) {
-            if self.unwinding.agrees(path.at, line.address, lowered, &path.state)? && self.has_pinned(path, lowered) {
+            if self.unwinds_like(path, line.address, lowered)? {
                 return Ok(());
             }
         }
