@@ -94,6 +94,10 @@ pub enum Step {
     Pack(Reg, RegSet),
     /// These flags get the values that the register keeps for them.
     Unpack(Reg, RegSet),
+    /// The word at this address keeps a copy of these flags.
+    StoreFlags(Sum, RegSet),
+    /// These flags get the values that the word at this address keeps for them.
+    LoadFlags(Sum, RegSet),
 }
 
 impl Step {

@@ -40,7 +40,7 @@ impl Explain for X86_64 {
         if steps.is_empty() {
             steps.extend(effects::of(&iced).and_then(Step::of));
         }
-        if operation.instruction.traits.contains(Traits::STORES) {
+        if operation.instruction.traits.contains(Traits::STORES) && iced.mnemonic() != Mnemonic::Pushfq {
             let value = whole_register(&iced, u32::from(iced.mnemonic() == Mnemonic::Mov))
                 .filter(|_| matches!(iced.mnemonic(), Mnemonic::Mov | Mnemonic::Push));
             // Counters are found through `gs`, whose base only moves them to the thread's own copy.
@@ -80,6 +80,8 @@ fn moves(iced: &Iced) -> SmallVec<[Step; 2]> {
             let top = Expression::Load { at: Sum::offset(RSP, 0), size: 8, signed: false };
             smallvec![copy(RSP, RSP, 8), Step::Set(to, top)]
         }
+        (Pushfq, ..) => smallvec![copy(RSP, RSP, -8), Step::StoreFlags(Sum::offset(RSP, -8), FLAGS)],
+        (Popfq, ..) => smallvec![copy(RSP, RSP, 8), Step::LoadFlags(Sum::offset(RSP, 0), FLAGS)],
         (Lahf, ..) => smallvec![Step::Pack(RAX, FLAGS - overflow)],
         (Seto, ..) if iced.op0_register() == Register::AL => smallvec![Step::Pack(RAX, overflow)],
         // It overflows if `seto` has left a one, and keeps what `lahf` has left.

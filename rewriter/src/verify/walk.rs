@@ -404,6 +404,8 @@ impl<'a> Walk<'a> {
     /// Runs the `steps` of a probe, which writes these registers.
     pub(super) fn probe(&mut self, path: &mut Path, steps: &[Step], written: RegSet) -> Checked {
         let mut results: SmallVec<[(Reg, Value); 2]> = SmallVec::new();
+        let restored = |flags: RegSet| flags.iter().map(|flag| (flag, Value::of(flag)));
+        let word = self.routine.abi().word.into();
         for &step in steps {
             let state = &path.state;
             match step {
@@ -412,16 +414,25 @@ impl<'a> Walk<'a> {
                     let shifted = state.value(source).constant().map(|number| Sum::constant(number << bits));
                     results.push((register, shifted.map_or(Value::Other, Value::Sum)));
                 }
-                Step::Store { at, size, value } => self.store(path, at, size, value)?,
+                Step::Store { at, size, value } => {
+                    let value = value.map_or(Value::Other, |register| state.value(register));
+                    self.store(path, at, size, value)?;
+                }
+                Step::StoreFlags(at, flags) => {
+                    let copy = Value::Flags(flags & state.intact);
+                    self.store(path, Some(at), word, copy)?;
+                }
+                Step::LoadFlags(at, flags) => {
+                    let offset = state.sum(at).and_then(|at| self.on_stack(at));
+                    results.extend(restored(flags & offset.map_or(RegSet::NONE, |at| state.load(at, word).flags())));
+                }
                 Step::Pack(register, flags) => {
                     results.push((
                         register,
                         Value::Flags((state.value(register).flags() - flags) | (flags & state.intact)),
                     ));
                 }
-                Step::Unpack(register, flags) => {
-                    results.extend((state.value(register).flags() & flags).iter().map(|flag| (flag, Value::of(flag))));
-                }
+                Step::Unpack(register, flags) => results.extend(restored(flags & state.value(register).flags())),
             }
         }
         path.state.spoil(written);
@@ -454,7 +465,7 @@ impl<'a> Walk<'a> {
         sum.map_or(Value::Other, Value::Sum)
     }
 
-    fn store(&self, path: &mut Path, at: Option<Sum>, size: u16, value: Option<Reg>) -> Checked {
+    fn store(&self, path: &mut Path, at: Option<Sum>, size: u16, value: Value) -> Checked {
         let Some(at) = at else { return fault(path.at, "a probe writes to the program's memory") };
         // An address that does not come from the program's registers is the probe's own.
         let Some(at) = path.state.sum(at) else { return Ok(()) };
@@ -465,7 +476,7 @@ impl<'a> Walk<'a> {
                 {
                     path.state.red_zone = RedZone::Spoilt;
                 }
-                path.state.store(offset, size, value.map_or(Value::Other, |register| path.state.value(register)));
+                path.state.store(offset, size, value);
                 Ok(())
             }
             (Some(offset), _) if self.is_spare_word(path, offset, size) => Ok(()),

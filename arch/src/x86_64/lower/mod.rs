@@ -65,11 +65,17 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
-        let flags = if saves.flags { Some(self.locals.take()?) } else { None };
+        // The fast way to keep the flags borrows `rax`, where the unwinder may be looking for the frame.
+        let pushes_flags = saves.flags && self.site.pinned.contains(RAX);
+        let flags = if saves.flags && !pushes_flags { Some(self.locals.take()?) } else { None };
         let calls = snippet.ops().iter().any(|op| matches!(op, Op::Call(..)));
         // A call's return address would land on registers that were put below the stack pointer.
-        let moves_stack = !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
+        let moves_stack = pushes_flags || !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
         self.save(saves.registers, moves_stack);
+        if pushes_flags {
+            encode::plain(self.out, Ok(Iced::with(Code::Pushfq)));
+            self.out.lower_stack(8);
+        }
         if let Some(register) = flags {
             // lahf; seto %al
             self.through_rax(register, &[0x9f, 0x0f, 0x90, 0xc0]);
@@ -85,6 +91,10 @@ impl Lowering<'_> {
         if let Some(register) = flags {
             // add $127, %al (which overflows if it was set); sahf
             self.through_rax(register, &[0x04, 0x7f, 0x9e]);
+        }
+        if pushes_flags {
+            encode::plain(self.out, Ok(Iced::with(Code::Popfq)));
+            self.out.lower_stack(-8);
         }
         self.restore(saves.registers, moves_stack);
         Ok(())
