@@ -94,6 +94,8 @@ pub enum Step {
     Pack(Reg, RegSet),
     /// These flags get the values that the register keeps for them.
     Unpack(Reg, RegSet),
+    /// The same, where it takes two registers to keep them.
+    UnpackPair([Reg; 2], RegSet),
     /// The word at this address keeps a copy of these flags.
     StoreFlags(Sum, RegSet),
     /// These flags get the values that the word at this address keeps for them.

@@ -2,11 +2,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::abi::{CODES, G0, LAST_DOUBLES, O7, SP, double_field};
+use super::abi::{CODES, G0, LAST_DOUBLES, O7, SP, Y, double_field};
+use super::codes::Idiom;
 use super::decode::PcRead;
 use super::encode::*;
 use super::word::{ANNUL, Branch, PREDICT_TAKEN, Word};
-use super::{Sparc, effects, reference, uses};
+use super::{Sparc, Version, effects, reference, uses};
 use crate::{
     Addr, Decode, Explain, Expression, Flow, Instruction, Operation, ProbeRules, Reg, RegSet, Slot, Step, Sum, Traits,
 };
@@ -22,6 +23,16 @@ impl Explain for Sparc {
             kills,
             ..*instruction
         };
+        if let Some((idiom, size)) = self.codes_idiom(code) {
+            let uses = match idiom {
+                Idiom::Save(pair) => with(CODES.into(), RegSet::of(&pair)),
+                Idiom::Restore(pair) => with(RegSet::of(&pair), CODES.into()),
+            };
+            // No single instruction of the original is the same as the sequence.
+            let mut whole = Operation::of_word(Instruction { size, ..uses }, word.0);
+            whole.identity.attachment = size.into();
+            return smallvec![whole];
+        }
         let link = if instruction.flow.is_call() { O7.into() } else { RegSet::NONE };
         let head = match (self.pc_read(word, instruction.address), instruction.flow) {
             (Some(PcRead::Call(Some(sum))), Flow::Next) => return self.thunk_call(instruction, slot, sum),
@@ -56,7 +67,12 @@ impl Explain for Sparc {
         head.with_slot(slot.and_then(|slot| self.alone(slot, instruction.address + 4)))
     }
 
-    fn steps(&self, operation: &Operation, _: &[u8]) -> SmallVec<[Step; 2]> {
+    fn steps(&self, operation: &Operation, code: &[u8]) -> SmallVec<[Step; 2]> {
+        match self.codes_idiom(code).filter(|&(_, size)| size == operation.instruction.size) {
+            Some((Idiom::Save(pair), _)) => return pair.map(|register| Step::Pack(register, CODES.into())).into(),
+            Some((Idiom::Restore(pair), _)) => return smallvec![Step::UnpackPair(pair, CODES.into())],
+            None => {}
+        }
         if let Some(step) = operation.counter_step() {
             return smallvec![step];
         }
@@ -74,6 +90,8 @@ impl Explain for Sparc {
             }
             _ if word == arithmetic(RD, STATE_CODES, G0, word.rd()) => Some(copy(word.rd(), CODES)),
             _ if word == arithmetic(WR, word.rs1(), 0, STATE_CODES) => Some(copy(CODES, word.rs1())),
+            _ if word == arithmetic(RD, STATE_Y, G0, word.rd()) => Some(copy(word.rd(), Y)),
+            _ if word == arithmetic(WR, word.rs1(), 0, STATE_Y) => Some(copy(Y, word.rs1())),
             _ => effects::operation(self, word).and_then(Step::of),
         };
         step.into_iter().collect()
@@ -83,17 +101,17 @@ impl Explain for Sparc {
         let (stack_bias, _) = self.frame_layout();
         let slot = |index: i32| Sum::offset(SP, self.frame_slot(index).into());
         let result = Step::Store { at: Some(slot(0)), size: 8, value: None };
-        let link = Step::Set(O7, Expression::Load { at: slot(2), size: 8, signed: false });
-        ProbeRules {
-            stack_bias: stack_bias.into(),
-            red_zone: 0,
-            service: vec![result, link],
-            service_writes: RegSet::NONE,
-        }
+        let (size, service_writes) = if self.version == Version::V8 { (4, CODES.into()) } else { (8, RegSet::NONE) };
+        let link = Step::Set(O7, Expression::Load { at: slot(2), size, signed: false });
+        ProbeRules { stack_bias: stack_bias.into(), red_zone: 0, service: vec![result, link], service_writes }
     }
 }
 
 impl Sparc {
+    fn codes_idiom(&self, code: &[u8]) -> Option<(Idiom, u8)> {
+        (self.version == Version::V8).then(|| Idiom::at(code)).flatten()
+    }
+
     fn alone(&self, word: Word, address: Addr) -> Option<Operation> {
         let instruction = self.decode(&word.0.to_be_bytes(), address, &mut Vec::new())?;
         Some(Operation::of_word(instruction, word.0))

@@ -22,6 +22,7 @@
 //! way to read the condition codes.
 
 mod abi;
+mod codes;
 mod decode;
 mod effects;
 mod emit;
@@ -83,9 +84,8 @@ impl Sparc {
 }
 
 impl Isa for Sparc {
-    /// On V8, probes keep the condition codes in a way that steps cannot tell.
     fn explainer(&self) -> Option<&(dyn Explain + Sync)> {
-        (self.version != Version::V8).then_some(self)
+        Some(self)
     }
 
     fn abi(&self) -> &Abi {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::abi::{O7, SP};
+use super::codes::Idiom;
 use super::encode::{ADD, JMPL, LDUW, MEMORY, NOP, SLL, SRA, STX, TADDCC};
 use super::word::{ANNUL, Branch, Word};
 use super::{reference, uses};
@@ -13,6 +14,8 @@ use crate::assembler::{Mark, Stream, Target};
 enum Item {
     /// An instruction that is in no slot and has none.
     Plain(Word),
+    /// The same, but it starts a sequence that has to stay whole.
+    Leading(Word),
     /// One that needs no reference, and its slot.
     Paired(Word, Word),
     Mark(Mark),
@@ -32,7 +35,7 @@ pub(super) fn fill(code: &mut Stream) {
     code.marks.clear();
     for item in items {
         match item {
-            Item::Plain(word) => code.bytes.extend(word.0.to_be_bytes()),
+            Item::Plain(word) | Item::Leading(word) => code.bytes.extend(word.0.to_be_bytes()),
             Item::Paired(word, slot) => code.bytes.extend([word.0, slot.0].into_iter().flat_map(u32::to_be_bytes)),
             Item::Mark(mark) => code.marks.push((code.bytes.len() as u32, mark)),
         }
@@ -43,10 +46,15 @@ fn parse(code: &Stream) -> Vec<Item> {
     let (mut items, mut start) = (Vec::new(), 0);
     let marks = code.marks.iter().map(|&(offset, mark)| (offset as usize, Some(mark)));
     for (end, mark) in marks.chain([(code.bytes.len(), None)]) {
-        let mut words = (0..).map_while(|index| Word::at(&code.bytes[start..end], index));
-        while let Some(word) = words.next() {
-            let slot = uses::of(word).is_none().then(|| words.next()).flatten();
-            items.push(slot.map_or(Item::Plain(word), |slot| Item::Paired(word, slot)));
+        let mut rest = &code.bytes[start..end];
+        while let Some(word) = Word::at(rest, 0) {
+            let slot = Word::at(rest, 1).filter(|_| uses::of(word).is_none());
+            items.push(match slot {
+                Some(slot) => Item::Paired(word, slot),
+                None if Idiom::at(rest).is_some() => Item::Leading(word),
+                None => Item::Plain(word),
+            });
+            rest = &rest[if slot.is_some() { 8 } else { 4 }..];
         }
         items.extend(mark.map(Item::Mark));
         start = end;

@@ -189,8 +189,8 @@ impl<'a> Walk<'a> {
             let Some(instruction) = files.output.decode(Addr(path.at.0)) else {
                 return fault(path.at, "control reaches bytes that are no instruction");
             };
-            let (operations, end) =
-                (files.explainer.operations(&instruction, files.output.bytes(&instruction)), instruction.end());
+            let operations = files.explainer.operations(&instruction, files.output.bytes(&instruction));
+            let end = operations.iter().map(|operation| operation.instruction.end()).fold(instruction.end(), Addr::max);
             let before = path.position;
             let mut transfers = operations.iter().map(|operation| self.destination(&path, operation));
             let destination = transfers.find_map(|destination| destination);
@@ -433,6 +433,9 @@ impl<'a> Walk<'a> {
                     ));
                 }
                 Step::Unpack(register, flags) => results.extend(restored(flags & state.value(register).flags())),
+                Step::UnpackPair([a, b], flags) => {
+                    results.extend(restored(flags & state.value(a).flags() & state.value(b).flags()));
+                }
             }
         }
         path.state.spoil(written);

@@ -5,9 +5,9 @@ mod operands;
 mod ops;
 
 use super::abi::{self, ARGUMENTS, CODES, G0, GLOBALS, LAST_DOUBLES, SP, Y, double_field};
-use super::encode::{self, *};
-use super::word::{ALWAYS, Word};
-use super::{Sparc, Version};
+use super::encode::*;
+use super::word::Word;
+use super::{Sparc, Version, codes};
 use crate::assembler::Assembler;
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
 use crate::{Reg, RegSet, Site, Snippet};
@@ -132,38 +132,22 @@ impl Lowering<'_> {
         self.put(arithmetic(opcode, a, b, rd));
     }
 
-    /// V8 cannot read the codes, so branches pick two numbers whose tagged sum sets them the same way: it overflows
-    /// if either is odd.
     fn save_codes(&mut self) -> Attempt<[Reg; 2]> {
         let a = self.locals.take()?;
         if self.isa.version != Version::V8 {
             self.emit(RD, STATE_CODES, G0, a);
             return Ok([a, G0]);
         }
-        let b = self.locals.take()?;
-        put(self.out, &[mov(4, a), mov(-4, b)]);
-        self.only_if(EQUAL, mov(0, a));
-        self.only_if(NEGATIVE, sethi(0xc000_0000, a));
-        self.only_if(OVERFLOW, arithmetic(ADD, a, 1, a));
-        self.only_if(OVERFLOW, mov(-5, b));
-        self.only_if(BELOW, arithmetic(ADD, a, 4, a));
-        self.only_if(BELOW ^ ALWAYS, mov(0, b));
-        Ok([a, b])
+        let pair = [a, self.locals.take()?];
+        put(self.out, &codes::save(pair));
+        Ok(pair)
     }
 
-    fn restore_codes(&mut self, [a, b]: [Reg; 2]) {
-        if self.isa.version != Version::V8 {
-            return self.emit(WR, a, 0, STATE_CODES);
+    fn restore_codes(&mut self, pair: [Reg; 2]) {
+        if self.isa.version == Version::V8 {
+            put(self.out, &codes::restore(pair));
+        } else {
+            self.emit(WR, pair[0], 0, STATE_CODES);
         }
-        // No sum is zero and overflows without a carry, but the tagged difference of 1 and 1 does.
-        self.emit(SUBCC, a, 1, G0);
-        let to_the_end = encode::branch(EQUAL, false).with_distance(12).expect("that is near");
-        put(self.out, &[to_the_end, arithmetic(TSUBCC, a, 1, G0)]);
-        self.emit(TADDCC, a, b, G0);
-    }
-
-    /// Runs `word` only if `condition` holds in `%icc`.
-    fn only_if(&mut self, condition: u32, word: Word) {
-        put(self.out, &[encode::branch(condition, false).with_distance(8).expect("that is near"), word]);
     }
 }
