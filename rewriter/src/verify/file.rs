@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{Checked, Claim, Files, fault};
-use crate::analysis::{Callee, Origin, RoutineId};
+use crate::analysis::{Callee, Origin, Program, RoutineId};
 
 impl Files<'_> {
     /// The addresses in `range` at which the files differ.
@@ -26,7 +26,12 @@ impl Files<'_> {
         let first = graph.instructions(block)[0];
         let start = if first.traits.contains(Traits::LANDING) { first.end() } else { first.address };
         let end = self.input().decode(start).map_or(start, |instruction| instruction.end());
-        self.changes(start..end).next().is_some()
+        // A far jump of several instructions may start with the very one that it replaces.
+        let flow = |program: &Program<'_>| {
+            let instruction = program.decode(start)?;
+            Some(self.explainer.operations(&instruction, program.bytes(&instruction)).last()?.instruction.flow)
+        };
+        self.changes(start..end).next().is_some() || flow(&self.output) != flow(self.input())
     }
 }
 
