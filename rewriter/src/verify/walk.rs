@@ -5,11 +5,12 @@
 //! when the real one comes. Taking either for either proves the same, so a walk that fails is tried the other way.
 
 use std::cell::OnceCell;
+use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
 use eelrs_arch::graph::BlockId;
 use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::frames::Unwinding;
@@ -19,6 +20,11 @@ use super::transfers::Translations;
 use super::{Checked, Claim, Fault, Files, fault};
 use crate::edit::Entrance;
 use crate::{Executable, Routine};
+
+/// How many walks in a row may get no further than an earlier one.
+const PATIENCE: usize = 64;
+/// How many of a failed walk's suspects, the last, are each tried alone.
+const TRIED_ALONE: usize = 8;
 
 /// What the walk of a routine has shown, and what it leaves to others.
 #[derive(Default)]
@@ -58,28 +64,40 @@ pub(super) struct Walk<'a> {
     seen: FxHashMap<(NewAddr, Position), State>,
     entered: Vec<BlockId>,
     is_found: Vec<bool>,
-    /// Operations that are not taken for the original's.
-    lookalikes: &'a FxHashSet<NewAddr>,
+    /// Operations that are not taken for the original's, sorted.
+    lookalikes: &'a [NewAddr],
     suspects: Vec<NewAddr>,
     /// The first that did not end the walk.
     fault: Option<Fault>,
 }
 
 /// Checks the `claims` about one routine.
+///
+/// Suspects may be innocent, so they are tried together and then alone, those of the walk that got furthest first.
 pub(super) fn routine(files: &Files<'_>, routine: Routine<'_>, claims: &[Claim]) -> Checked<Findings> {
-    let (script, mut lookalikes) = (Script::new(files, routine), FxHashSet::default());
-    let mut first_fault = None;
-    loop {
+    let script = Script::new(files, routine);
+    let (mut guesses, mut order) = (BinaryHeap::from([(0, 0, Vec::new())]), 1..);
+    let (mut furthest, mut patience): (Option<(usize, Fault)>, _) = (None, PATIENCE);
+    while let Some((_, _, lookalikes)) = guesses.pop().filter(|_| patience > 0) {
         let mut walk = Walk::new(files, routine, &script, &lookalikes);
         let walked = claims.iter().try_for_each(|&claim| walk.enter(claim)).and_then(|()| walk.run());
         let Err(fault) = walked.and_then(|()| walk.check_complete()) else { return Ok(walk.findings) };
-        let (fault, suspects) = (first_fault.take().unwrap_or(fault), walk.suspects);
-        if suspects.is_empty() {
-            return Err(Fault { what: format!("in the routine from {}, {}", routine.address(), fault.what), ..fault });
+        let (progress, mut suspects) = (walk.seen.len(), walk.suspects);
+        patience -= 1;
+        if furthest.as_ref().is_none_or(|&(most, _)| progress > most) {
+            (furthest, patience) = (Some((progress, fault)), PATIENCE);
         }
-        first_fault = Some(fault);
-        lookalikes.extend(suspects);
+        suspects.retain(|suspect| lookalikes.binary_search(suspect).is_err());
+        suspects.dedup();
+        let alone = suspects[suspects.len().saturating_sub(TRIED_ALONE)..].chunks(1);
+        for more in alone.chain((suspects.len() > 1).then_some(&suspects[..])) {
+            let mut guess = [&lookalikes, more].concat();
+            guess.sort_unstable();
+            guesses.push((progress, order.next().unwrap_or_default(), guess));
+        }
     }
+    let (_, fault) = furthest.expect("the first walk has failed");
+    Err(Fault { what: format!("in the routine from {}, {}", routine.address(), fault.what), ..fault })
 }
 
 /// Checks that the output's entry point leads to the input's.
@@ -88,19 +106,14 @@ pub(super) fn start(files: &Files<'_>, executable: &Executable<'_>) -> Checked {
     let Some(routine) = executable.routine_at(claim.old).filter(|_| claim.new != claim.old.into()) else {
         return Ok(());
     };
-    let (script, lookalikes) = (Script::new(files, routine), FxHashSet::default());
-    let mut walk = Walk { has_frames: false, ..Walk::new(files, routine, &script, &lookalikes) };
+    let script = Script::new(files, routine);
+    let mut walk = Walk { has_frames: false, ..Walk::new(files, routine, &script, &[]) };
     walk.land(claim)?;
     walk.run()
 }
 
 impl<'a> Walk<'a> {
-    fn new(
-        files: &'a Files<'a>,
-        routine: Routine<'a>,
-        script: &'a Script<'a>,
-        lookalikes: &'a FxHashSet<NewAddr>,
-    ) -> Self {
+    fn new(files: &'a Files<'a>, routine: Routine<'a>, script: &'a Script<'a>, lookalikes: &'a [NewAddr]) -> Self {
         let unwinding = Unwinding::new(files, routine.frames());
         Self {
             files,
@@ -238,7 +251,7 @@ impl<'a> Walk<'a> {
 
     /// Runs an operation after which control goes on.
     pub(super) fn operate(&mut self, path: &mut Path, operation: &Operation) -> Checked {
-        let is_trusted = !self.lookalikes.contains(&path.at);
+        let is_trusted = self.lookalikes.binary_search(&path.at).is_err();
         if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
             let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
             if is_same || self.reads_moved_table(path, line, operation) {
