@@ -114,7 +114,7 @@ impl Emit for Sparc {
     }
 
     fn fill_slots(&self, code: &mut Stream) {
-        slots::fill(code);
+        slots::fill(code, self.version);
     }
 
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {

@@ -15,6 +15,7 @@ pub(super) const ADDC: u32 = 0x08;
 pub(super) const MULX: u32 = 0x09;
 pub(super) const UMUL: u32 = 0x0a;
 /// Added to the opcodes above, makes them set the condition codes.
+pub(super) const SMUL: u32 = 0x0b;
 pub(super) const CC: u32 = 0x10;
 pub(super) const SUBCC: u32 = SUB | CC;
 pub(super) const TADDCC: u32 = 0x20;

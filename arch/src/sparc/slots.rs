@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::abi::{O7, SP};
 use super::codes::Idiom;
-use super::encode::{ADD, JMPL, LDUW, MEMORY, NOP, SLL, SRA, STX, TADDCC};
+use super::encode::*;
 use super::word::{ANNUL, Branch, Word};
-use super::{reference, uses};
+use super::{Version, reference, uses};
 use crate::RegSet;
 use crate::assembler::{Mark, Stream, Target};
 
@@ -21,7 +21,7 @@ enum Item {
     Mark(Mark),
 }
 
-pub(super) fn fill(code: &mut Stream) {
+pub(super) fn fill(code: &mut Stream, version: Version) {
     let mut items: Vec<Item> = Vec::with_capacity(code.bytes.len() / 4 + code.marks.len());
     for item in parse(code) {
         match items.last().and_then(|&before| with_filler(item, before)) {
@@ -29,7 +29,7 @@ pub(super) fn fill(code: &mut Stream) {
             None => items.push(item),
         }
     }
-    fill_from_targets(&mut items);
+    fill_from_targets(&mut items, version);
 
     code.bytes.clear();
     code.marks.clear();
@@ -68,6 +68,14 @@ fn is_movable(word: Word) -> bool {
         && (word.high_constant().is_some() || matches!(word.opcode(), Some(ADD..TADDCC | SLL..=SRA | LDUW..=STX)))
 }
 
+/// Whether 32-bit code would use `word` to make a number of 64 bits: a product, a long shift or a sign extension.
+fn sets_upper_half(word: Word) -> bool {
+    match word.opcode() {
+        Some(SLL..=SRA) => word.0 & EXTENDED_SHIFT as u32 != 0 || word.is(SRA) && word.source() == Source::Immediate(0),
+        opcode => matches!(opcode.map(|opcode| opcode & !CC), Some(MULX..=SMUL)),
+    }
+}
+
 /// The transfer `item` with the instruction `before` it in its slot, if that is empty and the instruction can wait.
 fn with_filler(item: Item, before: Item) -> Option<Item> {
     let Item::Plain(filler) = before else { return None };
@@ -92,11 +100,14 @@ fn with_filler(item: Item, before: Item) -> Option<Item> {
 
 /// Gives each branch that still has an empty slot a copy of the instruction at its target, to run only if it is taken.
 /// That must not fault, since the branch may have other exception handlers.
-fn fill_from_targets(items: &mut [Item]) {
+fn fill_from_targets(items: &mut [Item], version: Version) {
+    // QEMU takes signals after branches, and there forgets the upper halves of a V8+ program's registers.
+    let is_at_risk = |word: Word| version == Version::V8Plus && sets_upper_half(word);
+    let can_be_copied = |word: Word| is_movable(word) && word.opcode() < Some(MEMORY) && !is_at_risk(word);
     let (mut first_words, mut next) = (HashMap::new(), None);
     for item in items.iter().rev() {
         match *item {
-            Item::Plain(word) => next = Some(word).filter(|&word| is_movable(word) && word.opcode() < Some(MEMORY)),
+            Item::Plain(word) => next = Some(word).filter(|&word| can_be_copied(word)),
             Item::Mark(Mark::Bind(label)) => first_words.extend(next.map(|word| (label, word))),
             Item::Mark(Mark::Frame(_)) => {}
             _ => next = None,

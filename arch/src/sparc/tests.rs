@@ -223,3 +223,20 @@ fn empty_slots_are_filled_from_before_or_from_the_target() {
     assert_eq!(branches.collect::<Vec<_>>(), ["be,a 0x1000004; mov 1, %o1", "be 0x1000000; mov 2, %o1"]);
     assert_eq!(code.bytes.len(), 8);
 }
+
+#[test]
+fn no_branch_comes_between_a_product_and_its_use_on_v8_plus() {
+    let product = arithmetic(encode::UMUL, O0, O1, G1);
+    let is_copied = |version, word| {
+        let mut out = Assembler::default();
+        let label = out.label();
+        out.reference(reference::jump(Target::Label(label)));
+        out.bind(label);
+        put(&mut out, &[word]);
+        let (mut stream, _) = out.finish();
+        back_end(version).fill_slots(&mut stream);
+        stream.marks.iter().any(|(_, mark)| matches!(mark, Mark::Reference(branch) if branch.data[1] == word.0))
+    };
+    assert!(is_copied(Version::V8Plus, mov(1, G1)) && is_copied(Version::V9, product));
+    assert!(!is_copied(Version::V8Plus, product));
+}
