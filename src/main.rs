@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     match result {
         Err(error) if !output::is_closed_pipe(&error) => {
             output::error(&error);
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<output::Misuse>() { 2 } else { 1 })
         }
         _ => ExitCode::SUCCESS,
     }

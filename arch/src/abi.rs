@@ -15,6 +15,8 @@ pub struct Abi {
     pub slot_size: u8,
     /// Whether a spare register can lead each thread to counters of its own.
     pub has_shard_register: bool,
+    /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd) without the runtime.
+    pub adds_to_memory: bool,
     /// Whether an address takes several instructions, none of which mentions it.
     pub builds_addresses: bool,
     /// How far either way from an address in a register one instruction reaches, where it is worth keeping one.
@@ -35,6 +37,14 @@ pub struct Abi {
     pub from_dwarf: fn(u16) -> Option<Reg>,
     /// Holds a call's first integer argument.
     pub first_argument: Reg,
+    /// Hold a call's first integer arguments. Further ones lie above the [homes](Self::argument_homes).
+    pub integer_arguments: &'static [Reg],
+    /// Holds its integer result.
+    pub integer_result: Reg,
+    /// Hold the rest of wider results, as far as they are tracked.
+    pub wide_results: RegSet,
+    /// What the arguments and results are called once the callee has turned its register window.
+    pub window_arguments: RegSet,
     /// What an unknown routine may read.
     pub arguments: RegSet,
     /// Arguments that only a few callers pass, and that they set just before the call.

@@ -23,6 +23,12 @@ pub enum Target {
     Table(u32),
     /// Read-only memory, aligned to and padded to 16 bytes, that holds this number.
     Constant(i64),
+    /// An offset into the code and constants that a tool has added. They start with the back end's call shim.
+    Added(u32),
+    /// A piece of code that belongs to no routine, by index.
+    Stub(u32),
+    /// The new code for this entry of a routine, even if a stub takes its calls.
+    Body(Addr),
 }
 
 /// A hole in the code: a field or a whole branch. Only the back end that made it knows what goes there.

@@ -136,3 +136,22 @@ pub struct Access {
     /// The memory is written.
     pub stores: bool,
 }
+
+/// An [`Access`] as a snippet before its instruction finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reach {
+    /// The access. If it repeats, its size is that of one repetition.
+    pub access: Access,
+    /// Its address is relative to the thread pointer.
+    pub is_thread_local: bool,
+    /// Its address is a link-time address, to which the load bias has to be added.
+    pub is_in_file: bool,
+    /// Holds the number of repetitions, or their limit.
+    pub repeats: Option<Reg>,
+}
+
+impl From<Access> for Reach {
+    fn from(access: Access) -> Self {
+        Self { access, is_thread_local: false, is_in_file: false, repeats: None }
+    }
+}

@@ -84,7 +84,7 @@ pub enum Slot {
 
 bitflags::bitflags! {
     /// Properties that few instructions have.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Traits: u32 {
         /// Reads memory.
         const LOADS = 1;

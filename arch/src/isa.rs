@@ -1,7 +1,9 @@
 //! What a back end provides, and the choice of one.
 
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
-use crate::{Abi, Access, Addr, Effect, Instruction, Mention, Reg, RegSet, Snippet, Traits, mips, sparc, x86_64};
+use crate::{
+    Abi, Access, Addr, Effect, Instruction, Mention, Reach, Reg, RegSet, Snippet, Traits, mips, sparc, x86_64,
+};
 
 /// What the ELF header says about the code.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +68,17 @@ pub trait Decode {
     /// The memory that `instruction` reads and writes.
     fn accesses(&self, instruction: &Instruction, code: &[u8]) -> Vec<Access>;
 
+    /// Its accesses, with all that it takes to find their addresses at run time.
+    fn reaches(&self, instruction: &Instruction, code: &[u8]) -> Vec<Reach> {
+        self.accesses(instruction, code).into_iter().map(Reach::from).collect()
+    }
+
+    /// Whether `instruction` uses registers that snippets cannot save, such as those of a floating-point unit.
+    fn uses_unsaved_registers(&self, instruction: &Instruction, code: &[u8]) -> bool;
+
+    /// What assemblers call `register`.
+    fn register_name(&self, register: Reg) -> String;
+
     /// Whether `instruction`, which uses the stack pointer, may put an address derived from it anywhere else.
     fn reveals_stack_pointer(&self, _instruction: &Instruction, _code: &[u8]) -> bool {
         true
@@ -89,8 +102,8 @@ pub trait Decode {
     }
 }
 
-/// What a snippet finds at the place where it is spliced in.
-#[derive(Clone, Copy, Debug)]
+/// What a snippet finds at the place where it is spliced in. By default, everything is live.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Site<'a> {
     /// Registers and flags that it may overwrite.
     pub dead: RegSet,
@@ -165,6 +178,14 @@ pub trait Emit {
 
     /// A jump that changes no register.
     fn jump(&self, out: &mut Assembler, target: Target);
+
+    /// A jump to the address in `register`, or without one a return from a routine that has no frame.
+    fn leave(&self, out: &mut Assembler, register: Option<Reg>);
+
+    /// Code that snippets need in order to call functions, to be put at [`Target::Added`] 0.
+    fn call_shim(&self) -> &'static [u8] {
+        &[]
+    }
 
     /// The indirect jump `instruction`, but to the address in `register`.
     fn jump_through(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], register: Reg);

@@ -21,7 +21,7 @@ mod x86_64;
 
 pub use abi::{Abi, SystemCall};
 pub use address::{Addr, FileOffset, NewAddr};
-pub use effect::{Access, Effect, Expression, Relation, Sum};
+pub use effect::{Access, Effect, Expression, Reach, Relation, Sum};
 pub use instruction::{Flow, Instruction, Mention, MentionKind, Slot, Traits};
 pub use isa::{Decode, Emit, Isa, Machine, Patching, Site, TableClone, select};
 pub use operation::{Explain, Identity, Operation, ProbeRules, Step};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::assembler::{Assembler, Label, Target};
-use crate::snippet::{Local, Place};
+use crate::snippet::{Invocation, Local, MAX_ARGUMENTS, Place};
 use crate::{Reg, RegSet, Site, Snippet};
 
 /// Why one attempt at a snippet failed.
@@ -30,7 +30,9 @@ pub(crate) struct Saves {
 /// The registers that a machine's snippets work with.
 #[derive(Clone, Copy)]
 pub(crate) struct Supply {
-    /// Those that a snippet may name, or borrow while they are dead.
+    /// Those that a snippet may name.
+    pub(crate) general: RegSet,
+    /// Those that it may borrow while they are dead.
     pub(crate) scratch: RegSet,
     /// Those that it may save and restore. The unwinder looks for the caller's values in preserved registers at any
     /// instruction, so they are not among them.
@@ -56,7 +58,8 @@ pub(crate) fn with_enough_saved(
         let locals = Locals {
             free,
             free_before_step: free,
-            nameable: supply.scratch,
+            supply,
+            step: 0,
             flags_are_free: saves.flags || (supply.flags - site.dead).is_empty(),
             scratch: lifetimes.iter().map(|_| None).collect(),
             lifetimes,
@@ -96,7 +99,8 @@ pub(crate) struct Locals {
     /// Registers that hold nothing at the moment.
     free: RegSet,
     free_before_step: RegSet,
-    nameable: RegSet,
+    supply: Supply,
+    step: usize,
     flags_are_free: bool,
     lifetimes: SmallVec<[Range<usize>; 8]>,
     /// The register of each scratch local, from its first step to its last.
@@ -117,7 +121,7 @@ impl Locals {
         for (number, &home) in site.variables.iter().enumerate() {
             let local = Local::Variable(number as u8);
             self.variables[number] = match home.filter(|_| snippet.mentions(local)) {
-                Some(home) if !self.nameable.contains(home) => {
+                Some(home) if !self.supply.scratch.contains(home) => {
                     let stand_in = self.take()?;
                     if snippet.needs(local, snippet.writes(local)) {
                         copy(stand_in, home);
@@ -147,14 +151,30 @@ impl Locals {
                 self.scratch[number] = Some(self.take()?);
             }
         }
-        self.free_before_step = self.free;
+        (self.free_before_step, self.step) = (self.free, step);
         Ok(())
     }
 
-    /// Frees what `step` took for itself, and the scratch locals that it is the last to mention.
-    pub(crate) fn end_step(&mut self, step: usize) {
-        let ended = self.lifetimes.iter().zip(&self.scratch).filter(|(lifetime, _)| lifetime.end == step + 1);
-        self.free = self.free_before_step | ended.filter_map(|(_, &register)| register).collect::<RegSet>();
+    /// Frees what the current step took for itself, and the scratch locals that it is the last to mention.
+    pub(crate) fn end_step(&mut self) {
+        self.free = self.free_at_end_of_step();
+    }
+
+    fn free_at_end_of_step(&self) -> RegSet {
+        let ended = self.lifetimes.iter().zip(&self.scratch).filter(|(lifetime, _)| lifetime.end == self.step + 1);
+        self.free_before_step | ended.filter_map(|(_, &register)| register).collect::<RegSet>()
+    }
+
+    /// The registers of the arguments, that of the result, and those of `changed` that the caller has to keep.
+    pub(crate) fn for_call(
+        &self,
+        call: &Invocation,
+        site: &Site<'_>,
+        changed: RegSet,
+    ) -> Attempt<(SmallVec<[Reg; MAX_ARGUMENTS]>, Reg, RegSet)> {
+        let arguments = call.arguments.iter().flatten().map(|&local| self.register(local)).collect::<Attempt<_>>()?;
+        let (result, idle) = (self.register(call.result)?, site.dead - site.pinned - self.supply.scratch);
+        Ok((arguments, result, changed - self.free_at_end_of_step() - idle - result - call.passes))
     }
 
     /// A register until the end of the current step, or of the snippet if no step has begun.
@@ -195,7 +215,7 @@ impl Locals {
         let register = match local {
             Local::Scratch(number) => self.scratch[usize::from(number)],
             Local::Variable(number) => self.variables[usize::from(number)],
-            Local::Register(register) => Some(register).filter(|&register| self.nameable.contains(register)),
+            Local::Register(register) => Some(register).filter(|&register| self.supply.general.contains(register)),
         };
         register.ok_or(Shortage::Impossible("a snippet names a register that it cannot use"))
     }

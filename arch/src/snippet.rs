@@ -94,8 +94,8 @@ pub enum Operand {
     Constant(i64),
     /// The word in memory.
     Word(Location),
-    /// The signed 32-bit number in memory.
-    Signed32(Location),
+    /// The number of 1, 2 or 4 bytes in memory, and whether it is signed.
+    Narrow(Location, u8, bool),
     /// The address at run time.
     AddressOf(Target),
     /// The program's stack pointer.
@@ -112,7 +112,7 @@ impl Operand {
     pub(crate) fn locals(&self) -> impl Iterator<Item = Local> + use<> {
         let (local, location) = match self {
             Self::Local(local) => (Some(*local), None),
-            Self::Word(at) | Self::Signed32(at) => (None, Some(at.locals())),
+            Self::Word(at) | Self::Narrow(at, ..) => (None, Some(at.locals())),
             _ => (None, None),
         };
         local.into_iter().chain(location.into_iter().flatten())
@@ -146,6 +146,8 @@ pub enum Arithmetic {
     Multiply,
     /// `a & b`
     And,
+    /// `a | b`
+    Or,
     /// `a ^ b`
     Xor,
     /// `a << b`
@@ -158,6 +160,24 @@ pub enum Arithmetic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place(pub u8);
 
+/// The most arguments of an [`Invocation`].
+pub const MAX_ARGUMENTS: usize = 6;
+
+/// A call of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Invocation {
+    /// The function.
+    pub function: Target,
+    /// Its integer arguments, and then `None`s.
+    pub arguments: [Option<Local>; MAX_ARGUMENTS],
+    /// Gets its integer result.
+    pub result: Local,
+    /// The registers that it may change.
+    pub clobbers: RegSet,
+    /// Those that are to stay as it leaves them.
+    pub passes: RegSet,
+}
+
 /// One step of a snippet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -167,6 +187,10 @@ pub enum Op {
     Compute(Local, Arithmetic, Operand, Operand),
     /// Writes a word, all at once.
     Store(Location, Operand),
+    /// Writes the low 1, 2 or 4 bytes of a word.
+    StoreNarrow(Location, Operand, u8),
+    /// Adds to a word in one step, as `Count` does. The local gets what the word held.
+    FetchAdd(Local, Location, Operand),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),
     /// Goes to the place if the relation holds.
@@ -177,6 +201,12 @@ pub enum Op {
     Bind(Place),
     /// Calls the runtime's service of this number with two arguments. The local gets the result.
     Call(u8, [Operand; 2], Option<Local>),
+    /// Calls a function by the conventions of C, and keeps whatever is live.
+    Invoke(Invocation),
+    /// Ends the snippet, and goes on at the target instead of after it.
+    Escape(Target),
+    /// The snippet's machine code with this index, and whether that changes the flags.
+    Raw(u8, bool),
     /// What follows seldom runs and is kept out of the way, or no longer is. Control does not fall across this.
     Cold(bool),
 }
@@ -187,22 +217,33 @@ impl Op {
         let operands = match *self {
             Self::Sum(_, a, b, _) | Self::Compute(_, _, a, b) | Self::BranchIf(a, _, b, _) => [Some(a), Some(b)],
             Self::Call(_, [a, b], _) => [Some(a), Some(b)],
-            Self::Store(at, value) => [Some(Operand::Word(at)), Some(value)],
+            Self::Store(at, value) | Self::StoreNarrow(at, value, _) | Self::FetchAdd(_, at, value) => {
+                [Some(Operand::Word(at)), Some(value)]
+            }
             Self::Count(at) => [Some(Operand::Word(at)), None],
-            Self::Jump(_) | Self::Bind(_) | Self::Cold(_) => [None, None],
+            Self::Jump(_) | Self::Bind(_) | Self::Cold(_) | Self::Invoke(_) | Self::Escape(_) | Self::Raw(..) => {
+                [None, None]
+            }
         };
         operands.into_iter().flatten()
     }
 
     /// The locals that it reads.
     pub fn reads(&self) -> impl Iterator<Item = Local> + use<> {
-        self.operands().flat_map(|operand| operand.locals())
+        let arguments = if let Self::Invoke(invocation) = self { Some(invocation.arguments) } else { None };
+        self.operands().flat_map(|operand| operand.locals()).chain(arguments.into_iter().flatten().flatten())
+    }
+
+    /// Whether it calls the runtime or a function.
+    pub fn calls(&self) -> bool {
+        matches!(self, Self::Call(..) | Self::Invoke(_))
     }
 
     /// The local that it sets.
     pub fn writes(&self) -> Option<Local> {
         match *self {
-            Self::Sum(local, ..) | Self::Compute(local, ..) => Some(local),
+            Self::Sum(local, ..) | Self::Compute(local, ..) | Self::FetchAdd(local, ..) => Some(local),
+            Self::Invoke(invocation) => Some(invocation.result),
             Self::Call(_, _, result) => result,
             _ => None,
         }
@@ -221,6 +262,7 @@ pub struct Snippet {
     /// The program's registers that it names.
     registers: RegSet,
     reads_jump_target: bool,
+    raw: Vec<Box<[u8]>>,
 }
 
 impl Snippet {
@@ -314,7 +356,26 @@ impl Snippet {
         self.bind(back);
     }
 
-    fn push(&mut self, op: Op) {
+    /// Adds machine code that uses these `registers`, and whose flow of control stays within it.
+    pub fn raw(&mut self, code: &[u8], registers: RegSet, changes_flags: bool) {
+        self.registers |= registers;
+        self.push(Op::Raw(self.raw.len() as u8, changes_flags));
+        self.raw.push(code.into());
+    }
+
+    /// The machine code of an [`Op::Raw`].
+    pub fn raw_code(&self, index: u8) -> &[u8] {
+        &self.raw[usize::from(index)]
+    }
+
+    /// Whether it can take `more` further scratch registers, places and pieces of machine code, with their steps.
+    pub fn has_room(&self, more: usize) -> bool {
+        let most = [self.lifetimes.len(), self.places.into(), self.raw.len()].into_iter().max().unwrap_or(0);
+        most + more < u8::MAX.into() && self.ops.len() + 8 * more < u16::MAX.into()
+    }
+
+    /// Adds any step.
+    pub fn push(&mut self, op: Op) {
         let step = self.ops.len() as u16;
         let mut note = |local: Local, is_written: bool| match local {
             Local::Scratch(number) => {
@@ -361,7 +422,7 @@ impl Snippet {
             !is_cold
         });
         usual.flat_map(Op::operands).filter_map(|operand| match operand {
-            Operand::Word(at) | Operand::Signed32(at) => match at.base {
+            Operand::Word(at) | Operand::Narrow(at, ..) => match at.base {
                 Base::Shard(offset) | Base::Fixed(Target::State(offset)) => {
                     Some(i64::from(offset) + i64::from(at.offset))
                 }
@@ -373,8 +434,8 @@ impl Snippet {
 
     /// Whether it reads or writes memory, or calls what may.
     pub fn uses_memory(&self) -> bool {
-        let in_memory = |operand| matches!(operand, Operand::Word(_) | Operand::Signed32(_));
-        self.ops.iter().any(|op| matches!(op, Op::Call(..)) || op.operands().any(in_memory))
+        let in_memory = |operand| matches!(operand, Operand::Word(_) | Operand::Narrow(..));
+        self.ops.iter().any(|op| op.calls() || matches!(op, Op::Raw(..)) || op.operands().any(in_memory))
     }
 
     /// How many places it has.

@@ -75,6 +75,9 @@ pub enum Error {
         /// What to do about it.
         remedy: &'static str,
     },
+    /// A metric that was asked for has no values.
+    #[error("nothing to weigh by `{0}`: {1}")]
+    NoMetric(String, String),
     /// This file of pixie's cannot be used.
     #[error("{}: {}", .0.display(), .1)]
     BadPixie(PathBuf, crate::pixie::Fault),

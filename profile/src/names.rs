@@ -63,6 +63,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// `text` without the two code points that are printable, but no characters in XML.
+pub(crate) fn fit_for_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
 /// The first `length` characters of `text`.
 pub(crate) fn shortened(text: &str, length: usize) -> String {
     text.char_indices().nth(length).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))

@@ -1,6 +1,6 @@
 //! The [`Config`] that the rewriter patched into the image.
 
-use crate::interface::Config;
+use crate::interface::{Config, Event, MAX_EVENTS};
 
 // The linker script names it: an exported static would be reached through a GOT, which needs relocating.
 #[used]
@@ -19,6 +19,11 @@ static CONFIG: Config = Config {
     address: 0,
     init: 0,
     fini: 0,
+    additions: 0,
+    tool: 0,
+    trace_words: 0,
+    channels: 0,
+    events: [Event { source: 0, low: 0, high: 0 }; MAX_EVENTS],
 };
 
 /// Reads a field as it is in memory, not as the compiler knows it.
@@ -31,9 +36,14 @@ pub fn identity() -> [u8; 16] {
     patched(&CONFIG.identity)
 }
 
+/// Where distances are measured from.
+pub fn address() -> usize {
+    (&raw const CONFIG).addr()
+}
+
 /// The address of the state area.
 pub fn state() -> usize {
-    (&raw const CONFIG).addr() + patched(&CONFIG.state) as usize
+    address() + patched(&CONFIG.state) as usize
 }
 
 /// The largest page size of the target. It is also the size of the guard, and so the offset of the variables.
@@ -83,7 +93,7 @@ pub fn has_contexts() -> bool {
 
 /// How far the loader moved a library from its link-time addresses.
 pub fn bias() -> usize {
-    (&raw const CONFIG).addr().wrapping_sub(patched(&CONFIG.address) as usize)
+    address().wrapping_sub(patched(&CONFIG.address) as usize)
 }
 
 pub fn original_init() -> Option<usize> {
@@ -94,6 +104,34 @@ pub fn original_fini() -> Option<usize> {
     below(patched(&CONFIG.fini))
 }
 
-fn below(distance: u32) -> Option<usize> {
-    (distance != 0).then(|| (&raw const CONFIG).addr() - distance as usize)
+pub fn additions() -> Option<usize> {
+    below(patched(&CONFIG.additions))
+}
+
+pub fn tool() -> Option<usize> {
+    below(patched(&CONFIG.tool))
+}
+
+pub fn trace_words() -> usize {
+    patched(&CONFIG.trace_words) as usize
+}
+
+pub fn streams() -> bool {
+    patched(&CONFIG.flags) & Config::STREAM != 0
+}
+
+pub fn pauses() -> bool {
+    patched(&CONFIG.flags) & Config::PAUSES != 0
+}
+
+pub fn channels() -> usize {
+    patched(&CONFIG.channels) as usize
+}
+
+pub fn events() -> [Event; MAX_EVENTS] {
+    patched(&CONFIG.events)
+}
+
+pub fn below(distance: u32) -> Option<usize> {
+    (distance != 0).then(|| address() - distance as usize)
 }

@@ -9,13 +9,7 @@
 //! body is a sequence of [`UNIT`]-byte units, each of which starts with a [`Record`](crate::interface::Record). A
 //! record's `b` is stored last and a unit whose `b` is zero is skipped, so the file is valid at every instant.
 //!
-//! | kind | `a` | `value` | followed by |
-//! |---|---|---|---|
-//! | `Path` | path number | | |
-//! | `Context` | the caller's cell | the cell that is entered | |
-//! | `Foreign` | as for `Context`, and the count is a short identity | as for `Context` | |
-//! | `Array` | number of counters | | 64-bit counters by path number, padded to whole units |
-//! | `Static` | number of counters | | 64-bit counters, which start on a page: they are mapped over a shard |
+//! [`Kind`](crate::interface::Kind) says what each record holds, and what follows it, padded to whole units.
 //!
 //! # The compact form
 //!
@@ -24,24 +18,25 @@
 //!
 //! | kind | then |
 //! |---|---|
-//! | `Path` | path number, count |
-//! | `Context` | the caller's cell, the cell that is entered, count |
-//! | `Foreign` | the caller's cell, the cell that is entered, the short identity |
+//! | `Path` | `a`, count |
+//! | `Context`, `Foreign`, `PathInContext`, `Outside`, `Fact` | `a`, `value`, count |
 //! | `Array`, `Static` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
+//! | `PathCost`, `CallCost` | `a`, `value`, the number of sums, each sum in zigzag form |
+//! | `Trace` | the first position, `value`, the number of words, each word |
 //!
 //! # In both forms
 //!
 //! Items come in no particular order and the same key may come more than once: counts are to be summed. Node numbers
 //! are unique within one file, and mean nothing outside it. Every ancestor of a context is present, with a count of
-//! zero if it was entered only before a fork,
-//! or as `Foreign` if it is in another rewritten file. Each thread may have its own node for the same context.
+//! zero if it was entered only before a fork, or as `Foreign` if it is in another rewritten file. Each thread may have
+//! its own node for the same context.
 
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
-pub use read::{Entries, Entry, Error, Profile};
+pub use read::{Entries, Entry, Error, Profile, Sums};
 pub use write::{Encoder, Sink};
 
 /// The first bytes of every profile.

@@ -22,6 +22,8 @@ mod commons;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod config;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod meter;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod pool;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod services;

@@ -19,6 +19,9 @@ const BRANCH_BITS: u32 = 3;
 /// Zero, or one more than an entry's index.
 type Link = AtomicU32;
 
+/// A record's `a` and `b`, and its `value` where that is a part of its key, or else zero.
+pub type Key = (usize, u32, usize);
+
 /// The top of one trie.
 pub struct Roots([Link; 1 << ROOT_BITS]);
 
@@ -48,7 +51,13 @@ impl Entry {
         (self.a.load(Relaxed), self.b.load(Acquire))
     }
 
-    /// The cell that a context enters.
+    /// Whether it has the key `(a, b)`, and if that is a path's in a context, also the `value`.
+    #[inline]
+    fn is(&self, (a, b, value): Key) -> bool {
+        self.key() == (a, b) && (!is(Kind::PathInContext, b) || self.value() == value)
+    }
+
+    /// The cell that a context enters, or a part of the number of a path in a context.
     pub fn value(&self) -> usize {
         self.value.load(Relaxed)
     }
@@ -84,18 +93,18 @@ impl Entries {
     }
 
     #[inline]
-    pub fn find(&self, roots: &Roots, a: usize, b: u32) -> Option<&Entry> {
-        self.search(roots, a, b).ok()
+    pub fn find(&self, roots: &Roots, key: Key) -> Option<&Entry> {
+        self.search(roots, key).ok()
     }
 
     /// The entry of a key, or the empty link at which it belongs.
     #[inline]
-    fn search<'a: 'b, 'b>(&'a self, roots: &'b Roots, a: usize, b: u32) -> Result<&'a Entry, &'b Link> {
-        let mut bits = hash(a, b).rotate_left(ROOT_BITS);
+    fn search<'a: 'b, 'b>(&'a self, roots: &'b Roots, key @ (a, b, value): Key) -> Result<&'a Entry, &'b Link> {
+        let mut bits = hash(a.wrapping_add(value), b).rotate_left(ROOT_BITS);
         let mut link = &roots.0[bits % (1 << ROOT_BITS)];
         loop {
             let entry = self.0.get((link.load(Acquire) as usize).wrapping_sub(1)).ok_or(link)?;
-            if entry.key() == (a, b) {
+            if entry.is(key) {
                 return Ok(entry);
             }
             bits = bits.rotate_left(BRANCH_BITS);
@@ -105,8 +114,8 @@ impl Entries {
 
     /// The entry of a key. If it is missing, `push` makes one with its value, and returns its index.
     #[inline(never)]
-    fn insert(&self, roots: &Roots, a: usize, b: u32, push: impl FnOnce() -> Option<usize>) -> Option<&Entry> {
-        if let Some(entry) = self.find(roots, a, b) {
+    fn insert(&self, roots: &Roots, key @ (a, b, _): Key, push: impl FnOnce() -> Option<usize>) -> Option<&Entry> {
+        if let Some(entry) = self.find(roots, key) {
             return Some(entry);
         }
         let index = push()?;
@@ -115,7 +124,7 @@ impl Entries {
         entry.b.store(b, Release);
         loop {
             // Ends at the new entry, or at one with the same key that won a race and leaves the new one unused.
-            match self.search(roots, a, b) {
+            match self.search(roots, key) {
                 Ok(entry) => return Some(entry),
                 Err(link) => _ = link.compare_exchange(0, index as u32 + 1, AcqRel, Acquire),
             }
@@ -182,9 +191,9 @@ impl<'a> Tree<'a> {
 
     /// The entry of a key, made if missing. A context that cannot be had under its own key is put under
     /// [`LOST_NODE`] or [`FOLDED_NODE`]. Fails only for lack of memory.
-    pub fn intern(&self, mut a: usize, b: u32) -> Option<&'a Entry> {
-        if !is_context(b) {
-            return self.plain_entry(a, b, 0);
+    pub fn intern(&self, (mut a, b, value): Key) -> Option<&'a Entry> {
+        if !is(Kind::Context, b) {
+            return self.plain_entry(a, b, value);
         }
         if a >= self.cell(FIRST_NODE) && self.node(a).is_none() {
             // The site is no more to be trusted than the node.
@@ -192,7 +201,7 @@ impl<'a> Tree<'a> {
         }
         let (folded, site) = (self.cell(FOLDED_NODE), a & (self.cell(1) - 1));
         if a - site != folded
-            && let Some(entry) = self.entries.insert(self.roots, a, b, || self.push_context(a, b))
+            && let Some(entry) = self.entries.insert(self.roots, (a, b, 0), || self.push_context(a, b))
         {
             return Some(entry);
         }
@@ -203,7 +212,8 @@ impl<'a> Tree<'a> {
     /// keeps the profile free of orphans, whenever the process dies.
     pub fn outermost_stale(&self, entry: &'a Entry, generation: u32) -> Option<&'a Entry> {
         let (a, b) = entry.key();
-        let ancestors = self.lineage(if is_context(b) { a } else { 0 }).map_while(|(cell, node)| {
+        let has_cell = [Kind::Context, Kind::PathInContext, Kind::Outside].into_iter().any(|kind| is(kind, b));
+        let ancestors = self.lineage(if has_cell { a } else { 0 }).map_while(|(cell, node)| {
             match node.member.load(Relaxed) == self.member {
                 true => self.entries.0.get(node.entry.load(Relaxed) as usize),
                 false => self.plain_entry(cell, Kind::Foreign.key(0), cell),
@@ -224,7 +234,14 @@ impl<'a> Tree<'a> {
     }
 
     fn plain_entry(&self, a: usize, b: u32, value: usize) -> Option<&'a Entry> {
-        self.entries.insert(self.roots, a, b, || self.entries.push(value))
+        let key = (a, b, if is(Kind::PathInContext, b) { value } else { 0 });
+        self.entries.insert(self.roots, key, || self.entries.push(value))
+    }
+
+    /// The key with which the node of `cell` was made, if it is one of this file's.
+    pub fn key_of(&self, cell: usize) -> Option<(usize, u32)> {
+        let node = self.node(cell).filter(|node| node.member.load(Relaxed) == self.member)?;
+        Some((node.parent.load(Relaxed), node.key.load(Relaxed)))
     }
 
     fn push_context(&self, a: usize, b: u32) -> Option<usize> {
@@ -257,8 +274,8 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn is_context(b: u32) -> bool {
-    matches!(Kind::split(b), Some((Kind::Context, _)))
+fn is(kind: Kind, b: u32) -> bool {
+    Kind::split(b).is_some_and(|(found, _)| found == kind)
 }
 
 #[cfg(test)]
@@ -282,7 +299,7 @@ mod tests {
 
     impl<'a> Tree<'a> {
         fn enter(&self, cell: usize, routine: u32) -> &'a Entry {
-            self.intern(cell, Kind::Context.key(routine)).unwrap()
+            self.intern((cell, Kind::Context.key(routine), 0)).unwrap()
         }
 
         /// The records that `entry` needs in a new profile, in order.
@@ -302,14 +319,14 @@ mod tests {
         let (file, nodes) = (File::new(), Nodes::new());
         let tree = file.tree(&nodes, 1);
         let keys = || (0..50_000).map(|number| (number / 5, Kind::Path.key(number as u32 % 5)));
-        let intern_all = || keys().map(|(a, b)| tree.intern(a, b).unwrap()).collect::<Vec<_>>();
+        let intern_all = || keys().map(|(a, b)| tree.intern((a, b, 0)).unwrap()).collect::<Vec<_>>();
         let seen = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(intern_all)).map(|run| run.join().unwrap()));
         for (index, (a, b)) in keys().enumerate() {
-            let entry = tree.entries.find(tree.roots, a, b).unwrap();
+            let entry = tree.entries.find(tree.roots, (a, b, 0)).unwrap();
             assert_eq!(entry.key(), (a, b));
             assert!(seen.iter().all(|entries| core::ptr::eq(entries[index], entry)));
         }
-        assert!(tree.entries.find(tree.roots, 10_000, Kind::Path.key(0)).is_none());
+        assert!(tree.entries.find(tree.roots, (10_000, Kind::Path.key(0), 0)).is_none());
     }
 
     #[test]
@@ -317,7 +334,7 @@ mod tests {
         let (file, nodes) = (File::new(), Nodes::new());
         let keys = (0..100).map(|end| Kind::Path.key(end)).map(|b| ((1 << 31) - cache_salt(b) as usize, b));
         for (a, b) in keys.clone().chain(keys) {
-            assert_eq!(file.tree(&nodes, 1).intern(a, b).unwrap().key(), (a, b));
+            assert_eq!(file.tree(&nodes, 1).intern((a, b, 0)).unwrap().key(), (a, b));
         }
         assert_eq!(file.0.0.length(), 100);
     }

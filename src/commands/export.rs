@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use eelrs_profile::{export, model, pixie};
 
 use super::output;
-use super::report::Profiles;
+use super::report::{self, Profiles};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,9 +24,9 @@ pub struct Args {
     /// What to write
     #[arg(long)]
     format: Format,
-    /// What contexts are weighed by [default: calls in folded, instructions in flamegraph]
+    /// What contexts are weighed by: calls, instructions or a metric [default: calls in folded, else the most telling]
     #[arg(long)]
-    weight: Option<Weight>,
+    weight: Option<String>,
     /// With --format pixie, also how often each conditional branch was taken
     #[arg(long)]
     branch_counts: bool,
@@ -57,30 +57,24 @@ enum Format {
     Bolt,
     /// For lld's --call-graph-ordering-file
     CallGraphOrder,
+    /// Each call site and callee, with counts and times
+    Xml,
+    /// The calls of a trace, for Perfetto
+    Chrome,
+    /// The address of every instruction of a trace, in order
+    Trace,
     /// The block counts of pixie, for machines whose instructions have one size
     Pixie,
     /// A mon.out, for the prof of such machines with 32 bits
     Mon,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Weight {
-    /// Entries to the context, recursive ones included
-    Calls,
-    /// Instructions, estimated from the calls
-    Instructions,
-}
-
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let weight = self.weight.map(|weight| match weight {
-            Weight::Calls => model::Weight::Calls,
-            Weight::Instructions => model::Weight::Instructions,
-        });
         let format = match self.format {
             Format::Instructions => export::Format::Instructions,
-            Format::Folded => export::Format::Folded(weight.unwrap_or(model::Weight::Calls)),
-            Format::Flamegraph => export::Format::FlameGraph(weight),
+            Format::Folded => export::Format::Folded(model::Weight::Calls),
+            Format::Flamegraph => export::Format::FlameGraph(None),
             Format::Callgrind => export::Format::Callgrind,
             Format::Pprof => export::Format::Pprof,
             Format::Lcov => export::Format::Lcov,
@@ -88,10 +82,18 @@ impl Args {
             Format::Drcov => export::Format::Drcov,
             Format::Bolt => export::Format::Bolt,
             Format::CallGraphOrder => export::Format::CallGraphOrder,
+            Format::Xml => export::Format::Xml,
+            Format::Chrome => export::Format::Chrome,
+            Format::Trace => export::Format::Trace,
             Format::Pixie => return self.write_pixie(),
             Format::Mon => return self.write_mon(),
         };
-        let profile = self.profiles.load()?;
+        let profile = report::load(&self.profiles.sources(format.needs_traces()))?;
+        let format = match (format, self.weight.as_deref().map(|name| profile.weight(name))) {
+            (export::Format::Folded(_), Some(weight)) => export::Format::Folded(weight),
+            (export::Format::FlameGraph(_), weight) => export::Format::FlameGraph(weight),
+            _ => format,
+        };
         output::write_result(self.output.as_deref(), format.is_binary(), |out| {
             Ok(export::write(&profile, format, out)?)
         })

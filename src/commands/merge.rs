@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use eelrs_profile::merged;
 
 use super::output;
@@ -28,6 +28,12 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let profile = self.profiles.load()?;
+        if profile.objects.iter().any(|object| object.map.trace) {
+            output::warning("traces cannot be summed, so the result has none; keep the profiles for those");
+        }
+        if profile.objects.iter().any(|object| object.map.trace && !object.map.paths && !object.map.contexts) {
+            bail!("these profiles have nothing but traces; rewrite the original with --mode paths,trace");
+        }
         output::write_file(&self.output, None, |out| Ok(merged::write(&profile, out)?))
     }
 }

@@ -27,6 +27,23 @@ pub fn error(error: &anyhow::Error) {
     message(&format!("error: {error:#}"));
 }
 
+/// Options that do not go together, which ends in status 2 as other wrong usage does.
+#[derive(Debug)]
+pub struct Misuse(String);
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// A [`Misuse`].
+pub fn misuse(text: &str) -> anyhow::Error {
+    Misuse(text.into()).into()
+}
+
 /// Whether `error` only means that the reader has seen enough, as `head` does.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     output_fault(error).is_some_and(|fault| fault.kind() == io::ErrorKind::BrokenPipe)

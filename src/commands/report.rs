@@ -20,6 +20,7 @@ Examples:
   eelrs report gzip.prof.*.eelprof
   eelrs report profiles/ --view paths --function deflate --top 10
   eelrs report profiles/ --view context --function malloc
+  eelrs report profiles/ --view paths --function deflate --by-caller
   eelrs report profiles/ --view coverage --fail-under 80
   eelrs report profiles/ --view icache --cache 32K,8,64 16K,4,64";
 
@@ -61,8 +62,19 @@ pub struct Binaries {
 #[command(next_help_heading = "Reporting")]
 pub struct ReportOptions {
     /// What to show
-    #[arg(long, default_value = "summary", default_value_if("cache", ArgPredicate::IsPresent, "icache"))]
+    #[arg(
+        long,
+        default_value = "summary",
+        default_value_if("cache", ArgPredicate::IsPresent, "icache"),
+        default_value_if("by_caller", "true", "paths")
+    )]
     view: View,
+    /// Rank rows by this metric, or by instructions or calls [default: the first metric]
+    #[arg(long, value_name = "WEIGHT")]
+    sort: Option<String>,
+    /// Show each path once for each calling context; needs --mode context-paths
+    #[arg(long)]
+    by_caller: bool,
     /// The instruction caches to predict, as in 32768,8,64 or 32K,8,64
     #[arg(long, value_name = "BYTES,WAYS,LINE", num_args = 1..)]
     cache: Vec<Cache>,
@@ -97,6 +109,10 @@ enum View {
     Edges,
     /// The calling context tree
     Context,
+    /// Each call site and callee, with times if there is a metric
+    Calls,
+    /// The last paths of each thread
+    Trace,
     /// The routines, bytes, blocks, edges and paths that ran, out of all
     Coverage,
     /// The hit rates that instruction caches would have had
@@ -105,9 +121,9 @@ enum View {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let profile = self.profiles.binaries.sources(self.profiles.profiles).load_for_report()?;
+        let options = self.options.for_stream(&Term::stdout())?;
+        let profile = self.profiles.sources(options.needs_traces()).load_for_report()?;
         warn(&profile);
-        let options = self.options.for_stream(&Term::stdout());
         let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
         // The verdict stands even if nobody read the report to its end.
         if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {
@@ -128,7 +144,11 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 impl Profiles {
     pub fn load(self) -> Result<Profile> {
-        load(&self.binaries.sources(self.profiles))
+        load(&self.sources(false))
+    }
+
+    pub fn sources(self, traces: bool) -> Sources {
+        Sources { traces, ..self.binaries.sources(self.profiles) }
     }
 
     pub fn load_beside(self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
@@ -144,7 +164,7 @@ impl Binaries {
     }
 
     fn sources(self, profiles: Vec<PathBuf>) -> Sources {
-        Sources { profiles, binaries: self.binary, object: self.object, debug_info: self.debug_info }
+        Sources { profiles, binaries: self.binary, object: self.object, debug_info: self.debug_info, traces: false }
     }
 }
 
@@ -158,7 +178,10 @@ fn warn(profile: &Profile) {
 }
 
 impl ReportOptions {
-    pub fn for_stream(self, stream: &Term) -> report::Options {
+    pub fn for_stream(self, stream: &Term) -> Result<report::Options> {
+        if self.by_caller && !matches!(self.view, View::Paths) {
+            return Err(output::misuse("--by-caller is for --view paths"));
+        }
         let view = match self.view {
             View::Summary => report::View::Summary,
             View::Paths => report::View::Paths,
@@ -166,10 +189,13 @@ impl ReportOptions {
             View::Blocks => report::View::Blocks,
             View::Edges => report::View::Edges,
             View::Context => report::View::Context,
+            View::Calls => report::View::Calls,
+            View::Trace => report::View::Trace,
             View::Coverage => report::View::Coverage,
             View::Icache => report::View::Icache,
         };
-        report::Options { view, caches: self.cache, ..self.rows.for_stream(stream) }
+        let Self { cache: caches, sort, by_caller, rows, .. } = self;
+        Ok(report::Options { view, caches, sort, by_caller, ..rows.for_stream(stream) })
     }
 }
 

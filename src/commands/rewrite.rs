@@ -3,6 +3,7 @@
 mod inputs;
 
 use std::fs::{self, Metadata};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -12,12 +13,15 @@ use eelrs_profile::map::ProgramMap;
 use eelrs_profile::name_matches;
 use eelrs_profile::report::Instrumented;
 use eelrs_profile::report::text::{counted, grouped, percent};
-use eelrs_rewriter::profiler::{self, NOT_SELECTED, Rewritten};
+use eelrs_rewriter::profiler::{self, Metric, NOT_SELECTED, Rewritten, Trace};
 use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
 use super::output;
+
+const TRACE_BUFFERS: RangeInclusive<u64> = 1 << 10..=1 << 28;
+const DEFAULT_TRACE_BUFFER: u32 = 256 << 10;
 
 const EXAMPLE: &str = "\
 Example:
@@ -45,6 +49,15 @@ pub struct RewriteOptions {
     /// What to count, as a comma list [default: paths,context]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     mode: Vec<Mode>,
+    /// Sum this for each path and context: time, or one of perf's events; up to four
+    #[arg(long, value_name = "EVENT", value_delimiter = ',', conflicts_with = "select")]
+    metric: Vec<Metric>,
+    /// The size of each thread's trace buffer, as in 65536, 64K or 4M [default: 256K]
+    #[arg(long, value_name = "SIZE", value_parser = parse_buffer_size)]
+    trace_buffer: Option<u32>,
+    /// What becomes of a full trace buffer [default: ring]
+    #[arg(long, value_name = "SCHEME")]
+    trace_scheme: Option<Scheme>,
     /// Instrument only the routines whose name matches; may be repeated
     #[arg(long, value_name = "REGEX")]
     only: Vec<Regex>,
@@ -77,12 +90,35 @@ enum Mode {
     Paths,
     /// The calling context tree
     Context,
+    /// Paths in each calling context
+    ContextPaths,
+    /// The order of each thread's paths
+    Trace,
     /// How often each edge and block runs
     Edges,
     /// Which blocks run
     Coverage,
     /// Nothing: relocate the code and no more
     None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Scheme {
+    /// The oldest paths are forgotten; the latest survive a crash or a kill
+    Ring,
+    /// The oldest paths go to the profile, which so has them all
+    Stream,
+}
+
+/// Rounded up to a power of two.
+fn parse_buffer_size(text: &str) -> Result<u32, &'static str> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_uppercase();
+    let power = ["", "K", "M", "G"].iter().position(|&it| it == unit.trim_end_matches('B').trim_end_matches('I'));
+    let bytes = digits.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    let bytes =
+        bytes.filter(|bytes| TRACE_BUFFERS.contains(bytes)).ok_or("expected a size from 1K to 256M, as in 64K")?;
+    Ok(bytes.next_power_of_two() as u32)
 }
 
 /// A rewritten program that is not yet on disk.
@@ -111,26 +147,67 @@ impl RewriteOptions {
 
     /// Whether the rewritten program writes a profile.
     pub fn counts_anything(&self) -> bool {
-        [Mode::Paths, Mode::Context, Mode::Edges, Mode::Coverage].into_iter().any(|mode| self.has(mode))
+        self.mode.is_empty() || self.mode.iter().any(|&mode| mode != Mode::None)
+    }
+
+    /// All but what has to be read from files.
+    fn profiler_options(&self) -> Result<profiler::Options> {
+        let (context_paths, streams) = (self.has(Mode::ContextPaths), self.trace_scheme == Some(Scheme::Stream));
+        let trace =
+            self.has(Mode::Trace).then(|| Trace { bytes: self.trace_buffer.unwrap_or(DEFAULT_TRACE_BUFFER), streams });
+        // A trace needs the numbers of paths anyway, and a whole one has their counts.
+        let traces_flow = trace.is_some() && (streams || self.has(Mode::Edges) || self.has(Mode::Coverage));
+        let (paths, contexts) =
+            (self.has(Mode::Paths) || context_paths || traces_flow, self.has(Mode::Context) || context_paths);
+        let mut metrics: Vec<Metric> = Vec::new();
+        self.metric.iter().for_each(|metric| metrics.extend((!metrics.contains(metric)).then(|| metric.clone())));
+        let faults = [
+            (self.select.is_some() && !paths, "--select lists paths, so --mode has to include `paths`"),
+            (
+                self.select.is_some() && (context_paths || trace.is_some()),
+                "--select goes with neither `context-paths` nor `trace`",
+            ),
+            (metrics.len() > Metric::MOST, "at most four metrics can be measured at once"),
+            (
+                !metrics.is_empty() && !paths && !contexts,
+                "--metric needs `paths`, `context` or `context-paths` in --mode",
+            ),
+            (
+                trace.is_none() && (self.trace_buffer.is_some() || self.trace_scheme.is_some()),
+                "the --trace options need `trace` in --mode",
+            ),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|fault| fault.0) {
+            return Err(output::misuse(fault));
+        }
+        let (edges, coverage) = (self.has(Mode::Edges), self.has(Mode::Coverage));
+        let Self { trap_original, shared_counters, .. } = *self;
+        let (guide, select) = (None, None);
+        Ok(profiler::Options {
+            paths,
+            edges,
+            coverage,
+            guide,
+            select,
+            contexts,
+            context_paths,
+            trace,
+            metrics,
+            trap_original,
+            shared_counters,
+        })
     }
 
     pub fn rewrite(&self, input: &Path) -> Result<Program> {
-        if self.select.is_some() && !self.has(Mode::Paths) {
-            bail!("--select lists paths, so --mode has to include `paths`");
-        }
+        let options = self.profiler_options()?;
         let name = || input.display().to_string();
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = progress_bar();
         let executable = Executable::parse(&bytes).with_context(name)?;
         let options = profiler::Options {
-            paths: self.has(Mode::Paths),
-            contexts: self.has(Mode::Context),
-            edges: self.has(Mode::Edges),
-            coverage: self.has(Mode::Coverage),
             guide: self.guide.as_deref().map(|path| inputs::guide(path, &executable)).transpose()?,
             select: self.select.as_deref().map(|path| inputs::selected_paths(path, &executable)).transpose()?,
-            trap_original: self.trap_original,
-            shared_counters: self.shared_counters,
+            ..options
         };
         bar.set_message("rewriting");
         let progress = |done, total| {

@@ -58,8 +58,8 @@ impl Args {
         let (name, arguments) = self.command.split_first().expect("the program is a required argument");
         let original = process::find_program(Path::new(name))?;
         let program = self.rewrite.rewrite(&original)?;
-        let options = self.report.for_stream(&Term::stderr());
-        options.view.check(&original, &program.rewritten.map)?;
+        let options = self.report.for_stream(&Term::stderr())?;
+        options.check(&original, &program.rewritten.map)?;
         output::message(&format!("{}: {}", original.display(), program.summary(Some(&original))));
 
         let workspace = Workspace::new(&original).context("cannot make a temporary directory; set TMPDIR")?;
@@ -83,7 +83,7 @@ impl Args {
             output::warning("the program wrote no profile, so there is nothing to report");
             return Ok(status);
         }
-        let profile = report::load(&workspace.sources(&original))?;
+        let profile = report::load(&Sources { traces: options.needs_traces(), ..workspace.sources(&original) })?;
         let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
         match output::write_stream(io::stderr().lock(), "standard error", produce) {
             Err(error) if !output::is_closed_pipe(&error) => Err(error),
@@ -152,7 +152,7 @@ impl Workspace {
     fn sources(&self, original: &Path) -> Sources {
         let home = fs::canonicalize(original).ok().and_then(|path| Some(path.parent()?.to_owned()));
         let (profiles, binaries) = (vec![self.profiles.clone()], vec![self.binary.clone()]);
-        Sources { profiles, binaries, object: None, debug_info: home.into_iter().collect() }
+        Sources { profiles, binaries, debug_info: home.into_iter().collect(), ..Sources::default() }
     }
 
     fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {

@@ -1,10 +1,11 @@
 //! Each program of tests/programs, on each target and in each flavor: it behaves as before, and its profile is exact.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::cheaper_modes::Subject;
-use crate::oracle::{Allowances, Oracle};
+use crate::oracle::{self, Allowances, Oracle};
 use crate::support::program::{Binary, Flavor, PIE, Program};
 use crate::support::report::{self, FlowProfile, Profile};
 use crate::support::target::Target;
@@ -82,6 +83,7 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
         check_entries(program, &binary, &profile);
         if let Some(flow) = &profile.flow {
             check_paths(program, &binary, flow);
+            profile.trace.iter().for_each(|trace| check_trace_adds_up(trace, flow, &binary));
         }
         if let Some(oracle) = &oracle {
             oracle.judge(&routines, &profile, &allowances);
@@ -92,6 +94,15 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
             Subject { binary: &binary, behaviour: &behaviour, scratch: &scratch }.check(&profiles, entries);
         }
     }
+}
+
+/// This holds with threads and processes too, which have no log to compare with.
+fn check_trace_adds_up(trace: &[u64], flow: &FlowProfile, binary: &Binary) {
+    let (mut traced, mut counted) = (BTreeMap::<u64, u64>::new(), flow.instructions.clone());
+    trace.iter().for_each(|&address| *traced.entry(address).or_default() += 1);
+    oracle::thunks(binary.target, &binary.with_symbols).iter().flatten().for_each(|address| _ = counted.remove(address));
+    let wrong = counted.iter().chain(&traced).find(|(address, _)| traced.get(address) != counted.get(address));
+    assert_eq!(wrong.map(|(address, _)| (address, traced.get(address), counted.get(address))), None, "traced and counted");
 }
 
 fn check_size(original: &Path, rewritten: &Path) {

@@ -37,6 +37,7 @@ pub(super) static O32_LITTLE: Abi = o32("mipsel");
 pub(super) static N64: Abi = Abi {
     word: 8,
     argument_homes: 0,
+    integer_arguments: &[A0, Reg(5), Reg(6), A3, Reg(8), Reg(9)],
     arguments: RegSet::range(4, 11).with(LINKAGE),
     results: RESULTS.with(EXCEPTION),
     preserved: SAVED.with(RegSet::of(&[SP, GP])),
@@ -51,6 +52,7 @@ const fn o32(name: &'static str) -> Abi {
         instruction_alignment: 4,
         slot_size: 4,
         has_shard_register: false,
+        adds_to_memory: false,
         builds_addresses: true,
         anchor_reach: 1 << 15,
         entry_register: Some(T9),
@@ -61,6 +63,10 @@ const fn o32(name: &'static str) -> Abi {
         dwarf_stack_pointer: 29,
         from_dwarf,
         first_argument: A0,
+        integer_arguments: &[A0, Reg(5), Reg(6), A3],
+        integer_result: V0,
+        wide_results: RegSet::of(&[V1]),
+        window_arguments: RegSet::NONE,
         arguments: RegSet::range(4, 7).with(LINKAGE),
         // `_mcount` takes its caller's return address in `$at`.
         rare_arguments: RegSet::of(&[AT, T7]),

@@ -37,6 +37,19 @@ impl Decode for Mips {
         [first, slot].into_iter().filter_map(access).collect()
     }
 
+    fn uses_unsaved_registers(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        let is_floating = |word: Word| matches!(word.opcode(), op::COP1 | op::COP1X | op::LWC1 | op::LDC1);
+        <[Word; 2]>::from(self.words(instruction, code)).into_iter().any(is_floating)
+    }
+
+    fn register_name(&self, register: Reg) -> String {
+        match register {
+            HI => "hi".into(),
+            LO => "lo".into(),
+            _ => format!("${}", register.0),
+        }
+    }
+
     fn text(&self, instruction: &Instruction, code: &[u8]) -> String {
         let (endian, read): (_, fn([u8; 4]) -> u32) =
             if self.big_endian { (Endian::Big, u32::from_be_bytes) } else { (Endian::Little, u32::from_le_bytes) };

@@ -53,6 +53,10 @@ impl Emit for Mips {
         out.reference(Transfer::new(B, NOP).to(target));
     }
 
+    fn leave(&self, out: &mut Assembler, register: Option<Reg>) {
+        self.put(out, [encode::jump_register(register.unwrap_or(RA), false), NOP]);
+    }
+
     fn jump_through(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], register: Reg) {
         self.put(out, [encode::jump_register(register, false), self.words(instruction, code).1]);
     }

@@ -9,7 +9,9 @@ use super::encode::{JMPL, NOP, OR, RD, RETURN, STATE_PC, Source};
 use super::uses::{self, Uses};
 use super::word::{ALWAYS, Branch, Word};
 use super::{Sparc, Version, effects};
-use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width};
+use crate::{
+    Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reach, Reg, RegSet, Slot, Sum, Traits, fixed_width,
+};
 
 /// The largest alignment that assemblers are taken to pad for.
 const MAX_PADDING: i64 = 128;
@@ -61,6 +63,31 @@ impl Decode for Sparc {
         // The slot of a `return` names the caller's registers.
         let is_renamed = instruction.traits.intersects(Traits::RENAMES);
         access.map(|access| Access { at: access.at.filter(|_| !is_renamed), ..access }).into_iter().collect()
+    }
+
+    fn reaches(&self, instruction: &Instruction, code: &[u8]) -> Vec<Reach> {
+        let access = Word::at(code, usize::from(instruction.slot != Slot::None)).and_then(uses::access);
+        let before = |register: Reg| match instruction.traits.intersects(Traits::RENAMES) {
+            true if !GLOBALS.contains(register) => outs_as_ins(register.into()).first(),
+            _ => Some(register),
+        };
+        let renamed = |register: Option<Reg>| register.map_or(Some(None), |register| before(register).map(Some));
+        let at = |at: Sum| Some(Sum { base: renamed(at.base)?, index: renamed(at.index)?, ..at });
+        access.map(|access| Access { at: access.at.and_then(at), ..access }.into()).into_iter().collect()
+    }
+
+    fn uses_unsaved_registers(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        // Floating-point operations, those of the graphics extension, and loads of their registers.
+        let is_floating = |opcode| matches!(opcode, 0x34..=0x37 | 0x60..=0x63 | 0x70..=0x73);
+        let words = (0..usize::from(instruction.size) / 4).filter_map(|index| Word::at(code, index));
+        words.filter_map(Word::opcode).any(is_floating)
+    }
+
+    fn register_name(&self, register: Reg) -> String {
+        match usize::from(register.0) {
+            number @ 0..32 => format!("%{}{}", ["g", "o", "l", "i"][number / 8], number % 8),
+            number => ["%ccr", "%y", "%f60", "%f62"][number % 4].into(),
+        }
     }
 
     fn text(&self, instruction: &Instruction, code: &[u8]) -> String {

@@ -51,6 +51,21 @@ impl Emit for Sparc {
         }
     }
 
+    fn link(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target, _: RegSet) -> bool {
+        let (word, slot) = words(instruction, code);
+        // Any other way to a routine is as short as it is.
+        let is_linked = matches!(target, Target::Stub(_)) && word.is(JMPL);
+        if is_linked {
+            out.reference(reference::branch(if instruction.flow.is_call() { CALL } else { JUMP }, slot, target));
+            out.bytes(&code[8..usize::from(instruction.size)]);
+        }
+        is_linked
+    }
+
+    fn leave(&self, out: &mut Assembler, register: Option<Reg>) {
+        put(out, &[register.map_or(RETL, |register| arithmetic(JMPL, register, 0, G0)), NOP]);
+    }
+
     fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool {
         let (word, slot) = words(instruction, code);
         let has_opposite = !word.annuls() || slot == NOP;
@@ -135,19 +150,9 @@ impl Sparc {
     /// Puts the address that `instruction` had in `register`, and changes nothing else.
     fn original_pc(&self, out: &mut Assembler, instruction: &Instruction, register: Reg) {
         let address = Operand::AddressOf(Target::Original(instruction.address));
-        let site = Site {
-            dead: RegSet::NONE,
-            pinned: RegSet::NONE,
-            variables: &[],
-            spent_variables: 0,
-            below_stack_in_use: false,
-            surroundings: Traits::empty(),
-            per_thread: false,
-            anchor: None,
-            transfer: None,
-        };
         let snippet = Snippet::build(|s| s.set(Local::Register(register), address));
-        self.snippet(out, &snippet, &site).expect("the decoder lets only scratch registers read the program counter");
+        self.snippet(out, &snippet, &Site::default())
+            .expect("the decoder lets only scratch registers read the program counter");
     }
 
     /// Adds the address that the call of a thunk had to `sum`. As after any call, `%o7` is left in the new code.

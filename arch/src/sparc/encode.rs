@@ -34,8 +34,14 @@ pub(super) const RESTORE: u32 = 0x3d;
 /// Sets loads and stores apart from the opcodes above.
 pub(super) const MEMORY: u32 = 0x40;
 pub(super) const LDUW: u32 = MEMORY;
+pub(super) const LDUB: u32 = MEMORY | 0x01;
+pub(super) const LDUH: u32 = MEMORY | 0x02;
 pub(super) const STW: u32 = MEMORY | 0x04;
+pub(super) const STB: u32 = MEMORY | 0x05;
+pub(super) const STH: u32 = MEMORY | 0x06;
 pub(super) const LDSW: u32 = MEMORY | 0x08;
+pub(super) const LDSB: u32 = MEMORY | 0x09;
+pub(super) const LDSH: u32 = MEMORY | 0x0a;
 pub(super) const LDX: u32 = MEMORY | 0x0b;
 pub(super) const STX: u32 = MEMORY | 0x0e;
 pub(super) const SWAP: u32 = MEMORY | 0x0f;

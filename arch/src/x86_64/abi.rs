@@ -21,7 +21,7 @@ pub(super) const R10: Reg = Reg(10);
 pub(super) const R11: Reg = Reg(11);
 
 const FIRST_VECTOR: u8 = 16;
-const FIRST_MASK: u8 = 48;
+pub(super) const FIRST_MASK: u8 = 48;
 const FIRST_FLAG: u8 = 56;
 
 pub(super) const GENERAL: RegSet = RegSet::range(0, 15);
@@ -33,7 +33,7 @@ pub(super) const PRESERVED: RegSet = RegSet::of(&[RBX, RSP, RBP]).with(RegSet::r
 pub(super) const SYSTEM_CALL_ARGUMENTS: RegSet = RegSet::of(&[RAX, RDI, RSI, RDX, R10, R8, R9]);
 pub(super) const RED_ZONE: i32 = 128;
 
-const fn vectors(first: u8, last: u8) -> RegSet {
+pub(super) const fn vectors(first: u8, last: u8) -> RegSet {
     RegSet::range(FIRST_VECTOR + first, FIRST_VECTOR + last)
 }
 
@@ -43,6 +43,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     instruction_alignment: 1,
     slot_size: 0,
     has_shard_register: true,
+    adds_to_memory: true,
     builds_addresses: false,
     anchor_reach: 0,
     entry_register: None,
@@ -53,6 +54,10 @@ pub(super) static SYSTEM_V: Abi = Abi {
     dwarf_stack_pointer: 7,
     from_dwarf,
     first_argument: RDI,
+    integer_arguments: &[RDI, RSI, RDX, RCX, R8, R9],
+    integer_result: RAX,
+    wide_results: RegSet::of(&[RDX]).with(vectors(0, 1)),
+    window_arguments: RegSet::NONE,
     arguments: RegSet::of(&[RDI, RSI, RDX, RCX, R8, R9, RAX]).with(vectors(0, 7)),
     rare_arguments: RegSet::of(&[R10]),
     // Microsoft's convention, which GCC and Clang offer as an attribute, keeps `rsi`, `rdi` and `xmm6-15`.

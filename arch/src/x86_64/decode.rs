@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 
 use super::abi::{self, FLAGS, GENERAL, R11, RAX, RCX, RSP, SYSTEM_CALL_ARGUMENTS, VECTORS};
 use super::{X86_64, effects};
-use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, RegSet, Slot, Sum, Traits};
+use crate::{
+    Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, Reach, Reg, RegSet, Slot, Sum, Traits,
+};
 
 thread_local! {
     static INFO: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
@@ -68,6 +70,47 @@ impl Decode for X86_64 {
             Access { at, size: memory.memory_size().size() as u16, loads, stores }
         };
         INFO.with_borrow_mut(|factory| factory.info(&iced).used_memory().iter().map(describe).collect())
+    }
+
+    fn reaches(&self, instruction: &Instruction, code: &[u8]) -> Vec<Reach> {
+        let iced = again(instruction, code);
+        let repeats = iced.is_string_instruction() && (iced.has_rep_prefix() || iced.has_repne_prefix());
+        let describe = |(access, memory): (Access, &iced_x86::UsedMemory)| {
+            let (base, index) = (abi::from_iced(memory.base()), abi::from_iced(memory.index()));
+            let at = Sum { base, index, scale: memory.scale() as u8, offset: memory.displacement() as i64 };
+            let is_odd = |register: Register| register != Register::None && !register.is_gpr64();
+            let is_known = memory.segment() != Register::GS && !is_odd(memory.base()) && !is_odd(memory.index());
+            let size = if repeats { iced.memory_size().size() as u16 } else { access.size };
+            Reach {
+                access: Access { at: is_known.then_some(at), size, ..access },
+                is_thread_local: memory.segment() == Register::FS,
+                is_in_file: base.is_none() && iced.is_ip_rel_memory_operand(),
+                repeats: repeats.then_some(abi::RCX),
+            }
+        };
+        let accesses = self.accesses(instruction, code).into_iter();
+        let reaches: Vec<Reach> =
+            INFO.with_borrow_mut(|factory| accesses.zip(factory.info(&iced).used_memory()).map(describe).collect());
+        reaches.into_iter().filter(|reach| reach.access.loads || reach.access.stores).collect()
+    }
+
+    fn uses_unsaved_registers(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        let iced = again(instruction, code);
+        let is_unsaved = |used: &iced_x86::UsedRegister| {
+            let register = used.register();
+            register.is_st() || register.is_mm() || register.is_k() || register.is_ymm() || register.is_zmm()
+        };
+        // The wide encodings clear the upper halves of what they write.
+        INFO.with_borrow_mut(|factory| factory.info(&iced).used_registers().iter().any(is_unsaved))
+            || instruction.traits.contains(Traits::WIDE_VECTORS)
+    }
+
+    fn register_name(&self, register: Reg) -> String {
+        match ["of", "sf", "zf", "af", "cf", "pf"].into_iter().zip(abi::FLAGS.iter()).find(|flag| flag.1 == register) {
+            Some((name, _)) => name.into(),
+            None if register.0 >= abi::FIRST_MASK => format!("%k{}", register.0 - abi::FIRST_MASK),
+            None => format!("%{:?}", abi::to_iced(register)).to_lowercase(),
+        }
     }
 
     fn reveals_stack_pointer(&self, instruction: &Instruction, code: &[u8]) -> bool {

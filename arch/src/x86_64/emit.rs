@@ -6,7 +6,7 @@ use super::abi::{FLAGS, to_iced};
 use super::decode::{again, decoder};
 use super::{X86_64, encode, lower, reference};
 use crate::assembler::{Assembler, Placement, Reference, Target};
-use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, Site, Snippet, TableClone, Traits};
+use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Snippet, TableClone, Traits};
 
 /// The condition field of `jae`.
 const AT_LEAST: u8 = 3;
@@ -49,6 +49,35 @@ impl Emit for X86_64 {
             out.bytes(&[2, 0xeb, 5]); // .+4; jmp .+7
             out.reference(reference::long_jump(target));
         }
+    }
+
+    fn link(&self, out: &mut Assembler, instruction: &Instruction, _: &[u8], target: Target, _: RegSet) -> bool {
+        if instruction.flow.is_call() {
+            encode::relative_field(out, &[0xe8, 0, 0, 0, 0], 1, target, 0); // call rel32
+        } else {
+            self.jump(out, target);
+        }
+        true
+    }
+
+    fn leave(&self, out: &mut Assembler, register: Option<Reg>) {
+        match register {
+            Some(register) => encode::plain(out, Iced::with1(Code::Jmp_rm64, to_iced(register))),
+            None => out.bytes(&[0xc3]), // ret
+        }
+    }
+
+    /// Aligns the stack, and calls `r11`.
+    #[rustfmt::skip]
+    fn call_shim(&self) -> &'static [u8] {
+        &[
+            0x55,                   // push %rbp
+            0x48, 0x89, 0xe5,       // mov %rsp, %rbp
+            0x48, 0x83, 0xe4, 0xf0, // and $-16, %rsp
+            0x3e, 0x41, 0xff, 0xd3, // notrack call *%r11
+            0xc9,                   // leave
+            0xc3,                   // ret
+        ]
     }
 
     fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool {

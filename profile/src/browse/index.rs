@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::shown;
 use crate::diff::{Comparison, RoutinePair, Verdict};
 use crate::map::Routine;
-use crate::model::{ContextTree, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
+use crate::model::{ContextTree, Costs, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
 use crate::original::Original;
 use crate::report::json::Address;
 use crate::report::{Instrumented, Options};
@@ -87,6 +87,10 @@ impl<'c, 'a> Entry<'c, 'a> {
         &self.original.object.map.routines[self.index]
     }
 
+    fn value(&self, metric: &str, costs: &Costs) -> u64 {
+        self.original.object.channel(metric).map_or(0, |channel| costs.get(channel))
+    }
+
     /// Its own index for each block of the comparison, if both sides have the same code.
     fn own_blocks(&self) -> Option<Vec<u32>> {
         let (pair, _) = self.pair.filter(|(pair, _)| pair.shared.is_some())?;
@@ -101,8 +105,10 @@ pub(super) struct Index {
     objects: Vec<String>,
     processes: u64,
     notes: Vec<String>,
-    /// The name and the total of each metric. Routines and contexts have a value for each.
-    metrics: Vec<(&'static str, u64)>,
+    /// The measured ones first. Routines and contexts have a value for each.
+    metrics: Vec<MetricRow>,
+    /// Blocks were counted, so there are graphs.
+    has_flow: bool,
     routines: Vec<RoutineRow>,
     paths: Vec<PathRow>,
     /// How many paths ran, of which the page may have fewer.
@@ -114,13 +120,18 @@ pub(super) struct Index {
     findings: Option<Vec<FindingRow>>,
 }
 
+/// Name, total, whether it is in nanoseconds, and whether its contexts' values are estimates.
+#[derive(Serialize)]
+struct MetricRow(String, u64, bool, bool);
+
 /// Name, hint, object, address and values.
 #[derive(Serialize)]
 struct RoutineRow(String, Option<String>, usize, Address, Vec<u64>);
 
-/// Routine, id, count, count in the baseline, length, start, end, blocks, and the block that its last edge leads to.
+/// Routine, id, count, count in the baseline, length, start, end, blocks, the block that its last edge leads to, and
+/// its value of each measured metric.
 #[derive(Serialize)]
-struct PathRow(usize, String, u64, Option<u64>, u64, &'static str, &'static str, Vec<u32>, Option<u32>);
+struct PathRow(usize, String, u64, Option<u64>, u64, &'static str, &'static str, Vec<u32>, Option<u32>, Vec<u64>);
 
 /// Parent, routine or else label, place of the call, calls, and values with the callees'.
 #[derive(Serialize)]
@@ -152,11 +163,15 @@ impl Index {
         entries: &[Entry<'_, '_>],
         comparison: Option<&Comparison<'_, '_>>,
     ) -> Self {
-        let weights = &[Weight::Instructions, Weight::Calls][usize::from(!profile.has(Need::Flow))..];
-        let total = |weight| sum(profile.objects.iter().map(|object| object.total(weight)));
+        let weights = &profile.weights();
+        let costs: Vec<_> = profile.objects.iter().map(|object| object.routine_costs()).collect();
+        let total = |weight: Weight<'_>| sum(profile.objects.iter().map(|object| object.total(weight)));
         let routines = entries.iter().map(|entry| {
-            let values =
-                weights.iter().map(|&weight| if weight == Weight::Calls { entry.calls } else { entry.executed });
+            let values = weights.iter().map(|&weight| match weight {
+                Weight::Calls => entry.calls,
+                Weight::Instructions => entry.executed,
+                Weight::Metric(name) => entry.value(name, &costs[entry.object][entry.index]),
+            });
             let (name, hint) = (shown(&entry.routine().display_name()), entry.original.hint(entry.index));
             RoutineRow(
                 name,
@@ -166,13 +181,18 @@ impl Index {
                 values.collect(),
             )
         });
-        let (paths, all_paths, all_runs) = paths(entries, comparison);
+        let (paths, all_paths, all_runs) = paths(entries, comparison, weights);
+        let metric = |&weight: &Weight<'_>| {
+            let is_estimate = weight == Weight::Instructions && !profile.has(Need::ContextPaths);
+            MetricRow(shown(weight.unit()), total(weight), profile.is_time(weight), is_estimate)
+        };
         let caveat = Instrumented::of(profile.objects.iter().flat_map(|object| &object.map.routines)).caveat();
         Self {
             objects: (0..profile.objects.len()).map(|position| shown(&profile.object_name(position))).collect(),
             processes: sum(profile.objects.iter().map(|object| object.processes)),
             notes: [&caveat].into_iter().chain(&profile.warnings).map(|note| shown(note)).collect(),
-            metrics: weights.iter().map(|&weight| (weight.unit(), total(weight))).collect(),
+            metrics: weights.iter().map(metric).collect(),
+            has_flow: profile.has(Need::Flow),
             routines: routines.collect(),
             paths,
             all_paths,
@@ -184,7 +204,16 @@ impl Index {
 }
 
 /// The rows, and the number and the executions of all paths.
-fn paths(entries: &[Entry<'_, '_>], comparison: Option<&Comparison<'_, '_>>) -> (Vec<PathRow>, usize, u64) {
+fn paths(
+    entries: &[Entry<'_, '_>],
+    comparison: Option<&Comparison<'_, '_>>,
+    weights: &[Weight<'_>],
+) -> (Vec<PathRow>, usize, u64) {
+    let names: Vec<_> =
+        weights.iter().filter_map(|&it| if let Weight::Metric(name) = it { Some(name) } else { None }).collect();
+    let heat = |entry: &Entry<'_, '_>, run: &Run| {
+        Reverse((names.first().map(|name| entry.value(name, &run.costs)), run.executed()))
+    };
     let counted: Vec<_> = entries.iter().map(|entry| entry.original.object.paths(entry.index)).collect();
     let (mut in_baseline, mut only_baseline) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
     for path in comparison.iter().flat_map(|comparison| &comparison.paths).filter(|path| path.side == 0) {
@@ -201,7 +230,7 @@ fn paths(entries: &[Entry<'_, '_>], comparison: Option<&Comparison<'_, '_>>) -> 
         (all_paths, all_runs) = (all_paths + runs.len(), sum(runs.iter().map(|(run, _)| run.count).chain([all_runs])));
         let lost = entry.pair.filter(|(pair, _)| pair.shared.is_some()).and_then(|(_, pair)| only_baseline.get(&pair));
         runs.extend(lost.into_iter().flatten().map(|path| (path.run, Some(&path.blocks))));
-        runs.sort_by_key(|(run, _)| Reverse(run.executed()));
+        runs.sort_by_key(|(run, _)| heat(entry, run));
         candidates.extend(
             runs.into_iter()
                 .enumerate()
@@ -209,12 +238,25 @@ fn paths(entries: &[Entry<'_, '_>], comparison: Option<&Comparison<'_, '_>>) -> 
                 .map(|(rank, (run, lost))| (rank > 0, number, run, lost)),
         );
     }
-    candidates.sort_by_key(|&(is_later, _, run, _)| (is_later, Reverse(run.executed())));
+    candidates.sort_by_key(|&(is_later, number, run, _)| (is_later, heat(&entries[number], &run)));
 
     let (mut rows, mut used, mut own_blocks) = (Vec::new(), 0, FxHashMap::default());
     for (_, number, run, lost) in candidates {
         let (entry, row) = (&entries[number], |id, count, before, blocks, next| {
-            PathRow(number, id, count, before, run.length, run.start_name(), run.end_name(), blocks, next)
+            let values =
+                names.iter().map(|name| if lost.is_some() { 0 } else { entries[number].value(name, &run.costs) });
+            PathRow(
+                number,
+                id,
+                count,
+                before,
+                run.length,
+                run.start_name(),
+                run.end_name(),
+                blocks,
+                next,
+                values.collect(),
+            )
         });
         let row = match (lost, &counted[number]) {
             (Some(blocks), _) => {
@@ -245,10 +287,11 @@ fn next_block(run: &Run) -> Option<u32> {
 }
 
 /// The heaviest contexts by each metric, each after its parent.
-fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[Weight]) -> Vec<ContextRow> {
+fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[Weight<'_>]) -> Vec<ContextRow> {
     let numbers: FxHashMap<_, _> = entries.iter().map(|entry| (entry.object, entry.index)).zip(0..).collect();
     let tree = JoinedTree::of(originals.iter().map(|original| original.object));
-    let column = |&weight: &Weight| tree.with_callees(tree.weights(|at| originals[at].object.context_weights(weight)));
+    let column =
+        |&weight: &Weight<'_>| tree.with_callees(tree.weights(|at| originals[at].object.context_weights(weight)));
     let columns: Vec<_> = weights.iter().map(column).collect();
     let cutoff = |column: &Vec<u64>| match column.len() > MOST_CONTEXTS {
         true => *column.clone().select_nth_unstable_by_key(MOST_CONTEXTS, |&weight| Reverse(weight)).1,

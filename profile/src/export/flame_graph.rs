@@ -10,11 +10,10 @@ use crate::model::{Profile, Weight};
 /// A fiftieth of a pixel. Zooming in still finds detail, and the image stays small.
 const LEAST_SHARE: f64 = 2e-5;
 
-pub(super) fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut stacks = Vec::new();
     folded::write(profile, weight, LEAST_SHARE, &mut stacks)?;
-    // These two are not characters in XML.
-    let stacks = String::from_utf8_lossy(&stacks).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let stacks = crate::names::fit_for_xml(&String::from_utf8_lossy(&stacks));
     let stacks = if stacks.is_empty() { "[nothing was counted] 1" } else { &stacks };
     let mut options = Options::default();
     options.title = (0..profile.objects.len())

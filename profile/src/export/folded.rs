@@ -30,7 +30,7 @@ enum Part {
 /// Writes the lines in byte order, which some readers insist on, without holding them all in memory.
 ///
 /// A stack with less than `least_share` of all weight, its callees included, counts as part of its caller.
-pub(super) fn write(profile: &Profile, weight: Weight, least_share: f64, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(profile: &Profile, weight: Weight<'_>, least_share: f64, out: &mut dyn Write) -> io::Result<()> {
     let Stacks { names, stacks } = Stacks::new(profile, weight).pruned(least_share);
     let mut prefix = String::new();
     let mut pending = vec![(0, Part::Callees, 0)];
@@ -58,7 +58,7 @@ pub(super) fn write(profile: &Profile, weight: Weight, least_share: f64, out: &m
 }
 
 impl Stacks {
-    fn new(profile: &Profile, weight: Weight) -> Self {
+    fn new(profile: &Profile, weight: Weight<'_>) -> Self {
         let (mut names, mut stacks) = (Vec::new(), vec![Stack::default()]);
         let (mut name_ids, mut stack_ids) = (FxHashMap::default(), FxHashMap::default());
         let tree = JoinedTree::of(&profile.objects);
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
     use crate::fixtures;
 
-    fn folded(profile: &Profile, weight: Weight, least_share: f64) -> String {
+    fn folded(profile: &Profile, weight: Weight<'_>, least_share: f64) -> String {
         let mut out = Vec::new();
         write(profile, weight, least_share, &mut out).unwrap();
         String::from_utf8(out).unwrap()

@@ -9,6 +9,7 @@ mod folded;
 mod gmon;
 mod lcov;
 mod pprof;
+mod trace;
 
 use std::io::Write;
 
@@ -18,13 +19,13 @@ use crate::{Error, Result};
 
 /// What [`write`] can produce. A format that knows only one file is of the [main object](Profile::main_object).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum Format<'a> {
     /// A line `0xADDRESS COUNT` for each original instruction that ran.
     Instructions,
     /// A line `outer;inner;leaf WEIGHT` for each calling context, as flame graph tools read them.
-    Folded(Weight),
-    /// An interactive SVG image of the contexts. Without a weight, it is by instructions where those were counted.
-    FlameGraph(Option<Weight>),
+    Folded(Weight<'a>),
+    /// An interactive SVG image of the contexts. Without a weight, it is by the first metric, instructions or calls.
+    FlameGraph(Option<Weight<'a>>),
     /// For KCachegrind and `callgrind_annotate`.
     Callgrind,
     /// For `pprof`.
@@ -39,9 +40,20 @@ pub enum Format {
     Bolt,
     /// For lld's `--call-graph-ordering-file`.
     CallGraphOrder,
+    /// The table of calls.
+    Xml,
+    /// The calls of a trace, for Perfetto.
+    Chrome,
+    /// Every instruction of a trace, in order.
+    Trace,
 }
 
-impl Format {
+impl Format<'_> {
+    /// Whether the profile has to be loaded with its traces.
+    pub fn needs_traces(self) -> bool {
+        matches!(self, Self::Chrome | Self::Trace)
+    }
+
     /// Whether it is unfit for a terminal.
     pub fn is_binary(self) -> bool {
         matches!(self, Self::Pprof | Self::Gmon | Self::Drcov)
@@ -49,11 +61,15 @@ impl Format {
 }
 
 /// Writes `profile` in `format`. If the profile cannot give that format, nothing is written.
-pub fn write(profile: &Profile, format: Format, out: &mut dyn Write) -> Result<()> {
+pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Result<()> {
     let having = |need| profile.require(need).map(|()| profile);
     let main_having = |need| profile.main_object().and_then(|object| object.require(need).map(|()| object));
-    let weighed = |weight| {
-        if weight == Weight::Calls { having(Need::Contexts) } else { having(Need::Contexts).and(having(Need::Flow)) }
+    let weighed = |weight: Weight<'_>| {
+        having(Need::Contexts).and_then(|_| match weight {
+            Weight::Calls => Ok(profile),
+            Weight::Instructions => having(Need::Flow),
+            Weight::Metric(name) => profile.require_metric(name).map(|()| profile),
+        })
     };
     match format {
         Format::Instructions => {
@@ -73,6 +89,9 @@ pub fn write(profile: &Profile, format: Format, out: &mut dyn Write) -> Result<(
         Format::Drcov => drcov::write(having(Need::Coverage)?, out)?,
         Format::Bolt => bolt::write(&Original::new(main_having(Need::Flow)?), out)?,
         Format::CallGraphOrder => call_graph_order::write(&Original::new(main_having(Need::Calls)?), out)?,
+        Format::Xml => crate::report::calls::xml(having(Need::Calls)?, out)?,
+        Format::Chrome => trace::chrome(having(Need::Trace)?, out)?,
+        Format::Trace => trace::instructions(main_having(Need::Trace)?, out)?,
     }
     Ok(())
 }

@@ -123,10 +123,14 @@ pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result
     let mut writer = Writer { out, strings, functions, locations };
     writer.string("")?;
     // Viewers show the last type first.
-    let weights = [Weight::Calls, Weight::Instructions];
-    let weights = &weights[..if profile.has(Need::Flow) { 2 } else { 1 }];
-    for weight in weights {
-        let sample_type = Some(ValueType { name: writer.string(weight.unit())?, unit: writer.string("count")? });
+    let mut weights = profile.weights();
+    // Only contexts have metrics, and all samples need the same types.
+    let has_metrics = profile.objects.iter().all(|object| object.has(Need::Contexts));
+    weights.retain(|weight| has_metrics || !matches!(weight, Weight::Metric(_)));
+    weights.reverse();
+    for weight in &weights {
+        let unit = if profile.is_time(*weight) { "nanoseconds" } else { "count" };
+        let sample_type = Some(ValueType { name: writer.string(weight.unit())?, unit: writer.string(unit)? });
         writer.put(Profile { sample_type, ..Profile::default() })?;
     }
     let originals = Original::all(profile);
@@ -136,7 +140,7 @@ pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result
             writer.instructions(position, original)?;
         }
     }
-    writer.contexts(&JoinedTree::of(&profile.objects), &originals, weights)?;
+    writer.contexts(&JoinedTree::of(&profile.objects), &originals, &weights)?;
     writer.out.into_inner()?.finish().map(drop)
 }
 
@@ -157,8 +161,13 @@ impl Writer<'_> {
         self.put(Profile { mapping: Some(mapping), ..Profile::default() })
     }
 
-    fn contexts(&mut self, tree: &JoinedTree<'_>, originals: &[Original<'_>], weights: &[Weight]) -> io::Result<()> {
-        let column = |&weight: &Weight| tree.weights(|position| originals[position].object.context_weights(weight));
+    fn contexts(
+        &mut self,
+        tree: &JoinedTree<'_>,
+        originals: &[Original<'_>],
+        weights: &[Weight<'_>],
+    ) -> io::Result<()> {
+        let column = |&weight: &Weight<'_>| tree.weights(|position| originals[position].object.context_weights(weight));
         let (nodes, columns): (_, Vec<_>) = (&tree.nodes, weights.iter().map(column).collect());
         // For each node that has a caller, the location of its call.
         let mut calls = vec![None; nodes.len()];

@@ -30,6 +30,7 @@ type Identity = [u8; 16];
 #[derive(Default)]
 pub(super) struct Loader<'a> {
     wanted: Option<&'a Path>,
+    keeps_traces: bool,
     /// The binaries that the user named, until a profile claims them.
     given: Vec<Binary>,
     objects: Vec<Found>,
@@ -50,8 +51,8 @@ struct Found {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(given: Vec<Binary>, wanted: Option<&'a Path>) -> Self {
-        Self { wanted, given, ..Self::default() }
+    pub fn new(given: Vec<Binary>, wanted: Option<&'a Path>, keeps_traces: bool) -> Self {
+        Self { wanted, keeps_traces, given, ..Self::default() }
     }
 
     pub fn add(&mut self, path: &Path) -> Result<()> {
@@ -101,7 +102,9 @@ impl<'a> Loader<'a> {
     fn count(&mut self, index: usize, path: &Path, file: &format::Profile<'_>, processes: u64) -> Result<()> {
         let (object, mut fault) = (&mut self.objects[index].object, None);
         let entries = file.entries().map_while(|entry| entry.map_err(|error| fault = Some(error)).ok());
+        object.traces.are_kept = self.keeps_traces || !(object.map.paths || object.map.contexts);
         let strays = object.add_counts(entries);
+        object.traces.end_process(file.header().pid);
         fault.map_or(Ok(()), |error| Err(Error::BadProfile(path.into(), error)))?;
 
         let flags = file.header().flags | if strays > 0 { STRAYS } else { 0 };

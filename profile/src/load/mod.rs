@@ -33,6 +33,8 @@ pub struct Sources {
     pub object: Option<PathBuf>,
     /// Files with DWARF, each of which must match some binary, and directories in which to look for more.
     pub debug_info: Vec<PathBuf>,
+    /// Keep the traces, which take memory in proportion to the files, even if there is more to tell.
+    pub traces: bool,
 }
 
 impl Sources {
@@ -61,7 +63,7 @@ impl Sources {
         let (mut profiles, mut unclaimed) = (Vec::new(), self.binaries.clone());
         for &group in groups {
             let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
-            let mut loader = Loader::new(given, self.object.as_deref());
+            let mut loader = Loader::new(given, self.object.as_deref(), self.traces);
             for source in group {
                 if source.is_dir() { add_directory(&mut loader, source) } else { loader.add(source) }?;
             }

@@ -18,6 +18,7 @@ use crate::routine_name;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProgramMap {
     /// Also in each of its profiles.
+    #[serde(skip)]
     pub identity: [u8; 16],
     /// A hash of the original file, which is the same whatever is counted.
     pub original: [u8; 16],
@@ -31,12 +32,42 @@ pub struct ProgramMap {
     pub coverage: bool,
     /// Calling contexts are counted.
     pub contexts: bool,
+    /// Paths are counted in each context.
+    pub context_paths: bool,
+    /// The order of paths is recorded.
+    pub trace: bool,
+    /// What is summed for each path and context.
+    pub metrics: Vec<Metric>,
+    /// What the counters mean, if they are those of a tool that a user has written.
+    pub areas: Vec<Area>,
     /// Width of the call-site number in a context cell.
     pub site_bits: u32,
     /// Every routine that was found, by address. A context record's subject is an index into this.
+    #[serde(skip)]
     pub routines: Vec<Routine>,
     /// The original's bytes wherever the rewritten file has others, by address.
+    #[serde(skip)]
     pub replaced: Vec<(u64, Vec<u8>)>,
+}
+
+/// An event that is measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    /// As the user wrote it.
+    pub name: String,
+    /// The runtime's channel for it.
+    pub channel: u8,
+    /// It counts nanoseconds.
+    pub is_time: bool,
+}
+
+/// Static counters that a tool has given a name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Area {
+    /// Counters, each with a key of the tool's choice and its index.
+    Counters(String, Vec<(u64, u32)>),
+    /// This many bytes, from the counter with this index on.
+    Data(String, u32, u32),
 }
 
 /// A routine, instrumented or not.
@@ -52,6 +83,8 @@ pub struct Routine {
     pub left_alone: Option<String>,
     /// Addresses of its calls and system calls: site `n` of a context cell is `call_sites[n - 1]`.
     pub call_sites: Vec<u64>,
+    /// The sites whose callee has no probes and is timed from here, each with that callee's symbol.
+    pub outside_callees: Vec<(u32, String)>,
     /// Its blocks, each after all those that it continues a path from. Empty if only contexts are counted.
     pub blocks: Vec<Block>,
     /// Where its paths are counted. A path record's subject is an index into the ends of all routines, in order.

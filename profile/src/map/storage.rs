@@ -11,6 +11,7 @@
 //!
 //! Addresses and block indices are stored as distances, which are short and repeat.
 
+use eelrs_runtime::interface::MAX_CHANNELS;
 use miniz_oxide::{deflate, inflate};
 use serde::{Deserialize, Serialize};
 
@@ -48,37 +49,11 @@ pub enum DecodeError {
     Damaged(&'static str),
 }
 
-#[derive(Serialize, Deserialize)]
-struct Settings {
-    original: [u8; 16],
-    paths: bool,
-    selective: bool,
-    edges: bool,
-    coverage: bool,
-    contexts: bool,
-    site_bits: u32,
-    routines: usize,
-}
-
 impl ProgramMap {
     /// The contents of [`SECTION`]. Equal maps give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let Self {
-            identity,
-            original,
-            paths,
-            selective,
-            edges,
-            coverage,
-            contexts,
-            site_bits,
-            ref routines,
-            ref replaced,
-        } = *self;
-        let mut plain = append(
-            Vec::new(),
-            &Settings { original, paths, selective, edges, coverage, contexts, site_bits, routines: routines.len() },
-        );
+        let Self { identity, routines, replaced, .. } = self;
+        let mut plain = append(Vec::new(), &(self, routines.len()));
         let mut previous = 0;
         for routine in routines {
             let mut stored = routine.clone();
@@ -89,7 +64,7 @@ impl ProgramMap {
         let plain = append(plain, replaced);
         let body = deflate::compress_to_vec_zlib(&plain, FASTEST_DEFLATE);
         let (inflated_size, body_size) = ((plain.len() as u64).to_le_bytes(), (body.len() as u64).to_le_bytes());
-        [&MAGIC[..], &VERSION.to_le_bytes(), &identity, &inflated_size, &body_size, &body].concat()
+        [&MAGIC[..], &VERSION.to_le_bytes(), identity, &inflated_size, &body_size, &body].concat()
     }
 
     /// Reads the map at the start of `bytes`. Every index in the result is in range, and every routine has a
@@ -98,9 +73,9 @@ impl ProgramMap {
         let identity = stored_identity(bytes)?;
         let plain = inflated_body(bytes)?;
         let mut rest = plain.as_slice();
-        let Settings { original, paths, selective, edges, coverage, contexts, site_bits, routines: count } =
-            take(&mut rest)?;
-        require(site_bits < u32::BITS, "call-site numbers are too wide")?;
+        let (settings, count): (Self, usize) = take(&mut rest)?;
+        require(settings.site_bits < u32::BITS, "call-site numbers are too wide")?;
+        require(settings.metrics.iter().all(|it| usize::from(it.channel) < MAX_CHANNELS), "a metric has no channel")?;
         let (mut routines, mut previous) = (Vec::new(), 0);
         for _ in 0..count {
             let mut routine = take(&mut rest)?;
@@ -109,18 +84,7 @@ impl ProgramMap {
             previous = routine.address;
             routines.push(routine);
         }
-        Ok(Self {
-            identity,
-            original,
-            paths,
-            selective,
-            edges,
-            coverage,
-            contexts,
-            site_bits,
-            routines,
-            replaced: take(&mut rest)?,
-        })
+        Ok(Self { identity, routines, replaced: take(&mut rest)?, ..settings })
     }
 }
 

@@ -25,7 +25,7 @@ impl RoutinePaths<'_> {
     /// Adds up the last segments of the counted paths.
     pub fn flow(&self) -> Flow {
         let mut flow = Flow::idle(self.routine());
-        for (&id, &count) in self.counts {
+        for (&id, &count) in &self.tally.counts {
             let end = self.end(id);
             match end.kind {
                 EndKind::Loop(to) | EndKind::Cut(to) | EndKind::Cold(to) => flow.take_edge(end.from, to, count),

@@ -3,6 +3,7 @@
 //! Sums saturate, so that no file can make them overflow.
 
 mod contexts;
+mod costs;
 mod flow;
 mod graph;
 mod joined;
@@ -10,24 +11,29 @@ mod paths;
 mod tallies;
 #[cfg(test)]
 mod tests;
+mod traces;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use contexts::{ContextCall, ContextTree, Frame, Node, NodeId, Recursion};
+pub use costs::{CallCosts, Costs, Measurement, RunFacts};
 use eelrs_runtime::format::{Encoder, Entry, Sink};
 pub use flow::Flow;
 pub(crate) use graph::possible_paths;
 pub use graph::{Graph, Way};
 pub use joined::JoinedTree;
-pub use paths::{PathId, RoutinePaths, Run};
+pub use paths::{PathId, PathTally, RoutinePaths, Run};
+pub use traces::{Step, Thread, TraceReader};
 
 use crate::map::{ProgramMap, Routine};
 use crate::original::Image;
 use crate::{Error, Result};
-use contexts::ContextEntry;
+use contexts::{ContextEntry, Notes};
+use costs::Facts;
 use paths::PathCounters;
 use tallies::Tallies;
+use traces::Traces;
 
 /// The sum of some profile files.
 #[derive(Debug, Default)]
@@ -56,6 +62,8 @@ pub struct Object {
     pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
+    facts: Facts,
+    pub(crate) traces: Traces,
     /// For each routine, if the counts of its blocks are all that is known.
     pub(crate) only_blocks: Option<Vec<Flow>>,
 }
@@ -71,31 +79,65 @@ pub(crate) enum Need {
     Calls,
     Paths,
     Contexts,
+    /// Paths in each context.
+    ContextPaths,
+    Trace,
 }
 
 /// What calling contexts are weighed by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weight {
+pub enum Weight<'a> {
     /// Entries, recursive ones included.
     Calls,
-    /// Instructions. They are not counted by context, so all calls of a routine are taken as equally long.
+    /// Instructions. Unless paths are counted by context, all calls of a routine are taken as equally long.
     Instructions,
+    /// The metric of this name.
+    Metric(&'a str),
 }
 
-impl Weight {
+impl<'a> Weight<'a> {
     /// What it counts.
-    pub fn unit(self) -> &'static str {
+    pub fn unit(self) -> &'a str {
         match self {
             Self::Calls => "calls",
             Self::Instructions => "instructions",
+            Self::Metric(name) => name,
         }
     }
 }
 
 impl Profile {
-    /// Instructions where they were counted.
-    pub(crate) fn best_weight(&self) -> Weight {
-        if self.has(Need::Flow) { Weight::Instructions } else { Weight::Calls }
+    /// All that it can be weighed by, the most telling first.
+    pub(crate) fn weights(&self) -> Vec<Weight<'_>> {
+        let measured = self.measurements().into_iter().filter(|it| it.has_values).map(|it| Weight::Metric(it.name));
+        let mut weights: Vec<_> = measured.collect();
+        let is_measured = weights.contains(&Weight::Metric(Weight::Instructions.unit()));
+        weights.extend((self.has(Need::Flow) && !is_measured).then_some(Weight::Instructions));
+        weights.push(Weight::Calls);
+        weights
+    }
+
+    pub(crate) fn best_weight(&self) -> Weight<'_> {
+        self.weights()[0]
+    }
+
+    /// The weight that users call `name`. The hardware's `instructions` go before those that are counted.
+    pub fn weight<'a>(&self, name: &'a str) -> Weight<'a> {
+        let counted = [Weight::Calls, Weight::Instructions].into_iter().find(|weight| weight.unit() == name);
+        counted.filter(|_| self.require_metric(name).is_err()).unwrap_or(Weight::Metric(name))
+    }
+
+    pub(crate) fn is_time(&self, weight: Weight<'_>) -> bool {
+        self.measurements().iter().any(|metric| metric.is_time && weight == Weight::Metric(metric.name))
+    }
+
+    pub(crate) fn require_metric(&self, name: &str) -> Result<()> {
+        let cause = match self.measurements().into_iter().find(|metric| metric.name == name) {
+            Some(metric) if metric.has_values => return Ok(()),
+            Some(metric) => metric.trouble().unwrap_or_default(),
+            None => format!("it was not measured; rewrite the original with --metric {name}"),
+        };
+        Err(Error::NoMetric(name.into(), cause))
     }
 
     /// The object that bare addresses refer to: the only one, or else the only executable.
@@ -145,6 +187,8 @@ impl Object {
             image,
             counters,
             tallies,
+            facts: Facts::default(),
+            traces: Traces::default(),
             only_blocks: None,
         }
     }
@@ -161,9 +205,10 @@ impl Object {
     ///
     /// The contexts may not show until [`Self::settle`].
     pub(crate) fn add_counts(&mut self, entries: impl IntoIterator<Item = Entry>) -> usize {
-        let (mut contexts, mut strays) = (Vec::new(), 0);
+        let (mut contexts, mut notes, mut strays) = (Vec::new(), Notes::default(), 0);
         for entry in entries {
             let placed = match entry {
+                Entry::Static { .. } | Entry::Path { .. } if self.map.context_paths => None,
                 Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
                 Entry::Static { index, count } => self.counters.add_static(index, count),
                 Entry::Path { end, number, count } => self.counters.add(end, number, count),
@@ -173,20 +218,45 @@ impl Object {
                 Entry::Context { cell, routine, value, count } => {
                     ContextEntry::new(&self.map, cell, routine, value, count).map(|entry| contexts.push(entry))
                 }
+                Entry::PathInContext { .. } if !self.map.context_paths => None,
+                Entry::PathInContext { cell, end, number, count } => {
+                    let number = number.saturating_add(cell & ((1 << self.map.site_bits) - 1));
+                    let entry = Entry::PathInContext { cell, end, number, count };
+                    self.counters.add(end, number, count).and_then(|()| notes.add(&self.map, entry))
+                }
+                Entry::PathCost { end, number, sums, .. } => {
+                    let placed = self.counters.add_costs(end, number, Costs::from_fn(|channel| sums[channel]));
+                    if self.map.context_paths { placed.and_then(|()| notes.add(&self.map, entry)) } else { placed }
+                }
+                Entry::Outside { .. } | Entry::CallCost { .. } => notes.add(&self.map, entry),
+                Entry::Fact { fact, channel, value } => self.facts.add(fact, channel, value),
+                Entry::Trace { buffer, start, thread } => {
+                    self.traces.begin_piece(buffer, start, thread);
+                    continue;
+                }
+                Entry::Word(word) => {
+                    self.traces.add_word(word);
+                    continue;
+                }
             };
             strays += usize::from(placed.is_none());
         }
-        self.contexts.add(&self.map, &contexts);
+        self.contexts.add(&self.map, &contexts, notes);
         strays
     }
 
     pub(crate) fn settle(&mut self) {
         self.contexts.settle(&self.map);
+        self.traces.settle();
     }
 
     /// Writes all counts as the entries of one process. Equal counts give equal bytes.
     pub(crate) fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        self.counters.encode(encoder);
+        // Paths in contexts add up to the counters again.
+        if !self.map.context_paths {
+            self.counters.encode(encoder);
+        }
+        self.facts.encode(encoder);
         self.tallies.encode(encoder);
         self.contexts.encode(&self.map, encoder);
     }
@@ -218,8 +288,11 @@ impl Object {
     }
 
     /// The weight of all its routines.
-    pub fn total(&self, weight: Weight) -> u64 {
+    pub fn total(&self, weight: Weight<'_>) -> u64 {
         match weight {
+            Weight::Metric(name) => {
+                self.channel(name).map_or(0, |channel| sum(self.routine_costs().iter().map(|costs| costs.get(channel))))
+            }
             Weight::Instructions => self.executed(),
             Weight::Calls if self.map.contexts => sum(self.context_weights(weight)),
             Weight::Calls => sum(self.counted_flows().map(|(_, flow)| flow.entries)),
@@ -227,8 +300,24 @@ impl Object {
     }
 
     /// Each context's own weight, without its callees'. A routine's contexts add up to exactly its total.
-    pub fn context_weights(&self, weight: Weight) -> Vec<u64> {
+    pub fn context_weights(&self, weight: Weight<'_>) -> Vec<u64> {
+        let mut weights = vec![0; self.contexts.nodes().len()];
         match weight {
+            Weight::Metric(name) => {
+                for ((node, costs), channel) in self.contexts.own_costs().zip(self.channel(name).into_iter().cycle()) {
+                    weights[node] = costs.get(channel);
+                }
+                weights
+            }
+            Weight::Instructions if self.map.context_paths => {
+                let paths: Vec<_> = (0..self.map.routines.len()).map(|routine| self.paths(routine)).collect();
+                for (node, (end, number), &count) in self.contexts.path_counts() {
+                    let found = self.counters.find(end, number);
+                    let length = found.and_then(|(routine, id)| Some(paths[routine].as_ref()?.segment_length(id)));
+                    add(&mut weights[node], count.saturating_mul(length.unwrap_or(0)));
+                }
+                weights
+            }
             Weight::Calls => self.contexts.nodes().iter().map(|node| node.calls).collect(),
             Weight::Instructions => {
                 let mut totals = vec![0; self.map.routines.len()];
@@ -241,6 +330,19 @@ impl Object {
     /// The paths of the routine with this index, if any ran.
     pub fn paths(&self, routine: usize) -> Option<RoutinePaths<'_>> {
         self.counters.of(&self.map, routine)
+    }
+
+    /// The paths of each `wanted` routine in each context, by routine and node.
+    pub fn paths_by_context(&self, wanted: impl Fn(usize) -> bool) -> BTreeMap<(usize, NodeId), PathTally> {
+        let mut tallies = BTreeMap::<_, PathTally>::new();
+        let find = |(end, number)| self.counters.find(end, number).filter(|&(routine, _)| wanted(routine));
+        for (node, key, &count) in self.contexts.path_counts() {
+            find(key).and_then(|(routine, id)| tallies.entry((routine, node)).or_default().counts.insert(id, count));
+        }
+        for (node, key, &costs) in self.contexts.path_costs() {
+            find(key).and_then(|(routine, id)| tallies.entry((routine, node)).or_default().costs.insert(id, costs));
+        }
+        tallies
     }
 
     /// How often each instruction ran, by address. Those that never did are left out.
@@ -276,6 +378,8 @@ impl Need {
             Self::Calls => map.contexts || Self::Flow.is_met_by(map),
             Self::Paths => map.paths,
             Self::Contexts => map.contexts,
+            Self::ContextPaths => map.context_paths,
+            Self::Trace => map.trace,
         }
     }
 
@@ -287,6 +391,8 @@ impl Need {
             Self::Calls => ("calls", "paths, edges or context"),
             Self::Paths => ("paths", "paths"),
             Self::Contexts => ("calling contexts", "context"),
+            Self::ContextPaths => ("paths by caller", "context-paths"),
+            Self::Trace => ("sequences of paths", "trace"),
         };
         if self.is_met_by(map) { Ok(()) } else { Err(Error::NotCollected { binary: binary.into(), what, mode }) }
     }

@@ -7,10 +7,12 @@
 use std::fmt;
 
 use eelrs_runtime::format::{Encoder, Sink};
+use eelrs_runtime::interface::Kind;
 use rustc_hash::FxHashMap;
 
+use super::costs::{Costs, Merge};
 use super::{Way, add, sum};
-use crate::map::{Arrival, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
+use crate::map::{Arrival, Block, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
 
 /// Names a path within its routine, in every profile of the same rewritten file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +36,14 @@ pub(super) struct PathCounters {
     /// Where each run of static counters starts, with the index in `ends` and the number of its first path; sorted.
     static_ends: Vec<(u64, u32, u64)>,
     /// By routine. Every key is a path that exists.
-    counts: Vec<FxHashMap<PathId, u64>>,
+    tallies: Vec<PathTally>,
+}
+
+/// The paths of one routine, in all contexts or in one.
+#[derive(Clone, Debug, Default)]
+pub struct PathTally {
+    pub(super) counts: FxHashMap<PathId, u64>,
+    pub(super) costs: FxHashMap<PathId, Costs>,
 }
 
 #[derive(Debug)]
@@ -60,13 +69,35 @@ impl PathCounters {
             }
         }
         static_ends.sort_unstable();
-        Self { ends, static_ends, counts: vec![FxHashMap::default(); map.routines.len()] }
+        Self { ends, static_ends, tallies: vec![PathTally::default(); map.routines.len()] }
+    }
+
+    /// How many paths each end has.
+    pub fn paths_by_end(&self) -> impl Iterator<Item = u64> {
+        self.ends.iter().map(|place| place.paths)
+    }
+
+    /// The routine and the id of a path, if it exists. `end` is among those of all routines.
+    pub fn find(&self, end: u32, number: u64) -> Option<(usize, PathId)> {
+        let place = self.ends.get(end as usize).filter(|place| number < place.paths)?;
+        Some((place.routine, PathId { end: place.end, number }))
+    }
+
+    /// `None` if there is no such path.
+    pub fn add_costs(&mut self, end: u32, number: u64, costs: Costs) -> Option<()> {
+        let (routine, id) = self.find(end, number)?;
+        self.tallies[routine].costs.entry(id).or_default().merge(&costs);
+        Some(())
+    }
+
+    pub fn total_costs(&self, routine: usize) -> Costs {
+        self.tallies[routine].costs.values().copied().sum()
     }
 
     /// `None` if there is no such path.
     pub fn add(&mut self, end: u32, number: u64, count: u64) -> Option<()> {
-        let place = self.ends.get(end as usize).filter(|place| number < place.paths)?;
-        add(self.counts[place.routine].entry(PathId { end: place.end, number }).or_default(), count);
+        let (routine, id) = self.find(end, number)?;
+        add(self.tallies[routine].counts.entry(id).or_default(), count);
         Some(())
     }
 
@@ -78,22 +109,27 @@ impl PathCounters {
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        for (routine, counts) in self.counts.iter().enumerate().filter(|(_, counts)| !counts.is_empty()) {
+        for (routine, PathTally { counts, costs }) in self.tallies.iter().enumerate() {
             let first_end = self.ends.partition_point(|place| place.routine < routine) as u32;
             let mut sorted: Vec<_> = counts.iter().collect();
             sorted.sort_unstable();
             sorted.into_iter().for_each(|(id, &count)| encoder.path(first_end + id.end, id.number, count));
+            let mut sorted: Vec<_> = costs.iter().collect();
+            sorted.sort_unstable_by_key(|&(id, _)| id);
+            for (id, costs) in sorted {
+                encoder.sums(Kind::PathCost.key(first_end + id.end), 0, id.number, &mut costs.0.into_iter());
+            }
         }
     }
 
     pub fn of<'a>(&'a self, map: &'a ProgramMap, index: usize) -> Option<RoutinePaths<'a>> {
-        let counts = self.counts.get(index).filter(|counts| !counts.is_empty())?;
+        let tally = self.tallies.get(index).filter(|tally| !tally.counts.is_empty())?;
         let routine = &map.routines[index];
         let mut checkpoints = vec![None; routine.blocks.len()];
         for (index, end) in (0..).zip(&routine.ends).filter(|(_, end)| end.kind == EndKind::Checkpoint) {
             checkpoints[end.from.block as usize] = Some(index);
         }
-        Some(RoutinePaths { routine, numbering: Numbering::new(&routine.blocks)?, checkpoints, counts })
+        Some(RoutinePaths { routine, numbering: Numbering::new(&routine.blocks)?, checkpoints, tally })
     }
 }
 
@@ -104,7 +140,7 @@ pub struct RoutinePaths<'a> {
     numbering: Numbering<'a>,
     /// For each block, the index of its checkpoint end.
     checkpoints: Vec<Option<u32>>,
-    pub(super) counts: &'a FxHashMap<PathId, u64>,
+    pub(super) tally: &'a PathTally,
 }
 
 /// A path that ran.
@@ -120,6 +156,8 @@ pub struct Run {
     pub start: Arrival,
     /// How it ends.
     pub end: EndKind,
+    /// What all its executions have cost, without their callees.
+    pub costs: Costs,
 }
 
 impl Run {
@@ -192,17 +230,30 @@ impl<'a> RoutinePaths<'a> {
 
     /// The paths that ran, by id. A checkpoint stands for the paths that got to it and no further.
     pub fn runs(&self) -> Vec<Run> {
+        self.runs_in(self.tally)
+    }
+
+    /// Likewise the paths of the routine that ran in [one context](super::Object::paths_by_context).
+    pub fn runs_in(&self, tally: &PathTally) -> Vec<Run> {
+        self.listed(tally, false)
+    }
+
+    /// The [runs](Self::runs), and with a count of zero the checkpoints from which all went on.
+    pub fn runs_and_prefixes(&self) -> Vec<Run> {
+        self.listed(self.tally, true)
+    }
+
+    fn listed(&self, PathTally { counts, costs }: &PathTally, with_prefixes: bool) -> Vec<Run> {
         let mut continued = FxHashMap::<PathId, u64>::default();
-        for (&id, &count) in self.counts {
+        for (&id, &count) in counts {
             if let SegmentStart::After(prefix) = self.walk_last_segment(id, |_, _| ()) {
                 add(continued.entry(prefix).or_default(), count);
             }
         }
         // More continuations than arrivals means that a forked child finished what its parent began.
-        let remaining =
-            self.counts.iter().map(|(id, count)| (*id, count.saturating_sub(*continued.get(id).unwrap_or(&0))));
-        let mut runs: Vec<_> =
-            remaining.filter(|&(_, count)| count > 0).map(|(id, count)| self.run(id, count)).collect();
+        let remaining = counts.iter().map(|(id, count)| (*id, count.saturating_sub(*continued.get(id).unwrap_or(&0))));
+        let run = |(id, count)| Run { count, costs: costs.get(&id).copied().unwrap_or_default(), ..self.run(id) };
+        let mut runs: Vec<_> = remaining.filter(|&(_, count)| count > 0 || with_prefixes).map(run).collect();
         runs.sort_unstable_by_key(|run| run.id);
         runs
     }
@@ -218,7 +269,41 @@ impl<'a> RoutinePaths<'a> {
         self.blocks(run).into_iter().map(|block| self.routine.blocks[block as usize].address).collect()
     }
 
-    fn run(&self, id: PathId, count: u64) -> Run {
+    /// The addresses of the instructions of a path's last segment, in the order in which they run.
+    pub fn segment_addresses(&self, id: PathId) -> Vec<u64> {
+        let mut backwards = Vec::new();
+        self.walk_segment_pieces(id, |block, is_slot| match is_slot {
+            true => backwards.push(block.address + block.size()),
+            false => backwards.extend(block.addresses().collect::<Vec<_>>().into_iter().rev()),
+        });
+        backwards.reverse();
+        backwards
+    }
+
+    /// How many of those there are.
+    pub fn segment_length(&self, id: PathId) -> u64 {
+        let mut length = 0;
+        self.walk_segment_pieces(id, |block, is_slot| length += if is_slot { 1 } else { block.sizes.len() as u64 });
+        length
+    }
+
+    /// Visits the last segment backwards: each block, and each annulled slot with the block that it follows.
+    fn walk_segment_pieces(&self, id: PathId, mut visit: impl FnMut(&Block, bool)) {
+        let mut take = |block: Option<u32>, edge: Option<Departure>| {
+            block.into_iter().for_each(|block| visit(&self.routine.blocks[block as usize], false));
+            edge.into_iter()
+                .filter(|from| from.slot != 0)
+                .for_each(|from| visit(&self.routine.blocks[from.block as usize], true));
+        };
+        take(None, Some(self.end(id).from));
+        let start = self.walk_last_segment(id, |block, edge| take(Some(block), edge));
+        if let SegmentStart::Start(Arrival::Returned(from) | Arrival::Resumed(from), _) = start {
+            take(None, Some(from));
+        }
+    }
+
+    /// One execution of a path that has been counted, without costs.
+    pub fn run(&self, id: PathId) -> Run {
         let (path, end) = (self.decode(id), self.end(id));
         let slot = |from: &Departure| u64::from(from.slot != 0);
         let block_and_slot =
@@ -228,7 +313,7 @@ impl<'a> RoutinePaths<'a> {
             _ => 0,
         };
         let length = leading + sum(path.edges.iter().chain([&end.from]).map(block_and_slot));
-        Run { id, count, length, start: path.start, end: end.kind }
+        Run { id, count: 1, length, start: path.start, end: end.kind, costs: Costs::default() }
     }
 
     fn decode(&self, id: PathId) -> Path {

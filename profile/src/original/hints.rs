@@ -23,7 +23,7 @@ enum Clue {
     Callee(String),
 }
 
-impl Original<'_> {
+impl<'a> Original<'a> {
     /// What a routine without a symbol seems to be: its name in the DWARF, or else what it uses.
     pub fn hint(&self, index: usize) -> Option<String> {
         let routine = &self.object.map.routines[index];
@@ -73,15 +73,25 @@ impl Original<'_> {
         (!strings.is_empty()).then(|| strings.join(", "))
     }
 
+    /// The symbol of the import that `instruction` calls or jumps to.
+    pub fn import_of(&self, instruction: &Instruction) -> Option<&'a str> {
+        let (code, mut mentions) = (self.code()?, Vec::new());
+        if let Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) = instruction.flow {
+            return code.import_behind_stub(target.0);
+        }
+        code.decode(instruction.address.0, instruction.end().0, &mut mentions);
+        mentions.iter().find_map(|slot| code.import_in(slot.address.0))
+    }
+
     fn clue(&self, instruction: &Instruction) -> Option<Clue> {
         let (code, mut mentions) = (self.code()?, Vec::new());
         code.decode(instruction.address.0, instruction.end().0, &mut mentions);
         let callee = match instruction.flow {
             Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) => {
                 let own = self.routine_at(target.0).and_then(|index| self.object.map.routines[index].name.as_deref());
-                own.or_else(|| code.import_behind_stub(target.0))
+                own.or_else(|| self.import_of(instruction))
             }
-            Flow::IndirectCall | Flow::IndirectJump => mentions.iter().find_map(|slot| code.import_in(slot.address.0)),
+            Flow::IndirectCall | Flow::IndirectJump => self.import_of(instruction),
             _ => {
                 let taken = mentions.iter().filter(|mention| mention.kind == MentionKind::Taken);
                 let mut data = taken.filter(|mention| self.routine_at(mention.address.0).is_none());

@@ -2,6 +2,7 @@
 //!
 //! A rewritten file keeps the original's bytes at their addresses, and its debug sections.
 
+mod call_table;
 mod calls;
 mod code;
 mod debug;
@@ -13,6 +14,7 @@ mod source;
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 
+pub(crate) use call_table::{CallRow, Callee, call_table};
 pub(crate) use calls::{Call, Site, calls_by_block};
 pub(crate) use code::Code;
 pub(crate) use debug::is_debug_file_of;

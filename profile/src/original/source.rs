@@ -53,6 +53,13 @@ impl<'a> SourceLines<'a> {
         SourceLine::of(self.context()?.find_location(address).ok()??)
     }
 
+    /// The innermost line, and the column in it.
+    pub fn column_at(&self, address: u64) -> Option<(SourceLine<'_>, Option<u32>)> {
+        let location = self.context()?.find_location(address).ok()??;
+        let column = location.column.filter(|&column| column > 0);
+        Some((SourceLine::of(location)?, column))
+    }
+
     /// The inlined functions from the innermost outwards, and last the one that they are inlined into.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame<'_>> {
         let found = self.context().and_then(|context| context.find_frames(address).skip_all_loads().ok());

@@ -1,16 +1,18 @@
 //! The context view: the calling context tree.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::json::{Address, Document};
+use super::metrics::Metric;
 use super::outline::{Chains, Row, WeighedTree, outline};
 use super::text::{Column, Table, bar, counted, grouped, percent};
 use super::{Listing, ObjectView, Report};
-use crate::model::{ContextTree, Frame, Need};
+use crate::model::{ContextTree, Frame, Need, NodeId, Weight};
 use crate::original::SourceLine;
 
 /// Deeper rows state their depth instead of moving further right.
@@ -28,10 +30,9 @@ fn frame_name<'a>(report: &'a Report<'_>, owner: &'a ObjectView<'_>, frame: Fram
 }
 
 pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> Listing {
-    let (share, whole) =
-        if report.has(Need::Flow) { ("≈share", report.instructions) } else { ("share", report.calls) };
+    let is_estimate = report.context_weight() == Weight::Instructions && !report.has(Need::ContextPaths);
     let columns = [
-        Column::Number(share),
+        Column::Number(if is_estimate { "≈share" } else { "share" }),
         Column::Bar,
         Column::Number("calls"),
         Column::Name("context"),
@@ -39,7 +40,8 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
         Column::Name("hint"),
     ];
     let (tree, mut guides) = (WeighedTree::new(report), Guides::default());
-    let rows = outline(&tree, limit, chains).into_iter().map(|row| {
+    let (shown, whole) = (outline(&tree, limit, chains), tree.total);
+    let rows = shown.iter().map(|&row| {
         let (node, weight) = (tree.joined.nodes[row.node], tree.weights[row.node]);
         let [owner, caller] = owners(report, &tree, row);
         let name = frame_name(report, owner, node.frame);
@@ -60,7 +62,56 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
         let hint = if let Frame::Routine(index) = node.frame { owner.original.hint(index) } else { None };
         [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default(), hint.unwrap_or_default()]
     });
-    Listing { table: Table::new(columns, rows), total: tree.size }
+    let table = Table::new(columns, rows);
+    let measured =
+        report.metrics.iter().map(|metric| (Some(metric), Sums::new(report, &tree, Weight::Metric(metric.about.name))));
+    let sums: Vec<_> = measured.chain(Sums::executed(report, &tree).map(|sums| (None, sums))).collect();
+    let titles = sums.iter().flat_map(|(metric, _)| [metric.map_or("executed".into(), Metric::title), "self".into()]);
+    let values = shown.iter().map(|row| {
+        let show = |metric: Option<&Metric<'_>>, value| metric.map_or_else(|| grouped(value), |it| it.show(value));
+        let pairs = sums.iter().map(|(metric, sums)| (*metric, sums.at(row.node)));
+        pairs.flat_map(|(metric, sum)| [sum.inclusive, sum.own].map(|value| show(metric, value))).collect()
+    });
+    Listing { table: table.with_numbers(2, titles.collect(), values), total: tree.size }
+}
+
+impl Report<'_> {
+    /// What the tree is ranked by.
+    pub(super) fn context_weight(&self) -> Weight<'_> {
+        let is_by_calls = !self.has(Need::Flow) || self.options.sort.as_deref() == Some(Weight::Calls.unit());
+        let counted = if is_by_calls { Weight::Calls } else { Weight::Instructions };
+        self.ranking().map_or(counted, |metric| Weight::Metric(metric.about.name))
+    }
+}
+
+/// One weight of every context.
+struct Sums {
+    own: Vec<u64>,
+    inclusive: Vec<u64>,
+}
+
+#[derive(Serialize)]
+struct Sum {
+    #[serde(rename = "self")]
+    own: u64,
+    inclusive: u64,
+}
+
+impl Sums {
+    fn new(report: &Report<'_>, tree: &WeighedTree<'_>, weight: Weight<'_>) -> Self {
+        let own = tree.joined.weights(|position| report.objects[position].object.context_weights(weight));
+        Self { inclusive: tree.joined.with_callees(own.clone()), own }
+    }
+
+    /// The instructions, where they are exact.
+    fn executed(report: &Report<'_>, tree: &WeighedTree<'_>) -> Option<Self> {
+        let is_exact = report.objects.iter().all(|view| view.object.has(Need::ContextPaths));
+        is_exact.then(|| Self::new(report, tree, Weight::Instructions))
+    }
+
+    fn at(&self, node: NodeId) -> Sum {
+        Sum { own: self.own[node], inclusive: self.inclusive[node] }
+    }
 }
 
 /// Draws the lines of the tree, for rows that come depth first.
@@ -97,6 +148,8 @@ struct ContextRow<'a> {
     site: Option<Address>,
     calls: u64,
     recursive_calls: u64,
+    executed: Option<Sum>,
+    metrics: BTreeMap<&'a str, Sum>,
     #[serde(flatten)]
     source: Option<SourceLine<'a>>,
 }
@@ -113,6 +166,9 @@ struct RecursionRow {
 pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_>) -> io::Result<()> {
     let tree = WeighedTree::new(report);
     let rows = outline(&tree, limit, Chains::Whole);
+    let names = report.metrics.iter().map(|metric| metric.about.name);
+    let metrics: Vec<_> = names.map(|name| (name, Sums::new(report, &tree, Weight::Metric(name)))).collect();
+    let executed = Sums::executed(report, &tree);
     let contexts = rows.iter().map(|row| {
         let (node, [owner, caller]) = (tree.joined.nodes[row.node], owners(report, &tree, *row));
         let routine =
@@ -128,6 +184,8 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             site: node.site.map(Address),
             calls: node.calls,
             recursive_calls: node.recursive_calls,
+            executed: executed.as_ref().map(|sums| sums.at(row.node)),
+            metrics: metrics.iter().map(|(name, sums)| (*name, sums.at(row.node))).collect(),
             source: node.site.and_then(|site| caller.original.lines.at(site)),
         }
     });

@@ -47,7 +47,7 @@ struct Row<'r, 'a> {
 pub fn covered_code(profile: &Profile, options: &Options) -> Result<(u64, u64)> {
     profile.require(Need::Coverage)?;
     let objects = ObjectView::all(profile);
-    let Ratio { covered, total } = totals(&rows(&Report::new(&objects, options))).bytes;
+    let Ratio { covered, total } = totals(&rows(&Report::new(profile, &objects, options))).bytes;
     Ok((covered, total))
 }
 

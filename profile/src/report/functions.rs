@@ -1,6 +1,7 @@
 //! The functions view.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io;
 
 use serde::Serialize;
@@ -8,14 +9,23 @@ use serde::Serialize;
 use super::json::Document;
 use super::text::{Column, Table, bar, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
-use crate::model::Need;
+use crate::model::{Need, Weight};
 use crate::original::SourceLine;
 
-/// The routines that ran, with the most instructions first, or the most calls where paths were not counted.
+/// The routines that ran, costliest first: by a metric, instructions or calls, whichever was collected.
 fn hottest<'r, 'a>(report: &'r Report<'a>, limit: usize) -> impl Iterator<Item = &'r Function<'a>> {
     let mut functions: Vec<_> = report.selected().collect();
-    functions.sort_by_key(|function| Reverse((function.instructions, function.calls)));
+    functions.sort_by_key(|function| Reverse((share(report, function).0, function.calls)));
     functions.into_iter().take(limit)
+}
+
+/// Its weight, and that of all.
+fn share(report: &Report<'_>, function: &Function<'_>) -> (u64, u64) {
+    let counted = match report.has(Need::Flow) && report.options.sort.as_deref() != Some(Weight::Calls.unit()) {
+        true => (function.instructions, report.instructions),
+        false => (function.calls, report.calls),
+    };
+    report.rank(function.owner, function.costs(), counted)
 }
 
 impl Function<'_> {
@@ -39,10 +49,8 @@ pub(super) fn listing(report: &Report<'_>, limit: usize) -> Listing {
         Column::Text("source"),
         Column::Name("hint"),
     ];
-    let by_instructions = report.has(Need::Flow);
     let rows = hottest(report, limit).map(|function| {
-        let (part, whole) =
-            if by_instructions { (function.instructions, report.instructions) } else { (function.calls, report.calls) };
+        let (part, whole) = share(report, function);
         let [instructions, paths] =
             [function.executed(), function.distinct_paths()].map(|total| total.map(grouped).unwrap_or_default());
         [
@@ -56,7 +64,11 @@ pub(super) fn listing(report: &Report<'_>, limit: usize) -> Listing {
             function.hint().unwrap_or_default(),
         ]
     });
-    Listing { table: Table::new(columns, rows), total: report.selected().count() }
+    let values = hottest(report, limit).map(|function| report.metric_cells(function.owner, function.costs()));
+    Listing {
+        table: Table::new(columns, rows).with_numbers(2, report.metric_titles(), values),
+        total: report.selected().count(),
+    }
 }
 
 pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_>) -> io::Result<()> {
@@ -69,6 +81,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
         executed: Option<u64>,
         paths: Option<u64>,
         hint: Option<String>,
+        metrics: BTreeMap<&'a str, u64>,
         #[serde(flatten)]
         source: Option<SourceLine<'a>>,
     }
@@ -82,6 +95,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             executed,
             paths,
             hint: function.hint(),
+            metrics: report.metric_values(function.owner, function.costs()),
             source,
         }
     });

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 
-use crate::map::Routine;
+use crate::map::{Metric, Routine};
 use crate::model::Run;
 use crate::original::{Original, SourceLine};
 
@@ -53,13 +53,14 @@ pub(crate) struct PathRow<'a> {
     unfinished: bool,
     split: bool,
     blocks: Vec<Address>,
-    metrics: BTreeMap<&'a str, u64>,
+    pub metrics: BTreeMap<&'a str, u64>,
     #[serde(flatten)]
     source: Option<SourceLine<'a>>,
 }
 
 impl<'a> PathRow<'a> {
     pub fn new(function: FunctionKeys<'a>, original: &'a Original<'_>, run: &Run, blocks: Vec<u64>) -> Self {
+        let measured = |it: &'a Metric| Some((&*it.name, run.costs.get(original.object.channel(&it.name)?)));
         Self {
             function,
             id: run.id.to_string(),
@@ -72,7 +73,7 @@ impl<'a> PathRow<'a> {
             split: run.is_split(),
             source: blocks.first().and_then(|&address| original.lines.at(address)),
             blocks: blocks.into_iter().map(Address).collect(),
-            metrics: BTreeMap::new(),
+            metrics: original.object.map.metrics.iter().filter_map(measured).collect(),
         }
     }
 }

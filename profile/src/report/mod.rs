@@ -1,13 +1,16 @@
 //! Views of a profile, as tables for people and as JSON for programs.
 
 mod blocks;
+pub(crate) mod calls;
 mod context;
 mod coverage;
 mod edges;
 mod functions;
+mod hot_paths;
 mod icache;
 mod instrumented;
 pub mod json;
+mod metrics;
 mod outline;
 mod paths;
 pub(crate) mod story;
@@ -15,6 +18,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod trace;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -27,10 +31,11 @@ use regex::Regex;
 
 use crate::icache::Cache;
 use crate::map::{ProgramMap, Routine};
-use crate::model::{Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, add, sum};
+use crate::model::{Costs, Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, Weight, add, sum};
 use crate::original::{Original, SourceLine};
 use crate::{Result, name_matches};
 use json::{Document, FunctionKeys};
+use metrics::Metric;
 use text::{Page, Table, Terminal};
 
 /// A terminal shows this many rows of a table, unless told otherwise.
@@ -52,6 +57,10 @@ pub enum View {
     Edges,
     /// The calling context tree.
     Context,
+    /// Each call site and callee.
+    Calls,
+    /// The last paths of each thread.
+    Trace,
     /// How much of the code ran.
     Coverage,
     /// The hit rates that instruction caches would have had.
@@ -59,15 +68,11 @@ pub enum View {
 }
 
 impl View {
-    /// Fails if the profiles of `binary`, which has this map, will not give this view.
-    pub fn check(self, binary: &Path, map: &ProgramMap) -> Result<()> {
-        self.need().map_or(Ok(()), |need| need.check(binary, map))
-    }
-
     fn need(self) -> Option<Need> {
         match self {
             Self::Summary => None,
-            Self::Functions => Some(Need::Calls),
+            Self::Functions | Self::Calls => Some(Need::Calls),
+            Self::Trace => Some(Need::Trace),
             Self::Paths => Some(Need::Paths),
             Self::Blocks | Self::Edges | Self::Icache => Some(Need::Flow),
             Self::Coverage => Some(Need::Coverage),
@@ -85,6 +90,10 @@ pub struct Options {
     pub function: Option<Regex>,
     /// At most this many rows in each table; zero for all.
     pub top: Option<usize>,
+    /// What rows are ranked by: a metric, or `instructions`. By default the first metric.
+    pub sort: Option<String>,
+    /// [`View::Paths`] has a row for each context of a path.
+    pub by_caller: bool,
     /// The caches of [`View::Icache`], if not the [usual](Cache::usual) ones.
     pub caches: Vec<Cache>,
     /// JSON rather than text.
@@ -94,6 +103,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// Fails if the profiles of `binary`, which has this map, will not give this report.
+    pub fn check(&self, binary: &Path, map: &ProgramMap) -> Result<()> {
+        self.need().map_or(Ok(()), |need| need.check(binary, map))
+    }
+
+    /// Whether the profile has to be loaded with its traces.
+    pub fn needs_traces(&self) -> bool {
+        self.view == View::Trace
+    }
+
+    fn need(&self) -> Option<Need> {
+        if self.by_caller { Some(Need::ContextPaths) } else { self.view.need() }
+    }
+
     pub(crate) fn selects(&self, routine: &Routine) -> bool {
         self.function.as_ref().is_none_or(|pattern| name_matches(pattern, routine.name.as_deref(), routine.address))
     }
@@ -110,12 +133,16 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
     if has_only_blocks && !matches!(options.view, View::Summary | View::Functions | View::Blocks) {
         return Err(crate::Error::OnlyBlocks);
     }
-    options.view.need().map_or(Ok(()), |need| profile.require(need))?;
+    options.need().map_or(Ok(()), |need| profile.require(need))?;
+    if let Some(Weight::Metric(name)) = options.sort.as_deref().map(|name| profile.weight(name)) {
+        profile.require_metric(name)?;
+    }
     let objects = ObjectView::all(profile);
-    let report = Report::new(&objects, options);
+    let report = Report::new(profile, &objects, options);
     if options.json {
         let mut document = Document::start(out)?;
         report.json(&mut document)?;
+        metrics::json(&report, &mut document)?;
         document.field("code", report.instrumented())?;
         document.array("warnings", &profile.warnings)?;
         document.finish()?;
@@ -127,8 +154,10 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
 
 /// What all views start from.
 struct Report<'a> {
+    profile: &'a Profile,
     options: &'a Options,
     objects: &'a [ObjectView<'a>],
+    metrics: Vec<Metric<'a>>,
     /// The routines that ran, by object and address.
     functions: Vec<Function<'a>>,
     /// Instructions executed in all of them, or in the selected paths if only those were counted.
@@ -144,6 +173,8 @@ struct ObjectView<'a> {
     /// The file's name, or its path where two have the same name.
     name: String,
     original: Original<'a>,
+    /// By routine.
+    costs: Vec<Costs>,
     busiest_contexts: OnceCell<Vec<NodeId>>,
 }
 
@@ -164,8 +195,10 @@ struct Function<'a> {
 }
 
 impl<'a> Report<'a> {
-    fn new(objects: &'a [ObjectView<'a>], options: &'a Options) -> Self {
-        let mut report = Self { options, objects, functions: Vec::new(), instructions: 0, calls: 0 };
+    fn new(profile: &'a Profile, objects: &'a [ObjectView<'a>], options: &'a Options) -> Self {
+        let measured = profile.measurements().into_iter().filter(|metric| metric.has_values);
+        let metrics = measured.map(|metric| Metric::new(metric, objects)).collect();
+        let mut report = Self { profile, options, objects, metrics, functions: Vec::new(), instructions: 0, calls: 0 };
         for mut function in objects.iter().flat_map(ObjectView::functions) {
             add(&mut report.instructions, function.instructions);
             add(&mut report.calls, function.calls);
@@ -180,6 +213,8 @@ impl<'a> Report<'a> {
         match self.view() {
             View::Summary => summary::json(self, document),
             View::Paths => paths::json(&paths::hottest(self), limit, document),
+            View::Calls => calls::json(self, limit, document),
+            View::Trace => trace::json(self, limit, document),
             View::Functions => functions::json(self, limit, document),
             View::Blocks => blocks::json(self, limit, document),
             View::Edges => edges::json(self, limit, document),
@@ -199,9 +234,14 @@ impl<'a> Report<'a> {
             View::Blocks => self.list(&blocks::listing(self, limit), &mut page),
             View::Edges => self.list(&edges::listing(self, limit), &mut page),
             View::Context => self.list(&context::listing(self, limit, outline::Chains::Whole), &mut page),
+            View::Calls => calls::text(self, limit, &mut page),
+            View::Trace => trace::text(self, &mut page),
             View::Coverage => coverage::text(self, limit, &mut page),
             View::Icache => icache::text(self, &mut page),
         }?;
+        if matches!(self.view(), View::Paths | View::Functions | View::Context | View::Calls) {
+            metrics::notes(self, &mut page)?;
+        }
         page.note(&self.instrumented().caveat())
     }
 
@@ -211,6 +251,7 @@ impl<'a> Report<'a> {
             View::Summary if self.has(Need::Calls) => View::Summary,
             View::Summary if self.has(Need::Paths) => View::Paths,
             View::Summary if self.has(Need::Coverage) => View::Coverage,
+            View::Summary if self.has(Need::Trace) => View::Trace,
             view => view,
         }
     }
@@ -273,6 +314,7 @@ impl<'a> ObjectView<'a> {
             position,
             name: profile.object_name(position),
             original: Original::new(object),
+            costs: object.routine_costs(),
             busiest_contexts: OnceCell::new(),
         }
     }
@@ -321,6 +363,10 @@ impl<'a> ObjectView<'a> {
 impl Function<'_> {
     fn keys(&self) -> FunctionKeys<'_> {
         FunctionKeys::new(&self.owner.name, self.routine, Cow::Borrowed(&self.name))
+    }
+
+    fn costs(&self) -> &Costs {
+        &self.owner.costs[self.index]
     }
 
     fn hint(&self) -> Option<String> {

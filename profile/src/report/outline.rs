@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{ObjectView, Report};
-use crate::model::{ContextTree, Frame, JoinedTree, Need, NodeId, Weight, add};
+use crate::model::{ContextTree, Frame, JoinedTree, Need, NodeId, Weight, add, sum};
 
 /// A callee that carries this many hundredths of a context's weight continues a chain from it.
 const CHAIN_PERCENT: u128 = 97;
@@ -24,6 +24,8 @@ pub(super) struct WeighedTree<'a> {
     pub joined: JoinedTree<'a>,
     /// For each node, its own weight and its descendants'.
     pub weights: Vec<u64>,
+    /// The weight of all contexts, selected or not.
+    pub total: u64,
     /// Among the nodes that were asked for and ran, each one's first child and next sibling, or else the start.
     family: Vec<[NodeId; 2]>,
     roots: Vec<NodeId>,
@@ -52,11 +54,14 @@ impl<'a> WeighedTree<'a> {
         let own_weights = joined.weights(|position| {
             let (owner, object) = (&report.objects[position], report.objects[position].object);
             let total = |index| report.function(owner, index).map_or(0, |function| function.instructions);
-            match report.has(Need::Flow) {
-                true => object.contexts.apportion(&object.map, (0..object.map.routines.len()).map(total).collect()),
-                false => object.context_weights(Weight::Calls),
+            match report.context_weight() {
+                Weight::Instructions if !object.has(Need::ContextPaths) => {
+                    object.contexts.apportion(&object.map, (0..object.map.routines.len()).map(total).collect())
+                }
+                weight => object.context_weights(weight),
             }
         });
+        let total = sum(own_weights.iter().copied());
         let select =
             |view: &ObjectView<'_>| view.object.map.routines.iter().map(|it| report.options.selects(it)).collect();
         let selected: Vec<Vec<bool>> = report.objects.iter().map(select).collect();
@@ -84,7 +89,7 @@ impl<'a> WeighedTree<'a> {
                 }
             }
         }
-        let tree = Self { joined, weights, family, roots: Vec::new(), size };
+        let tree = Self { joined, weights, total, family, roots: Vec::new(), size };
         Self { roots: tree.heaviest_first(roots), ..tree }
     }
 

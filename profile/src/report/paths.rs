@@ -1,13 +1,16 @@
 //! The paths view.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io;
 
-use super::json::{Document, PathRow};
+use serde::Serialize;
+
+use super::json::{Address, Document, PathRow};
 use super::story::Story;
 use super::text::{Column, Page, Table, counted, grouped, percent};
-use super::{Function, Listing, Report};
-use crate::model::{Frame, Graph, Need, RoutinePaths, Run};
+use super::{Function, Listing, ObjectView, Report};
+use crate::model::{ContextTree, Frame, Graph, Need, NodeId, RoutinePaths, Run};
 
 /// Unless `--top` says how many, this many paths are spelled out.
 const SPELLED_OUT: usize = 5;
@@ -15,20 +18,33 @@ const SPELLED_OUT: usize = 5;
 const MOST_CALLERS: usize = 5;
 
 pub(super) struct HotPath<'r, 'a> {
-    function: &'r Function<'a>,
+    pub function: &'r Function<'a>,
     paths: &'r RoutinePaths<'a>,
     pub run: Run,
+    /// The one context that it stands for, if it is by caller.
+    context: Option<NodeId>,
 }
 
-/// The paths that ran, with the most instructions first.
+/// The paths that ran, costliest first: by a metric, or else by instructions.
 pub(super) fn hottest<'r, 'a>(report: &'r Report<'a>) -> Vec<HotPath<'r, 'a>> {
     let mut all = Vec::new();
+    let by_context = |owner: &ObjectView<'_>| {
+        owner.object.paths_by_context(|index| report.function(owner, index).is_some_and(|it| it.is_selected))
+    };
+    let tallies: Vec<_> = report.objects.iter().filter(|_| report.options.by_caller).map(by_context).collect();
     for function in report.selected() {
-        if let Some(paths) = &function.paths {
-            all.extend(paths.runs().into_iter().map(|run| HotPath { function, paths, run }));
+        let Some(paths) = &function.paths else { continue };
+        let mut take =
+            |runs: Vec<Run>, context| all.extend(runs.into_iter().map(|run| HotPath { function, paths, run, context }));
+        match tallies.get(function.owner.position).filter(|_| function.owner.object.has(Need::ContextPaths)) {
+            Some(tallies) => {
+                let own = tallies.range((function.index, 0)..(function.index + 1, 0));
+                own.for_each(|(&(_, node), tally)| take(paths.runs_in(tally), Some(node)));
+            }
+            None => take(paths.runs(), None),
         }
     }
-    all.sort_by_key(|path| Reverse(path.run.executed()));
+    all.sort_by_cached_key(|path| Reverse((path.share(report).0, path.run.executed())));
     all
 }
 
@@ -53,33 +69,56 @@ pub(super) fn listing(report: &Report<'_>, paths: &[HotPath<'_, '_>], limit: usi
         Column::Number("length"),
         Column::Name("function"),
         Column::Text("path"),
+        Column::Name("called from"),
         Column::Steps("route"),
         Column::Text("note"),
     ];
     let rows = paths.iter().take(limit).map(|path @ HotPath { function, run, .. }| {
+        let (part, whole) = path.share(report);
         let labels = [run.is_unfinished().then_some("unfinished"), run.is_split().then_some("split")];
         [
-            percent(run.executed(), report.instructions),
+            percent(part, whole),
             grouped(run.count),
             grouped(run.length),
             report.label(function.owner, &function.name),
             run.id.to_string(),
+            path.context.and_then(|node| path.chain(node)).unwrap_or_default(),
             path.story().route(),
             labels.into_iter().flatten().collect::<Vec<_>>().join(", "),
         ]
     });
-    Listing { table: Table::new(columns, rows), total: paths.len() }
+    let values = paths.iter().map(|path| report.metric_cells(path.function.owner, &path.run.costs));
+    Listing { table: Table::new(columns, rows).with_numbers(1, report.metric_titles(), values), total: paths.len() }
 }
 
 pub(super) fn json(paths: &[HotPath<'_, '_>], limit: usize, document: &mut Document<'_>) -> io::Result<()> {
-    let rows = paths.iter().take(limit).map(|HotPath { function, paths, run }| {
-        PathRow::new(function.keys(), &function.owner.original, run, paths.block_addresses(run))
+    #[derive(Serialize)]
+    struct Row<'a> {
+        #[serde(flatten)]
+        path: PathRow<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        callers: Option<Vec<Caller<'a>>>,
+    }
+    let rows = paths.iter().take(limit).map(|path @ HotPath { function, paths, run, context }| Row {
+        path: PathRow::new(function.keys(), &function.owner.original, run, paths.block_addresses(run)),
+        callers: context.map(|node| path.callers_of(node).collect()),
     });
     document.array("paths", rows)
 }
 
+#[derive(Serialize)]
+struct Caller<'a> {
+    function: Cow<'a, str>,
+    site: Option<Address>,
+}
+
 impl<'a> HotPath<'_, 'a> {
-    fn story(&self) -> Story<'_, 'a> {
+    /// Its weight, and that of all.
+    fn share(&self, report: &Report<'_>) -> (u64, u64) {
+        report.rank(self.function.owner, &self.run.costs, (self.run.executed(), report.instructions))
+    }
+
+    pub fn story(&self) -> Story<'_, 'a> {
         let Function { owner, routine, graph, .. } = self.function;
         Story::new(
             &owner.original,
@@ -102,30 +141,38 @@ impl<'a> HotPath<'_, 'a> {
         page.line("")
     }
 
-    /// The context from which its routine is called most.
+    /// Its own context, or else the one from which its routine is called most.
     fn callers(&self) -> Option<String> {
+        if let Some(node) = self.context {
+            return Some(format!("  Called from {}", self.chain(node)?));
+        }
         let Function { owner, index, calls, .. } = *self.function;
-        let nodes = owner.object.contexts.nodes();
-        let busiest = nodes[*owner.busiest_contexts().get(index)?];
-        let above = std::iter::successors(busiest.parent, |&id| nodes[id].parent).map(|id| nodes[id].frame);
-        let mut names: Vec<_> = above
-            .filter(|&frame| frame != Frame::Start)
-            .take(MOST_CALLERS + 1)
-            .map(|frame| frame.name(&owner.object.map))
-            .collect();
+        let busiest = *owner.busiest_contexts().get(index)?;
+        let share = percent(owner.object.contexts.nodes()[busiest].calls, calls);
+        Some(format!("  {share} of the routine's calls are from {}", self.chain(busiest)?))
+    }
+
+    /// Innermost first.
+    fn callers_of(&self, node: NodeId) -> impl Iterator<Item = Caller<'a>> {
+        let object = self.function.owner.object;
+        let nodes = object.contexts.nodes();
+        let chain = std::iter::successors(Some(node), |&id| nodes[id].parent);
+        chain.filter_map(move |id| {
+            let frame = nodes[nodes[id].parent.filter(|&parent| parent != ContextTree::START)?].frame;
+            let site = nodes[id].site.filter(|_| matches!(frame, Frame::Routine(_))).map(Address);
+            Some(Caller { function: frame.name(&object.map), site })
+        })
+    }
+
+    /// `inner ← outer, at a.c:12`.
+    fn chain(&self, node: NodeId) -> Option<String> {
+        let site = self.callers_of(node).next()?.site;
+        let mut names: Vec<_> = self.callers_of(node).take(MOST_CALLERS + 1).map(|caller| caller.function).collect();
         if let Some(last) = names.get_mut(MOST_CALLERS) {
             *last = "…".into();
         }
         names.dedup();
-        let is_own = |&parent: &usize| matches!(nodes[parent].frame, Frame::Routine(_));
-        let site = busiest
-            .parent
-            .filter(is_own)
-            .and(busiest.site)
-            .map(|site| format!(", at {}", owner.original.place(site)))
-            .unwrap_or_default();
-        (!names.is_empty()).then(|| {
-            format!("  {} of the routine's calls are from {}{site}", percent(busiest.calls, calls), names.join(" ← "))
-        })
+        let site = site.map(|site| format!(", at {}", self.function.owner.original.place(site.0)));
+        Some(names.join(" ← ") + &site.unwrap_or_default())
     }
 }

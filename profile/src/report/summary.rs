@@ -8,8 +8,8 @@ use super::json::Document;
 use super::outline::Chains;
 use super::paths::HotPath;
 use super::text::{Page, Terminal, counted, grouped, percent};
-use super::{Report, context, functions, paths};
-use crate::model::{Frame, Need, sum};
+use super::{Report, context, functions, hot_paths, metrics, paths};
+use crate::model::{Frame, Need, Weight, sum};
 
 const PATH_ROWS: usize = 8;
 const DECISION_ROWS: usize = 6;
@@ -54,33 +54,40 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if report.selected().next().is_none() {
         return page.line(report.why_empty());
     }
+    let limit = report.options.limit(PATH_ROWS);
     if report.has(Need::Paths) {
-        let limit = report.options.limit(PATH_ROWS);
+        hot_paths::text(report, &hot_paths, limit, &mut page)?;
+    }
+    if report.has(Need::Paths) && report.ranking().is_none() {
         let shown = &hot_paths[..limit.min(hot_paths.len())];
         let share = percent(sum(shown.iter().map(|path| path.run.executed())), report.instructions);
         let (shown, all) = (grouped(shown.len() as u64), grouped(hot_paths.len() as u64));
         page.heading("Hot paths", &format!(": {shown} of {all}, with {share} of the instructions"))?;
         page.table(&paths::listing(report, &hot_paths, limit).table)?;
         page.line("")?;
-        hot_paths.first().map_or(Ok(()), |hottest| hottest.spell_out(report, DECISION_ROWS, &mut page))?;
     }
-    let measure = if report.has(Need::Flow) { ", by their own instructions" } else { ", by calls" };
-    page.heading("Hot functions", measure)?;
+    hot_paths.first().map_or(Ok(()), |hottest| hottest.spell_out(report, DECISION_ROWS, &mut page))?;
+    let weight = report.context_weight();
+    let own = if weight == Weight::Calls { "" } else { "their own " };
+    page.heading("Hot functions", &format!(", by {own}{}", weight.unit()))?;
     page.table(&functions::listing(report, report.options.limit(FUNCTION_ROWS)).table)?;
     page.line("")?;
     if report.has(Need::Contexts) {
-        let measure = if report.has(Need::Flow) { "instructions estimated from the calls" } else { "calls" };
+        let is_estimate = weight == Weight::Instructions && !report.has(Need::ContextPaths);
+        let measure = if is_estimate { "instructions estimated from the calls" } else { weight.unit() };
         page.heading("Calling contexts", &format!(", by {measure}, callees included"))?;
         page.table(&context::listing(report, report.options.limit(CONTEXT_ROWS), Chains::Shortened).table)?;
         page.line("")?;
     }
+    metrics::notes(report, &mut page)?;
     let views = [
         (Need::Paths, "paths", " Paths need --mode paths."),
-        (Need::Calls, "functions", ""),
+        (Need::Calls, "functions|calls", ""),
         (Need::Flow, "blocks|edges", ""),
         (Need::Contexts, "context", " Contexts need --mode context."),
         (Need::Coverage, "coverage", ""),
         (Need::Flow, "icache", ""),
+        (Need::Trace, "trace", ""),
     ];
     let (offered, lacking): (Vec<_>, Vec<_>) = views.into_iter().partition(|view| report.has(view.0));
     let offered: Vec<_> = offered.into_iter().map(|view| view.1).collect();
@@ -119,6 +126,9 @@ pub(super) fn json(report: &Report<'_>, document: &mut Document<'_>) -> io::Resu
     document.field("totals", Totals::new(report, &hot_paths))?;
     if report.has(Need::Paths) {
         paths::json(&hot_paths, report.options.limit(PATH_ROWS), document)?;
+    }
+    if report.has(Need::Paths) && !report.metrics.is_empty() {
+        hot_paths::json(report, &hot_paths, document)?;
     }
     functions::json(report, report.options.limit(FUNCTION_ROWS), document)?;
     if report.has(Need::Contexts) {

@@ -43,6 +43,7 @@ pub enum Column {
 #[derive(Debug)]
 pub struct Table {
     columns: Vec<Column>,
+    titles: Vec<String>,
     rows: Vec<Vec<String>>,
 }
 
@@ -50,7 +51,17 @@ impl Table {
     /// A table of these rows.
     pub fn new<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
         let safe = |cell: String| if let Cow::Owned(escaped) = printable(&cell) { escaped } else { cell };
-        Self { columns: columns.into(), rows: rows.into_iter().map(|row| row.map(safe).into()).collect() }
+        let rows = rows.into_iter().map(|row| row.map(safe).into()).collect();
+        Self { columns: columns.into(), titles: columns.map(|column| column.title().into()).into(), rows }
+    }
+
+    /// Puts columns of numbers before the one with the index `at`. Each row gets a cell for each of the `titles`.
+    #[must_use]
+    pub fn with_numbers(mut self, at: usize, titles: Vec<String>, cells: impl Iterator<Item = Vec<String>>) -> Self {
+        self.columns.splice(at..at, titles.iter().map(|_| Column::Number("")));
+        self.titles.splice(at..at, titles.iter().map(|title| printable(title).into_owned()));
+        self.rows.iter_mut().zip(cells).for_each(|(row, cells)| drop(row.splice(at..at, cells)));
+        self
     }
 
     /// How many rows it has.
@@ -60,11 +71,11 @@ impl Table {
 
     /// The width of each column, or zero if it is empty.
     fn widths(&self, line: Option<usize>) -> Vec<usize> {
-        let natural = |(index, column): (usize, &Column)| {
+        let natural = |(index, title): (usize, &String)| {
             let widest = self.rows.iter().map(|row| row[index].chars().count()).max().unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(column.title().chars().count()).min(line.unwrap_or(WIDEST_PADDING)) }
+            if widest == 0 { 0 } else { widest.max(title.chars().count()).min(line.unwrap_or(WIDEST_PADDING)) }
         };
-        let mut widths: Vec<_> = self.columns.iter().enumerate().map(natural).collect();
+        let mut widths: Vec<_> = self.titles.iter().enumerate().map(natural).collect();
         let used: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP.len()).sum();
         for _ in 0..line.map_or(0, |line| (INDENT.len() + used).saturating_sub(GAP.len() + line)) {
             let cuttable = widths.iter_mut().zip(&self.columns).filter(|(_, column)| column.can_be_cut());
@@ -165,7 +176,7 @@ impl<'a> Page<'a> {
             return Ok(());
         }
         let widths = table.widths(self.terminal.map(|terminal| terminal.width));
-        let titles = self.row(table, &widths, table.columns.iter().map(|column| column.title()));
+        let titles = self.row(table, &widths, table.titles.iter().map(String::as_str));
         writeln!(self.out, "{}", self.paint(FAINT, &titles))?;
         for row in &table.rows {
             writeln!(self.out, "{}", self.row(table, &widths, row.iter().map(String::as_str)))?;
@@ -214,6 +225,26 @@ pub fn grouped(number: u64) -> String {
         text.push(digit);
     }
     text
+}
+
+/// `1.25 ms`, from nanoseconds.
+pub fn duration(nanoseconds: f64) -> String {
+    scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+/// `12.5 MiB`.
+pub fn bytes(bytes: u64) -> String {
+    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB"])
+}
+
+/// Three digits, in the first of the `units` that needs no more.
+fn scaled(value: f64, step: f64, units: &[&str]) -> String {
+    match (value, units) {
+        (999.5.., [_, _, ..]) => scaled(value / step, step, &units[1..]),
+        (0.0 | 99.95.., _) => format!("{value:.0} {}", units[0]),
+        (9.995.., _) => format!("{value:.1} {}", units[0]),
+        _ => format!("{value:.2} {}", units[0]),
+    }
 }
 
 /// `1 routine`, `1,024 routines`, `2 processes`.
@@ -274,6 +305,10 @@ mod tests {
         assert_eq!([1, 2].map(|number| counted(number, "process")), ["1 process", "2 processes"]);
         let shares = [0, 1, 12_345, 99_999, 100_000].map(|part| percent(part, 100_000));
         assert_eq!(shares, ["0%", "<0.1%", "12.3%", "99.9%", "100%"]);
+        assert_eq!(
+            [0.0, 0.25, 999.7, 12_340_000.0, 4e12].map(duration),
+            ["0 ns", "0.25 ns", "1.00 µs", "12.3 ms", "4000 s"]
+        );
         assert_eq!([bar(0, 0), bar(1, 4)], ["", "██▌"]);
     }
 }

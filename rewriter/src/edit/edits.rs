@@ -1,9 +1,9 @@
 //! What is to be added to one routine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
-use eelrs_arch::{Flow, Snippet};
+use eelrs_arch::{Addr, Flow, Snippet};
 
 /// A way into a block other than along an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,8 @@ pub struct Edits<'g> {
     pub(crate) inside: Vec<Vec<(u32, Snippet)>>,
     pub(crate) on_edges: Vec<Vec<Snippet>>,
     pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
+    /// The instructions that are left out.
+    pub(crate) deleted: BTreeSet<Addr>,
     /// How often each edge is thought to run, if the tool knows better than the analysis.
     pub(crate) weights: Option<Vec<f32>>,
 }
@@ -46,7 +48,7 @@ impl<'g> Edits<'g> {
     /// No edit yet.
     pub fn new(graph: &'g Graph) -> Self {
         let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);
-        Self { graph, inside, on_edges, on_entrances: BTreeMap::new(), weights: None }
+        Self { graph, inside, on_edges, on_entrances: BTreeMap::new(), deleted: BTreeSet::new(), weights: None }
     }
 
     /// Says how often each edge runs, so that the busy ones get the cheap places.
@@ -83,6 +85,29 @@ impl<'g> Edits<'g> {
     pub fn on_entrance(&mut self, block: BlockId, entrance: Entrance, snippet: Snippet) {
         if !snippet.is_empty() && entrance.applies(self.graph[block].entrances) {
             self.on_entrances.entry((block, entrance)).or_default().push(snippet);
+        }
+    }
+
+    /// Leaves out the instruction at `address`, after which control has to go on. A delay slot that always runs stays.
+    pub fn delete(&mut self, address: Addr) {
+        self.deleted.insert(address);
+    }
+
+    /// At each place, puts `first` before the first snippet that is `wanted`, and `last` after all.
+    pub fn enclose(&mut self, [first, last]: [&Snippet; 2], wanted: impl Fn(&Snippet) -> bool) {
+        let enclose = |snippets: &mut Vec<Snippet>| {
+            if let Some(position) = snippets.iter().position(&wanted) {
+                snippets.insert(position, first.clone());
+                snippets.push(last.clone());
+            }
+        };
+        self.on_edges.iter_mut().chain(self.on_entrances.values_mut()).for_each(enclose);
+        for in_block in &mut self.inside {
+            for place in std::mem::take(in_block).chunk_by(|a, b| a.0 == b.0) {
+                let mut snippets = place.iter().map(|(_, snippet)| snippet.clone()).collect();
+                enclose(&mut snippets);
+                in_block.extend(snippets.into_iter().map(|snippet| (place[0].0, snippet)));
+            }
         }
     }
 

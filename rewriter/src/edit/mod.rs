@@ -12,14 +12,14 @@ mod selection;
 pub(crate) use copies::Live;
 pub use copies::{BlockCopy, Copies};
 pub use edits::{Edits, Entrance};
-use eelrs_arch::{Abi, Addr};
-pub use routine::Routine;
+use eelrs_arch::{Abi, Addr, Isa};
+pub use routine::{Gate, Routine};
 pub use selection::{Fate, Selection};
 
 use crate::analysis::{Analysis, Callee, Program, RoutineId};
 use crate::elf::Image;
-pub use crate::link::{Extras, Runtime};
-pub use crate::splice::Spliced;
+pub use crate::link::{Added, Extras, Runtime};
+pub use crate::splice::{RETURN, Spliced, Then};
 use crate::{Error, Result};
 
 /// A program or shared object, analysed.
@@ -50,6 +50,11 @@ impl<'a> Executable<'a> {
     /// The conventions of its target.
     pub fn abi(&self) -> &Abi {
         self.analysis.program.abi()
+    }
+
+    /// The back end for its target.
+    pub fn isa(&self) -> &dyn Isa {
+        &*self.analysis.program.isa
     }
 
     /// The file as the loader sees it.

@@ -3,12 +3,21 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, RegSet};
+use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet};
 
 use super::copies::{Copies, Live};
 use crate::analysis::{
     Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, Reservations, RoutineFrames, RoutineId, spare_words,
 };
+
+/// How code reaches an import.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Gate {
+    /// By the linkage stub at this address.
+    Code(Addr),
+    /// By the address that the loader puts in this word.
+    Word(Addr),
+}
 
 /// A routine of an [`Executable`](super::Executable): a function with its cold fragments.
 #[derive(Clone, Copy)]
@@ -84,6 +93,36 @@ impl<'e> Routine<'e> {
     pub fn tail_calls(self) -> impl Iterator<Item = (EdgeId, Callee)> + 'e {
         let with_callee = move |edge| Some((edge, self.body().tail_callee(&self.analysis.program, edge)?));
         self.graph().edges().filter_map(with_callee)
+    }
+
+    /// The import that the last instruction of `block` calls or jumps to, and the way that it takes.
+    pub fn import(self, block: BlockId) -> Option<(&'e str, Gate)> {
+        let (program, last, slots) = (&self.analysis.program, self.graph().last(block), &self.body().import_slots);
+        let (slot, gate) = match last.flow {
+            Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => {
+                (program.isa.linkage_slot(program.image.bytes_at(stub), stub)?, Gate::Code(stub))
+            }
+            _ => {
+                let slot = slots[slots.binary_search_by_key(&last.address, |&(site, _)| site).ok()?].1;
+                (slot, Gate::Word(slot))
+            }
+        };
+        Some((program.image.import_at(slot)?.name, gate))
+    }
+
+    /// `instruction`, which is one of its own, in assembly language.
+    pub fn text(self, instruction: &Instruction) -> String {
+        self.analysis.program.isa.text(instruction, self.analysis.program.bytes(instruction))
+    }
+
+    /// The memory that `instruction` reads and writes.
+    pub fn reaches(self, instruction: &Instruction) -> Vec<Reach> {
+        self.analysis.program.isa.reaches(instruction, self.analysis.program.bytes(instruction))
+    }
+
+    /// The registers that are live before each instruction of `block`, and last after it.
+    pub fn live_within(self, block: BlockId) -> Vec<RegSet> {
+        self.liveness().within(block)
     }
 
     /// The thunks that `block` calls to read the program counter. New code does their work itself.

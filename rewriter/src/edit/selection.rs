@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use eelrs_arch::Addr;
+use eelrs_arch::{Addr, RegSet, Site, Snippet};
+use rustc_hash::FxHashMap;
 
-use super::{Edits, Executable, Routine};
+use super::{Edits, Executable, Gate, Routine};
 use crate::Result;
 use crate::analysis::{Callee, Doubt, RoutineId};
 use crate::link::{self, Extras, Patches};
-use crate::splice::{self, Spliced};
+use crate::splice::{self, Spliced, Then};
 
 /// What becomes of a routine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,10 +30,15 @@ impl Fate {
 }
 
 /// The fate of each routine of an executable, and the jumps that will lead from the original to the copies.
+#[derive(Clone)]
 pub struct Selection<'e> {
     pub(crate) executable: &'e Executable<'e>,
     fates: Vec<Fate>,
     pub(crate) patches: Patches,
+    /// Registers that no snippet may borrow, because the edits make them matter where the program does not.
+    pub reserved: RegSet,
+    /// The stub that takes the calls which new code makes through each gate.
+    pub diverted_imports: FxHashMap<Gate, u32>,
 }
 
 impl<'e> Selection<'e> {
@@ -43,8 +49,9 @@ impl<'e> Selection<'e> {
             (Fate::Hooked, Some(_)) => Fate::Left(Doubt::NotSelected),
             (fate, _) => fate,
         };
-        let mut selection =
-            Self { executable, fates: executable.routines().map(grant).collect(), patches: Patches::default() };
+        let (fates, (patches, reserved, diverted_imports)) =
+            (executable.routines().map(grant).collect(), Default::default());
+        let mut selection = Self { executable, fates, patches, reserved, diverted_imports };
         selection.leave_alone(Vec::new());
         selection
     }
@@ -92,6 +99,16 @@ impl<'e> Selection<'e> {
         splice::routine(self, routine, edits, per_thread)
     }
 
+    /// Code that belongs to no routine, and is entered like one. It has no unwind information.
+    pub fn stub(
+        &self,
+        snippets: &[&Snippet],
+        site: &Site<'_>,
+        then: Then,
+    ) -> std::result::Result<Spliced, &'static str> {
+        splice::stub(&self.executable.analysis.program, snippets, site, then)
+    }
+
     /// The original's bytes wherever the rewritten file will have others, by address.
     pub fn replaced(&self, trap_original: bool) -> Vec<(Addr, &'e [u8])> {
         let program = &self.executable.analysis.program;
@@ -101,7 +118,8 @@ impl<'e> Selection<'e> {
         self.patches.replaced(&*program.isa, trap_original).into_iter().map(bytes).collect()
     }
 
-    /// The rewritten file. `code` has the new code of every routine that is copied, in the order that they are to have.
+    /// The rewritten file. `code` has the new code of every routine that is copied, in the order that they are to have,
+    /// and then any stubs.
     pub fn link(&self, code: Vec<Spliced>, extras: &Extras<'_>) -> Result<Vec<u8>> {
         link::file(self, code, extras)
     }

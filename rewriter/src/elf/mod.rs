@@ -8,7 +8,9 @@ mod format;
 mod headers;
 mod image;
 mod inferred;
+mod module;
 mod relocations;
+mod relocations_of_objects;
 mod room;
 mod section_table;
 mod symbols;
@@ -18,6 +20,8 @@ pub(crate) mod tests;
 pub use extension::{Additions, Extension, NewSection, NewSymbol, Role};
 pub(crate) use format::Format;
 pub use image::{Code, Image, Kind, Segment};
+pub(crate) use module::Places;
+pub use module::{Function, Module};
 pub use symbols::{Import, Symbol, SymbolKind};
 
 use crate::Error;

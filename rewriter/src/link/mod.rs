@@ -1,8 +1,10 @@
 //! Giving the new code its addresses, and writing the file.
 //!
-//! What is added, in order: the tool's description of the rewrite, constants and jump tables, the code, the unwind
-//! tables and the runtime; then in a writable segment the runtime's zeros and the state area.
+//! What is added, in order: the tool's description of the rewrite, constants and jump tables, the tool's own
+//! functions, the code, the unwind tables and the runtime; then in a writable segment the runtime's zeros, the state area
+//! and the data of those functions.
 
+mod added;
 mod hooks;
 mod labels;
 mod patches;
@@ -11,6 +13,7 @@ mod unit;
 
 use std::ops::Range;
 
+pub use added::Added;
 use eelrs_arch::assembler::{Placement, Reference, Target};
 use eelrs_arch::{Addr, Isa, NewAddr, Snippet};
 use eelrs_profile::map;
@@ -39,6 +42,8 @@ pub struct Extras<'a> {
     pub runtime: Option<(&'a Runtime, Config)>,
     /// Runs first of all the program's code. It has no variables, and does not use the state area.
     pub start: Option<Snippet>,
+    /// What a tool of the user's has added. It needs the runtime.
+    pub added: Option<&'a Added<'a>>,
     /// Fills the replaced code with traps.
     pub trap_original: bool,
 }
@@ -48,12 +53,16 @@ struct Layout<'a> {
     analysis: &'a Analysis<'a>,
     isa: &'a dyn Isa,
     runtime: Option<&'a Runtime>,
+    added: Option<&'a Added<'a>>,
+    /// Those of the routines, and then the stubs.
     units: Vec<Unit>,
     /// The index of each routine's unit.
     unit_of: Vec<Option<u32>>,
     /// Sorted.
     constants: Vec<i64>,
     data: Range<NewAddr>,
+    /// Where the tool's own functions are.
+    module: NewAddr,
     text: Range<NewAddr>,
     runtime_bias: u64,
 }
@@ -64,7 +73,7 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
     let section = |name, role, address, bytes| NewSection { name, role, address, bytes, size: 0 };
     let description = section(map::SECTION, Role::ReadOnly, extension.start(), extras.description.to_vec());
     code.extend(extras.start.as_ref().map(|snippet| splice::start(program, snippet)).transpose()?);
-    let mut layout = Layout::new(analysis, code, extras.runtime.map(|(runtime, _)| runtime), description.end())?;
+    let mut layout = Layout::new(analysis, code, extras, description.end())?;
     let (text, tables) = loop {
         let frames = layout.place()?;
         if let Some(text) = layout.write_text()? {
@@ -76,11 +85,23 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
     additions.entry = extras.start.as_ref().and(layout.units.last()).map(|unit| unit.address);
     additions.patches = layout.patches(&selection.patches, extras.trap_original)?;
     let data = section(".eelrs.rodata", Role::ReadOnly, layout.data.start, layout.write_data());
-    additions.sections = vec![description, data, section(".eelrs.text", Role::Code, layout.text.start, text)];
+    additions.sections = vec![description, data];
+    let tool =
+        extras.added.zip(extras.runtime).map(|(added, (runtime, config))| added.section(&layout, runtime, &config));
+    let (tool, table) = tool.transpose()?.unzip();
+    additions.sections.extend(tool);
+    additions.sections.push(section(".eelrs.text", Role::Code, layout.text.start, text));
     additions.sections.extend(tables.sections);
     if let Some((runtime, config)) = &extras.runtime {
         additions.patches.extend(hooks::patches(&program.image, |hook| runtime.hook(hook, layout.runtime_bias))?);
-        additions.sections.extend(runtime.sections(&program.image, config, layout.runtime_bias)?);
+        let tool = table.zip(extras.added.map(|added| added.module.writable_size()));
+        additions.sections.extend(runtime.sections(
+            &program.image,
+            config,
+            layout.runtime_bias,
+            extension.start(),
+            tool,
+        )?);
         additions.symbols.extend(runtime.symbols(layout.runtime_bias));
     }
     drop(layout);
@@ -88,12 +109,7 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
 }
 
 impl<'a> Layout<'a> {
-    fn new(
-        analysis: &'a Analysis<'a>,
-        code: Vec<Spliced>,
-        runtime: Option<&'a Runtime>,
-        start: NewAddr,
-    ) -> Result<Self> {
+    fn new(analysis: &'a Analysis<'a>, code: Vec<Spliced>, extras: &Extras<'a>, start: NewAddr) -> Result<Self> {
         let (isa, start) = (&*analysis.program.isa, start.align_up(CONSTANT_SIZE));
         let mut units: Vec<Unit> = code.into_par_iter().map(|it| Unit::new(it, start, isa)).collect::<Result<_>>()?;
         let mut constants: Vec<i64> = units.par_iter().flat_map_iter(Unit::constants).collect();
@@ -108,11 +124,14 @@ impl<'a> Layout<'a> {
                 end = end.align_up(table.entry_size.into()) + u64::from(table.length) * u64::from(table.entry_size);
             }
         }
-        let text = end.align_up(map::ALIGNMENT as u64);
+        let module = extras.added.map_or(end, |added| end.align_up(added.module.alignment()));
+        let text = (module + extras.added.map_or(0, Added::size)).align_up(map::ALIGNMENT as u64);
         Ok(Self {
             analysis,
             isa,
-            runtime,
+            runtime: extras.runtime.map(|(runtime, _)| runtime),
+            added: extras.added,
+            module,
             units,
             unit_of,
             constants,
@@ -155,6 +174,13 @@ impl<'a> Layout<'a> {
         match target {
             Target::Label(label) => unit.label(label),
             Target::Original(address) => address.into(),
+            Target::Entry(address) if let Some(stub) = self.stub_for(address) => stub,
+            Target::Added(offset) => self.module + offset.into(),
+            Target::Stub(index) => self.stub(index),
+            Target::Body(address) => {
+                let routine = self.analysis.routines.holding(address);
+                routine.and_then(|routine| self.body(routine, address)).expect("only moved routines are diverted")
+            }
             Target::Entry(address) => {
                 let callee = self.analysis.routines.holding(address).and_then(|routine| self.unit(routine));
                 callee.and_then(|callee| callee.find(&callee.spliced.entries, address)).unwrap_or(address.into())
@@ -170,8 +196,21 @@ impl<'a> Layout<'a> {
 
     /// Where control that arrives at the entry or label `site` of the original goes on.
     fn way_in(&self, routine: RoutineId, site: Addr) -> Result<NewAddr> {
-        let new = self.unit(routine).and_then(|unit| unit.find(&unit.spliced.ways_in, site));
+        let new = self.stub_for(site).or_else(|| self.body(routine, site));
         new.ok_or_else(|| Error::Internal(format!("the routine at {site} has no new code")))
+    }
+
+    fn body(&self, routine: RoutineId, site: Addr) -> Option<NewAddr> {
+        self.unit(routine).and_then(|unit| unit.find(&unit.spliced.ways_in, site))
+    }
+
+    fn stub(&self, index: u32) -> NewAddr {
+        self.units[self.units.partition_point(|unit| unit.spliced.routine.is_some()) + index as usize].address
+    }
+
+    /// The stub that takes the calls of this entry, if there is one.
+    fn stub_for(&self, entry: Addr) -> Option<NewAddr> {
+        Some(self.stub(*self.added?.diverted_entries.get(&entry)?))
     }
 
     fn traps(&self, size: u64) -> Vec<u8> {

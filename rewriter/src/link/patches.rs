@@ -29,7 +29,7 @@ pub(crate) struct Patch {
     pub(super) hop: Option<Addr>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Patches {
     pub(super) all: Vec<Patch>,
     /// The bytes that nothing runs or reads any more, those of the patches aside.

@@ -57,25 +57,38 @@ impl Runtime {
         (NewAddr::from(self.zeros.address) + self.zeros.memory_size + bias).align_up(self.image.page_size)
     }
 
-    pub(super) fn sections(&self, file: &Image<'_>, config: &Config, bias: u64) -> Result<[NewSection; 2]> {
+    pub(super) fn config(&self, bias: u64) -> NewAddr {
+        NewAddr::from(self.config) + bias
+    }
+
+    /// All that was added starts at `additions`. A `tool` has its table somewhere, and this many bytes of data.
+    pub(super) fn sections(
+        &self,
+        file: &Image<'_>,
+        config: &Config,
+        bias: u64,
+        additions: NewAddr,
+        tool: Option<(NewAddr, u64)>,
+    ) -> Result<[NewSection; 2]> {
         let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
         let mut bytes = self.image.bytes_at(self.code.address).to_vec();
-        let own_address = NewAddr::from(self.config) + bias;
-        let state = (self.state(bias) - own_address) as u32;
+        let own_address = self.config(bias);
         let narrow =
             |number: u64| u32::try_from(number).map_err(|_| Error::Unsupported("it spans more than 4 GiB".into()));
-        let distance_to = |hook: Option<Addr>| narrow(hook.map_or(0, |hook| own_address - NewAddr::from(hook)));
-        let address = narrow(if file.kind == Kind::SharedObject { own_address.0 } else { 0 })?;
-        let (init, fini) = (distance_to(file.init())?, distance_to(file.fini())?);
-        let Config { identity, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, .. } =
-            *config;
-        let numbers =
-            [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, address, init, fini];
-        let numbers =
-            numbers.map(|number| if self.image.big_endian { number.to_be_bytes() } else { number.to_le_bytes() });
-        let filled = [&identity, numbers.as_flattened()].concat();
+        let distance_to = |place: Option<NewAddr>| narrow(place.map_or(0, |place| own_address - place));
+        let config = Config {
+            state: (self.state(bias) - own_address) as u32,
+            address: narrow(if file.kind == Kind::SharedObject { own_address.0 } else { 0 })?,
+            init: distance_to(file.init().map(NewAddr::from))?,
+            fini: distance_to(file.fini().map(NewAddr::from))?,
+            additions: distance_to(Some(additions))?,
+            tool: distance_to(tool.map(|(table, _)| table))?,
+            ..*config
+        };
+        let mut filled = config.identity.to_vec();
+        config.numbers().for_each(|number| self.image.format().put(&mut filled, 4, number));
         bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
-        let size = self.state(bias) + u64::from(size) - zeros;
+        let size = self.state(bias) + u64::from(config.size) + tool.map_or(0, |(_, size)| size) - zeros;
         Ok([
             NewSection { name: ".eelrs.runtime", role: Role::Code, address: start, bytes, size: 0 },
             NewSection { name: ".eelrs.bss", role: Role::Zero, address: zeros, bytes: Vec::new(), size },

@@ -24,6 +24,8 @@ pub(super) struct Aftermath {
     pub(super) forks: Forks,
     /// The current context may not be the caller's any more, since frames were left sideways or stacks switched.
     pub(super) upsets_context: bool,
+    /// It may have returned from code that has no probes.
+    pub(super) returns_unseen: bool,
 }
 
 pub(super) struct Calls<'e> {
@@ -45,9 +47,10 @@ impl<'e> Calls<'e> {
 
     fn of_routine(&self, routine: Routine<'_>) -> Aftermath {
         if *self.selection.fate(routine.id()) != Fate::Moved {
-            return if routine.conduct().is_plain { Aftermath::default() } else { self.aftermath(Callee::Unknown) };
+            let unseen = Aftermath { returns_unseen: true, ..Aftermath::default() };
+            return if routine.conduct().is_plain { unseen } else { self.aftermath(Callee::Unknown) };
         }
-        let own = Aftermath { forks: Forks::No, upsets_context: routine.conduct().is_erratic };
+        let own = Aftermath { forks: Forks::No, upsets_context: routine.conduct().is_erratic, returns_unseen: false };
         let frames = (routine.dispatch() != Dispatch::None).then(|| routine.frames());
         let leaves = |&(edge, callee): &(EdgeId, Callee)| {
             let jump = routine.graph().last(routine.graph()[edge].from);
@@ -56,6 +59,7 @@ impl<'e> Calls<'e> {
         routine.tail_calls().filter(leaves).map(|(_, callee)| self.aftermath(callee)).fold(own, |a, b| Aftermath {
             forks: a.forks.max(b.forks),
             upsets_context: a.upsets_context || b.upsets_context,
+            returns_unseen: a.returns_unseen || b.returns_unseen,
         })
     }
 
@@ -73,7 +77,7 @@ impl<'e> Calls<'e> {
             Callee::Import(Library::Exec) | Callee::System(Some(SystemCall::Exec)) => (Forks::Perhaps, false),
             Callee::Import(_) | Callee::System(_) => (Forks::No, false),
         };
-        Aftermath { forks, upsets_context }
+        Aftermath { forks, upsets_context, returns_unseen: true }
     }
 
     /// Whether `callee` returns exactly once.

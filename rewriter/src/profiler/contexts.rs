@@ -5,22 +5,21 @@
 //! caller's slot, makes its own node current, and puts the cell back as it leaves. So after most calls the caller has
 //! nothing to do; where frames may have been left sideways, it reloads its own cell from its own slot.
 
-use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::graph::Entrances;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
-use eelrs_runtime::interface::{Kind, LOST_NODE, Variable};
+use eelrs_runtime::interface::{Kind, LOST_NODE, Step, Variable};
 
+use super::metrics;
 use super::slots::Slot;
 use super::state::{Field, State};
-use crate::analysis::{Callee, Dispatch, Loops, RoutineFrames};
+use crate::analysis::{Callee, Loops, RoutineFrames};
 use crate::edit::Routine;
 
 /// The context probes of one routine.
 pub(super) struct Contexts<'a> {
     routine: Routine<'a>,
     state: &'a State,
-    frames: &'a RoutineFrames<'a>,
     /// It makes its own node current. A routine that is over in a moment is only counted.
     pub(super) descends: bool,
 }
@@ -31,19 +30,21 @@ pub(super) fn needs_site(callee: Callee) -> bool {
 }
 
 impl<'a> Contexts<'a> {
-    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>) -> Self {
+    /// A routine that `has_paths` in each context always needs its own node.
+    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>, has_paths: bool) -> Self {
         let graph = routine.graph();
-        let descends = routine.calls().any(|(_, callee)| needs_site(callee))
+        let descends = has_paths
+            || routine.calls().any(|(_, callee)| needs_site(callee))
             || !Loops::of(graph).is_empty()
             || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
             // A piece of a routine has to leave as the whole would.
             || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
             || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true));
-        Self { routine, state, frames, descends }
+        Self { routine, state, descends }
     }
 
     /// Where the running thread's current cell is.
-    fn current(&self, s: &mut Snippet) -> Location {
+    pub(super) fn current(&self, s: &mut Snippet) -> Location {
         if self.state.is_per_thread() {
             return self.state.variable(Variable::Context);
         }
@@ -65,13 +66,16 @@ impl<'a> Contexts<'a> {
         Location::at(record, 0)
     }
 
-    pub(super) fn enter(&self, entry: BlockId) -> Snippet {
-        let has_frame = self.frames.has_frame_at(self.routine.graph().address(entry)) == Some(true);
+    /// An entry that already `has_frame` is that of a piece of another routine.
+    pub(super) fn enter(&self, has_frame: bool) -> Snippet {
         Snippet::build(|s| {
             let (current, cell) = (self.current(s), s.scratch());
             s.set(cell, current);
             let record = self.state.record(s, cell, Kind::Context.key(self.routine.id().index() as u32));
             s.count(Location::at(record, 0));
+            if self.state.has_metrics() && !has_frame {
+                metrics::step_with(s, Step::Enter, Operand::CallersStackPointer, record);
+            }
             if self.descends {
                 s.set(record, self.state.field(record, Field::Value));
                 s.store(current, record);
@@ -83,11 +87,7 @@ impl<'a> Contexts<'a> {
     }
 
     /// For a return or a tail call.
-    pub(super) fn leave(&self) -> Snippet {
-        Snippet::build(|s| self.leave_into(s))
-    }
-
-    fn leave_into(&self, s: &mut Snippet) {
+    pub(super) fn leave(&self, s: &mut Snippet) {
         if self.descends {
             let slot = Slot::find(s, self.state, Operand::CallersStackPointer, 0);
             let spare = s.scratch();
@@ -95,24 +95,14 @@ impl<'a> Contexts<'a> {
         }
     }
 
-    /// For the jump that ends `block` and leads to `callee`, which may or may not be a tail call.
-    pub(super) fn jump(&self, block: BlockId, callee: Callee) -> Snippet {
-        if self.frames.keeps_frame(self.routine.graph().last(block)) {
-            return Snippet::default();
-        }
-        if callee != Callee::Unknown || self.routine.dispatch() == Dispatch::None {
-            return self.leave();
-        }
+    /// Counts and times a call of code that has no probes, once its site has been noted.
+    pub(super) fn call_out(&self) -> Snippet {
         Snippet::build(|s| {
-            let (offset, stays) = (s.scratch(), s.place());
-            for fragment in self.routine.fragments() {
-                let start = fragment.start + u64::from(fragment.start == self.routine.address());
-                s.set(offset, Operand::AddressOf(Target::Original(start)));
-                s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
-                s.branch_if(offset, Relation::Below, (fragment.end - start) as i64, stays);
-            }
-            self.leave_into(s);
-            s.bind(stays);
+            let (current, cell) = (self.current(s), s.scratch());
+            s.set(cell, current);
+            let record = self.state.record(s, cell, Kind::Outside.key(0));
+            s.count(Location::at(record, 0));
+            metrics::step_with(s, Step::CallOut, Operand::StackPointer, record);
         })
     }
 

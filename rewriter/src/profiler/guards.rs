@@ -51,7 +51,7 @@ fn notice_successor(s: &mut Snippet, state: &State) {
         s.set(word, Operand::ThreadPointer);
         state.thread_record(s, word, record);
         s.set(word, state.field(record, Field::WatchedAddress));
-        s.set(word, Operand::Signed32(Location::at(word, 0)));
+        s.set(word, Operand::Narrow(Location::at(word, 0), 4, true));
         s.branch_if(word, Relation::Equal, state.field(record, Field::WatchedValue), same);
         ask(s, Service::Attach);
         s.bind(same);

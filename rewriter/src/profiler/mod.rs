@@ -3,9 +3,11 @@
 mod calls;
 mod contexts;
 mod coverage;
+mod custom;
 mod edges;
 mod guards;
 mod guide;
+mod metrics;
 mod order;
 mod paths;
 mod plan;
@@ -18,18 +20,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use eelrs_arch::Addr;
 use eelrs_profile::map::{self, IDENTITY_OFFSET, ProgramMap};
+use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use self::calls::Calls;
+pub use self::custom::{Custom, Splicing};
 pub use self::guide::Guide;
+pub use self::metrics::Metric;
 pub use self::paths::SelectedPath;
 use self::plan::Plan;
 use self::state::State;
 use crate::Result;
 use crate::analysis::{Doubt, RoutineId};
-use crate::edit::{Edits, Executable, Extras, Fate, Routine, Runtime, Selection, Spliced};
+use crate::edit::{Added, Edits, Executable, Extras, Fate, Routine, Runtime, Selection, Spliced};
 
 /// The reason that the map gives for a routine which the user did not ask for.
 pub const NOT_SELECTED: &str = Doubt::NOT_SELECTED;
@@ -49,15 +54,40 @@ pub struct Options {
     pub select: Option<Vec<SelectedPath>>,
     /// Count calling contexts.
     pub contexts: bool,
+    /// Count paths in each context. That needs both of those.
+    pub context_paths: bool,
+    /// Record the order of paths.
+    pub trace: Option<Trace>,
+    /// What to sum for each path and context.
+    pub metrics: Vec<Metric>,
     /// Fill the replaced code with traps.
     pub trap_original: bool,
     /// Count atomically even where each thread could have counters of its own.
     pub shared_counters: bool,
 }
 
+/// How a trace is kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Trace {
+    /// The size of each thread's buffer: a power of two.
+    pub bytes: u32,
+    /// What the buffer has no more room for is written out, rather than forgotten.
+    pub streams: bool,
+}
+
 impl Options {
     fn counts_flow(&self) -> bool {
-        self.paths || self.edges || self.coverage
+        self.follows_paths() || self.edges || self.coverage
+    }
+
+    fn follows_paths(&self) -> bool {
+        self.paths || self.trace.is_some()
+    }
+
+    /// Whether metrics stand still during probes. That takes a second reading at each, which time alone is not worth
+    /// unless it is to be told for single paths.
+    fn pauses(&self) -> bool {
+        self.metrics.iter().any(|metric| metric.event.is_some() || self.follows_paths())
     }
 
     /// Whether the rewritten program writes a profile.
@@ -171,35 +201,61 @@ impl<'e> Profiler<'e> {
             let calls = routine.calls().take_while(|_| options.contexts && left_alone.is_none());
             let call_sites = calls.map(|(block, _)| routine.graph().last(block).address.0).collect();
             let (name, address, size) = (routine.name().map(str::to_owned), routine.address().0, routine.size());
-            let mut described = map::Routine { name, address, size, left_alone, call_sites, ..map::Routine::default() };
+            let is_timed = options.contexts && !options.metrics.is_empty() && left_alone.is_none();
+            let outside_callees = if is_timed { metrics::outside_callees(selection, routine) } else { Vec::new() };
+            let mut described = map::Routine {
+                name,
+                address,
+                size,
+                left_alone,
+                call_sites,
+                outside_callees,
+                ..map::Routine::default()
+            };
             plan.into_iter().for_each(|plan| plan.describe(&mut described));
             described
         };
-        let replaced = selection.replaced(options.trap_original).into_iter();
         let mut map = ProgramMap {
-            identity: [0; 16],
             original,
             paths: options.paths,
             selective: options.select.is_some(),
             edges: options.edges && !options.paths,
             coverage: options.coverage && !options.edges && !options.paths,
             contexts: options.contexts,
+            context_paths: options.context_paths,
+            trace: options.trace.is_some(),
+            metrics: metrics::described(&options.metrics),
             site_bits: state.config.site_bits,
             routines: selection.executable().routines().zip(plans).map(describe).collect(),
-            replaced: replaced.map(|(address, bytes)| (address.0, bytes.to_vec())).collect(),
-        };
-        let mut description = map.encode();
-        map.identity = xxh3_128(&description).to_le_bytes();
-        description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
-
-        let config = eelrs_runtime::interface::Config { identity: map.identity, ..state.config };
-        let extras = Extras {
-            description: &description,
-            runtime: runtime.map(|runtime| (runtime, config)),
-            start: runtime.and_then(|_| guards::start(selection.executable())),
-            trap_original: options.trap_original,
+            ..ProgramMap::default()
         };
         let probes = code.iter().map(Spliced::snippets).sum();
-        Ok(Rewritten { probes, bytes: selection.link(code, &extras)?, map })
+        let runtime = runtime.map(|runtime| (runtime, state.config));
+        let bytes = link(selection, code, &mut map, runtime, None, options.trap_original)?;
+        Ok(Rewritten { probes, bytes, map })
     }
+}
+
+/// Completes `map`, and writes the file that holds it.
+fn link(
+    selection: &Selection<'_>,
+    code: Vec<Spliced>,
+    map: &mut ProgramMap,
+    runtime: Option<(&Runtime, Config)>,
+    added: Option<&Added<'_>>,
+    trap_original: bool,
+) -> Result<Vec<u8>> {
+    let replaced = selection.replaced(trap_original).into_iter();
+    map.replaced = replaced.map(|(address, bytes)| (address.0, bytes.to_vec())).collect();
+    let mut description = map.encode();
+    map.identity = xxh3_128(&description).to_le_bytes();
+    description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
+    let extras = Extras {
+        description: &description,
+        runtime: runtime.map(|(runtime, config)| (runtime, Config { identity: map.identity, ..config })),
+        start: runtime.and_then(|_| guards::start(selection.executable())),
+        added,
+        trap_original,
+    };
+    selection.link(code, &extras)
 }

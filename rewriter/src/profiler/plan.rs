@@ -1,12 +1,13 @@
 //! What is decided about a routine before counters have their places.
 
 use eelrs_profile::map;
+use eelrs_runtime::interface::trace_code::Codes;
 
 use super::Options;
 use super::calls::Calls;
 use super::coverage::CoveragePlan;
 use super::edges::EdgePlan;
-use super::paths::{Budget, PathPlan, Ranks, SelectedPath};
+use super::paths::{Budget, PathPlan, Ranks, SelectedPath, Uses};
 use super::weights::Weights;
 use crate::analysis::{Dispatch, Loops};
 use crate::edit::{BlockCopy, Routine};
@@ -49,10 +50,10 @@ impl Plan {
         let (ranks, mut edges) = (Ranks::new(&loops), loops.weights(graph));
         let are_counts = options.guide.as_ref().is_some_and(|guide| guide.weigh(routine, &mut edges));
         let mut weights = Weights { edges, are_counts };
-        let mut paths = PathPlan::new(routine, calls, &loops, &ranks, &weights);
+        let mut paths = PathPlan::new(routine, calls, &loops, &ranks, &weights, Uses::of(options));
         let (method, copies) = if options.select.is_some() {
             (Method::Paths, Some(paths.select(routine, selected, loops.order(), &mut weights).map_err(Error::BadEdit)?))
-        } else if options.paths {
+        } else if options.follows_paths() {
             let versions = paths.busiest(graph, &weights, &budget(routine, options, &weights));
             let is_rearranged = are_counts || !versions.is_empty();
             (Method::Paths, is_rearranged.then(|| paths.add_versions(routine, &versions, &mut weights)))
@@ -93,7 +94,8 @@ fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget 
 /// Numbers the ends of all routines in their order, and their counters and arrays with the busiest together.
 pub(super) fn allocate(plans: &mut [Option<Plan>]) -> Demand {
     let mut plans: Vec<&mut Plan> = plans.iter_mut().flatten().collect();
-    plans.iter_mut().fold(0, |first, plan| plan.paths.number_ends(first));
+    let mut codes = Codes::default();
+    plans.iter_mut().fold(0, |first, plan| plan.paths.number_ends(first, &mut codes));
     plans.sort_by_key(|plan| std::cmp::Reverse(plan.heat));
     let mut demand = Demand::default();
     for plan in plans {

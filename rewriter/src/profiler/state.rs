@@ -1,6 +1,6 @@
 //! The layout of the state area, and how probes find their way in it.
 
-use eelrs_arch::snippet::{Arithmetic, Local, Location, Place};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place};
 use eelrs_arch::{Relation, Snippet, Traits};
 use eelrs_runtime::interface::{self, CACHE_MULTIPLIER, Config, Service, Variable, cache_salt, site_bits};
 
@@ -42,7 +42,8 @@ impl State {
         let code_bits = moved().map(|routine| routine.size()).sum::<u64>().max(1).ilog2();
         let cache_bits =
             if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
-        let slot_words = 2 * (u32::from(options.paths && options.select.is_none()) + u32::from(options.contexts));
+        let slot_words =
+            2 * (u32::from(options.follows_paths() && options.select.is_none()) + u32::from(options.contexts));
 
         let cells = 2 * page;
         let cell_count = if cache_bits == 0 { 0 } else { 1 << cache_bits } + demand.arrays;
@@ -57,8 +58,14 @@ impl State {
             (!options.shared_counters && can_have_shards(executable), Config::PER_THREAD),
             (sets_thread_pointer(executable.image()), Config::STATIC),
             (executable.image().kind == Kind::SharedObject, Config::LIBRARY),
+            (options.trace.is_some_and(|trace| trace.streams), Config::STREAM),
+            (options.pauses(), Config::PAUSES),
         ];
+        let (channels, events) = super::metrics::channels(&options.metrics);
         let config = Config {
+            channels,
+            events,
+            trace_words: options.trace.map_or(0, |trace| trace.bytes / 4),
             variables: page_size,
             cells: cells as u32,
             counters: counters as u32,
@@ -74,6 +81,10 @@ impl State {
 
     pub(super) fn is_per_thread(&self) -> bool {
         self.config.flags & Config::PER_THREAD != 0
+    }
+
+    pub(super) fn has_metrics(&self) -> bool {
+        self.config.channels != 0
     }
 
     /// Whether code can run before there is a thread pointer to read.
@@ -111,6 +122,29 @@ impl State {
         record
     }
 
+    /// Likewise the record of path `number`, of the `paths` of the end with the key `b`, in the context of `cell`. That
+    /// register is overwritten.
+    pub(super) fn record_in_context(
+        &self,
+        s: &mut Snippet,
+        cell: Local,
+        number: Operand,
+        (b, paths): (u32, u64),
+    ) -> Local {
+        let sites = 1i64 << self.config.site_bits;
+        s.compute(cell, cell, Arithmetic::And, -sites);
+        if paths <= sites as u64 {
+            s.add(cell, cell, number);
+            return self.record(s, cell, b);
+        }
+        let (record, miss) = (s.scratch(), s.place());
+        s.add(record, cell, number);
+        self.search_cache_by(s, record, record, (cell, b), miss);
+        s.branch_if(number, Relation::NotEqual, self.field(record, Field::Value), miss);
+        s.seldom(miss, |s| s.call(Service::PathInContext as u8, number, i64::from(b), Some(record)));
+        record
+    }
+
     /// Points `record` to that of the thread with this `pointer`. It is for code that is already out of the way.
     pub(super) fn thread_record(&self, s: &mut Snippet, pointer: Local, record: Local) {
         let (key, miss, found) = (interface::Kind::Thread.key(0), s.place(), s.place());
@@ -121,9 +155,13 @@ impl State {
         s.bind(found);
     }
 
-    fn search_cache(&self, s: &mut Snippet, record: Local, (a, b): (Local, u32), miss: Place) {
+    fn search_cache(&self, s: &mut Snippet, record: Local, key: (Local, u32), miss: Place) {
+        self.search_cache_by(s, record, key.0, key, miss);
+    }
+
+    fn search_cache_by(&self, s: &mut Snippet, record: Local, hashed: Local, (a, b): (Local, u32), miss: Place) {
         let word_bits = 8 * u32::from(self.word);
-        s.add(record, a, i64::from(cache_salt(b)));
+        s.add(record, hashed, i64::from(cache_salt(b)));
         s.compute(record, record, Arithmetic::Multiply, (CACHE_MULTIPLIER >> (64 - word_bits) | 1) as i64);
         s.compute(record, record, Arithmetic::ShiftRight, i64::from(word_bits - self.config.cache_bits));
         s.set(record, Location::shard(self.config.cells).element(record, self.word));

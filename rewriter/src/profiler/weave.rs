@@ -1,14 +1,16 @@
 //! Putting the probes of paths, contexts and guards into one routine, in the order that they need.
 
-use eelrs_arch::Snippet;
+use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
-use eelrs_arch::snippet::Operand;
+use eelrs_arch::snippet::{Arithmetic, Operand};
+use eelrs_arch::{Relation, Snippet};
+use eelrs_runtime::interface::Step;
 
 use super::contexts::{self, Contexts};
 use super::paths::{NUMBER, PathProbes};
 use super::plan::Method;
 use super::slots::Slot;
-use super::{Profiler, guards};
+use super::{Profiler, guards, metrics};
 use crate::analysis::{Callee, Dispatch, RoutineFrames};
 use crate::edit::{Edits, Entrance, Fate, Routine};
 
@@ -17,7 +19,7 @@ struct Weaver<'a> {
     routine: Routine<'a>,
     frames: &'a RoutineFrames<'a>,
     paths: Option<PathProbes<'a>>,
-    contexts: Option<Contexts<'a>>,
+    contexts: Option<&'a Contexts<'a>>,
     /// Its labels are not for its own jumps, so deeper frames must jump to them.
     receives_jumps: bool,
 }
@@ -29,12 +31,15 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
     if *profiler.selection.fate(routine.id()) == Fate::Moved {
         let (frames, plan) = (routine.frames(), profiler.plans[routine.id().index()].as_ref());
         let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
+        let options = profiler.options;
+        let contexts =
+            options.contexts.then(|| Contexts::new(routine.original(), state, &frames, options.context_paths));
         let weaver = Weaver {
             profiler,
             routine,
             frames: &frames,
-            paths: paths.map(|plan| PathProbes::new(&plan.paths, routine, state, &plan.weights)),
-            contexts: profiler.options.contexts.then(|| Contexts::new(routine.original(), state, &frames)),
+            paths: paths.map(|plan| PathProbes::new(&plan.paths, routine, state, &plan.weights, contexts.as_ref())),
+            contexts: contexts.as_ref(),
             receives_jumps: routine.dispatch() == Dispatch::None && graph.entered_by(Entrances::LABEL).next().is_some(),
         };
         weaver.add_probes(&mut edits);
@@ -43,6 +48,9 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
             Some(Method::Coverage(plan)) => plan.add_probes(routine, state, &mut edits),
             Some(Method::Paths) | None => {}
         }
+        if options.pauses() {
+            metrics::add_pauses(&mut edits);
+        }
         plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
     }
     add_flushes(routine, &mut edits);
@@ -50,7 +58,7 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
 }
 
 /// These come last at their places, so that all that has run is in the profile.
-fn add_flushes(routine: Routine<'_>, edits: &mut Edits<'_>) {
+pub(super) fn add_flushes(routine: Routine<'_>, edits: &mut Edits<'_>) {
     for (block, callee) in routine.calls() {
         guards::flush_before(callee).into_iter().for_each(|flush| edits.before_last(block, flush));
     }
@@ -76,13 +84,45 @@ impl Weaver<'_> {
         for edge in graph.edges().filter(|&edge| self.routine.callee(graph[edge].from).is_none()) {
             self.add_along(edge, edits);
         }
-        if let Some(contexts) = &self.contexts {
+        if self.contexts.is_some() || self.profiler.state.has_metrics() {
             for edge in graph.edges().filter(|&edge| graph[edge].to == Destination::Return) {
-                edits.on_edge(edge, contexts.leave());
+                edits.on_edge(edge, Snippet::build(|s| self.leave(s, Step::Leave)));
             }
             for (edge, callee) in self.routine.tail_calls() {
-                edits.on_edge(edge, contexts.jump(self.routine.origin(graph[edge].from), callee));
+                edits.on_edge(edge, self.jump(graph[edge].from, callee));
             }
+        }
+    }
+
+    fn leave(&self, s: &mut Snippet, step: Step) {
+        self.contexts.into_iter().for_each(|contexts| contexts.leave(s));
+        self.measure(s, step, Operand::CallersStackPointer);
+    }
+
+    /// For the jump that ends `block` and leads to `callee`, which may or may not be a tail call.
+    fn jump(&self, block: BlockId, callee: Callee) -> Snippet {
+        if self.frames.keeps_frame(self.routine.graph().last(block)) {
+            return Snippet::default();
+        }
+        if callee != Callee::Unknown || self.routine.dispatch() == Dispatch::None {
+            return Snippet::build(|s| self.leave(s, Step::Jump));
+        }
+        Snippet::build(|s| {
+            let (offset, stays) = (s.scratch(), s.place());
+            for fragment in self.routine.fragments() {
+                let start = fragment.start + u64::from(fragment.start == self.routine.address());
+                s.set(offset, Operand::AddressOf(Target::Original(start)));
+                s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
+                s.branch_if(offset, Relation::Below, (fragment.end - start) as i64, stays);
+            }
+            self.leave(s, Step::Jump);
+            s.bind(stays);
+        })
+    }
+
+    fn measure(&self, s: &mut Snippet, step: Step, stack_pointer: Operand) {
+        if self.profiler.state.has_metrics() {
+            metrics::step(s, step, stack_pointer, self.routine.id().index());
         }
     }
 
@@ -90,14 +130,20 @@ impl Weaver<'_> {
         let has = |entrance: Entrance| entrance.applies(self.routine.graph()[block].entrances);
         if has(Entrance::Call) {
             edits.on_entrance(block, Entrance::Outside, guards::on_arrival(&self.profiler.state));
-            self.contexts.iter().for_each(|contexts| {
-                edits.on_entrance(block, Entrance::Call, contexts.enter(self.routine.origin(block)))
-            });
+            let has_frame = self.frames.has_frame_at(self.routine.graph().address(block)) == Some(true);
+            let enter = match self.contexts {
+                Some(contexts) => contexts.enter(has_frame),
+                None if has_frame => Snippet::default(),
+                None => Snippet::build(|s| self.measure(s, Step::Enter, Operand::CallersStackPointer)),
+            };
+            edits.on_entrance(block, Entrance::Call, enter);
         }
         for entrance in [Entrance::Label, Entrance::LandingPad] {
             if has(entrance) && (entrance == Entrance::LandingPad || self.receives_jumps) {
                 edits.on_entrance(block, entrance, guards::on_arrival(&self.profiler.state));
                 self.contexts.iter().for_each(|contexts| edits.on_entrance(block, entrance, contexts.land()));
+                let land = Snippet::build(|s| self.measure(s, Step::Land, Operand::StackPointer));
+                edits.on_entrance(block, entrance, land);
             }
         }
     }
@@ -110,7 +156,7 @@ impl Weaver<'_> {
         let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, &self.profiler.calls);
         let (call, aftermath) = (graph.last(block).address, calls.aftermath(callee));
         let paths = self.paths.as_ref().filter(|paths| paths.uses_slot(block));
-        let contexts = self.contexts.as_ref().filter(|_| contexts::needs_site(callee));
+        let contexts = self.contexts.filter(|_| contexts::needs_site(callee));
         let may_land = (self.frames.landing_pad(call).is_some() || self.receives_jumps) && !calls.is_plain(callee);
         let keeps_context = contexts.is_some() && (aftermath.upsets_context || may_land);
 
@@ -127,17 +173,22 @@ impl Weaver<'_> {
         if let (Some(contexts), true, above @ 1..) = (contexts, may_land, self.frames.pushed_arguments(call)) {
             edits.before_last(block, contexts.keep_above(above));
         }
+        let is_outside = state.has_metrics() && metrics::is_outside(self.profiler.selection, callee);
+        contexts.filter(|_| is_outside).into_iter().for_each(|contexts| edits.before_last(block, contexts.call_out()));
 
         let edge = graph.edges_from(block).next().expect("every block has an edge");
         edits.on_edge(edge, guards::after_call(aftermath.forks));
         let contexts = contexts.filter(|_| aftermath.upsets_context);
         let after = Snippet::build(|s| {
-            if paths.is_some() || contexts.is_some() {
-                let slot = Slot::find(s, state, Operand::StackPointer, 0);
+            let slot = (paths.is_some() || contexts.is_some()).then(|| Slot::find(s, state, Operand::StackPointer, 0));
+            if let Some((contexts, slot)) = contexts.zip(slot) {
                 let spare = if paths.is_some() { NUMBER } else { s.scratch() };
-                contexts.into_iter().for_each(|contexts| contexts.reload(s, slot, spare));
-                paths.into_iter().for_each(|paths| paths.resume(s, edge, slot));
+                contexts.reload(s, slot, spare);
             }
+            if contexts::needs_site(callee) && (aftermath.upsets_context || aftermath.returns_unseen) {
+                self.measure(s, Step::Land, Operand::StackPointer);
+            }
+            paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.resume(s, edge, slot));
         });
         edits.on_edge(edge, after);
         if paths.is_none() {

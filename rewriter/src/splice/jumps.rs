@@ -220,7 +220,7 @@ impl<'a> Splicer<'a> {
             s.compute(distance, target, Arithmetic::Subtract, distance);
             s.branch_if(distance, Relation::AtLeast, (range.end - range.start) as i64, next);
             let entry = Location::fixed(Target::Table(*table)).element(distance, DISTANCE_SIZE / step);
-            s.set(distance, Operand::Signed32(entry));
+            s.set(distance, Operand::Narrow(entry, 4, true));
             s.jump(done);
             s.bind(next);
         }

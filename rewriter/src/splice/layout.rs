@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Piece, Splicer};
 use crate::analysis::{Callee, Doubt};
-use crate::edit::Entrance;
+use crate::edit::{Entrance, Gate};
 
 const ROUTINE_ALIGNMENT: u8 = 16;
 
@@ -118,7 +118,8 @@ impl Splicer<'_> {
         let follows = |edge: EdgeId| graph[edge].target().is_some_and(|target| self.previous(target) == Some(block));
         let can_invert =
             || self.isa.invert(&mut Assembler::default(), last, self.program.bytes(last), Target::Label(Label(0)));
-        if matches!(last.flow, Flow::Branch(_)) && follows(first) && !follows(edge) && can_invert() {
+        let is_branch = matches!(last.flow, Flow::Branch(_)) && !self.edits.deleted.contains(&last.address);
+        if is_branch && follows(first) && !follows(edge) && can_invert() {
             return Some(first);
         }
         (graph[edge].kind == EdgeKind::Next || graph[edge].to == Destination::Nowhere || is_bare_jump(last))
@@ -133,7 +134,8 @@ impl Splicer<'_> {
             let falls_in = |&edge: &EdgeId| self.is_in_line(edge) && Some(graph[edge].from) == previous;
             let needs_stub = |&edge: &EdgeId| {
                 let last = graph.last(graph[edge].from);
-                !self.is_in_line(edge) && self.fragment_of(last.address) == fragment && self.has_code(edge)
+                let is_taken = !self.is_in_line(edge) && !self.edits.deleted.contains(&last.address);
+                is_taken && self.fragment_of(last.address) == fragment && self.has_code(edge)
             };
             let edges = || graph.edges_to(block).iter().copied();
             let others: f32 = edges().filter(falls_in).map(|edge| weights[edge.index()]).sum::<f32>()
@@ -295,7 +297,7 @@ impl Splicer<'_> {
         let instructions = graph.instructions(block);
         let has_snippets = !self.edits.inside[block.index()].is_empty();
         let is_indirect = graph.last(block).flow == Flow::IndirectJump;
-        let linked = self.linked_callee(block);
+        let linked = self.diverted_import(block).or_else(|| self.linked_callee(block));
         let live = if has_snippets || is_indirect || linked.is_some() {
             self.allocator.liveness.within(block)
         } else {
@@ -307,6 +309,10 @@ impl Splicer<'_> {
             self.unwind_like(instruction.address);
             if std::iter::from_fn(|| positions.next_if_eq(&index)).count() > 0 {
                 self.snippets_inside(block, index, live[index])?;
+            }
+            if self.edits.deleted.contains(&instruction.address) {
+                self.copy_slot(instruction);
+                continue;
             }
             if is_indirect && self.try_load_from_clone(block, instruction, live[index]) {
                 is_cloned = true;
@@ -352,6 +358,21 @@ impl Splicer<'_> {
             isa.jump(&mut self.out, destination);
         }
         Ok(falls)
+    }
+
+    /// Keeps the delay slot of a deleted `instruction`, if that ran whichever way it went.
+    fn copy_slot(&mut self, instruction: &Instruction) {
+        let address = instruction.address + u64::from(self.program.abi().slot_size);
+        if let Some(slot) = (instruction.slot == Slot::Always).then(|| self.program.decode(address)).flatten() {
+            self.isa.copy(&mut self.out, &slot, self.program.bytes(&slot));
+        }
+    }
+
+    /// The stub that stands in for the import whose address `block` ends by loading and going to.
+    fn diverted_import(&self, block: BlockId) -> Option<Target> {
+        let diverted = Some(&self.selection.diverted_imports).filter(|diverted| !diverted.is_empty())?;
+        let (_, gate @ Gate::Word(_)) = self.routine.import(block)? else { return None };
+        diverted.get(&gate).copied().map(Target::Stub)
     }
 
     /// The routine that `block` ends by calling or jumping to, on machines where the way there is worth a choice.

@@ -5,24 +5,26 @@ mod homes;
 mod jumps;
 mod layout;
 mod snippets;
+mod stubs;
 
 use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Addr, Isa, RegSet, Site, Snippet, Traits};
+use eelrs_arch::{Addr, Isa, RegSet, Traits};
 
 use self::anchors::Anchor;
 use self::homes::{Allocator, Homes};
 use self::jumps::Translations;
 use self::layout::Stub;
-use crate::Error;
+pub use self::stubs::{RETURN, Then};
+pub(crate) use self::stubs::{start, stub};
 use crate::analysis::{Doubt, Loops, Program, Reservations, RoutineFrames, RoutineId};
-use crate::edit::{Edits, Entrance, Fate, Routine, Selection};
+use crate::edit::{Edits, Entrance, Fate, Gate, Routine, Selection};
 use crate::unwind::{CallSiteIndex, RowIndex};
 
 /// The new code of one routine.
 #[derive(Default)]
 pub struct Spliced {
-    /// `None` for the code that starts the program.
+    /// `None` for a stub.
     pub(crate) routine: Option<RoutineId>,
     pub(crate) code: Stream,
     pub(crate) label_count: u32,
@@ -111,7 +113,7 @@ pub(crate) fn routine(
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
-    let borrowable = routine.borrowable(&frames);
+    let borrowable = routine.borrowable(&frames) - selection.reserved;
     let homes = allocator.allocate(borrowable)?;
     let reservations = Reservations::of(graph);
     let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
@@ -167,35 +169,12 @@ fn may_use_red_zone(routine: Routine<'_>) -> bool {
         || routine.tail_calls().any(joins_another)
 }
 
-/// Code that runs `snippet` and then goes to the program's entry point.
-pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<Spliced> {
-    let (dead, pinned, variables, spent_variables, below_stack_in_use, per_thread, transfer) = Default::default();
-    let surroundings = Traits::empty();
-    let site = Site {
-        dead,
-        pinned,
-        variables,
-        spent_variables,
-        below_stack_in_use,
-        surroundings,
-        per_thread,
-        anchor: None,
-        transfer,
-    };
-    let mut out = Assembler::default();
-    // The loader gets here by an indirect jump.
-    if let Some(mark) = program.decode(program.image.entry).filter(|first| first.traits.contains(Traits::LANDING)) {
-        program.isa.copy(&mut out, &mark, program.bytes(&mark));
-    }
-    program.isa.snippet(&mut out, snippet, &site).map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
-    program.isa.jump(&mut out, Target::Original(program.image.entry));
-    let (code, label_count) = out.finish();
-    Ok(Spliced { code, label_count, ..Spliced::default() })
-}
-
 impl Splicer<'_> {
     /// Where a direct call of `address`, or a jump out of the routine to it, goes now.
     fn outside(&self, address: Addr) -> Target {
+        if let Some(&stub) = self.selection.diverted_imports.get(&Gate::Code(address)) {
+            return Target::Stub(stub);
+        }
         let stays_in_new_code =
             *self.selection.fate(self.routine.id()) == Fate::Moved && self.selection.is_moved_entry(address);
         if stays_in_new_code { Target::Entry(address) } else { Target::Original(address) }

@@ -1,9 +1,10 @@
 //! Reads both forms, in any byte order and word size, without allocating and in time linear in the file.
 
 use core::fmt;
+use core::ops::Range;
 
 use super::{Form, Header, MAGIC, UNIT, VERSION};
-use crate::interface::{Kind, MAX_ARRAY};
+use crate::interface::{CallSum, Fact, Kind, MAX_ARRAY};
 
 /// Why a file cannot be read as a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +89,70 @@ pub enum Entry {
         /// The other file's [short identity](crate::interface::short_identity).
         object: u64,
     },
+    /// A path in one context, as [`Kind::PathInContext`] describes it.
+    PathInContext {
+        /// The node, with a part of the number in the place of a site.
+        cell: u64,
+        /// The path end.
+        end: u32,
+        /// The rest of the number.
+        number: u64,
+        /// Never zero.
+        count: u64,
+    },
+    /// Calls into code that has no probes.
+    Outside {
+        /// The caller's node and call site.
+        cell: u64,
+        /// Never zero.
+        count: u64,
+    },
+    /// What a path has cost.
+    PathCost {
+        /// Its context, where paths are counted by context.
+        cell: u64,
+        /// The path end.
+        end: u32,
+        /// The path's number there.
+        number: u64,
+        /// By channel.
+        sums: Sums,
+    },
+    /// What calls have cost.
+    CallCost {
+        /// The caller's node and call site.
+        cell: u64,
+        /// The routine that was entered, unless it has no probes.
+        routine: Option<u32>,
+        /// The cell of the node that was entered.
+        value: u64,
+        /// By [`CallSum`].
+        sums: Sums,
+    },
+    /// Something about the run or about a channel.
+    Fact {
+        /// What.
+        fact: Fact,
+        /// Zero for the run.
+        channel: u64,
+        /// Never zero.
+        value: u64,
+    },
+    /// The start of a piece of a trace. Its words follow.
+    Trace {
+        /// The buffer that it went through.
+        buffer: u32,
+        /// The position of its first word.
+        start: u64,
+        /// The id of the thread that wrote last.
+        thread: u64,
+    },
+    /// The next word of that piece.
+    Word(u32),
 }
+
+/// The sums of a record, and zeros for those that it lacks.
+pub type Sums = [i64; CallSum::MOST];
 
 /// A profile whose header is sound. Faults in the body show up in [`Self::entries`].
 #[derive(Clone, Copy, Debug)]
@@ -145,7 +209,7 @@ impl<'data> Profile<'data> {
 
     /// The counts, in no particular order. An error is the last item.
     pub fn entries(&self) -> Entries<'data> {
-        Entries { profile: *self, offset: self.header.body(), run: None, done: false }
+        Entries { profile: *self, offset: self.header.body(), run: None, piece: Piece::default(), done: false }
     }
 }
 
@@ -167,12 +231,21 @@ impl Run {
     }
 }
 
+/// The words of a trace that are still to be read.
+#[derive(Clone, Debug, Default)]
+struct Piece {
+    positions: Range<u64>,
+    /// In the live form, the offset of the buffer and its number of words.
+    buffer: (usize, u64),
+}
+
 /// See [`Profile::entries`].
 #[derive(Clone, Debug)]
 pub struct Entries<'data> {
     profile: Profile<'data>,
     offset: usize,
     run: Option<Run>,
+    piece: Piece,
     done: bool,
 }
 
@@ -182,6 +255,7 @@ impl Iterator for Entries<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         while !self.done {
             let step = match (self.profile.form(), self.run) {
+                _ if !self.piece.positions.is_empty() => self.trace_word(),
                 (Form::Live, None) => self.live_record(),
                 (Form::Live, Some(run)) => self.live_counter(run),
                 (Form::Compact, None) => self.compact_item(),
@@ -216,6 +290,22 @@ impl Entries<'_> {
             (Kind::Path, end) => Ok((count != 0).then_some(Entry::Path { end, number: a, count })),
             (Kind::Context, routine) => Ok(Some(Entry::Context { cell: a, routine, value, count })),
             (Kind::Foreign, routine) => Ok(Some(Entry::Foreign { cell: a, routine, value, object: count })),
+            (kind @ (Kind::PathInContext | Kind::Outside | Kind::Fact), subject) => {
+                Ok(plain(kind, subject, [a, value, count]))
+            }
+            (kind @ (Kind::PathCost | Kind::CallCost), subject) => {
+                let entry = self.sums(kind, subject, [a, value, count]);
+                self.offset = self.offset.next_multiple_of(UNIT);
+                entry
+            }
+            (Kind::Trace, buffer) => {
+                if a < UNIT as u64 || !a.is_power_of_two() || a > (self.profile.data.len() - self.offset) as u64 / 4 {
+                    return Err(damaged(start, "a trace buffer of a wrong size"));
+                }
+                self.piece = Piece { positions: count.saturating_sub(a)..count, buffer: (self.offset, a) };
+                self.offset += 4 * a as usize;
+                Ok(Some(Entry::Trace { buffer, start: self.piece.positions.start, thread: value }))
+            }
             (kind, subject) => {
                 let run = start_run(kind, subject, start)?;
                 if a > run.limit || a > (self.profile.data.len() - self.offset) as u64 / 8 {
@@ -257,6 +347,18 @@ impl Entries<'_> {
                 let (cell, value, object) = (self.leb128()?, self.leb128()?, self.leb128()?);
                 Ok(Some(Entry::Foreign { cell, routine, value, object }))
             }
+            (kind @ (Kind::PathInContext | Kind::Outside | Kind::Fact), subject) => {
+                Ok(plain(kind, subject, self.three_numbers()?))
+            }
+            (kind @ (Kind::PathCost | Kind::CallCost), subject) => {
+                let fields = self.three_numbers()?;
+                self.sums(kind, subject, fields)
+            }
+            (Kind::Trace, buffer) => {
+                let [start, thread, length] = self.three_numbers()?;
+                self.piece.positions = 0..length;
+                Ok(Some(Entry::Trace { buffer, start, thread }))
+            }
             (kind, subject) => {
                 self.run = Some(start_run(kind, subject, start)?);
                 Ok(None)
@@ -276,6 +378,35 @@ impl Entries<'_> {
         }
         self.run = Some(Run { next: run.next + step, ..run });
         Ok(run.entry(run.next + step - 1, self.leb128()?))
+    }
+
+    fn three_numbers(&mut self) -> Result<[u64; 3], Error> {
+        Ok([self.leb128()?, self.leb128()?, self.leb128()?])
+    }
+
+    fn sums(&mut self, kind: Kind, subject: u32, [cell, value, length]: [u64; 3]) -> Step {
+        let mut sums = Sums::default();
+        let wanted = usize::try_from(length).ok().and_then(|length| sums.get_mut(..length));
+        for sum in wanted.ok_or(damaged(self.offset, "too many sums"))? {
+            *sum = match self.profile.form() {
+                Form::Live => self.fixed(8)?,
+                Form::Compact => self.leb128().map(|zigzag| (zigzag >> 1) ^ (zigzag & 1).wrapping_neg())?,
+            } as i64;
+        }
+        Ok((sums != Sums::default()).then(|| match kind {
+            Kind::PathCost => Entry::PathCost { cell, end: subject, number: value, sums },
+            _ => Entry::CallCost { cell, routine: subject.checked_sub(1), value, sums },
+        }))
+    }
+
+    fn trace_word(&mut self) -> Step {
+        let (position, (buffer, length)) = (self.piece.positions.start, self.piece.buffer);
+        self.piece.positions.start += 1;
+        let word = match self.profile.form() {
+            Form::Live => Self { offset: buffer + 4 * (position % length) as usize, ..self.clone() }.fixed(4)?,
+            Form::Compact => self.leb128()?,
+        };
+        u32::try_from(word).map(|word| Some(Entry::Word(word))).map_err(|_| damaged(self.offset, "too wide a word"))
     }
 
     fn fixed(&mut self, width: usize) -> Result<u64, Error> {
@@ -300,6 +431,16 @@ impl Entries<'_> {
             }
         }
         Err(damaged(start, "a number of more than 64 bits"))
+    }
+}
+
+/// Facts that this version does not know are passed over.
+fn plain(kind: Kind, subject: u32, [a, value, count]: [u64; 3]) -> Option<Entry> {
+    match kind {
+        _ if count == 0 => None,
+        Kind::PathInContext => Some(Entry::PathInContext { cell: a, end: subject, number: value, count }),
+        Kind::Outside => Some(Entry::Outside { cell: a, count }),
+        _ => Some(Entry::Fact { fact: *Fact::ALL.get(subject as usize)?, channel: a, value: count }),
     }
 }
 

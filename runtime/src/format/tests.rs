@@ -117,7 +117,7 @@ fn damaged_bodies_are_named() {
     let compact = |body: &[u8]| file(Form::Compact, false, 8, body);
     assert_eq!(damage(&compact(&[1, 2, 3])), "no end marker");
     assert_eq!(damage(&compact(&[0, 0])), "bytes after the end marker");
-    assert_eq!(damage(&compact(&[7, 0])), "unknown kind of record");
+    assert_eq!(damage(&compact(&[15, 0])), "unknown kind of record");
     assert_eq!(damage(&compact(&[0xff; 12])), "a number of more than 64 bits");
     assert_eq!(damage(&compact(&[3, 0x81, 0x20, 1, 0, 0])), "too many counters");
     assert_eq!(damage(&live(false, 8, &[(0, 5, Kind::Static.key(0), 0, &[1; 4])])), "too many counters");

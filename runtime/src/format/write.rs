@@ -1,6 +1,6 @@
 //! Writes the body of the compact form.
 
-use crate::interface::Kind;
+use crate::interface::{Fact, Kind};
 
 /// Where an [`Encoder`] puts its bytes.
 pub trait Sink {
@@ -61,12 +61,35 @@ impl<S: Sink> Encoder<S> {
         }
     }
 
+    /// Writes a record of [`Kind::PathInContext`], [`Kind::Outside`] or [`Kind::Fact`].
+    pub fn plain(&mut self, key: u32, a: u64, value: u64, count: u64) {
+        self.numbers(&[key.into(), a, value, count]);
+    }
+
+    /// Writes a fact about a channel.
+    pub fn fact(&mut self, fact: Fact, channel: u64, value: u64) {
+        self.plain(Kind::Fact.key(fact as u32), channel, 0, value);
+    }
+
+    /// Writes a record of [`Kind::PathCost`] or [`Kind::CallCost`].
+    pub fn sums(&mut self, key: u32, a: u64, value: u64, sums: &mut dyn ExactSizeIterator<Item = i64>) {
+        self.numbers(&[key.into(), a, value, sums.len() as u64]);
+        sums.for_each(|sum| self.numbers(&[((sum << 1) ^ (sum >> 63)) as u64]));
+    }
+
+    /// Writes the `words` that a trace buffer has from the position `start` on.
+    pub fn trace(&mut self, buffer: u32, start: u64, thread: u64, words: &mut dyn ExactSizeIterator<Item = u32>) {
+        self.numbers(&[Kind::Trace.key(buffer).into(), start, thread, words.len() as u64]);
+        words.for_each(|word| self.numbers(&[word.into()]));
+    }
+
     /// Ends the body.
     pub fn finish(mut self) -> S {
         self.sink.push(0);
         self.sink
     }
 
+    #[inline(never)]
     fn numbers(&mut self, numbers: &[u64]) {
         for mut number in numbers.iter().copied() {
             while number >= 0x80 {

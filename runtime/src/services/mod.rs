@@ -1,21 +1,28 @@
 //! The [`Service`](crate::interface::Service)s, as the trampolines call them.
 
 mod control;
+mod measure;
 mod process;
 mod shard;
 mod threads;
+pub mod tool;
+mod trace;
 
 use core::sync::atomic::AtomicUsize;
 
 pub use control::{control, fini, init};
+pub use measure::measure;
 use shard::Shard;
+pub use tool::{add, add_to_counter};
+pub use trace::trace;
 
 use crate::commons::Commons;
 use crate::config;
 use crate::format::{Header, UNIT};
 use crate::interface::{FIRST_NODE, FOLDED_NODE, Kind, MAX_ARRAY, MAX_CONTEXTS, Record};
+use crate::meter::sums;
 use crate::storage::units::{self, LINE, Unit};
-use crate::tree::{Entries, Entry, Tree};
+use crate::tree::{Entries, Entry, Key, Tree};
 
 static ENTRIES: Entries = Entries::new();
 
@@ -30,6 +37,7 @@ static SPARE_ARRAY: SpareArray = SpareArray([const { AtomicUsize::new(0) }; _]);
 pub unsafe extern "C" fn start(stack: usize, _: usize) -> usize {
     // SAFETY: the caller vouches for the stack.
     unsafe { process::start(stack) };
+    tool::at_start();
     0
 }
 
@@ -40,25 +48,34 @@ pub extern "C" fn attach(_: usize, _: usize) -> usize {
 }
 
 pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
+    if before_exec == 0 {
+        tool::at_exit();
+    }
+    measure::before_profile_ends(before_exec == 0);
     process::flush(before_exec != 0);
     0
 }
 
 pub extern "C" fn record(a: usize, b: usize) -> usize {
-    let (shard, b) = (Shard::current(), b as u32);
-    if b == Kind::Thread.key(0) {
-        return threads::record(a);
-    }
+    if b as u32 == Kind::Thread.key(0) { threads::record(a) } else { find_record((a, b as u32, 0)) }
+}
+
+pub extern "C" fn path_in_context(number: usize, b: usize) -> usize {
+    find_record((threads::current_cell() >> config::site_bits() << config::site_bits(), b as u32, number))
+}
+
+fn find_record(key: Key) -> usize {
+    let shard = Shard::current();
     if let Some(generation) = process::generation_of(shard)
-        && let Some(entry) = ENTRIES.find(&shard.private().roots, a, b)
+        && let Some(entry) = ENTRIES.find(&shard.private().roots, key)
         && let Some(record) = entry.record(generation)
     {
-        shard.cache((a, b), record);
+        shard.cache(key, record);
         if process::generation() == generation {
             return record;
         }
     }
-    make_record(a, b)
+    measure::uncharged(&|| make_record(key))
 }
 
 pub extern "C" fn array(length: usize, b: usize) -> usize {
@@ -79,12 +96,13 @@ pub extern "C" fn array(length: usize, b: usize) -> usize {
 
 #[cold]
 #[inline(never)]
-fn make_record(a: usize, b: u32) -> usize {
+fn make_record(key: Key) -> usize {
     loop {
         let (shard, generation) = process::prepare_to_allocate();
         let tree = tree_of(shard);
-        let record = tree.intern(a, b).and_then(|entry| {
-            profile_record(shard, &tree, entry, generation).inspect(|&record| shard.cache(entry.key(), record))
+        let record = tree.intern(key).and_then(|entry| {
+            let (a, b) = entry.key();
+            profile_record(shard, &tree, entry, generation).inspect(|&record| shard.cache((a, b, key.2), record))
         });
         if process::generation() == generation {
             return record.unwrap_or_else(|| {
@@ -101,13 +119,17 @@ fn make_record(a: usize, b: u32) -> usize {
 #[inline(never)]
 fn profile_record(shard: Shard, tree: &Tree<'static>, entry: &'static Entry, generation: u32) -> Option<usize> {
     while let Some(stale) = tree.outermost_stale(entry, generation) {
+        let described @ Record { count: member, a, b, value } = tree.describe(stale);
+        let address = match sums::header_for(&described) {
+            Some(header) => sums::place(take_units(sums::size_with(&header))?, &header),
+            None => shard.private().reserve.take(take_units)?,
+        };
         // SAFETY: the unit is taken from a segment.
-        let unit = unsafe { Unit::at(shard.private().reserve.take(take_units)?) };
-        let Record { count: member, a, b, value } = tree.describe(stale);
+        let unit = unsafe { Unit::at(address) };
         if member != 0 {
             unit.set_count(Commons::current().identity_of(member as usize));
         }
-        if value == tree.cell(FOLDED_NODE) {
+        if value == tree.cell(FOLDED_NODE) && matches!(Kind::split(b as u32), Some((Kind::Context, _))) {
             units::set_flag(Header::CONTEXTS_FOLDED);
         }
         stale.set_record(generation, unit.publish(a, b as u32, value));

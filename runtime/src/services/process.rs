@@ -1,8 +1,8 @@
 //! The life of a process: its first use of the runtime, new threads, forks, and its end.
 //!
 //! Each profile that this memory has counted for is a *generation*. A new one starts at the first use, in a forked
-//! child, on a [`Request`], and when the thread that flushed runs instrumented code again. Shards and records catch up when they are next
-//! used, so a fork costs the same however much the parent has done.
+//! child, on a [`Request`], and when the thread that flushed runs instrumented code again. Shards and records catch up
+//! when they are next used, so a fork costs the same however much the parent has done.
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
@@ -10,12 +10,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::shard::{Placement, Shard};
-use super::threads;
+use super::{threads, tool};
 use crate::commons::Commons;
 use crate::config;
 use crate::format::Header;
 use crate::interface::Request;
-use crate::storage::{Environment, Storage, units};
+use crate::storage::units::{self, Unit};
+use crate::storage::{Environment, Storage};
 use crate::system::{self, BlockedSignals};
 
 /// The owner of a shard that threads share, or whose thread has no thread pointer.
@@ -110,6 +111,29 @@ pub fn complain(line: &[u8]) {
     system::write_standard_error(line);
 }
 
+/// Whether this process is the one that has to write the current profile, and has not yet.
+pub fn has_profile() -> bool {
+    Lock::take().has_profile()
+}
+
+/// The process whose profile the current one is.
+pub fn pid() -> u32 {
+    PID.load(Relaxed)
+}
+
+/// Whether a fork is always noticed before the next probe has finished.
+pub fn notices_forks() -> bool {
+    FORK_WIPES.load(Relaxed)
+}
+
+/// Appends a record and the `size` bytes at `address` to the live profile of `generation`.
+pub fn spill(generation: u32, record: &Unit, address: usize, size: usize) {
+    let mut process = Lock::take();
+    if self::generation() == generation {
+        process.storage.spill(record, address, size);
+    }
+}
+
 pub fn flush(before_exec: bool) {
     let mut process = Lock::take();
     // If the `exec` fails, other threads would have counted in vain. The live profile has to do.
@@ -180,6 +204,7 @@ impl Process {
     fn notice_new_generation(&mut self) {
         let generation = GENERATION.load(Relaxed);
         if generation == 0 {
+            tool::load();
             let first = Shard::first();
             FORK_WIPES.store(first.wipe_guard_on_fork() && !system::advice_is_ignored(first.address()), Relaxed);
         } else if !FORK_WIPES.load(Relaxed) && self.pid != PID.load(Relaxed) {
@@ -192,6 +217,9 @@ impl Process {
 
     fn begin_generation(&mut self) {
         self.flusher = 0;
+        if generation() != 0 {
+            Commons::current().epoch.fetch_add(1, Release);
+        }
         self.storage.restart(self.pid);
         PID.store(self.pid, Relaxed);
         GENERATION.store(generation().wrapping_add(1).max(1), Release);

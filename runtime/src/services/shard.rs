@@ -3,10 +3,11 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use super::trace::TraceOwner;
 use crate::interface::{GUARD_OWNER, Variable};
 use crate::storage::Storage;
 use crate::storage::units::Reserve;
-use crate::tree::{self, Roots};
+use crate::tree::{self, Key, Roots};
 use crate::{config, system};
 
 const WORD: usize = size_of::<usize>();
@@ -33,6 +34,7 @@ pub struct Private {
     /// The profile that the cells and counters belong to; zero before the first.
     pub generation: AtomicU32,
     pub reserve: Reserve,
+    pub trace_owner: TraceOwner,
     pub roots: Roots,
 }
 
@@ -120,8 +122,8 @@ impl Shard {
 
     /// Puts the record with key `(a, b)` where probes look first.
     #[inline]
-    pub fn cache(self, (a, b): (usize, u32), record: usize) {
-        if let Some(index) = tree::hash(a, b).checked_shr(usize::BITS - config::cache_bits()) {
+    pub fn cache(self, (a, b, value): Key, record: usize) {
+        if let Some(index) = tree::hash(a.wrapping_add(value), b).checked_shr(usize::BITS - config::cache_bits()) {
             self.word(config::cells() + index * WORD).store(record, Release);
         }
     }
@@ -139,6 +141,7 @@ impl Shard {
         if config::size() > config::counters() {
             storage.add_counters(self.0 + config::counters(), config::size() - config::counters(), is_used);
         }
+        self.variable(Variable::TraceLimit).store(0, Release);
         self.private().generation.store(generation, Release);
     }
 

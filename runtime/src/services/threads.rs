@@ -10,6 +10,7 @@ use crate::storage::units;
 use crate::{config, system};
 
 /// The calling thread's pointer, or zero before a static program has set it.
+#[inline]
 pub fn pointer() -> usize {
     let ready = Shard::first().variable(Variable::ThreadPointerReady);
     if config::is_static() && ready.load(Acquire) == 0 {
@@ -28,7 +29,7 @@ pub fn record(pointer: usize) -> usize {
     if core::ptr::eq(thread, threads.main()) {
         publish_main();
     } else {
-        Shard::first().cache((pointer, Kind::Thread.key(0)), thread.address());
+        Shard::first().cache((pointer, Kind::Thread.key(0), 0), thread.address());
     }
     thread.address()
 }
@@ -52,6 +53,8 @@ pub fn attach() {
 
 /// Moves the calling thread's current context into `shard`, which has just become its own.
 pub fn settle_in(shard: Shard) {
+    // The next probe has to ask, and so to notice, whether the trace is still the same thread's.
+    shard.variable(Variable::TraceLimit).store(0, Release);
     if config::has_contexts() && config::is_per_thread() {
         let thread = find(pointer());
         if !core::ptr::eq(thread, Commons::current().threads.main()) {
@@ -61,6 +64,18 @@ pub fn settle_in(shard: Shard) {
     }
 }
 
+/// The calling thread's record.
+#[inline]
+pub fn current() -> &'static Thread {
+    find(pointer())
+}
+
+/// The calling thread's current cell.
+pub fn current_cell() -> usize {
+    if config::is_per_thread() { Shard::current().variable(Variable::Context).load(Acquire) } else { current().cell() }
+}
+
+#[inline]
 fn find(pointer: usize) -> &'static Thread {
     let threads = &Commons::current().threads;
     threads.of(pointer).unwrap_or_else(|| {

@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::destination::Destination;
 use super::units::{self, SEGMENTS, Segment, Unit};
 use crate::format::{Encoder, Form, Header, Sink, UNIT};
-use crate::interface::{Kind, MAX_ARRAY};
-use crate::system::{self, File, Result};
+use crate::interface::{CallSum, Fact, Kind, MAX_ARRAY};
+use crate::system::{self, File, Result, usage};
 
 /// Pages that are asked about at once. Up to as many are cheaper to read than to ask about.
 const WINDOW: usize = 32;
@@ -64,6 +64,8 @@ pub struct Source<'a> {
     pub live_file: Option<&'a File>,
     /// The kernel's, or zero if it is unknown.
     pub page_size: usize,
+    /// When the profile began, or zero.
+    pub began: u64,
 }
 
 impl Source<'_> {
@@ -83,6 +85,10 @@ impl Source<'_> {
                 // SAFETY: the range is the units of a segment.
                 unsafe { encode_units(&mut encoder, used) };
             }
+        }
+        if self.began != 0 {
+            encoder.fact(Fact::Elapsed, 0, usage::nanoseconds(usage::MONOTONIC).saturating_sub(self.began));
+            encoder.fact(Fact::PeakMemory, 0, usage::Usage::of_thread().peak_memory());
         }
         encoder.finish();
         let size = (output.written + output.pending) as u64;
@@ -157,6 +163,24 @@ unsafe fn encode_units(encoder: &mut Encoder<impl Sink>, mut range: Range<usize>
                 // SAFETY: the length keeps the counters within the range.
                 unsafe { encode_array(encoder, record.b as u32, range.start, 0..length) };
                 range.start += (length * 8).next_multiple_of(UNIT);
+            }
+            Some((Kind::PathInContext | Kind::Outside | Kind::Fact, _)) if record.count != 0 => {
+                encoder.plain(record.b as u32, record.a as u64, record.value as u64, record.count)
+            }
+            Some((Kind::PathCost | Kind::CallCost, _)) => {
+                let length = (record.count as usize).min(CallSum::MOST).min(range.len() / 8);
+                // SAFETY: the length keeps the sums within the range.
+                let mut sums = (0..length).map(|index| unsafe { units::read_counter(range.start + index * 8) } as i64);
+                encoder.sums(record.b as u32, record.a as u64, record.value as u64, &mut sums);
+                range.start += (length * 8).next_multiple_of(UNIT);
+            }
+            Some((Kind::Trace, buffer)) if record.a.is_power_of_two() && record.a <= range.len() / 4 => {
+                let (start, mask) = (record.count.saturating_sub(record.a as u64), record.a - 1);
+                let index = |offset: usize| (start as usize).wrapping_add(offset) & mask;
+                // SAFETY: the words are within the range.
+                let word = |offset| unsafe { (range.start as *const u32).add(index(offset)).read_volatile() };
+                encoder.trace(buffer, start, record.value as u64, &mut (0..(record.count - start) as usize).map(word));
+                range.start += record.a * 4;
             }
             _ => {}
         }

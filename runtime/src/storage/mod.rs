@@ -21,7 +21,7 @@ use units::{LINE, SEGMENTS, Segment, Unit};
 use crate::config;
 use crate::format::{Form, Header, UNIT};
 use crate::interface::Kind;
-use crate::system::{self, Errno, File, Result};
+use crate::system::{self, Errno, File, Result, usage};
 
 /// The live file starts with this much room for units. Growing it takes its path, which a `chroot` hides.
 const FIRST_ROOM: usize = 64 << 10;
@@ -41,6 +41,8 @@ struct Live {
     ends_in_units: Cell<bool>,
     /// Whether it holds every segment. Once it does not, it grows no more.
     is_whole: Cell<bool>,
+    /// Whether it has parts of a trace that are no longer in memory.
+    has_spills: Cell<bool>,
 }
 
 pub struct Storage {
@@ -51,6 +53,8 @@ pub struct Storage {
     /// The size of the last segment of units.
     growth: usize,
     page_size: usize,
+    /// When this profile began, in nanoseconds, if it is to tell its duration.
+    began: u64,
     live: Option<Live>,
     /// The live file, from its first use up to [`Self::close`].
     file: Option<File>,
@@ -66,6 +70,7 @@ impl Storage {
             freed_segments: 0,
             growth: 0,
             page_size: 0,
+            began: 0,
             live: None,
             file: None,
             destination: Destination::new(),
@@ -89,6 +94,7 @@ impl Storage {
         self.live = None;
         self.first_segment = SEGMENTS.length();
         self.growth = 0;
+        self.began = if config::has_contexts() { usage::nanoseconds(usage::MONOTONIC) } else { 0 };
         units::reset();
         if self.destination.is_known() {
             self.open(pid);
@@ -161,7 +167,28 @@ impl Storage {
         }
     }
 
-    /// Replaces the live file by the compact one. Later counts go nowhere, until [`Self::restart`].
+    /// Appends `record` and the `size` bytes at `address` to the live file.
+    #[inline(never)]
+    pub fn spill(&mut self, record: &Unit, address: usize, size: usize) {
+        let Some(live) = self.live.as_mut().filter(|live| live.is_whole.get()) else {
+            return units::set_flag(Header::COUNTS_MISSING);
+        };
+        let written = self.destination.reopen().and_then(|file| {
+            file.write_memory(live.size, record.address(), UNIT)?;
+            file.write_memory(live.size + UNIT, address, size)
+        });
+        if written.is_ok() {
+            live.end_at(live.size + UNIT + size, false);
+            live.has_spills.set(true);
+        } else {
+            // What was written of it is no good place for a segment.
+            live.is_whole.set(false);
+            units::set_flag(Header::COUNTS_MISSING);
+        }
+    }
+
+    /// Replaces the live file by the compact one, unless it has more than memory does.
+    /// Later counts go nowhere, until [`Self::restart`].
     #[inline(never)]
     pub fn finish(&mut self) {
         // Threads that need more units now wait for the lock, so no record is written without its ancestors.
@@ -170,9 +197,11 @@ impl Storage {
         if !self.destination.is_known() {
             return;
         }
-        let Err(error) = self.write_compact(live.is_some()) else {
+        let stays = live.as_ref().is_some_and(|live| live.has_spills.get());
+        let Err(error) = (if stays { Ok(()) } else { self.write_compact(live.is_some()) }) else {
             if units::flags() & Header::COUNTS_MISSING != 0 {
-                self.destination.warn(Errno::NO_MEMORY, b"some counts are missing");
+                let cause = if config::streams() { Errno::NO_SPACE } else { Errno::NO_MEMORY };
+                self.destination.warn(cause, b"some counts are missing");
             }
             return;
         };
@@ -196,6 +225,7 @@ impl Storage {
             first_segment: self.first_segment,
             live_file: live_file.as_ref(),
             page_size: self.page_size,
+            began: self.began,
         };
         let written = self.destination.replace(|destination, file| source.write(destination, file, &mut self.buffer));
         if written.is_err() && live_file.is_none() {
@@ -236,7 +266,8 @@ impl Storage {
             .inspect_err(|_| self.destination.remove())?;
         // SAFETY: the header starts the segment that was just added.
         unsafe { units::mirror_flags(address + offset_of!(Header, flags)) };
-        self.live = Some(Live { header: address, size, ends_in_units: Cell::new(true), is_whole: Cell::new(true) });
+        let [ends_in_units, is_whole, has_spills] = [true, true, false].map(Cell::new);
+        self.live = Some(Live { header: address, size, ends_in_units, is_whole, has_spills });
         self.file = Some(file);
         Ok(())
     }
@@ -293,19 +324,22 @@ impl Live {
         if contents == Contents::Counters && self.size > MOST_FOR_COUNTERS {
             return Err(Errno::TOO_LARGE);
         }
-        let page_for_record =
-            if contents == Contents::Counters && !self.ends_in_units.get() { config::page() } else { 0 };
-        file.reserve(self.size, page_for_record + size)?;
-        let offset = self.size + page_for_record;
-        self.size = offset + size;
-        self.ends_in_units.set(contents == Contents::Units);
-        // SAFETY: the header stays mapped, and only the holder of the lock writes this field.
-        unsafe { ((self.header + offset_of!(Header, size)) as *mut u64).write_volatile(self.size as u64) };
+        let room_for_record = if contents == Contents::Counters && !self.ends_in_units.get() { UNIT } else { 0 };
+        let offset = (self.size + room_for_record).next_multiple_of(config::page());
+        file.reserve(self.size, offset - self.size + size)?;
+        self.end_at(offset + size, contents == Contents::Units);
         if contents == Contents::Counters {
             let record = Unit::new();
             file.write_memory(offset - UNIT, record.publish(size / 8, Kind::Static.key(0), 0), UNIT)?;
         }
         Ok(offset)
+    }
+
+    fn end_at(&mut self, size: usize, in_units: bool) {
+        self.size = size;
+        self.ends_in_units.set(in_units);
+        // SAFETY: the header stays mapped, and only the holder of the lock writes this field.
+        unsafe { ((self.header + offset_of!(Header, size)) as *mut u64).write_volatile(size as u64) };
     }
 }
 

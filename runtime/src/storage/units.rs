@@ -123,9 +123,9 @@ impl Unit {
         self.address()
     }
 
-    /// Sets the count of a unit that is not yet in use.
+    /// Sets a count that no probe adds to.
     pub fn set_count(&self, count: u64) {
-        // SAFETY: the count is the unit's first eight bytes, and nothing else reads it yet.
+        // SAFETY: the count is the unit's first eight bytes, and nothing else writes it.
         unsafe { (self.address() as *mut u64).write_volatile(count) }
     }
 

@@ -39,6 +39,11 @@ pub mod call {
     pub const CLOCK_GETTIME: usize = either(4263, 5222);
     pub const FALLOCATE: usize = either(4320, 5279);
     pub const PRLIMIT: usize = either(4338, 5297);
+    pub const READ: usize = either(4003, 5000);
+    pub const IOCTL: usize = either(4054, 5015);
+    pub const FCNTL: usize = either(4055, 5070);
+    pub const GETRUSAGE: usize = either(4077, 5096);
+    pub const PERF_EVENT_OPEN: usize = either(4333, 5292);
 }
 
 /// The constants that differ between Linux's architectures.
@@ -52,6 +57,8 @@ pub mod abi {
     pub const MAP_ANONYMOUS: usize = 0x800;
     pub const MAP_NORESERVE: usize = 0x400;
     pub const RLIMIT_AS: usize = 6;
+    pub const RLIMIT_NOFILE: usize = 5;
+    pub const IOC_READ: usize = 1 << 30;
     pub const SIG_SETMASK: usize = 3;
     pub const SIGXFSZ: usize = 31;
     pub const SIGNAL_SET_WORDS: usize = 128 / usize::BITS as usize;
@@ -144,6 +151,25 @@ pub unsafe fn read_shard(address: usize) -> usize {
 /// Fails, since there is only the state area itself.
 pub fn set_shard_base(_: usize) -> Result<()> {
     Err(Errno::NO_MEMORY)
+}
+
+/// Whether programs can read the processor's counters themselves.
+pub const HAS_COUNTERS: bool = false;
+
+/// There are none.
+pub fn ticks() -> u64 {
+    0
+}
+
+/// # Safety
+/// None is at stake on this machine, which has no such counters.
+pub unsafe fn read_counter(_number: u32) -> u64 {
+    0
+}
+
+/// The trampoline costs little beside the system calls that read the clock.
+pub fn measure_as_probe(a: usize, b: usize) {
+    services::measure(a, b);
 }
 
 /// The mnemonic that works on a whole word.
@@ -267,9 +293,19 @@ global_asm!(
     "trampoline eelrs_flush, {flush}",
     "trampoline eelrs_record, {record}",
     "trampoline eelrs_array, {array}",
+    "trampoline eelrs_path_in_context, {path_in_context}",
+    "trampoline eelrs_measure, {measure}",
+    "trampoline eelrs_trace, {trace}",
+    "trampoline eelrs_add, {add}",
+    "trampoline eelrs_add_to_counter, {add_to_counter}",
     "hook eelrs_init, {init}",
     "hook eelrs_fini, {fini}",
     "hook eelrs_control, {control}",
+    "hook eelrs_copy, {copy}",
+    "hook eelrs_fill, {fill}",
+    "hook eelrs_compare, {compare}",
+    "hook eelrs_write, {write}",
+    "hook eelrs_yield, {yield_processor}",
     ".set pop",
     word = const size_of::<usize>(),
     frame = const 16 + 36 * size_of::<usize>(),
@@ -278,7 +314,17 @@ global_asm!(
     flush = sym services::flush,
     record = sym services::record,
     array = sym services::array,
+    path_in_context = sym services::path_in_context,
+    measure = sym services::measure,
+    trace = sym services::trace,
+    add = sym services::add,
+    add_to_counter = sym services::add_to_counter,
     init = sym services::init,
     fini = sym services::fini,
     control = sym services::control,
+    copy = sym services::tool::copy,
+    fill = sym services::tool::fill,
+    compare = sym services::tool::compare,
+    write = sym services::tool::write,
+    yield_processor = sym services::tool::yield_processor,
 );

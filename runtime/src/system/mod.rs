@@ -6,13 +6,16 @@ mod loader;
 #[cfg_attr(any(target_arch = "mips", target_arch = "mips64"), path = "mips.rs")]
 #[cfg_attr(any(target_arch = "sparc", target_arch = "sparc64"), path = "sparc.rs")]
 mod machine;
+pub mod perf;
+pub mod usage;
 
 use core::ffi::CStr;
 
 pub use file::File;
 pub use loader::{initial_stack, path_of};
-pub use machine::{ADDRESS_SPACE_END, has_thread_pointer, read_shard, set_shard_base, thread_pointer};
+pub use machine::{ADDRESS_SPACE_END, HAS_COUNTERS, measure_as_probe, ticks};
 use machine::{abi, call, syscall};
+pub use machine::{has_thread_pointer, read_shard, set_shard_base, thread_pointer};
 
 const PROT_READ_WRITE: usize = 3;
 const MAP_SHARED: usize = 1;
@@ -21,6 +24,7 @@ const MAP_FIXED: usize = 0x10;
 const PRIVATE_ZEROS: usize = MAP_PRIVATE | abi::MAP_ANONYMOUS | abi::MAP_NORESERVE;
 const MADV_NOHUGEPAGE: usize = 15;
 const MADV_WIPEONFORK: usize = 18;
+const MADV_POPULATE_READ: usize = 22;
 const FUTEX_WAIT_PRIVATE: usize = 128;
 /// No page is smaller.
 const SMALLEST_PAGE: usize = 4096;
@@ -37,6 +41,7 @@ impl Errno {
     pub const NOT_FOUND: Self = Self(2);
     pub const INPUT_OUTPUT: Self = Self(5);
     pub const NO_MORE_DATA: Self = Self(6);
+    pub const BAD_DESCRIPTOR: Self = Self(9);
     pub const TRY_AGAIN: Self = Self(11);
     pub const NO_MEMORY: Self = Self(12);
     pub const BAD_ADDRESS: Self = Self(14);
@@ -118,6 +123,13 @@ pub fn advice_is_ignored(page: usize) -> bool {
 pub fn avoid_huge_pages(address: usize, size: usize) {
     // SAFETY: the advice changes no contents.
     let _ = unsafe { syscall(call::MADVISE, [address, size, MADV_NOHUGEPAGE]) };
+}
+
+/// Has the kernel map in the pages from `start` up to `end` now, if it can, so that no fault does later.
+pub fn populate(start: usize, end: usize) {
+    let start = start - start % SMALLEST_PAGE;
+    // SAFETY: the advice changes no contents.
+    let _ = unsafe { syscall(call::MADVISE, [start, end - start, MADV_POPULATE_READ]) };
 }
 
 /// Sets the low bit of a byte of `resident` for each page from `address` on that is in memory.
@@ -246,11 +258,16 @@ impl Drop for BlockedSignals {
     }
 }
 
+/// Returns how many of the `length` bytes at `address` were written.
+pub fn write(descriptor: usize, address: usize, length: usize) -> Result<usize> {
+    // SAFETY: the call only reads, and fails on a bad address.
+    unsafe { syscall(call::WRITE, [descriptor, address, length]) }
+}
+
 /// Writes to standard error. Signals must be blocked: one that the write raises is taken back, or it would kill the
 /// program.
 pub fn write_standard_error(bytes: &[u8]) {
-    // SAFETY: the call only reads the bytes.
-    let signal = match unsafe { syscall(call::WRITE, [2, bytes.as_ptr() as usize, bytes.len()]) } {
+    let signal = match write(2, bytes.as_ptr() as usize, bytes.len()) {
         Err(Errno::BROKEN_PIPE) => SIGPIPE,
         Err(Errno::TOO_LARGE) => abi::SIGXFSZ,
         _ => return,

@@ -35,6 +35,11 @@ pub mod call {
     pub const CLOCK_GETTIME: usize = 257;
     pub const FALLOCATE: usize = 314;
     pub const PRLIMIT: usize = 331;
+    pub const READ: usize = 3;
+    pub const IOCTL: usize = 54;
+    pub const FCNTL: usize = 92;
+    pub const GETRUSAGE: usize = 117;
+    pub const PERF_EVENT_OPEN: usize = 327;
 }
 
 /// The constants that differ between Linux's architectures.
@@ -48,6 +53,8 @@ pub mod abi {
     pub const MAP_ANONYMOUS: usize = 0x20;
     pub const MAP_NORESERVE: usize = 0x40;
     pub const RLIMIT_AS: usize = 9;
+    pub const RLIMIT_NOFILE: usize = 6;
+    pub const IOC_READ: usize = 1 << 30;
     pub const SIG_SETMASK: usize = 4;
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 8 / super::WORD;
@@ -135,6 +142,25 @@ pub unsafe fn read_shard(address: usize) -> usize {
 /// No register is free to lead to a shard.
 pub fn set_shard_base(_distance: usize) -> Result<()> {
     Err(Errno::NO_MEMORY)
+}
+
+/// Whether programs can read the processor's counters themselves.
+pub const HAS_COUNTERS: bool = false;
+
+/// There are none.
+pub fn ticks() -> u64 {
+    0
+}
+
+/// # Safety
+/// None is at stake on this machine, which has no such counters.
+pub unsafe fn read_counter(_number: u32) -> u64 {
+    0
+}
+
+/// The trampoline costs little beside the system calls that read the clock.
+pub fn measure_as_probe(a: usize, b: usize) {
+    services::measure(a, b);
 }
 
 /// # Safety
@@ -271,6 +297,11 @@ trampoline!("eelrs_attach", services::attach);
 trampoline!("eelrs_flush", services::flush);
 trampoline!("eelrs_record", services::record);
 trampoline!("eelrs_array", services::array);
+trampoline!("eelrs_path_in_context", services::path_in_context);
+trampoline!("eelrs_measure", services::measure);
+trampoline!("eelrs_trace", services::trace);
+trampoline!("eelrs_add", services::add);
+trampoline!("eelrs_add_to_counter", services::add_to_counter);
 
 /// Defines a symbol that is called like a function of C.
 macro_rules! hook {
@@ -301,3 +332,8 @@ macro_rules! hook {
 hook!("eelrs_init", services::init);
 hook!("eelrs_fini", services::fini);
 hook!("eelrs_control", services::control);
+hook!("eelrs_copy", services::tool::copy);
+hook!("eelrs_fill", services::tool::fill);
+hook!("eelrs_compare", services::tool::compare);
+hook!("eelrs_write", services::tool::write);
+hook!("eelrs_yield", services::tool::yield_processor);

@@ -32,6 +32,11 @@ pub mod call {
     pub const CLOCK_GETTIME: usize = 228;
     pub const FALLOCATE: usize = 285;
     pub const PRLIMIT: usize = 302;
+    pub const READ: usize = 0;
+    pub const IOCTL: usize = 16;
+    pub const FCNTL: usize = 72;
+    pub const GETRUSAGE: usize = 98;
+    pub const PERF_EVENT_OPEN: usize = 298;
 }
 
 /// The constants that differ between Linux's architectures.
@@ -45,6 +50,8 @@ pub mod abi {
     pub const MAP_ANONYMOUS: usize = 0x20;
     pub const MAP_NORESERVE: usize = 0x4000;
     pub const RLIMIT_AS: usize = 9;
+    pub const RLIMIT_NOFILE: usize = 7;
+    pub const IOC_READ: usize = 1 << 31;
     pub const SIG_SETMASK: usize = 2;
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 1;
@@ -128,6 +135,33 @@ pub fn set_shard_base(distance: usize) -> Result<()> {
     unsafe { syscall(call::ARCH_PRCTL, [ARCH_SET_GS, distance]) }.map(drop)
 }
 
+/// Whether programs can read the processor's counters themselves.
+pub const HAS_COUNTERS: bool = true;
+
+/// The time-stamp counter, which ticks at a constant rate.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: it only reads the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The performance counter with this number.
+///
+/// # Safety
+/// The kernel must have allowed it.
+pub unsafe fn read_counter(number: u32) -> u64 {
+    let (low, high): (u32, u32);
+    // SAFETY: the caller vouches for the counter.
+    unsafe { asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack, nomem)) };
+    u64::from(high) << 32 | u64::from(low)
+}
+
+/// Calls [`services::measure`] as a probe does.
+pub fn measure_as_probe(a: usize, b: usize) {
+    // SAFETY: the trampoline keeps every register, and pops one of the two words.
+    unsafe { asm!("push {0}", "push {1}", "call eelrs_measure", "pop {0}", inout(reg) a => _, in(reg) b) };
+}
+
 /// Defines the symbol that a probe calls with `push a; push b; call symbol; pop result`, from below the red zone.
 /// Every register and flag is kept; the runtime itself uses no vector registers.
 macro_rules! trampoline {
@@ -188,6 +222,11 @@ trampoline!("eelrs_attach", services::attach);
 trampoline!("eelrs_flush", services::flush);
 trampoline!("eelrs_record", services::record);
 trampoline!("eelrs_array", services::array);
+trampoline!("eelrs_path_in_context", services::path_in_context);
+trampoline!("eelrs_measure", services::measure);
+trampoline!("eelrs_trace", services::trace);
+trampoline!("eelrs_add", services::add);
+trampoline!("eelrs_add_to_counter", services::add_to_counter);
 
 global_asm!(
     ".macro hook name, function",
@@ -205,7 +244,17 @@ global_asm!(
     "hook eelrs_init, {init}",
     "hook eelrs_fini, {fini}",
     "hook eelrs_control, {control}",
+    "hook eelrs_copy, {copy}",
+    "hook eelrs_fill, {fill}",
+    "hook eelrs_compare, {compare}",
+    "hook eelrs_write, {write}",
+    "hook eelrs_yield, {yield_processor}",
     init = sym services::init,
     fini = sym services::fini,
     control = sym services::control,
+    copy = sym services::tool::copy,
+    fill = sym services::tool::fill,
+    compare = sym services::tool::compare,
+    write = sym services::tool::write,
+    yield_processor = sym services::tool::yield_processor,
 );

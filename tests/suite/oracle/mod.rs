@@ -63,6 +63,19 @@ impl<'a> Oracle<'a> {
         if let Some(calls) = &profile.calls {
             self.compare_contexts(&truth, calls);
         }
+        if let (Some(trace), Some(flow)) = (&profile.trace, &profile.flow) {
+            self.compare_order(trace.clone(), &flow.instructions);
+        }
+    }
+
+    /// The `counted` instructions have been judged already.
+    fn compare_order(&self, mut found: Vec<u64>, counted: &BTreeMap<u64, u64>) {
+        found.retain(|&address| self.judges(address));
+        trace::fold_slots(self.binary, &self.listing, &mut found);
+        let expected: Vec<_> = self.trace.iter().copied().filter(|&at| counted.contains_key(&at) && self.judges(at)).collect();
+        let alike = expected.iter().zip(&found).take_while(|(expected, found)| expected == found).count();
+        let next = |trace: &[u64]| trace.get(alike).map(|&address| self.listing.describe(address));
+        assert_eq!(next(&found), next(&expected), "the trace against QEMU's log, after {alike} instructions");
     }
 
     fn coverage(&self, found: &[report::Routine], allowances: &Allowances) -> Coverage {

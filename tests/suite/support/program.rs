@@ -30,13 +30,22 @@ const PLAIN: Flavor = Flavor {
     flags: "",
     strip_before: false,
     strip_after: false,
-    rewrites: &["", "--trap-original"],
+    rewrites: &["", "--trap-original", "--mode context-paths,trace --trace-scheme stream --metric time"],
 };
 
 pub const PIE: Flavor = Flavor {
     name: "pie",
     flags: "-O2 -fPIE -pie",
-    rewrites: &["", "--trap-original", "--shared-counters", "--mode paths", "--mode context"],
+    rewrites: &[
+        "",
+        "--trap-original",
+        "--shared-counters",
+        "--mode paths",
+        "--mode context",
+        "--mode context-paths",
+        "--mode paths,trace --trace-scheme stream --trace-buffer 1K",
+        "--metric time",
+    ],
     ..PLAIN
 };
 

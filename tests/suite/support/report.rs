@@ -21,6 +21,8 @@ pub struct Routine {
 pub struct Profile {
     pub flow: Option<FlowProfile>,
     pub calls: Option<Vec<Call>>,
+    /// The instructions of all threads, in order.
+    pub trace: Option<Vec<u64>>,
 }
 
 pub struct FlowProfile {
@@ -95,6 +97,11 @@ pub fn view(profiles: &Path, view: &str) -> Value {
     json(eelrs("report").arg(profiles).args(["--view", view]))
 }
 
+/// The rows of the `table` of `document` whose `key` has this `value`.
+pub fn rows(document: &Value, table: &str, key: &str, value: &str) -> Vec<Value> {
+    list(document, table).iter().filter(|row| row[key] == value).cloned().collect()
+}
+
 pub fn inspect(binary: &Path) -> Vec<Routine> {
     let document = json(eelrs("inspect").arg(binary));
     number(&document, "schema");
@@ -112,10 +119,14 @@ impl Profile {
     /// `options` are those of `eelrs rewrite`.
     pub fn read(profiles: &Path, options: &str) -> Self {
         let mode = options.split_whitespace().skip_while(|&word| word != "--mode").nth(1).unwrap_or("paths,context");
-        let collects = |wanted| mode.split(',').any(|part| part == wanted);
+        let collects = |wanted| mode.split(',').any(|part| part == wanted || part == "context-paths");
         Self {
             flow: collects("paths").then(|| FlowProfile::read(profiles)),
             calls: collects("context").then(|| calls(&view(profiles, "context"))),
+            trace: options.contains("--trace-scheme stream").then(|| {
+                let export = eelrs("export").arg(profiles).args(["--format", "trace"]).succeed();
+                export.lines().filter(|line| !line.starts_with('#')).map(hex).collect()
+            }),
         }
     }
 }

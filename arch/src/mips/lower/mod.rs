@@ -1,5 +1,6 @@
 //! From snippets to code: keeping the program's state intact around them, and finding the state area.
 
+mod invoke;
 mod ops;
 
 use super::Mips;
@@ -8,11 +9,11 @@ use super::encode::{self, Word, function, high, lui};
 use super::reference;
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
-use crate::snippet::Operand;
-use crate::{Reg, RegSet, Site, Snippet};
+use crate::snippet::{Op, Operand};
+use crate::{Emit, Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
-const SUPPLY: Supply = Supply { scratch: SCRATCH, savable: TEMPORARIES, flags: PRODUCT };
+const SUPPLY: Supply = Supply { general: RegSet::range(1, 31), scratch: SCRATCH, savable: TEMPORARIES, flags: PRODUCT };
 const STACK_ALIGNMENT: usize = 16;
 
 pub(super) fn snippet(mips: Mips, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str> {
@@ -43,14 +44,24 @@ impl Lowering<'_> {
         }
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
-            self.op(op)?;
-            self.locals.end_step(step);
+            self.op(op, snippet)?;
+            if let Op::Escape(target) = *op {
+                let lowered = self.out.lowered();
+                self.put_back(product, saves.registers);
+                self.mips.jump(self.out, target);
+                self.out.lower_stack(lowered as i32);
+            }
+            self.locals.end_step();
         }
+        self.put_back(product, saves.registers);
+        Ok(())
+    }
+
+    fn put_back(&mut self, product: Option<[Reg; 2]>, registers: RegSet) {
         for (function, register) in [function::MTHI, function::MTLO].into_iter().zip(product.into_iter().flatten()) {
             self.put(Word::register_form(function, ZERO, register, ZERO));
         }
-        self.restore(saves.registers);
-        Ok(())
+        self.restore(registers);
     }
 
     /// Makes sure of an anchor from which one instruction reaches `offset`, where that saves any.

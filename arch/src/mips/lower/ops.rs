@@ -8,7 +8,7 @@ use crate::mips::abi::{RA, SP, ZERO};
 use crate::mips::encode::{self, B, BAL, NOP, Word, function, high, lui, op};
 use crate::mips::reference::{self, Transfer};
 use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand};
-use crate::{Decode, Effect, Expression, Flow, Reg, RegSet, Relation};
+use crate::{Decode, Effect, Expression, Flow, Reg, RegSet, Relation, Snippet};
 
 /// What a call of the runtime takes on the stack: two arguments, and the stack's alignment.
 const CALL_FRAME: i32 = 16;
@@ -23,7 +23,7 @@ struct Memory {
 }
 
 impl Lowering<'_> {
-    pub(super) fn op(&mut self, op: &Op) -> Attempt {
+    pub(super) fn op(&mut self, op: &Op, snippet: &Snippet) -> Attempt {
         match *op {
             Op::Sum(Local::Register(RA), Operand::AddressOf(target), Operand::Constant(0), 0) if !self.mips.fixed => {
                 let spare = self.locals.take()?;
@@ -39,6 +39,17 @@ impl Lowering<'_> {
             Op::Store(at, value) => {
                 let (value, memory) = (self.in_register(value, None)?, self.memory(at, None)?);
                 self.access(self.mips.by_width(op::SW, op::SD), value, memory);
+            }
+            Op::StoreNarrow(at, value, size) => {
+                let (value, memory) = (self.in_register(value, None)?, self.memory(at, None)?);
+                self.access([op::SB, op::SH, op::SW][size.ilog2() as usize], value, memory);
+            }
+            Op::FetchAdd(..) => return Err(Shortage::Impossible("only the runtime can add to memory")),
+            Op::Invoke(call) => self.invoke(&call)?,
+            Op::Escape(_) => {}
+            Op::Raw(index, changes_flags) => {
+                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+                self.out.bytes(snippet.raw_code(index));
             }
             Op::Count(at) => self.count(at)?,
             Op::BranchIf(a, relation, b, place) => {
@@ -152,7 +163,10 @@ impl Lowering<'_> {
                 return Ok((register, 0));
             }
             Operand::Word(at) => (mips.by_width(op::LW, op::LD), at),
-            Operand::Signed32(at) => (op::LW, at),
+            Operand::Narrow(at, size, true) => ([op::LB, op::LH, op::LW][size.ilog2() as usize], at),
+            Operand::Narrow(at, size, false) => {
+                ([op::LBU, op::LHU, mips.by_width(op::LW, op::LWU)][size.ilog2() as usize], at)
+            }
             Operand::AddressOf(target) => (mips.by_width(op::ADDIU, op::DADDIU), Location::fixed(target)),
         };
         let register = self.temporary(spare, RegSet::NONE)?;
@@ -248,6 +262,7 @@ impl Lowering<'_> {
                 let function = match operation {
                     Arithmetic::Multiply => return self.multiply(register, a, b),
                     Arithmetic::And => function::AND,
+                    Arithmetic::Or => function::OR,
                     Arithmetic::Xor => function::XOR,
                     _ => mips.by_width(function::SUBU, function::DSUBU),
                 };

@@ -1,6 +1,7 @@
 //! From snippets to code: keeping the program's state intact around them.
 
 mod count;
+mod invoke;
 mod operands;
 mod ops;
 
@@ -10,7 +11,8 @@ use super::word::Word;
 use super::{Sparc, Version, codes};
 use crate::assembler::Assembler;
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
-use crate::{Reg, RegSet, Site, Snippet};
+use crate::snippet::Op;
+use crate::{Emit, Reg, RegSet, Site, Snippet};
 
 /// Saved registers take 64 bits each, since V8+ keeps that many in them.
 const SLOT_SIZE: i32 = 8;
@@ -22,7 +24,12 @@ pub(super) fn snippet(
     site: &Site<'_>,
 ) -> Result<(), &'static str> {
     let scratch = abi::of(isa.version).scratch;
-    let supply = Supply { scratch, savable: (GLOBALS | ARGUMENTS) & scratch, flags: CODES.into() };
+    let supply = Supply {
+        general: RegSet::range(1, 31),
+        scratch,
+        savable: (GLOBALS | ARGUMENTS) & scratch,
+        flags: CODES.into(),
+    };
     lower::with_enough_saved(out, snippet, site, supply, |out, locals, saves| {
         Lowering { isa, out, site, locals, anchor: site.anchor, is_last_step: false }.run(snippet, saves)
     })
@@ -113,15 +120,23 @@ impl Lowering<'_> {
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
             self.is_last_step = step + 1 == snippet.ops().len();
-            self.op(op)?;
-            self.locals.end_step(step);
+            self.op(op, snippet)?;
+            if let Op::Escape(target) = *op {
+                let lowered = self.out.lowered();
+                self.put_back(codes, saves.registers);
+                self.isa.jump(self.out, target);
+                self.out.lower_stack(lowered as i32);
+            }
+            self.locals.end_step();
         }
         self.locals.store_variables(snippet, self.site, |to, from| self.isa.copy_register(self.out, to, from));
-        if let Some(codes) = codes {
-            self.restore_codes(codes);
-        }
-        self.isa.restore(self.out, saves.registers);
+        self.put_back(codes, saves.registers);
         Ok(())
+    }
+
+    fn put_back(&mut self, codes: Option<[Reg; 2]>, registers: RegSet) {
+        codes.into_iter().for_each(|codes| self.restore_codes(codes));
+        self.isa.restore(self.out, registers);
     }
 
     fn put(&mut self, word: Word) {

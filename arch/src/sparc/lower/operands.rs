@@ -240,7 +240,11 @@ impl Lowering<'_> {
             Operand::Constant(number) => return self.constant(register, number),
             Operand::AddressOf(target) => return self.address_of(register, target, 0),
             Operand::Word(at) => (self.word_access()[0], self.address(at, Some(register))?),
-            Operand::Signed32(at) => (if self.isa.is_wide() { LDSW } else { LDUW }, self.address(at, Some(register))?),
+            Operand::Narrow(at, size, is_signed) => {
+                let signed = [LDSB, LDSH, if self.isa.is_wide() { LDSW } else { LDUW }];
+                let opcodes = if is_signed { signed } else { [LDUB, LDUH, LDUW] };
+                (opcodes[size.ilog2() as usize], self.address(at, Some(register))?)
+            }
             _ => {
                 let (base, second) = self.terms(operand)?.expect("these operands are registers");
                 (ADD, Address::Known(base, second))

@@ -8,14 +8,14 @@ use crate::sparc::abi::{G0, O7, SP, Y};
 use crate::sparc::encode::{self, *};
 use crate::sparc::word::{ALWAYS, Word};
 use crate::sparc::{Version, reference};
-use crate::{Reg, Relation};
+use crate::{Reg, Relation, Snippet};
 
 /// The slots of the frame that a service is called with. The first three hold its arguments and the program's `%o7`,
 /// and the rest are the trampoline's.
 const SERVICE_SLOTS: i32 = 18;
 
 impl Lowering<'_> {
-    pub(super) fn op(&mut self, op: &Op) -> Attempt {
+    pub(super) fn op(&mut self, op: &Op, snippet: &Snippet) -> Attempt {
         // The step's result may hold an operand on the way, unless the step also reads it.
         let result = op.writes().map(|local| self.locals.register(local)).transpose()?;
         let is_read = |register| {
@@ -26,7 +26,15 @@ impl Lowering<'_> {
         match (*op, result.unwrap_or(G0)) {
             (Op::Sum(_, a, b, constant), register) => self.sum(register, spare, [a, b], constant)?,
             (Op::Compute(_, operation, a, b), register) => self.compute(register, spare, operation, [a, b])?,
-            (Op::Store(at, value), _) => self.store(at, value)?,
+            (Op::Store(at, value), _) => self.store(self.word_access()[1], at, value)?,
+            (Op::StoreNarrow(at, value, size), _) => self.store([STB, STH, STW][size.ilog2() as usize], at, value)?,
+            (Op::FetchAdd(..), _) => return Err(Shortage::Impossible("only the runtime can add to memory")),
+            (Op::Invoke(call), _) => self.invoke(&call)?,
+            (Op::Escape(_), _) => {}
+            (Op::Raw(index, changes_flags), _) => {
+                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+                self.out.bytes(snippet.raw_code(index));
+            }
             (Op::Count(at), _) => self.count(at)?,
             (Op::BranchIf(a, relation, b, place), _) => {
                 let branch = self.compare(a, relation, b)?;
@@ -68,6 +76,7 @@ impl Lowering<'_> {
         match (operation, b) {
             (Arithmetic::Subtract, _) => self.emit(SUB, a, b, register),
             (Arithmetic::And, _) => self.emit(AND, a, b, register),
+            (Arithmetic::Or, _) => self.emit(OR, a, b, register),
             (Arithmetic::Xor, _) => self.emit(XOR, a, b, register),
             (Arithmetic::Multiply, _) if self.isa.version != Version::V8 => self.emit(MULX, a, b, register),
             (Arithmetic::Multiply, _) if self.site.dead.contains(Y) => self.emit(UMUL, a, b, register),
@@ -88,10 +97,10 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn store(&mut self, at: Location, value: Operand) -> Attempt {
+    fn store(&mut self, opcode: u32, at: Location, value: Operand) -> Attempt {
         let value = self.in_register(value, None)?;
         let address = self.address(at, None)?;
-        self.with_address(self.word_access()[1], address, value);
+        self.with_address(opcode, address, value);
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! From snippets to code: keeping the program's state intact around them.
 
+mod invoke;
 mod ops;
 
 use iced_x86::{Code, Instruction as Iced};
@@ -11,7 +12,8 @@ use crate::lower::{self, Attempt, Locals, Saves, Supply};
 use crate::snippet::{Local, Op, Operand};
 use crate::{Reg, RegSet, Site, Snippet, Traits};
 
-const SUPPLY: Supply = Supply { scratch: SYSTEM_V.scratch, savable: GENERAL.without(PRESERVED), flags: FLAGS };
+const SUPPLY: Supply =
+    Supply { general: GENERAL, scratch: SYSTEM_V.scratch, savable: GENERAL.without(PRESERVED), flags: FLAGS };
 
 pub(super) fn snippet(
     out: &mut Assembler,
@@ -65,10 +67,9 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
-        // The fast way to keep the flags borrows `rax`, where the unwinder may be looking for the frame.
-        let pushes_flags = saves.flags && self.site.pinned.contains(RAX);
+        let pushes_flags = self.pushes_flags(saves);
         let flags = if saves.flags && !pushes_flags { Some(self.locals.take()?) } else { None };
-        let calls = snippet.ops().iter().any(|op| matches!(op, Op::Call(..)));
+        let calls = snippet.ops().iter().any(Op::calls);
         // A call's return address would land on registers that were put below the stack pointer.
         let moves_stack = pushes_flags || !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
         self.save(saves.registers, moves_stack);
@@ -84,20 +85,35 @@ impl Lowering<'_> {
         self.locals.load_variables(snippet, self.site, |to, from| move_variable(self.out, to, from, surroundings))?;
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
-            self.op(op)?;
-            self.locals.end_step(step);
+            self.op(op, snippet)?;
+            if let Op::Escape(target) = *op {
+                let lowered = self.out.lowered();
+                self.put_back(flags, saves, moves_stack);
+                self.out.reference(super::reference::jump(target));
+                self.out.lower_stack(lowered as i32);
+            }
+            self.locals.end_step();
         }
         self.locals.store_variables(snippet, self.site, |to, from| move_variable(self.out, to, from, surroundings));
+        self.put_back(flags, saves, moves_stack);
+        Ok(())
+    }
+
+    fn put_back(&mut self, flags: Option<Reg>, saves: Saves, moves_stack: bool) {
         if let Some(register) = flags {
             // add $127, %al (which overflows if it was set); sahf
             self.through_rax(register, &[0x04, 0x7f, 0x9e]);
         }
-        if pushes_flags {
+        if self.pushes_flags(saves) {
             encode::plain(self.out, Ok(Iced::with(Code::Popfq)));
             self.out.lower_stack(-8);
         }
         self.restore(saves.registers, moves_stack);
-        Ok(())
+    }
+
+    /// The fast way to keep the flags borrows `rax`, where the unwinder may be looking for the frame.
+    fn pushes_flags(&self, saves: Saves) -> bool {
+        saves.flags && self.site.pinned.contains(RAX)
     }
 
     /// Runs `code`, which works on `rax`, on `register` instead.

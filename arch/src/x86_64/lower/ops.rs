@@ -10,7 +10,7 @@ use crate::x86_64::abi::{RSP, to_iced};
 use crate::x86_64::decode::again;
 use crate::x86_64::encode::{self, Memory};
 use crate::x86_64::{effects, reference};
-use crate::{Addr, Effect, Expression, Reg, Relation};
+use crate::{Addr, Effect, Expression, Reg, Relation, Snippet};
 
 /// An operand in a form that instructions take.
 #[derive(Clone, Copy)]
@@ -30,6 +30,7 @@ struct Forms {
 const ADD: Forms = Forms { register: Code::Add_r64_rm64, byte: Code::Add_rm64_imm8, long: Code::Add_rm64_imm32 };
 const SUB: Forms = Forms { register: Code::Sub_r64_rm64, byte: Code::Sub_rm64_imm8, long: Code::Sub_rm64_imm32 };
 const AND: Forms = Forms { register: Code::And_r64_rm64, byte: Code::And_rm64_imm8, long: Code::And_rm64_imm32 };
+const OR: Forms = Forms { register: Code::Or_r64_rm64, byte: Code::Or_rm64_imm8, long: Code::Or_rm64_imm32 };
 const XOR: Forms = Forms { register: Code::Xor_r64_rm64, byte: Code::Xor_rm64_imm8, long: Code::Xor_rm64_imm32 };
 const CMP: Forms = Forms { register: Code::Cmp_r64_rm64, byte: Code::Cmp_rm64_imm8, long: Code::Cmp_rm64_imm32 };
 
@@ -40,11 +41,19 @@ impl Forms {
 }
 
 impl Lowering<'_> {
-    pub(super) fn op(&mut self, op: &Op) -> Attempt {
+    pub(super) fn op(&mut self, op: &Op, snippet: &Snippet) -> Attempt {
         match *op {
             Op::Sum(local, a, b, constant) => self.sum(self.locals.register(local)?, a, b, constant)?,
             Op::Compute(local, operation, a, b) => self.compute(self.locals.register(local)?, operation, a, b)?,
             Op::Store(at, value) => self.store(at, value)?,
+            Op::StoreNarrow(at, value, size) => self.store_narrow(at, value, size)?,
+            Op::FetchAdd(local, at, amount) => self.fetch_add(self.locals.register(local)?, at, amount)?,
+            Op::Invoke(call) => self.invoke(&call)?,
+            Op::Escape(_) => {}
+            Op::Raw(index, changes_flags) => {
+                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+                self.out.bytes(snippet.raw_code(index));
+            }
             Op::Count(at) => self.count(at)?,
             Op::BranchIf(a, relation, b, place) => self.branch_if(a, relation, b, place)?,
             Op::Jump(place) => self.out.reference(reference::jump(self.locals.target(place))),
@@ -105,10 +114,18 @@ impl Lowering<'_> {
                 Source::Memory(Memory { segment: Register::FS, base: None, ..Memory::at(RSP, 0) })
             }
             Operand::JumpTarget => self.jump_target()?,
-            Operand::Signed32(at) => {
+            Operand::Narrow(at, size, is_signed) => {
                 let register = register(self)?;
                 let memory = self.memory(at, Some(register))?;
-                encode::with_memory(self.out, memory, |at| Iced::with2(Code::Movsxd_r64_rm32, to_iced(register), at));
+                let (code, to) = match (size, is_signed, to_iced(register)) {
+                    (1, true, to) => (Code::Movsx_r64_rm8, to),
+                    (1, false, to) => (Code::Movzx_r64_rm8, to),
+                    (2, true, to) => (Code::Movsx_r64_rm16, to),
+                    (2, false, to) => (Code::Movzx_r64_rm16, to),
+                    (_, true, to) => (Code::Movsxd_r64_rm32, to),
+                    (_, false, to) => (Code::Mov_r32_rm32, to.full_register32()),
+                };
+                encode::with_memory(self.out, memory, |at| Iced::with2(code, to, at));
                 Source::Register(register)
             }
             Operand::AddressOf(target) => {
@@ -256,6 +273,7 @@ impl Lowering<'_> {
         match (operation, b) {
             (Arithmetic::Subtract, _) => self.apply(&SUB, register, b)?,
             (Arithmetic::And, _) => self.apply(&AND, register, b)?,
+            (Arithmetic::Or, _) => self.apply(&OR, register, b)?,
             (Arithmetic::Xor, _) => self.apply(&XOR, register, b)?,
             (Arithmetic::Multiply, Source::Immediate(number)) => {
                 encode::plain(self.out, Iced::with3(Code::Imul_r64_rm64_imm32, wide, wide, number));
@@ -287,6 +305,35 @@ impl Lowering<'_> {
             let value = to_iced(self.in_register(value)?);
             encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm64_r64, at, value));
         }
+        Ok(())
+    }
+
+    fn store_narrow(&mut self, at: Location, value: Operand, size: u8) -> Attempt {
+        let memory = self.memory(at, None)?;
+        if let (Operand::Constant(number), 4) = (value, size) {
+            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm32_imm32, at, number as u32));
+            return Ok(());
+        }
+        let number = u32::from(self.in_register(value)?.0);
+        let (code, value) = match size {
+            // The high bytes of the first four registers come between.
+            1 => (Code::Mov_rm8_r8, Register::AL + number + if number < 4 { 0u32 } else { 4 }),
+            2 => (Code::Mov_rm16_r16, Register::AX + number),
+            _ => (Code::Mov_rm32_r32, Register::EAX + number),
+        };
+        encode::with_memory(self.out, memory, |at| Iced::with2(code, at, value));
+        Ok(())
+    }
+
+    /// `register` must not be one that `at` needs.
+    fn fetch_add(&mut self, register: Reg, at: Location, amount: Operand) -> Attempt {
+        self.locals.clobber_flags()?;
+        self.set(register, amount)?;
+        let memory = self.memory(at, None)?;
+        if memory.segment != Register::GS {
+            self.out.bytes(&[0xf0]); // lock
+        }
+        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Xadd_rm64_r64, at, to_iced(register)));
         Ok(())
     }
 

@@ -97,7 +97,7 @@ byId("help").addEventListener("click", () => byId("help").close());
 byId("title").textContent = index.objects.join(", ");
 document.title = `${index.objects.join(", ")} · eelrs`;
 byId("totals").textContent = [
-  ...metrics.map(({ name, total }) => `${brief(total)} ${name}`),
+  ...metrics.map(({ name, total, show }) => `${show(total)} ${name}`),
   counted(index.processes, "process", "processes"),
 ].join("  ·  ");
 byId("notes").textContent = index.notes.join("  ");

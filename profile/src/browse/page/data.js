@@ -9,18 +9,20 @@ const routines = index.routines.map(([name, hint, object, address, values], numb
   return { number, name, label, hint, key: `${object}:${address}`, words, values, paths: [] };
 });
 
-const paths = index.paths.map(([routine, id, count, before, length, start, end, blocks, next]) => {
-  const path = { routine: routines[routine], id, count, before, length, start, end, blocks, next };
+const paths = index.paths.map(([routine, id, count, before, length, start, end, blocks, next, values]) => {
+  const path = { routine: routines[routine], id, count, before, length, start, end, blocks, next, values };
   path.routine.paths.push(path);
   return path;
 });
 
 /** What is a call to a routine is an execution to a path. */
-const metrics = index.metrics.map(([name, total], column) => ({
+const metrics = index.metrics.map(([name, total, isTime, isEstimate], column) => ({
   name,
   total,
   column,
-  ofPath: name === "calls" ? (path) => path.count : (path) => path.count * path.length,
+  isEstimate,
+  show: isTime ? duration : brief,
+  ofPath: (path) => path.values[column] ?? path.count * (name === "calls" ? 1 : path.length),
   pathTotal: name === "calls" ? index.all_runs : total,
 }));
 

@@ -34,7 +34,7 @@ class FlamePane {
   }
 
   draw() {
-    const { name, column } = (this.metric = this.state.metric);
+    const { name, column, isEstimate } = (this.metric = this.state.metric);
     const value = (context) => context.values[column];
     this.width = this.pane.clientWidth;
     const full = this.width - 2 * FLAME_PADDING;
@@ -52,7 +52,7 @@ class FlamePane {
     const all = document.createDocumentFragment();
     this.frames.forEach(({ element }) => all.append(element));
     this.pane.replaceChildren(all);
-    byId("flame-note").textContent = name === "calls" ? "by calls" : `by ${name}, estimated from the calls`;
+    byId("flame-note").textContent = isEstimate ? `by ${name}, estimated from the calls` : `by ${name}`;
     byId("unzoom").hidden = this.focus === rootContext;
   }
 

@@ -85,7 +85,7 @@ class GraphPane {
 }
 
 function whyNoListing() {
-  if (metrics.length === 1) return "Graphs and code need --mode paths or edges.";
+  if (!index.has_flow) return "Graphs and code need --mode paths or edges.";
   return "The page had no room for this routine. Pass --function to include it.";
 }
 

@@ -4,12 +4,12 @@ const nameCell = (routine) => [routine.label, routine.hint && html("span", { cla
 const nameTip = (routine) => [routine.label, routine.hint].filter(Boolean).join("\n");
 
 /** A column of numbers, which are exact in their tips. */
-const numberColumn = (title, width, key) => ({
+const numberColumn = (title, width, key, show = brief) => ({
   title,
   width,
   key,
   kind: "number",
-  cell: (item) => brief(key(item)),
+  cell: (item) => show(key(item)),
   tip: (item) => grouped(key(item)),
 });
 
@@ -20,8 +20,8 @@ class RoutineTable {
     const columns = [
       { title: "share", width: "64px", kind: "number", key: value, cell: share },
       { title: "routine", width: "1fr", key: (routine) => routine.label, cell: nameCell, tip: nameTip },
-      ...metrics.map(({ name, column }) =>
-        numberColumn(name, `${Math.max(48, 6.2 * name.length)}px`, (routine) => routine.values[column]),
+      ...metrics.map(({ name, column, show }) =>
+        numberColumn(name, `${Math.max(48, 6.2 * name.length)}px`, (routine) => routine.values[column], show),
       ),
     ];
     const choose = (routine) => update({ routine, allPaths: false });

@@ -29,6 +29,11 @@ function showSwitch(container, labels, pressed, choose) {
 const grouped = new Intl.NumberFormat("en-US").format;
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const brief = (number) => (number < 10000 ? grouped(number) : compact(number));
+/** From nanoseconds. */
+function duration(time) {
+  const [unit, size] = [["s", 1e9], ["ms", 1e6], ["µs", 1e3]].find(([, size]) => time >= size) ?? ["ns", 1];
+  return `${Number((time / size).toPrecision(3))} ${unit}`;
+}
 const counted = (number, noun, plural = `${noun}s`) => `${brief(number)} ${number === 1 ? noun : plural}`;
 
 /** Rounding never makes a part look like all or nothing. */

@@ -9,7 +9,7 @@ use std::num::NonZeroU64;
 use eelrs_runtime::format::{Encoder, Sink};
 use eelrs_runtime::interface::{FIRST_NODE, FOLDED_NODE, LOST_NODE, ROOT_NODE};
 
-use super::{ContextTree, Frame, Node, NodeId, Recursion};
+use super::{ContextTree, Frame, Node, NodeId, Notes, Recursion};
 use crate::map::ProgramMap;
 use crate::model::{add, sum};
 
@@ -65,8 +65,9 @@ impl Link {
 
 impl ContextTree {
     /// Adds the tree of one file.
-    pub(in crate::model) fn add(&mut self, map: &ProgramMap, entries: &[ContextEntry]) {
-        let numbers = entries.iter().flat_map(|ContextEntry(link)| [link.from, link.to]);
+    pub(in crate::model) fn add(&mut self, map: &ProgramMap, entries: &[ContextEntry], mut notes: Notes) {
+        let noted: Vec<NodeId> = notes.nodes().map(|node| *node).collect();
+        let numbers = entries.iter().flat_map(|ContextEntry(link)| [link.from, link.to]).chain(noted.iter().copied());
         let highest = numbers.clone().max().unwrap_or(0);
         // Numbers serve as indices, so they are ranked if they are too far apart for that.
         let ranks = (highest / 4 > entries.len()).then(|| {
@@ -88,17 +89,19 @@ impl ContextTree {
             ..link
         }));
         self.numbers = self.numbers.max(renumbered(highest) + 1);
-        if self.links.len() > 2 * self.settled_links() + SMALL_COLLECTION {
+        notes.nodes().for_each(|node| *node = renumbered(*node));
+        self.notes.append(notes);
+        if self.links.len() + self.notes.len() > 2 * (self.settled_links() + self.settled_notes) + SMALL_COLLECTION {
             self.settle(map);
         }
     }
 
     /// Merges all that has been added.
     pub(in crate::model) fn settle(&mut self, map: &ProgramMap) {
-        if self.links.len() == self.settled_links() {
+        if self.links.len() == self.settled_links() && self.notes.len() == self.settled_notes {
             return;
         }
-        let Self { mut links, numbers, .. } = std::mem::take(self);
+        let Self { mut links, numbers, mut notes, .. } = std::mem::take(self);
         let mut has_parent = vec![false; numbers];
         links.iter().filter(|link| link.descends()).for_each(|link| has_parent[link.to] = true);
         links.sort_unstable_by_key(|link| link.from);
@@ -119,7 +122,11 @@ impl ContextTree {
             }
             self.merge_calls(map, node, &mut calls, &mut merged, &mut queue);
         }
-        self.numbers = self.nodes.len();
+        for node in notes.nodes().filter(|node| **node >= Self::ROOTS) {
+            *node = Some(merged[*node]).filter(|&node| node != UNMERGED).unwrap_or(Self::UNKNOWN_CALLER);
+        }
+        notes.settle();
+        (self.numbers, self.settled_notes, self.notes) = (self.nodes.len(), notes.len(), notes);
     }
 
     /// Empties `calls`, which are all from `node`. Each number that they enter is `merged` and joins the `queue`.
@@ -189,5 +196,6 @@ impl ContextTree {
                 None => encoder.context(from | u64::from(site), routine, to, count),
             }
         }
+        self.notes.encode(map, encoder);
     }
 }

@@ -1,11 +1,13 @@
 //! The calling context tree, merged over threads and processes.
 
 mod building;
+mod notes;
 
 use std::borrow::Cow;
 
 pub(super) use building::ContextEntry;
 use building::Link;
+pub(super) use notes::Notes;
 
 use super::add;
 use crate::map::ProgramMap;
@@ -24,6 +26,9 @@ pub struct ContextTree {
     links: Vec<Link>,
     /// The node numbers that `links` use.
     numbers: usize,
+    notes: Notes,
+    /// How many notes there were when the tree was last settled.
+    settled_notes: usize,
 }
 
 /// One calling context.
@@ -96,7 +101,14 @@ impl Default for ContextTree {
     fn default() -> Self {
         let root = |frame| Node { parent: None, site: None, frame, calls: 0, recursive_calls: 0 };
         let nodes = [Frame::Start, Frame::UnknownCaller, Frame::Folded].map(root).into();
-        Self { nodes, recursions: Vec::new(), links: Vec::new(), numbers: Self::ROOTS }
+        Self {
+            nodes,
+            recursions: Vec::new(),
+            links: Vec::new(),
+            numbers: Self::ROOTS,
+            notes: Notes::default(),
+            settled_notes: 0,
+        }
     }
 }
 

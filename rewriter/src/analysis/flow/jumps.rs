@@ -50,6 +50,8 @@ impl Switch {
 pub(super) enum Source {
     /// It is always the same.
     Fixed(Callee),
+    /// It is the import that the word at this address is bound to.
+    Bound(Addr),
     /// It is read from a table at a known address.
     Table(TableRead),
     /// It is a pointer that was made elsewhere.
@@ -124,7 +126,7 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                 let signed = extension.map_or(Some(signed), |(bytes, signed)| (bytes == size).then_some(signed));
                 let is_one_word = !has_arithmetic && at.index.is_none();
                 if let Some(slot) = is_one_word.then(|| slicer.evaluate(Expression::Sum(at), point)).flatten() {
-                    return slicer.program.import_at(Addr(slot as u64)).map_or(Source::Pointer, Source::Fixed);
+                    return bound(slicer, slot).unwrap_or(Source::Pointer);
                 }
                 match (indexed(slicer, at, size, point), signed) {
                     (Some(read), Some(signed)) => {
@@ -161,7 +163,7 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
             Some(definition) => (point, value) = definition,
             None => {
                 if let Some(import) = common_import(slicer, register, point).filter(|_| !has_arithmetic) {
-                    return Source::Fixed(import);
+                    return import;
                 }
                 has_arithmetic |= is_sum(slicer, register, point);
                 break;
@@ -173,12 +175,17 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
 }
 
 /// The import that each of the instructions which give `register` its value loads. Delay slots make such copies.
-fn common_import(slicer: &Slicer<'_>, register: Reg, point: Point) -> Option<Callee> {
+fn common_import(slicer: &Slicer<'_>, register: Reg, point: Point) -> Option<Source> {
     let slot = |(at, value)| match value {
         Expression::Load { at: slot, .. } => slicer.evaluate(Expression::Sum(slot), at),
         _ => None,
     };
-    slicer.program.import_at(Addr(unanimous(slicer.assignments(register, point)?.into_iter().map(slot))? as u64))
+    bound(slicer, unanimous(slicer.assignments(register, point)?.into_iter().map(slot))?)
+}
+
+fn bound(slicer: &Slicer<'_>, slot: i64) -> Option<Source> {
+    let slot = Addr(slot as u64);
+    slicer.program.image.import_at(slot).map(|_| Source::Bound(slot))
 }
 
 /// Whether any of the instructions that give `register` its value adds two registers.

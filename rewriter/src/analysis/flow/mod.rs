@@ -79,6 +79,8 @@ pub(crate) struct Body {
     pub(crate) graph: Graph,
     /// For each block, what its last instruction calls, or jumps to indirectly.
     callees: Vec<Callee>,
+    /// The calls and jumps that load the address of an import, each with the word that it is in. Sorted.
+    pub(crate) import_slots: Vec<(Addr, Addr)>,
     /// What its calls through pointers reach if the pointer was only spilled, and not changed by other code.
     pub(crate) likely_callees: Vec<Addr>,
     /// By the address of the jump.
@@ -151,6 +153,7 @@ impl Body {
 #[derive(Default)]
 struct Findings {
     callees: Vec<Callee>,
+    import_slots: Vec<(Addr, Addr)>,
     switches: BTreeMap<Addr, Switch>,
     stops: FxHashSet<Addr>,
     /// Jumps whose target is not known.
@@ -215,6 +218,8 @@ impl<S: Surroundings> Explorer<'_, S> {
         let slicer = Slicer::new(self.around.program(), graph);
         let mut found = self.slice(&slicer);
         self.body.callees = std::mem::take(&mut found.callees);
+        self.body.import_slots = std::mem::take(&mut found.import_slots);
+        self.body.import_slots.sort_unstable();
         self.body.likely_callees = jumps::likely_callees(&slicer, &self.body.callees);
         // What is no longer reached is simply forgotten; what is reached and no longer holds is refuted.
         let is_reached = |address: &Addr| graph.blocks().any(|block| graph.last(block).address == *address);
@@ -305,6 +310,10 @@ impl<S: Surroundings> Explorer<'_, S> {
                         Callee::Unknown
                     }
                     Source::Fixed(callee) => callee,
+                    Source::Bound(slot) => {
+                        found.import_slots.push((last.address, slot));
+                        program.import_at(slot).unwrap_or(Callee::Unknown)
+                    }
                     _ if last.flow == Flow::IndirectCall => Callee::Unknown,
                     Source::Table(read) => {
                         let switch =

@@ -7,20 +7,46 @@ mod numbering;
 mod placement;
 mod probes;
 mod selected;
+mod tracing;
 mod versions;
 
 use eelrs_arch::graph::BlockId;
 use eelrs_profile::map;
+use eelrs_runtime::interface::trace_code::Codes;
 pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};
 pub use selected::SelectedPath;
 pub(super) use versions::Budget;
 
+use super::Options;
 use super::plan::Demand;
 use crate::edit::Entrance;
 
+/// What is done with a path at its end.
+#[derive(Clone, Copy)]
+pub(super) struct Uses {
+    counts: bool,
+    /// It is counted in a record, which has room for costs or a context.
+    needs_record: bool,
+    in_context: bool,
+    traces: bool,
+}
+
+impl Uses {
+    pub(super) fn of(options: &Options) -> Self {
+        let (counts, in_context, traces) = (options.paths, options.context_paths, options.trace.is_some());
+        Self { counts, needs_record: in_context || !options.metrics.is_empty(), in_context, traces }
+    }
+
+    /// Whether a path that has code of its own gets a static counter.
+    fn pins(self) -> bool {
+        self.counts && !self.needs_record
+    }
+}
+
 /// The paths of one routine.
 pub(super) struct PathPlan {
+    uses: Uses,
     /// By block.
     blocks: Vec<BlockPlan>,
     /// By edge.
@@ -86,6 +112,8 @@ struct EndPlan {
     described: map::End,
     paths: u64,
     counters: Counters,
+    /// What stands for its first path in a trace, if it has a range of codes.
+    code: Option<u32>,
 }
 
 /// Where the paths of one end are counted.
@@ -105,8 +133,9 @@ enum Counters {
 
 impl PathPlan {
     /// Numbers its ends from `first` on, and returns the next number.
-    pub(super) fn number_ends(&mut self, first: u32) -> u32 {
+    pub(super) fn number_ends(&mut self, first: u32, codes: &mut Codes) -> u32 {
         self.first_end = first;
+        self.ends.iter_mut().for_each(|end| end.code = codes.next(end.paths));
         first + self.ends.len() as u32
     }
 

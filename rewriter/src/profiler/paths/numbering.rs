@@ -5,10 +5,11 @@ use eelrs_arch::{Addr, Instruction, Slot};
 use eelrs_profile::map::{self, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
 
-use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan};
+use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan, Uses};
 use crate::analysis::{Dispatch, Loops};
 use crate::edit::{Entrance, Routine};
 use crate::profiler::calls::Calls;
+use crate::profiler::contexts::needs_site;
 use crate::profiler::weights::Weights;
 
 /// Ends with up to this many paths have static counters, which every process and thread pays for.
@@ -78,6 +79,7 @@ impl PathPlan {
         loops: &Loops,
         ranks: &Ranks,
         weights: &Weights,
+        uses: Uses,
     ) -> Self {
         let (graph, room, spare_words) = (routine.graph(), routine.room_for_variable(), routine.spare_words());
         let lasts = routine.room_across_call();
@@ -94,6 +96,7 @@ impl PathPlan {
             ..BlockPlan::default()
         });
         let plan = Self {
+            uses,
             blocks: blocks.collect(),
             edges: vec![EdgePlan::default(); graph.edges().len()],
             starts: Vec::new(),
@@ -119,6 +122,9 @@ impl PathPlan {
         };
         loops.order().iter().for_each(|&block| numberer.arrive(block));
         loops.order().iter().for_each(|&block| numberer.depart(block));
+        if uses.traces {
+            loops.order().iter().for_each(|&block| numberer.add_checkpoint(block));
+        }
         numberer.plan
     }
 }
@@ -250,16 +256,29 @@ impl Numberer<'_> {
         }
     }
 
+    /// In a trace, what runs before a call has to come before its callee. These ends come last, so that the others have
+    /// the same ids in every mode.
+    fn add_checkpoint(&mut self, block: BlockId) {
+        if self.plan.blocks[block.index()].checkpoint.is_none() && self.routine.callee(block).is_some_and(needs_site) {
+            let whole = Departure { block: self.ranks.of(block), slot: 0 };
+            self.plan.blocks[block.index()].checkpoint = Some(self.end(block, whole, EndKind::Checkpoint));
+        }
+    }
+
     fn end(&mut self, block: BlockId, from: Departure, kind: EndKind) -> u32 {
         let repeats = self.loops.depth(block) > 0 || self.routine.dispatch() != Dispatch::None;
         let paths = self.paths_to(block);
         let counters = match paths {
+            _ if !self.plan.uses.counts => Counters::None,
+            _ if self.plan.uses.needs_record && self.fails[block.index()] => Counters::Seldom,
+            _ if self.plan.uses.needs_record => Counters::Records,
             _ if paths <= MAX_STATIC || repeats && paths <= MAX_STATIC_IN_LOOPS => Counters::Static(0),
             _ if self.fails[block.index()] => Counters::Seldom,
             _ if paths <= MAX_ARRAY.into() => Counters::Array(0),
             _ => Counters::Records,
         };
-        self.plan.ends.push(EndPlan { described: map::End { from, kind, first_counter: None }, paths, counters });
+        let described = map::End { from, kind, first_counter: None };
+        self.plan.ends.push(EndPlan { described, paths, counters, code: None });
         self.plan.ends.len() as u32 - 1
     }
 }

@@ -1,13 +1,16 @@
 //! The snippets that keep and count the numbers of paths.
 
 use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
-use eelrs_arch::snippet::{Local, Location};
+use eelrs_arch::snippet::{Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
-use eelrs_runtime::interface::{Kind, Service};
+use eelrs_profile::map::EndKind;
+use eelrs_runtime::interface::{Kind, Service, Step};
 
 use super::placement::Potentials;
-use super::{Counters, Keeping, Onward, PathPlan};
+use super::{Counters, Keeping, Onward, PathPlan, tracing};
 use crate::edit::{Edits, Routine};
+use crate::profiler::contexts::Contexts;
+use crate::profiler::metrics;
 use crate::profiler::slots::{KeptNumber, Slot};
 use crate::profiler::state::State;
 use crate::profiler::weights::{Weights, is_critical};
@@ -25,6 +28,7 @@ pub(in crate::profiler) struct PathProbes<'a> {
     state: &'a State,
     stack_pointer: Local,
     weights: &'a Weights,
+    contexts: Option<&'a Contexts<'a>>,
     potentials: Potentials,
 }
 
@@ -34,9 +38,11 @@ impl<'a> PathProbes<'a> {
         routine: Routine<'a>,
         state: &'a State,
         weights: &'a Weights,
+        contexts: Option<&'a Contexts<'a>>,
     ) -> Self {
         let (graph, stack_pointer) = (routine.graph(), Local::Register(routine.abi().stack_pointer));
-        Self { plan, graph, state, stack_pointer, weights, potentials: Potentials::new(plan, graph, weights) }
+        let contexts = contexts.filter(|_| plan.uses.in_context);
+        Self { plan, graph, state, stack_pointer, weights, contexts, potentials: Potentials::new(plan, graph, weights) }
     }
 
     fn has_number(&self, block: BlockId) -> bool {
@@ -140,12 +146,17 @@ impl<'a> PathProbes<'a> {
     fn count(&self, s: &mut Snippet, block: BlockId, index: u32, potential: i64) {
         let (end, subject) = (&self.plan.ends[index as usize], self.plan.first_end + index);
         let known = self.plan.blocks[block.index()].known;
+        let number = |s: &mut Snippet| known.map_or_else(|| whole_number(s, potential).into(), |it| (it as i64).into());
+        if self.plan.uses.traces {
+            let (code, addend) = (end.code.ok_or(subject), if known.is_some() { 0 } else { potential });
+            tracing::append(s, self.state, code, known.map_or(NUMBER.into(), |it| (it as i64).into()), addend);
+        }
         let pin = self.plan.pins.binary_search_by_key(&(index, known), |pin| (pin.end, Some(pin.number)));
         if let Some(counter) = pin.ok().and_then(|pin| self.plan.pins[pin].counter) {
             return s.count(self.state.counter(counter));
         }
         let counter = match end.counters {
-            Counters::None => unreachable!("each path to such an end is pinned"),
+            Counters::None => return,
             Counters::Static(first) if known.is_some() => self.state.counter(first),
             Counters::Static(first) => element(s, self.state.counter(first), potential),
             Counters::Array(array) => {
@@ -158,17 +169,44 @@ impl<'a> PathProbes<'a> {
                 });
                 element(s, Location::at(pointer, 0), potential)
             }
-            Counters::Seldom => {
-                let (number, record) = (whole_number(s, potential), s.scratch());
-                s.call(Service::Record as u8, number, i64::from(Kind::Path.key(subject)), Some(record));
-                Location::at(record, 0)
-            }
-            Counters::Records => {
-                let number = whole_number(s, potential);
-                Location::at(self.state.record(s, number, Kind::Path.key(subject)), 0)
+            Counters::Seldom | Counters::Records => {
+                let number = number(s);
+                let record = self.record(s, number, subject, end.paths, matches!(end.counters, Counters::Seldom));
+                s.count(Location::at(record, 0));
+                if self.state.has_metrics() {
+                    let step = if end.described.kind == EndKind::Checkpoint { Step::Checkpoint } else { Step::PathEnd };
+                    metrics::step_with(s, step, 0.into(), record);
+                }
+                return;
             }
         };
         s.count(counter);
+    }
+
+    /// Finds the record of one of the `paths` of the end `subject`. If that `is_seldom` needed, the runtime does.
+    fn record(&self, s: &mut Snippet, number: Operand, subject: u32, paths: u64, is_seldom: bool) -> Local {
+        let (kind, service) = match self.contexts {
+            Some(_) => (Kind::PathInContext, Service::PathInContext),
+            None => (Kind::Path, Service::Record),
+        };
+        match (self.contexts, number) {
+            _ if is_seldom => {
+                let record = s.scratch();
+                s.call(service as u8, number, i64::from(kind.key(subject)), Some(record));
+                record
+            }
+            (Some(contexts), _) => {
+                let (current, cell) = (contexts.current(s), s.scratch());
+                s.set(cell, current);
+                self.state.record_in_context(s, cell, number, (kind.key(subject), paths))
+            }
+            (None, Operand::Local(number)) => self.state.record(s, number, kind.key(subject)),
+            (None, _) => {
+                let key = s.scratch();
+                s.set(key, number);
+                self.state.record(s, key, kind.key(subject))
+            }
+        }
     }
 }
 

@@ -189,6 +189,7 @@ impl PathPlan {
     /// Gives the paths that end in versions counters of their own, and takes them from ends that no other path reaches.
     fn pin(&mut self, graph: &Graph, copies: &[BlockCopy]) {
         let (mut edges, mut is_used) = (self.edges.iter(), vec![false; self.ends.len()]);
+        let traces = self.uses.traces;
         for (block, copy) in self.blocks.iter_mut().zip(copies) {
             let ends = edges.by_ref().take(graph.edges_from(copy.origin).len()).filter_map(|edge| edge.end);
             let ends: Vec<u32> = ends.chain(block.checkpoint).collect();
@@ -196,10 +197,11 @@ impl PathPlan {
                 let plan = &self.ends[end as usize];
                 match block.known.filter(|_| plan.paths > 1) {
                     None => is_used[end as usize] = true,
-                    Some(number) if plan.described.kind == EndKind::Checkpoint && block.always_goes_on => {
+                    Some(number) if plan.described.kind == EndKind::Checkpoint && block.always_goes_on && !traces => {
                         self.pins.push(Pin { end, number, counter: None });
                         block.checkpoint = None;
                     }
+                    Some(_) if !self.uses.pins() => is_used[end as usize] = true,
                     Some(number) => self.pins.push(Pin { end, number, counter: Some(0) }),
                 }
             }

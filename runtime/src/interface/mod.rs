@@ -15,6 +15,11 @@
 //!
 //! A *word* is as wide as the target's pointers.
 
+mod metrics;
+pub mod trace_code;
+
+pub use metrics::{CallSum, Event, Fact, MAX_CHANNELS, MAX_EVENTS, Step};
+
 /// The rewriter fills this in, in the runtime's image, in the target's byte order.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +50,16 @@ pub struct Config {
     pub init: u32,
     /// Likewise its `DT_FINI`.
     pub fini: u32,
+    /// Distance from this structure down to the start of all that was added.
+    pub additions: u32,
+    /// Distance from this structure down to the [`ToolTable`], or zero if there is none.
+    pub tool: u32,
+    /// The words of each thread's trace buffer: a power of two, or zero if there is no trace.
+    pub trace_words: u32,
+    /// How many channels are measured: none, or time and then each of the `events`.
+    pub channels: u32,
+    /// What the channels after the first measure.
+    pub events: [Event; MAX_EVENTS],
 }
 
 impl Config {
@@ -56,6 +71,36 @@ impl Config {
     pub const STATIC: u32 = 2;
     /// The file is a shared object, which starts by [`Hook::Init`].
     pub const LIBRARY: u32 = 4;
+    /// What a trace buffer has no more room for goes to the profile.
+    pub const STREAM: u32 = 8;
+    /// All probes are between a [`Step::Pause`] and a [`Step::Resume`].
+    pub const PAUSES: u32 = 16;
+
+    /// All fields after the identity, in order.
+    pub fn numbers(&self) -> impl Iterator<Item = u32> {
+        let Self { state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, .. } = *self;
+        let Self { address, init, fini, additions, tool, trace_words, channels, events, .. } = *self;
+        let area = [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags];
+        let events = events.into_iter().flat_map(|Event { source, low, high }| [source, low, high]);
+        area.into_iter().chain([address, init, fini, additions, tool, trace_words, channels]).chain(events)
+    }
+}
+
+/// What the runtime does for a tool of the user's. The first contents of the tool's writable data follow, and then
+/// the 32-bit offsets of the words there that hold a distance from the [`Config`], to be turned into an address.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ToolTable {
+    /// Distance from the [`Config`] down to a function to call at the start, or zero.
+    pub start: u32,
+    /// Likewise at the exit.
+    pub exit: u32,
+    /// Offset of the writable data from the state area.
+    pub data: u32,
+    /// The bytes of its first contents, a multiple of 8. The rest is zeros.
+    pub size: u32,
+    /// How many offsets follow those.
+    pub pointers: u32,
 }
 
 /// Width of the call-site number in a context cell. It depends only on the bytes in a word, because cells pass from
@@ -84,6 +129,12 @@ pub enum Variable {
     MainThread,
     /// The [`Kind::Thread`] record of [`Self::MainThread`].
     MainRecord,
+    /// In a per-thread shard, how many words of the trace have been handed out.
+    TracePosition,
+    /// The positions below this are free to be written. At any other, a probe has to ask [`Service::Trace`].
+    TraceLimit,
+    /// Address of the trace buffer. A position's word is at that position modulo [`Config::trace_words`].
+    TraceBase,
     /// The first word that the runtime may use for itself.
     Private,
 }
@@ -104,11 +155,32 @@ pub enum Service {
     Record,
     /// Returns `a` fresh 64-bit counters for the path end `b` (a [`Kind::Array`] key). Never fails.
     Array,
+    /// Like `Record`, for path number `a` under the [`Kind::PathInContext`] key `b`, in the current context.
+    PathInContext,
+    /// Takes the [`Step`] in the low bits of `b`.
+    Measure,
+    /// Appends to the trace the [code](trace_code) `a`, after the number `b` if the code is one that has a number.
+    Trace,
+    /// Adds `b` to the word at `a` atomically, and returns what that held.
+    Add,
+    /// Adds `b` to the 64-bit counter at `a` atomically.
+    AddToCounter,
 }
 
 impl Service {
     /// Every service.
-    pub const ALL: [Self; 5] = [Self::Start, Self::Attach, Self::Flush, Self::Record, Self::Array];
+    pub const ALL: [Self; 10] = [
+        Self::Start,
+        Self::Attach,
+        Self::Flush,
+        Self::Record,
+        Self::Array,
+        Self::PathInContext,
+        Self::Measure,
+        Self::Trace,
+        Self::Add,
+        Self::AddToCounter,
+    ];
 
     /// The symbol that probes call, in the runtime's image.
     pub const fn symbol(self) -> &'static str {
@@ -118,6 +190,11 @@ impl Service {
             Self::Flush => "eelrs_flush",
             Self::Record => "eelrs_record",
             Self::Array => "eelrs_array",
+            Self::PathInContext => "eelrs_path_in_context",
+            Self::Measure => "eelrs_measure",
+            Self::Trace => "eelrs_trace",
+            Self::Add => "eelrs_add",
+            Self::AddToCounter => "eelrs_add_to_counter",
         }
     }
 }
@@ -131,11 +208,22 @@ pub enum Hook {
     Fini,
     /// Takes a [`Request`] for all rewritten files of the process.
     Control,
+    /// `memmove`, for a tool's own functions, as are the rest.
+    Copy,
+    /// `memset`
+    Fill,
+    /// `memcmp`
+    Compare,
+    /// The system call `write`, which returns -1 for any error.
+    Write,
+    /// The system call `sched_yield`.
+    Yield,
 }
 
 impl Hook {
     /// Every hook.
-    pub const ALL: [Self; 3] = [Self::Init, Self::Fini, Self::Control];
+    pub const ALL: [Self; 8] =
+        [Self::Init, Self::Fini, Self::Control, Self::Copy, Self::Fill, Self::Compare, Self::Write, Self::Yield];
 
     /// Its symbol in the runtime's image.
     pub const fn symbol(self) -> &'static str {
@@ -143,6 +231,11 @@ impl Hook {
             Self::Init => "eelrs_init",
             Self::Fini => "eelrs_fini",
             Self::Control => "eelrs_control",
+            Self::Copy => "eelrs_copy",
+            Self::Fill => "eelrs_fill",
+            Self::Compare => "eelrs_compare",
+            Self::Write => "eelrs_write",
+            Self::Yield => "eelrs_yield",
         }
     }
 }
@@ -166,7 +259,7 @@ pub const MAX_ARRAY: u32 = 4096;
 
 /// One dynamically allocated counter, and the header of arrays and shards in a live profile. `W` is the word.
 #[repr(C)]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Record<W> {
     /// Probes add to this.
     pub count: u64,
@@ -199,10 +292,26 @@ pub enum Kind {
     /// Like `Context`, for an ancestor in another rewritten file. In the place of a count it has that file's
     /// [`short_identity`].
     Foreign = 6,
+    /// A path of the end that is the subject, in one context. The node is that of the cell `a`, and the path's number
+    /// is that cell's site plus `value`. Probes use the one or the other, and hash their sum.
+    PathInContext = 7,
+    /// Calls from the cell `a` into code that has no probes. Only metrics make these.
+    Outside = 8,
+    /// What path number `value` has cost in the context of the cell `a`, or of any if contexts have no paths. Its count
+    /// is the number of signed 64-bit sums that follow, one for each channel.
+    PathCost = 9,
+    /// What the calls of a `Context` record have cost, whose `a` and `value` it has. The subject is one more than that
+    /// record's, or zero for `Outside`. Its count is the number of 64-bit [sums](CallSum) that follow.
+    CallCost = 10,
+    /// The [`Fact`] that is the subject, about the channel `a`.
+    Fact = 11,
+    /// Followed by `a` 32-bit words of the trace buffer that is the subject: those before the position that is its
+    /// count, each at its position modulo `a`. `value` is the id of the thread that wrote last.
+    Trace = 12,
 }
 
 impl Kind {
-    const BITS: u32 = 3;
+    const BITS: u32 = 4;
     /// Subjects stay below this, so that keys are positive 32-bit numbers.
     pub const MAX_SUBJECT: u32 = 1 << (31 - Self::BITS);
 
@@ -220,6 +329,12 @@ impl Kind {
             4 => Self::Static,
             5 => Self::Thread,
             6 => Self::Foreign,
+            7 => Self::PathInContext,
+            8 => Self::Outside,
+            9 => Self::PathCost,
+            10 => Self::CallCost,
+            11 => Self::Fact,
+            12 => Self::Trace,
             _ => return None,
         };
         Some((kind, key >> Self::BITS))

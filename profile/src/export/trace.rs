@@ -1,0 +1,54 @@
+//! Traces, expanded: into calls for Perfetto, or into every instruction.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use crate::model::{Object, Profile, RoutinePaths, TraceReader};
+
+const ONLY_TRACED: &str = "steps are of paths in the trace";
+
+/// Writes a line `# process P thread T`, and then a line for each instruction that the thread ran.
+pub(super) fn instructions(object: &Object, out: &mut dyn Write) -> io::Result<()> {
+    let reader = TraceReader::new(object);
+    let paths = reader.paths();
+    for thread in reader.threads() {
+        writeln!(out, "# process {} thread {}", thread.process, thread.id)?;
+        for step in reader.steps(thread, &paths) {
+            let addresses = paths[step.routine].as_ref().expect(ONLY_TRACED).segment_addresses(step.path);
+            addresses.into_iter().try_for_each(|address| writeln!(out, "{address:#x}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes Chrome's trace events, with a slice for each call. A trace has no times, so an instruction is a nanosecond.
+pub(super) fn chrome(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
+    let (mut separator, mut tracks) = ("\n", 1u64..);
+    let mut put = |event: serde_json::Value| write!(out, "{}{event}", std::mem::replace(&mut separator, ",\n"));
+    for (position, object) in profile.objects.iter().enumerate() {
+        let reader = TraceReader::new(object);
+        let paths = reader.paths();
+        let name = |paths: &Option<RoutinePaths<'_>>| paths.as_ref().map(|it| it.routine().display_name().into_owned());
+        let names: Vec<_> = paths.iter().map(name).collect();
+        // Each object has a clock of its own, and so a track of its own.
+        for (thread, track) in reader.threads().iter().zip(&mut tracks) {
+            let (pid, title) = (thread.process, format!("{} thread {}", profile.object_name(position), thread.id));
+            put(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": track, "args": {"name": title}}))?;
+            let (mut clock, mut depth) = (0u64, 0);
+            let end = |clock: u64| json!({"ph": "E", "pid": pid, "tid": track, "ts": clock as f64 / 1000.0});
+            for step in reader.steps(thread, &paths) {
+                (step.depth - usize::from(step.opens_call)..depth).try_for_each(|_| put(end(clock)))?;
+                if step.opens_call {
+                    let (name, time) = (&names[step.routine], clock as f64 / 1000.0);
+                    put(json!({"ph": "B", "name": name, "pid": pid, "tid": track, "ts": time}))?;
+                }
+                depth = step.depth;
+                clock += paths[step.routine].as_ref().expect(ONLY_TRACED).segment_length(step.path);
+            }
+            (0..depth).try_for_each(|_| put(end(clock)))?;
+        }
+    }
+    writeln!(out, "\n]}}")
+}

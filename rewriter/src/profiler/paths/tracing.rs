@@ -1,0 +1,50 @@
+//! The probe that appends a path to its thread's trace.
+
+use eelrs_arch::snippet::{Arithmetic, Location, Op, Operand};
+use eelrs_arch::{Relation, Snippet};
+use eelrs_runtime::interface::trace_code::{FIRST_NUMBERED, PART, PARTS};
+use eelrs_runtime::interface::{Service, Variable};
+
+use crate::profiler::state::State;
+
+const WORD: u8 = 4;
+
+/// Appends the path whose number is `number + addend`. Its end has a first code, or else only its index.
+pub(super) fn append(s: &mut Snippet, state: &State, code: Result<u32, u32>, number: Operand, addend: i64) {
+    let sum = |s: &mut Snippet, base: u32| match number {
+        Operand::Constant(number) => Operand::Constant(number + addend + i64::from(base)),
+        _ => {
+            let sum = s.scratch();
+            s.add(sum, number, addend.wrapping_add(base.into()));
+            sum.into()
+        }
+    };
+    let (code, number) = match code {
+        Ok(first) => (sum(s, first), None),
+        Err(end) => (i64::from(FIRST_NUMBERED + end).into(), Some(sum(s, 0))),
+    };
+    let ask = |s: &mut Snippet| s.call(Service::Trace as u8, code, number.unwrap_or(0.into()), None);
+    if !state.is_per_thread() {
+        return ask(s);
+    }
+    let parts = if number.is_some() { PARTS as i64 } else { 0 };
+    let (position, base, is_full) = (s.scratch(), s.scratch(), s.place());
+    let (mask, limit) = (i64::from(state.config.trace_words - 1), state.variable(Variable::TraceLimit));
+    s.push(Op::FetchAdd(position, state.variable(Variable::TracePosition), (parts + 1).into()));
+    if parts > 0 {
+        s.add(position, position, parts);
+    }
+    s.branch_if(position, Relation::AtLeast, limit, is_full);
+    s.set(base, state.variable(Variable::TraceBase));
+    for (part, number) in (0..parts).zip(number.into_iter().cycle()) {
+        let (index, word) = (s.scratch(), s.scratch());
+        s.add(index, position, part - parts);
+        s.compute(index, index, Arithmetic::And, mask);
+        s.compute(word, number, Arithmetic::ShiftRight, 31 * part);
+        s.compute(word, word, Arithmetic::Or, i64::from(PART as i32));
+        s.push(Op::StoreNarrow(Location::at(base, 0).element(index, WORD), word.into(), WORD));
+    }
+    s.compute(position, position, Arithmetic::And, mask);
+    s.push(Op::StoreNarrow(Location::at(base, 0).element(position, WORD), code, WORD));
+    s.seldom(is_full, ask);
+}

@@ -1,0 +1,59 @@
+//! New code that belongs to no routine.
+
+use eelrs_arch::assembler::{Assembler, Label, Target};
+use eelrs_arch::{Reg, Site, Snippet, Traits};
+
+use super::Spliced;
+use crate::Error;
+use crate::analysis::Program;
+
+/// Where a snippet of a stub escapes to in order to return to the stub's caller.
+pub const RETURN: Target = Target::Label(Label(0));
+
+/// What a stub does after its snippets.
+#[derive(Clone, Copy, Debug)]
+pub enum Then {
+    /// It returns.
+    Return,
+    /// It goes on there.
+    Jump(Target),
+    /// It goes on at the address in this register.
+    JumpThrough(Reg),
+}
+
+pub(crate) fn stub(
+    program: &Program<'_>,
+    snippets: &[&Snippet],
+    site: &Site<'_>,
+    then: Then,
+) -> Result<Spliced, &'static str> {
+    let (isa, mut out) = (&program.isa, Assembler::default());
+    let way_back = out.label();
+    snippets.iter().try_for_each(|snippet| isa.snippet(&mut out, snippet, site))?;
+    match then {
+        Then::Return => {}
+        Then::Jump(target) => isa.jump(&mut out, target),
+        Then::JumpThrough(register) => isa.leave(&mut out, Some(register)),
+    }
+    out.bind(way_back);
+    isa.leave(&mut out, None);
+    Ok(finished(out))
+}
+
+/// Code that runs `snippet` and then goes to the program's entry point.
+pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<Spliced> {
+    let mut out = Assembler::default();
+    // The loader gets here by an indirect jump.
+    if let Some(mark) = program.decode(program.image.entry).filter(|first| first.traits.contains(Traits::LANDING)) {
+        program.isa.copy(&mut out, &mark, program.bytes(&mark));
+    }
+    let lowered = program.isa.snippet(&mut out, snippet, &Site::default());
+    lowered.map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
+    program.isa.jump(&mut out, Target::Original(program.image.entry));
+    Ok(finished(out))
+}
+
+fn finished(out: Assembler) -> Spliced {
+    let (code, label_count) = out.finish();
+    Spliced { code, label_count, ..Spliced::default() }
+}

@@ -1,0 +1,337 @@
+//! [`Service::Measure`](crate::interface::Service::Measure): finding a thread's meter, and keeping it fit for the
+//! thread, the process and the profile.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use super::shard::Shard;
+use super::{find_record, process, threads, tree_of};
+use crate::commons::Commons;
+use crate::interface::{Fact, Kind, MAX_CHANNELS, Step};
+use crate::meter::channels::{self, Values};
+use crate::meter::frames::{Frame, State};
+use crate::meter::sums::{self, Sums};
+use crate::meter::{FRACTION_BITS, Meter};
+use crate::storage::units::Unit;
+use crate::system::{self, BlockedSignals, HAS_COUNTERS};
+use crate::{config, tree};
+
+/// The time of probes goes to the profile in portions of this many nanoseconds.
+const PORTION: i64 = 1 << 17;
+const CALIBRATION_ROUNDS: usize = 9;
+const PAIRS_IN_ROUND: i64 = 16;
+
+/// A thread's meter, shared by all rewritten files that measure the same.
+struct Own {
+    /// The stack pointer of the service that is using the rest, or zero. It keeps out signal handlers.
+    user: AtomicUsize,
+    state: UnsafeCell<OwnState>,
+}
+
+struct OwnState {
+    meter: Meter,
+    /// The process, the thread and the epoch of the commons for which it was last made fit.
+    pid: u32,
+    thread: usize,
+    epoch: u32,
+    resolution: Values,
+}
+
+/// The generation whose profile has been told about the channels.
+static ANNOUNCED: AtomicU32 = AtomicU32::new(0);
+/// What the meters of this file are attached under, or zero.
+static TAG: AtomicUsize = AtomicUsize::new(0);
+
+/// The first meter to be calibrated sets these for the others: the rate of the clock, the costs and the resolutions.
+static CALIBRATION: [AtomicUsize; 1 + 2 * MAX_CHANNELS] = [const { AtomicUsize::new(0) }; _];
+static IS_CALIBRATED: AtomicU32 = AtomicU32::new(0);
+
+/// The calling thread's meter, and the number by which that thread is told from its successors.
+#[inline(always)]
+fn own() -> Option<(&'static Own, usize)> {
+    let tag = Some(TAG.load(Relaxed)).filter(|&tag| tag != 0).or_else(choose_tag)?;
+    let thread = threads::current();
+    // SAFETY: odd tags are those of meters, for which zeros are valid.
+    Some((unsafe { thread.attachment(tag) }?, thread.watched()))
+}
+
+/// Nothing is measured before the file has started.
+#[cold]
+fn choose_tag() -> Option<usize> {
+    let numbers = config::events().into_iter().flat_map(|event| [event.source, event.low, event.high]);
+    let tag = numbers.fold(config::channels() << 1 | usize::from(config::pauses()), tree::hash) | 1;
+    (config::channels() != 0 && !Commons::current().is_early()).then(|| {
+        TAG.store(tag, Relaxed);
+        tag
+    })
+}
+
+impl Own {
+    /// Runs `work`, unless this is a signal handler that has interrupted such work.
+    #[inline(always)]
+    fn with(&self, work: impl FnOnce(&mut OwnState)) {
+        let here = 0u8;
+        let here = &raw const here as usize;
+        // A handler that never returned has left a stack pointer that is no higher than this one.
+        if self.user.load(Relaxed) > here {
+            return;
+        }
+        self.user.store(here, Relaxed);
+        core::sync::atomic::compiler_fence(Acquire);
+        // SAFETY: the meter is this thread's, and `user` keeps its handlers out.
+        work(unsafe { &mut *self.state.get() });
+        self.user.store(0, Release);
+    }
+}
+
+pub extern "C" fn measure(stack_pointer: usize, b: usize) -> usize {
+    let (Some((own, thread)), Some(&step)) = (own(), Step::ALL.get(b % (1 << Step::BITS))) else { return 0 };
+    loop {
+        let mut is_done = true;
+        own.with(|state| {
+            is_done = state.is_fit(thread);
+            if is_done {
+                state.take(step, stack_pointer, b >> Step::BITS << Step::BITS);
+            }
+        });
+        if is_done {
+            return 0;
+        }
+        make_fit(own, thread);
+    }
+}
+
+/// Runs the runtime's own `work`. Where probes do not pause, its time is not charged all the same.
+pub fn uncharged(work: &dyn Fn() -> usize) -> usize {
+    let Some((own, _)) = (config::channels() != 0 && !config::pauses()).then(own).flatten() else { return work() };
+    let mut start = None;
+    own.with(|state| start = Some(state.meter.channels.time()));
+    let result = work();
+    own.with(|OwnState { meter, .. }| start.into_iter().for_each(|start| meter.skip(meter.channels.time() - start)));
+    result
+}
+
+/// Brings the profile up to date with the calling thread. If the process `is_ending`, its open calls end here.
+pub fn before_profile_ends(is_ending: bool) {
+    let Some((own, thread)) = (config::channels() != 0 && process::has_profile()).then(own).flatten() else { return };
+    own.with(|state| {
+        if state.is_fit(thread) {
+            state.meter.advance();
+            // Another file's frames are older than this one's finaliser, and go on.
+            let owner = owner();
+            while is_ending && state.meter.frames.top().is_some_and(|top| top.owner == owner) {
+                state.meter.frames.close();
+            }
+            state.report();
+        }
+    });
+}
+
+fn owner() -> (u32, u32) {
+    (Commons::current().member(), process::generation())
+}
+
+#[cold]
+#[inline(never)]
+fn make_fit(own: &Own, thread: usize) {
+    let _signals = BlockedSignals::new();
+    let (_, generation) = process::prepare_to_allocate();
+    if ANNOUNCED.swap(generation, Relaxed) != generation {
+        // A fault in the new code is none of the program's.
+        config::additions().into_iter().for_each(|start| system::populate(start, config::address()));
+    }
+    let mut is_new = false;
+    own.with(|state| is_new = state.renew(thread));
+    if is_new {
+        if IS_CALIBRATED.load(Acquire) == 0 {
+            calibrate(own);
+        }
+        own.with(OwnState::take_calibration);
+    }
+    own.with(|state| {
+        state.report();
+        state.meter.resume();
+    });
+}
+
+/// Finds what probes cost when there is nothing between them.
+fn calibrate(own: &Own) {
+    let steps = if config::pauses() { [Step::Resume, Step::Pause] } else { [Step::Enter, Step::Leave] };
+    let readings = if config::pauses() { PAIRS_IN_ROUND } else { 2 * PAIRS_IN_ROUND };
+    let mut rounds = [Values::default(); CALIBRATION_ROUNDS];
+    for round in &mut rounds {
+        own.with(|state| {
+            state.meter.resume();
+            *round = state.meter.frames.clock;
+        });
+        // The lowest stack pointer closes no frame but its own.
+        (0..PAIRS_IN_ROUND).for_each(|_| steps.iter().for_each(|&step| system::measure_as_probe(1, step as usize)));
+        own.with(|state| {
+            for (cost, now) in round.iter_mut().zip(state.meter.frames.clock) {
+                *cost = ((now - *cost) << FRACTION_BITS) / readings;
+            }
+        });
+    }
+    for channel in 0..MAX_CHANNELS {
+        let rank = |cost: i64| rounds.iter().filter(|round| round[channel] <= cost).count();
+        let nth = |n| rounds.iter().map(|round| round[channel]).filter(|&cost| rank(cost) > n).min().unwrap_or(0);
+        let [low, median, high] = [1, 2, 3].map(|quarter| nth(CALIBRATION_ROUNDS * quarter / 4));
+        CALIBRATION[1 + 2 * channel].store(median.max(0) as usize, Relaxed);
+        CALIBRATION[2 + 2 * channel].store((high - low) as usize, Relaxed);
+    }
+    IS_CALIBRATED.store(1, Release);
+}
+
+impl OwnState {
+    #[inline(always)]
+    fn is_fit(&self, thread: usize) -> bool {
+        process::generation_of(Shard::current()) == Some(ANNOUNCED.load(Relaxed))
+            && (self.pid, self.thread, self.epoch) == (process::pid(), thread, Commons::current().epoch.load(Acquire))
+    }
+
+    /// Returns whether the meter has never been used.
+    fn renew(&mut self, thread: usize) -> bool {
+        let (meter, pid, is_new) = (&mut self.meter, process::pid(), self.pid == 0);
+        if (self.pid, self.thread) != (pid, thread) {
+            if HAS_COUNTERS && CALIBRATION[0].load(Relaxed) == 0 {
+                CALIBRATION[0].store(channels::measure_rate() as usize, Relaxed);
+            }
+            meter.channels.set_rate(CALIBRATION[0].load(Relaxed) as u64);
+            meter.channels.open(config::channels(), config::events(), self.pid == pid, process::notices_forks());
+            meter.frames.channels = meter.channels.count;
+            if self.pid == pid {
+                meter.frames.clear();
+            }
+            meter.restart();
+        }
+        let epoch = Commons::current().epoch.load(Acquire);
+        for frame in meter.frames.all().iter_mut().filter(|frame| epoch != self.epoch && frame.owner != owner()) {
+            let Frame { stack_pointer, routine, .. } = *frame;
+            *frame = Frame { stack_pointer, routine, state: State::Found, ..Frame::default() };
+        }
+        (self.pid, self.thread, self.epoch) = (pid, thread, epoch);
+        is_new
+    }
+
+    fn take_calibration(&mut self) {
+        for channel in 0..MAX_CHANNELS {
+            self.meter.probe_cost[channel] = CALIBRATION[1 + 2 * channel].load(Relaxed) as i64;
+            self.resolution[channel] = CALIBRATION[2 + 2 * channel].load(Relaxed) as i64;
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, step: Step, stack_pointer: usize, subject: usize) {
+        let (meter, number) = (&mut self.meter, (subject >> Step::BITS) as u32);
+        // SAFETY: for the steps that ask, probes pass a record that they have just looked up.
+        let sums = || unsafe { Sums::of(subject) };
+        match step {
+            Step::Resume => return meter.resume(),
+            Step::Land => {
+                let is_there = |top: &mut Frame| top.stack_pointer > stack_pointer && top.is_of(number);
+                if meter.frames.top().is_some_and(is_there) {
+                    return;
+                }
+            }
+            _ => {}
+        }
+        meter.advance();
+        let frames = &mut meter.frames;
+        match step {
+            Step::Enter => {
+                let has_record = config::has_contexts() && subject != 0;
+                // SAFETY: as above.
+                let key = has_record.then(|| unsafe { Unit::at(subject) }.read().b as u32);
+                let routine = key.and_then(Kind::split).map_or(number, |(_, routine)| routine);
+                let call = if has_record { sums() } else { Sums::NONE };
+                frames.enter(Frame { stack_pointer, routine, owner: owner(), call, ..Frame::default() });
+            }
+            Step::CallOut => {
+                let (state, routine) = (State::Outside, u32::MAX);
+                frames.push(Frame { stack_pointer, state, routine, owner: owner(), call: sums(), ..Frame::default() });
+            }
+            Step::Leave => {
+                frames.unwind(stack_pointer);
+                if frames.top().is_some_and(|top| top.owner == (0, 0)) {
+                    self.find_context();
+                }
+            }
+            Step::Jump => frames.top().into_iter().for_each(|top| top.state = top.state.after_jump()),
+            Step::Land => self.land(stack_pointer, number),
+            Step::PathEnd => frames.end_path(sums()),
+            Step::Checkpoint => frames.top().into_iter().for_each(|top| top.path = sums()),
+            Step::Pause | Step::Resume => meter.is_paused = true,
+        }
+        if self.meter.profiling > PORTION {
+            self.report();
+        }
+    }
+
+    #[inline(never)]
+    fn land(&mut self, stack_pointer: usize, routine: u32) {
+        let frames = &mut self.meter.frames;
+        while frames.top().is_some_and(|top| top.stack_pointer <= stack_pointer) {
+            frames.close();
+        }
+        if frames.top().is_none_or(|top| top.routine != routine) {
+            frames.push(Frame { stack_pointer: stack_pointer + 1, state: State::Found, routine, ..Frame::default() });
+        }
+        if frames.top().is_some_and(|top| top.owner == (0, 0)) {
+            self.find_context();
+        }
+    }
+
+    /// Gives the innermost frame, which has no sums in this profile, those of the current context.
+    #[cold]
+    #[inline(never)]
+    fn find_context(&mut self) {
+        let key = config::has_contexts().then(|| tree_of(Shard::current()).key_of(threads::current_cell())).flatten();
+        let record = key.map_or(0, |(a, b)| find_record((a, b, 0)));
+        if let Some(top) = self.meter.frames.top() {
+            // SAFETY: the record is a context's.
+            (top.call, top.owner) = (unsafe { Sums::of(record) }, owner());
+        }
+    }
+
+    /// Tells the profile how the measuring goes.
+    #[cold]
+    #[inline(never)]
+    fn report(&mut self) {
+        let meter = &mut self.meter;
+        let start = meter.channels.time();
+        note(Fact::Profiling, 0, core::mem::take(&mut meter.profiling));
+        for channel in 0..meter.channels.count {
+            let failure = meter.channels.failures[channel];
+            note(Fact::Failure, channel, failure.into());
+            note(Fact::Measured, channel, (failure == 0).into());
+            note(Fact::Multiplexed, channel, meter.channels.is_multiplexed[channel].into());
+            note(Fact::ProbeCost, channel, meter.probe_cost[channel]);
+            note(Fact::Resolution, channel, self.resolution[channel]);
+        }
+        if !meter.is_paused {
+            meter.skip(meter.channels.time() - start);
+        }
+    }
+}
+
+#[inline(never)]
+fn note(fact: Fact, channel: usize, value: i64) {
+    if value > 0 {
+        let record = find_record((channel, Kind::Fact.key(fact as u32), 0));
+        // SAFETY: a record starts with its count.
+        unsafe { if fact.adds_up() { sums::add(record, value, true) } else { sums::raise(record, value as u64) } }
+    }
+}
+
+impl Frame {
+    fn is_of(&self, routine: u32) -> bool {
+        self.routine == routine && self.owner != (0, 0)
+    }
+}
+
+impl State {
+    fn after_jump(self) -> Self {
+        if self == Self::Running { Self::Jumped } else { self }
+    }
+}

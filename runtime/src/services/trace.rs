@@ -1,0 +1,140 @@
+//! [`Service::Trace`](crate::interface::Service::Trace): each thread's buffer, which is a ring in the live profile.
+//!
+//! Positions only rise. The ring's record says up to which position its words have been cleared, and the oldest eighth
+//! is cleared whenever more are needed. A stream writes that eighth to the end of the profile first.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use super::shard::Shard;
+use super::{process, take_units, threads};
+use crate::commons::Commons;
+use crate::format::{Header, UNIT};
+use crate::interface::trace_code::{PART, PARTS, THREAD_ENDED, has_number};
+use crate::interface::{Kind, Variable};
+use crate::storage::units::{self, LINE, Unit};
+use crate::system::BlockedSignals;
+use crate::{config, system};
+
+const PIECES: usize = 8;
+
+/// The profile and the thread that a ring was last used for.
+#[repr(C)]
+pub struct TraceOwner {
+    generation: AtomicU32,
+    thread: AtomicUsize,
+}
+
+/// A thread's place in its ring, where that is not in a shard.
+#[repr(C)]
+struct Attached([AtomicUsize; 3], TraceOwner);
+
+struct Cursor {
+    position: &'static AtomicUsize,
+    limit: &'static AtomicUsize,
+    base: &'static AtomicUsize,
+    owner: &'static TraceOwner,
+}
+
+pub extern "C" fn trace(code: usize, number: usize) -> usize {
+    let (shard, thread) = (Shard::current(), threads::current());
+    let cursor = if config::is_per_thread() {
+        let [position, limit, base] =
+            [Variable::TracePosition, Variable::TraceLimit, Variable::TraceBase].map(|word| shard.variable(word));
+        Cursor { position, limit, base, owner: &shard.private().trace_owner }
+    } else {
+        // SAFETY: even tags are those of cursors, for which zeros are valid.
+        let attached = unsafe { thread.attachment((Commons::current().member() as usize) << 1) };
+        let Some(Attached([position, limit, base], owner)) = attached else { return give_up() };
+        Cursor { position, limit, base, owner }
+    };
+    let is_fit = process::generation_of(shard) == Some(cursor.owner.generation.load(Acquire))
+        && cursor.owner.thread.load(Relaxed) == thread.watched();
+    if !is_fit && cursor.make_fit(thread.watched()).is_none() {
+        return give_up();
+    }
+    cursor.append(code as u32, number as u64);
+    0
+}
+
+fn give_up() -> usize {
+    units::set_flag(Header::COUNTS_MISSING);
+    0
+}
+
+impl Cursor {
+    fn record(&self) -> &'static Unit {
+        // SAFETY: the ring follows its record.
+        unsafe { Unit::at(self.base.load(Acquire) - UNIT) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn make_fit(&self, thread: usize) -> Option<()> {
+        static BUFFERS: AtomicU32 = AtomicU32::new(0);
+        let _signals = BlockedSignals::new();
+        let ((_, generation), words, id) = (process::prepare_to_allocate(), config::trace_words(), system::thread_id());
+        if self.owner.generation.load(Relaxed) != generation {
+            let address = take_units((UNIT + 4 * words).next_multiple_of(LINE))?;
+            let key = Kind::Trace.key(BUFFERS.fetch_add(1, Relaxed) % Kind::MAX_SUBJECT);
+            self.limit.store(0, Release);
+            // SAFETY: the unit was just taken from a segment.
+            self.base.store(unsafe { Unit::at(address) }.publish(words, key, id as usize) + UNIT, Release);
+            self.position.store(0, Release);
+        } else if self.owner.thread.load(Relaxed) != thread {
+            let record = self.record().read();
+            self.append(THREAD_ENDED, record.value as u64);
+            self.record().publish(words, record.b as u32, id as usize);
+        }
+        self.owner.thread.store(thread, Relaxed);
+        self.owner.generation.store(generation, Release);
+        Some(())
+    }
+
+    fn append(&self, code: u32, number: u64) {
+        let parts = if has_number(code) { PARTS } else { 0 };
+        let first = self.position.fetch_add(parts + 1, Relaxed);
+        if is_beyond(first.wrapping_add(parts), self.limit.load(Acquire)) || self.limit.load(Relaxed) == 0 {
+            self.clear_up_to(first.wrapping_add(parts));
+        }
+        let words = (0..parts).map(|part| PART | (number >> (31 * part)) as u32).chain([code]);
+        words.enumerate().for_each(|(offset, word)| self.word(first.wrapping_add(offset)).store(word, Release));
+    }
+
+    fn word(&self, position: usize) -> &'static AtomicU32 {
+        let address = self.base.load(Acquire) + 4 * (position & (config::trace_words() - 1));
+        // SAFETY: the word is within the ring.
+        unsafe { AtomicU32::from_ptr(address as *mut u32) }
+    }
+
+    #[inline(never)]
+    fn clear_up_to(&self, position: usize) {
+        let _signals = BlockedSignals::new();
+        let (words, mut record) = (config::trace_words(), self.record().read());
+        let piece = words / PIECES;
+        while is_beyond(position, record.count as usize) {
+            let oldest = self.word(record.count as usize).as_ptr();
+            if record.count >= words as u64 {
+                if config::streams() {
+                    let header = Unit::new();
+                    header.set_count(record.count - (words - piece) as u64);
+                    header.publish(piece, record.b as u32, record.value);
+                    process::spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
+                }
+                // From the oldest word on, so that a kill leaves no gap.
+                for index in 0..piece / 2 {
+                    // SAFETY: the piece is within the ring, which is aligned.
+                    unsafe { oldest.cast::<u64>().add(index).write_volatile(0) };
+                }
+            }
+            record.count += piece as u64;
+            self.record().set_count(record.count);
+        }
+        self.limit.store(record.count as usize, Release);
+    }
+}
+
+/// Positions wrap around on a narrow machine.
+fn is_beyond(position: usize, limit: usize) -> bool {
+    position.wrapping_sub(limit) as isize >= 0
+}

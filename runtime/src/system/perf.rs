@@ -1,0 +1,201 @@
+//! Events of `perf_event_open`, for the calling thread.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::machine::{HAS_COUNTERS, abi, call, read_counter, syscall};
+use super::{Errno, MAP_SHARED, Result, SMALLEST_PAGE, limit, unmap};
+use crate::interface::Event;
+
+const TYPE_SOFTWARE: u32 = 1;
+const WITH_TIMES: u64 = 3;
+/// `exclude_kernel` and `exclude_hv`, which are bit-fields.
+const USER_ONLY: u64 = if cfg!(target_endian = "big") { 0x60u64.reverse_bits() } else { 0x60 };
+const FLAG_CLOSE_ON_EXEC: usize = 8;
+const IOC_ID: usize = abi::IOC_READ | size_of::<usize>() << 16 | 0x2407;
+const F_DUPFD_CLOEXEC: usize = 1030;
+const PROT_READ: usize = 1;
+const MAY_READ_COUNTERS: u64 = 1 << 2;
+
+/// The start of a `struct perf_event_mmap_page`.
+#[repr(C)]
+#[derive(Default)]
+struct Page {
+    versions: [u32; 2],
+    lock: u32,
+    /// One more than the number of the processor's counter, or zero while the event has none.
+    index: u32,
+    offset: i64,
+    time_enabled: u64,
+    time_running: u64,
+    capabilities: u64,
+    width: u16,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub count: u64,
+    /// The event has not always had a counter.
+    pub is_multiplexed: bool,
+}
+
+/// An open event: either a page or a descriptor. All zeros is none.
+#[derive(Default)]
+pub struct Counter {
+    page: usize,
+    descriptor: usize,
+    /// Tells the descriptor from whatever the program may put in its place.
+    id: u64,
+}
+
+impl Counter {
+    /// A page is used only if `may_map`, since a forked child does not inherit it.
+    pub fn open(event: Event, may_map: bool) -> Result<Self> {
+        let open = |flags| {
+            let mut attributes = [0u64; 8];
+            let head = [event.source, size_of_val(&attributes) as u32];
+            // SAFETY: any eight bytes are a number.
+            attributes[0] = unsafe { core::mem::transmute::<[u32; 2], u64>(head) };
+            attributes[1] = u64::from(event.high) << 32 | u64::from(event.low);
+            (attributes[4], attributes[5]) = (WITH_TIMES, flags);
+            let arguments = [attributes.as_ptr() as usize, 0, usize::MAX, usize::MAX, FLAG_CLOSE_ON_EXEC];
+            // SAFETY: the call only reads the attributes.
+            unsafe { syscall(call::PERF_EVENT_OPEN, arguments) }
+        };
+        // Most software events happen in the kernel.
+        let is_software = event.source == TYPE_SOFTWARE;
+        let descriptor = if is_software { open(0).or_else(|_| open(USER_ONLY)) } else { open(USER_ONLY) }?;
+        let mapped = (HAS_COUNTERS && may_map && !is_software).then(|| Self::mapped(descriptor)).flatten();
+        let counter = mapped.map_or_else(|| Self::out_of_the_way(descriptor), Ok);
+        close(descriptor);
+        counter
+    }
+
+    fn mapped(descriptor: usize) -> Option<Self> {
+        // SAFETY: nothing is replaced.
+        let page = unsafe { syscall(call::MMAP, [0, SMALLEST_PAGE, PROT_READ, MAP_SHARED, descriptor, 0]) }.ok()?;
+        let mut counter = Self { page, ..Self::default() };
+        // SAFETY: the page was just mapped.
+        if unsafe { (&raw const (*(page as *const Page)).capabilities).read_volatile() } & MAY_READ_COUNTERS == 0 {
+            counter.close(true);
+            return None;
+        }
+        Some(counter)
+    }
+
+    /// The program goes on getting the low numbers that it would have.
+    fn out_of_the_way(descriptor: usize) -> Result<Self> {
+        let lowest = limit(abi::RLIMIT_NOFILE).min(1024) / 4 * 3;
+        // SAFETY: the call touches no memory.
+        let descriptor = unsafe { syscall(call::FCNTL, [descriptor, F_DUPFD_CLOEXEC, lowest]) }?;
+        id_of(descriptor).inspect_err(|_| close(descriptor)).map(|id| Self { page: 0, descriptor, id })
+    }
+
+    fn has_descriptor(&self) -> bool {
+        self.descriptor != 0 && id_of(self.descriptor) == Ok(self.id)
+    }
+
+    #[inline]
+    pub fn read(&self) -> Result<Reading> {
+        if HAS_COUNTERS && self.page != 0 {
+            // SAFETY: the page is mapped, and the kernel has allowed the counters that it names.
+            return Ok(unsafe { read_page(self.page as *const Page, |number| read_counter(number)) });
+        }
+        if !self.has_descriptor() {
+            return Err(Errno::BAD_DESCRIPTOR);
+        }
+        let mut values = [0u64; 3];
+        // SAFETY: the call writes within the values.
+        unsafe { syscall(call::READ, [self.descriptor, &raw mut values as usize, size_of_val(&values)]) }?;
+        Ok(Reading { count: values[0], is_multiplexed: values[1] != values[2] })
+    }
+
+    /// `is_own` says that it was opened in this process.
+    pub fn close(&mut self, is_own: bool) {
+        if self.page != 0 && is_own {
+            // SAFETY: only this counter points to the page.
+            unsafe { unmap(self.page, SMALLEST_PAGE) };
+        }
+        if self.has_descriptor() {
+            close(self.descriptor);
+        }
+        *self = Self::default();
+    }
+}
+
+fn id_of(descriptor: usize) -> Result<u64> {
+    let mut id = 0u64;
+    // SAFETY: the request writes one number, and means nothing to other kinds of file.
+    unsafe { syscall(call::IOCTL, [descriptor, IOC_ID, &raw mut id as usize]) }.map(|_| id)
+}
+
+fn close(descriptor: usize) {
+    // SAFETY: the descriptor is an event's.
+    let _ = unsafe { syscall(call::CLOSE, [descriptor]) };
+}
+
+/// The protocol of `linux/perf_event.h`: the kernel changes `lock` whenever it changes the rest.
+///
+/// # Safety
+/// `page` must be readable.
+#[inline]
+unsafe fn read_page(page: *const Page, mut read_counter: impl FnMut(u32) -> u64) -> Reading {
+    // SAFETY: the caller vouches for the page.
+    let lock = || unsafe { (&raw const (*page).lock).read_volatile() };
+    loop {
+        let before = lock();
+        compiler_fence(Ordering::SeqCst);
+        // SAFETY: as above.
+        let Page { index, offset, time_enabled, time_running, capabilities, width, .. } =
+            unsafe { page.read_volatile() };
+        let mut count = offset;
+        if index != 0 && capabilities & MAY_READ_COUNTERS != 0 {
+            let unused = 64u32.wrapping_sub(width.into());
+            count = count.wrapping_add((read_counter(index - 1) as i64).wrapping_shl(unused).wrapping_shr(unused));
+        }
+        compiler_fence(Ordering::SeqCst);
+        if lock() == before {
+            return Reading { count: count as u64, is_multiplexed: time_enabled != time_running };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(index: u32, offset: i64) -> Page {
+        Page { index, offset, capabilities: MAY_READ_COUNTERS, width: 48, ..Page::default() }
+    }
+
+    fn read(page: *const Page, counter: impl FnMut(u32) -> u64) -> Reading {
+        // SAFETY: the tests pass pages of their own.
+        unsafe { read_page(page, counter) }
+    }
+
+    #[test]
+    fn the_count_rises_by_one_as_a_narrow_counter_wraps_around() {
+        let counts = [0xffff_ffff_fffe, 0xffff_ffff_ffff, 0, 1].map(|raw| read(&page(3, 1000), |_| raw).count);
+        assert_eq!(counts, [998, 999, 1000, 1001]);
+    }
+
+    #[test]
+    fn a_change_during_the_reading_makes_it_start_again() {
+        let (mut moving, mut asked) = (page(1, 100), std::vec::Vec::new());
+        let moving = &raw mut moving;
+        let reading = read(moving, |number| {
+            asked.push(number);
+            if number == 0 {
+                // SAFETY: this plays the kernel, which moves the event to another counter.
+                unsafe { moving.write_volatile(Page { lock: 2, ..page(5, 700) }) };
+            }
+            7
+        });
+        assert_eq!((reading.count, asked), (707, [0, 4].into()));
+    }
+
+    #[test]
+    fn an_event_without_a_counter_has_its_offset_and_is_multiplexed() {
+        let waiting = Page { time_enabled: 20, time_running: 10, ..page(0, 55) };
+        assert_eq!(read(&waiting, |_| panic!("there is no counter")), Reading { count: 55, is_multiplexed: true });
+    }
+}

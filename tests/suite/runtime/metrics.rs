@@ -1,0 +1,153 @@
+//! Metrics land where their costs arise.
+
+use std::fs;
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+
+use super::{Bench, success};
+use crate::support::report::{self, rows};
+use crate::support::target::Target;
+use crate::support::{Finish, command, eelrs, installed};
+
+/// The fresh pages that one call of `touch` writes to.
+const PAGES: u64 = 2000;
+const MILLISECOND: u64 = 1_000_000;
+
+fn within(percent: u64, of: u64) -> RangeInclusive<u64> {
+    of - of * percent / 100..=of + of * percent / 100
+}
+
+#[track_caller]
+fn assert_in(range: RangeInclusive<u64>, value: &Value) {
+    assert!(value.as_u64().is_some_and(|value| range.contains(&value)), "{value} is not in {range:?}");
+}
+
+/// The count of an event in user space, if perf can tell it.
+fn perf_stat(bench: &Bench, event: &str, job: &str) -> Option<u64> {
+    let mut perf = command("perf");
+    perf.args(["stat", "-x,", "-e", &format!("{event}:u")]).arg(bench.scratch.join("original")).arg(job);
+    installed("perf", "comparisons with perf stat").then(|| perf.outcome().stderr.split(',').next()?.parse().ok())?
+}
+
+#[test]
+fn the_rare_path_gets_the_page_faults() {
+    for target in Target::under_test() {
+        let bench = Bench::costs(target, &["--metric", "page-faults", "--metric", "time"]);
+        for (job, calls) in [("touch", 1), ("family", 2)] {
+            assert_eq!(bench.run(&["costs", job]), success("done\n"));
+            let mut paths = rows(&report::view(&bench.profiles(), "paths"), "paths", "function", "visit");
+            paths.sort_by_key(|path| path["count"].as_u64());
+            assert_eq!(paths[0]["count"], calls * PAGES);
+            assert_in(within(2, calls * PAGES), &paths[0]["metrics"]["page-faults"]);
+            assert_in(0..=PAGES / 50, &paths[1]["metrics"]["page-faults"]);
+        }
+        assert_eq!(bench.run(&["costs", "touch"]), success("done\n"));
+        let contexts = report::view(&bench.profiles(), "context");
+        let faults = |function| rows(&contexts, "contexts", "function", function)[0]["metrics"]["page-faults"].clone();
+        assert_in(within(2, PAGES), &faults("visit")["self"]);
+        assert_in(0..=PAGES / 10, &faults("touch")["self"]);
+        assert_in(PAGES..=PAGES + PAGES / 10, &faults("touch")["inclusive"]);
+        let hot = &rows(&report::view(&bench.profiles(), "summary"), "hot_paths", "metric", "page-faults")[0];
+        assert_eq!([&hot["function"], &hot["count"], &hot["dense"]], [&json!("visit"), &json!(PAGES), &json!(true)]);
+    }
+}
+
+#[test]
+fn call_sites_get_the_times_of_their_sleeps() {
+    for target in Target::under_test() {
+        for mode in ["context", "paths,context"] {
+            let bench = Bench::costs(target, &["--mode", mode, "--metric", "time"]);
+            assert_eq!(bench.run(&["costs", "naps"]), success("done\n"));
+            let view = report::view(&bench.profiles(), "calls");
+            let naps = rows(&view, "calls", "callee", "nap");
+            assert_eq!(naps.len(), 2, "{view}");
+            for (site, sleep) in naps.iter().zip([40 * MILLISECOND, 10 * MILLISECOND]) {
+                // A busy machine makes sleeps longer, but hardly all of them.
+                let (time, least) = (&site["time_ns"], sleep - sleep / 100);
+                assert_in(least..=2 * sleep, &time["min"]);
+                assert_in(4 * least..=4 * time["max"].as_u64().unwrap(), &time["total"]);
+                assert_eq!([&site["caller"], &site["count"], &site["column"]], [&json!("naps"), &json!(4), &json!(9)]);
+            }
+            assert_eq!(naps[0]["line"].as_u64(), naps[1]["line"].as_u64().map(|line| line + 1));
+            let sleeps = &rows(&view, "calls", "callee", "usleep")[0];
+            assert_eq!(sleeps["count"], 8);
+            assert_in(198 * MILLISECOND..=view["run"]["time_ns"].as_u64().unwrap(), &sleeps["time_ns"]["total"]);
+            assert_in(1 << 18..=1 << 31, &view["run"]["peak_memory"]);
+        }
+    }
+}
+
+#[test]
+fn totals_agree_with_perf_or_say_why_they_are_missing() {
+    let bench = Bench::costs(Target::host(), &["--metric", "instructions", "--metric", "minor-faults"]);
+    for (event, job) in [("minor-faults", "touch"), ("instructions", "spin")] {
+        assert_eq!(bench.run(&["costs", job]), success("done\n"));
+        let view = report::view(&bench.profiles(), "paths");
+        let (metric, path) = (&rows(&view, "metrics", "name", event)[0], &view["paths"][0]);
+        assert!(path["count"].as_u64() > Some(0));
+        match perf_stat(&bench, event, job) {
+            Some(expected) => assert_in(within(10, expected), &metric["total"]),
+            None if metric["total"].is_null() => {
+                assert!(metric["missing"].is_string() && path["metrics"].get(event).is_none(), "{metric} {path}");
+                let text = eelrs("report").arg(bench.profiles()).succeed();
+                assert!(text.contains(&format!("There is no column for {event}: ")), "{text}");
+            }
+            None => assert_in(1..=u64::MAX, &metric["total"]),
+        }
+    }
+}
+
+#[test]
+fn paths_are_told_apart_by_caller() {
+    for target in Target::under_test() {
+        let bench = Bench::costs(target, &["--mode", "context-paths"]);
+        assert_eq!(bench.run(&["costs", "threads"]), success("done\n"));
+        let view = report::json(eelrs("report").arg(bench.profiles()).args(["--function", "^parity$", "--by-caller"]));
+        let mut paths = rows(&view, "paths", "function", "parity");
+        paths.sort_by_key(|path| path["count"].as_u64());
+        let seen: Vec<_> = paths.iter().map(|path| json!([path["callers"][0]["function"], path["count"]])).collect();
+        assert_eq!(seen, [json!(["odds", 400]), json!(["evens", 600])]);
+        assert_ne!(paths[0]["id"], paths[1]["id"]);
+
+        let [contexts, functions] = ["context", "functions"].map(|view| report::view(&bench.profiles(), view));
+        let own = rows(&functions, "functions", "function", "odds")[0]["executed"].as_u64().unwrap();
+        let inclusive = own + paths[0]["executed"].as_u64().unwrap();
+        let odds = &rows(&contexts, "contexts", "function", "odds")[0];
+        assert_eq!(odds["executed"], json!({"self": own, "inclusive": inclusive}));
+    }
+}
+
+#[test]
+fn a_merged_profile_keeps_all_costs() {
+    let bench = Bench::costs(Target::host(), &["--mode", "context-paths", "--metric", "page-faults,time"]);
+    assert_eq!(bench.run(&["costs", "family"]), success("done\n"));
+    let [once, twice] = ["once", "twice"].map(|name| bench.scratch.join(name));
+    for (from, to) in [(&bench.profiles(), &once), (&once, &twice)] {
+        eelrs("merge").arg(from).arg("-o").arg(to).succeed();
+    }
+    assert!(fs::read(&once).unwrap() == fs::read(&twice).unwrap());
+    for view in ["summary", "paths", "context", "calls"] {
+        assert_eq!(report::view(&twice, view), report::view(&bench.profiles(), view), "{view}");
+    }
+    let folded = eelrs("export").arg(&twice).args(["--format", "folded", "--weight", "page-faults"]).succeed();
+    let in_thread = folded.lines().find_map(|line| line.strip_prefix("touch;visit "));
+    assert_in(within(2, PAGES), &in_thread.expect(&folded).parse().unwrap());
+}
+
+#[test]
+fn an_xml_parser_reads_the_table_of_calls() {
+    const READ: &str = "import json, sys, xml.etree.ElementTree as tree
+print(json.dumps([[call.get('callee'), int(call.get('count')), int(call.find('time_ns').get('total'))]
+    for call in tree.parse(sys.argv[1]).getroot()]))";
+    let bench = Bench::costs(Target::host(), &["--mode", "context", "--metric", "time"]);
+    assert_eq!(bench.run(&["costs", "callers"]), success("done\n"));
+    let file = bench.scratch.join("calls.xml");
+    eelrs("export").arg(bench.profiles()).args(["--format", "xml", "-o"]).arg(&file).succeed();
+    if installed("python3", "reading XML") {
+        let read: Value = command("python3").args(["-c", READ]).arg(file).succeed().parse().unwrap();
+        let view = report::view(&bench.profiles(), "calls");
+        let row = |call: &Value| json!([call["callee"], call["count"], call["time_ns"]["total"]]);
+        assert_eq!(read, view["calls"].as_array().unwrap().iter().map(row).collect::<Value>());
+    }
+}
