@@ -59,6 +59,8 @@ pub struct Abi {
     pub never_preserved: RegSet,
     /// What a library routine leaves without meaning: neither kept nor a result.
     pub clobbered: RegSet,
+    /// What arithmetic changes besides its result, and snippets can save.
+    pub flags: RegSet,
     /// Registers that snippets may borrow while they are dead.
     pub scratch: RegSet,
     /// Slower registers, for variables that find no room in [`Self::scratch`].

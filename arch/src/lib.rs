@@ -17,6 +17,8 @@ mod operation;
 mod register;
 pub mod snippet;
 mod sparc;
+#[cfg(feature = "asm")]
+pub mod text;
 mod x86_64;
 
 pub use abi::{Abi, SystemCall};

@@ -78,6 +78,12 @@ pub enum Error {
     /// A metric that was asked for has no values.
     #[error("nothing to weigh by `{0}`: {1}")]
     NoMetric(String, String),
+    /// This profile has the counters of a tool.
+    #[error("{}: written by a program that another tool rewrote; use that tool to read it", .0.display())]
+    OfTool(PathBuf),
+    /// These profiles were to be of one binary.
+    #[error("{}: has profiles of several binaries; give each a directory of its own", .0.display())]
+    Mixed(PathBuf),
     /// This file of pixie's cannot be used.
     #[error("{}: {}", .0.display(), .1)]
     BadPixie(PathBuf, crate::pixie::Fault),

@@ -16,8 +16,10 @@ pub mod merged;
 pub mod model;
 mod names;
 mod original;
+pub mod output;
 pub mod pixie;
 pub mod report;
+pub mod tool;
 
 pub use error::{Error, Result};
 pub use names::{demangle, name_matches, printable, routine_name};

@@ -1,12 +1,12 @@
 //! Where results and messages go: results to standard output or a file, everything else to standard error.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::Metadata;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use console::Term;
+use eelrs_profile::output::replace_file;
 use eelrs_profile::printable;
 use eelrs_profile::report::text::Terminal;
 
@@ -89,45 +89,21 @@ pub fn write_result(
     }
 }
 
-/// Replaces the file at `path` in one step, or leaves it as it was. The new file has the permissions of `like`, or
-/// else the usual ones. A device or a pipe is written to rather than replaced, and a link is followed.
+/// Buffers what `produce` writes to a file that [replaces](replace_file) the one at `path`.
 pub fn write_file(
     path: &Path,
     like: Option<&Metadata>,
     produce: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let name = || path.display().to_string();
-    let target = match fs::metadata(path) {
-        Ok(existing) if existing.is_dir() => bail!("{}: is a directory; name the file to write", name()),
-        Ok(existing) if existing.is_file() => fs::canonicalize(path).with_context(name)?,
-        Ok(_) => return write_stream(File::options().write(true).open(path).with_context(name)?, &name(), produce),
-        Err(_) => path.into(),
-    };
-    let directory = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mode = if like.is_some() { 0o600 } else { 0o666 };
-    let file =
-        tempfile::Builder::new().prefix(".eelrs-").permissions(Permissions::from_mode(mode)).tempfile_in(directory);
-    // The full error would name the temporary file, which means nothing to the user.
-    let file = file.map_err(|error| fs::metadata(directory).err().unwrap_or_else(|| error.kind().into()));
-    let file = file.with_context(|| format!("{}: cannot create a file in {}", name(), directory.display()))?;
-    write_stream(file.as_file(), &name(), produce)?;
-    if let Some(like) = like {
-        copy_permissions(like, file.as_file()).with_context(name)?;
-    }
-    file.persist(&target).map_err(|failure| failure.error).with_context(name)?;
-    Ok(())
-}
-
-/// Set-ID bits are kept only for the same owner: otherwise they would lend out the rights of whoever ran eelrs.
-fn copy_permissions(from: &Metadata, to: &File) -> io::Result<()> {
-    let new = to.metadata()?;
-    let keep_if = |same: bool, bit: u32| if same { bit } else { 0 };
-    let mask = 0o777 | keep_if(new.uid() == from.uid(), 0o4000) | keep_if(new.gid() == from.gid(), 0o2000);
-    to.set_permissions(Permissions::from_mode(from.mode() & mask))
+    let name = path.display().to_string();
+    replace_file(path, like, |file| write_stream(file, &name, produce)).context(name)?
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
     use super::*;
 
     #[test]

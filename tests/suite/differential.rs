@@ -1,15 +1,15 @@
 //! Each program of tests/programs, on each target and in each flavor: it behaves as before, and its profile is exact.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::cheaper_modes::Subject;
-use crate::oracle::{self, Allowances, Oracle};
+use crate::oracle::{Allowances, Oracle};
 use crate::support::program::{Binary, Flavor, PIE, Program};
 use crate::support::report::{self, FlowProfile, Profile};
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, files_in, rewrite};
+use crate::support::{Finish, Scratch, eelrs, files_in, rewrite};
 
 /// Makes a test of each name, for the programs whose names start with it.
 macro_rules! programs {
@@ -83,10 +83,13 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
         check_entries(program, &binary, &profile);
         if let Some(flow) = &profile.flow {
             check_paths(program, &binary, flow);
-            profile.trace.iter().for_each(|trace| check_trace_adds_up(trace, flow, &binary));
         }
         if let Some(oracle) = &oracle {
             oracle.judge(&routines, &profile, &allowances);
+        }
+        if let Some(flow) = profile.flow.as_ref().filter(|_| options.contains("--trace-scheme stream")) {
+            check_trace_adds_up(&profiles);
+            oracle.iter().for_each(|oracle| oracle.judge_trace(&profiles, &flow.instructions));
         }
         if flavor.name == PIE.name && options.is_empty() {
             let entries: Vec<u64> = expected_entries(program).map(|(name, _)| binary.address_of(name)).collect();
@@ -97,12 +100,13 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
 }
 
 /// This holds with threads and processes too, which have no log to compare with.
-fn check_trace_adds_up(trace: &[u64], flow: &FlowProfile, binary: &Binary) {
-    let (mut traced, mut counted) = (BTreeMap::<u64, u64>::new(), flow.instructions.clone());
-    trace.iter().for_each(|&address| *traced.entry(address).or_default() += 1);
-    oracle::thunks(binary.target, &binary.with_symbols).iter().flatten().for_each(|address| _ = counted.remove(address));
-    let wrong = counted.iter().chain(&traced).find(|(address, _)| traced.get(address) != counted.get(address));
-    assert_eq!(wrong.map(|(address, _)| (address, traced.get(address), counted.get(address))), None, "traced and counted");
+fn check_trace_adds_up(profiles: &Path) {
+    let traced = report::json(eelrs("report").arg(profiles).args(["--view", "trace", "--top", "1"]));
+    let [traced, counted] = [traced, report::view(profiles, "paths")].map(|view| {
+        let paths = view["paths"].as_array().unwrap().iter().filter(|path| path["count"] != 0);
+        paths.map(|path| format!("{} {} {}", path["address"], path["id"], path["count"])).collect::<BTreeSet<_>>()
+    });
+    assert_eq!(traced, counted, "the paths in the trace against those that were counted");
 }
 
 fn check_size(original: &Path, rewritten: &Path) {

@@ -77,6 +77,7 @@ const fn o32(name: &'static str) -> Abi {
         sometimes_preserved: TEMPORARIES.with(PRODUCT).without(RegSet::of(&[AT])),
         never_preserved: RegSet::of(&[AT]),
         clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
+        flags: PRODUCT,
         scratch: SCRATCH,
         // GCC leaves it to the assembler, so it is free even around code that cannot be followed.
         spare: RegSet::of(&[AT]),

@@ -90,6 +90,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         sometimes_preserved: RegSet::range(2, 3),
         never_preserved: RegSet::of(&[G1]).with(STATUS).with(spare),
         clobbered: volatile.with(RegSet::of(&[Reg(12), Reg(13), O7])),
+        flags: RegSet::of(&[CODES]),
         scratch: volatile.with(WINDOW).without(RegSet::of(&[SP, FP, I7])),
         spare,
         window_locals: LOCALS,

@@ -66,6 +66,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     sometimes_preserved: vectors(8, 15),
     never_preserved: RegSet::of(&[R11]).with(FLAGS),
     clobbered: RegSet::of(&[RCX, RSI, RDI, R8, R9, R10, R11]),
+    flags: FLAGS,
     scratch: GENERAL.without(RegSet::of(&[RSP])),
     spare: vectors(8, 15),
     window_locals: RegSet::NONE,

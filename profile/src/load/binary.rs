@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const SEARCH_LIMIT: usize = 1 << 20;
 
 /// A rewritten file whose map is not yet decoded.
-pub(super) struct Binary {
+pub(crate) struct Binary {
     pub path: PathBuf,
     pub identity: [u8; 16],
     pub image: Mmap,

@@ -101,6 +101,9 @@ impl<'a> Loader<'a> {
 
     fn count(&mut self, index: usize, path: &Path, file: &format::Profile<'_>, processes: u64) -> Result<()> {
         let (object, mut fault) = (&mut self.objects[index].object, None);
+        if !object.map.areas.is_empty() {
+            return Err(Error::OfTool(path.into()));
+        }
         let entries = file.entries().map_while(|entry| entry.map_err(|error| fault = Some(error)).ok());
         object.traces.are_kept = self.keeps_traces || !(object.map.paths || object.map.contexts);
         let strays = object.add_counts(entries);
@@ -120,7 +123,7 @@ impl<'a> Loader<'a> {
     /// The index of the object that wrote `file`, or `None` if that is not the wanted one.
     fn object_of(&mut self, path: &Path, file: &format::Profile<'_>) -> Result<Option<usize>> {
         let identity = file.header().identity;
-        let recorded: Vec<_> = file.binary_paths().map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+        let recorded = recorded_paths(file);
         if let Some(index) = self.position(identity) {
             let found = &mut self.objects[index];
             if found.recorded != recorded
@@ -207,8 +210,13 @@ impl Found {
     }
 }
 
+/// Where the process that wrote `file` had its binary.
+pub(crate) fn recorded_paths(file: &format::Profile<'_>) -> Vec<PathBuf> {
+    file.binary_paths().map(|path| PathBuf::from(OsStr::from_bytes(path))).collect()
+}
+
 /// Copies rather than maps, because a running process may still be counting in the file.
-fn read_profile(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_profile(path: &Path) -> io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (open_regular(path)?, Vec::new());
     file.by_ref().take(format::MAGIC.len() as u64).read_to_end(&mut bytes)?;
     if bytes == format::MAGIC || bytes == merged::MAGIC {

@@ -15,9 +15,9 @@ use memmap2::Mmap;
 use crate::model::Profile;
 use crate::original::is_debug_file_of;
 use crate::{Error, Result, pixie};
-use binary::Binary;
-pub(crate) use binary::any_binary;
+pub(crate) use binary::{Binary, any_binary};
 use loader::Loader;
+pub(crate) use loader::{read_profile, recorded_paths};
 
 /// The extension of profile files.
 pub const EXTENSION: &str = "eelprof";
@@ -64,9 +64,7 @@ impl Sources {
         for &group in groups {
             let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
             let mut loader = Loader::new(given, self.object.as_deref(), self.traces);
-            for source in group {
-                if source.is_dir() { add_directory(&mut loader, source) } else { loader.add(source) }?;
-            }
+            group.iter().try_for_each(|source| for_each_profile(source, |path| loader.add(path)))?;
             let (mut profile, left) = loader.finish()?;
             unclaimed.retain(|path| left.iter().any(|binary| binary.path == *path));
             profile.objects.iter_mut().for_each(|object| object.image.debug_paths.clone_from(&self.debug_info));
@@ -86,17 +84,21 @@ impl Sources {
     }
 }
 
-fn add_directory(loader: &mut Loader<'_>, directory: &Path) -> Result<()> {
-    let unreadable = |error| Error::Unreadable(directory.into(), error);
+/// Visits a file, or the profiles in a directory.
+pub(crate) fn for_each_profile(source: &Path, mut visit: impl FnMut(&Path) -> Result<()>) -> Result<()> {
+    if !source.is_dir() {
+        return visit(source);
+    }
+    let unreadable = |error| Error::Unreadable(source.into(), error);
     let mut is_empty = true;
-    for entry in fs::read_dir(directory).map_err(unreadable)? {
+    for entry in fs::read_dir(source).map_err(unreadable)? {
         let file = entry.map_err(unreadable)?.path();
         if file.extension() == Some(OsStr::new(EXTENSION)) {
-            loader.add(&file)?;
+            visit(&file)?;
             is_empty = false;
         }
     }
-    if is_empty { Err(Error::NoProfiles(directory.into())) } else { Ok(()) }
+    if is_empty { Err(Error::NoProfiles(source.into())) } else { Ok(()) }
 }
 
 /// Maps a regular file into memory. Anything else is refused unopened, since it could block or never end.

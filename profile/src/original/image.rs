@@ -10,10 +10,10 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use memmap2::Mmap;
-use object::{Object as _, ObjectSegment};
+use object::{Object as _, ObjectSection, ObjectSegment};
 
 use super::debug::DebugInfo;
-use crate::map::ProgramMap;
+use crate::map::{self, ProgramMap};
 
 /// A rewritten file. Nothing is inflated or looked for until it is asked for.
 #[derive(Debug, Default)]
@@ -90,5 +90,8 @@ fn added_code(bytes: &[u8], map: &ProgramMap) -> Option<Range<usize>> {
     let segment = file.segments().filter(|segment| segment.permissions().executable()).last()?;
     let (start, size) = (segment.file_range().0 as usize, segment.data().ok()?.len());
     let is_added = map.routines.iter().all(|routine| routine.address < segment.address());
-    (is_added && size > 0).then(|| start..start + size)
+    // Tables of the original that had to make room for the program headers come before the map.
+    let first = file.section_by_name(map::SECTION).and_then(|section| section.file_range());
+    let first = first.map_or(start, |(offset, _)| (offset as usize).clamp(start, start + size));
+    (is_added && size > 0).then_some(first..start + size)
 }

@@ -98,7 +98,7 @@ impl Library {
     }
 
     /// Whether a routine of this name is one that compilers know to return twice.
-    pub(crate) fn returns_twice(name: &str) -> bool {
+    pub fn returns_twice(name: &str) -> bool {
         matches!(name.trim_start_matches('_'), "setjmp" | "sigsetjmp" | "savectx" | "vfork" | "getcontext")
     }
 

@@ -116,6 +116,11 @@ impl Loops {
         if self.is_header[block.index()] { Some(block) } else { self.parents[block.index()] }
     }
 
+    /// The header of the next loop out from that of `header`.
+    pub fn parent(&self, header: BlockId) -> Option<BlockId> {
+        self.parents[header.index()]
+    }
+
     /// How many loops `block` is in.
     pub fn depth(&self, block: BlockId) -> u32 {
         self.depths[block.index()]

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet};
+use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot};
+use rustc_hash::FxHashSet;
 
 use super::copies::{Copies, Live};
 use crate::analysis::{
@@ -123,6 +124,31 @@ impl<'e> Routine<'e> {
     /// The registers that are live before each instruction of `block`, and last after it.
     pub fn live_within(self, block: BlockId) -> Vec<RegSet> {
         self.liveness().within(block)
+    }
+
+    /// The registers that a call of it may change: all, if it gets to code that cannot be seen.
+    pub fn changes(self) -> RegSet {
+        let (mut changed, mut seen, mut pending) = (RegSet::NONE, FxHashSet::from_iter([self.id]), vec![self]);
+        while let Some(routine) = pending.pop() {
+            changed = routine.graph().all_instructions().iter().fold(changed, |all, it| all | it.writes);
+            for callee in routine.calls().map(|call| call.1).chain(routine.tail_calls().map(|call| call.1)) {
+                let id = self.analysis.routines.called(callee).filter(|_| routine.doubt().is_none());
+                let Some(id) = id else { return RegSet::ALL };
+                pending.extend(seen.insert(id).then_some(Self { id, copies: None, ..self }));
+            }
+        }
+        changed
+    }
+
+    /// The instruction in the delay slot of `instruction`, if that can run.
+    pub fn slot_of(self, instruction: &Instruction) -> Option<Instruction> {
+        let address = instruction.address + self.abi().slot_size.into();
+        (instruction.slot != Slot::None).then(|| self.analysis.program.decode(address)).flatten()
+    }
+
+    /// The thunk that `instruction` calls to read the program counter. It is a return with its delay slot.
+    pub fn thunk_of(self, instruction: &Instruction) -> Option<Instruction> {
+        self.analysis.program.decode(self.analysis.program.thunk_of(instruction)?)
     }
 
     /// The thunks that `block` calls to read the program counter. New code does their work itself.

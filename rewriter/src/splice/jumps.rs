@@ -96,7 +96,7 @@ impl<'a> Splicer<'a> {
         }
         let dead = self.dead_before_last(block, live) - jump.writes;
         let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop().unwrap_or(live));
-        let slot = self.slot_of(jump);
+        let slot = self.routine.slot_of(jump);
         let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
         let turns_window = jump.traits.intersects(Traits::RENAMES);
         let spent = if turns_window { RegSet::NONE } else { (dead_after & jump.reads) - slot_reads };
@@ -128,12 +128,6 @@ impl<'a> Splicer<'a> {
         let size = if slot.is_some() { abi.slot_size } else { jump.size };
         isa.copy(&mut self.out, &Instruction { slot: Slot::None, size, ..*jump }, code);
         Ok(())
-    }
-
-    /// The instruction in the delay slot of `jump`.
-    fn slot_of(&self, jump: &Instruction) -> Option<Instruction> {
-        let address = jump.address + self.program.abi().slot_size.into();
-        (jump.slot != Slot::None).then(|| self.program.decode(address)).flatten()
     }
 
     /// The registers that the target of the indirect `jump` is made of.

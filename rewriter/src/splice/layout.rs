@@ -362,8 +362,7 @@ impl Splicer<'_> {
 
     /// Keeps the delay slot of a deleted `instruction`, if that ran whichever way it went.
     fn copy_slot(&mut self, instruction: &Instruction) {
-        let address = instruction.address + u64::from(self.program.abi().slot_size);
-        if let Some(slot) = (instruction.slot == Slot::Always).then(|| self.program.decode(address)).flatten() {
+        if let Some(slot) = self.routine.slot_of(instruction).filter(|_| instruction.slot == Slot::Always) {
             self.isa.copy(&mut self.out, &slot, self.program.bytes(&slot));
         }
     }

@@ -20,7 +20,7 @@ use self::syntax::Slot;
 use crate::support::program::Binary;
 use crate::support::report::{self, Profile};
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, command, hex, installed};
+use crate::support::{Finish, Scratch, command, eelrs, hex, installed};
 
 /// What a program's own routines may get away with, by name.
 #[derive(Default)]
@@ -63,16 +63,16 @@ impl<'a> Oracle<'a> {
         if let Some(calls) = &profile.calls {
             self.compare_contexts(&truth, calls);
         }
-        if let (Some(trace), Some(flow)) = (&profile.trace, &profile.flow) {
-            self.compare_order(trace.clone(), &flow.instructions);
-        }
     }
 
-    /// The `counted` instructions have been judged already.
-    fn compare_order(&self, mut found: Vec<u64>, counted: &BTreeMap<u64, u64>) {
+    /// Panics unless a streamed trace has the instructions in order. Those that are `counted` have been judged.
+    pub fn judge_trace(&self, profiles: &Path, counted: &BTreeMap<u64, u64>) {
+        let export = eelrs("export").arg(profiles).args(["--format", "trace"]).succeed();
+        let mut found: Vec<u64> = export.lines().filter(|line| !line.starts_with('#')).map(hex).collect();
         found.retain(|&address| self.judges(address));
         trace::fold_slots(self.binary, &self.listing, &mut found);
-        let expected: Vec<_> = self.trace.iter().copied().filter(|&at| counted.contains_key(&at) && self.judges(at)).collect();
+        let expected: Vec<_> =
+            self.trace.iter().copied().filter(|&at| counted.contains_key(&at) && self.judges(at)).collect();
         let alike = expected.iter().zip(&found).take_while(|(expected, found)| expected == found).count();
         let next = |trace: &[u64]| trace.get(alike).map(|&address| self.listing.describe(address));
         assert_eq!(next(&found), next(&expected), "the trace against QEMU's log, after {alike} instructions");

@@ -21,8 +21,6 @@ pub struct Routine {
 pub struct Profile {
     pub flow: Option<FlowProfile>,
     pub calls: Option<Vec<Call>>,
-    /// The instructions of all threads, in order.
-    pub trace: Option<Vec<u64>>,
 }
 
 pub struct FlowProfile {
@@ -123,10 +121,6 @@ impl Profile {
         Self {
             flow: collects("paths").then(|| FlowProfile::read(profiles)),
             calls: collects("context").then(|| calls(&view(profiles, "context"))),
-            trace: options.contains("--trace-scheme stream").then(|| {
-                let export = eelrs("export").arg(profiles).args(["--format", "trace"]).succeed();
-                export.lines().filter(|line| !line.starts_with('#')).map(hex).collect()
-            }),
         }
     }
 }

@@ -1,0 +1,40 @@
+//! Backward slices through registers.
+
+use std::collections::BTreeSet;
+
+use eelrs_arch::{RegSet, Traits};
+
+use super::{Instruction, Register};
+
+impl<'e> Instruction<'e> {
+    /// The instructions of its routine from which the value that `register` has before it may come, in order.
+    ///
+    /// The slice follows values through registers. It ends at a load, whose address it includes, and at a call.
+    pub fn backward_slice(self, register: Register<'e>) -> Vec<Self> {
+        let (routine, mut slice) = (self.routine(), BTreeSet::new());
+        let (isa, preserved) = (routine.executable.analysis().isa(), routine.executable.abi().preserved);
+        // For each block, what has been followed back from its end.
+        let mut followed = vec![RegSet::NONE; self.block.graph().len()];
+        let mut pending = vec![(self.block, self.index, RegSet::from(register.number))];
+        while let Some((block, end, mut wanted)) = pending.pop() {
+            for instruction in (0..end).rev().map(|index| Self { block, index }) {
+                let inner = instruction.inner();
+                if inner.flow.is_routine_call() && !(wanted - preserved).is_empty() {
+                    slice.insert(instruction);
+                    let callee = instruction.callee().map_or(RegSet::ALL, |callee| callee.inner.changes());
+                    wanted -= callee - preserved;
+                }
+                if wanted.overlaps(inner.writes) || inner.traits.intersects(Traits::RENAMES) && !wanted.is_empty() {
+                    slice.insert(instruction);
+                    wanted = isa.live_before(inner, wanted);
+                }
+            }
+            for earlier in block.edges_in().map(|edge| edge.source()) {
+                let news = wanted - followed[earlier.id.index()];
+                followed[earlier.id.index()] |= news;
+                pending.extend((!news.is_empty()).then(|| (earlier, earlier.last().index + 1, news)));
+            }
+        }
+        slice.into_iter().collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! The builder of snippets: arguments, results, and calls.
+
+use eelrs_arch::RegSet;
+use eelrs_arch::assembler::Target;
+use eelrs_arch::snippet::{Invocation, MAX_ARGUMENTS, Op, Operand};
+use eelrs_rewriter::edit::RETURN;
+use eelrs_runtime::interface::Service;
+
+use super::value::Input;
+use super::{Function, Snippet, Value};
+
+/// What kind of place a snippet is for.
+#[derive(Clone, Copy)]
+pub(super) enum Context {
+    Elsewhere,
+    Entry,
+    AfterCall,
+    /// In the place of a call, so it has arguments and a result.
+    Instead,
+    Wrapper(Original),
+}
+
+/// What a wrapper stands in for.
+#[derive(Clone, Copy)]
+pub(super) struct Original {
+    /// The stub that leads there, unless it returns twice.
+    pub stub: Option<u32>,
+    /// What a call of it may change.
+    pub changes: RegSet,
+}
+
+impl Snippet<'_> {
+    /// An integer or pointer argument, counting from 0. Each takes one word, and only the first six are known.
+    ///
+    /// For [`on_entry`](crate::Tool::on_entry), for [`wrap`](crate::Tool::wrap), and in the
+    /// [place of a call](crate::Tool::replace).
+    pub fn argument(&self, index: usize) -> Value<'_> {
+        match self.argument_register(index) {
+            Some(register) => self.copy(self.read(register)),
+            None => self.load(self.argument_home(index)),
+        }
+    }
+
+    /// Changes an [argument](Self::argument).
+    pub fn set_argument<'s>(&'s self, index: usize, value: impl Input<'s>) {
+        match self.argument_register(index) {
+            Some(register) => self.write(register, value),
+            None => self.store(self.argument_home(index), value),
+        }
+    }
+
+    /// The integer or pointer that a call has returned, in a snippet [after](crate::Tool::after) it.
+    pub fn result(&self) -> Value<'_> {
+        self.require(matches!(self.context, Context::AfterCall), "there is a result only after a call");
+        self.reserve(self.abi().integer_result.into());
+        self.copy(self.read(self.abi().integer_result))
+    }
+
+    /// Changes the [result](Self::result) of a call, or gives one to a call that is [replaced](crate::Tool::replace).
+    pub fn set_result<'s>(&'s self, value: impl Input<'s>) {
+        self.require(
+            matches!(self.context, Context::AfterCall | Context::Instead),
+            "there is a result only after a call",
+        );
+        self.write(self.abi().integer_result, value);
+    }
+
+    /// Calls a [linked](crate::Tool::link) function with up to six words, and gives the word that it returns.
+    ///
+    /// Only the registers that are live here, and that its object can change, are saved. It runs on the program's stack.
+    pub fn call<'s>(&'s self, function: Function, arguments: &[Value<'s>]) -> Value<'s> {
+        self.check_owner(function.tool);
+        self.invoke(Target::Added(function.inner.offset), arguments, function.inner.clobbers, RegSet::NONE)
+    }
+
+    /// In a [wrapper](crate::Tool::wrap), calls what it wraps with up to six words, and gives the word that it returns.
+    ///
+    /// Floating-point arguments and results pass through if they are in registers. Further arguments on the stack do
+    /// not, and neither do exceptions. A wrapper that needs no result can simply end instead, which has no such limits.
+    pub fn call_original<'s>(&'s self, arguments: &[Value<'s>]) -> Value<'s> {
+        let Original { stub, changes } = self.original();
+        self.require(stub.is_some(), "it can return twice, so the wrapper's frame would be gone");
+        let result =
+            self.invoke(Target::Stub(stub.unwrap_or(0)), arguments, RegSet::ALL, self.abi().wide_results & changes);
+        // It may have forked.
+        self.emit(|code| code.call(Service::Attach as u8, 0, 0, None));
+        result
+    }
+
+    /// In a [wrapper](crate::Tool::wrap), returns `value` to the caller. Nothing after this step runs.
+    pub fn return_value<'s>(&'s self, value: impl Input<'s>) {
+        self.original();
+        self.write(self.abi().integer_result, value);
+        self.emit(|code| code.push(Op::Escape(RETURN)));
+    }
+
+    pub(super) fn original(&self) -> Original {
+        if let Context::Wrapper(original) = self.context {
+            return original;
+        }
+        self.require(false, "only a wrapper has an original to call, or a caller to return to");
+        Original { stub: None, changes: RegSet::NONE }
+    }
+
+    pub(super) fn invoke<'s>(
+        &'s self,
+        function: Target,
+        values: &[Value<'s>],
+        clobbers: RegSet,
+        passes: RegSet,
+    ) -> Value<'s> {
+        self.require(values.len() <= MAX_ARGUMENTS, "a call has at most six arguments");
+        let arguments = std::array::from_fn(|index| values.get(index).map(|&value| self.local(value)));
+        self.define(|code, result| code.push(Op::Invoke(Invocation { function, arguments, result, clobbers, passes })))
+    }
+
+    /// `None` if it is on the stack.
+    fn argument_register(&self, index: usize) -> Option<eelrs_arch::Reg> {
+        let has_arguments = matches!(self.context, Context::Entry | Context::Instead | Context::Wrapper(_));
+        self.require(has_arguments, "there are arguments only at an entry, in a wrapper, and in the place of a call");
+        self.require(index < MAX_ARGUMENTS, "only the first six arguments are known");
+        self.abi().integer_arguments.get(index).copied().inspect(|&register| self.reserve(register.into()))
+    }
+
+    /// Where there are fewer than six registers, the stack has a word for each argument.
+    fn argument_home(&self, index: usize) -> Value<'_> {
+        self.copy(Operand::StackPointer) + index * usize::from(self.abi().word)
+    }
+}
