@@ -25,7 +25,6 @@ class Target:
     """A row of tests/targets.json, which tests/README.md explains."""
 
     name: str
-    enabled: bool
     family: str
     word: int
     triple: str

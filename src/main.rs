@@ -4,8 +4,8 @@ mod commands;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use commands::{browse, diff, export, inspect, merge, output, report, rewrite, run};
+use clap::{CommandFactory, Parser};
+use commands::{browse, diff, documents, export, inspect, link, merge, output, report, rewrite, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,6 +29,8 @@ enum Command {
     Rewrite(rewrite::Args),
     /// Rewrite a program, run it and report, in one step
     Run(run::Args),
+    /// Run a linker, and rewrite what it links
+    Link(link::Args),
     /// List a program's routines, and what would be left alone and why
     Inspect(inspect::Args),
     /// Show what ran: hot paths, functions, calling contexts, coverage and more
@@ -41,18 +43,31 @@ enum Command {
     Merge(merge::Args),
     /// Write profiles in the format of another tool
     Export(export::Args),
+    /// Print a file to include in a build
+    Glue(documents::Glue),
+    /// Print completions for a shell
+    Completions(documents::Completions),
+    /// Print the man page
+    Man(documents::Manual),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Rewrite(args) => args.execute(),
         Command::Run(args) => return args.execute(),
+        Command::Link(args) => match args.execute() {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Command::Inspect(args) => args.execute(),
         Command::Report(args) => args.execute(),
         Command::Browse(args) => args.execute(),
         Command::Diff(args) => args.execute(),
         Command::Merge(args) => args.execute(),
         Command::Export(args) => args.execute(),
+        Command::Glue(args) => args.execute(),
+        Command::Completions(args) => args.execute(Command::command()),
+        Command::Man(args) => args.execute(Command::command()),
     };
     match result {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -3,6 +3,8 @@
 //! A snippet computes with words. It asks for scratch registers and gets dead ones; only where there are none does the
 //! back end save and restore a live one. Whatever it does, the program's flags and stack are as before.
 
+mod forwarding;
+
 use std::ops::Range;
 
 use smallvec::SmallVec;

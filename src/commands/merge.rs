@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use eelrs_profile::merged;
+use eelrs_profile::model::Profile;
 
 use super::output;
 use super::report::Profiles;
@@ -28,12 +29,16 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let profile = self.profiles.load()?;
-        if profile.objects.iter().any(|object| object.map.trace) {
-            output::warning("traces cannot be summed, so the result has none; keep the profiles for those");
-        }
         if profile.objects.iter().any(|object| object.map.trace && !object.map.paths && !object.map.contexts) {
             bail!("these profiles have nothing but traces; rewrite the original with --mode paths,trace");
         }
+        warn_of_traces(&profile);
         output::write_file(&self.output, None, |out| Ok(merged::write(&profile, out)?))
+    }
+}
+
+pub fn warn_of_traces(profile: &Profile) {
+    if profile.objects.iter().any(|object| object.map.trace) {
+        output::warning("a merged profile has no traces; for those, keep the profiles that the program wrote");
     }
 }

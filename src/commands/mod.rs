@@ -2,10 +2,13 @@
 
 pub mod browse;
 pub mod diff;
+pub mod documents;
 pub mod export;
 pub mod inspect;
+pub mod link;
 pub mod merge;
 pub mod output;
+mod process;
 pub mod report;
 pub mod rewrite;
 pub mod run;

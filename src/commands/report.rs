@@ -178,7 +178,7 @@ fn warn(profile: &Profile) {
 }
 
 impl ReportOptions {
-    pub fn for_stream(self, stream: &Term) -> Result<report::Options> {
+    pub fn for_stream(&self, stream: &Term) -> Result<report::Options> {
         if self.by_caller && !matches!(self.view, View::Paths) {
             return Err(output::misuse("--by-caller is for --view paths"));
         }
@@ -194,14 +194,14 @@ impl ReportOptions {
             View::Coverage => report::View::Coverage,
             View::Icache => report::View::Icache,
         };
-        let Self { cache: caches, sort, by_caller, rows, .. } = self;
-        Ok(report::Options { view, caches, sort, by_caller, ..rows.for_stream(stream) })
+        let (caches, sort, by_caller) = (self.cache.clone(), self.sort.clone(), self.by_caller);
+        Ok(report::Options { view, caches, sort, by_caller, ..self.rows.for_stream(stream) })
     }
 }
 
 impl RowOptions {
-    pub fn for_stream(self, stream: &Term) -> report::Options {
-        let Self { function, top, json } = self;
+    pub fn for_stream(&self, stream: &Term) -> report::Options {
+        let (function, top, json) = (self.function.clone(), self.top, self.json);
         report::Options { function, top, json, terminal: output::terminal(stream), ..report::Options::default() }
     }
 }

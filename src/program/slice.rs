@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use eelrs_arch::{RegSet, Traits};
+use eelrs_arch::{Flow, RegSet, Slot, Traits};
 
 use super::{Instruction, Register};
 
@@ -26,7 +26,11 @@ impl<'e> Instruction<'e> {
                 }
                 if wanted.overlaps(inner.writes) || inner.traits.intersects(Traits::RENAMES) && !wanted.is_empty() {
                     slice.insert(instruction);
-                    wanted = isa.live_before(inner, wanted);
+                    // What a branch tests has no part in what its delay slot computes.
+                    wanted = match routine.inner.slot_of(inner).filter(|_| matches!(inner.flow, Flow::Branch(_))) {
+                        Some(slot) if inner.slot == Slot::IfTaken => wanted | isa.live_before(&slot, wanted),
+                        slot => isa.live_before(slot.as_ref().unwrap_or(inner), wanted),
+                    };
                 }
             }
             for earlier in block.edges_in().map(|edge| edge.source()) {

@@ -59,7 +59,7 @@ impl Tool<'_> {
         write(&snippet);
         let Snippet { code, fault, reserved, .. } = snippet;
         self.reserved |= reserved.get();
-        fault.into_inner().map_or(Ok(code.into_inner()), |cause| Err(Error::at(place, cause)))
+        fault.into_inner().map_or(Ok(code.into_inner().without_copies()), |cause| Err(Error::at(place, cause)))
     }
 }
 

@@ -1,9 +1,11 @@
 //! What the commands promise their users, on the host.
 
 mod browsing;
+mod building;
 mod comparing;
 mod exports;
 mod guiding;
+mod integration;
 mod pixie;
 mod profiles;
 mod refusals;

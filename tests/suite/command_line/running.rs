@@ -1,11 +1,14 @@
 //! `eelrs run`.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
-use super::Fixture;
-use crate::support::{Finish, eelrs};
+use super::{Fixture, path_counts};
+use crate::support::target::Target;
+use crate::support::{Finish, Outcome, Scratch, command, eelrs, shell};
 
 const SIGTERM: i32 = 15;
 
@@ -69,5 +72,46 @@ fn exits_with_125_when_it_fails_itself() {
             outcome.status == 125 && outcome.stdout.is_empty() && outcome.stderr.lines().count() == 1,
             "{outcome:?}"
         );
+    }
+}
+
+#[test]
+fn passes_signals_on() {
+    const WAIT: &str = "#include <stdio.h>\n#include <unistd.h>\nint main(void) { puts(\"\"); fflush(0); sleep(60); }";
+    let fixture = Fixture::from_source(WAIT, &[]);
+    for (name, number) in [("-INT", 2), ("-USR1", 10), ("-TERM", SIGTERM)] {
+        // A shell starts background jobs with SIGINT ignored.
+        let mut run = command("env");
+        run.args(["--default-signal", env!("CARGO_BIN_EXE_eelrs"), "run"]).arg(&fixture.original);
+        let mut child = run.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        command("bash").args(["-c", &format!("kill {name} {}", child.id())]).succeed();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.signal(), Some(number));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("Hot paths"), "{output:?}");
+    }
+}
+
+#[test]
+fn keeps_the_origin_and_the_name_on_every_target() {
+    for target in Target::under_test() {
+        let scratch = Scratch::new("run");
+        let build = |source: &str, flags: &[&str]| {
+            fs::write(scratch.join("unit.c"), source).unwrap();
+            target.compiler(&target.tool("gcc")).current_dir(scratch.path()).arg("unit.c").args(flags).succeed();
+        };
+        shell(scratch.path(), "mkdir bin lib; ln -s bin/program alias").succeed();
+        build("int answer(void) { return 42; }", &["-shared", "-fPIC", "-o", "lib/libanswer.so"]);
+        let main = "int main(int argc, char **argv) { puts(argv[0]); return answer(); }";
+        build(main, &["-Llib", "-lanswer", "-Wl,-rpath,$ORIGIN/../lib", "-o", "bin/program"]);
+        let outcome =
+            eelrs("run").current_dir(scratch.path()).args(["-q", "--no-report", "--save", "kept", "./alias"]).outcome();
+        assert_eq!(
+            outcome,
+            Outcome { status: 42, stdout: "./alias\n".into(), stderr: String::new() },
+            "{}",
+            target.name
+        );
+        assert_eq!(path_counts(&scratch.join("kept"), "main"), [1]);
     }
 }

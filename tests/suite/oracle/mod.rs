@@ -16,7 +16,7 @@ use std::path::Path;
 
 use self::listing::{Listing, SLOT_SIZE};
 use self::replay::{Context, Coverage, Truth};
-use self::syntax::Slot;
+use self::syntax::{Flow, Slot};
 use crate::support::program::Binary;
 use crate::support::report::{self, Profile};
 use crate::support::target::Target;
@@ -76,6 +76,18 @@ impl<'a> Oracle<'a> {
         let alike = expected.iter().zip(&found).take_while(|(expected, found)| expected == found).count();
         let next = |trace: &[u64]| trace.get(alike).map(|&address| self.listing.describe(address));
         assert_eq!(next(&found), next(&expected), "the trace against QEMU's log, after {alike} instructions");
+    }
+
+    /// For each conditional branch that is `counted`, how often it was taken and how often it ran.
+    pub fn branches(&self, counted: &BTreeMap<u64, u64>) -> BTreeMap<u64, Vec<u64>> {
+        let mut branches = BTreeMap::new();
+        for &[at, next] in self.trace.array_windows() {
+            if self.listing.at(at).flow == Flow::Branch && counted.contains_key(&at) {
+                let counts = branches.entry(at).or_insert(vec![0, 0]);
+                (counts[0], counts[1]) = (counts[0] + u64::from(next != self.listing.after(at)), counts[1] + 1);
+            }
+        }
+        branches
     }
 
     fn coverage(&self, found: &[report::Routine], allowances: &Allowances) -> Coverage {

@@ -137,6 +137,17 @@ pub fn eelrs(subcommand: &str) -> Command {
     command
 }
 
+/// Runs a script in `directory`, with the command under test on the search path. Any command that fails ends it.
+pub fn shell(directory: &Path, script: &str) -> Command {
+    let own = Path::new(env!("CARGO_BIN_EXE_eelrs")).parent().unwrap();
+    let others = env::var_os("PATH").unwrap_or_default();
+    let search_path = env::join_paths([own.into(), own.join("examples")].into_iter().chain(env::split_paths(&others)));
+    let mut shell = command("bash");
+    shell.args(["-eo", "pipefail", "-c", script]).current_dir(directory).env("PATH", search_path.unwrap());
+    shell.env_remove("MAKEFLAGS").env_remove("CARGO_TARGET_DIR");
+    shell
+}
+
 /// `eelrs rewrite INPUT -o OUTPUT --verify`
 pub fn rewrite(input: &Path, output: &Path) -> Command {
     let mut command = eelrs("rewrite");

@@ -19,7 +19,6 @@ const WATCHDOG: [&str; 3] = ["timeout", "--signal=KILL", "300"];
 #[derive(Debug, Deserialize)]
 pub struct Target {
     pub name: String,
-    enabled: bool,
     /// The instruction set.
     pub family: String,
     /// Bytes in a pointer.
@@ -35,9 +34,9 @@ pub struct Target {
 }
 
 impl Target {
-    /// The enabled targets, or those of `EELRS_TEST_TARGETS`, whose programs can be built and run here.
+    /// All targets, or those of `EELRS_TEST_TARGETS`, whose programs can be built and run here.
     pub fn under_test() -> Vec<&'static Self> {
-        let mut targets = chosen("EELRS_TEST_TARGETS", &TARGETS, |target| (&target.name, target.enabled));
+        let mut targets = chosen("EELRS_TEST_TARGETS", &TARGETS, |target| (&target.name, true));
         targets.retain(|target| {
             let purpose = format!("the target {}", target.name);
             installed(&target.tool("gcc"), &purpose) && (target.is_host() || installed(&target.qemu, &purpose))

@@ -1,0 +1,103 @@
+//! Finds a program, runs it as a shell would, and ends as it did.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{env, fs, io, ptr};
+
+use anyhow::{Result, bail};
+use libc::c_int;
+
+/// Where `execvp` looks when `PATH` is not set.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+const PASSED_ON: [c_int; 7] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+
+/// A signal that came before there was a process for it, or zero.
+static EARLY: AtomicI32 = AtomicI32::new(0);
+/// The process that signals are passed on to, or zero.
+static CHILD: AtomicI32 = AtomicI32::new(0);
+
+/// The file that a shell would run for `name`.
+pub fn find_program(name: &Path) -> Result<PathBuf> {
+    let is_executable = |file: &fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        if fs::metadata(name).is_ok_and(|file| file.is_file() && !is_executable(&file)) {
+            bail!("{}: not executable; make it so with chmod +x", name.display());
+        }
+        return Ok(name.into());
+    }
+    let directories = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    let mut candidates = env::split_paths(&directories).map(|directory| directory.join(name));
+    match candidates.find(|path| fs::metadata(path).is_ok_and(|file| is_executable(&file))) {
+        Some(path) => Ok(path),
+        None if name.is_file() => bail!("{0}: not found on PATH; for the file here, write ./{0}", name.display()),
+        None => bail!("{}: not found on PATH; check the name, or give its path", name.display()),
+    }
+}
+
+/// Runs `command` to its end. Meanwhile signals are left to the program, so that this process lives to report and to
+/// clean up.
+pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
+    let earlier = PASSED_ON.map(catch);
+    let status = command.spawn().and_then(|mut child| {
+        CHILD.store(child.id() as i32, Ordering::SeqCst);
+        send(EARLY.swap(0, Ordering::SeqCst));
+        child.wait()
+    });
+    CHILD.store(0, Ordering::SeqCst);
+    for (signal, action) in PASSED_ON.into_iter().zip(earlier) {
+        // SAFETY: this action was in force before.
+        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+    }
+    status
+}
+
+/// Dies of the signal that killed the program, or else gives its exit status.
+pub fn exit_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or_default() as u8) };
+    // SAFETY: these calls change only the state of this process, and take no pointers.
+    unsafe {
+        // A core of eelrs would be of no use, and could overwrite the program's.
+        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    // The signal is blocked here, so say it as a shell does.
+    ExitCode::from(128 + signal as u8)
+}
+
+/// Returns what was in force. Unlike ignoring a signal, catching it is not inherited. One that was ignored stays so.
+fn catch(signal: c_int) -> libc::sigaction {
+    // SAFETY: zeros are an action with an empty mask, and the handler is async-signal-safe.
+    unsafe {
+        let [mut action, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut earlier);
+        (action.sa_sigaction, action.sa_flags) = (pass_on as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+        if earlier.sa_sigaction != libc::SIG_IGN {
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+        earlier
+    }
+}
+
+extern "C" fn pass_on(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
+    let child = CHILD.load(Ordering::SeqCst);
+    let is_from_terminal = info.si_code > 0 && matches!(signal, libc::SIGINT | libc::SIGQUIT);
+    // SAFETY: a signal that a process sent has that process's id.
+    let is_from_child = info.si_code <= 0 && unsafe { info.si_pid() } == child;
+    match child {
+        0 => EARLY.store(signal, Ordering::SeqCst),
+        // Those have gone to the program as well.
+        _ if is_from_terminal || is_from_child => {}
+        _ => send(signal),
+    }
+}
+
+fn send(signal: c_int) {
+    // SAFETY: `kill` takes no pointers and is async-signal-safe. Signal 0 does nothing.
+    unsafe { libc::kill(CHILD.load(Ordering::SeqCst), signal) };
+}

@@ -1,0 +1,115 @@
+//! A temporary home for a rewritten program and its profiles.
+
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Result, anyhow};
+use eelrs_profile::load::Sources;
+use regex::Regex;
+
+use super::libraries::{self, Library, Loader};
+use crate::commands::output;
+use crate::commands::rewrite::RewriteOptions;
+
+pub struct Workspace {
+    directory: tempfile::TempDir,
+    /// The original, with no link in its path.
+    original: PathBuf,
+    /// Its copy, which has the same name and the same neighbours.
+    pub binary: PathBuf,
+    pub profiles: PathBuf,
+}
+
+impl Workspace {
+    pub fn new(original: &Path) -> io::Result<Self> {
+        let (directory, original) = (tempfile::Builder::new().prefix("eelrs-").tempdir()?, fs::canonicalize(original)?);
+        // The program may change its directory.
+        let home = std::path::absolute(directory.path())?;
+        let (binary, profiles) = (mirror(&original, &home.join("root"))?, home.join("profiles"));
+        fs::create_dir(&profiles)?;
+        Ok(Self { directory, original, binary, profiles })
+    }
+
+    /// A path that nothing has yet.
+    pub fn spare(&self, name: &str) -> PathBuf {
+        self.profiles.with_file_name(name)
+    }
+
+    /// Puts the wanted libraries of `program` here, and returns the search path that leads to them.
+    pub fn add_libraries(
+        &self,
+        program: &Path,
+        wanted: &[Regex],
+        options: &RewriteOptions,
+    ) -> Result<Option<OsString>> {
+        let Some(loader) = Loader::of(program)? else {
+            output::warning("--with-libs does nothing for a static program");
+            return Ok(None);
+        };
+        let (linked, home) = (loader.list(program, None)?, self.spare("libraries"));
+        fs::create_dir(&home)?;
+        for pattern in wanted.iter().filter(|pattern| !linked.iter().any(|library| library.matches(pattern))) {
+            output::warning(&format!("--with-libs '{pattern}' matches no library; `ldd` lists them"));
+        }
+        let mut copies = Vec::new();
+        for Library { path, name } in linked.iter().filter(|it| wanted.iter().any(|pattern| it.matches(pattern))) {
+            match options.rewrite(path) {
+                Ok(library) => {
+                    options.announce(path, &library, Some(path));
+                    let copy = home.join(name.file_name().unwrap_or_default());
+                    library.write(&copy)?;
+                    copies.push((path, copy));
+                }
+                Err(error) => output::warning(&format!("{error:#}; it runs as it is")),
+            }
+        }
+        let mut search_path = libraries::search_path(&home, std::iter::empty())?;
+        let loaded = loader.list(&self.binary, Some(&search_path)).or_else(|_| {
+            // The copies have another `$ORIGIN`, so they need to be told where the other libraries are.
+            search_path = libraries::search_path(&home, linked.iter().filter_map(|it| it.path.parent()))?;
+            loader.list(&self.binary, Some(&search_path))
+        })?;
+        for (path, _) in copies.iter().filter(|(_, copy)| !loaded.iter().any(|library| library.path == *copy)) {
+            let cause = "the program asks for it by path or DT_RPATH, so it is not counted; use `eelrs rewrite` on it";
+            output::warning(&format!("{}: {cause}", path.display()));
+        }
+        Ok(Some(search_path))
+    }
+
+    pub fn has_profiles(&self) -> bool {
+        fs::read_dir(&self.profiles).is_ok_and(|mut entries| entries.next().is_some())
+    }
+
+    /// The original's debug file may be beside it.
+    pub fn sources(&self) -> Sources {
+        let home = self.original.parent().map(Path::to_owned);
+        let (profiles, binaries) = (vec![self.profiles.clone()], vec![self.binary.clone()]);
+        Sources { profiles, binaries, debug_info: home.into_iter().collect(), ..Sources::default() }
+    }
+
+    pub fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {
+        let hint = match error.kind() {
+            io::ErrorKind::PermissionDenied => "; if that file system forbids programs, set TMPDIR",
+            io::ErrorKind::NotFound => "; its dynamic loader is missing",
+            _ => "",
+        };
+        anyhow!("{}: cannot run its copy in {}: {error}{hint}", original.display(), self.directory.path().display())
+    }
+}
+
+/// Makes the directories that lead to `file` under `root`, with links to everything else in them, and returns the place
+/// that is left for the file. From there `$ORIGIN` and `/proc/self/exe` lead to all that they did.
+fn mirror(file: &Path, root: &Path) -> io::Result<PathBuf> {
+    let (mut real, mut copy) = (PathBuf::from("/"), root.to_owned());
+    for next in file.iter().skip(1) {
+        fs::create_dir(&copy)?;
+        for entry in fs::read_dir(&real).into_iter().flatten().flatten().filter(|entry| entry.file_name() != next) {
+            symlink(entry.path(), copy.join(entry.file_name()))?;
+        }
+        real.push(next);
+        copy.push(next);
+    }
+    Ok(copy)
+}
