@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 BOLT = Path("/usr/lib/llvm-19/bin/llvm-bolt")
+PORTABLE_WORKLOADS = ["lua", "sqlite", "zstd", "bzip2", "zlib"]
+WORKLOADS = [*PORTABLE_WORKLOADS, "xz", "re2", "python"]
 
 
 class Failure(Exception):
@@ -69,7 +71,7 @@ def built_eelrs() -> Path:
     """The command that $EELRS names, or else a release build of this checkout."""
     if "EELRS" in os.environ:
         return Path(os.environ["EELRS"]).resolve()
-    if subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=False).returncode:
+    if subprocess.run("cargo build --release --quiet --bins --example branches".split(), cwd=ROOT, check=False).returncode:
         raise Failure("eelrs does not build")
     return BUILD / "release/eelrs"
 
