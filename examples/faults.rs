@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let executable = Executable::open(program)?;
     let mut tool = Tool::new(&executable)?;
     let calls = tool.data("calls", executable.word_size())?;
-    tool.wrap(import.as_str(), |s| {
+    tool.wrap(import, |s| {
         let number = s.fetch_add(s.address_of(calls), 1) + 1;
         s.when(number.equals(nth), || s.return_value(result));
     })?;

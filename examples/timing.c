@@ -8,8 +8,7 @@ extern unsigned long long clocks[MOST_THREADS], quanta[1];
 void eelrs_yield(void);
 
 static struct thread {
-    unsigned long key, page, used;
-    long depth;
+    unsigned long key, page, used, outermost;
     int takes_part;
 } threads[MOST_THREADS];
 
@@ -70,7 +69,15 @@ void step_out(unsigned long pointer) {
     if (thread->takes_part) change_barrier(-1, thread->takes_part = 0);
 }
 
+void enter(unsigned long pointer, unsigned long routine) {
+    struct thread *thread = find(pointer);
+    if (!thread->outermost) thread->outermost = routine;
+}
+
 // A thread whose outermost routine returns is about to end.
-void nest(unsigned long pointer, long change) {
-    if ((find(pointer)->depth += change) <= 0) step_out(pointer);
+void leave(unsigned long pointer, unsigned long routine) {
+    struct thread *thread = find(pointer);
+    if (thread->outermost && thread->outermost != routine) return;
+    thread->outermost = 0;
+    step_out(pointer);
 }

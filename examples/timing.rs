@@ -45,14 +45,14 @@ fn rewrite(program: &str, output: &str, hooks: &str, latencies: &HashMap<String,
     tool.data("clocks", 8 * MOST_THREADS)?;
     tool.data("quanta", 8)?;
     tool.link(hooks)?;
-    let [configure, advance, memory, nest, step_out] =
-        ["configure", "advance", "memory", "nest", "step_out"].map(|name| tool.function(name));
-    let (configure, advance, memory, nest, step_out) = (configure?, advance?, memory?, nest?, step_out?);
+    let [configure, advance, memory] =
+        [tool.function("configure")?, tool.function("advance")?, tool.function("memory")?];
+    let [enter, leave, step_out] = [tool.function("enter")?, tool.function("leave")?, tool.function("step_out")?];
     tool.at_start(|s| _ = s.call(configure, &[s.constant(latencies["quantum"]), s.constant(latencies["memory"])]))?;
 
     let latency = |mnemonic: String| *latencies.get(&mnemonic).unwrap_or(&latencies["default"]);
     for routine in executable.routines() {
-        tool.on_entry(routine, |s| _ = s.call(nest, &[s.thread(), s.constant(1)]))?;
+        tool.on_entry(routine, |s| _ = s.call(enter, &[s.thread(), s.constant(routine.address())]))?;
         for block in routine.blocks().filter(|block| block.accepts_snippets()) {
             let cycles: u32 = block.instructions().flat_map(|it| it.mnemonics()).map(latency).sum();
             tool.on_block(block, |s| _ = s.call(advance, &[s.thread(), s.constant(cycles)]))?;
@@ -71,7 +71,7 @@ fn rewrite(program: &str, output: &str, hooks: &str, latencies: &HashMap<String,
                 tool.before(instruction, |s| _ = s.call(step_out, &[s.thread()]))?;
             }
         }
-        tool.on_exit(routine, |s| _ = s.call(nest, &[s.thread(), s.constant(-1)]))?;
+        tool.on_exit(routine, |s| _ = s.call(leave, &[s.thread(), s.constant(routine.address())]))?;
     }
     tool.write(output)
 }

@@ -7,7 +7,7 @@
 # that run. The profiles are in the directory <target>.profiles.
 
 include_guard(GLOBAL)
-cmake_policy(VERSION 3.20)
+cmake_policy(VERSION 3.21)
 find_program(EELRS eelrs REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 function(eelrs_instrument target)

@@ -48,7 +48,10 @@ impl Results {
             _ => None,
         });
         found.ok_or_else(|| {
-            Error::at(self.source.display(), format_args!("the program has no counters called `{name}`"))
+            Error::at(
+                self.source.display(),
+                format_args!("the program has no counters called `{name}`; use a name given to `Tool::counter`"),
+            )
         })
     }
 
@@ -58,7 +61,12 @@ impl Results {
             Area::Data(ref own, first, size) if own == name => Some((u64::from(first), size as usize)),
             _ => None,
         });
-        let lacking = || Error::at(self.source.display(), format_args!("the program has no data called `{name}`"));
+        let lacking = || {
+            Error::at(
+                self.source.display(),
+                format_args!("the program has no data called `{name}`; use a name given to `Tool::data`"),
+            )
+        };
         let (first, size) = found.ok_or_else(lacking)?;
         let contents = |&Process { id, word, big_endian, ref counters }: &Process| {
             let numbers = (first..).map(|index| counters.get(&index).copied().unwrap_or(0));

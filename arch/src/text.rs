@@ -31,7 +31,7 @@ pub fn assemble(isa: &dyn Isa, text: &str, registers: &[Reg]) -> Result<Assemble
     let mut assembled = Assembled::default();
     for statement in text.split(['\n', ';']).map(str::trim).filter(|statement| !statement.is_empty()) {
         let fault = |cause: &str| format!("`{statement}` {cause}");
-        let (mut filled, mut named) = (statement.to_owned(), RegSet::NONE);
+        let (mut filled, mut named) = (in_hexadecimal(statement, arch == Arch::MIPS), RegSet::NONE);
         for (index, &register) in registers.iter().enumerate() {
             let placeholder = format!("{{{index}}}");
             named |= if filled.contains(&placeholder) { register.into() } else { RegSet::NONE };
@@ -46,6 +46,17 @@ pub fn assemble(isa: &dyn Isa, text: &str, registers: &[Reg]) -> Result<Assemble
         assembled.code.extend(code);
     }
     Ok(assembled)
+}
+
+/// Keystone's radix depends on its options, so numbers are given one. On some targets `$` starts a register.
+fn in_hexadecimal(statement: &str, dollar_is_register: bool) -> String {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_%.{".contains(c) || c == '$' && dollar_is_register;
+    let convert = |piece: &str| {
+        let (word, rest) = piece.split_at(piece.find(|c| !is_in_word(c)).unwrap_or(piece.len()));
+        let number = u64::from_str_radix(word, if word.starts_with('0') { 8 } else { 10 });
+        number.map_or_else(|_| piece.to_owned(), |number| format!("{number:#x}{rest}"))
+    };
+    statement.split_inclusive(|c| !is_in_word(c)).map(convert).collect()
 }
 
 /// Whether the `code` of one statement, which names these registers, changes the flags.

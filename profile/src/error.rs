@@ -25,7 +25,7 @@ pub enum Error {
     #[error("{}: {}", .0.display(), .1)]
     BadMerged(PathBuf, merged::Fault),
     /// This binary has no usable map.
-    #[error("{}: {}; pass the output of `eelrs rewrite` that was run", .0.display(), .1)]
+    #[error("{}: {}; {}", .0.display(), .1, binary_remedy(.1))]
     BadBinary(PathBuf, DecodeError),
     /// None of the places where a profile's binary might be has it.
     #[error("{}: {cause}; pass the rewritten file that wrote this profile with --binary", profile.display())]
@@ -97,6 +97,13 @@ pub enum Error {
 
 /// The result of reading or showing profiles.
 pub type Result<T> = std::result::Result<T, Error>;
+
+fn binary_remedy(error: &DecodeError) -> &'static str {
+    match error {
+        DecodeError::Version(_) => "use the eelrs that rewrote it",
+        _ => "pass the output of `eelrs rewrite` that was run",
+    }
+}
 
 fn remedy(error: &format::Error) -> &'static str {
     match error {

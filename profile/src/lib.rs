@@ -22,4 +22,5 @@ pub mod report;
 pub mod tool;
 
 pub use error::{Error, Result};
-pub use names::{demangle, name_matches, printable, routine_name};
+use names::demangle;
+pub use names::{name_matches, printable, routine_name};

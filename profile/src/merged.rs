@@ -34,7 +34,7 @@ pub enum Fault {
     #[error("the merged profile is damaged or cut short; copy it again")]
     Damaged,
     /// A map in it cannot be read.
-    #[error("a binary in this merged profile cannot be used: {0}")]
+    #[error("a binary in this merged profile cannot be used: {0}; merge the profiles again")]
     Map(DecodeError),
 }
 

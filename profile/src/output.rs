@@ -20,7 +20,7 @@ pub fn replace_file<E>(
         Ok(existing) if existing.is_dir() => return Err(io::Error::other("is a directory; name the file to write")),
         Ok(existing) if existing.is_file() => fs::canonicalize(path)?,
         Ok(_) => return Ok(produce(&File::options().write(true).open(path)?)),
-        Err(_) => path.into(),
+        Err(_) => fs::read_link(path).map_or(path.into(), |link| path.with_file_name("").join(link)),
     };
     let directory = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mode = if like.is_some() { 0o600 } else { 0o666 };
@@ -33,7 +33,10 @@ pub fn replace_file<E>(
     // The full error would name the temporary file, which means nothing to the user.
     let explain = |error: io::Error| {
         let cause = fs::metadata(directory).err().unwrap_or_else(|| error.kind().into());
-        io::Error::other(format!("cannot create a file in {}: {cause}", directory.display()))
+        io::Error::other(format!(
+            "cannot create a file in {}: {cause}; name a directory that exists and has room",
+            directory.display()
+        ))
     };
     let (filled, name) = match nameless_file(directory, mode) {
         Some((file, link)) => {
@@ -43,7 +46,10 @@ pub fn replace_file<E>(
         }
         None => {
             let file = builder.permissions(Permissions::from_mode(mode)).tempfile_in(directory).map_err(explain)?;
-            (fill(file.as_file())?, file.into_temp_path())
+            let filled = fill(file.as_file())?;
+            // A network file system may tell of a full disk only now.
+            file.as_file().sync_data()?;
+            (filled, file.into_temp_path())
         }
     };
     if filled.is_ok() {

@@ -71,6 +71,12 @@ enum Format {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
+        if self.weight.is_some() && !matches!(self.format, Format::Folded | Format::Flamegraph) {
+            return Err(output::misuse("--weight is for --format folded and flamegraph"));
+        }
+        if self.branch_counts && !matches!(self.format, Format::Pixie) {
+            return Err(output::misuse("--branch-counts is for --format pixie"));
+        }
         let format = match self.format {
             Format::Instructions => export::Format::Instructions,
             Format::Folded => export::Format::Folded(model::Weight::Calls),
@@ -106,7 +112,7 @@ impl Args {
         let [addrs, counts] = pixie::SUFFIXES.map(|suffix| PathBuf::from(path(OsStr::new(suffix))));
         // One inside the other, so that a failure to write the second leaves neither.
         output::write_file(&addrs, None, |out| {
-            out.write_all(&files.contents[0])?;
+            out.write_all(&files.contents[0]).and_then(|()| out.flush())?;
             output::write_file(&counts, None, |out| Ok(out.write_all(&files.contents[1])?))
         })
     }

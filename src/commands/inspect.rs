@@ -3,16 +3,17 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use console::Term;
 use eelrs_profile::load::map_file;
+use eelrs_profile::printable;
 use eelrs_profile::report::Instrumented;
 use eelrs_profile::report::json::{Address, Document};
 use eelrs_profile::report::text::{Column, Page, Table, counted, grouped, percent};
-use eelrs_profile::{printable, routine_name};
-use eelrs_rewriter::{Executable, Routine};
+use eelrs_rewriter::Executable;
 use serde::Serialize;
 
+use super::names::Names;
 use super::output;
 use super::rewrite::{Program, RewriteOptions};
 
@@ -55,27 +56,7 @@ impl Args {
 fn graph_of(file: &Path, function: &str) -> Result<String> {
     let bytes = map_file(file)?;
     let executable = Executable::parse(&bytes)?;
-    let found: Vec<_> = executable.routines().filter(|&routine| is_called(routine, function)).collect();
-    match found[..] {
-        [] => bail!("no routine is called `{function}`; `eelrs inspect` without --cfg lists them"),
-        [routine] => Ok(routine.listing()),
-        _ => {
-            let addresses: Vec<_> = found.iter().map(|routine| format!("{:#x}", routine.address().0)).collect();
-            bail!("several routines are called `{function}`; give --cfg one of {}", addresses.join(", "))
-        }
-    }
-}
-
-/// By its symbol, its demangled name with or without the parameters, or its address.
-fn is_called(routine: Routine<'_>, wanted: &str) -> bool {
-    let address = routine.address().0;
-    match wanted.strip_prefix("0x").map(|digits| u64::from_str_radix(digits, 16)) {
-        Some(Ok(wanted)) => wanted == address,
-        _ if routine.name() == Some(wanted) => true,
-        _ => routine_name(routine.name(), address)
-            .strip_prefix(wanted)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('(')),
-    }
+    Ok(Names::of(&executable).find(function)?.listing())
 }
 
 fn write_text(file: &Path, program: &Program, out: &mut dyn Write) -> io::Result<()> {

@@ -37,39 +37,42 @@ impl Args {
     pub fn execute(self) -> Result<ExitCode> {
         self.options.check()?;
         let (linker, arguments) = self.command.split_first().expect("the linker is a required argument");
-        let output = output_of(&expanded(arguments.to_vec(), DEEPEST_RESPONSE));
-        let stamp = || {
-            fs::metadata(&output).ok().filter(fs::Metadata::is_file).map(|it| (it.ino(), it.ctime(), it.ctime_nsec()))
+        let outputs = outputs_of(&expanded(arguments.to_vec(), DEEPEST_RESPONSE));
+        let stamp = |path| {
+            fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|it| (it.ino(), it.ctime(), it.ctime_nsec()))
         };
-        let before = stamp();
+        let before: Vec<_> = outputs.iter().map(stamp).collect();
         let status = process::run(Command::new(linker).args(arguments));
         let status =
             status.with_context(|| format!("{}: cannot run this linker; check its name and PATH", linker.display()))?;
-        if status.success() && stamp().is_some_and(|after| Some(after) != before) && is_linked(&output) {
+        let is_new =
+            |&(output, before): &(_, _)| stamp(output).is_some_and(|after| Some(after) != before) && is_linked(output);
+        if let Some((output, _)) = outputs.iter().zip(before).rfind(is_new).filter(|_| status.success()) {
             // A build would take the plain file for up to date.
-            self.options.rewrite_to(&output, &output, || Ok(())).inspect_err(|_| _ = fs::remove_file(&output))?;
+            self.options.rewrite_to(output, output, || Ok(())).inspect_err(|_| _ = fs::remove_file(output))?;
         }
         Ok(process::exit_like(status))
     }
 }
 
-/// The file that a compiler driver or linker with these arguments writes.
-fn output_of(arguments: &[OsString]) -> PathBuf {
+/// The files that a compiler driver or linker with these arguments may write. Other options start with `-o` too.
+fn outputs_of(arguments: &[OsString]) -> Vec<PathBuf> {
     let split = |argument: &[u8]| {
         argument.strip_prefix(b"-Wl,").map(|it| it.split(|&byte| byte == b',').map(<[u8]>::to_vec).collect())
     };
     let words = arguments.iter().map(|argument| argument.as_bytes());
     let mut words =
         words.flat_map(|word| split(word).unwrap_or_else(|| vec![word.to_vec()])).filter(|word| word != b"-Xlinker");
-    let mut output = b"a.out".to_vec();
+    let mut outputs = Vec::new();
     while let Some(word) = words.next() {
         match word.strip_prefix(b"--output=").or(word.strip_prefix(b"-o")) {
-            _ if word == b"-o" || word == b"--output" => output = words.next().unwrap_or_default(),
-            Some(name) => output = name.to_vec(),
+            _ if word == b"-o" || word == b"--output" => outputs.extend(words.next()),
+            Some(name) => outputs.push(name.to_vec()),
             None => {}
         }
     }
-    OsString::from_vec(output).into()
+    let default = outputs.is_empty().then(|| b"a.out".to_vec());
+    outputs.into_iter().chain(default).map(|name| OsString::from_vec(name).into()).collect()
 }
 
 /// Replaces each `@FILE` that can be read by the words in it.
@@ -110,8 +113,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_last_output_counts_in_any_spelling() {
-        let output = |line: &str| output_of(&response_words(line.as_bytes()));
+    fn outputs_are_found_in_any_spelling() {
+        let output = |line: &str| outputs_of(&response_words(line.as_bytes())).pop().unwrap();
         assert_eq!(output("a.o -O2"), Path::new("a.out"));
         assert_eq!(output("-o first -osecond"), Path::new("second"));
         assert_eq!(output("--output=a\\ b -lm"), Path::new("a b"));

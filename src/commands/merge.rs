@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use eelrs_profile::map::ProgramMap;
 use eelrs_profile::merged;
 use eelrs_profile::model::Profile;
 
@@ -29,12 +30,18 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let profile = self.profiles.load()?;
-        if profile.objects.iter().any(|object| object.map.trace && !object.map.paths && !object.map.contexts) {
-            bail!("these profiles have nothing but traces; rewrite the original with --mode paths,trace");
-        }
+        profile.objects.iter().try_for_each(|object| require_sums(&object.map))?;
         warn_of_traces(&profile);
         output::write_file(&self.output, None, |out| Ok(merged::write(&profile, out)?))
     }
+}
+
+/// Fails if a merged profile of a file with this map would be empty.
+pub fn require_sums(map: &ProgramMap) -> Result<()> {
+    if map.trace && !map.paths && !map.contexts {
+        bail!("traces alone cannot be summed into a merged profile; use --mode paths,trace, or keep each profile");
+    }
+    Ok(())
 }
 
 pub fn warn_of_traces(profile: &Profile) {

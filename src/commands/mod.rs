@@ -7,6 +7,7 @@ pub mod export;
 pub mod inspect;
 pub mod link;
 pub mod merge;
+mod names;
 pub mod output;
 mod process;
 pub mod report;

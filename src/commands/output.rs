@@ -1,6 +1,6 @@
 //! Where results and messages go: results to standard output or a file, everything else to standard error.
 
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -89,6 +89,16 @@ pub fn write_result(
     }
 }
 
+/// Makes a directory, unless it is there.
+pub fn make_directory(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("{}: cannot make this directory; name another", path.display()))
+}
+
+/// Whether writing `output` replaces `input`.
+pub fn is_in_place(input: &Path, output: &Path) -> bool {
+    fs::canonicalize(input).ok() == fs::canonicalize(output).ok()
+}
+
 /// Buffers what `produce` writes to a file that [replaces](replace_file) the one at `path`.
 pub fn write_file(
     path: &Path,
@@ -101,7 +111,7 @@ pub fn write_file(
 
 #[cfg(test)]
 mod tests {
-    use std::fs::{self, Permissions};
+    use std::fs::Permissions;
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
     use super::*;

@@ -9,7 +9,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 pub use options::{Program, RewriteOptions};
 
 use super::output;
@@ -50,7 +50,7 @@ impl Args {
         let rules = self.depfile.as_ref().map(|_| depfile::rules(jobs(), &self.options.other_inputs())).transpose()?;
         let mut failures = 0;
         for (input, output) in jobs() {
-            match self.options.rewrite_to(input, output, || self.make_directory()) {
+            match self.options.rewrite_to(input, output, || self.directory().map_or(Ok(()), output::make_directory)) {
                 Err(error) if outputs.len() == 1 => return Err(error),
                 Err(error) => {
                     output::error(&error);
@@ -72,14 +72,6 @@ impl Args {
         self.output.as_deref().filter(|output| self.inputs.len() > 1 || output.as_os_str().as_bytes().ends_with(b"/"))
     }
 
-    fn make_directory(&self) -> Result<()> {
-        let make = |directory: &Path| {
-            fs::create_dir_all(directory)
-                .with_context(|| format!("{}: cannot make this directory", directory.display()))
-        };
-        self.directory().map_or(Ok(()), make)
-    }
-
     fn outputs(&self) -> Result<Vec<PathBuf>> {
         let output = |input: &PathBuf| match self.directory() {
             Some(directory) => directory.join(input.file_name().unwrap_or_default()),
@@ -87,9 +79,10 @@ impl Args {
         };
         let (outputs, mut seen): (Vec<_>, _) = (self.inputs.iter().map(output).collect(), HashSet::new());
         match outputs.iter().find(|output| !seen.insert(fs::canonicalize(output).unwrap_or_else(|_| output.into()))) {
-            Some(twice) => {
-                Err(output::misuse(&format!("two inputs would become {}; rewrite them apart", twice.display())))
-            }
+            Some(twice) => Err(output::misuse(&format!(
+                "two inputs would become {}; name a file only once, and give namesakes different directories",
+                twice.display()
+            ))),
             None => Ok(outputs),
         }
     }

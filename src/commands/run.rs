@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
-use std::{env, fs, io};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 use console::Term;
@@ -63,7 +63,7 @@ impl Args {
             Ok(status) => process::exit_like(status),
             Err(error) => {
                 output::error(&error);
-                ExitCode::from(OWN_FAILURE)
+                ExitCode::from(if error.is::<output::Misuse>() { 2 } else { OWN_FAILURE })
             }
         }
     }
@@ -73,9 +73,9 @@ impl Args {
         let original = process::find_program(Path::new(&self.command[0]))?;
         let program = self.rewrite.rewrite(&original)?;
         options.check(&original, &program.rewritten.map)?;
-        for directory in self.save.iter() {
-            fs::create_dir_all(directory)
-                .with_context(|| format!("{}: cannot make this directory", directory.display()))?;
+        if let Some(directory) = &self.save {
+            super::merge::require_sums(&program.rewritten.map)?;
+            output::make_directory(directory)?;
         }
         let workspace = Workspace::new(&original).context("cannot make a temporary directory; set TMPDIR")?;
         program.write(&workspace.binary)?;
@@ -93,7 +93,9 @@ impl Args {
             return Ok(status);
         }
         if !workspace.has_profiles() {
-            output::warning("the program wrote no profile, so there is nothing to report");
+            output::warning(
+                "the program wrote no profile, so there is nothing to report; `eelrs inspect` shows what is instrumented",
+            );
             return Ok(status);
         }
         let profile = report::load(&Sources { traces: options.needs_traces(), ..workspace.sources() })?;

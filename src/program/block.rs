@@ -4,7 +4,6 @@ use std::fmt;
 
 use eelrs_arch::Slot;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
-use eelrs_rewriter::analysis::Dispatch;
 
 use super::instruction::mnemonic;
 use super::{Instruction, Loop, Routine, handle};
@@ -106,14 +105,7 @@ impl<'e> Edge<'e> {
 
     /// Whether it is a return or a tail call.
     pub fn is_exit(self) -> bool {
-        let inner = self.routine.inner;
-        let has_left = || !inner.frames().keeps_frame(self.source().last().inner());
-        match self.inner().to {
-            Destination::Return => true,
-            Destination::Outside(_) => has_left(),
-            Destination::Computed => inner.dispatch() == Dispatch::None && has_left(),
-            Destination::Block(_) | Destination::Nowhere => false,
-        }
+        self.routine.exits()[self.id.index()]
     }
 
     /// The [mnemonics](Instruction::mnemonics) of what runs on this edge alone: the delay slot of an annulling branch.
@@ -125,7 +117,7 @@ impl<'e> Edge<'e> {
 
     /// As [`Instruction::accepts_snippets`].
     pub fn accepts_snippets(self) -> bool {
-        !self.routine.reservations().is_some_and(|reservations| reservations.on_edge(self.id))
+        !self.routine.reserved().edges.contains(&self.id)
     }
 
     fn inner(self) -> &'e eelrs_arch::graph::Edge {

@@ -151,14 +151,15 @@ impl<'e> Instruction<'e> {
     /// Whether a snippet may come before it. None may within an atomic update that any access to memory can spoil, as
     /// between `ll` and `sc`.
     pub fn accepts_snippets(self) -> bool {
-        !self.routine().reservations().is_some_and(|reservations| reservations.before(self.block.id, self.index))
+        !self.routine().reserved().before.contains(&(self.block.id, self.index))
     }
 
     pub(crate) fn is_last(self) -> bool {
         self == self.block.last()
     }
 
-    pub(crate) fn routine(self) -> Routine<'e> {
+    /// The routine that it is in.
+    pub fn routine(self) -> Routine<'e> {
         self.block.routine
     }
 

@@ -5,14 +5,16 @@ mod instruction;
 mod routine;
 mod slice;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use block::{Block, Edge};
 use eelrs_arch::{Abi, Addr, Reg};
 use eelrs_profile::load::map_file;
 use eelrs_rewriter::Executable as Analysis;
-use eelrs_rewriter::edit::{Fate, Selection};
+use eelrs_rewriter::edit::{Fate, Gate, Selection};
 use eelrs_rewriter::profiler::Custom;
 pub use instruction::{Access, Instruction, Kind, Register};
 use routine::Facts;
@@ -36,6 +38,7 @@ pub struct Executable {
     /// By routine.
     pub(crate) fates: Vec<Fate>,
     facts: Vec<Facts>,
+    gates: OnceLock<BTreeMap<String, BTreeSet<Gate>>>,
 }
 
 /// A routine that cannot be edited safely, and so runs as it is.
@@ -60,7 +63,7 @@ impl Executable {
         let analysed = Analysed::try_new(bytes, |bytes| Analysis::parse(bytes)).map_err(refusal)?;
         let fates = movable(analysed.borrow_dependent()).map_err(refusal)?;
         let facts = fates.iter().map(|_| Facts::default()).collect();
-        Ok(Self { path: path.into(), metadata, analysed, fates, facts })
+        Ok(Self { path: path.into(), metadata, analysed, fates, facts, gates: OnceLock::new() })
     }
 
     /// The name of its target: `x86_64`, `mips`, `mipsel`, `mips64el`, `sparc`, `sparc32plus` or `sparc64`.
@@ -105,6 +108,28 @@ impl Executable {
     /// The routine that is entered at `address`, if it can be edited.
     pub fn routine_at(&self, address: u64) -> Option<Routine<'_>> {
         self.editable(self.analysis().routine_at(Addr(address))?)
+    }
+
+    /// The instruction that starts at `address`, if its routine can be edited.
+    pub fn instruction_at(&self, address: u64) -> Option<Instruction<'_>> {
+        let routine = self.editable(self.analysis().routine_holding(Addr(address))?)?;
+        routine.instructions().find(|instruction| instruction.address() == address)
+    }
+
+    /// The symbols of the libraries' routines that its editable routines call by name, sorted.
+    pub fn imports(&self) -> impl Iterator<Item = &str> {
+        self.gates().keys().map(String::as_str)
+    }
+
+    /// The ways to each of those.
+    pub(crate) fn gates(&self) -> &BTreeMap<String, BTreeSet<Gate>> {
+        self.gates.get_or_init(|| {
+            let (blocks, mut gates) = (self.routines().flat_map(Routine::blocks), BTreeMap::<_, BTreeSet<_>>::new());
+            for (name, gate) in blocks.filter_map(|block| block.routine.inner.import(block.id)) {
+                gates.entry(name.to_owned()).or_default().insert(gate);
+            }
+            gates
+        })
     }
 
     /// The register that assemblers call `name`, as in `%rdi`, `$4` or `%o0`.

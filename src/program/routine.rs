@@ -1,10 +1,12 @@
 //! Routines, and the loops in them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::OnceLock;
 
-use eelrs_arch::graph::{BlockId, Entrances};
-use eelrs_rewriter::analysis::{Loops, Reservations};
+use eelrs_arch::RegSet;
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_rewriter::analysis::{Dispatch, Loops, Reservations};
 
 use super::{Block, Edge, Executable, Instruction, handle};
 
@@ -14,7 +16,17 @@ pub(super) struct Facts {
     loops: OnceLock<Loops>,
     dominators: OnceLock<Vec<Option<BlockId>>>,
     quiet_points: OnceLock<Vec<usize>>,
-    has_reservations: OnceLock<bool>,
+    reserved: OnceLock<Reserved>,
+    exits: OnceLock<Vec<bool>>,
+    changes: OnceLock<RegSet>,
+    kept: OnceLock<RegSet>,
+}
+
+/// Where an atomic update is under way.
+#[derive(Default)]
+pub(super) struct Reserved {
+    pub before: BTreeSet<(BlockId, usize)>,
+    pub edges: BTreeSet<EdgeId>,
 }
 
 /// A function, with the parts of it that the compiler moved out of line, and its control-flow graph.
@@ -110,10 +122,37 @@ impl<'e> Routine<'e> {
         self.facts().quiet_points.get_or_init(|| self.inner.quiet_points())
     }
 
-    /// Where an atomic update is under way, if it ever is.
-    pub(super) fn reservations(self) -> Option<Reservations<'e>> {
-        let find = || Reservations::of(self.inner.graph());
-        self.facts().has_reservations.get_or_init(|| find().is_some()).then(find).flatten()
+    pub(crate) fn kept_for_callers(self) -> RegSet {
+        *self.facts().kept.get_or_init(|| self.inner.kept_for_callers())
+    }
+
+    pub(super) fn changes(self) -> RegSet {
+        *self.facts().changes.get_or_init(|| self.inner.changes())
+    }
+
+    /// For each edge, whether it is a return or a tail call.
+    pub(super) fn exits(self) -> &'e [bool] {
+        self.facts().exits.get_or_init(|| {
+            let (graph, frames) = (self.inner.graph(), self.inner.frames());
+            let is_exit = |edge: EdgeId| match graph[edge].to {
+                Destination::Return => true,
+                Destination::Computed if self.inner.dispatch() != Dispatch::None => false,
+                Destination::Outside(_) | Destination::Computed => !frames.keeps_frame(graph.last(graph[edge].from)),
+                Destination::Block(_) | Destination::Nowhere => false,
+            };
+            graph.edges().map(is_exit).collect()
+        })
+    }
+
+    pub(super) fn reserved(self) -> &'e Reserved {
+        self.facts().reserved.get_or_init(|| {
+            let Some(found) = Reservations::of(self.inner.graph()) else { return Reserved::default() };
+            let instructions = self.instructions().map(|it| (it.block.id, it.index));
+            Reserved {
+                before: instructions.filter(|&(block, index)| found.before(block, index)).collect(),
+                edges: self.inner.graph().edges().filter(|&edge| found.on_edge(edge)).collect(),
+            }
+        })
     }
 }
 

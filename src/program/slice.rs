@@ -21,7 +21,7 @@ impl<'e> Instruction<'e> {
                 let inner = instruction.inner();
                 if inner.flow.is_routine_call() && !(wanted - preserved).is_empty() {
                     slice.insert(instruction);
-                    let callee = instruction.callee().map_or(RegSet::ALL, |callee| callee.inner.changes());
+                    let callee = instruction.callee().map_or(RegSet::ALL, |callee| callee.changes());
                     wanted -= callee - preserved;
                 }
                 if wanted.overlaps(inner.writes) || inner.traits.intersects(Traits::RENAMES) && !wanted.is_empty() {

@@ -13,7 +13,8 @@ use super::{Function, Snippet, Value};
 #[derive(Clone, Copy)]
 pub(super) enum Context {
     Elsewhere,
-    Entry,
+    /// With what the routine [keeps for its callers](eelrs_rewriter::Routine::kept_for_callers).
+    Entry(RegSet),
     AfterCall,
     /// In the place of a call, so it has arguments and a result.
     Instead,
@@ -25,12 +26,13 @@ pub(super) enum Context {
 pub(super) struct Original {
     /// The stub that leads there, unless it returns twice.
     pub stub: Option<u32>,
-    /// What a call of it may change.
-    pub changes: RegSet,
+    /// What its callers may keep values in, beyond the conventions.
+    pub kept: RegSet,
 }
 
 impl Snippet<'_> {
-    /// An integer or pointer argument, counting from 0. Each takes one word, and only the first six are known.
+    /// An integer or pointer argument, counting from 0. Each takes one word, and only the first six are known. Of a
+    /// narrower one only the low bytes mean anything: mask them, or use [`Value::sign_extend`].
     ///
     /// For [`on_entry`](crate::Tool::on_entry), for [`wrap`](crate::Tool::wrap), and in the
     /// [place of a call](crate::Tool::replace).
@@ -42,14 +44,22 @@ impl Snippet<'_> {
     }
 
     /// Changes an [argument](Self::argument).
+    ///
+    /// That is refused if a caller may count on finding the old value afterwards. [`call_original`](Self::call_original)
+    /// can pass other arguments even then.
     pub fn set_argument<'s>(&'s self, index: usize, value: impl Input<'s>) {
         match self.argument_register(index) {
-            Some(register) => self.write(register, value),
+            Some(register) => {
+                let is_kept = matches!(self.context, Context::Entry(kept) | Context::Wrapper(Original { kept, .. }) if kept.contains(register));
+                self.require(!is_kept, "a caller may keep a value in that argument's register; use `call_original`");
+                self.write(register, value);
+            }
             None => self.store(self.argument_home(index), value),
         }
     }
 
-    /// The integer or pointer that a call has returned, in a snippet [after](crate::Tool::after) it.
+    /// The integer or pointer that a call has returned, in a snippet [after](crate::Tool::after) it. An `int`
+    /// needs [`Value::sign_extend`].
     pub fn result(&self) -> Value<'_> {
         self.require(matches!(self.context, Context::AfterCall), "there is a result only after a call");
         self.reserve(self.abi().integer_result.into());
@@ -74,14 +84,16 @@ impl Snippet<'_> {
     }
 
     /// In a [wrapper](crate::Tool::wrap), calls what it wraps with up to six words, and gives the word that it returns.
+    /// The wrapper then has to [return](Self::return_value).
     ///
     /// Floating-point arguments and results pass through if they are in registers. Further arguments on the stack do
     /// not, and neither do exceptions. A wrapper that needs no result can simply end instead, which has no such limits.
     pub fn call_original<'s>(&'s self, arguments: &[Value<'s>]) -> Value<'s> {
-        let Original { stub, changes } = self.original();
+        let Original { stub, kept } = self.original();
+        self.called_in.set(Some(self.scope.get()));
         self.require(stub.is_some(), "it can return twice, so the wrapper's frame would be gone");
         let result =
-            self.invoke(Target::Stub(stub.unwrap_or(0)), arguments, RegSet::ALL, self.abi().wide_results & changes);
+            self.invoke(Target::Stub(stub.unwrap_or(0)), arguments, RegSet::ALL, self.abi().wide_results - kept);
         // It may have forked.
         self.emit(|code| code.call(Service::Attach as u8, 0, 0, None));
         result
@@ -89,8 +101,14 @@ impl Snippet<'_> {
 
     /// In a [wrapper](crate::Tool::wrap), returns `value` to the caller. Nothing after this step runs.
     pub fn return_value<'s>(&'s self, value: impl Input<'s>) {
-        self.original();
-        self.write(self.abi().integer_result, value);
+        let (kept, result) = (self.original().kept, self.abi().integer_result);
+        // A routine that leaves this register alone has no result.
+        if kept.contains(result) {
+            _ = self.operand(value)
+        } else {
+            self.write(result, value)
+        }
+        self.called_in.set(self.called_in.get().filter(|&scope| scope < self.scope.get()));
         self.emit(|code| code.push(Op::Escape(RETURN)));
     }
 
@@ -99,7 +117,7 @@ impl Snippet<'_> {
             return original;
         }
         self.require(false, "only a wrapper has an original to call, or a caller to return to");
-        Original { stub: None, changes: RegSet::NONE }
+        Original { stub: None, kept: RegSet::NONE }
     }
 
     pub(super) fn invoke<'s>(
@@ -116,8 +134,12 @@ impl Snippet<'_> {
 
     /// `None` if it is on the stack.
     fn argument_register(&self, index: usize) -> Option<eelrs_arch::Reg> {
-        let has_arguments = matches!(self.context, Context::Entry | Context::Instead | Context::Wrapper(_));
+        let has_arguments = matches!(self.context, Context::Entry(_) | Context::Instead | Context::Wrapper(_));
         self.require(has_arguments, "there are arguments only at an entry, in a wrapper, and in the place of a call");
+        self.require(
+            self.called_in.get().is_none(),
+            "the original may change its arguments; read them before the call",
+        );
         self.require(index < MAX_ARGUMENTS, "only the first six arguments are known");
         self.abi().integer_arguments.get(index).copied().inspect(|&register| self.reserve(register.into()))
     }

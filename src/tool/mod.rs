@@ -113,14 +113,14 @@ impl<'e> Tool<'e> {
     /// know them by `name`, as in `extern unsigned long name[];`.
     pub fn data(&mut self, name: &str, size: usize) -> Result<Data> {
         let (first, length) = (self.length, self.length.saturating_add(size.div_ceil(COUNTER_SIZE)));
-        if length > MOST_COUNTERS || self.data.contains_key(name) {
-            let cause = if length > MOST_COUNTERS { "a tool has at most 512 MiB" } else { "that name is taken" };
+        let offset = self.custom.counter(first.min(MOST_COUNTERS) as u32);
+        if length > MOST_COUNTERS || !self.module.name_state(name, offset) {
+            let taken = "other data or a linked object have that name; an object should declare it `extern`";
+            let cause = if length > MOST_COUNTERS { "a tool has at most 512 MiB; ask for less" } else { taken };
             return Err(Error::at(format_args!("the data `{name}`"), cause));
         }
         self.length = length;
         self.data.insert(name.into(), (first as u32, size as u32));
-        let offset = self.custom.counter(first as u32);
-        self.module.name_state(name, offset);
         Ok(Data { tool: self.id, place: Target::State(offset) })
     }
 
@@ -142,13 +142,18 @@ impl<'e> Tool<'e> {
     pub fn link(&mut self, object: impl AsRef<Path>) -> Result<()> {
         let name = object.as_ref().display().to_string();
         let bytes = map_file(object.as_ref()).map_err(|error| Error::at(&name, error))?;
-        self.module.add_object(&name, &bytes, self.executable.analysis().isa()).map_err(|error| Error::at(&name, error))
+        let (mut module, isa) = (self.module.clone(), self.executable.analysis().isa());
+        module.add_object(&name, &bytes, isa).map_err(|error| Error::at(&name, error))?;
+        self.module = module;
+        Ok(())
     }
 
     /// The global function of this name in the linked objects.
     pub fn function(&self, name: &str) -> Result<Function> {
         let found = self.module.function(name).map(|inner| Function { tool: self.id, inner });
-        found.ok_or_else(|| Error::new(format_args!("no linked object has a global function `{name}`")))
+        found.ok_or_else(|| {
+            Error::new(format_args!("no linked object has a global function `{name}`; `link` one that does"))
+        })
     }
 }
 

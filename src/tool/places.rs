@@ -32,7 +32,7 @@ pub(super) fn apply(all: &[Edit], edits: &mut Edits<'_>) {
             Edit::Follow(block, index, code) | Edit::Before(block, index, code) => {
                 edits.before(*block, *index, code.clone())
             }
-            Edit::Edge(edge, code) => edits.on_edge(*edge, code.clone()),
+            Edit::Edge(edge, code) => edits.past_slot(*edge, code.clone()),
             Edit::Entry(block, code) => edits.on_entrance(*block, Entrance::Call, code.clone()),
             Edit::Delete(address) => edits.delete(*address),
         }
@@ -68,11 +68,14 @@ impl<'e> Tool<'e> {
     /// Runs a snippet whenever `routine` is called, or jumped to from another.
     pub fn on_entry(&mut self, routine: Routine<'e>, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         self.admit(routine, &routine, true)?;
-        let code = self.build(&format_args!("the entry of {routine}"), Context::Entry, write)?;
+        let code =
+            self.build(&format_args!("the entry of {routine}"), Context::Entry(routine.kept_for_callers()), write)?;
         self.add(routine, routine.entries().map(|entry| Edit::Entry(entry.id, code.clone())))
     }
 
     /// Runs a snippet whenever `routine` returns or makes a tail call. Exceptions and `longjmp` pass it by.
+    ///
+    /// A delay slot may still have to compute the result, so look at that [after](Self::after) a call, or in a wrapper.
     pub fn on_exit(&mut self, routine: Routine<'e>, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         self.admit(routine, &routine, true)?;
         let code = self.build(&format_args!("the exits of {routine}"), Context::Elsewhere, write)?;
@@ -122,7 +125,8 @@ impl<'e> Tool<'e> {
     pub fn delete(&mut self, instruction: Instruction<'e>) -> Result<()> {
         self.check_deletable(instruction)?;
         // What it overwrote was dead, and now lives on.
-        self.reserved |= instruction.inner().writes - self.executable.abi().stack_pointer;
+        let live_after = instruction.routine().inner.live_within(instruction.block.id)[instruction.index + 1];
+        self.reserved |= (instruction.inner().writes & live_after) - self.executable.abi().stack_pointer;
         self.add(instruction.routine(), [Edit::Delete(instruction.inner().address)])
     }
 

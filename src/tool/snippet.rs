@@ -43,7 +43,9 @@ pub struct Snippet<'t> {
     pub(super) reserved: Cell<RegSet>,
     /// For each conditional part so far, whether it is still being built. The first is the whole.
     scopes: RefCell<Vec<bool>>,
-    scope: Cell<usize>,
+    pub(super) scope: Cell<usize>,
+    /// The part in which a wrapper has called its original, until it has returned.
+    pub(super) called_in: Cell<Option<usize>>,
 }
 
 impl Tool<'_> {
@@ -54,9 +56,11 @@ impl Tool<'_> {
         context: Context,
         write: impl FnOnce(&Snippet<'_>),
     ) -> Result<eelrs_arch::Snippet> {
-        let (code, fault, reserved, scope) = Default::default();
-        let snippet = Snippet { tool: self, context, code, fault, reserved, scopes: vec![true].into(), scope };
+        let (code, fault, reserved, scope, called_in) = Default::default();
+        let snippet =
+            Snippet { tool: self, context, code, fault, reserved, scopes: vec![true].into(), scope, called_in };
         write(&snippet);
+        snippet.require(snippet.called_in.get().is_none(), "the original would run twice; end with `return_value`");
         let Snippet { code, fault, reserved, .. } = snippet;
         self.reserved |= reserved.get();
         fault.into_inner().map_or(Ok(code.into_inner().without_copies()), |cause| Err(Error::at(place, cause)))
@@ -189,7 +193,7 @@ impl Snippet<'_> {
     }
 
     /// `None` for a whole word.
-    fn narrow(&self, size: usize) -> Option<u8> {
+    pub(super) fn narrow(&self, size: usize) -> Option<u8> {
         let is_word = size == usize::from(self.abi().word);
         self.require(
             is_word || matches!(size, 1 | 2 | 4),

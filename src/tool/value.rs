@@ -53,7 +53,7 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(bool, u8, u16, i32, u32, i64, u64, usize);
+integers!(bool, i8, u8, i16, u16, i32, u32, i64, u64, isize, usize);
 
 impl<'s> Value<'s> {
     /// `self == other`
@@ -70,6 +70,13 @@ impl<'s> Value<'s> {
     pub fn is_less(self, other: impl Input<'s>) -> Condition<'s> {
         let sign = 1u64 << (8 * self.snippet.abi().word - 1);
         (self ^ sign).is_below(other.value(self.snippet) ^ sign)
+    }
+
+    /// Its low `size` bytes as a signed number, as for an `int`: 1, 2, 4, or a word.
+    pub fn sign_extend(self, size: usize) -> Self {
+        let Some(size @ 1..=4) = self.snippet.narrow(size) else { return self };
+        let sign = 1u64 << (8 * size - 1);
+        ((self & (2 * sign - 1)) ^ sign) - sign
     }
 
     fn compare(self, relation: Relation, other: impl Input<'s>) -> Condition<'s> {

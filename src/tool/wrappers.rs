@@ -1,6 +1,6 @@
 //! Code that belongs to no routine: wrappers, and what runs at the start and at the exit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use eelrs_arch::assembler::Target;
@@ -32,6 +32,12 @@ impl<'e> From<Routine<'e>> for Callee<'e> {
 impl<'e> From<&'e str> for Callee<'e> {
     fn from(import: &'e str) -> Self {
         Self(Wrapped::Import(import))
+    }
+}
+
+impl<'e> From<&'e String> for Callee<'e> {
+    fn from(import: &'e String) -> Self {
+        import.as_str().into()
     }
 }
 
@@ -84,20 +90,23 @@ impl<'e> Tool<'e> {
     }
 
     /// Sends every call of a routine or an import to the routine `to` instead, as [`wrap`](Self::wrap) would get them.
+    /// They pass by any wrapper or redirection of `to` itself.
+    ///
+    /// A compiler may keep values around a routine in the registers that it knows that one to leave alone. If `to`
+    /// changes such registers, it is called from a frame that saves them, with the limits of [`Snippet::call_original`].
     pub fn redirect(&mut self, callee: impl Into<Callee<'e>>, to: Routine<'e>) -> Result<()> {
         self.admit(to, &to, true)?;
         let (Callee(callee), abi) = (callee.into(), self.executable.abi());
         // `to` may read arguments that the original did not.
         self.reserved |= abi.arguments | abi.window_arguments;
-        let onward = self.enter(to.inner.address(), Target::Entry(to.inner.address()));
-        if (to.inner.changes() - abi.preserved - abi.never_preserved - changes(callee)).is_empty() {
+        let onward = self.enter(to.inner.address(), Target::Body(to.inner.address()));
+        if !to.inner.changes().overlaps(kept(callee)) {
             return self.divert(callee, Some(onward), |_| ());
         }
-        // A compiler may keep values across calls in whatever it knows the original to leave alone.
         let stub = self.stubs.add(&to, Vec::new(), onward);
         self.divert(callee, None, |s| {
             let arguments: Vec<_> = (0..MAX_ARGUMENTS).map(|index| s.argument(index)).collect();
-            s.return_value(s.invoke(Target::Stub(stub), &arguments, RegSet::ALL, abi.wide_results & changes(callee)));
+            s.return_value(s.invoke(Target::Stub(stub), &arguments, RegSet::ALL, abi.wide_results - kept(callee)));
         })
     }
 
@@ -138,7 +147,7 @@ impl<'e> Tool<'e> {
         let mut built = Vec::new();
         for way in self.ways_to(callee, &place)? {
             let unwrapped = self.stubs.add(&place, Vec::new(), self.original(way));
-            let original = Original { stub: (!returns_twice).then_some(unwrapped), changes: changes(callee) };
+            let original = Original { stub: (!returns_twice).then_some(unwrapped), kept: kept(callee) };
             built.push((way, self.build(&place, Context::Wrapper(original), &write)?));
         }
         for (way, code) in built {
@@ -158,10 +167,7 @@ impl<'e> Tool<'e> {
                 self.admit(routine, place, true).map(|()| vec![Way::Entry(routine.inner.address())])?
             }
             Wrapped::Import(name) => {
-                let blocks = self.executable.routines().flat_map(Routine::blocks);
-                let imports = blocks.filter_map(|block| block.routine.inner.import(block.id));
-                let gates: BTreeSet<_> = imports.filter(|import| import.0 == name).map(|import| import.1).collect();
-                gates.into_iter().map(Way::Import).collect()
+                self.executable.gates().get(name).into_iter().flatten().copied().map(Way::Import).collect()
             }
         };
         let is_taken = |way: &Way| match way {
@@ -205,8 +211,8 @@ impl<'e> Tool<'e> {
     }
 }
 
-fn changes(callee: Wrapped<'_>) -> RegSet {
-    if let Wrapped::Routine(routine) = callee { routine.inner.changes() } else { RegSet::ALL }
+fn kept(callee: Wrapped<'_>) -> RegSet {
+    if let Wrapped::Routine(routine) = callee { routine.kept_for_callers() } else { RegSet::NONE }
 }
 
 impl Stubs {

@@ -62,6 +62,13 @@ KEPT void *both(void *unused) {
     return unused;
 }
 
+KEPT void recurse(int depth) {
+    if (depth == 0) return;
+    recurse(depth - 1);
+    recurse(depth - 1);
+    sched_yield();
+}
+
 KEPT void spin(void) {
     for (unsigned number = 0; number < 20000; number++)
         __asm__ volatile(".rept 2000; nop; .endr");
@@ -83,7 +90,7 @@ int main(int argc, char **argv) {
     if (!strcmp(job, "touch")) touch(0);
     if (!strcmp(job, "naps")) naps();
     if (!strcmp(job, "spin")) spin();
-    if (!strcmp(job, "callers")) both(0);
+    if (!strcmp(job, "callers")) both(0), recurse(3);
     if (!strcmp(job, "threads")) in_thread(both), in_thread(both);
     if (!strcmp(job, "family")) {
         in_thread(touch);

@@ -1,5 +1,5 @@
 # cmake -B build && cmake --build build && ctest --test-dir build --verbose
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(collatz C)
 enable_testing()
 include(../../Eelrs.cmake)

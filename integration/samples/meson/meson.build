@@ -1,4 +1,4 @@
-# meson setup build && meson test -C build && eelrs report build/profiles
+# meson setup build && rm -rf build/profiles && meson test -C build && eelrs report build/profiles
 project('collatz', 'c', meson_version: '>=0.60')
 
 eelrs = find_program('eelrs', native: true)

@@ -168,8 +168,9 @@ impl<'a> TraceReader<'a> {
         found.enumerate().map(move |(index, (routine, path, paths))| {
             let start = paths.walk_last_segment(path, |_, _| ());
             let is_entry = matches!(start, SegmentStart::Start(Arrival::Entry, _));
-            // A jump is a tail call only if an entry follows.
-            let is_over = |top: &mut Call| top.end == EndKind::Return || top.end == EndKind::Jump && is_entry;
+            // A jump is a tail call unless a label follows.
+            let is_label = matches!(start, SegmentStart::Start(Arrival::Label, _));
+            let is_over = |top: &mut Call| top.end == EndKind::Return || top.end == EndKind::Jump && !is_label;
             stack.pop_if(is_over).into_iter().for_each(|call| open[call.routine] -= 1);
             let may_resume = !is_entry && open[routine] > 0;
             let resumed = may_resume.then(|| stack.iter().rposition(|call| call.routine == routine)).flatten();

@@ -19,7 +19,7 @@ pub enum Fault {
     #[error("pixie's files need the program that they are of; pass it, rewritten or not, with one --binary")]
     NoBinary,
     /// It does not start as it should.
-    #[error("not one of pixie's files, or not in the binary's byte order")]
+    #[error("not one of pixie's files, or not in the binary's byte order; export them again")]
     Magic,
     /// It is of other code.
     #[error(
@@ -32,10 +32,10 @@ pub enum Fault {
         expected: u32,
     },
     /// The offsets make no sense.
-    #[error("damaged: its blocks are out of order, or do not end with the text")]
+    #[error("damaged: its blocks are out of order, or do not end with the text; export them again")]
     Blocks,
     /// There are too many counts, or too few.
-    #[error("damaged: it does not have one count for each block")]
+    #[error("damaged: it does not have one count for each block; export them again")]
     Counts,
 }
 

@@ -22,6 +22,8 @@ struct HotSet<'p, 'r, 'a> {
     metric: &'r Metric<'r>,
     /// With their values, greatest first.
     paths: Vec<(&'p HotPath<'r, 'a>, u64)>,
+    /// What shares are of. Where noise makes paths negative, the others add up to more than the program.
+    whole: u64,
     /// Of the whole program, for each instruction.
     average: f64,
 }
@@ -31,13 +33,19 @@ impl<'p, 'r, 'a> HotSet<'p, 'r, 'a> {
         let valued = all.iter().filter_map(|path| Some((path, metric.value(path.function.owner, &path.run.costs)?)));
         let mut paths: Vec<_> = valued.collect();
         paths.sort_by_key(|&(_, value)| Reverse(value));
-        let (enough, mut so_far) = (u128::from(sum(paths.iter().map(|path| path.1))) * MOST_PERCENT, 0);
+        let selected = sum(paths.iter().map(|path| path.1));
+        let (enough, mut so_far) = (u128::from(selected) * MOST_PERCENT, 0);
         paths.retain(|&(_, value)| {
             let is_needed = u128::from(so_far) * 100 < enough;
             add(&mut so_far, value);
             is_needed
         });
-        Self { metric, paths, average: metric.total as f64 / report.instructions.max(1) as f64 }
+        Self {
+            metric,
+            paths,
+            whole: selected.max(metric.total),
+            average: metric.total as f64 / report.instructions.max(1) as f64,
+        }
     }
 
     fn total(&self) -> u64 {
@@ -68,7 +76,7 @@ pub(super) fn text(report: &Report<'_>, all: &[HotPath<'_, '_>], limit: usize, p
     for metric in &report.metrics {
         let (set, title) = (HotSet::new(report, metric, all), format!("Hot paths by {}", metric.title()));
         let (hot, whole) = (grouped(set.paths.len() as u64), grouped(all.len() as u64));
-        let (share, total) = (percent(set.total(), metric.total), metric.show(metric.total));
+        let (share, total) = (percent(set.total(), set.whole), metric.show(metric.total));
         let average = metric.show_fraction(set.average);
         page.heading(
             &title,
@@ -86,7 +94,7 @@ pub(super) fn text(report: &Report<'_>, all: &[HotPath<'_, '_>], limit: usize, p
         ];
         let rows = set.paths.iter().take(limit).map(|&(path, value)| {
             [
-                percent(value, metric.total),
+                percent(value, set.whole),
                 metric.show(value),
                 grouped(path.run.count),
                 metric.show_fraction(rate(path, value)),
@@ -99,7 +107,7 @@ pub(super) fn text(report: &Report<'_>, all: &[HotPath<'_, '_>], limit: usize, p
         page.table(&Table::new(columns, rows))?;
         let routines = set.routines();
         let named = routines.iter().take(MOST_ROUTINES).map(|&(function, value)| {
-            format!("{} ({})", report.label(function.owner, &function.name), percent(value, metric.total))
+            format!("{} ({})", report.label(function.owner, &function.name), percent(value, set.whole))
         });
         let named: Vec<_> = named.chain((routines.len() > MOST_ROUTINES).then(|| "…".into())).collect();
         if !named.is_empty() {

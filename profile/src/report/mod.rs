@@ -105,6 +105,11 @@ pub struct Options {
 impl Options {
     /// Fails if the profiles of `binary`, which has this map, will not give this report.
     pub fn check(&self, binary: &Path, map: &ProgramMap) -> Result<()> {
+        let counted = [Weight::Calls, Weight::Instructions].map(Weight::unit);
+        let is_known = |name: &&str| counted.contains(name) || map.metrics.iter().any(|metric| metric.name == *name);
+        if let Some(name) = self.sort.as_deref().filter(|name| !is_known(name)) {
+            return Err(crate::Error::NoMetric(name.into(), format!("it is not measured; add --metric {name}")));
+        }
         self.need().map_or(Ok(()), |need| need.check(binary, map))
     }
 

@@ -53,7 +53,7 @@ impl<'r, 'a> Traces<'r, 'a> {
         for step in self.reader.steps(thread, &self.paths) {
             stack.truncate(step.depth - 1);
             stack.push(step.routine);
-            has_returned = self.paths_of(&step).run(step.path).end == EndKind::Return;
+            has_returned = matches!(self.paths_of(&step).run(step.path).end, EndKind::Return | EndKind::Jump);
         }
         stack.into_iter().rev().skip(has_returned.into()).collect()
     }

@@ -148,6 +148,11 @@ impl Summaries {
         self.routines[id.index()] != old
     }
 
+    /// What callers may read once the routine has returned.
+    pub(crate) fn after_return(&self, id: RoutineId) -> RegSet {
+        self.routines[id.index()].after_return
+    }
+
     pub(crate) fn windows(&self, id: RoutineId) -> &Windows {
         &self.windows[id.index()]
     }

@@ -32,11 +32,13 @@ impl Reserved {
         if is_packed(image) {
             refuse("it is packed: its code exists only once it runs; unpack it first, as with `upx -d`")
         } else if is_go(image) {
-            refuse("it has Go's run-time, which looks return addresses up in tables of its own")
+            refuse("it has Go's run-time, which looks return addresses up in tables of its own; use `go tool pprof`")
         } else if is_haskell(image) {
-            refuse("it was compiled by GHC, whose run-time finds its tables beside the code")
+            refuse("it was compiled by GHC, whose run-time finds its tables beside the code; use GHC's -prof")
         } else if ocaml.is_empty() && is_native_ocaml(image) {
-            refuse("it has OCaml's run-time, which looks return addresses up, and no symbol tells OCaml's code apart")
+            refuse(
+                "it has OCaml's run-time, which looks return addresses up, and no symbol tells OCaml's code apart; rewrite an unstripped build",
+            )
         } else {
             Ok(Self {
                 ocaml,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
-use eelrs_arch::{Addr, Flow, Snippet};
+use eelrs_arch::{Addr, Flow, Slot, Snippet};
 
 /// A way into a block other than along an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +81,17 @@ impl<'g> Edits<'g> {
         }
     }
 
+    /// As [`Self::on_edge`], but after the delay slot of a jump that stays in the routine, which takes another jump.
+    pub fn past_slot(&mut self, edge: EdgeId, snippet: Snippet) {
+        let jump = self.graph.last(self.graph[edge].from);
+        match jump.flow {
+            Flow::Jump(_) if jump.slot != Slot::None && self.graph[edge].target().is_some() && !snippet.is_empty() => {
+                self.on_edges[edge.index()].push(snippet);
+            }
+            _ => self.on_edge(edge, snippet),
+        }
+    }
+
     /// Runs `snippet` whenever `block` is entered in this way, if it can be.
     pub fn on_entrance(&mut self, block: BlockId, entrance: Entrance, snippet: Snippet) {
         if !snippet.is_empty() && entrance.applies(self.graph[block].entrances) {
@@ -120,8 +131,15 @@ impl<'g> Edits<'g> {
 
     /// The snippets of `block` in order, each with the index of the instruction that it comes before.
     pub(crate) fn within(&self, block: BlockId) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
-        let last = self.graph.instructions(block).len() - 1;
-        self.inside[block.index()].iter().map(move |(index, snippet)| (last.min(*index as usize), snippet))
+        self.from(block, 0)
+    }
+
+    /// Those of them that come no earlier than just before the instruction with the index `first`.
+    pub(crate) fn from(&self, block: BlockId, first: usize) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
+        let (last, all) = (self.graph.instructions(block).len() - 1, &self.inside[block.index()]);
+        all[all.partition_point(|(index, _)| last.min(*index as usize) < first)..]
+            .iter()
+            .map(move |(index, snippet)| (last.min(*index as usize), snippet))
     }
 
     pub(crate) fn at_entrance(&self, block: BlockId, entrance: Entrance) -> &[Snippet] {

@@ -32,7 +32,9 @@ impl<'a> Executable<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let program = Program::new(Image::parse(bytes)?)?;
         if program.image.has_text_relocations() {
-            return Err(Error::Unsupported("the loader patches its code (DT_TEXTREL), which copies would miss".into()));
+            return Err(Error::Unsupported(
+                "the loader patches its code (DT_TEXTREL), which copies would miss; build it with -fPIC".into(),
+            ));
         }
         Ok(Self { analysis: Analysis::of(program)? })
     }
@@ -75,6 +77,11 @@ impl<'a> Executable<'a> {
     /// The routine that has an entry at `address`.
     pub fn routine_at(&self, address: Addr) -> Option<Routine<'_>> {
         self.called(Callee::Routine(address))
+    }
+
+    /// The routine in whose code `address` lies.
+    pub fn routine_holding(&self, address: Addr) -> Option<Routine<'_>> {
+        self.analysis.routines.holding(address).map(|id| self.routine(id))
     }
 
     /// The routine that `callee` is, if it is one of this file's.

@@ -140,6 +140,13 @@ impl<'e> Routine<'e> {
         changed
     }
 
+    /// The registers that it need not preserve, but does, and in which its callers may therefore keep values. Compilers
+    /// for machines with register windows never do.
+    pub fn kept_for_callers(self) -> RegSet {
+        let (abi, read_later) = (self.abi(), self.analysis.summaries.after_return(self.id));
+        if abi.window_locals.is_empty() { read_later - abi.preserved - self.changes() } else { RegSet::NONE }
+    }
+
     /// The instruction in the delay slot of `instruction`, if that can run.
     pub fn slot_of(self, instruction: &Instruction) -> Option<Instruction> {
         let address = instruction.address + self.abi().slot_size.into();

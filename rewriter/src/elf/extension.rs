@@ -161,7 +161,10 @@ impl<'a> Extension<'a> {
             (end, previous) = (section.end(), section.role);
         }
         if self.image.format().wrap(end.0) != end.0 {
-            return Err(Error::Unsupported("the added code and data do not fit into the address space".into()));
+            return Err(Error::Unsupported(
+                "the added code and data do not fit into the address space; instrument fewer routines, with --only"
+                    .into(),
+            ));
         }
         Ok(())
     }
@@ -218,7 +221,9 @@ impl<'a> Extension<'a> {
             headers.pop();
         }
         if headers.len() > self.room.capacity {
-            return Err(Error::Unsupported("there is no room for more program headers".into()));
+            return Err(Error::Unsupported(
+                "there is no room for more program headers; link it with the default linker script".into(),
+            ));
         }
 
         let table_offset = image.headers.program_table_offset;

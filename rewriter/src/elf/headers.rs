@@ -136,7 +136,11 @@ pub(super) struct Headers<'a> {
 impl<'a> Headers<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         if !bytes.starts_with(&elf::ELFMAG) {
-            let what = if bytes.starts_with(b"#!") { "a script, not an ELF file" } else { "not an ELF file" };
+            let what = if bytes.starts_with(b"#!") {
+                "a script, not an ELF file; name the program that it starts, or its interpreter"
+            } else {
+                "not an ELF file; name a Linux program or shared library"
+            };
             return Err(Error::BadInput(what.into()));
         }
         match bytes.get(4).map(|&class| elf::FileClass(class)) {
@@ -158,8 +162,15 @@ impl<'a> Headers<'a> {
             elf::ET_EXEC => true,
             elf::ET_DYN => false,
             elf::ET_REL => return Err(Error::BadInput("a relocatable object, not a program: link it first".into())),
-            elf::ET_CORE => return Err(Error::BadInput("a core file, not a program".into())),
-            other => return Err(Error::BadInput(format!("not a program: its ELF type is {:#x}", other.0))),
+            elf::ET_CORE => {
+                return Err(Error::BadInput("a core file, not a program; name the program that dumped it".into()));
+            }
+            other => {
+                return Err(Error::BadInput(format!(
+                    "not a program: its ELF type is {:#x}; name a program or shared library",
+                    other.0
+                )));
+            }
         };
         let mut headers = Self {
             format,
@@ -214,7 +225,9 @@ impl<'a> Headers<'a> {
 
     fn check_extents(&self, bytes: &[u8]) -> Result<()> {
         if self.sections.iter().any(|section| section.name == b".text" && section.kind == elf::SHT_NOBITS) {
-            return Err(Error::BadInput("a separate debug file, which holds no code".into()));
+            return Err(Error::BadInput(
+                "a separate debug file, which holds no code; rewrite its program, and give this to --debug-info".into(),
+            ));
         }
         if self.loads().next().is_none() {
             return Err(damaged("it has no loadable segment"));

@@ -27,11 +27,11 @@ pub use symbols::{Import, Symbol, SymbolKind};
 use crate::Error;
 
 fn damaged(fault: &str) -> Error {
-    Error::BadInput(format!("damaged ELF file: {fault}"))
+    Error::BadInput(format!("damaged ELF file: {fault}; copy or link it again"))
 }
 
 fn cut_short(part: &str) -> Error {
-    Error::BadInput(format!("the file is cut short: it ends before the end of {part}"))
+    Error::BadInput(format!("the file is cut short: it ends before the end of {part}; copy it again"))
 }
 
 /// The `size` bytes at `offset`, if all are there.

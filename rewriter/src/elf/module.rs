@@ -44,6 +44,7 @@ enum Place {
     Absolute(u64),
 }
 
+#[derive(Clone)]
 struct Relocation {
     at: Place,
     fixup: Fixup,
@@ -62,6 +63,7 @@ pub struct Function {
 }
 
 /// The objects and constants of one tool.
+#[derive(Clone)]
 pub struct Module {
     format: Format,
     machine: u16,
@@ -123,9 +125,9 @@ impl Module {
         append(&mut self.fixed, bytes, 16) as u32
     }
 
-    /// Lets objects know this offset into the state area by `name`.
-    pub fn name_state(&mut self, name: &str, offset: u32) {
-        self.symbols.entry(name.into()).or_insert(Place::State(offset.into()));
+    /// Lets objects know this offset into the state area by `name`. Returns false if that is taken.
+    pub fn name_state(&mut self, name: &str, offset: u32) -> bool {
+        !self.symbols.contains_key(name) && self.symbols.insert(name.into(), Place::State(offset.into())).is_none()
     }
 
     /// The global function with this name.
@@ -133,7 +135,8 @@ impl Module {
         self.functions.get(name).copied()
     }
 
-    /// Adds the relocatable object in `bytes`. An error says what is wrong with it, without its `name`.
+    /// Adds the relocatable object in `bytes`. An error says what is wrong with it, without its `name`, and leaves
+    /// the module unfit for use.
     pub fn add_object(&mut self, name: &str, bytes: &[u8], isa: &dyn Isa) -> Result<()> {
         let file =
             object::File::parse(bytes).map_err(|_| Error::BadInput("not an ELF object; compile with -c".into()))?;
@@ -178,8 +181,10 @@ impl Module {
         for symbol in file.symbols().filter(|symbol| symbol.is_global() && !symbol.is_undefined()) {
             let (name, Some(place)) = (symbol.name().map_err(damaged)?, symbols.get(&symbol.index())) else { continue };
             let may_repeat = symbol.is_weak() || symbol.is_common() || symbol.scope() == object::SymbolScope::Linkage;
-            if self.symbols.contains_key(name) && !may_repeat {
-                return Err(Error::BadInput(format!("it defines `{name}`, which the tool has already")));
+            if self.symbols.get(name).is_some_and(|known| !may_repeat || matches!(known, Place::State(_))) {
+                return Err(Error::BadInput(format!(
+                    "it defines `{name}`, which the tool has already; declare it `extern`"
+                )));
             }
             self.symbols.entry(name.into()).or_insert(place.clone());
             if let (Place::Fixed(offset), object::SymbolKind::Text) = (place, symbol.kind()) {

@@ -80,6 +80,7 @@ const LOW_10: Field = field(4, 0, 10, Part::Piece);
 const HIGH_22: Field = field(4, 10, 22, Part::Piece);
 
 /// A relocation, understood.
+#[derive(Clone)]
 pub(super) struct Fixup {
     formula: Formula,
     field: Field,

@@ -79,7 +79,11 @@ impl Room {
         let (table, entry_size) = (headers.program_table_offset, headers.format.program_header_size());
         let home =
             headers.loads().find(|load| load.offset <= table && headers.program_table_end() <= load.file_range().end);
-        let home = home.ok_or_else(|| Error::Unsupported("its program headers are not in a loaded segment".into()))?;
+        let home = home.ok_or_else(|| {
+            Error::Unsupported(
+                "its program headers are not in a loaded segment; link it with the default linker script".into(),
+            )
+        })?;
         let (blocks, limit) = movable_blocks(image, home);
 
         // Moving more than is needed pays if the build id can then go back behind the table.

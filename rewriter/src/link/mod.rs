@@ -259,7 +259,11 @@ impl<'a> Layout<'a> {
             let mut bytes = vec![0; reference.size.into()];
             let reaches = self.isa.fill(&reference, Placement { at: at.into(), target }, &mut bytes);
             patches.push((at, bytes));
-            reaches.then_some(()).ok_or_else(|| Error::Unsupported(format!("a jump at {at} cannot reach the new code")))
+            reaches.then_some(()).ok_or_else(|| {
+                Error::Unsupported(format!(
+                    "a jump at {at} cannot reach the new code; instrument fewer routines, with --only"
+                ))
+            })
         };
         for patch in &planned.all {
             let new = self.way_in(patch.routine, patch.site)?;

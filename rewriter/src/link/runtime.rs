@@ -73,8 +73,11 @@ impl Runtime {
         let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
         let mut bytes = self.image.bytes_at(self.code.address).to_vec();
         let own_address = self.config(bias);
-        let narrow =
-            |number: u64| u32::try_from(number).map_err(|_| Error::Unsupported("it spans more than 4 GiB".into()));
+        let narrow = |number: u64| {
+            u32::try_from(number).map_err(|_| {
+                Error::Unsupported("it spans more than 4 GiB; instrument fewer routines, with --only".into())
+            })
+        };
         let distance_to = |place: Option<NewAddr>| narrow(place.map_or(0, |place| own_address - place));
         let config = Config {
             state: (self.state(bias) - own_address) as u32,

@@ -28,7 +28,10 @@ fn size_of(mark: &Mark, offset: u32) -> u32 {
 }
 
 fn out_of_reach(reference: &Reference) -> Error {
-    Error::Unsupported(format!("the new code is too far from what it refers to ({:?})", reference.target))
+    Error::Unsupported(format!(
+        "the new code is too far from what it refers to ({:?}); instrument fewer routines, with --only",
+        reference.target
+    ))
 }
 
 impl Unit {

@@ -80,6 +80,8 @@ struct Splicer<'a> {
     /// By block; empty on machines that need none.
     anchors: Vec<Option<Anchor>>,
     reservations: Option<Reservations<'a>>,
+    /// For each block, those of all its instructions.
+    traits: Vec<Traits>,
     borrowable: RegSet,
     pinned: RegSet,
     per_thread: bool,
@@ -131,6 +133,7 @@ pub(crate) fn routine(
         homes: &homes,
         anchors,
         reservations,
+        traits: graph.blocks().map(|block| graph.instructions(block).iter().map(|it| it.traits).collect()).collect(),
         borrowable,
         pinned: frames.pinned(program.abi()),
         per_thread,

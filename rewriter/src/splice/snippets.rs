@@ -38,9 +38,9 @@ impl<'a> Splicer<'a> {
     /// The snippets that come before instruction `index` of `block`, where `live` is live.
     pub(super) fn snippets_inside(&mut self, block: BlockId, index: usize, live: RegSet) -> Result<(), Doubt> {
         let (edits, instructions) = (self.edits, self.graph.instructions(block));
-        let here = edits.within(block).filter(|&(position, _)| position == index).map(|(_, snippet)| snippet);
+        let here = edits.from(block, index).take_while(|&(position, _)| position == index).map(|(_, snippet)| snippet);
         let passage = |homes: &homes::Homes| {
-            let later = edits.within(block).filter(|&(position, _)| position > index).map(|(_, snippet)| snippet);
+            let later = edits.from(block, index + 1).map(|(_, snippet)| snippet);
             let is_needed_after = needed_before(later, homes.variable, homes.needed_at_end(self.allocator, block));
             Passage { homes: [homes.in_block[block.index()]; 2], is_needed_after }
         };
@@ -168,7 +168,7 @@ impl<'a> Splicer<'a> {
     }
 
     pub(super) fn surroundings(&self, block: BlockId) -> Traits {
-        self.graph.instructions(block).iter().fold(Traits::empty(), |all, instruction| all | instruction.traits)
+        self.traits[block.index()]
     }
 
     fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {

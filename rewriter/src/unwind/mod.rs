@@ -28,7 +28,7 @@ pub use write::Tables;
 use crate::Error;
 
 fn damaged(fault: &str) -> Error {
-    Error::BadInput(format!("damaged unwind tables: {fault}"))
+    Error::BadInput(format!("damaged unwind tables: {fault}; copy or link the file again"))
 }
 
 fn unsupported(feature: &str) -> Error {

@@ -90,7 +90,9 @@ impl Output {
     fn distance(&self, from: NewAddr, to: NewAddr) -> Result<u64> {
         let distance = to - from;
         if self.format.is_64() && i32::try_from(distance as i64).is_err() {
-            return Err(Error::Unsupported(format!("{to} is more than 2 GiB from the new unwind tables")));
+            return Err(Error::Unsupported(format!(
+                "{to} is more than 2 GiB from the new unwind tables; instrument fewer routines, with --only"
+            )));
         }
         Ok(distance)
     }

@@ -1,19 +1,19 @@
 //! The rules of `--depfile`, as Make, Ninja and CMake read them.
 
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use crate::commands::output::is_in_place;
+
 /// A rule for each input and its output, which also depends on the `others`.
 pub(super) fn rules<'a>(jobs: impl Iterator<Item = (&'a PathBuf, &'a PathBuf)>, others: &[&Path]) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     for (input, output) in jobs {
-        let is_in_place = fs::canonicalize(input).ok() == fs::canonicalize(output).ok();
         append(&mut text, output)?;
         text.push(b':');
-        for source in (!is_in_place).then_some(input.as_path()).iter().chain(others) {
+        for source in (!is_in_place(input, output)).then_some(input.as_path()).iter().chain(others) {
             text.push(b' ');
             append(&mut text, source)?;
         }

@@ -1,22 +1,25 @@
 //! The files that `--guide` and `--select` name.
 
-use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use eelrs_profile::load::Sources;
-use eelrs_profile::routine_name;
 use eelrs_rewriter::Executable;
 use eelrs_rewriter::profiler::{Guide, SelectedPath};
 use serde::Deserialize;
+
+use crate::commands::names::Names;
 
 pub(super) fn guide(path: &Path, executable: &Executable<'_>) -> Result<Guide> {
     let profile = Sources { profiles: vec![path.into()], ..Sources::default() }.load()?;
     let hash = executable.hash();
     let mut of_this_file = profile.objects.iter().filter(|object| object.map.original == hash).peekable();
     if of_this_file.peek().is_none() {
-        bail!("{}: this profile is of another program, or of another build of it", path.display());
+        bail!(
+            "{}: this profile is of another program, or of another build of it; profile this one with --mode edges",
+            path.display()
+        );
     }
     let object = of_this_file.find(|object| object.map.edges || object.map.paths && !object.map.selective);
     let object =
@@ -44,7 +47,7 @@ pub(super) fn selected_paths(path: &Path, executable: &Executable<'_>) -> Result
             "{name}: it lists no path; give a line `FUNCTION ID` for each, as `eelrs report --view paths` shows them"
         );
     }
-    let names = routines_by_name(executable);
+    let names = Names::of(executable);
     let resolve = |(place, entry): (String, Entry)| {
         let origin = format!("{name}, {place}");
         resolve(&entry, &names, origin.clone()).context(origin)
@@ -62,7 +65,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(String::from_utf8_lossy(rest).into_owned()),
     };
-    text.filter(|text| !text.contains('\0')).context("it is not text")
+    text.filter(|text| !text.contains('\0')).context("it is not text; give lines of `FUNCTION ID`")
 }
 
 fn json_entries(text: &str) -> Result<Vec<(String, Entry)>> {
@@ -97,31 +100,8 @@ fn line_entries(text: &str) -> Result<Vec<(String, Entry)>> {
     Ok(entries)
 }
 
-/// The addresses of the routines that go by each name: a symbol, demangled with or without parameters, or an address.
-fn routines_by_name(executable: &Executable<'_>) -> HashMap<String, Vec<u64>> {
-    let mut names: HashMap<String, Vec<u64>> = HashMap::new();
-    for routine in executable.routines() {
-        let address = routine.address().0;
-        let shown = routine_name(routine.name(), address);
-        let short = shown.split_once('(').map(|(short, _)| short);
-        for name in [routine.name(), Some(&shown), short, Some(&format!("{address:#x}"))].into_iter().flatten() {
-            let addresses = names.entry(name.to_owned()).or_default();
-            addresses.extend((addresses.last() != Some(&address)).then_some(address));
-        }
-    }
-    names
-}
-
-fn resolve(entry: &Entry, names: &HashMap<String, Vec<u64>>, origin: String) -> Result<SelectedPath> {
-    let name = entry.address.as_ref().unwrap_or(&entry.function);
-    let routine = match names.get(name).map_or(&[][..], Vec::as_slice) {
-        [] => bail!("no routine is called `{name}`; `eelrs inspect` lists them"),
-        &[address] => address,
-        several => {
-            let addresses: Vec<_> = several.iter().map(|address| format!("{address:#x}")).collect();
-            bail!("several routines are called `{name}`; name it by one of {}", addresses.join(", "))
-        }
-    };
+fn resolve(entry: &Entry, names: &Names<'_>, origin: String) -> Result<SelectedPath> {
+    let routine = names.find(entry.address.as_ref().unwrap_or(&entry.function))?.address().0;
     let id = entry.id.split_once(':').and_then(|(end, number)| Some((end.parse().ok()?, number.parse().ok()?)));
     let (end, number) = id.with_context(|| format!("`{}` is no path id; they look like `0:3`", entry.id))?;
     let address = |text: &String| {

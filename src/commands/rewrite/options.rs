@@ -136,8 +136,7 @@ impl RewriteOptions {
         let program = self.rewrite(input)?;
         prepare()?;
         program.write(output)?;
-        let is_in_place = fs::canonicalize(input).ok() == fs::canonicalize(output).ok();
-        self.announce(output, &program, (!is_in_place).then_some(input));
+        self.announce(output, &program, (!output::is_in_place(input, output)).then_some(input));
         Ok(())
     }
 
@@ -165,7 +164,7 @@ impl RewriteOptions {
                 self.select.is_some() && (context_paths || trace.is_some()),
                 "--select goes with neither `context-paths` nor `trace`",
             ),
-            (metrics.len() > Metric::MOST, "at most four metrics can be measured at once"),
+            (metrics.len() > Metric::MOST, "at most four metrics can be measured at once; drop one"),
             (
                 !metrics.is_empty() && !paths && !contexts,
                 "--metric needs `paths`, `context` or `context-paths` in --mode",
@@ -267,9 +266,10 @@ impl Program {
             line += &format!("; {} not selected", grouped(not_selected));
         }
         if code.left_alone.routines > not_selected {
-            let file = original.map_or("ORIGINAL".into(), Path::to_string_lossy);
+            let how = original
+                .map_or("`eelrs inspect` on a plain build".into(), |it| format!("`eelrs inspect {}`", it.display()));
             let count = grouped(code.left_alone.routines - not_selected);
-            line += &format!("; {count} left alone (`eelrs inspect {file}` says why)");
+            line += &format!("; {count} left alone ({how} says why)");
         }
         line
     }
@@ -288,7 +288,9 @@ fn require_all_instrumented(map: &ProgramMap) -> Result<()> {
         others => format!(", and so would {} more", grouped(others)),
     };
     let (name, address) = (first.display_name(), first.address);
-    bail!("--strict: {name} at {address:#x} would be left alone ({reason}){others}; `eelrs inspect` lists them")
+    bail!(
+        "--strict: {name} at {address:#x} would be left alone ({reason}){others}; `eelrs inspect` lists them, and --skip excuses them"
+    )
 }
 
 /// Draws on standard error if that is a terminal, and leaves nothing behind.

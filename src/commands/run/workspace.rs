@@ -92,7 +92,7 @@ impl Workspace {
     pub fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {
         let hint = match error.kind() {
             io::ErrorKind::PermissionDenied => "; if that file system forbids programs, set TMPDIR",
-            io::ErrorKind::NotFound => "; its dynamic loader is missing",
+            io::ErrorKind::NotFound => "; its dynamic loader is missing, so install that or link statically",
             _ => "",
         };
         anyhow!("{}: cannot run its copy in {}: {error}{hint}", original.display(), self.directory.path().display())

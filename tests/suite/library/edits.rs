@@ -1,6 +1,6 @@
 //! Each kind of edit does what it says, on every target.
 
-use eelrs::{Executable, Instruction, Tool};
+use eelrs::{Executable, Instruction, Kind, Register, Snippet, Tool};
 
 use super::{OUTPUT, Workshop};
 use crate::support::target::Target;
@@ -30,6 +30,8 @@ fn snippets_run_at_their_places() {
         tool.before(call_of(executable, "twice"), |s| s.count(calls)).unwrap();
         tool.after(call_of(executable, "twice"), |s| s.count_by(results, s.result())).unwrap();
         tool.on_entry(executable.routine("six").unwrap(), |s| s.count_by(sixth, s.argument(5))).unwrap();
+        assert!(executable.imports().any(|name| name == "malloc"));
+        assert_eq!(executable.instruction_at(twice.address()).map(Instruction::routine), Some(twice));
         assert_eq!(workshop.run(&tool), OUTPUT);
         assert_eq!(workshop.results().counters("all").unwrap().into_values().collect::<Vec<_>>(), [5, 5, 15, 30, 5, 6]);
     });
@@ -69,11 +71,10 @@ fn wrappers_take_the_calls_of_routines_and_imports() {
         let [bytes, prints] = [0, 1].map(|key| tool.counter("all", key));
         tool.wrap(routine("twice"), |s| s.return_value(s.call_original(&[s.argument(0) + 1]))).unwrap();
         tool.wrap(routine("half"), |s| s.return_value(s.call_original(&[]))).unwrap();
-        let swap =
-            |s: &eelrs::Snippet<'_>| s.return_value(s.call_original(&[5, 1, 2, 3, 4, 0].map(|it| s.argument(it))));
+        let swap = |s: &Snippet<'_>| s.return_value(s.call_original(&[5, 1, 2, 3, 4, 0].map(|it| s.argument(it))));
         tool.wrap(routine("six"), swap).unwrap();
         tool.wrap("printf", |s| s.count(prints)).unwrap();
-        let malloc = |s: &eelrs::Snippet<'_>| {
+        let malloc = |s: &Snippet<'_>| {
             let size = s.argument(0);
             let memory = s.call_original(&[size]);
             s.count_by(bytes, size);
@@ -91,6 +92,7 @@ fn a_redirection_keeps_what_callers_rely_on() {
         let (mut tool, routine) = (Tool::new(executable).unwrap(), |name| executable.routine(name).unwrap());
         tool.redirect(routine("twice"), routine("thrice")).unwrap();
         tool.redirect(routine("next"), routine("noisy")).unwrap();
+        tool.redirect(routine("thrice"), routine("twice")).unwrap();
         tool.redirect("malloc", routine("twice")).unwrap();
         assert_eq!(workshop.run(&tool), "noisy\nnoisy\n45 654321 2.5 22110 11\n");
     });
@@ -122,4 +124,57 @@ fn a_function_may_be_in_rust() {
     tool.link(object).unwrap();
     tool.redirect_to_function(executable.routine("twice").unwrap(), tool.function("squared").unwrap()).unwrap();
     assert_eq!(workshop.run(&tool), "55 654321 2.5 1320 11\n");
+}
+
+#[test]
+fn what_comes_after_a_jump_comes_after_its_delay_slot() {
+    for workshop in Workshop::all() {
+        let executable = Executable::open(workshop.compile("tests/programs/jump_tables.c", &[])).unwrap();
+        let mut tool = Tool::new(&executable).unwrap();
+        let expected = workshop.run(&tool);
+        let (last, [jumps, changes]) = (tool.data("last", 16).unwrap(), [0, 1].map(|key| tool.counter("all", key)));
+        let edges = executable
+            .routines()
+            .flat_map(|routine| routine.edges())
+            .filter(|it| it.source().last().kind() == Kind::Jump);
+        for (jump, next) in edges.filter_map(|edge| Some((edge.source().last(), edge.target()?.instructions().next()?)))
+        {
+            let is_integer = |it: &Register<'_>| executable.register(&it.to_string()).is_some();
+            let Some(register) = jump.writes().into_iter().find(is_integer) else { continue };
+            // The next instruction sees what the snippet after the jump saw.
+            let note = |s: &Snippet<'_>| {
+                s.store(s.address_of(last), s.register(register));
+                s.store(s.address_of(last) + 8, next.address() + jump.address());
+                s.count(jumps);
+            };
+            tool.after(jump, note).unwrap();
+            let compare = |s: &Snippet<'_>| {
+                s.when(s.load(s.address_of(last) + 8).equals(next.address() + jump.address()), || {
+                    s.when(!s.load(s.address_of(last)).equals(s.register(register)), || s.count(changes));
+                    s.store(s.address_of(last) + 8, 0);
+                });
+            };
+            tool.before(next, compare).unwrap();
+        }
+        assert_eq!(workshop.run(&tool), expected);
+        let counts = workshop.results().counters("all").unwrap();
+        assert!(counts[&1] == 0 && (counts[&0] > 0 || workshop.target.is_host()), "{counts:?}");
+    }
+}
+
+#[cfg(feature = "asm")]
+#[test]
+fn numbers_in_assembly_are_decimal() {
+    for workshop in Workshop::all() {
+        let executable = workshop.subject(&[]);
+        let text = match workshop.target.family.as_str() {
+            "x86_64" => "addq $100, {0}; addq $0x10, {0}",
+            "mips" => "addiu {0}, {0}, 100\n addiu {0}, {0}, 0x10",
+            _ => "add {0}, 100, {0}; add {0}, 0x10, {0}",
+        };
+        let mut tool = Tool::new(&executable).unwrap();
+        let sum = tool.counter("sum", 0);
+        tool.at_start(|s| s.count_by(sum, s.assembly(text, [s.constant(1)])[0])).unwrap();
+        assert_eq!((workshop.run(&tool), workshop.results().counters("sum").unwrap()[&0]), (OUTPUT.into(), 117));
+    }
 }

@@ -40,6 +40,14 @@ fn a_refused_edit_names_its_place_and_changes_nothing() {
     assert_refused(tool.on_branch(first, |_, _| ()), &[&place, "no conditional branch"]);
     assert_refused(tool.on_entry(other.routine("twice").unwrap(), |_| ()), &["twice", "is not of"]);
     assert_refused(tool.wrap("nothing", |_| ()), &["nothing", "no routine calls"]);
+    assert_refused(tool.wrap(twice, |s| _ = s.call_original(&[])), &["twice", "would run twice"]);
+    assert_refused(tool.wrap(twice, |s| s.return_value(s.call_original(&[]) + s.argument(0))), &["read them before"]);
+    assert_refused(
+        tool.on_entry(executable.routine("next").unwrap(), |s| s.set_argument(1, 0)),
+        &["next", "a caller may keep"],
+    );
+    tool.data("say", 8).unwrap();
+    assert_refused(tool.link(workshop.object("tests/library/functions.c")), &["functions", "defines `say`"]);
     assert_refused(tool.function("nothing"), &["`nothing`"]);
     assert_refused(tool.link(workshop.scratch.join("subject")), &["subject", "compile with -c"]);
     assert_refused(executable.routine("nothing"), &["subject", "`nothing`"]);

@@ -39,6 +39,7 @@ fn expected(value: u64, (operation, number, _): Step, bits: u32) -> u64 {
                 value
             }
         }
+        11 => ((value as i64) << (64 - (8 << (number % 3))) >> (64 - (8 << (number % 3)))) as u64,
         _ => value & u64::MAX >> (64 - (8 << (number % 3))),
     })
 }
@@ -46,6 +47,7 @@ fn expected(value: u64, (operation, number, _): Step, bits: u32) -> u64 {
 fn computed<'s>(s: &'s Snippet<'s>, value: Value<'s>, step: Step, bits: u32, cell: Value<'s>) -> Value<'s> {
     let (operation, number, is_constant) = step;
     let other = if is_constant { s.constant(number) } else { s.constant(number) + 0 };
+    let size = 1 << ((number << (64 - bits) >> (64 - bits)) % 3);
     match operation {
         0 => value + other,
         1 => value - other,
@@ -58,8 +60,8 @@ fn computed<'s>(s: &'s Snippet<'s>, value: Value<'s>, step: Step, bits: u32, cel
         8 => s.choose(value.is_below(other), value, other),
         9 => s.choose(value.is_less(other), other, value),
         10 => s.choose(!value.equals(other), value, 1),
+        11 => value.sign_extend(size),
         _ => {
-            let size = 1 << ((number << (64 - bits) >> (64 - bits)) % 3);
             s.store_bytes(cell, size, value);
             s.load_bytes(cell, size)
         }
@@ -71,7 +73,7 @@ fn snippets_compute_like_rust_wherever_they_are() {
     let number = || {
         prop_oneof![any::<u64>(), any::<i32>().prop_map(|it| it as u64), any::<i16>().prop_map(|it| it as u64), 0..3u64]
     };
-    let case = (number(), prop::collection::vec((0..12u8, number(), any::<bool>()), 1..5));
+    let case = (number(), prop::collection::vec((0..13u8, number(), any::<bool>()), 1..5));
     let cases = prop::collection::vec(case, CASES).new_tree(&mut TestRunner::deterministic()).unwrap().current();
     for workshop in Workshop::all() {
         let executable = workshop.subject(&[]);

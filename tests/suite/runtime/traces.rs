@@ -63,5 +63,8 @@ fn slices_for_perfetto_nest_as_the_calls_did() {
         }
     }
     let calls = |ending: &str| stacks.iter().filter(|stack| stack.ends_with(ending)).count();
+    // Those end in a tail call to code without probes.
+    let levels = ["main;recurse", "main;recurse;recurse", "main;recurse;recurse;recurse;recurse"];
+    assert_eq!(levels.map(calls), [1, 2, 8]);
     assert_eq!((calls("main;both;evens;parity"), calls("main;both;odds;parity"), stack.len()), (300, 200, 0));
 }
