@@ -71,7 +71,9 @@ def built_eelrs() -> Path:
     """The command that $EELRS names, or else a release build of this checkout."""
     if "EELRS" in os.environ:
         return Path(os.environ["EELRS"]).resolve()
-    if subprocess.run("cargo build --release --quiet --bins --example branches".split(), cwd=ROOT, check=False).returncode:
+    if subprocess.run(
+        ["cargo", "build", "--release", "--quiet", "--bins", "--example", "branches"], cwd=ROOT, check=False
+    ).returncode:
         raise Failure("eelrs does not build")
     return BUILD / "release/eelrs"
 
