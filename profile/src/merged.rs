@@ -5,7 +5,7 @@
 //! | 8 | [`MAGIC`] |
 //! | 4 | format version |
 //! | 4 | CRC-32 of the rest |
-//! | | postcard: a list of [`Member`]s |
+//! | | postcard: a list of `Member`s |
 //!
 //! The bytes depend only on the sum, not on the order or the grouping of what was summed.
 

@@ -68,8 +68,8 @@ impl<'e> Tool<'e> {
     /// Runs a snippet whenever `routine` is called, or jumped to from another.
     pub fn on_entry(&mut self, routine: Routine<'e>, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         self.admit(routine, &routine, true)?;
-        let code =
-            self.build(&format_args!("the entry of {routine}"), Context::Entry(routine.kept_for_callers()), write)?;
+        let context = Context::Entry(routine.kept_for_callers() & routine.inner.read_by_direct_callers());
+        let code = self.build(&format_args!("the entry of {routine}"), context, write)?;
         self.add(routine, routine.entries().map(|entry| Edit::Entry(entry.id, code.clone())))
     }
 

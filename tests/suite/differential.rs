@@ -42,7 +42,15 @@ fn check_programs(prefix: &str) {
         for target in Target::under_test().into_iter().filter(|target| program.suits(target)) {
             for flavor in Flavor::under_test(target) {
                 let case = format!("{}-{}-{}", program.name, target.name, flavor.name);
-                if catch_unwind(AssertUnwindSafe(|| check(&case, program, target, flavor))).is_err() {
+                let check_all = || match program.lightened() {
+                    None => check(&case, program, target, flavor, flavor.rewrites),
+                    Some(light) => {
+                        let (slow, fast): (Vec<_>, Vec<_>) = flavor.rewrites.iter().partition(|it| is_slow(it));
+                        check(&case, program, target, flavor, &fast);
+                        check(&case, &light, target, flavor, &slow);
+                    }
+                };
+                if catch_unwind(AssertUnwindSafe(check_all)).is_err() {
                     failed.push(case);
                 }
             }
@@ -51,7 +59,12 @@ fn check_programs(prefix: &str) {
     assert!(failed.is_empty(), "failed, as told above: {}", failed.join(", "));
 }
 
-fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor) {
+/// Whether the probes make system calls, of which an emulator takes minutes for millions.
+fn is_slow(options: &str) -> bool {
+    options.contains("--metric") || options.contains("stream")
+}
+
+fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor, rewrites: &[&str]) {
     eprintln!("{case}: building");
     let scratch = Scratch::new(case);
     let Some(binary) = program.build(target, flavor, &scratch) else { return };
@@ -60,7 +73,7 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
     let allowances = Allowances { optional: program.directive("optional"), computed_gotos: program.directive("gotos") };
     let routines = report::inspect(&binary.path);
 
-    for options in flavor.rewrites {
+    for options in rewrites {
         eprintln!("{case}: rewrite {options}");
         let suffix = options.replace("--", "-").replace(' ', "-");
         let (rewritten, profiles) =

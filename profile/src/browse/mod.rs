@@ -1,6 +1,6 @@
 //! The hot path browser: one HTML page that holds its data, its style and its scripts.
 //!
-//! The page parses its [`index`] at once, and a routine's [`listing`] when that is chosen. Text from a binary reaches
+//! The page parses its `index` at once, and a routine's `listing` when that is chosen. Text from a binary reaches
 //! it only inside JSON, and its scripts only ever put that into text nodes.
 
 mod index;

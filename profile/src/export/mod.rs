@@ -17,7 +17,7 @@ use crate::model::{Need, Object, Profile, Weight};
 use crate::original::{Code, Original};
 use crate::{Error, Result};
 
-/// What [`write`] can produce. A format that knows only one file is of the [main object](Profile::main_object).
+/// What [`write()`] can produce. A format that knows only one file is of the [main object](Profile::main_object).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format<'a> {
     /// A line `0xADDRESS COUNT` for each original instruction that ran.

@@ -1,7 +1,7 @@
 //! Predicts the hit rates of LRU instruction caches from counts alone, after Liang and Mitra.
 //!
 //! The program is a hierarchy of loop bodies, loops and routines. Each has a probabilistic cache state, its
-//! [footprint](footprint::Footprint): for each line, the chance that one execution touches it. Footprints are composed
+//! footprint: for each line, the chance that one execution touches it. Footprints are composed
 //! bottom-up. Where parts of a region touch a line again, what ran in between is a share of that region's footprint,
 //! and the line has survived if fewer lines of its set were among them than the cache has ways.
 //!

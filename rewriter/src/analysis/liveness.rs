@@ -23,6 +23,8 @@ struct Summary {
     passes: RegSet,
     /// Live after some return.
     after_return: RegSet,
+    /// Live after a return to a caller that names the routine, and so may know what it leaves alone.
+    after_direct_return: RegSet,
 }
 
 /// What a run of instructions reads before it writes it, and what it replaces.
@@ -111,7 +113,9 @@ impl Summaries {
                     && body.instruction_at(transfer.from).map_or(is_dead(body), |it| it.flow != Flow::Next)
             });
             if let (false, Some((callee, _))) = (is_seen, routines.entry(transfer.target)) {
-                summaries.routines[callee.index()].after_return |= anything(program, caller);
+                let summary = &mut summaries.routines[callee.index()];
+                summary.after_direct_return |= anything(program, caller);
+                summary.after_return |= summary.after_direct_return;
             }
         }
         let pointed_at: Vec<RoutineId> = routines.ids().filter(|&id| is_pointed_at(id)).collect();
@@ -120,6 +124,7 @@ impl Summaries {
             let liveness = summaries.solve(program, routines, id, None);
             let (demands, kept) = liveness.demands(&named[id.index()]);
             summaries.settled[id.index()] = (liveness.at_start.into_owned(), liveness.at_labels);
+            demands.iter().for_each(|&(callee, live)| summaries.routines[callee.index()].after_direct_return |= live);
             let kept = kept - summaries.lost[id.index()];
             let news = kept - kept_by_pointees;
             kept_by_pointees |= kept;
@@ -151,6 +156,10 @@ impl Summaries {
     /// What callers may read once the routine has returned.
     pub(crate) fn after_return(&self, id: RoutineId) -> RegSet {
         self.routines[id.index()].after_return
+    }
+
+    pub(crate) fn after_direct_return(&self, id: RoutineId) -> RegSet {
+        self.routines[id.index()].after_direct_return
     }
 
     pub(crate) fn windows(&self, id: RoutineId) -> &Windows {

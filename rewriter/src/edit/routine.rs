@@ -147,6 +147,11 @@ impl<'e> Routine<'e> {
         if abi.window_locals.is_empty() { read_later - abi.preserved - self.changes() } else { RegSet::NONE }
     }
 
+    /// What callers that name it may read after the return. Those that call through pointers go by a convention.
+    pub fn read_by_direct_callers(self) -> RegSet {
+        self.analysis.summaries.after_direct_return(self.id)
+    }
+
     /// The instruction in the delay slot of `instruction`, if that can run.
     pub fn slot_of(self, instruction: &Instruction) -> Option<Instruction> {
         let address = instruction.address + self.abi().slot_size.into();

@@ -9,7 +9,7 @@ mod stubs;
 
 use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Addr, Isa, RegSet, Traits};
+use eelrs_arch::{Addr, Flow, Isa, RegSet, Traits};
 
 use self::anchors::Anchor;
 use self::homes::{Allocator, Homes};
@@ -115,7 +115,7 @@ pub(crate) fn routine(
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
-    let borrowable = routine.borrowable(&frames) - selection.reserved;
+    let borrowable = routine.borrowable(&frames) - reserved_in(selection, routine, edits);
     let homes = allocator.allocate(borrowable)?;
     let reservations = Reservations::of(graph);
     let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
@@ -158,6 +158,17 @@ pub(crate) fn routine(
     spliced.entries.sort_unstable_by_key(|&(address, _)| address);
     spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
     Ok(spliced)
+}
+
+/// A routine without snippets keeps the use of the registers that it jumps through, which it may need for those jumps.
+/// They hold an address of its own, and so no argument for a snippet elsewhere.
+fn reserved_in(selection: &Selection<'_>, routine: Routine<'_>, edits: &Edits<'_>) -> RegSet {
+    if selection.reserved.is_empty() || edits.has_snippets() {
+        return selection.reserved;
+    }
+    let graph = routine.graph();
+    let jumps = graph.blocks().map(|block| graph.last(block)).filter(|last| last.flow == Flow::IndirectJump);
+    jumps.fold(selection.reserved, |reserved, jump| reserved - jump.reads)
 }
 
 /// A routine that is entered or left other than by calls may be a piece of one that keeps values there.

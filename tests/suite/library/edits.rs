@@ -129,12 +129,12 @@ fn a_function_may_be_in_rust() {
 #[test]
 fn what_comes_after_a_jump_comes_after_its_delay_slot() {
     for workshop in Workshop::all() {
-        let executable = Executable::open(workshop.compile("tests/programs/jump_tables.c", &[])).unwrap();
+        let executable = workshop.subject(&["-static"]);
         let mut tool = Tool::new(&executable).unwrap();
-        let expected = workshop.run(&tool);
         let (last, [jumps, changes]) = (tool.data("last", 16).unwrap(), [0, 1].map(|key| tool.counter("all", key)));
         let edges = executable
             .routines()
+            .filter(|routine| routine.to_string().contains("printf"))
             .flat_map(|routine| routine.edges())
             .filter(|it| it.source().last().kind() == Kind::Jump);
         for (jump, next) in edges.filter_map(|edge| Some((edge.source().last(), edge.target()?.instructions().next()?)))
@@ -156,7 +156,7 @@ fn what_comes_after_a_jump_comes_after_its_delay_slot() {
             };
             tool.before(next, compare).unwrap();
         }
-        assert_eq!(workshop.run(&tool), expected);
+        assert_eq!(workshop.run(&tool), OUTPUT);
         let counts = workshop.results().counters("all").unwrap();
         assert!(counts[&1] == 0 && (counts[&0] > 0 || workshop.target.is_host()), "{counts:?}");
     }

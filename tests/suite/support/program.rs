@@ -111,6 +111,13 @@ impl Program {
         self.text.lines().filter_map(|line| line.strip_prefix(&prefix)).flat_map(str::split_whitespace).collect()
     }
 
+    /// The same with `LOAD` at 1, if the program has the directive `light`.
+    pub fn lightened(&self) -> Option<Self> {
+        let expected = self.directive("light").join(" ");
+        let text = format!("// flags: -DLOAD=1\n// expect: {expected}\n{}", self.text.replace("// expect: ", "// "));
+        (!expected.is_empty()).then(|| Self { name: self.name.clone(), source: self.source.clone(), text })
+    }
+
     pub fn suits(&self, target: &Target) -> bool {
         let targets = self.directive("arch");
         targets.is_empty() || targets.contains(&target.name.as_str())
