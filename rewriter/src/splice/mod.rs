@@ -9,7 +9,7 @@ mod stubs;
 
 use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Addr, Flow, Isa, RegSet, Traits};
+use eelrs_arch::{Addr, Isa, RegSet, Traits};
 
 use self::anchors::Anchor;
 use self::homes::{Allocator, Homes};
@@ -110,12 +110,26 @@ pub(crate) fn routine(
     edits: &Edits<'_>,
     per_thread: bool,
 ) -> Result<Spliced, Doubt> {
+    let attempt = |reserved| without(reserved, selection, routine, edits, per_thread);
+    // An edit elsewhere must not keep a routine that has none from moving, if its own jumps need the registers.
+    attempt(selection.reserved).or_else(|doubt| {
+        if selection.reserved.is_empty() || edits.has_snippets() { Err(doubt) } else { attempt(RegSet::NONE) }
+    })
+}
+
+fn without(
+    reserved: RegSet,
+    selection: &Selection<'_>,
+    routine: Routine<'_>,
+    edits: &Edits<'_>,
+    per_thread: bool,
+) -> Result<Spliced, Doubt> {
     let (program, graph) = (&routine.analysis.program, routine.graph());
     let (frames, liveness) = (routine.frames(), routine.liveness());
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
-    let borrowable = routine.borrowable(&frames) - reserved_in(selection, routine, edits);
+    let borrowable = routine.borrowable(&frames) - reserved;
     let homes = allocator.allocate(borrowable)?;
     let reservations = Reservations::of(graph);
     let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
@@ -158,17 +172,6 @@ pub(crate) fn routine(
     spliced.entries.sort_unstable_by_key(|&(address, _)| address);
     spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
     Ok(spliced)
-}
-
-/// A routine without snippets keeps the use of the registers that it jumps through, which it may need for those jumps.
-/// They hold an address of its own, and so no argument for a snippet elsewhere.
-fn reserved_in(selection: &Selection<'_>, routine: Routine<'_>, edits: &Edits<'_>) -> RegSet {
-    if selection.reserved.is_empty() || edits.has_snippets() {
-        return selection.reserved;
-    }
-    let graph = routine.graph();
-    let jumps = graph.blocks().map(|block| graph.last(block)).filter(|last| last.flow == Flow::IndirectJump);
-    jumps.fold(selection.reserved, |reserved, jump| reserved - jump.reads)
 }
 
 /// A routine that is entered or left other than by calls may be a piece of one that keeps values there.
