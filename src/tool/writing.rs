@@ -32,10 +32,21 @@ impl Tool<'_> {
         selection.diverted_imports = self.stubs.imports.iter().map(|(&gate, &stub)| (gate, stub)).collect();
         let custom = Custom::new(&selection, self.length as u64).map_err(|error| Error::at(&name, error))?;
         let all = &self.edits;
-        let spliced = custom.splice(&selection, |routine, edits| {
-            places::apply(all.get(&routine.id()).map_or(&[], Vec::as_slice), edits)
-        });
-        let mut code = spliced.map_err(|doubts| self.explain(&doubts[0]))?;
+        let mut code = loop {
+            let spliced = custom.splice(&selection, |routine, edits| {
+                places::apply(all.get(&routine.id()).map_or(&[], Vec::as_slice), edits)
+            });
+            let doubts = match spliced {
+                Ok(code) => break code,
+                Err(doubts) => doubts,
+            };
+            // A routine without edits could be moved before, so all that it lacks is the reserved registers.
+            for failure @ (id, _) in &doubts {
+                if all.contains_key(id) || !selection.exempt.insert(*id) {
+                    return Err(self.explain(failure));
+                }
+            }
+        };
         let abi = self.executable.abi();
         // Wide results have to get from the original to the caller, whatever a wrapper does in between.
         let site = Site {

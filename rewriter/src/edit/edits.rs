@@ -45,12 +45,6 @@ pub struct Edits<'g> {
 }
 
 impl<'g> Edits<'g> {
-    pub(crate) fn has_snippets(&self) -> bool {
-        self.inside.iter().any(|all| !all.is_empty())
-            || self.on_edges.iter().any(|all| !all.is_empty())
-            || !self.on_entrances.is_empty()
-    }
-
     /// No edit yet.
     pub fn new(graph: &'g Graph) -> Self {
         let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::{Addr, RegSet, Site, Snippet};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Edits, Executable, Gate, Routine};
 use crate::Result;
@@ -37,6 +37,8 @@ pub struct Selection<'e> {
     pub(crate) patches: Patches,
     /// Registers that no snippet may borrow, because the edits make them matter where the program does not.
     pub reserved: RegSet,
+    /// The routines that may borrow them all the same.
+    pub exempt: FxHashSet<RoutineId>,
     /// The stub that takes the calls which new code makes through each gate.
     pub diverted_imports: FxHashMap<Gate, u32>,
 }
@@ -49,9 +51,9 @@ impl<'e> Selection<'e> {
             (Fate::Hooked, Some(_)) => Fate::Left(Doubt::NotSelected),
             (fate, _) => fate,
         };
-        let (fates, (patches, reserved, diverted_imports)) =
+        let (fates, (patches, reserved, exempt, diverted_imports)) =
             (executable.routines().map(grant).collect(), Default::default());
-        let mut selection = Self { executable, fates, patches, reserved, diverted_imports };
+        let mut selection = Self { executable, fates, patches, reserved, exempt, diverted_imports };
         selection.leave_alone(Vec::new());
         selection
     }

@@ -110,25 +110,12 @@ pub(crate) fn routine(
     edits: &Edits<'_>,
     per_thread: bool,
 ) -> Result<Spliced, Doubt> {
-    let attempt = |reserved| without(reserved, selection, routine, edits, per_thread);
-    // An edit elsewhere must not keep a routine that has none from moving, if its own jumps need the registers.
-    attempt(selection.reserved).or_else(|doubt| {
-        if selection.reserved.is_empty() || edits.has_snippets() { Err(doubt) } else { attempt(RegSet::NONE) }
-    })
-}
-
-fn without(
-    reserved: RegSet,
-    selection: &Selection<'_>,
-    routine: Routine<'_>,
-    edits: &Edits<'_>,
-    per_thread: bool,
-) -> Result<Spliced, Doubt> {
     let (program, graph) = (&routine.analysis.program, routine.graph());
     let (frames, liveness) = (routine.frames(), routine.liveness());
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
     let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
+    let reserved = if selection.exempt.contains(&routine.id()) { RegSet::NONE } else { selection.reserved };
     let borrowable = routine.borrowable(&frames) - reserved;
     let homes = allocator.allocate(borrowable)?;
     let reservations = Reservations::of(graph);

@@ -134,7 +134,9 @@ fn what_comes_after_a_jump_comes_after_its_delay_slot() {
         let (last, [jumps, changes]) = (tool.data("last", 16).unwrap(), [0, 1].map(|key| tool.counter("all", key)));
         let edges = executable
             .routines()
-            .filter(|routine| routine.to_string().contains("printf"))
+            .filter(|routine| ["alloc", "printf", "_IO_"].iter().any(|part| routine.name().contains(part)))
+            // Naming registers takes them from the rewriter, which needs one for a jump table.
+            .filter(|routine| routine.instructions().all(|it| it.kind() != Kind::IndirectJump))
             .flat_map(|routine| routine.edges())
             .filter(|it| it.source().last().kind() == Kind::Jump);
         for (jump, next) in edges.filter_map(|edge| Some((edge.source().last(), edge.target()?.instructions().next()?)))
