@@ -88,7 +88,7 @@ fn tls_descriptors_are_noticed() {
 
 #[test]
 fn other_files_are_refused_with_their_cause() {
-    assert_eq!(refusal(b""), "not an ELF file");
+    assert_eq!(refusal(b""), "not an ELF file; name a Linux program or shared library");
     assert!(refusal(b"#!/bin/sh\n").contains("script"));
     assert!(refusal(&compile("gcc", "a.c", POINTERS, &["-c"])).contains("relocatable object"));
 
