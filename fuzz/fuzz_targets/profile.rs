@@ -18,6 +18,11 @@ use tempfile::TempDir;
 /// Where a profile has the identity of its binary.
 const IDENTITY: std::ops::Range<usize> = 24..40;
 
+const VIEWS: [View; 9] = {
+    use View::*;
+    [Summary, Paths, Functions, Calls, Blocks, Edges, Context, Coverage, Trace]
+};
+
 static SCRATCH: LazyLock<TempDir> = LazyLock::new(|| TempDir::with_prefix("eelrs-fuzz-").unwrap());
 
 /// The least ELF file that holds `map`: one executable segment, and no section.
@@ -45,7 +50,7 @@ fn read(input: &[u8]) -> Option<()> {
     fs::write(&profile_path, profile).unwrap();
     fs::write(&binary_path, binary(&map)).unwrap();
     let profile = Sources { profiles: vec![profile_path], binaries: vec![binary_path], ..Sources::default() }.load().ok()?;
-    for view in [View::Summary, View::Paths, View::Functions, View::Blocks, View::Edges, View::Context] {
+    for view in VIEWS {
         for json in [false, true] {
             _ = report::write(&profile, &Options { view, json, ..Options::default() }, &mut sink());
         }
