@@ -12,6 +12,9 @@ use crate::elf::Kind;
 
 /// How far into a routine its first use of the global pointer is looked for.
 const LONGEST_PROLOGUE: u64 = 4096;
+/// The high part of an address is a multiple of this.
+const SMALLEST_PAGE: i64 = 1024;
+const LONGEST_STRIDE: i64 = 64;
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -97,6 +100,7 @@ impl<'a> Tracker<'a> {
             let reads_counter = std::mem::take(&mut reads_counter);
             let value = match self.value_of(expression) {
                 Some(Value::Number(number)) if reads_counter => Some(Value::Address(number)),
+                Some(Value::Address(address)) if self.is_stride(register, expression, address) => None,
                 value => value,
             };
             // Position-independent code may add a whole distance to the address of its offset table.
@@ -118,6 +122,19 @@ impl<'a> Tracker<'a> {
         self.values.retain(|(register, _)| !unexplained.contains(*register));
         self.fresh |= instruction.writes;
         self.pass_on(instruction);
+    }
+
+    /// Whether `register` steps through an array in a loop, and only seems to get to the code at `address` because the
+    /// pass has brought an old value there. Else a label would be imagined just behind a routine's entry.
+    fn is_stride(&self, register: Reg, expression: Expression, address: i64) -> bool {
+        let Expression::Sum(sum) = expression else { return false };
+        let before = address.wrapping_sub(sum.offset);
+        let may_be_high_part = before as u16 == 0 || before % SMALLEST_PAGE == 0 && sum.offset.abs() > LONGEST_STRIDE;
+        sum == Sum::offset(register, sum.offset)
+            && sum.offset != 0
+            && !self.fresh.contains(register)
+            && !may_be_high_part
+            && self.program.is_text(Addr(address as u64))
     }
 
     fn follow_frame(&mut self, effect: Effect) {
