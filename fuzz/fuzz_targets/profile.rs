@@ -58,4 +58,6 @@ fn read(input: &[u8]) -> Option<()> {
     export::write(&profile, Format::Instructions, &mut sink()).ok()
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = read(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    read(input);
+});
