@@ -66,6 +66,8 @@ impl Patches {
         sites.sort_unstable_by_key(|site| site.patch.site);
         let mut room = Room::new(copied().flat_map_iter(|id| unused_bytes(analysis, id)).collect());
         analysis.survey.read_code.iter().for_each(|read| room.remove(read.clone()));
+        let shared: Vec<_> = analysis.routines.par_ids().flat_map_iter(|id| overhangs(analysis, id)).collect();
+        shared.into_iter().for_each(|bytes| room.remove(bytes));
 
         let patching = analysis.program.isa.patching(Target::Original(Addr(0)));
         let (near, reach) =
@@ -185,9 +187,6 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         Some(last) if last.end == range.start => last.end = range.end,
         _ => ranges.push(range),
     };
-    // A word that a call returns past may be the first of a table.
-    let with_slot = 2 * u64::from(analysis.program.abi().slot_size);
-    let code_end = |it: &Instruction| if it.slot == Slot::None { it.end() } else { it.address + with_slot };
     for block in graph.blocks() {
         // Where the original may still run, only blocks that start with a patch are certain not to.
         let starts_with_patch = graph[block].entrances.contains(Entrances::CALL)
@@ -196,7 +195,7 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         let is_sure = |instruction: &&Instruction| {
             is_unused && !body.guessed.contains(&instruction.address) && !instruction.may_be_data()
         };
-        graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..code_end(it)));
+        graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..code_end(analysis, it)));
 
         let (last, mut edges) = (graph.last(block), graph.edges_from(block).map(|edge| graph[edge]));
         if edges.all(|edge| edge.kind != EdgeKind::Next && edge.to != Destination::Nowhere)
@@ -207,6 +206,23 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         }
     }
     ranges
+}
+
+/// A word that a call returns past may be the first of a table, and so is left out.
+fn code_end(analysis: &Analysis<'_>, instruction: &Instruction) -> Addr {
+    let with_slot = 2 * u64::from(analysis.program.abi().slot_size);
+    if instruction.slot == Slot::None { instruction.end() } else { instruction.address + with_slot }
+}
+
+/// The first bytes of other routines that an instruction of this one, or its delay slot, reaches into. Both own them.
+fn overhangs<'a>(analysis: &'a Analysis<'_>, id: RoutineId) -> impl Iterator<Item = Range<Addr>> + 'a {
+    let routine = &analysis.routines[id];
+    let graph = &routine.body.graph;
+    graph.blocks().filter_map(move |block| {
+        let (start, end) = (graph.last(block).address, code_end(analysis, graph.last(block)));
+        routine.fragments.iter().find(|fragment| start < fragment.end && fragment.end < end)?;
+        Some(analysis.routines.next_start(start + 1)?..end).filter(|shared| !shared.is_empty())
+    })
 }
 
 fn is_stuck(body: &crate::analysis::Body, block: eelrs_arch::graph::BlockId) -> bool {

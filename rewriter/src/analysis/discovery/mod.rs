@@ -113,16 +113,19 @@ impl Discovery<'_> {
 
     /// Makes a routine of the code at `start`, taking it from the region of unknown size that it may be in.
     fn open(&mut self, start: Addr) {
-        let range = self.room_at(start);
+        let (range, mut inherited) = (self.room_at(start), Vec::new());
         if let Some((_, (region, owner))) = self.regions.range_mut(..start).next_back()
             && region.range.end > start
         {
             region.range.end = start;
             let candidate = &mut self.candidates[*owner];
             candidate.body.take_if(|body| body.end_within(&(start..range.end)).is_some());
-            candidate.side_entries.retain(|(entry, _)| !range.contains(entry));
+            inherited.extend(candidate.side_entries.extract_if(.., |(entry, _)| range.contains(entry)));
         }
         self.add(Region { range, has_size: false, is_cold: false, is_named: false });
+        // The routines that jump there are not explored again, and so would not tell.
+        inherited.retain(|&(entry, _)| entry != start);
+        self.candidates.last_mut().expect("one was just added").side_entries = inherited;
     }
 
     /// Explores until there is no news.
@@ -289,7 +292,8 @@ impl Discovery<'_> {
                 }
                 _ => false,
             };
-            if !takes_labels && (pointers.iter().any(is_label) || plausible::continues_a_routine(program, start)) {
+            let is_inside = || plausible::continues_a_routine(program, start) || plausible::is_run_into(program, start);
+            if !takes_labels && (pointers.iter().any(is_label) || is_inside()) {
                 continue;
             }
             let is_routine = |address| self.regions.contains_key(&address);

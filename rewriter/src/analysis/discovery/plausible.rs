@@ -149,6 +149,17 @@ pub(crate) fn continues_a_routine(program: &Program<'_>, start: Addr) -> bool {
         })
 }
 
+/// Whether the code before `start` goes on there, as the last of a routine would not. Only words of one size can be read
+/// backwards.
+pub(crate) fn is_run_into(program: &Program<'_>, start: Addr) -> bool {
+    let size = i64::from(program.abi().slot_size);
+    let [before_last, last] = [2, 1].map(|words| program.decode(start.offset(-words * size)));
+    let goes_on = |it: Instruction| {
+        (it.flow.is_call() || matches!(it.flow, Flow::Next | Flow::Branch(_))) && !it.traits.contains(Traits::PADDING)
+    };
+    size > 0 && last.is_some_and(|last| last.slot != Slot::None || goes_on(last) && before_last.is_some_and(goes_on))
+}
+
 /// Whether the code at `origin` runs straight into a jump through the register that it sets, as no tail call would.
 pub(crate) fn builds_label(program: &Program<'_>, origin: Addr) -> bool {
     if !labels_pass_for_routines(program) {

@@ -14,7 +14,7 @@ use crate::elf::Kind;
 const LONGEST_PROLOGUE: u64 = 4096;
 /// The high part of an address is a multiple of this.
 const SMALLEST_PAGE: i64 = 1024;
-const LONGEST_STRIDE: i64 = 64;
+const LONGEST_STRIDE: u64 = 64;
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -31,8 +31,10 @@ pub(super) struct Tracker<'a> {
     values: Values,
     /// What reloads have overwritten since the last branch. If that was an epilogue, more of its routine may follow.
     before_reloads: Values,
-    /// The registers that have been written since control last came from anywhere else.
+    /// The registers that have been computed since control last came from anywhere else.
     fresh: RegSet,
+    /// The registers that hold a reading of the program counter, to which code does add distances.
+    counters: RegSet,
     /// What has been stored in the frame, by its distance from the stack pointer.
     spills: FxHashMap<i64, Value>,
     /// What forward branches bring to their targets.
@@ -47,12 +49,13 @@ pub(super) struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub(super) fn new(program: &'a Program<'a>, start: Addr) -> Self {
-        let (values, before_reloads, fresh, spills, ahead, entries) = Default::default();
+        let (values, before_reloads, fresh, counters, spills, ahead, entries) = Default::default();
         Self {
             program,
             values,
             before_reloads,
             fresh,
+            counters,
             spills,
             ahead,
             global_pointer: program.image.global_pointer(),
@@ -91,16 +94,20 @@ impl<'a> Tracker<'a> {
         let mut unexplained =
             if instruction.traits.contains(Traits::CLOSES_WINDOW) { instruction.kills } else { instruction.writes };
         let mut reads_counter = instruction.traits.contains(Traits::READS_COUNTER);
+        let mut stale = RegSet::NONE;
         for effect in program.effects(instruction) {
             self.follow_frame(effect);
             let Effect::Assign(register, expression) = effect else { continue };
             if abi.preserved.contains(register) && program.is_reload(expression) {
                 self.before_reloads.extend(self.held(register).map(|value| (register, value)));
             }
+            if program.is_reload(expression) || self.is_stale_copy(expression) {
+                stale |= register;
+            }
             let reads_counter = std::mem::take(&mut reads_counter);
             let value = match self.value_of(expression) {
                 Some(Value::Number(number)) if reads_counter => Some(Value::Address(number)),
-                Some(Value::Address(address)) if self.is_stride(register, expression, address) => None,
+                Some(Value::Address(address)) if self.is_stride(expression, address) => None,
                 value => value,
             };
             // Position-independent code may add a whole distance to the address of its offset table.
@@ -116,25 +123,33 @@ impl<'a> Tracker<'a> {
                 mentions.push(Mention { address: Addr(address as u64), kind: MentionKind::Taken });
             }
             unexplained -= register;
+            self.counters = if reads_counter { self.counters | register } else { self.counters - register };
             self.values.retain(|(held, _)| *held != register);
             self.values.extend(value.map(|value| (register, value)));
         }
         self.values.retain(|(register, _)| !unexplained.contains(*register));
-        self.fresh |= instruction.writes;
+        self.fresh = (self.fresh | instruction.writes) - stale;
         self.pass_on(instruction);
     }
 
-    /// Whether `register` steps through an array in a loop, and only seems to get to the code at `address` because the
+    /// Whether `expression` steps through an array, and only seems to get to the code at `address` because the
     /// pass has brought an old value there. Else a label would be imagined just behind a routine's entry.
-    fn is_stride(&self, register: Reg, expression: Expression, address: i64) -> bool {
+    fn is_stride(&self, expression: Expression, address: i64) -> bool {
         let Expression::Sum(sum) = expression else { return false };
-        let before = address.wrapping_sub(sum.offset);
-        let may_be_high_part = before as u16 == 0 || before % SMALLEST_PAGE == 0 && sum.offset.abs() > LONGEST_STRIDE;
-        sum == Sum::offset(register, sum.offset)
-            && sum.offset != 0
-            && !self.fresh.contains(register)
-            && !may_be_high_part
-            && self.program.is_text(Addr(address as u64))
+        let is_code = |address: i64| self.program.is_text(Addr(address as u64));
+        let mut old =
+            [sum.base, sum.index].into_iter().flatten().filter(|&it| !(self.fresh | self.counters).contains(it));
+        is_code(address)
+            && old.any(|register| {
+                let Some(Value::Address(before)) = self.held(register) else { return false };
+                let stride = address.abs_diff(before);
+                let may_be_high_part = before as u16 == 0 || before % SMALLEST_PAGE == 0 && stride > LONGEST_STRIDE;
+                stride != 0 && !may_be_high_part && is_code(before)
+            })
+    }
+
+    fn is_stale_copy(&self, expression: Expression) -> bool {
+        matches!(expression, Expression::Sum(Sum { base: Some(base), index: None, offset: 0, .. }) if !self.fresh.contains(base))
     }
 
     fn follow_frame(&mut self, effect: Effect) {

@@ -386,12 +386,32 @@ impl<S: Surroundings> Explorer<'_, S> {
         }
     }
 
+    /// Unwinders look up the last byte of a call, and new code gets the call site of the first.
+    fn splits_call_site(&self, call: &Instruction) -> bool {
+        let slot_size = u64::from(self.around.program().abi().slot_size);
+        let end = if slot_size == 0 { call.end() } else { call.address + 2 * slot_size };
+        let mut tables = self.frames.iter().filter(|(fragment, _)| fragment.contains(&end.offset(-1)));
+        tables.any(|(fragment, table)| {
+            fragment.contains(&call.address) && table.call_site_at(call.address) != table.call_site_at(end.offset(-1))
+        })
+    }
+
     /// What is wrong with the finished graph, if anything.
     fn check(&self) -> Option<Doubt> {
         let graph = &self.body.graph;
         let is_inside = |target: Addr| self.outline.has_size && self.outline.contains(target);
+        let ends = self.around.program().image.segments().iter().map(|segment| segment.address + segment.memory_size);
+        let end = ends.max().unwrap_or(Addr(0));
+        let is_beyond = |target: Addr| target >= end && target - end < 1 << 31;
         let in_instructions = graph.all_instructions().iter().find_map(|instruction| match instruction.flow {
             _ if instruction.traits.contains(Traits::IMMOVABLE) => Some(Doubt::Immovable(instruction.address)),
+            // The new segments go there.
+            Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) if is_beyond(target) => {
+                Some(Doubt::Immovable(instruction.address))
+            }
+            _ if instruction.flow.is_call() && self.splits_call_site(instruction) => {
+                Some(Doubt::Unwind(format!("a call site starts or ends within the call at {}", instruction.address)))
+            }
             Flow::Call(target) if is_inside(target) && target != self.outline.entries[0] => {
                 Some(Doubt::CallsInside(instruction.address))
             }
