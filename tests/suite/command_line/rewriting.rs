@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::{CORRELATED_OUTPUT, Fixture, assert_fails, path_counts};
 use crate::support::program::{PIE, Program};
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, command, installed, report, rewrite};
+use crate::support::{Finish, Scratch, command, eelrs, installed, report, rewrite};
 
 /// `opaque` holds bytes that are no instruction, behind a branch that is never taken.
 const UNDECODABLE: &str = r#"
@@ -126,4 +126,17 @@ fn gdb_names_frames_in_moved_code() {
     let frames: Vec<_> = session.stdout.lines().filter(|line| line.starts_with('#')).collect();
     let named = frames.iter().zip(["inner", "outer", "main"]).filter(|(frame, name)| frame.contains(name));
     assert!(session.stdout.contains("SIGSEGV") && named.count() == 3, "{}{}", session.stdout, session.stderr);
+}
+
+#[test]
+fn a_jump_into_a_routine_is_counted_when_that_is_split_later() {
+    let fixture = Fixture::from_source(include_str!("side_entry.c"), &["-O2"]);
+    let symbols = command("nm").arg(&fixture.original).succeed();
+    let address = symbols.lines().find_map(|line| line.strip_suffix(" t shared")).unwrap().trim_start_matches('0');
+    Target::host().strip(&fixture.original);
+    let mut rewriting = rewrite(&fixture.original, &fixture.output());
+    rewriting.arg("--trap-original").succeed();
+    command(fixture.output()).env("EELRS_PROFILE", fixture.profiles()).succeed();
+    let counts = eelrs("export").arg(fixture.profiles()).args(["--format", "instructions"]).succeed();
+    assert!(counts.lines().any(|line| line == format!("0x{address} 3")), "{counts}");
 }

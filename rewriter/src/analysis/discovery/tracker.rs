@@ -132,20 +132,18 @@ impl<'a> Tracker<'a> {
         self.pass_on(instruction);
     }
 
-    /// Whether `expression` steps through an array, and only seems to get to the code at `address` because the
-    /// pass has brought an old value there. Else a label would be imagined just behind a routine's entry.
+    /// Whether `expression` steps through an array, and only seems to get to `address` because the pass has
+    /// brought an old code address there. Else a label would be imagined just behind a routine's entry.
     fn is_stride(&self, expression: Expression, address: i64) -> bool {
         let Expression::Sum(sum) = expression else { return false };
-        let is_code = |address: i64| self.program.is_text(Addr(address as u64));
         let mut old =
             [sum.base, sum.index].into_iter().flatten().filter(|&it| !(self.fresh | self.counters).contains(it));
-        is_code(address)
-            && old.any(|register| {
-                let Some(Value::Address(before)) = self.held(register) else { return false };
-                let stride = address.abs_diff(before);
-                let may_be_high_part = before as u16 == 0 || before % SMALLEST_PAGE == 0 && stride > LONGEST_STRIDE;
-                stride != 0 && !may_be_high_part && is_code(before)
-            })
+        old.any(|register| {
+            let Some(Value::Address(before)) = self.held(register) else { return false };
+            let stride = address.abs_diff(before);
+            let may_be_high_part = before as u16 == 0 || before % SMALLEST_PAGE == 0 && stride > LONGEST_STRIDE;
+            stride != 0 && !may_be_high_part && self.program.is_text(Addr(before as u64))
+        })
     }
 
     fn is_stale_copy(&self, expression: Expression) -> bool {
