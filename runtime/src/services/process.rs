@@ -157,7 +157,7 @@ extern "C" fn obey(request: Request) {
         Request::Dump => {}
     }
     let last = generation();
-    process.storage.free_earlier_profiles();
+    process.storage.free_earlier_profiles(is_alone());
     process.begin_generation();
     for shard in Shard::all().filter(|shard| shard.private().generation.load(Relaxed) == last) {
         shard.renew(generation(), &mut process.storage);

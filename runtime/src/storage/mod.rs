@@ -115,9 +115,15 @@ impl Storage {
 
     /// Lets go of the files and the memory of the profiles before this one. A thread that was stopped in a probe may
     /// still point there, so the addresses stay valid.
-    pub fn free_earlier_profiles(&mut self) {
-        let first = core::mem::replace(&mut self.freed_segments, self.first_segment);
-        for (address, size) in units::mappings_of(first..self.first_segment) {
+    ///
+    /// Another thread may wait for a processor through several dumps, with the address of a record in hand. So unless
+    /// the caller `is_alone`, the latest segments stay.
+    pub fn free_earlier_profiles(&mut self, is_alone: bool) {
+        const KEPT_SEGMENTS: u8 = u8::MAX;
+        let kept = if is_alone { 0 } else { KEPT_SEGMENTS };
+        let end = self.first_segment.saturating_sub(kept.into()).max(self.freed_segments);
+        let first = core::mem::replace(&mut self.freed_segments, end);
+        for (address, size) in units::mappings_of(first..end) {
             // SAFETY: the pages are units, and a unit of zeros is one that is not in use.
             let _ = unsafe { system::map_zeros_over(address, size) };
         }
