@@ -10,7 +10,6 @@ use super::{Finish, Scratch, chosen, command, files_in, hex, installed, reposito
 /// A way to build a program, and the ways in which that build is rewritten.
 pub struct Flavor {
     pub name: &'static str,
-    enabled: bool,
     host_only: bool,
     /// The C and the C++ compiler, where they are not the target's GCC.
     compilers: Option<[&'static str; 2]>,
@@ -24,7 +23,6 @@ pub struct Flavor {
 
 const PLAIN: Flavor = Flavor {
     name: "",
-    enabled: true,
     host_only: false,
     compilers: None,
     flags: "",
@@ -49,36 +47,44 @@ pub const PIE: Flavor = Flavor {
     ..PLAIN
 };
 
+/// The last flavors differ in the code that they give to the rewriter, and one rewrite meets all of that.
+const BRIEF: Flavor = Flavor { rewrites: &["--trap-original"], ..PLAIN };
+
 static FLAVORS: [Flavor; 8] = [
     PIE,
     Flavor { name: "debug", flags: "-O0 -g", ..PLAIN },
     Flavor { name: "stripped", flags: "-O3 -fno-pie -no-pie", strip_before: true, ..PLAIN },
     Flavor { name: "small", flags: "-Os -fno-pie -no-pie", strip_after: true, ..PLAIN },
-    Flavor { name: "static", enabled: false, flags: "-O2 -static", strip_after: true, ..PLAIN },
-    Flavor { name: "static-pie", enabled: false, host_only: true, flags: "-O2 -static-pie", ..PLAIN },
+    Flavor { name: "static", flags: "-O2 -static", strip_after: true, ..BRIEF },
+    Flavor { name: "static-pie", host_only: true, flags: "-O2 -static-pie", ..BRIEF },
     Flavor {
         name: "hardened",
-        enabled: false,
         host_only: true,
         flags: "-O2 -fcf-protection=full -fstack-protector-all -fno-plt -Wl,-z,now,-z,pack-relative-relocs",
-        ..PLAIN
+        ..BRIEF
     },
     Flavor {
         name: "clang",
-        enabled: false,
         host_only: true,
         compilers: Some(["clang-19", "clang++-19"]),
         flags: "-O2 -Dnoipa=noinline,weak",
-        ..PLAIN
+        ..BRIEF
     },
 ];
 
 impl Flavor {
-    /// The enabled flavors, or those of `EELRS_TEST_FLAVORS`, that `target` has.
+    /// The flavors that `target` lists, by default all, or else those of `EELRS_TEST_FLAVORS` that it has.
     pub fn under_test(target: &Target) -> Vec<&'static Self> {
-        let listed = |flavor: &Self| target.flavors.as_ref().map(|names| names.iter().any(|name| name == flavor.name));
-        let mut flavors =
-            chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, listed(flavor).unwrap_or(flavor.enabled)));
+        for name in target.flavors.iter().flatten() {
+            assert!(
+                FLAVORS.iter().any(|flavor| flavor.name == name),
+                "{} lists the unknown flavor {name}",
+                target.name
+            );
+        }
+        let listed =
+            |flavor: &Self| target.flavors.as_ref().is_none_or(|names| names.iter().any(|name| name == flavor.name));
+        let mut flavors = chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, listed(flavor)));
         flavors.retain(|flavor| target.is_host() || !flavor.host_only);
         flavors
     }
@@ -120,6 +126,9 @@ impl Program {
 
     pub fn suits(&self, target: &Target) -> bool {
         let targets = self.directive("arch");
+        for name in &targets {
+            assert!(Target::exists(name), "{} is for the unknown target {name}", self.name);
+        }
         targets.is_empty() || targets.contains(&target.name.as_str())
     }
 

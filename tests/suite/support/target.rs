@@ -44,6 +44,10 @@ impl Target {
         targets
     }
 
+    pub fn exists(name: &str) -> bool {
+        TARGETS.iter().any(|target| target.name == name)
+    }
+
     pub fn host() -> &'static Self {
         TARGETS.iter().find(|target| target.is_host()).expect("the tests run on a machine that is one of the targets")
     }
