@@ -44,6 +44,7 @@ impl Subject<'_> {
             counts
         };
         let expected = comparable(reference);
+        assert!(!expected.is_empty(), "there are no instructions to compare");
         let edges = self.profile("edges", "edges", None);
         let guided = self.profile("guided", "paths,context", Some(("--guide", &edges)));
         for profiles in [&edges, &guided] {
@@ -68,23 +69,36 @@ impl Subject<'_> {
     fn check_paths(&self, reference: &Path, guided: &Path) {
         const KEY: &[&str] = &["blocks", "start", "end"];
         let (all, guided_paths) = (rows(reference, "paths"), rows(guided, "paths"));
-        // Which paths lose their number depends on where the stacks happen to be.
-        if all.iter().chain(&guided_paths).any(|path| path["start"] == "resumed") {
-            return;
-        }
-        let split: BTreeSet<_> =
-            guided_paths.iter().filter(|path| is_piece(path)).map(|path| path["address"].as_str()).collect();
-        let whole =
-            |paths: &[Value]| tally(paths.iter().filter(|path| !split.contains(&path["address"].as_str())), KEY);
+        // Which paths lose their number depends on where the stacks happen to be. For the routines in which some did,
+        // only the instructions and edges can be compared.
+        let resumed = routines_with(&all, is_resumed);
+        let mut in_pieces = routines_with(&guided_paths, |path| is_resumed(path) || is_piece(path));
+        in_pieces.extend(&resumed);
+        let whole = |paths: &[Value]| tally(paths.iter().filter(|path| !in_pieces.contains(routine_of(path))), KEY);
+        assert!(!whole(&all).is_empty(), "there are no whole paths to compare");
         assert_eq!(whole(&guided_paths), whole(&all), "paths under a guide");
 
-        let wanted: Vec<&Value> = all.iter().filter(|path| path["end"] != "call").step_by(2).collect();
+        let is_selectable = |path: &&Value| path["end"] != "call" && !resumed.contains(routine_of(path));
+        let wanted: Vec<&Value> = all.iter().filter(is_selectable).step_by(2).collect();
+        assert!(!wanted.is_empty(), "there are no paths to select");
         let file = self.scratch.join("selected.json");
         fs::write(&file, json!({ "paths": wanted }).to_string()).unwrap();
         let selected = self.profile("selected", "paths", Some(("--select", &file)));
         let key = [KEY, &["id"]].concat();
         assert_eq!(counts(&selected, "paths", &key), tally(wanted.into_iter(), &key), "selected paths");
     }
+}
+
+fn routine_of(path: &Value) -> &str {
+    path["address"].as_str().unwrap()
+}
+
+fn routines_with(paths: &[Value], is_wanted: impl Fn(&Value) -> bool) -> BTreeSet<&str> {
+    paths.iter().filter(|path| is_wanted(path)).map(routine_of).collect()
+}
+
+fn is_resumed(path: &Value) -> bool {
+    path["start"] == "resumed"
 }
 
 fn is_piece(path: &Value) -> bool {

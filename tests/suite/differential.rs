@@ -34,6 +34,9 @@ fn every_program_has_a_test() {
     for program in Program::all() {
         assert!(TESTED.iter().any(|name| program.name.starts_with(name)), "no test runs {}", program.name);
     }
+    for name in TESTED {
+        assert!(Program::all().iter().any(|program| program.name.starts_with(name)), "{name} has no program");
+    }
 }
 
 fn check_programs(prefix: &str) {

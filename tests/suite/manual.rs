@@ -1,5 +1,6 @@
 //! The commands that the manual shows work.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use regex::Regex;
@@ -30,7 +31,10 @@ fn commands_run() {
     if !TOOLS.iter().all(|tool| installed(tool, "the commands of the manual")) {
         return;
     }
-    for (name, text) in pages().iter().filter(|(_, text)| text.contains("```sh")) {
+    let mut pages = pages();
+    pages.retain(|(_, text)| !blocks(text, "sh").is_empty());
+    assert!(!pages.is_empty(), "found no commands");
+    for (name, text) in &pages {
         let scratch = Scratch::new("manual");
         command("cp").current_dir(repository()).args(["-r", "examples", "integration"]).arg(scratch.path()).succeed();
         // The examples have been built already.
@@ -44,17 +48,34 @@ fn commands_run() {
 }
 
 #[test]
-fn every_option_is_in_the_manual_and_every_link_leads_somewhere() {
-    let pages = pages();
+fn every_option_is_in_the_manual() {
+    let manual: String = pages().into_iter().map(|(_, text)| text).collect();
+    // Only what is quoted in running text explains an option: in a block, `-o` may well be the compiler's.
+    let prose = Regex::new("(?s)```.*?```").unwrap().replace_all(&manual, "");
+    let quotes = prose.split('`').skip(1).step_by(2).chain(synopses(&manual));
+    let words: BTreeSet<&str> =
+        quotes.flat_map(|quote| quote.split(|c: char| !c.is_alphanumeric() && c != '-')).collect();
+
     let help = ["rewrite", "run", "link", "inspect", "report", "browse", "diff", "merge", "export"]
-        .map(|it| eelrs(it).arg("-h").succeed());
-    for option in Regex::new("(?m)^ +(-., )?(--[a-z-]+)").unwrap().captures_iter(&help.concat()) {
-        let spelling = option.get(1).map_or(&option[2], |short| &short.as_str()[..2]);
-        assert!(
-            &option[2] == "--help" || pages.iter().any(|(_, text)| text.contains(spelling)),
-            "{spelling} is not explained"
-        );
+        .map(|it| eelrs(it).arg("-h").succeed())
+        .concat();
+    let mut spellings = BTreeSet::new();
+    for option in Regex::new("(?m)^ +(?:(-.), )?(--[a-z-]+)").unwrap().captures_iter(&help) {
+        spellings.extend(option.iter().skip(1).flatten().map(|spelling| spelling.as_str()));
     }
+    assert!(spellings.contains("-o") && spellings.contains("--only"), "the help was misread: {spellings:?}");
+    let unexplained: Vec<_> = spellings.difference(&words).filter(|it| !["-h", "--help"].contains(it)).collect();
+    assert!(unexplained.is_empty(), "not explained: {unexplained:?}");
+}
+
+/// The blocks that give the form of a command.
+fn synopses(text: &str) -> Vec<&str> {
+    blocks(text, "text").into_iter().filter(|block| block.starts_with("eelrs ")).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let (pages, mut links) = (pages(), 0);
     let link = Regex::new(r"\]\(([^):#]*)(#[^)]*)?\)").unwrap();
     for (name, text) in &pages {
         for found in link.captures_iter(text) {
@@ -68,8 +89,10 @@ fn every_option_is_in_the_manual_and_every_link_leads_somewhere() {
                     .any(|line| line.starts_with('#') && slug(line) == anchor[1..])
             };
             assert!(target.exists() && found.get(2).is_none_or(|it| has_heading(it.as_str())), "{name}: {}", &found[0]);
+            links += 1;
         }
     }
+    assert!(links >= pages.len(), "found only {links} links");
 }
 
 #[test]

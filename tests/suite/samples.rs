@@ -47,8 +47,9 @@ fn stored_profiles_give_the_reports_that_they_gave() {
 #[test]
 fn stored_programs_still_write_profiles_that_open() {
     for sample in files_in(&repository().join("tests/samples")).iter().filter(|path| path.is_dir()) {
-        let is_its = |target: &&Target| sample.to_str().unwrap().ends_with(&format!("-{}", target.name));
-        let Some(target) = Target::under_test().into_iter().find(is_its) else { continue };
+        let (_version, name) = sample.file_name().unwrap().to_str().unwrap().split_once('-').unwrap();
+        assert!(Target::exists(name), "{} is of no target", sample.display());
+        let Some(target) = Target::under_test().into_iter().find(|target| target.name == name) else { continue };
         let (scratch, calls) =
             (Scratch::new("samples"), |it: Value| report::rows(&it, "functions", "function", "parity"));
         command("install").arg(sample.join("program")).arg(scratch.path()).succeed();

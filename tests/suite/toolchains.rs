@@ -27,6 +27,7 @@ fn check(original: &Path, counted: &[u64], options: &[&str], scratch: &Scratch) 
     assert!(before.status == 0 && !before.stdout.is_empty(), "{before:?}");
     assert_eq!(after, before);
     let counts = Profile::read(&profiles, "").flow.unwrap().instructions;
+    assert!(!counts.is_empty(), "nothing was counted");
     assert_eq!(counted.iter().map(|entry| counts.get(entry)).collect::<Vec<_>>(), vec![Some(&30); counted.len()]);
     assert_eq!(hardening(&rewritten), hardening(original));
 }

@@ -152,6 +152,7 @@ fn a_drcov_parser_reads_the_blocks_that_ran() {
     let mut expected: Vec<_> = view["blocks"].as_array().unwrap().iter().map(row).collect();
     blocks.sort();
     expected.sort();
+    assert!(blocks.len() > 10, "{blocks:?}");
     assert_eq!(blocks, expected);
 }
 

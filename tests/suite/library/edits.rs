@@ -128,7 +128,7 @@ fn a_function_may_be_in_rust() {
 
 #[test]
 fn what_comes_after_a_jump_comes_after_its_delay_slot() {
-    for workshop in Workshop::all() {
+    for workshop in Workshop::all().filter(|workshop| workshop.target.family != "x86_64") {
         let executable = workshop.subject(&["-static"]);
         let mut tool = Tool::new(&executable).unwrap();
         let (last, [jumps, changes]) = (tool.data("last", 16).unwrap(), [0, 1].map(|key| tool.counter("all", key)));
@@ -160,7 +160,7 @@ fn what_comes_after_a_jump_comes_after_its_delay_slot() {
         }
         assert_eq!(workshop.run(&tool), OUTPUT);
         let counts = workshop.results().counters("all").unwrap();
-        assert!(counts[&1] == 0 && (counts[&0] > 0 || workshop.target.is_host()), "{counts:?}");
+        assert!(counts[&1] == 0 && counts[&0] > 0, "{counts:?}");
     }
 }
 

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 use super::{Bench, success};
 use crate::support::report::{self, rows};
 use crate::support::target::Target;
-use crate::support::{Finish, command, eelrs, installed};
+use crate::support::{Finish, command, eelrs, installed, skip};
 
 /// The fresh pages that one call of `touch` writes to.
 const PAGES: u64 = 2000;
+/// The instructions of one call of `spin`, but for those of its loop.
+const NOPS: u64 = 20_000 * 2000;
 const MILLISECOND: u64 = 1_000_000;
 
 fn within(percent: u64, of: u64) -> RangeInclusive<u64> {
@@ -23,11 +25,22 @@ fn assert_in(range: RangeInclusive<u64>, value: &Value) {
     assert!(value.as_u64().is_some_and(|value| range.contains(&value)), "{value} is not in {range:?}");
 }
 
-/// The count of an event in user space, if perf can tell it.
-fn perf_stat(bench: &Bench, event: &str, job: &str) -> Option<u64> {
-    let mut perf = command("perf");
-    perf.args(["stat", "-x,", "-e", &format!("{event}:u")]).arg(bench.scratch.join("original")).arg(job);
-    installed("perf", "comparisons with perf stat").then(|| perf.outcome().stderr.split(',').next()?.parse().ok())?
+/// Holds the total of `event` during `job` against what the source makes it, and against perf's count in user space.
+fn check_total(event: &str, job: &str, by_the_source: u64) {
+    let bench = Bench::costs(Target::host(), &["--metric", event]);
+    assert_eq!(bench.run(&["costs", job]), success("done\n"));
+    let metric = &rows(&report::view(&bench.profiles(), "paths"), "metrics", "name", event)[0];
+    if let Some(cause) = metric["missing"].as_str() {
+        return skip(&format!("the total of {event}: {cause}"));
+    }
+    assert_in(within(10, by_the_source), &metric["total"]);
+    if installed("perf", "comparisons with perf stat") {
+        let mut perf = command("perf");
+        perf.args(["stat", "-x,", "-e", &format!("{event}:u")]).arg(bench.scratch.join("original")).arg(job);
+        let table = perf.outcome().stderr;
+        let by_perf = table.split(',').next().unwrap().parse().expect(&table);
+        assert_in(within(10, by_perf), &metric["total"]);
+    }
 }
 
 #[test]
@@ -79,23 +92,29 @@ fn call_sites_get_the_times_of_their_sleeps() {
 }
 
 #[test]
-fn totals_agree_with_perf_or_say_why_they_are_missing() {
-    let bench = Bench::costs(Target::host(), &["--metric", "instructions", "--metric", "minor-faults"]);
-    for (event, job) in [("minor-faults", "touch"), ("instructions", "spin")] {
-        assert_eq!(bench.run(&["costs", job]), success("done\n"));
-        let view = report::view(&bench.profiles(), "paths");
-        let (metric, path) = (&rows(&view, "metrics", "name", event)[0], &view["paths"][0]);
-        assert!(path["count"].as_u64() > Some(0));
-        match perf_stat(&bench, event, job) {
-            Some(expected) => assert_in(within(10, expected), &metric["total"]),
-            None if metric["total"].is_null() => {
-                assert!(metric["missing"].is_string() && path["metrics"].get(event).is_none(), "{metric} {path}");
-                let text = eelrs("report").arg(bench.profiles()).succeed();
-                assert!(text.contains(&format!("There is no column for {event}: ")), "{text}");
-            }
-            None => assert_in(1..=u64::MAX, &metric["total"]),
-        }
-    }
+fn a_software_event_agrees_with_perf() {
+    check_total("minor-faults", "touch", PAGES);
+}
+
+#[test]
+#[ignore = "needs hardware counters; scripts/test runs it where there are some"]
+fn a_hardware_event_agrees_with_perf() {
+    check_total("instructions", "spin", NOPS);
+}
+
+#[test]
+fn an_event_that_the_machine_lacks_costs_only_its_column() {
+    let bench = Bench::costs(Target::host(), &["--metric", "instructions", "--metric", "page-faults"]);
+    bench.build("hardship.c", "hardship", &[]);
+    assert_eq!(bench.run(&["hardship", "no-events", "0", "./costs", "touch"]), success("done\n"));
+    let view = report::view(&bench.profiles(), "paths");
+    let metric = &rows(&view, "metrics", "name", "instructions")[0];
+    assert!(metric["total"].is_null() && metric["missing"].is_string(), "{metric}");
+    let rare_path = &rows(&view, "paths", "function", "visit").into_iter().find(|path| path["count"] == PAGES).unwrap();
+    assert_eq!(rare_path["metrics"].get("instructions"), None);
+    assert_in(within(2, PAGES), &rare_path["metrics"]["page-faults"]);
+    let text = eelrs("report").arg(bench.profiles()).succeed();
+    assert!(text.contains("There is no column for instructions: "), "{text}");
 }
 
 #[test]
@@ -147,6 +166,7 @@ print(json.dumps([[call.get('callee'), int(call.get('count')), int(call.find('ti
     if installed("python3", "reading XML") {
         let read: Value = command("python3").args(["-c", READ]).arg(file).succeed().parse().unwrap();
         let view = report::view(&bench.profiles(), "calls");
+        assert_eq!(rows(&view, "calls", "callee", "parity").len(), 2, "{view}");
         let row = |call: &Value| json!([call["callee"], call["count"], call["time_ns"]["total"]]);
         assert_eq!(read, view["calls"].as_array().unwrap().iter().map(row).collect::<Value>());
     }
