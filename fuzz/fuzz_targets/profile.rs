@@ -49,7 +49,8 @@ fn read(input: &[u8]) -> Option<()> {
     let [profile_path, binary_path] = ["a.eelprof", "a"].map(|name| SCRATCH.path().join(name));
     fs::write(&profile_path, profile).unwrap();
     fs::write(&binary_path, binary(&map)).unwrap();
-    let profile = Sources { profiles: vec![profile_path], binaries: vec![binary_path], ..Sources::default() }.load().ok()?;
+    let profile =
+        Sources { profiles: vec![profile_path], binaries: vec![binary_path], ..Sources::default() }.load().ok()?;
     for view in VIEWS {
         for json in [false, true] {
             _ = report::write(&profile, &Options { view, json, ..Options::default() }, &mut sink());
