@@ -212,7 +212,9 @@ impl<'a> Walk<'a> {
                 self.is_past_slot = index > 0;
                 if flow != Flow::Next && flow != Flow::SystemCall {
                     let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
-                    return self.transfer(path, operation, slot, destination, end.into());
+                    let previous = path.previous;
+                    let transferred = self.transfer(path, operation, slot, destination, end.into());
+                    return transferred.inspect_err(|_| self.suspect_if_it_moves_stack(previous));
                 }
                 self.operate(&mut path, operation)?;
             }
@@ -284,13 +286,21 @@ impl<'a> Walk<'a> {
         self.check_probe_frame(path)?;
         let steps = self.files.explainer.steps(operation, self.files.output.bytes(&operation.instruction));
         let ran = self.probe(path, &steps, operation.instruction.writes);
-        // A probe that makes room on the stack as the original is about to would seem to misuse that room.
-        let moves_stack = |&(index, _): &(u32, NewAddr)| {
-            self.script.lines[index as usize].operation.instruction.writes.contains(self.routine.abi().stack_pointer)
-        };
-        self.suspects.extend(path.previous.filter(|_| ran.is_err()).filter(moves_stack).map(|(_, at)| at));
+        if ran.is_err() {
+            self.suspect_if_it_moves_stack(path.previous);
+        }
         self.pass_read_of_counter(path);
         ran
+    }
+
+    /// A probe that makes room on the stack as the original is about to would seem to misuse that room, and so would
+    /// the runtime that it calls. A `push $0` may pass an argument for either.
+    fn suspect_if_it_moves_stack(&mut self, found: Option<(u32, NewAddr)>) {
+        if let Some((index, at)) = found
+            && self.script.lines[index as usize].operation.instruction.writes.contains(self.routine.abi().stack_pointer)
+        {
+            self.suspects.push(at);
+        }
     }
 
     /// Moves the original past a read of the program counter, once the new code has got the same.
