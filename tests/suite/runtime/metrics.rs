@@ -117,6 +117,17 @@ fn an_event_that_the_machine_lacks_costs_only_its_column() {
     assert!(text.contains("There is no column for instructions: "), "{text}");
 }
 
+/// The C library has calls whose arguments are pushed just as those of the meter are.
+#[test]
+fn a_static_program_can_be_measured() {
+    let bench = Bench::new(Target::host());
+    bench.build("costs.c", "costs", &["-static"]);
+    bench.rewrite("costs", &["--mode", "context-paths,trace", "--metric", "page-faults"]);
+    assert_eq!(bench.run(&["costs", "touch"]), success("done\n"));
+    let visit = &rows(&report::view(&bench.profiles(), "context"), "contexts", "function", "visit")[0];
+    assert_in(within(2, PAGES), &visit["metrics"]["page-faults"]["self"]);
+}
+
 #[test]
 fn paths_are_told_apart_by_caller() {
     for target in Target::under_test() {
