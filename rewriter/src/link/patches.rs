@@ -89,8 +89,18 @@ impl Patches {
         for index in order {
             let Site { mut patch, need } = sites[index];
             let far = u64::from(patch.far.size);
-            if held[index].is_some_and(|size| size < far) {
+            if held[index].is_some_and(|size| size < far)
+                && let Some(first) = analysis.program.decode(patch.at)
+            {
+                // The verifier tells a patch by its changed bytes, so a near jump must differ from the original's.
+                if let Flow::Jump(target) = first.flow {
+                    room.remove(target..target + 1);
+                }
                 patch.hop = room.take_near(patch.at, reach, far);
+                // For the same reason, an instruction that gets no patch is not half filled with traps.
+                if patch.hop.is_none() {
+                    room.remove(patch.at..first.end());
+                }
             }
             match need {
                 _ if held[index] == Some(far) || patch.hop.is_some() => patches.all.push(patch),

@@ -140,3 +140,25 @@ fn a_jump_into_a_routine_is_counted_when_that_is_split_later() {
     let counts = eelrs("export").arg(fixture.profiles()).args(["--format", "instructions"]).succeed();
     assert!(counts.lines().any(|line| line == format!("0x{address} 3")), "{counts}");
 }
+
+#[test]
+fn tight_entries_among_zeros_are_found_and_verified() {
+    let fixture = Fixture::from_source(include_str!("tight_entries.c"), &["-O2"]);
+    let symbols = command("nm").arg(&fixture.original).succeed();
+    for is_stripped in [false, true] {
+        if is_stripped {
+            Target::host().strip(&fixture.original);
+            fs::remove_dir_all(fixture.profiles()).unwrap();
+        }
+        rewrite(&fixture.original, &fixture.output()).arg("--trap-original").succeed();
+        assert_eq!(fixture.run(), "5213\n");
+        let counts = eelrs("export").arg(fixture.profiles()).args(["--format", "instructions"]).succeed();
+        // Without its symbol, the lone jump of `skips` may be data.
+        let skips = (!is_stripped).then_some(("skips", 1));
+        for (name, calls) in [("inner", 2), ("brief", 1), ("after_fill", 1)].into_iter().chain(skips) {
+            let address = symbols.lines().find_map(|line| line.strip_suffix(&format!(" t {name}"))).unwrap();
+            let expected = format!("0x{} {calls}", address.trim_start_matches('0'));
+            assert!(counts.lines().any(|line| line == expected), "{name} in {counts}");
+        }
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, MentionKind, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, MentionKind, Traits};
 use rayon::prelude::*;
 
 use super::tracker::Tracker;
@@ -118,7 +118,7 @@ impl Survey {
                     MentionKind::Accessed(size) => self.read_code.push(target..target + size.into()),
                 }
             }
-            address = instruction.end();
+            address = after_zero_fill(program, &instruction);
         }
         self.entries.extend(tracker.into_iter().flat_map(|tracker| tracker.entries));
         self.boundaries.push((piece.start, boundaries));
@@ -162,6 +162,28 @@ impl Survey {
     pub(crate) fn next_mention(&self, address: Addr) -> Option<Addr> {
         self.mentions.get(self.mentions.partition_point(|&mention| mention <= address)).copied()
     }
+}
+
+/// Where the sweep goes on after `instruction`. Free Pascal fills the gaps between routines with zeros, and an odd
+/// number of those would swallow the start of the next routine:
+///
+/// ```text
+/// c3          ret
+/// 00 00 00    (fill)          decoded straight through: add %al,(%rax); add %dl,-0x18(%rbx)
+/// 53          push %rbx
+/// e8 ...      call ...
+/// ```
+fn after_zero_fill(program: &Program<'_>, instruction: &Instruction) -> Addr {
+    const ROUTINE_ALIGNMENT: u64 = 16;
+    let end = instruction.end();
+    let may_end_routine = !matches!(instruction.flow, Flow::Next | Flow::Branch(_));
+    if !may_end_routine || program.abi().instruction_alignment > 1 {
+        return end;
+    }
+    let zeros = program.image.bytes_at(end).iter().take_while(|&&byte| byte == 0).count() as u64;
+    // A single zero can also start an instruction.
+    let is_fill = zeros > 1 || (end + zeros).0.is_multiple_of(ROUTINE_ALIGNMENT);
+    if is_fill { end + zeros } else { end }
 }
 
 /// The part of `sorted` whose keys are in `range`.
