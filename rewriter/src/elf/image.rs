@@ -198,6 +198,11 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// Whether the word at `address` keeps what the loader puts there, as a variable of the program need not.
+    pub fn stays_bound(&self, address: Addr) -> bool {
+        self.is_constant(address) || self.relocations.linker_slots.binary_search(&address).is_ok()
+    }
+
     /// The symbols that other files must define.
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
         self.dynamic_symbols.iter().filter(|symbol| !symbol.is_defined()).filter_map(RawSymbol::as_import)

@@ -187,6 +187,8 @@ pub(super) struct Relocations {
     /// By place.
     bindings: Vec<(Addr, Binding)>,
     pub pointers: Vec<(Addr, Addr)>,
+    /// The words that the linker made for reaching a symbol, as against the program's variables. Sorted.
+    pub linker_slots: Vec<Addr>,
     pub resolvers: Vec<Addr>,
     pub has_tls_descriptors: bool,
 }
@@ -203,6 +205,8 @@ impl Relocations {
         }
         let ifuncs = image.dynamic_symbols.iter().filter(|it| it.is_address() && it.kind == elf::STT_GNU_IFUNC);
         all.resolvers.extend(ifuncs.map(|symbol| Addr(symbol.value)));
+
+        all.linker_slots.sort_unstable();
 
         // The last relocation of a place wins.
         all.bindings.sort_by_key(|&(place, _)| place);
@@ -233,7 +237,10 @@ impl Relocations {
             Effect::Relative => Binding::Pointer(Addr(addend)),
             Effect::Absolute if entry.symbol == 0 => Binding::Pointer(Addr(addend)),
             Effect::Absolute => Binding::to_symbol(image, entry.symbol, addend),
-            Effect::Slot => Binding::to_symbol(image, entry.symbol, 0),
+            Effect::Slot => {
+                self.linker_slots.push(entry.place);
+                Binding::to_symbol(image, entry.symbol, 0)
+            }
             Effect::Resolved => {
                 self.resolvers.push(Addr(addend));
                 Binding::Opaque

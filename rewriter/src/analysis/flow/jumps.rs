@@ -183,9 +183,10 @@ fn common_import(slicer: &Slicer<'_>, register: Reg, point: Point) -> Option<Sou
     bound(slicer, unanimous(slicer.assignments(register, point)?.into_iter().map(slot))?)
 }
 
+/// A variable such as `void (*on_error)(int) = exit` is bound to an import too, but only at first.
 fn bound(slicer: &Slicer<'_>, slot: i64) -> Option<Source> {
-    let slot = Addr(slot as u64);
-    slicer.program.image.import_at(slot).map(|_| Source::Bound(slot))
+    let (image, slot) = (&slicer.program.image, Addr(slot as u64));
+    (image.import_at(slot).is_some() && image.stays_bound(slot)).then_some(Source::Bound(slot))
 }
 
 /// Whether any of the instructions that give `register` its value adds two registers.
