@@ -181,6 +181,13 @@ impl Graph {
         let start = |block: &Block| self.instructions[block.instructions.start as usize].address;
         self.blocks.binary_search_by_key(&address, start).ok().map(|index| BlockId(index as u32))
     }
+
+    /// The block that has the byte at `address`, in such a graph.
+    pub fn block_holding(&self, address: Addr) -> Option<BlockId> {
+        let start = |block: &Block| self.instructions[block.instructions.start as usize].address;
+        let index = self.blocks.partition_point(|block| start(block) <= address).checked_sub(1)?;
+        Some(BlockId(index as u32)).filter(|&block| address < self.last(block).end())
+    }
 }
 
 impl Index<BlockId> for Graph {

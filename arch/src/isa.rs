@@ -90,6 +90,21 @@ pub trait Decode {
     /// The word through which the linkage stub at `address` jumps.
     fn linkage_slot(&self, code: &[u8], address: Addr) -> Option<Addr>;
 
+    /// The register in which a callee finds its return address, if not on the stack, and what its return adds to that.
+    fn return_link(&self) -> Option<(Reg, i64)> {
+        None
+    }
+
+    /// The extension that `code`, which does not decode, belongs to.
+    fn unknown_extension(&self, _code: &[u8]) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether `instruction` divides integers, and so faults for some operands.
+    fn divides(&self, _instruction: &Instruction, _code: &[u8]) -> bool {
+        false
+    }
+
     /// The thunk that `instruction` calls to read the program counter. It consists of a return and its slot.
     fn thunk(&self, _instruction: &Instruction, _code: &[u8]) -> Option<Addr> {
         None

@@ -2,6 +2,7 @@
 
 mod cheaper_modes;
 mod command_line;
+mod control_flow;
 mod damage;
 mod differential;
 mod foreign;

@@ -65,6 +65,16 @@ impl Decode for Mips {
         text.split("; ").zip(code.as_chunks().0).map(mend).collect::<Vec<_>>().join("; ")
     }
 
+    fn return_link(&self) -> Option<(Reg, i64)> {
+        Some((RA, 0))
+    }
+
+    /// The division itself never traps, but the `teq` that compilers put after it does.
+    fn divides(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        let (word, _) = self.words(instruction, code);
+        word.opcode() == op::SPECIAL && word.function() == 0x34
+    }
+
     fn linkage_slot(&self, code: &[u8], _: Addr) -> Option<Addr> {
         // lui $t7, %hi(slot); lw $t9, %lo(slot)($t7)
         let (upper, load) = (self.word(code, 0)?, self.word(code, 1)?);

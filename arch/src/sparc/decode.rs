@@ -95,6 +95,15 @@ impl Decode for Sparc {
         CAPSTONE.with(|capstone| fixed_width::text(capstone, code, instruction.address, u32::from_be_bytes))
     }
 
+    fn return_link(&self) -> Option<(Reg, i64)> {
+        Some((O7, 8))
+    }
+
+    fn divides(&self, _: &Instruction, code: &[u8]) -> bool {
+        // udivx, udiv, sdiv, udivcc, sdivcc, sdivx
+        matches!(Word::at(code, 0).and_then(Word::opcode), Some(0x0d..=0x0f | 0x1e | 0x1f | 0x2d))
+    }
+
     /// The loader binds an import by patching the stub itself.
     fn linkage_slot(&self, _: &[u8], address: Addr) -> Option<Addr> {
         Some(address)

@@ -129,6 +129,29 @@ impl Decode for X86_64 {
         text
     }
 
+    fn unknown_extension(&self, code: &[u8]) -> Option<&'static str> {
+        const PREFIXES: [u8; 11] = [0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
+        let start = code.iter().take(15).position(|byte| !PREFIXES.contains(byte))?;
+        let is_apx = match code[start..] {
+            // REX2
+            [0xd5, ..] => true,
+            // EVEX with map 4, with one of the bits for the new registers, or around a general instruction of VEX.
+            [0x62, first, second, _, opcode, ..] => {
+                first & 7 == 4
+                    || first & 8 != 0
+                    || second & 4 == 0
+                    || matches!((first & 7, opcode), (2 | 3, 0xe0..=0xf7) | (1, 0x90..=0x93))
+            }
+            _ => false,
+        };
+        is_apx.then_some("APX")
+    }
+
+    fn divides(&self, instruction: &Instruction, code: &[u8]) -> bool {
+        instruction.writes.contains(RAX)
+            && matches!(again(instruction, code).mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
+    }
+
     fn linkage_slot(&self, code: &[u8], address: Addr) -> Option<Addr> {
         // An `endbr64`, and with mold the symbol's index, may come before the jump.
         let jump = decoder(code, address).into_iter().take(3).find(|iced| iced.flow_control() != FlowControl::Next)?;

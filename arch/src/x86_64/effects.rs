@@ -33,6 +33,7 @@ pub(super) fn of(iced: &Iced) -> Option<Effect> {
         (Add, Some(number)) if is_wide => Expression::Sum(Sum::offset(destination, number as i64)),
         (Sub, Some(number)) if destination == RSP => Expression::Sum(Sum::offset(RSP, (number as i64).wrapping_neg())),
         (Add, None) if is_wide => Expression::Sum(Sum::pair(destination, general(iced.op1_register())?)),
+        (Inc, _) if is_wide => Expression::Sum(Sum::offset(destination, 1)),
         (Shl, Some(shift @ 1..=3)) if is_wide => Expression::Sum(Sum::scaled(destination, 1 << shift)),
         (And, Some(mask)) => Expression::And(destination, mask),
         (Xor, _) if iced.op0_register() == iced.op1_register() => Expression::Sum(Sum::constant(0)),

@@ -108,12 +108,16 @@ impl<'a> Code<'a> {
         self.import_in(self.isa.as_ref()?.linkage_slot(self.bytes_at(address), Addr(address))?.0)
     }
 
-    /// The name of the import whose address the loader stores at `address`.
+    /// The name of the import whose address the loader stores at `address`, in a slot of the linker's. A variable of the
+    /// program may get another value.
     pub fn import_in(&self, address: u64) -> Option<&'a str> {
         let read = || {
             let symbols = self.file.dynamic_symbol_table()?;
             let named = self.file.dynamic_relocations()?.filter_map(|(address, relocation)| {
                 let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+                if relocation.kind() == object::RelocationKind::Absolute {
+                    return None;
+                }
                 Some((address, symbols.symbol_by_index(index).ok()?.name().ok().filter(|name| !name.is_empty())?))
             });
             Some(named.collect())

@@ -32,7 +32,7 @@ pub struct Amount {
 /// The routines that were left alone for one reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Reason<'a> {
-    /// As the rewriter gave it.
+    /// As the rewriter gave it, but for the address.
     pub reason: &'a str,
     /// The routines.
     #[serde(flatten)]
@@ -47,7 +47,7 @@ impl<'a> Instrumented<'a> {
             tally.all.include(routine);
             if let Some(reason) = &routine.left_alone {
                 tally.left_alone.include(routine);
-                reasons.entry(reason).or_default().include(routine);
+                reasons.entry(without_place(reason)).or_default().include(routine);
             }
         }
         tally.reasons = reasons.into_iter().map(|(reason, amount)| Reason { reason, amount }).collect();
@@ -69,6 +69,10 @@ impl<'a> Instrumented<'a> {
         let (routines, share) = (counted(routines, "routine"), percent(bytes, self.all.bytes));
         format!("Left alone, and so not counted: {routines}, {share} of the code.")
     }
+}
+
+fn without_place(reason: &str) -> &str {
+    reason.rsplit_once(", at 0x").map_or(reason, |(kind, _)| kind)
 }
 
 impl Amount {

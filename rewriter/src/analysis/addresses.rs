@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::discovery::plausible;
 use super::discovery::survey::{Origin, Pointer};
 use super::runtimes::Reserved;
-use super::{Dispatch, Doubt, Found, Program, RoutineFrames, RoutineId, Routines, Survey};
+use super::{Dispatch, Doubt, Found, Program, RoutineFrames, RoutineId, Routines, Survey, code_as_data, site_tables};
 
 /// The size and the alignment of the kernel's `struct rseq_cs`.
 const DESCRIPTOR_SIZE: u64 = 32;
@@ -33,9 +33,15 @@ pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reser
         let holders = [start, abort].into_iter().filter_map(|address| routines.holding(address));
         doubts.extend(holders.map(|id| (id, Doubt::Restartable(start))));
     }
+    doubts.extend(site_tables::doubts(program, survey, routines));
+    doubts.extend(code_as_data::doubts(program, survey, routines));
     for (id, doubt) in doubts {
         // The doubts that a routine already has tell more about how far its graph can be trusted.
-        routines[id].body.doubt.get_or_insert(doubt);
+        // But one of these explains the code that only a pointer leads to.
+        let known = &mut routines[id].body.doubt;
+        if matches!(known, None | Some(Doubt::MayRunUncounted(_))) {
+            *known = Some(doubt);
+        }
     }
 }
 

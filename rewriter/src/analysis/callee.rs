@@ -87,7 +87,8 @@ impl Library {
             "execl" | "execle" | "execlp" | "execv" | "execve" | "execveat" | "execvp" | "execvpe" | "fexecve" => {
                 Self::Exec
             }
-            "error" | "error_at_line" => Self::ExitOnStatus,
+            // `error_at_line` returns whatever the status, if it is told not to repeat itself.
+            "error" => Self::ExitOnStatus,
             _ if Self::returns_twice(name) => Self::ReturnsTwice,
             "fork" | "__fork" | "_Fork" | "daemon" | "forkpty" | "syscall" | "swapcontext" => Self::Fork,
             "mcount" | "_mcount" | "__fentry__" | "__tls_get_addr" => Self::Hook,

@@ -1,9 +1,10 @@
 //! What callers have to expect of each routine.
 
-use eelrs_arch::graph::Entrances;
-use eelrs_arch::{Addr, Flow, Instruction, Traits};
+use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rayon::prelude::*;
 
+use super::flow::slice::{Point, Slicer};
 use super::{Callee, Dispatch, Doubt, Found, Library, Program, RoutineFrames, Routines};
 
 /// How a routine behaves towards its callers.
@@ -19,6 +20,8 @@ pub struct Conduct {
     pub may_return_again: bool,
     /// It returns to somewhere else than after the call, or finds data there.
     changes_return: bool,
+    /// It calls the code that follows its caller's call, or jumps to a routine that does.
+    calls_back: bool,
 }
 
 pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct> {
@@ -35,7 +38,11 @@ pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct>
         let inherits = !conduct[id.index()].may_return_again
             && tail_callees.any(|callee| may_return_again(routines, &conduct, callee));
         conduct[id.index()].may_return_again |= inherits;
-        spoils || inherits
+        let mut tail_callees = body.graph.edges().filter_map(|edge| routines.called(body.tail_callee(program, edge)?));
+        let passes_on =
+            !conduct[id.index()].calls_back && tail_callees.any(|callee| conduct[callee.index()].calls_back);
+        conduct[id.index()].calls_back |= passes_on;
+        spoils || inherits || passes_on
     });
     conduct
 }
@@ -65,12 +72,37 @@ fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
     let puts_it_back = switches_stack || instructions.iter().any(|instruction| instruction.flow == Flow::SystemCall);
     let names = program.names_at(routine.fragments[0].start);
     Conduct {
-        is_plain: !is_erratic && !routine.body.is_opaque(),
+        is_plain: !is_erratic && !routine.body.is_opaque() && routine.body.handovers.is_empty(),
         is_erratic,
         may_return_again: is_erratic || routine.body.is_opaque(),
         returns_twice: names.clone().any(Library::returns_twice),
-        changes_return: changes && !puts_it_back || names.clone().any(|name| name.starts_with("__morestack")),
+        changes_return: changes && !puts_it_back,
+        calls_back: switches_stack && calls_past_return_address(program, routine),
     }
+}
+
+/// Whether the routine calls the rest of its caller, as the `__morestack` of `-fsplit-stack` does on a new stack. That
+/// counts on a lone `ret` after the caller's call.
+///
+/// ```text
+/// mov 8(%rbp), %r10
+/// inc %r10
+/// call *%r10
+/// ```
+fn calls_past_return_address(program: &Program<'_>, routine: &Found) -> bool {
+    let (graph, word) = (&routine.body.graph, i64::from(program.image.word));
+    let slicer = Slicer::new(program, graph);
+    let is_past_return = |block: BlockId| {
+        let call = Point::before_last(graph, block);
+        let [Effect::Transfer(Expression::Sum(target))] = program.effects(graph.last(block))[..] else { return None };
+        let (added, Expression::Sum(sum)) = slicer.definition(target.base?, call)? else { return None };
+        let (_, Expression::Load { at, .. }) = slicer.definition(sum.base?, added)? else { return None };
+        // The word above the saved frame pointer. While stacks change, unwind tables tell of another frame.
+        let is_in_frame = at.index.is_none() && at.offset == word && program.abi().preserved.contains(at.base?);
+        Some(is_in_frame && sum.index.is_none() && sum.offset > 0)
+    };
+    let mut calls = graph.blocks().filter(|&block| graph.last(block).flow == Flow::IndirectCall);
+    calls.any(|block| is_past_return(block) == Some(true))
 }
 
 /// Whether an instruction of the entry block moves the stack pointer before `instruction`, or else `beyond` if that
@@ -101,7 +133,8 @@ pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, cond
     let offending_call = |routine: &Found| -> Option<Addr> {
         let changes_return = |callee| match (callee, routines.called(callee)) {
             (Callee::Routine(address), Some(id)) => {
-                conduct[id.index()].changes_return && routines[id].fragments[0].start == address
+                let conduct = conduct[id.index()];
+                (conduct.changes_return || conduct.calls_back) && routines[id].fragments[0].start == address
             }
             _ => false,
         };

@@ -3,6 +3,8 @@
 use eelrs_arch::Addr;
 
 /// Something about a routine that eelrs cannot vouch for. Doubt costs coverage, never correctness.
+///
+/// A message that has a place ends in `, at ADDRESS`. Reports group routines by what comes before that.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Doubt {
@@ -10,26 +12,38 @@ pub enum Doubt {
     #[error("{}", Self::NOT_SELECTED)]
     NotSelected,
     /// Control reaches bytes that are no instruction.
-    #[error("the bytes at {0} are not an instruction")]
+    #[error("control reaches bytes that are not an instruction, at {0}")]
     Undecodable(Addr),
+    /// It has an instruction of this extension, which the decoder does not know.
+    #[error("it uses {1} instructions, which eelrs does not know, at {0}")]
+    UnknownExtension(Addr, &'static str),
     /// An instruction would not do the same elsewhere.
-    #[error("the instruction at {0} cannot be moved")]
+    #[error("an instruction cannot be moved, at {0}")]
     Immovable(Addr),
     /// A call that is really something else: a read of the program counter, or a return in disguise.
-    #[error("the call at {0} leads into the routine itself")]
+    #[error("a call leads into the routine itself, at {0}")]
     CallsInside(Addr),
     /// The callee uses its return address to find data, or returns to somewhere else.
-    #[error("the routine called at {0} changes its return address")]
+    #[error("a callee changes its return address, at {0}")]
     CalleeChangesReturn(Addr),
     /// The callee returns its return address, from which the routine finds data or code.
-    #[error("the call at {0} tells it where it is")]
+    #[error("a call tells it where it is, at {0}")]
     AddressFromCall(Addr),
     /// A signal handler may look for the interrupted address among its labels.
     #[error("other code compares an address with its labels")]
     AddressCompared,
     /// The kernel knows the sequence that starts here by its addresses.
-    #[error("the restartable sequence at {0} has to stay where it is")]
+    #[error("a restartable sequence has to stay where it is, at {0}")]
     Restartable(Addr),
+    /// The entry of a table at this address names one of its instructions.
+    #[error("the program may look its instructions up in a table, or patch them, at {0}")]
+    NamedByTable(Addr),
+    /// The instruction at this address takes the address of its code as that of data.
+    #[error("the program copies or patches its code, at {0}")]
+    UsedAsData(Addr),
+    /// A pointer or a return may lead to this code, which the graph lacks.
+    #[error("some of its code could run uncounted, at {0}")]
+    MayRunUncounted(Addr),
     /// A language's run-time has tables of the addresses in it.
     #[error("the run-time of {0} knows it by its addresses")]
     KnownToRuntime(&'static str),
@@ -46,10 +60,10 @@ pub enum Doubt {
     #[error("its control flow is too involved to follow")]
     TooInvolved,
     /// Code that enters here would stay in the original.
-    #[error("there is no room for a jump at {0}")]
+    #[error("there is no room for a jump, at {0}")]
     NoRoom(Addr),
     /// An edit cannot be made.
-    #[error("{1} at {0}")]
+    #[error("{1}, at {0}")]
     Edit(Addr, &'static str),
 }
 

@@ -10,6 +10,7 @@ use crate::unwind::FrameTable;
 
 /// The evaluated unwind table of each fragment of a routine. They are large, so they are made anew when needed.
 pub struct RoutineFrames<'a> {
+    /// Sorted.
     fragments: Vec<(Range<Addr>, Option<FrameTable<'a>>)>,
     /// See [`jumps_within_frame`].
     framed_jumps: Vec<Addr>,
@@ -19,11 +20,19 @@ impl<'a> RoutineFrames<'a> {
     pub(crate) fn of(program: &Program<'a>, routine: &Found) -> Self {
         let with_table = |range: &Range<Addr>| (range.clone(), program.frame_table(range.start));
         let framed_jumps = jumps_within_frame(program, &routine.body.graph);
-        Self { fragments: routine.fragments.iter().map(with_table).collect(), framed_jumps }
+        let mut fragments: Vec<_> = routine.fragments.iter().map(with_table).collect();
+        fragments.sort_unstable_by_key(|(range, _)| range.start);
+        Self { fragments, framed_jumps }
     }
 
     pub(crate) fn table_at(&self, address: Addr) -> Option<&FrameTable<'a>> {
-        self.fragments.iter().find(|(range, _)| range.contains(&address))?.1.as_ref()
+        self.fragments[self.fragment_at(address)?].1.as_ref()
+    }
+
+    /// The rank by address of the fragment around `address`.
+    pub(crate) fn fragment_at(&self, address: Addr) -> Option<usize> {
+        let index = self.fragments.partition_point(|(range, _)| range.end <= address);
+        self.fragments.get(index)?.0.contains(&address).then_some(index)
     }
 
     /// Whether the routine has a frame before the instruction at `address`, if the tables tell.

@@ -1,8 +1,7 @@
 //! Loops, dominators, and a guess at how often each edge runs.
 
+use eelrs_arch::Flow;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
-use petgraph::algo::dominators;
-use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
 
 /// How often a loop is taken to go round.
@@ -130,7 +129,8 @@ impl Loops {
     pub fn failing(&self, graph: &Graph) -> Vec<bool> {
         let mut fails = vec![false; graph.len()];
         for &block in self.order.iter().rev() {
-            fails[block.index()] = graph.edges_from(block).all(|edge| leads_to_failure(graph, &fails, edge));
+            let traps = graph.instructions(block).last().is_some_and(|last| last.flow == Flow::Trap);
+            fails[block.index()] = traps || graph.edges_from(block).all(|edge| leads_to_failure(graph, &fails, edge));
         }
         fails
     }
@@ -160,13 +160,7 @@ impl Loops {
 
     /// For each block, the nearest other one that every way to it passes through.
     pub fn immediate_dominators(graph: &Graph) -> Vec<Option<BlockId>> {
-        let root = graph.len() as u32;
-        let edges = graph.blocks().flat_map(|block| graph.successors(block).map(move |next| (block.0, next.0)));
-        let entrances = graph.entered_by(Entrances::all()).map(|block| (root, block.0));
-        let rooted = DiGraph::<(), ()>::from_edges(edges.chain(entrances).chain([(root, root)]));
-        let found = dominators::simple_fast(&rooted, NodeIndex::from(root));
-        let nearest = |block: BlockId| found.immediate_dominator(block.0.into()).map(|node| node.index() as u32);
-        graph.blocks().map(|block| nearest(block).filter(|&node| node != root).map(BlockId)).collect()
+        super::dominators::immediate(graph)
     }
 }
 

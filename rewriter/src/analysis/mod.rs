@@ -2,8 +2,10 @@
 
 mod addresses;
 mod callee;
+mod code_as_data;
 mod conduct;
 mod discovery;
+mod dominators;
 mod doubt;
 mod flow;
 mod frame;
@@ -14,6 +16,8 @@ mod program;
 mod reservations;
 mod routines;
 mod runtimes;
+mod signals;
+mod site_tables;
 mod stack;
 mod windows;
 
@@ -23,7 +27,7 @@ pub(crate) use discovery::survey::Origin;
 pub(crate) use discovery::{Found, Survey};
 pub use doubt::Doubt;
 pub use flow::Dispatch;
-pub(crate) use flow::{Body, Cloning, Switch};
+pub(crate) use flow::{Body, Cloning, Handover, Switch};
 pub use frame::RoutineFrames;
 pub(crate) use liveness::{Liveness, Summaries};
 pub use loops::Loops;
@@ -31,6 +35,7 @@ pub(crate) use program::Program;
 pub use reservations::Reservations;
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
+pub(crate) use signals::Recovery;
 pub(crate) use stack::spare_words;
 pub(crate) use windows::Windows;
 
@@ -39,6 +44,7 @@ pub(crate) struct Analysis<'a> {
     pub(crate) program: Program<'a>,
     pub(crate) survey: Survey,
     pub(crate) routines: Routines,
+    pub(crate) recovery: Recovery,
     pub(crate) conduct: Vec<Conduct>,
     pub(crate) summaries: Summaries,
 }
@@ -46,13 +52,20 @@ pub(crate) struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     pub(crate) fn of(program: Program<'a>) -> crate::Result<Self> {
         let reserved = runtimes::Reserved::find(&program.image)?;
-        let (found, survey) = discovery::discover(&program);
+        let (found, mut survey) = discovery::discover(&program, Recovery::None);
         let mut routines = Routines::new(&program, found);
+        let recovery = Recovery::of(&program, &survey, &routines);
+        if recovery >= Recovery::AtLandingPads {
+            // Blocks have to end where faults may leave them.
+            let found;
+            (found, survey) = discovery::discover(&program, recovery);
+            routines = Routines::new(&program, found);
+        }
+        addresses::doubt_all(&program, &survey, &reserved, &mut routines);
         let conduct = conduct::of_all(&program, &routines);
         conduct::doubt_callers(&program, &mut routines, &conduct);
-        addresses::doubt_all(&program, &survey, &reserved, &mut routines);
         let summaries = Summaries::new(&program, &survey, &routines);
-        Ok(Self { program, survey, routines, conduct, summaries })
+        Ok(Self { program, survey, routines, recovery, conduct, summaries })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

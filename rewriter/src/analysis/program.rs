@@ -112,6 +112,36 @@ impl<'a> Program<'a> {
         matches!(expression, Expression::Load { at, size, .. } if (at.base, at.index, size) == frame)
     }
 
+    /// Whether `instruction` divides, or uses memory other than the frame and the file's own variables. The parts of
+    /// an atomic update do not count, since no probe may come between them.
+    pub(crate) fn may_fault(&self, instruction: &Instruction) -> bool {
+        let (abi, code) = (self.abi(), self.bytes(instruction));
+        if instruction.traits.intersects(Traits::RESERVES | Traits::NEEDS_RESERVATION) {
+            return false;
+        }
+        if !instruction.traits.intersects(Traits::LOADS | Traits::STORES) {
+            return self.isa.divides(instruction, code);
+        }
+        let is_safe = |at: Sum| {
+            at.index.is_none()
+                && at.base.is_none_or(|base| base == abi.stack_pointer || Some(base) == abi.global_pointer)
+        };
+        self.isa.accesses(instruction, code).iter().any(|access| !access.at.is_some_and(is_safe))
+            || self.isa.divides(instruction, code)
+    }
+
+    /// Whether the file imports a routine of one of these names, leading underscores aside, or has its own C library.
+    pub(crate) fn may_call(&self, names: &[&str]) -> bool {
+        let is_static = self.image.kind != Kind::SharedObject && !self.image.has_interpreter;
+        is_static || self.image.imports().any(|import| names.contains(&import.name.trim_start_matches('_')))
+    }
+
+    /// Whether the file has the means to change its own code.
+    pub(crate) fn may_write_code(&self) -> bool {
+        let is_writable = |code: &Code| !code.is_linkage && !self.image.is_constant(code.range.start);
+        self.may_call(&["mprotect", "pkey_mprotect"]) || self.image.code().iter().any(is_writable)
+    }
+
     /// What a direct call of `address` reaches.
     pub(crate) fn callee_at(&self, address: Addr) -> Callee {
         if self.is_text(address) {

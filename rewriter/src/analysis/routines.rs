@@ -85,6 +85,22 @@ impl Routines {
         before.last().filter(|(range, _)| range.contains(&address)).map(|&(_, id)| id)
     }
 
+    /// The routines that have a fragment which overlaps `bytes`.
+    pub(crate) fn overlapping(&self, bytes: Range<Addr>) -> impl Iterator<Item = RoutineId> {
+        let rest = &self.fragments[self.fragments.partition_point(|(range, _)| range.end <= bytes.start)..];
+        rest.iter().take_while(move |(range, _)| range.start < bytes.end).map(|&(_, id)| id)
+    }
+
+    /// Adds to the `chosen` routines those that reach one in up to `depth` direct calls.
+    pub(crate) fn with_callers(&self, mut chosen: Vec<bool>, depth: usize) -> Vec<bool> {
+        let mut level: Vec<RoutineId> = self.ids().filter(|id| chosen[id.index()]).collect();
+        for _ in 0..depth {
+            let callers = level.iter().flat_map(|id| &self.callers[id.index()]).copied();
+            level = callers.filter(|id| !std::mem::replace(&mut chosen[id.index()], true)).collect();
+        }
+        chosen
+    }
+
     /// Where the first fragment from `address` on starts.
     pub(crate) fn next_start(&self, address: Addr) -> Option<Addr> {
         let index = self.fragments.partition_point(|(range, _)| range.start < address);

@@ -79,7 +79,10 @@ impl Patches {
             let limit = sites.get(index + 1).map_or(Addr(u64::MAX), |next| next.patch.site);
             let size = [far, near].into_iter().find(|&size| at + size <= limit && room.has(at..at + size));
             let first = analysis.program.decode(at).map_or(at + 1, |first| first.end());
-            room.remove(start..size.map_or(first.min(limit), |size| at + size));
+            let end = size.map_or(first.min(limit), |size| at + size);
+            // A label may yet go without its hop, and then keeps its first instruction whole.
+            let may_go_without = site.need == Need::Label && size != Some(far);
+            room.remove(start..if may_go_without { end.max(first.min(limit)) } else { end });
             held.push(size);
         }
 
@@ -147,7 +150,13 @@ fn entered_from_original(analysis: &Analysis<'_>, fates: &[Fate]) -> FxHashSet<A
     let callees = unmoved.flat_map(|id| routines.callees(&analysis.program, id));
     let addresses =
         callees.filter_map(|callee| if let Callee::Routine(address) = callee { Some(address) } else { None });
-    addresses.chain(transfers.map(|transfer| transfer.target).collect::<Vec<_>>()).collect()
+    let mut entered: FxHashSet<Addr> = addresses.collect();
+    entered.extend(transfers.map(|transfer| transfer.target).collect::<Vec<_>>());
+    // These go by the original's addresses even from new code.
+    for body in routines.ids().map(|id| &routines[id].body) {
+        entered.extend(body.foreign_cases.iter().chain(&body.handed_to).map(|&(_, target)| target));
+    }
+    entered
 }
 
 fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<Addr>) -> impl Iterator<Item = Site> {
@@ -162,7 +171,7 @@ fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<A
             // New code must not be entered at a label without having been entered at an entry.
             (true, _) if is_reached || !body.labels.is_empty() => Need::Entry,
             (true, _) => Need::Precaution,
-            (false, true) if body.dispatch == Dispatch::None => Need::Entry,
+            (false, true) if body.dispatch == Dispatch::None || !body.handovers.is_empty() => Need::Entry,
             (false, true) => Need::Label,
             (false, false) => return None,
         };

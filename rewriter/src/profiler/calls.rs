@@ -3,7 +3,7 @@
 use eelrs_arch::SystemCall;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId};
 
-use crate::analysis::{Callee, Dispatch, Library};
+use crate::analysis::{Callee, Dispatch, Library, Recovery};
 use crate::edit::{Fate, Routine, Selection};
 
 /// Whether a call can return in another process or thread.
@@ -83,6 +83,7 @@ impl<'e> Calls<'e> {
     /// Whether `callee` returns exactly once.
     pub(super) fn is_plain(&self, callee: Callee) -> bool {
         match callee {
+            _ if self.selection.executable().analysis.recovery != Recovery::None => false,
             Callee::Import(import) => import.is_plain(),
             _ => self.selection.executable().called(callee).is_some_and(|routine| routine.conduct().is_plain),
         }
@@ -92,7 +93,15 @@ impl<'e> Calls<'e> {
     pub(super) fn always_goes_on(&self, routine: Routine<'_>, block: BlockId) -> bool {
         let graph = routine.graph();
         graph.edges_from(block).all(|edge| graph[edge].to != Destination::Nowhere)
+            && !routine.body().side_exits.contains(&graph.last(block).address)
             && routine.callee(block).is_none_or(|callee| self.is_plain(callee))
+    }
+
+    /// Whether control leaves `block` as often as it comes, even if a signal handler that it starts does not return.
+    pub(super) fn conserves_flow(&self, routine: Routine<'_>, block: BlockId) -> bool {
+        let analysis = &self.selection.executable().analysis;
+        let may_fault = || routine.graph().instructions(block).iter().any(|it| analysis.program.may_fault(it));
+        self.always_goes_on(routine, block) && (analysis.recovery < Recovery::FromAnySignal || !may_fault())
     }
 
     /// Whether `callee` might be one that returns twice, though no name says so. C allows no pointer to those.

@@ -86,10 +86,10 @@ impl<'a> Contexts<'a> {
         })
     }
 
-    /// For a return or a tail call.
-    pub(super) fn leave(&self, s: &mut Snippet) {
+    /// For a return or a tail call, before which the routine has `pushed` this many bytes.
+    pub(super) fn leave(&self, s: &mut Snippet, pushed: u64) {
         if self.descends {
-            let slot = Slot::find(s, self.state, Operand::CallersStackPointer, 0);
+            let slot = Slot::find(s, self.state, Operand::CallersStackPointer, pushed as i64);
             let spare = s.scratch();
             self.reload(s, slot, spare);
         }

@@ -38,7 +38,7 @@ impl CoveragePlan {
                 .edges_from(block)
                 .map(dominated)
                 .collect::<Option<Vec<_>>>()
-                .filter(|_| calls.always_goes_on(routine, block))
+                .filter(|_| calls.conserves_flow(routine, block))
         };
         let predecessors = |block: BlockId| {
             let first_ways = graph
@@ -47,7 +47,7 @@ impl CoveragePlan {
                 .filter(|&&edge| !loops.is_back_edge(edge) || !dominates(block, graph[edge].from));
             let certain = |&edge: &EdgeId| {
                 let from = graph[edge].from;
-                let is_certain = graph.edges_from(from).len() == 1 && calls.always_goes_on(routine, from);
+                let is_certain = graph.edges_from(from).len() == 1 && calls.conserves_flow(routine, from);
                 (is_certain && !loops.is_back_edge(edge)).then_some(from)
             };
             // With one way in, that block may as well look at this one.

@@ -44,7 +44,7 @@ impl EdgePlan {
                 let candidate = (passage, Some(Place::Entrance(block, entrance)), weights.of_entrances(graph, block));
                 candidates.extend(entrance.applies(entrances).then_some(candidate));
             }
-            let is_whole = calls.always_goes_on(routine, block);
+            let is_whole = calls.conserves_flow(routine, block);
             candidates.extend((!is_whole).then_some((Passage::Unreturned(rank), None, f32::INFINITY)));
             for edge in graph.edges_from(block).filter(|&edge| graph[edge].to != Destination::Nowhere) {
                 let (departure, target) = (ranks.departure(routine, edge), graph[edge].target());

@@ -19,7 +19,11 @@ pub(super) fn arrange(
 ) -> (Vec<BlockCopy>, Vec<usize>) {
     let graph = routine.graph();
     let address = |index: usize| graph.address(copies[index].origin);
-    let fragment = |index: usize| routine.fragments().iter().position(|fragment| fragment.contains(&address(index)));
+    let mut starts: Vec<_> = routine.fragments().iter().map(|fragment| fragment.start).zip(0usize..).collect();
+    starts.sort_unstable();
+    let fragment = |index: usize| {
+        starts[..starts.partition_point(|&(start, _)| start <= address(index))].last().map(|&(_, rank)| rank)
+    };
     let mut links = Vec::new();
     for (from, copy) in copies.iter().enumerate() {
         let inside = graph.edges_from(copy.origin).filter(|&edge| graph[edge].target().is_some());

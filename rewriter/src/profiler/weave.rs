@@ -11,7 +11,7 @@ use super::paths::{NUMBER, PathProbes};
 use super::plan::Method;
 use super::slots::Slot;
 use super::{Profiler, guards, metrics};
-use crate::analysis::{Callee, Dispatch, RoutineFrames};
+use crate::analysis::{Callee, Dispatch, Handover, RoutineFrames};
 use crate::edit::{Edits, Entrance, Fate, Routine};
 
 struct Weaver<'a> {
@@ -84,6 +84,11 @@ impl Weaver<'_> {
         for edge in graph.edges().filter(|&edge| self.routine.callee(graph[edge].from).is_none()) {
             self.add_along(edge, edits);
         }
+        if let Some(contexts) = self.contexts {
+            for block in graph.blocks().filter(|&block| self.may_land_after_fault(block)) {
+                edits.before_last(block, contexts.keep_above(self.frames.pushed_arguments(graph.last(block).address)));
+            }
+        }
         if self.contexts.is_some() || self.profiler.state.has_metrics() {
             for edge in graph.edges().filter(|&edge| graph[edge].to == Destination::Return) {
                 edits.on_edge(edge, Snippet::build(|s| self.leave(s, Step::Leave)));
@@ -94,14 +99,36 @@ impl Weaver<'_> {
         }
     }
 
+    fn may_land_after_fault(&self, block: BlockId) -> bool {
+        let last = self.routine.graph().last(block);
+        !last.flow.is_call()
+            && self.routine.body().side_exits.contains(&last.address)
+            && self.frames.landing_pad(last.address).is_some()
+    }
+
+    /// For a jump or a return that goes with a return address of the routine's own making.
+    fn hand_over(&self, handover: Handover) -> Snippet {
+        let Some(contexts) = self.contexts else { return Snippet::default() };
+        let is_pushed = self.profiler.selection.executable().isa().return_link().is_none();
+        let pushed = if is_pushed { self.routine.abi().word.into() } else { 0 };
+        match handover {
+            Handover::ComesBack => contexts.keep_above(pushed),
+            Handover::Leaves => Snippet::build(|s| contexts.leave(s, pushed)),
+        }
+    }
+
     fn leave(&self, s: &mut Snippet, step: Step) {
-        self.contexts.into_iter().for_each(|contexts| contexts.leave(s));
+        self.contexts.into_iter().for_each(|contexts| contexts.leave(s, 0));
         self.measure(s, step, Operand::CallersStackPointer);
     }
 
     /// For the jump that ends `block` and leads to `callee`, which may or may not be a tail call.
     fn jump(&self, block: BlockId, callee: Callee) -> Snippet {
-        if self.frames.keeps_frame(self.routine.graph().last(block)) {
+        let jump = self.routine.graph().last(block);
+        if let Some(&handover) = self.routine.body().handovers.get(&jump.address) {
+            return self.hand_over(handover);
+        }
+        if self.frames.keeps_frame(jump) {
             return Snippet::default();
         }
         if callee != Callee::Unknown || self.routine.dispatch() == Dispatch::None {
@@ -155,9 +182,9 @@ impl Weaver<'_> {
     fn add_around_call(&self, block: BlockId, callee: Callee, site: usize, edits: &mut Edits<'_>) {
         let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, &self.profiler.calls);
         let (call, aftermath) = (graph.last(block).address, calls.aftermath(callee));
+        let may_land = self.frames.landing_pad(call).is_some() || self.receives_jumps && !calls.is_plain(callee);
         let paths = self.paths.as_ref().filter(|paths| paths.uses_slot(block));
-        let contexts = self.contexts.filter(|_| contexts::needs_site(callee));
-        let may_land = (self.frames.landing_pad(call).is_some() || self.receives_jumps) && !calls.is_plain(callee);
+        let contexts = self.contexts.filter(|_| contexts::needs_site(callee) || may_land);
         let keeps_context = contexts.is_some() && (aftermath.upsets_context || may_land);
 
         let before = Snippet::build(|s| {
@@ -173,7 +200,8 @@ impl Weaver<'_> {
         if let (Some(contexts), true, above @ 1..) = (contexts, may_land, self.frames.pushed_arguments(call)) {
             edits.before_last(block, contexts.keep_above(above));
         }
-        let is_outside = state.has_metrics() && metrics::is_outside(self.profiler.selection, callee);
+        let is_outside =
+            state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.profiler.selection, callee);
         contexts.filter(|_| is_outside).into_iter().for_each(|contexts| edits.before_last(block, contexts.call_out()));
 
         let edge = graph.edges_from(block).next().expect("every block has an edge");

@@ -50,6 +50,11 @@ impl<'a> Splicer<'a> {
     pub(super) fn try_load_from_clone(&mut self, block: BlockId, instruction: &Instruction, live: RegSet) -> bool {
         let Some(switch) = self.switch(block).filter(|switch| switch.load == instruction.address) else { return false };
         let Some(cloning) = switch.cloning.filter(|_| !self.cases_read_entry(block, instruction)) else { return false };
+        // With `-mcet-switch` the jump counts on marks at its cases, which new code lacks. A translated jump does not.
+        let is_marked = |case| self.graph.instructions(case)[0].traits.contains(Traits::LANDING);
+        if switch.load != self.graph.last(block).address && self.graph.successors(block).all(is_marked) {
+            return false;
+        }
         let clone = TableClone {
             table: switch.table,
             clone: Target::Table(self.spliced.tables.len() as u32),

@@ -35,13 +35,22 @@ impl Splicer<'_> {
     pub(super) fn lay_out(&mut self) -> Result<(), Doubt> {
         self.in_line = self.graph.blocks().map(|block| self.choose_in_line(block)).collect();
         self.choose_preludes();
+        let mut blocks_of = vec![Vec::new(); self.routine.fragments().len()];
+        for block in self.graph.blocks() {
+            if let Some(fragment) = self.fragment_of(self.graph.address(block)) {
+                blocks_of[fragment].push(block);
+            }
+        }
+        let landings: FxHashMap<Addr, BlockId> =
+            self.graph.entered_by(Entrances::LANDING_PAD).map(|block| (self.graph.address(block), block)).collect();
         for (index, fragment) in self.routine.fragments().iter().enumerate() {
             let (start, end) = (self.out.label(), self.out.label());
             if index == 0 {
                 self.out.align(ROUTINE_ALIGNMENT);
             }
             self.out.bind(start);
-            let pads = self.fragment(fragment)?;
+            let blocks = self.fragment_of(fragment.start).map_or(&[][..], |rank| &blocks_of[rank]);
+            let pads = self.fragment(fragment, blocks, &landings)?;
             self.out.flush_cold();
             self.out.bind(end);
             self.spliced.pieces.push(Piece { original: fragment.start, start, end, pads });
@@ -60,13 +69,17 @@ impl Splicer<'_> {
     }
 
     pub(super) fn fragment_of(&self, address: Addr) -> Option<usize> {
-        self.routine.fragments().iter().position(|fragment| fragment.contains(&address))
+        self.frames.fragment_at(address)
     }
 
     /// Returns the landing pads that the fragment uses.
-    fn fragment(&mut self, fragment: &Range<Addr>) -> Result<Vec<(Addr, Label)>, Doubt> {
+    fn fragment(
+        &mut self,
+        fragment: &Range<Addr>,
+        blocks: &[BlockId],
+        landings: &FxHashMap<Addr, BlockId>,
+    ) -> Result<Vec<(Addr, Label)>, Doubt> {
         let graph = self.graph;
-        let blocks: Vec<BlockId> = graph.blocks().filter(|&block| fragment.contains(&graph.address(block))).collect();
         let pads: Vec<Addr> =
             self.frames.table_at(fragment.start).into_iter().flat_map(|it| it.landing_pads()).collect();
         self.unwind_like(fragment.start);
@@ -82,18 +95,20 @@ impl Splicer<'_> {
                 self.flush_stubs()?;
             }
         }
-        let landings: FxHashMap<Addr, BlockId> =
-            graph.entered_by(Entrances::LANDING_PAD).map(|block| (graph.address(block), block)).collect();
+        let mut users = FxHashMap::default();
+        for call in blocks.iter().map(|&block| graph.last(block).address).filter(|_| !pads.is_empty()) {
+            if let Some(pad) = self.frames.landing_pad(call) {
+                users.entry(pad).or_insert(call);
+            }
+        }
         let mut landing = Vec::with_capacity(pads.len());
         for pad in pads {
             let block = *landings.get(&pad).ok_or(Doubt::Undecodable(pad))?;
             let mut label = self.entrance_label(block, Entrance::LandingPad);
             if !fragment.contains(&pad) {
                 // A table of call sites only reaches code of its own fragment.
-                let (far, user) = (label, blocks.iter().map(|&block| graph.last(block).address));
-                self.unwind_like(
-                    user.into_iter().find(|&call| self.frames.landing_pad(call) == Some(pad)).unwrap_or(fragment.start),
-                );
+                let far = label;
+                self.unwind_like(users.get(&pad).copied().unwrap_or(fragment.start));
                 label = self.out.label();
                 self.out.bind(label);
                 self.keep_landing_mark(block);
@@ -218,7 +233,7 @@ impl Splicer<'_> {
         self.graph.instructions(block).first().filter(|first| first.traits.contains(Traits::LANDING))
     }
 
-    /// The unwinder jumps straight to new code, so the mark of a legal target has to be there too.
+    /// Where other code jumps straight to new code, the mark of a legal target has to be there too.
     fn keep_landing_mark(&mut self, block: BlockId) {
         if let Some(&mark) = self.landing_mark(block) {
             self.isa.copy(&mut self.out, &mark, self.program.bytes(&mark));
@@ -348,6 +363,10 @@ impl Splicer<'_> {
         }
 
         let Some(edge) = self.in_line[block.index()] else { return Ok(false) };
+        // `longjmp` and `swapcontext` come back by an indirect jump, to the very end of the call.
+        if let Some(next) = graph[edge].target().filter(|_| graph.last(block).flow.is_routine_call()) {
+            self.keep_landing_mark(next);
+        }
         if self.has_code(edge) {
             self.snippets_on_edge(edge)?;
         }

@@ -89,26 +89,58 @@ pub(super) struct MovedLsda {
     pub pointers: Box<[(usize, Addr)]>,
 }
 
-impl<'a> Lsda<'a> {
-    pub fn parse(image: &Image<'a>, address: Addr, code: &Range<Addr>) -> Result<Self> {
+/// The start of an LSDA.
+struct Header<'a> {
+    /// What landing pads count from, unless that is the start of the code.
+    pad_base: Option<Addr>,
+    type_encoding: DwEhPe,
+    type_base: Option<Addr>,
+    site_encoding: DwEhPe,
+    sites: Reader<'a>,
+    /// From the actions on.
+    rest: Reader<'a>,
+}
+
+impl<'a> Header<'a> {
+    fn parse(image: &Image<'a>, address: Addr) -> Result<Self> {
         let mut reader = Reader::at(image, address);
         let pad_encoding = DwEhPe(reader.byte()?);
         let pad_base = match reader.address(pad_encoding, image)? {
-            None if pad_encoding.is_absent() => code.start,
-            base => base.unwrap_or_default(),
+            None if pad_encoding.is_absent() => None,
+            base => Some(base.unwrap_or_default()),
         };
         let type_encoding = DwEhPe(reader.byte()?);
         let type_base = if type_encoding.is_absent() { None } else { Some(reader.uleb()?) };
         let type_base = type_base.map(|distance| reader.address + distance);
         let site_encoding = DwEhPe(reader.byte()?);
-        let call_sites = call_sites(reader.block()?, site_encoding, code, pad_base)?;
+        let sites = reader.block()?;
+        Ok(Self { pad_base, type_encoding, type_base, site_encoding, sites, rest: reader })
+    }
+
+    /// Whether the header of another fragment comes at `address`, or after a few zeros.
+    ///
+    /// With `-fbasic-block-sections` the fragments of a routine share their actions. The call sites of each claim to
+    /// reach up to those, over the headers and call sites of the later fragments.
+    fn is_followed_at(&self, image: &Image<'a>, address: Addr) -> bool {
+        let padding = image.bytes_at(address).iter().take(3).take_while(|&&byte| byte == 0).count() as u64;
+        let is_alike = |other: Header| {
+            (other.pad_base, other.type_base, other.rest.address) == (self.pad_base, self.type_base, self.rest.address)
+        };
+        (0..=padding).any(|zeros| Self::parse(image, address + zeros).is_ok_and(is_alike))
+    }
+}
+
+impl<'a> Lsda<'a> {
+    pub fn parse(image: &Image<'a>, address: Addr, code: &Range<Addr>) -> Result<Self> {
+        let header = Header::parse(image, address)?;
+        let call_sites = call_sites(image, &header, code)?;
         if call_sites.iter().filter_map(|site| site.landing_pad).any(|pad| !image.is_code(pad)) {
             return Err(damaged("a landing pad is not in code"));
         }
 
-        let (actions, filters) = actions(reader, &call_sites)?;
-        let types = match type_base {
-            Some(base) => Some(Types::parse(image, base, type_encoding, &filters)?),
+        let (actions, filters) = actions(header.rest, &call_sites)?;
+        let types = match header.type_base {
+            Some(base) => Some(Types::parse(image, base, header.type_encoding, &filters)?),
             None if filters.is_empty() => None,
             None => return Err(damaged("an action needs a type table that is not there")),
         };
@@ -156,7 +188,8 @@ impl<'a> Lsda<'a> {
 }
 
 /// The call sites as a personality routine sees them: it stops at the first entry that covers or follows the address.
-fn call_sites(mut table: Reader, encoding: DwEhPe, code: &Range<Addr>, pad_base: Addr) -> Result<Vec<CallSite>> {
+fn call_sites<'a>(image: &Image<'a>, header: &Header<'a>, code: &Range<Addr>) -> Result<Vec<CallSite>> {
+    let (mut table, encoding, pad_base) = (header.sites, header.site_encoding, header.pad_base.unwrap_or(code.start));
     if encoding != encoding.format() {
         return Err(damaged("call sites are not given as offsets"));
     }
@@ -164,6 +197,9 @@ fn call_sites(mut table: Reader, encoding: DwEhPe, code: &Range<Addr>, pad_base:
     let mut sites = Vec::new();
     let (mut decided, mut useless) = (0, 0);
     while !table.rest.is_empty() && decided < size {
+        if header.pad_base.is_some() && header.is_followed_at(image, table.address) {
+            break;
+        }
         let (start, length, pad) = (table.number(encoding)?, table.number(encoding)?, table.number(encoding)?);
         let action = table.uleb()?;
         let (start, end) = (start.max(decided), start.saturating_add(length).min(size));

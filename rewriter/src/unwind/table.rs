@@ -1,5 +1,7 @@
 //! The rows and call sites of one frame, by address.
 
+use std::ops::Range;
+
 use eelrs_arch::Addr;
 
 use super::lsda::{self, CallSite, Lsda};
@@ -119,6 +121,11 @@ impl<'a> FrameTable<'a> {
         pads.sort_unstable();
         pads.dedup();
         pads.into_iter()
+    }
+
+    /// The code of the call sites that have a landing pad, in order.
+    pub(crate) fn sites_with_pads(&self) -> impl Iterator<Item = Range<Addr>> {
+        self.call_sites().iter().filter(|site| site.landing_pad.is_some()).map(|site| site.range.clone())
     }
 
     pub(super) fn row(&self, index: RowIndex) -> &Row<'a> {

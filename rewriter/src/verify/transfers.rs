@@ -111,6 +111,12 @@ impl<'a> Walk<'a> {
                 self.run_as_probe(&mut path, operation)?;
                 self.jump(path, destination)?;
             }
+            (Flow::Trap, _, Some((index, line))) => {
+                self.leave(&mut path, index, operation)?;
+                // A signal handler may step over it.
+                self.advance(&mut path, line.next);
+                self.go(Path { at: end, ..path });
+            }
             (_, _, Some((index, line))) if path.state.table_shift.is_none() || self.switch(line).is_none() => {
                 self.leave(&mut path, index, operation)?;
             }

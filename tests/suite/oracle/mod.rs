@@ -65,6 +65,17 @@ impl<'a> Oracle<'a> {
         }
     }
 
+    /// Panics unless these counts are exact. That can be told also where calls and returns do not pair up.
+    pub fn judge_instructions(
+        &self,
+        routines: &[report::Routine],
+        found: &BTreeMap<u64, u64>,
+        allowances: &Allowances,
+    ) {
+        let truth = replay::replay(&self.trace, &self.listing, &self.coverage(routines, allowances));
+        self.compare_instructions(&truth, found);
+    }
+
     /// Panics unless a streamed trace has the instructions in order. Those that are `counted` have been judged.
     pub fn judge_trace(&self, profiles: &Path, counted: &BTreeMap<u64, u64>) {
         let export = eelrs("export").arg(profiles).args(["--format", "trace"]).succeed();

@@ -99,12 +99,16 @@ pub struct Program {
 
 impl Program {
     pub fn all() -> Vec<Self> {
+        Self::all_in("tests/programs")
+    }
+
+    pub fn all_in(directory: &str) -> Vec<Self> {
         let read = |source: PathBuf| Self {
             name: source.file_stem().unwrap().to_str().unwrap().to_owned(),
             text: fs::read_to_string(&source).unwrap(),
             source,
         };
-        files_in(&repository().join("tests/programs")).into_iter().map(read).collect()
+        files_in(&repository().join(directory)).into_iter().map(read).collect()
     }
 
     pub fn named(name: &str) -> Self {

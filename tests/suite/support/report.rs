@@ -125,10 +125,15 @@ impl Profile {
     }
 }
 
+/// How often each instruction ran, by address.
+pub fn instructions(profiles: &Path) -> BTreeMap<u64, u64> {
+    let export = eelrs("export").arg(profiles).args(["--format", "instructions"]).succeed();
+    let rows = export.lines().map(|line| line.split_once(' ').unwrap());
+    rows.map(|(address, count)| (hex(address), count.parse().unwrap())).collect()
+}
+
 impl FlowProfile {
     fn read(profiles: &Path) -> Self {
-        let export = eelrs("export").arg(profiles).args(["--format", "instructions"]).succeed();
-        let rows = export.lines().map(|line| line.split_once(' ').unwrap());
         let block = |row: &Value| Block {
             address: address(row, "block"),
             instructions: number(row, "instructions"),
@@ -137,7 +142,7 @@ impl FlowProfile {
         let edge =
             |row: &Value| Edge { from: address(row, "from"), to: address(row, "to"), count: number(row, "count") };
         Self {
-            instructions: rows.map(|(address, count)| (hex(address), count.parse().unwrap())).collect(),
+            instructions: instructions(profiles),
             blocks: list(&view(profiles, "blocks"), "blocks").iter().map(block).collect(),
             edges: list(&view(profiles, "edges"), "edges").iter().map(edge).collect(),
             paths: list(&view(profiles, "paths"), "paths").iter().map(path).collect(),

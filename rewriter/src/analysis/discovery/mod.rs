@@ -10,6 +10,7 @@ mod regions;
 mod returns;
 pub(super) mod survey;
 pub(super) mod tracker;
+mod unclaimed;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,14 +20,11 @@ use eelrs_arch::{Addr, Flow};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use self::plausible::Known;
 use self::regions::Region;
 pub(crate) use self::survey::Survey;
+use self::unclaimed::Leads;
 use super::flow::{self, Outline, Surroundings};
-use super::{Body, Callee, Doubt, Program};
-
-/// Bytes that only a pointer leads to count as a routine if this many sound instructions follow, or a call.
-const FEWEST_INSTRUCTIONS: usize = 4;
+use super::{Body, Callee, Doubt, Program, Recovery};
 
 /// A routine as discovery leaves it.
 pub(crate) struct Found {
@@ -49,6 +47,7 @@ struct Candidate {
 struct Discovery<'p> {
     program: &'p Program<'p>,
     survey: &'p Survey,
+    recovery: Recovery,
     /// Each region by its start, with its candidate.
     regions: BTreeMap<Addr, (Region, usize)>,
     candidates: Vec<Candidate>,
@@ -56,29 +55,47 @@ struct Discovery<'p> {
 }
 
 /// The routines, sorted by their main entry, and the survey that helped to find them.
-pub(crate) fn discover(program: &Program<'_>) -> (Vec<Found>, Survey) {
+pub(crate) fn discover(program: &Program<'_>, recovery: Recovery) -> (Vec<Found>, Survey) {
     let mut declared = regions::declared(program);
     declared.par_iter_mut().for_each(|region| {
         region.is_cold |= !region.is_named && regions::starts_inside_a_frame(program, region);
     });
     let mut starts: Vec<Addr> = declared.iter().flat_map(|region| [region.range.start, region.range.end]).collect();
     starts.extend(program.image.called_by_loader());
+    let (found, survey) = discover_from(program, recovery, &declared, &mut starts);
+
+    // Data in the text puts the survey out of step, so that it misses what the code after that names and calls.
+    let known = starts.len();
+    let sound = found.iter().filter(|routine| routine.body.doubt.is_none());
+    starts.extend(sound.map(|routine| routine.fragments[0].start).filter(|&start| !survey.is_boundary(start)));
+    if starts.len() == known { (found, survey) } else { discover_from(program, recovery, &declared, &mut starts) }
+}
+
+/// `starts` are places where an instruction is known to start.
+fn discover_from(
+    program: &Program<'_>,
+    recovery: Recovery,
+    declared: &[Region],
+    starts: &mut Vec<Addr>,
+) -> (Vec<Found>, Survey) {
     starts.sort_unstable();
     starts.dedup();
-    let survey = Survey::new(program, &starts);
-
+    let survey = Survey::new(program, starts);
     let (regions, candidates, never_return) = Default::default();
-    let mut discovery = Discovery { program, survey: &survey, regions, candidates, never_return };
-    declared.into_iter().for_each(|region| discovery.add(region));
+    let mut discovery = Discovery { program, survey: &survey, recovery, regions, candidates, never_return };
+    for region in declared {
+        discovery.add(region.clone());
+    }
     for &entry in program.image.called_by_loader().iter().chain(&survey.entries) {
         discovery.note_transfer(entry, entry, true);
     }
     discovery.settle();
-    // What looks like a label waits for its routine to be found and to claim it.
-    while discovery.try_pointers(false) || discovery.try_pointers(true) {
+    while Leads::IN_ORDER.into_iter().any(|leads| discovery.try_pointers(leads)) {
         discovery.settle();
     }
     discovery.admit_transfers_from_unknown_code();
+    discovery.settle();
+    discovery.list_code_after_dispatchers();
     discovery.settle();
     (discovery.finish(), survey)
 }
@@ -163,8 +180,10 @@ impl Discovery<'_> {
         let candidate = &self.candidates[index];
         let regions = || candidate.regions.iter().map(|start| &self.regions[start].0);
         let side_entries = candidate.side_entries.iter().map(|&(entry, _)| entry);
+        let mut fragments: Vec<Range<Addr>> = regions().map(|region| region.range.clone()).collect();
+        fragments.sort_unstable_by_key(|fragment| fragment.start);
         Outline {
-            fragments: regions().map(|region| region.range.clone()).collect(),
+            fragments,
             has_size: regions().all(|region| region.has_size),
             entries: std::iter::once(candidate.regions[0]).chain(side_entries).collect(),
         }
@@ -266,48 +285,6 @@ impl Discovery<'_> {
         any
     }
 
-    /// Whether no routine has, or could have, code at `address`.
-    fn is_unclaimed(&self, address: Addr) -> bool {
-        self.region_at(address).is_none_or(|(region, owner)| {
-            let ends_before = |body: &Body| body.end_within(&region.range).is_some_and(|end| end <= address);
-            !region.has_size && self.candidates[*owner].body.as_ref().is_some_and(ends_before)
-        })
-    }
-
-    /// Makes routines of the unclaimed bytes that pointers lead to and that look like code. Returns whether it did.
-    fn try_pointers(&mut self, takes_labels: bool) -> bool {
-        let (program, before) = (self.program, self.candidates.len());
-        // From the top down, so that each one bounds the one before it.
-        for pointers in self.survey.all_pointers().chunk_by(|a, b| a.target == b.target).rev() {
-            let start = pointers[0].target;
-            let is_data = || pointers.iter().any(|pointer| plausible::is_dereferenced(program, pointer));
-            if !self.is_unclaimed(start) || !self.survey.is_boundary(start) || is_data() {
-                continue;
-            }
-            // A routine that builds an address further on only to jump there has a label at that place.
-            let is_label = |pointer: &survey::Pointer| match pointer.origin {
-                survey::Origin::Code(from) if from < start => {
-                    self.regions.range(from..start).all(|(&other, _)| other == from)
-                        && plausible::builds_label(program, from)
-                }
-                _ => false,
-            };
-            let is_inside = || plausible::continues_a_routine(program, start) || plausible::is_run_into(program, start);
-            if !takes_labels && (pointers.iter().any(is_label) || is_inside()) {
-                continue;
-            }
-            let is_routine = |address| self.regions.contains_key(&address);
-            let evidence = plausible::as_code(program, start, &[self.room_at(start)], |_| Known::Nothing, is_routine);
-            if let Some(evidence) = evidence.filter(|evidence| evidence.instructions > 0) {
-                self.open(start);
-                let candidate = self.candidates.last_mut().expect("one was just added");
-                candidate.may_be_data =
-                    evidence.instructions < FEWEST_INSTRUCTIONS && !evidence.calls && !evidence.returns;
-            }
-        }
-        self.candidates.len() > before
-    }
-
     /// Code that no routine covers stays where it is, so the instructions that it jumps to have to be entries.
     fn admit_transfers_from_unknown_code(&mut self) {
         for transfer in self.survey.all_transfers() {
@@ -320,7 +297,14 @@ impl Discovery<'_> {
         }
     }
 
-    fn finish(self) -> Vec<Found> {
+    fn finish(mut self) -> Vec<Found> {
+        // What a pointer leads to just after a jump table is no part of that.
+        for index in 0..self.candidates.len() {
+            let candidate = &self.candidates[index];
+            if candidate.may_be_data && candidate.regions.first().is_some_and(|&start| self.follows_table(start)) {
+                self.candidates[index].may_be_data = false;
+            }
+        }
         let mut found = Vec::with_capacity(self.candidates.len());
         for candidate in self.candidates {
             let Some(mut body) = candidate.body else { continue };
@@ -349,6 +333,10 @@ impl Surroundings for Discovery<'_> {
         self.survey
     }
 
+    fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
     fn never_returns(&self, routine: Addr) -> bool {
         self.never_return.contains(&routine)
     }
@@ -359,6 +347,17 @@ impl Surroundings for Discovery<'_> {
 
     fn may_be_fragment(&self, address: Addr) -> bool {
         self.region_at(address).is_some_and(|(region, _)| region.has_size && !region.is_named)
+    }
+
+    fn is_orphan(&self, address: Addr, outline: &Outline, table: &Range<Addr>) -> bool {
+        let Some((region, _)) = self.region_at(address).filter(|(it, _)| it.has_size && !it.is_named) else {
+            return false;
+        };
+        let is_own = |transfer: &survey::Transfer| !transfer.is_call && outline.contains(transfer.from);
+        let is_entry =
+            |it: &survey::Pointer| matches!(it.origin, survey::Origin::Data(place) if table.contains(&place));
+        self.survey.transfers_into(region.range.clone()).iter().all(is_own)
+            && self.survey.pointers_to(region.range.start).iter().all(is_entry)
     }
 
     fn is_cold(&self, address: Addr) -> bool {
@@ -389,14 +388,21 @@ fn transfers_out(body: &Body) -> impl Iterator<Item = Exit> {
         let is_conditional = edge.kind == EdgeKind::Taken && matches!(last.flow, Flow::Branch(_));
         Some(Exit { from: last.address, target, is_call: false, is_conditional, is_case: edge.kind == EdgeKind::Case })
     });
-    let pads = body.foreign_pads.iter().map(|&(from, target)| Exit {
+    let pads = body.foreign_pads.iter().chain(&body.foreign_cases).map(|&(from, target)| Exit {
         from,
         target,
         is_call: false,
         is_conditional: false,
         is_case: true,
     });
+    let returns = body.handed_to.iter().map(|&(from, target)| Exit {
+        from,
+        target,
+        is_call: false,
+        is_conditional: false,
+        is_case: false,
+    });
     // What a doubtful routine seems to call may be the product of misread bytes.
-    let is_sound = !matches!(body.doubt, Some(Doubt::Undecodable(_)));
-    calls.chain(jumps).chain(pads).filter(move |exit| is_sound || exit.is_call)
+    let is_sound = !matches!(body.doubt, Some(Doubt::Undecodable(_) | Doubt::UnknownExtension(..)));
+    calls.chain(jumps).chain(pads).chain(returns).filter(move |exit| is_sound || exit.is_call)
 }

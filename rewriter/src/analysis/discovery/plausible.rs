@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Sum, Traits};
+use eelrs_arch::{Access, Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Sum, Traits};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
@@ -34,9 +34,11 @@ pub(crate) struct Evidence {
     pub(crate) calls: bool,
     /// They return with a delay slot, which takes one exact word.
     pub(crate) returns: bool,
+    /// They get to a return or an indirect jump.
+    pub(crate) ends: bool,
 }
 
-/// Follows the flow from `start` within `bounds`. `None` if it meets anything that a compiler would not write.
+/// Follows the flow from `start` within the sorted `bounds`. `None` if it meets anything that a compiler would not write.
 pub(crate) fn as_code(
     program: &Program<'_>,
     start: Addr,
@@ -45,7 +47,9 @@ pub(crate) fn as_code(
     is_routine: impl Fn(Addr) -> bool,
 ) -> Option<Evidence> {
     let (mut evidence, mut seen, mut pending) = (Evidence::default(), FxHashSet::default(), vec![start]);
-    let is_inside = |address: Addr| bounds.iter().any(|range| range.contains(&address));
+    let is_inside = |address: Addr| {
+        bounds.get(bounds.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
+    };
     let is_callable = |target| is_routine(target) || matches!(program.callee_at(target), Callee::Import(_));
     while let Some(address) = pending.pop().filter(|_| evidence.instructions < CONVINCING) {
         match known(address) {
@@ -58,12 +62,18 @@ pub(crate) fn as_code(
             Known::Nothing if seen.insert(address) => {
                 let instruction = program.decode(address)?;
                 let overlaps = (1..instruction.size).any(|offset| known(address + offset.into()) != Known::Nothing);
+                let overhangs = !is_inside(instruction.end().offset(-1)) && instruction.slot == Slot::None;
                 let is_filler = instruction.traits.contains(Traits::PADDING) && instruction.flow != Flow::Next;
-                if overlaps || instruction.traits.contains(Traits::UNUSUAL) || is_filler && address == start {
+                if overlaps
+                    || overhangs
+                    || instruction.traits.contains(Traits::UNUSUAL)
+                    || is_filler && address == start
+                {
                     return None;
                 }
                 evidence.instructions += usize::from(!instruction.traits.contains(Traits::PADDING));
                 evidence.returns |= instruction.flow == Flow::Return && instruction.slot != Slot::None;
+                evidence.ends |= matches!(instruction.flow, Flow::Return | Flow::IndirectJump);
                 let mut goes_on = !is_filler;
                 match instruction.flow {
                     Flow::Branch(target) => pending.push(target),
@@ -93,6 +103,30 @@ pub(crate) fn is_dereferenced(program: &Program<'_>, pointer: &Pointer) -> bool 
     let Some(first) = program.decode(origin) else { return false };
     let holders = first.writes & program.abi().scratch;
     is_soon_used(program, first.end(), holders, |instruction, holders| goes_through(program, instruction, holders))
+}
+
+/// Whether the instruction that computes `pointer` stores it, or is soon followed by a store of it or a jump there. So
+/// `__builtin_setjmp` and a `goto` out of a nested function treat their labels.
+pub(crate) fn is_kept_for_jump(program: &Program<'_>, pointer: &Pointer) -> bool {
+    let Origin::Code(origin) = pointer.origin else { return false };
+    let Some(first) = program.decode(origin) else { return false };
+    let is_use = |it: &Instruction, _| it.flow == Flow::IndirectJump || it.traits.contains(Traits::STORES);
+    is_use(&first, RegSet::NONE) || is_soon_used(program, first.end(), first.writes & program.abi().scratch, is_use)
+}
+
+pub(crate) fn stores_stack_pointer(program: &Program<'_>, instruction: &Instruction) -> bool {
+    let stack_pointer = program.abi().stack_pointer;
+    let is_elsewhere = |access: &Access| access.at.is_some_and(|at| at.base != Some(stack_pointer));
+    instruction.traits.contains(Traits::STORES)
+        && instruction.reads.contains(stack_pointer)
+        && program.isa.accesses(instruction, program.bytes(instruction)).iter().any(is_elsewhere)
+}
+
+/// Whether the code at `origin` goes on to store the stack pointer, as `__builtin_setjmp` does beside its label.
+pub(crate) fn builds_landing(program: &Program<'_>, origin: Addr) -> bool {
+    let following = std::iter::successors(program.decode(origin), |last| program.decode(last.end()));
+    let mut straight = following.take(USE_DISTANCE).take_while(|it| it.flow == Flow::Next);
+    program.abi().builds_addresses && straight.any(|it| stores_stack_pointer(program, &it))
 }
 
 /// Whether `instruction` reads or writes memory by way of one of these registers.

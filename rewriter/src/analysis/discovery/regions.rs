@@ -42,7 +42,7 @@ pub(crate) fn declared(program: &Program<'_>) -> Vec<Region> {
         let (mut is_named, mut has_cold_name) = (false, false);
         while let Some(symbol) = names.next_if(|symbol| symbol.address <= start) {
             is_named |= symbol.address == start;
-            has_cold_name |= symbol.address == start && symbol.name.split('.').skip(1).any(|part| part == "cold");
+            has_cold_name |= symbol.address == start && is_name_of_fragment(&symbol.name);
         }
         regions.push(Region {
             range: start..limits.into_iter().flatten().min().unwrap_or(start),
@@ -52,6 +52,11 @@ pub(crate) fn declared(program: &Program<'_>) -> Vec<Region> {
         });
     }
     regions
+}
+
+/// GCC's `NAME.cold`, and the `NAME.__part.N` and `NAME.eh` of Clang's `-fbasic-block-sections`.
+fn is_name_of_fragment(name: &str) -> bool {
+    name.split('.').skip(1).any(|part| matches!(part, "cold" | "__part" | "eh"))
 }
 
 /// Whether the unwind table says that code at the start of `region` runs inside a frame that is already set up.

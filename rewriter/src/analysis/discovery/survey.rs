@@ -37,13 +37,20 @@ pub(crate) struct Transfer {
     pub(crate) is_call: bool,
 }
 
+/// An instruction that names an address.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reference {
+    pub(crate) target: Addr,
+    pub(crate) from: Addr,
+    pub(crate) kind: MentionKind,
+}
+
 /// What the pass found. Every list is sorted.
 #[derive(Default)]
 pub(crate) struct Survey {
     pointers: Vec<Pointer>,
     transfers: Vec<Transfer>,
-    /// Addresses that instructions name, once for each time.
-    mentions: Vec<Addr>,
+    mentions: Vec<Reference>,
     /// Code bytes that instructions read as data.
     pub(crate) read_code: Vec<Range<Addr>>,
     /// Routines whose code shows that they start here.
@@ -78,7 +85,7 @@ impl Survey {
         }
         survey.pointers.sort_unstable();
         survey.transfers.sort_unstable();
-        survey.mentions.sort_unstable();
+        survey.mentions.par_sort_by_key(|mention| mention.target);
         survey.read_code.sort_unstable_by_key(|range| (range.start, range.end));
         survey
     }
@@ -111,7 +118,7 @@ impl Survey {
             }
             for mention in mentions.iter().filter(|mention| !program.image.bytes_at(mention.address).is_empty()) {
                 let target = mention.address;
-                self.mentions.push(target);
+                self.mentions.push(Reference { target, from: address, kind: mention.kind });
                 match mention.kind {
                     _ if !program.is_text(target) => {}
                     MentionKind::Taken => self.pointers.push(Pointer { target, origin: Origin::Code(address) }),
@@ -153,14 +160,24 @@ impl Survey {
         within(&self.transfers, range, |transfer| transfer.target)
     }
 
+    /// The instructions that name an address in `range`.
+    pub(crate) fn mentions_in(&self, range: Range<Addr>) -> &[Reference] {
+        within(&self.mentions, range, |mention| mention.target)
+    }
+
     /// How many instructions name `address`.
     pub(crate) fn mentions_of(&self, address: Addr) -> usize {
-        within(&self.mentions, address..address + 1, |&mention| mention).len()
+        self.mentions_in(address..address + 1).len()
     }
 
     /// The next address above `address` that an instruction names: where the object at `address` probably ends.
     pub(crate) fn next_mention(&self, address: Addr) -> Option<Addr> {
-        self.mentions.get(self.mentions.partition_point(|&mention| mention <= address)).copied()
+        self.mentions_in(address + 1..Addr(u64::MAX)).first().map(|mention| mention.target)
+    }
+
+    /// The last such address up to `address`: where that object probably starts.
+    pub(crate) fn last_mention(&self, address: Addr) -> Option<Addr> {
+        self.mentions_in(Addr(0)..address + 1).last().map(|mention| mention.target)
     }
 }
 

@@ -1,16 +1,14 @@
 //! Where indirect jumps and calls go.
 
 use eelrs_arch::graph::BlockId;
-use eelrs_arch::{Addr, Effect, Expression, Flow, Reg, RegSet, Sum};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg, RegSet, Sum, Traits};
 
 use super::slice::{Bound, Point, Slicer, extend, unanimous};
-use crate::analysis::Callee;
-use crate::elf::Kind;
+use crate::analysis::{Callee, Program};
+use crate::elf::{Image, Kind};
 
 /// The longest chain of additions and copies between a table and its jump.
 const MAX_CHAIN: usize = 8;
-/// The most entries that a jump table is believed to have.
-const MAX_ENTRIES: u64 = 1 << 16;
 
 /// A jump through a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,10 +17,13 @@ pub(crate) struct Switch {
     pub(crate) load: Addr,
     pub(crate) table: Addr,
     pub(crate) entry_size: u8,
+    signed: bool,
     /// What is added to an entry to get its target.
     pub(crate) addend: i64,
     /// Each entry's target, and whether that is a place where code starts.
     pub(crate) entries: Vec<(Addr, bool)>,
+    /// The program keeps the index within the entries.
+    pub(crate) is_whole: bool,
     /// How the load can be sent to a copy of the table, if it can.
     pub(crate) cloning: Option<Cloning>,
 }
@@ -39,6 +40,13 @@ pub(crate) enum Cloning {
 impl Switch {
     pub(crate) fn targets(&self) -> impl Iterator<Item = Addr> {
         self.entries.iter().filter(|(_, is_code)| *is_code).map(|&(target, _)| target)
+    }
+
+    /// Where the bytes at `place` would lead as an entry.
+    pub(super) fn target_of(&self, image: &Image<'_>, place: Addr) -> Option<Addr> {
+        let entry = image.read(place, self.entry_size).filter(|_| image.is_constant(place))?;
+        let target = extend(entry, self.entry_size, self.signed).wrapping_add(self.addend);
+        Some(Addr(extend(target as u64, image.word, false) as u64))
     }
 
     pub(crate) fn bytes(&self) -> std::ops::Range<Addr> {
@@ -137,6 +145,7 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                             ..read
                         });
                     }
+                    _ if is_computed_and_stored(slicer, at, point) => return Source::Arithmetic,
                     _ => break,
                 }
             }
@@ -157,7 +166,8 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                     _ => break,
                 }
             }
-            Expression::And(..) | Expression::Or(..) | Expression::Xor(..) | Expression::Difference(..) => break,
+            Expression::Difference(..) => return Source::Arithmetic,
+            Expression::And(..) | Expression::Or(..) | Expression::Xor(..) => break,
         };
         match slicer.definition(register, point) {
             Some(definition) => (point, value) = definition,
@@ -165,7 +175,7 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                 if let Some(import) = common_import(slicer, register, point).filter(|_| !has_arithmetic) {
                     return import;
                 }
-                has_arithmetic |= is_sum(slicer, register, point);
+                has_arithmetic |= is_computed(slicer, register, point);
                 break;
             }
         }
@@ -189,11 +199,38 @@ fn bound(slicer: &Slicer<'_>, slot: i64) -> Option<Source> {
     (image.import_at(slot).is_some() && image.stays_bound(slot)).then_some(Source::Bound(slot))
 }
 
-/// Whether any of the instructions that give `register` its value adds two registers.
-fn is_sum(slicer: &Slicer<'_>, register: Reg, point: Point) -> bool {
-    let effects = |at: Point| slicer.program.effects(slicer.instruction(at));
-    (slicer.definitions(register, point).into_iter().flatten().flat_map(effects))
-        .any(|effect| matches!(effect, Effect::Assign(_, Expression::Sum(Sum { index: Some(_), .. }))))
+/// Whether any of the instructions that give `register` its value combines two values.
+pub(super) fn is_computed(slicer: &Slicer<'_>, register: Reg, point: Point) -> bool {
+    let definitions = slicer.definitions(register, point).unwrap_or_default();
+    definitions.iter().any(|&at| combines(slicer.program, slicer.instruction(at), register))
+}
+
+/// Whether the block has stored such a value `at` this place before `load`.
+fn is_computed_and_stored(slicer: &Slicer<'_>, at: Sum, load: Point) -> bool {
+    let program = slicer.program;
+    let stores_there = |it: &Instruction| {
+        it.traits.contains(Traits::STORES)
+            && program.isa.accesses(it, program.bytes(it)).iter().any(|access| access.stores && access.at == Some(at))
+    };
+    let earlier = &slicer.graph.instructions(load.block)[..load.index];
+    let Some(index) = earlier.iter().rposition(stores_there) else { return false };
+    let mut sources = earlier[index].reads.iter().filter(|&register| ![at.base, at.index].contains(&Some(register)));
+    sources.any(|register| is_computed(slicer, register, Point { index, ..load }))
+}
+
+fn combines(program: &Program<'_>, instruction: &Instruction, register: Reg) -> bool {
+    let effects = program.effects(instruction);
+    if !effects.is_empty() {
+        let has_two_registers =
+            |value| matches!(value, Expression::Sum(Sum { index: Some(_), .. }) | Expression::Difference(..));
+        return effects.iter().any(|&effect| matches!(effect, Effect::Assign(_, value) if has_two_registers(value)));
+    }
+    // As `sub (%rdx,%rdi,8), %rdx` does. The C library's `xor %fs:0x30, %rdx` only decodes a pointer that it has kept.
+    let is_variable = |at: Sum| at.base.is_some() || at.index.is_some();
+    let accesses = program.isa.accesses(instruction, program.bytes(instruction));
+    instruction.reads.contains(register)
+        && instruction.writes.overlaps(program.abi().flags)
+        && accesses.iter().all(|access| access.at.is_some_and(is_variable))
 }
 
 /// `sum` as a constant and at most one register with its scale.
@@ -266,11 +303,13 @@ impl TableRead {
         self.addend == 0
     }
 
-    /// Reads the entries. Without a check in the program, the table ends at `next_object` or at its first nonsense.
+    /// Reads the entries, and takes them off the `budget`. Without a check in the program, the table ends at
+    /// `next_object` or at its first nonsense.
     pub(super) fn switch(
         &self,
         slicer: &Slicer<'_>,
-        next_object: Option<Addr>,
+        next_object: Addr,
+        budget: &mut u64,
         pointee: impl Fn(Addr) -> Pointee,
     ) -> Option<Switch> {
         let (image, size) = (&slicer.program.image, u64::from(self.entry_size));
@@ -278,21 +317,30 @@ impl TableRead {
         if self.is_absolute() && (image.kind != Kind::Fixed || self.entry_size < 4) {
             return None;
         }
-        let room = next_object.map_or(MAX_ENTRIES, |next| (next - self.table) / size);
+        let room = (next_object - self.table) / size;
         let (limit, is_checked) = match self.bound {
-            Bound::Checked(limit) if limit <= MAX_ENTRIES => (limit, true),
+            Bound::Checked(limit) => (limit, true),
             Bound::Masked(limit) => (limit.min(room), false),
-            _ => (room, false),
+            Bound::Unknown => (room, false),
+        };
+        let mut switch = Switch {
+            load: slicer.instruction(self.load).address,
+            table: self.table,
+            entry_size: self.entry_size,
+            signed: self.signed,
+            addend: self.addend,
+            entries: Vec::new(),
+            is_whole: false,
+            cloning: None,
         };
         let (mut entries, mut has_own) = (Vec::new(), false);
-        for place in (0..limit.min(MAX_ENTRIES)).map(|index| self.table + index * size) {
-            let Some(entry) = image.read(place, self.entry_size).filter(|_| image.is_constant(place)) else { break };
-            let target = extend(entry, self.entry_size, self.signed).wrapping_add(self.addend);
-            let target = Addr(extend(target as u64, image.word, false) as u64);
+        for place in (0..limit).map(|index| self.table + index * size) {
+            let Some(target) = switch.target_of(image, place) else { break };
             let pointee = pointee(target);
             if pointee == Pointee::Nonsense || pointee == Pointee::Distant && !is_checked {
                 break;
             }
+            *budget = budget.checked_sub(1)?;
             has_own |= pointee == Pointee::Own;
             entries.push((target, pointee != Pointee::Unreachable));
         }
@@ -304,13 +352,9 @@ impl TableRead {
         let has_room = self.entry_size == image.word || self.entry_size == 4 && (self.signed || self.is_absolute());
         let cloning = if is_whole { Some(Cloning::Checked) } else { self.offset.map(guard) };
         // A table of other routines makes tail calls, and a table of distances to them is still a table.
-        (has_own || !self.is_absolute() && !entries.is_empty()).then(|| Switch {
-            load: slicer.instruction(self.load).address,
-            table: self.table,
-            entry_size: self.entry_size,
-            addend: self.addend,
-            entries,
-            cloning: cloning.filter(|_| self.is_private && has_room),
-        })
+        let is_switch = has_own || !self.is_absolute() && !entries.is_empty();
+        switch.cloning = cloning.filter(|_| self.is_private && has_room);
+        (switch.entries, switch.is_whole) = (entries, is_whole);
+        is_switch.then_some(switch)
     }
 }

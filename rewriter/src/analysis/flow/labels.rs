@@ -1,9 +1,11 @@
 //! Places inside a routine that indirect jumps may reach.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use eelrs_arch::graph::{Destination, Graph};
-use eelrs_arch::{Addr, Effect, Expression, Traits};
+use eelrs_arch::{Addr, Effect, Expression, Slot, Traits};
+use rustc_hash::FxHashSet;
 
 use super::slice::{Point, Slicer};
 use super::walk::Facts;
@@ -23,23 +25,40 @@ pub(super) struct Labels {
     own: Vec<Addr>,
     /// Some pointer leads to bytes that were left as data, but could be code.
     pub(super) has_unexplained: bool,
+    /// Such bytes that do read as code, to its end.
+    pub(super) likely_code: Option<Addr>,
 }
 
 /// Which bytes of a routine have been decoded.
 pub(super) struct Coverage<'a, S> {
-    around: &'a S,
-    outline: &'a Outline,
+    pub(super) around: &'a S,
+    pub(super) outline: &'a Outline,
+    pub(super) graph: &'a Graph,
     instructions: Vec<Range<Addr>>,
+    /// The bytes of its jump tables, sorted.
+    tables: Vec<Range<Addr>>,
+    pub(super) dead: OnceCell<Option<FxHashSet<Addr>>>,
 }
 
 impl<'a, S: Surroundings> Coverage<'a, S> {
-    pub(super) fn new(around: &'a S, outline: &'a Outline, graph: &Graph) -> Self {
+    pub(super) fn new(around: &'a S, outline: &'a Outline, graph: &'a Graph, facts: &Facts) -> Self {
         let mut instructions: Vec<_> = graph.all_instructions().iter().map(|i| i.address..i.end()).collect();
         instructions.sort_by_key(|range| range.start);
-        Self { around, outline, instructions }
+        let mut tables: Vec<Range<Addr>> = facts.switches.values().map(|switch| switch.bytes()).collect();
+        tables.sort_by_key(|table| (table.start, table.end));
+        Self { around, outline, graph, instructions, tables, dead: OnceCell::new() }
     }
 
-    fn known(&self, address: Addr) -> Known {
+    pub(super) fn in_table(&self, address: Addr) -> bool {
+        let earlier = &self.tables[..self.tables.partition_point(|table| table.start <= address)];
+        earlier.last().is_some_and(|table| table.contains(&address))
+    }
+
+    pub(super) fn is_padding(&self, address: Addr) -> bool {
+        self.around.program().decode(address).is_some_and(|instruction| instruction.traits.contains(Traits::PADDING))
+    }
+
+    pub(super) fn known(&self, address: Addr) -> Known {
         match self.instructions[..self.instructions.partition_point(|range| range.start <= address)].last() {
             Some(range) if range.start == address => Known::Instruction,
             Some(range) if range.contains(&address) => Known::Inside,
@@ -47,13 +66,25 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         }
     }
 
-    fn as_code(&self, start: Addr) -> Option<Evidence> {
+    pub(super) fn as_code(&self, start: Addr) -> Option<Evidence> {
         let (known, is_routine) = (|address| self.known(address), |address| self.around.starts_region(address));
         plausible::as_code(self.around.program(), start, &self.outline.fragments, known, is_routine)
     }
 
+    /// Whether the bytes at `start`, for which no pointer speaks, read as code and lead only to code.
+    fn starts_code(&self, start: Addr) -> bool {
+        let (program, survey) = (self.around.program(), self.around.survey());
+        let known = |address| match self.outline.contains(address) || !program.is_text(address) {
+            true => self.known(address),
+            false if survey.is_boundary(address) => Known::Nothing,
+            false => Known::Inside,
+        };
+        let is_routine = |address| self.around.starts_region(address);
+        plausible::as_code(program, start, &self.outline.fragments, known, is_routine).is_some()
+    }
+
     /// The fragments, those of unknown size only as far as code has been found in them.
-    fn extents(&self) -> impl Iterator<Item = Range<Addr>> {
+    pub(super) fn extents(&self) -> impl Iterator<Item = Range<Addr>> {
         self.outline.fragments.iter().map(|fragment| {
             let before = &self.instructions[..self.instructions.partition_point(|range| range.start < fragment.end)];
             let found = before.last().map_or(fragment.start, |last| last.end.max(fragment.start));
@@ -61,26 +92,25 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         })
     }
 
-    /// Sorts the pointers into the routine. Undecoded bytes are taken for code more readily if it `dispatches`.
-    pub(super) fn labels(&self, facts: &Facts, slicer: &Slicer<'_>, dispatches: bool) -> Labels {
+    /// Sorts the pointers into the routine. Undecoded bytes are taken for code more readily if it `dispatches`,
+    /// and looked for further if it `computes` the targets.
+    pub(super) fn labels(&self, slicer: &Slicer<'_>, dispatches: bool, computes: bool) -> Labels {
         let (program, survey) = (self.around.program(), self.around.survey());
-        let mut tables: Vec<Range<Addr>> = facts.switches.values().map(|switch| switch.bytes()).collect();
-        tables.sort_by_key(|table| (table.start, table.end));
-        let in_table = |address: Addr| {
-            tables[..tables.partition_point(|table| table.start <= address)]
-                .last()
-                .is_some_and(|t| t.contains(&address))
-        };
         let is_explained = |pointer: &&Pointer| match pointer.origin {
-            Origin::Data(place) => in_table(place),
-            Origin::Code(_) | Origin::Outside => in_table(pointer.target),
+            Origin::Data(place) => self.in_table(place),
+            Origin::Code(_) | Origin::Outside => self.in_table(pointer.target),
         };
         let mut labels = Labels::default();
         let mut all: Vec<Pointer> = self.extents().flat_map(|extent| survey.pointers_into(extent)).copied().collect();
-        if dispatches && program.abi().builds_addresses {
+        let awaits_jump = program.abi().builds_addresses && keeps_stack_pointer(slicer);
+        if program.abi().builds_addresses && dispatches || awaits_jump {
             all.extend(self.own_pointers(slicer));
-            all.sort_unstable();
         }
+        if !self.outline.has_size && (computes || awaits_jump) {
+            let just_after = self.extents().flat_map(|extent| survey.pointers_to(extent.end));
+            all.extend(just_after.filter(|pointer| self.is_own(pointer) && self.outline.contains(pointer.target)));
+        }
+        all.sort_unstable();
         for pointers in all.chunk_by(|a, b| a.target == b.target) {
             let target = pointers[0].target;
             let pointers = || pointers.iter().filter(|pointer| !is_explained(pointer));
@@ -92,18 +122,28 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
                 Known::Instruction => true,
                 Known::Inside => continue,
                 Known::Nothing if pointers().any(|pointer| plausible::is_dereferenced(program, pointer)) => continue,
-                Known::Nothing => self.as_code(target).is_some_and(|found| dispatches || found.rejoins || found.calls),
+                Known::Nothing => self.as_code(target).is_some_and(|found| {
+                    let is_for_jump = || found.ends && pointers().any(|it| plausible::is_kept_for_jump(program, it));
+                    let is_code = dispatches || found.rejoins || found.calls || found.returns || is_for_jump();
+                    if !is_code && found.ends && !self.is_dead(target) {
+                        labels.likely_code.get_or_insert(target);
+                    }
+                    is_code
+                }),
             };
             labels.has_unexplained |= !is_code;
             if is_code {
                 labels.code.push(target);
-                if pointers().any(|pointer| matches!(pointer.origin, Origin::Code(from) if self.outline.contains(from)))
-                {
+                if pointers().any(|pointer| self.is_own(pointer)) {
                     labels.own.push(target);
                 }
             }
         }
         labels
+    }
+
+    fn is_own(&self, pointer: &Pointer) -> bool {
+        matches!(pointer.origin, Origin::Code(from) if self.outline.contains(from))
     }
 
     /// The pointers into the routine that it builds in steps, which the survey may not have been able to follow. If its
@@ -113,7 +153,9 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         let built = |point: Point| {
             let instruction = slicer.instruction(point);
             let value = program.effects(instruction).into_iter().find_map(|effect| match effect {
-                Effect::Assign(_, value) if completes_address(value) => slicer.evaluate(value, point),
+                Effect::Assign(_, value) if completes_address(value) || matches!(value, Expression::Difference(..)) => {
+                    slicer.evaluate(value, point)
+                }
                 _ => None,
             });
             // In a file that can move, only the survey tells the lowest addresses from small numbers.
@@ -153,24 +195,42 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
 
     /// In each gap between the decoded instructions, the places where what could be code starts.
     pub(super) fn possible_code(&self) -> Vec<Addr> {
+        self.code_in(self.extents().zip(&self.outline.fragments).map(|(extent, fragment)| {
+            // Where no size is known, labels may go on up to whatever a pointer leads to next, other than a table.
+            let mut later = self.around.survey().pointers_into(extent.end..fragment.end).iter();
+            let next = later.find(|pointer| pointer.target != extent.end || !self.is_own(pointer));
+            extent.start..next.map_or(fragment.end, |pointer| pointer.target)
+        }))
+    }
+
+    /// The same within `extents`.
+    pub(super) fn code_in(&self, extents: impl Iterator<Item = Range<Addr>>) -> Vec<Addr> {
         let program = self.around.program();
         let mut found = Vec::new();
-        for (extent, fragment) in self.extents().zip(&self.outline.fragments) {
-            // Where no size is known, labels may go on up to whatever a pointer leads to next.
-            let next = self.around.survey().pointers_into(extent.end..fragment.end).first();
-            let extent = extent.start..next.map_or(fragment.end, |pointer| pointer.target);
-            let (mut address, mut follows_code) = (extent.start, false);
+        for extent in extents {
+            let (mut address, mut follows_code, mut follows_data) = (extent.start, false, false);
             while address < extent.end {
-                let instruction = program.decode(address);
-                let is_new = self.known(address) == Known::Nothing && !follows_code;
+                let earlier = &self.instructions[..self.instructions.partition_point(|range| range.start <= address)];
+                if let Some(known) = earlier.last().filter(|known| known.contains(&address)) {
+                    (address, follows_code, follows_data) = (known.end, false, false);
+                    continue;
+                }
+                let instruction = program.decode(address).filter(|_| !self.in_table(address));
                 let is_padding = instruction.is_some_and(|instruction| instruction.traits.contains(Traits::PADDING));
-                let starts_code = is_new && !is_padding && self.as_code(address).is_some();
+                let starts_code = instruction.is_some() && !follows_code && !is_padding && self.starts_code(address);
                 found.extend(starts_code.then_some(address));
-                let goes_on = instruction.is_some_and(|instruction| instruction.flow == eelrs_arch::Flow::Next);
-                follows_code = (starts_code || follows_code) && goes_on;
-                let is_code = starts_code || follows_code || is_padding || self.known(address) == Known::Instruction;
+                // The last bytes of data may read as an instruction that swallows the first real one.
+                if let Some(first) = instruction.filter(|_| starts_code && follows_data) {
+                    let inner = (address.0 + 1..first.end().0).map(Addr);
+                    found.extend(inner.filter(|&inner| {
+                        program.is_text(inner) && first.slot == Slot::None && self.starts_code(inner)
+                    }));
+                }
+                let is_code = starts_code || follows_code;
+                follows_data = !is_code && !is_padding;
+                follows_code = is_code && instruction.is_some_and(|it| it.flow == eelrs_arch::Flow::Next);
                 address = match instruction {
-                    Some(instruction) if is_code || !is_new => instruction.end(),
+                    Some(instruction) if is_code || is_padding => instruction.end(),
                     _ => address + program.abi().instruction_alignment.into(),
                 };
             }
@@ -195,6 +255,11 @@ impl Labels {
                 })
             })
     }
+}
+
+/// Whether the routine stores its stack pointer, as it does for a jump from a deeper frame to one of its labels.
+pub(super) fn keeps_stack_pointer(slicer: &Slicer<'_>) -> bool {
+    slicer.graph.all_instructions().iter().any(|it| plausible::stores_stack_pointer(slicer.program, it))
 }
 
 /// Whether some jump without a table cannot be a tail call: it leaves the frame standing, or does not use the register

@@ -4,9 +4,12 @@
 //! proved about a table. So the routine is walked and sliced in turn until the facts stop changing, and a fact that
 //! once failed is never tried again.
 
+mod handovers;
 mod jumps;
 mod labels;
 pub(crate) mod slice;
+mod tables;
+mod unproven;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -16,22 +19,22 @@ use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
 use eelrs_arch::{Addr, Flow, Instruction, SystemCall, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::handovers::Handover;
+use self::handovers::Made;
+use self::jumps::Source;
 pub(crate) use self::jumps::{Cloning, Switch};
-use self::jumps::{Pointee, Source};
 use self::labels::Coverage;
 use self::slice::{Point, Slicer};
 use self::walk::{Facts, Walker};
-use super::{Callee, Doubt, Library, Program, Survey, frame};
+use super::{Callee, Doubt, Library, Program, Recovery, Survey, frame};
 use crate::unwind::FrameTable;
 
 /// Each round can uncover one more level of nested jump tables.
 const MAX_ROUNDS: usize = 64;
-/// A table of addresses that more jumps than this share belongs to a threaded interpreter. Its labels start paths of
-/// their own, where edges from every jump to every label would tie all the handlers into one tangle.
-const MAX_JUMPS_PER_TABLE: usize = 2;
 
 /// What is known about a routine before it is explored.
 pub(crate) struct Outline {
+    /// Sorted.
     pub(crate) fragments: Vec<Range<Addr>>,
     /// The ends of the fragments are declared, rather than just limits.
     pub(crate) has_size: bool,
@@ -40,12 +43,22 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    fn contains(&self, address: Addr) -> bool {
-        self.fragments.iter().any(|fragment| fragment.contains(&address))
+    /// The index of the fragment around `address`.
+    fn fragment_at(&self, address: Addr) -> Option<usize> {
+        let index = self.fragments.partition_point(|fragment| fragment.end <= address);
+        self.fragments.get(index)?.contains(&address).then_some(index)
+    }
+
+    pub(crate) fn contains(&self, address: Addr) -> bool {
+        self.fragment_at(address).is_some()
     }
 
     fn starts_fragment(&self, address: Addr) -> bool {
-        self.fragments.iter().any(|fragment| fragment.start == address)
+        self.fragment_at(address).is_some_and(|index| self.fragments[index].start == address)
+    }
+
+    fn ends_fragment(&self, address: Addr) -> bool {
+        self.fragment_at(address.offset(-1)).is_some_and(|index| self.fragments[index].end == address)
     }
 }
 
@@ -53,10 +66,13 @@ impl Outline {
 pub(crate) trait Surroundings {
     fn program(&self) -> &Program<'_>;
     fn survey(&self) -> &Survey;
+    fn recovery(&self) -> Recovery;
     fn never_returns(&self, routine: Addr) -> bool;
     fn starts_region(&self, address: Addr) -> bool;
     /// Whether the code there is declared, but not as a routine by name.
     fn may_be_fragment(&self, address: Addr) -> bool;
+    /// Whether it may be, and nothing leads to it but the routine with this outline and that routine's `table`.
+    fn is_orphan(&self, address: Addr, outline: &Outline, table: &Range<Addr>) -> bool;
     /// Whether the code there is certainly a fragment of some routine.
     fn is_cold(&self, address: Addr) -> bool;
 }
@@ -94,12 +110,42 @@ pub(crate) struct Body {
     pub(crate) may_leak: bool,
     /// Landing pads outside it, each with the start of the fragment that uses it.
     pub(crate) foreign_pads: Vec<(Addr, Addr)>,
+    /// Code outside it that its tables lead to, where the graph has no edge for that. Each comes after its jump.
+    pub(crate) foreign_cases: Vec<(Addr, Addr)>,
+    /// The jumps and returns that go with a return address of its own making.
+    pub(crate) handovers: BTreeMap<Addr, Handover>,
+    /// The code outside it that those addresses lead to, each after its jump or return.
+    pub(crate) handed_to: Vec<(Addr, Addr)>,
+    /// The last instructions of blocks that may be left by an exception or by a jump out of a signal handler, whatever
+    /// they call.
+    pub(crate) side_exits: FxHashSet<Addr>,
+    pub(crate) call_sites: CallSites,
     pub(crate) doubt: Option<Doubt>,
+}
+
+/// How many call sites of a routine have a landing pad.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CallSites {
+    pub(crate) all: usize,
+    /// Those that are there for an instruction which may fault.
+    pub(crate) without_call: usize,
 }
 
 impl Body {
     pub(crate) fn callee(&self, block: BlockId) -> Callee {
         self.callees[block.index()]
+    }
+
+    /// The name of the import that the last instruction of `block` calls or jumps to.
+    pub(crate) fn import_name<'a>(&self, program: &Program<'a>, block: BlockId) -> Option<&'a str> {
+        let last = self.graph.last(block);
+        let slot = match last.flow {
+            Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => {
+                program.isa.linkage_slot(program.image.bytes_at(stub), stub)?
+            }
+            _ => self.import_slots[self.import_slots.binary_search_by_key(&last.address, |&(site, _)| site).ok()?].1,
+        };
+        Some(program.image.import_at(slot)?.name)
     }
 
     /// Whether `block` ends in a jump whose target is known only at run time.
@@ -132,7 +178,20 @@ impl Body {
     /// Whether some of its code may be missing from the graph.
     pub(crate) fn is_opaque(&self) -> bool {
         use Doubt::*;
-        matches!(self.doubt, Some(Undecodable(_) | TooInvolved | CallsInside(_) | CalleeChangesReturn(_)))
+        matches!(
+            self.doubt,
+            Some(
+                Undecodable(_)
+                    | UnknownExtension(..)
+                    | TooInvolved
+                    | MayRunUncounted(_)
+                    | CallsInside(_)
+                    | CalleeChangesReturn(_)
+                    | NamedByTable(_)
+                    | UsedAsData(_)
+                    | Restartable(_)
+            )
+        )
     }
 
     /// The end of the last of its instructions in `range`.
@@ -164,7 +223,15 @@ struct Findings {
 struct Explorer<'a, S> {
     around: &'a S,
     outline: &'a Outline,
-    frames: Vec<(Range<Addr>, FrameTable<'a>)>,
+    /// By fragment.
+    frames: Vec<Option<FrameTable<'a>>>,
+    /// The call sites that have a landing pad, sorted.
+    padded: Vec<Range<Addr>>,
+    /// For the tables that go on beyond an address which code names, the last entry that has shown that.
+    last_entries: FxHashMap<Addr, Addr>,
+    lengthenings: usize,
+    /// What speaks against the present graph, if it stays as it is.
+    missing: Option<Addr>,
     facts: Facts,
     /// Jumps and calls about which something was believed that did not hold.
     refuted: FxHashSet<Addr>,
@@ -173,8 +240,9 @@ struct Explorer<'a, S> {
 
 /// Builds the graph of a routine.
 pub(crate) fn explore<S: Surroundings>(around: &S, outline: &Outline) -> Body {
-    let (frames, facts, refuted, body) = Default::default();
-    let mut explorer = Explorer { around, outline, frames, facts, refuted, body };
+    let (frames, padded, last_entries, lengthenings, missing, facts, refuted, body) = Default::default();
+    let mut explorer =
+        Explorer { around, outline, frames, padded, last_entries, lengthenings, missing, facts, refuted, body };
     explorer.facts.roots.extend(outline.entries.iter().map(|&entry| (entry, Entrances::CALL)));
     explorer.read_frames();
     let mut walker = Walker::new(around, outline);
@@ -183,34 +251,43 @@ pub(crate) fn explore<S: Surroundings>(around: &S, outline: &Outline) -> Body {
         let is_settled = !explorer.learn(&graph);
         if is_settled || round == MAX_ROUNDS {
             explorer.body.graph = graph;
-            let doubt = if is_settled { undecodable.map(Doubt::Undecodable) } else { Some(Doubt::TooInvolved) };
+            let doubt =
+                if is_settled { undecodable.map(|at| explorer.undecodable(at)) } else { Some(Doubt::TooInvolved) };
             explorer.body.doubt = explorer.body.doubt.take().or(doubt).or_else(|| explorer.check());
             break;
         }
     }
-    Body { switches: explorer.facts.switches, ..explorer.body }
+    explorer.finish()
 }
 
 impl<S: Surroundings> Explorer<'_, S> {
     fn read_frames(&mut self) {
         let frames = &self.around.program().frames;
         for fragment in &self.outline.fragments {
-            let Some(frame) = frames.covering(fragment.start) else { continue };
-            match frames.evaluate(frame) {
-                _ if frame.is_signal_frame => self.body.doubt = Some(Doubt::SignalReturn),
-                Err(error) => self.body.doubt = Some(Doubt::Unwind(error.to_string())),
-                Ok(table) => {
-                    for pad in table.landing_pads() {
-                        if self.outline.contains(pad) {
-                            *self.facts.roots.entry(pad).or_default() |= Entrances::LANDING_PAD;
-                        } else {
-                            self.body.foreign_pads.push((fragment.start, pad));
-                        }
-                    }
-                    self.frames.push((fragment.clone(), table));
+            let mut table = None;
+            if let Some(frame) = frames.covering(fragment.start) {
+                match frames.evaluate(frame) {
+                    _ if frame.is_signal_frame => self.body.doubt = Some(Doubt::SignalReturn),
+                    Err(error) => self.body.doubt = Some(Doubt::Unwind(error.to_string())),
+                    Ok(evaluated) => table = Some(evaluated),
                 }
             }
+            for pad in table.iter().flat_map(FrameTable::landing_pads) {
+                if self.outline.contains(pad) {
+                    *self.facts.roots.entry(pad).or_default() |= Entrances::LANDING_PAD;
+                } else {
+                    self.body.foreign_pads.push((fragment.start, pad));
+                }
+            }
+            let sites = table.iter().flat_map(FrameTable::sites_with_pads);
+            self.padded.extend(sites.filter(|site| site.start < fragment.end && fragment.start < site.end));
+            self.frames.push(table);
         }
+        self.facts.recovering = match self.around.recovery() {
+            Recovery::None | Recovery::FromSignals | Recovery::FromAnySignal => Vec::new(),
+            Recovery::AtLandingPads => self.padded.clone(),
+            Recovery::FromFaults => self.outline.fragments.clone(),
+        };
     }
 
     /// Slices `graph` and updates the facts. Returns whether they changed.
@@ -222,7 +299,8 @@ impl<S: Surroundings> Explorer<'_, S> {
         self.body.import_slots.sort_unstable();
         self.body.likely_callees = jumps::likely_callees(&slicer, &self.body.callees);
         // What is no longer reached is simply forgotten; what is reached and no longer holds is refuted.
-        let is_reached = |address: &Addr| graph.blocks().any(|block| graph.last(block).address == *address);
+        let is_reached =
+            |&address: &Addr| graph.block_holding(address).is_some_and(|it| graph.last(it).address == address);
         let lost_stops = self.facts.stops.difference(&found.stops);
         let lost_switches = self.facts.switches.keys().filter(|jump| !found.switches.contains_key(jump));
         self.refuted.extend(lost_stops.chain(lost_switches).filter(|address| is_reached(address)));
@@ -231,38 +309,141 @@ impl<S: Surroundings> Explorer<'_, S> {
             return true;
         }
 
+        if self.facts.all_are_labels {
+            return false;
+        }
+        if self.learn_side_ways(&slicer) {
+            return true;
+        }
         let has_pointers = |fragment: &Range<Addr>| {
             let pointers = self.around.survey().pointers_into(fragment.clone());
             pointers.iter().any(|pointer| pointer.target != self.outline.entries[0])
         };
-        if self.facts.all_are_labels || found.computed.is_empty() && !self.outline.fragments.iter().any(has_pointers) {
+        let returns_anywhere = self.facts.handovers.values().any(|made| !matches!(made, Made::Constant(_)));
+        let dispatches = !found.computed.is_empty() || returns_anywhere;
+        let may_have_labels = dispatches
+            || self.outline.fragments.iter().any(has_pointers)
+            || slicer.program.abi().builds_addresses && labels::keeps_stack_pointer(&slicer);
+        let has_open_table = self.facts.switches.values().any(|switch| !switch.is_whole);
+        let has_trap = graph.blocks().any(|block| graph.last(block).flow == Flow::Trap);
+        if !may_have_labels && !has_open_table && !has_trap {
             return false;
         }
-        let coverage = Coverage::new(self.around, self.outline, graph);
-        let labels = coverage.labels(&self.facts, &slicer, !found.computed.is_empty());
-        self.body.may_leak = labels.has_unexplained;
-        let known = self.body.labels.len();
-        self.body.labels.extend(&labels.code);
-        self.body.labels.sort_unstable();
-        self.body.labels.dedup();
-        if self.body.labels.len() > known {
-            labels.code.iter().for_each(|&label| *self.facts.roots.entry(label).or_default() |= Entrances::LABEL);
+
+        let coverage = Coverage::new(self.around, self.outline, graph, &self.facts);
+        let labels = if may_have_labels {
+            coverage.labels(&slicer, dispatches, found.has_arithmetic)
+        } else {
+            Default::default()
+        };
+        (self.body.may_leak, self.missing) = (labels.has_unexplained, labels.likely_code);
+        if self.add_labels(&labels.code) {
+            return true;
+        }
+        let traps = coverage.passable_traps();
+        if !traps.is_empty() {
+            self.facts.passable_traps.extend(traps);
             return true;
         }
 
-        if found.computed.is_empty() {
-            return false;
+        let unexplained = if dispatches || has_open_table { coverage.unexplained_code() } else { Vec::new() };
+        let unreached = unexplained.iter().copied().find(|&start| dispatches && coverage.needs_a_jump(start));
+        let further = |switch: &Switch| Some((switch.table, coverage.further_entry(switch, &unexplained)?));
+        let further: Vec<(Addr, Addr)> = self.facts.switches.values().filter_map(further).collect();
+        if self.lengthen_tables(&further) {
+            return true;
         }
-        let stays_inside = self.body.labels.is_empty() && {
+        if returns_anywhere {
+            // The target of a return cannot be translated.
+            let computed = self.facts.handovers.iter().find(|(_, made)| **made == Made::Arithmetic);
+            self.missing = self.missing.or(unreached).or(computed.map(|(&address, _)| address));
+        }
+        let has_jumps = !found.computed.is_empty();
+        let stays_inside = has_jumps && self.body.labels.is_empty() && {
             let framed = frame::jumps_within_frame(slicer.program, graph);
-            found.computed.iter().any(|jump| self.has_frame_at(*jump) || framed.contains(jump))
+            let mut jumps = found.computed.iter().filter(|jump| !self.facts.handovers.contains_key(jump));
+            jumps.any(|jump| self.has_frame_at(*jump) || framed.binary_search(jump).is_ok())
         };
-        if found.has_arithmetic || stays_inside || labels.has_unexplained || labels.are_computed_with(&slicer) {
+        let is_lost = found.has_arithmetic || stays_inside || labels.has_unexplained || unreached.is_some();
+        if has_jumps && (is_lost || labels.are_computed_with(&slicer)) || !further.is_empty() {
+            self.missing = self.missing.filter(|_| returns_anywhere);
             self.dispatch_anywhere(graph, &coverage);
             return true;
         }
-        self.body.dispatch = if self.body.labels.is_empty() { Dispatch::None } else { Dispatch::Labels };
+        self.body.dispatch = if has_jumps && !self.body.labels.is_empty() { Dispatch::Labels } else { Dispatch::None };
         false
+    }
+
+    /// Learns of return addresses that are made by hand, and of call sites that are there for faults. Returns whether
+    /// there was any news.
+    fn learn_side_ways(&mut self, slicer: &Slicer<'_>) -> bool {
+        let (mut labels, known) = (Vec::new(), self.facts.handovers.len());
+        for (address, made) in handovers::find(slicer) {
+            self.facts.handovers.insert(address, made);
+            if let Made::Constant(target) = made
+                && self.outline.contains(target)
+                && target != self.outline.entries[0]
+            {
+                labels.push(target);
+            }
+        }
+        let is_for_fault = |site: &&Range<Addr>| {
+            let all = slicer.graph.all_instructions();
+            let rest = &all[all.partition_point(|instruction| instruction.end() <= site.start)..];
+            let inside = || rest.iter().take_while(|instruction| instruction.address < site.end);
+            !inside().any(|it| it.flow.is_call()) && inside().any(|it| slicer.program.may_fault(it))
+        };
+        let without_call = self.padded.iter().filter(is_for_fault).count();
+        self.body.call_sites = CallSites { all: self.padded.len(), without_call };
+        let starts_recovering = without_call > 0 && self.facts.recovering.is_empty();
+        if starts_recovering {
+            self.facts.recovering = self.padded.clone();
+        }
+        self.add_labels(&labels) || starts_recovering || self.facts.handovers.len() > known
+    }
+
+    /// Returns whether any of `labels` is new.
+    fn add_labels(&mut self, labels: &[Addr]) -> bool {
+        let known = self.body.labels.len();
+        self.body.labels.extend(labels);
+        self.body.labels.sort_unstable();
+        self.body.labels.dedup();
+        for &label in labels {
+            *self.facts.roots.entry(label).or_default() |= Entrances::LABEL;
+        }
+        self.body.labels.len() > known
+    }
+
+    fn undecodable(&self, address: Addr) -> Doubt {
+        let program = self.around.program();
+        match program.isa.unknown_extension(program.image.bytes_at(address)) {
+            Some(extension) => Doubt::UnknownExtension(address, extension),
+            None => Doubt::Undecodable(address),
+        }
+    }
+
+    fn finish(mut self) -> Body {
+        let graph = &self.body.graph;
+        for last in graph.blocks().map(|block| graph.last(block)) {
+            let site = self.padded.get(self.padded.partition_point(|site| site.end <= last.address));
+            let may_throw = last.flow.is_routine_call() && site.is_some_and(|site| site.contains(&last.address));
+            if may_throw || last.flow == Flow::Trap || self.facts.may_be_left_at(self.around.program(), last) {
+                self.body.side_exits.insert(last.address);
+            }
+        }
+        for (&address, &made) in &self.facts.handovers {
+            let comes_back = match made {
+                Made::Constant(target) => self.body.labels.binary_search(&target).is_ok(),
+                Made::Pointer | Made::Arithmetic => !self.body.labels.is_empty(),
+            };
+            if let Made::Constant(target) = made
+                && !self.outline.contains(target)
+            {
+                self.body.handed_to.push((address, target));
+            }
+            self.body.handovers.insert(address, if comes_back { Handover::ComesBack } else { Handover::Leaves });
+        }
+        Body { switches: self.facts.switches, ..self.body }
     }
 
     /// Gives up on knowing where indirect jumps land. Tables go too, since any block can now come before any other.
@@ -271,7 +452,10 @@ impl<S: Surroundings> Explorer<'_, S> {
         for start in graph.blocks().map(|block| graph.address(block)).chain(coverage.possible_code()) {
             self.facts.roots.entry(start).or_default();
         }
-        self.facts.switches.clear();
+        for (jump, switch) in std::mem::take(&mut self.facts.switches) {
+            let outside = switch.targets().filter(|&target| !self.outline.contains(target));
+            self.body.foreign_cases.extend(outside.map(|target| (jump, target)));
+        }
         self.facts.stops.clear();
         self.facts.all_are_labels = true;
         self.body.dispatch = Dispatch::Anywhere;
@@ -282,21 +466,26 @@ impl<S: Surroundings> Explorer<'_, S> {
 
     /// Whether the unwind table says that the routine has a frame at `address`, so that a jump there is no tail call.
     fn has_frame_at(&self, address: Addr) -> bool {
-        let table = self.frames.iter().find(|(range, _)| range.contains(&address));
         // A delay slot may still take the frame down.
         let has_slot = self.around.program().abi().slot_size > 0;
-        !has_slot && table.is_some_and(|(_, table)| !table.is_entry_row(table.row_at(address)))
+        !has_slot && self.table_at(address).is_some_and(|table| !table.is_entry_row(table.row_at(address)))
+    }
+
+    fn table_at(&self, address: Addr) -> Option<&FrameTable<'_>> {
+        self.frames[self.outline.fragment_at(address)?].as_ref()
     }
 
     fn slice(&self, slicer: &Slicer<'_>) -> Findings {
-        let (graph, program, survey) = (slicer.graph, slicer.program, self.around.survey());
+        let (graph, program) = (slicer.graph, slicer.program);
         let mut found = Findings { callees: vec![Callee::Unknown; graph.len()], ..Findings::default() };
-        let mut absolute_jumps: FxHashMap<Addr, Vec<Addr>> = FxHashMap::default();
+        let mut reads = Vec::new();
         for block in graph.blocks() {
             let (last, point) = (graph.last(block), Point::before_last(graph, block));
             let is_open = !self.refuted.contains(&last.address) && !self.facts.all_are_labels;
             let callee = match last.flow {
                 Flow::Call(target) => program.callee_at(target),
+                // A breakpoint or another interrupt does not go by that number.
+                Flow::SystemCall if last.traits.intersects(Traits::PADDING | Traits::UNUSUAL) => Callee::System(None),
                 Flow::SystemCall => {
                     let number = slicer.constant(program.abi().system_call_number, point);
                     Callee::System(number.map(|number| (program.abi().system_call)(number as u64)))
@@ -316,20 +505,7 @@ impl<S: Surroundings> Explorer<'_, S> {
                     }
                     _ if last.flow == Flow::IndirectCall => Callee::Unknown,
                     Source::Table(read) => {
-                        let switch =
-                            || read.switch(slicer, survey.next_mention(read.table), |target| self.pointee(target));
-                        match is_open.then(switch).flatten() {
-                            Some(switch) => {
-                                if read.is_absolute() {
-                                    absolute_jumps.entry(read.table).or_default().push(last.address);
-                                }
-                                found.switches.insert(last.address, switch);
-                            }
-                            None => {
-                                found.computed.push(last.address);
-                                found.has_arithmetic |= !read.is_absolute();
-                            }
-                        }
+                        reads.push((last.address, read));
                         Callee::Unknown
                     }
                     source => {
@@ -345,13 +521,7 @@ impl<S: Surroundings> Explorer<'_, S> {
                 found.stops.insert(last.address);
             }
         }
-        for (table, jumps) in absolute_jumps {
-            // Other code that reads the table may hand its entries to any jump.
-            if jumps.len() > MAX_JUMPS_PER_TABLE || survey.mentions_of(table) > jumps.len() {
-                found.switches.retain(|jump, _| !jumps.contains(jump));
-                found.computed.extend(jumps);
-            }
-        }
+        self.read_tables(slicer, reads, &mut found);
         found
     }
 
@@ -369,31 +539,13 @@ impl<S: Surroundings> Explorer<'_, S> {
         }
     }
 
-    fn pointee(&self, target: Addr) -> Pointee {
-        let is_boundary = self.around.survey().is_boundary(target);
-        if self.outline.has_size && self.outline.fragments.iter().any(|fragment| fragment.end == target) {
-            Pointee::Unreachable
-        } else if !is_boundary {
-            Pointee::Nonsense
-        } else if self.outline.contains(target) && target != self.outline.entries[0] || self.around.is_cold(target) {
-            Pointee::Own
-        } else if self.around.starts_region(target) {
-            Pointee::Routine
-        } else if self.around.may_be_fragment(target) {
-            Pointee::Distant
-        } else {
-            Pointee::Nonsense
-        }
-    }
-
     /// Unwinders look up the last byte of a call, and new code gets the call site of the first.
     fn splits_call_site(&self, call: &Instruction) -> bool {
         let slot_size = u64::from(self.around.program().abi().slot_size);
         let end = if slot_size == 0 { call.end() } else { call.address + 2 * slot_size };
-        let mut tables = self.frames.iter().filter(|(fragment, _)| fragment.contains(&end.offset(-1)));
-        tables.any(|(fragment, table)| {
-            fragment.contains(&call.address) && table.call_site_at(call.address) != table.call_site_at(end.offset(-1))
-        })
+        let (first, last) = (call.address, end.offset(-1));
+        self.outline.fragment_at(first) == self.outline.fragment_at(last)
+            && self.table_at(first).is_some_and(|table| table.call_site_at(first) != table.call_site_at(last))
     }
 
     /// What is wrong with the finished graph, if anything.
@@ -410,7 +562,7 @@ impl<S: Surroundings> Explorer<'_, S> {
                 Some(Doubt::Immovable(instruction.address))
             }
             _ if instruction.flow.is_call() && self.splits_call_site(instruction) => {
-                Some(Doubt::Unwind(format!("a call site starts or ends within the call at {}", instruction.address)))
+                Some(Doubt::Unwind(format!("a call site starts or ends within a call, at {}", instruction.address)))
             }
             Flow::Call(target) if is_inside(target) && target != self.outline.entries[0] => {
                 Some(Doubt::CallsInside(instruction.address))
@@ -422,8 +574,9 @@ impl<S: Surroundings> Explorer<'_, S> {
         });
         let returns_from_signal = self.body.callees.contains(&Callee::System(Some(SystemCall::SignalReturn)));
         let foreign_pad = self.body.foreign_pads.first();
-        in_instructions.or(returns_from_signal.then_some(Doubt::SignalReturn)).or_else(|| {
-            foreign_pad.map(|(_, pad)| Doubt::Unwind(format!("the landing pad at {pad} is in another routine")))
-        })
+        in_instructions
+            .or(returns_from_signal.then_some(Doubt::SignalReturn))
+            .or(foreign_pad.map(|(_, pad)| Doubt::Unwind(format!("a landing pad is in another routine, at {pad}"))))
+            .or(self.missing.map(Doubt::MayRunUncounted))
     }
 }

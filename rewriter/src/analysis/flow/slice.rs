@@ -349,11 +349,13 @@ impl<'a> Slicer<'a> {
                     return Some(Bound::Checked(limit));
                 }
             }
-            let (&[edge], true) = (self.graph.edges_to(point.block), self.graph[point.block].entrances.is_empty())
+            // A check may be a branch over a trap. Where a handler steps over that, the index was no matter.
+            let edges = self.graph.edges_to(point.block).iter().map(|&edge| self.graph[edge]);
+            let mut edges = edges.filter(|edge| self.graph.last(edge.from).flow != Flow::Trap);
+            let (Some(edge), None, true) = (edges.next(), edges.next(), self.graph[point.block].entrances.is_empty())
             else {
                 break;
             };
-            let edge = self.graph[edge];
             let last = self.graph.last(edge.from);
             let is_annulled = edge.kind == EdgeKind::Next && last.slot == Slot::IfTaken;
             point =

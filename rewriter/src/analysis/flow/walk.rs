@@ -1,15 +1,18 @@
 //! Following control flow from a routine's entrances, and cutting what is reached into blocks.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances, Graph, GraphBuilder};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::handovers::Made;
 use super::jumps::Switch;
 use super::{Outline, Surroundings};
 use crate::analysis::{Callee, Program};
+use crate::unwind::FrameTable;
 
 /// What a walk takes as given.
 #[derive(Default)]
@@ -19,8 +22,22 @@ pub(super) struct Facts {
     pub(super) switches: BTreeMap<Addr, Switch>,
     /// Calls that slicing has shown not to return.
     pub(super) stops: FxHashSet<Addr>,
+    /// Jumps and returns that go with a return address of the routine's own making.
+    pub(super) handovers: BTreeMap<Addr, Made>,
+    /// Traps after which control goes on, if a signal handler steps over them.
+    pub(super) passable_traps: FxHashSet<Addr>,
+    /// The code in which a fault may be left by an exception or a jump, and so ends its block. Sorted.
+    pub(super) recovering: Vec<Range<Addr>>,
     /// Any instruction may be the target of an indirect jump.
     pub(super) all_are_labels: bool,
+}
+
+impl Facts {
+    /// Whether `instruction` may fault, and the program then go on elsewhere.
+    pub(super) fn may_be_left_at(&self, program: &Program<'_>, instruction: &Instruction) -> bool {
+        let next = self.recovering.get(self.recovering.partition_point(|range| range.end <= instruction.address));
+        next.is_some_and(|range| range.contains(&instruction.address)) && program.may_fault(instruction)
+    }
 }
 
 /// Builds the graph of one routine, as often as the facts about it change.
@@ -117,6 +134,10 @@ impl<'a, S: Surroundings> Walker<'a, S> {
                     pending.extend(targets);
                     break;
                 }
+                if facts.may_be_left_at(program, &instruction) {
+                    pending.push(instruction.end());
+                    break;
+                }
                 address = instruction.end();
             }
         }
@@ -138,7 +159,9 @@ impl<'a, S: Surroundings> Walker<'a, S> {
                 }
                 None => Exit::Away(Destination::Computed),
             },
+            Flow::Return if facts.handovers.contains_key(&last.address) => Exit::Away(Destination::Computed),
             Flow::Return => Exit::Away(Destination::Return),
+            Flow::Trap if facts.passable_traps.contains(&last.address) => next,
             Flow::Trap => Exit::Away(Destination::Nowhere),
             _ if facts.stops.contains(&last.address) || self.stops(last) => Exit::Away(Destination::Nowhere),
             Flow::Call(_) | Flow::IndirectCall | Flow::SystemCall => next,
@@ -166,8 +189,16 @@ impl<'a, S: Surroundings> Walker<'a, S> {
     fn is_last(&self, call: &Instruction) -> bool {
         let (program, mut address) = (self.around.program(), call.end());
         if !self.outline.contains(address) {
-            // Hand-written code may fall from a call into the next routine, but then it has no unwind entry.
-            return program.frames.covering(call.address).is_some() || !program.is_text(address);
+            // Hand-written code may fall from a call into the next routine, but then it has no frame.
+            let has_frame = |table: FrameTable<'_>| !table.is_entry_row(table.row_at(call.address));
+            let falls = match program.frames.covering(call.address) {
+                Some(_) => {
+                    self.around.starts_region(address)
+                        && program.frame_table(call.address).is_some_and(|it| !has_frame(it))
+                }
+                None => program.is_text(address),
+            };
+            return !falls;
         }
         while !self.outline.has_size
             && let Some(filler) = program.decode(address).filter(|next| next.traits.contains(Traits::PADDING))
