@@ -42,14 +42,19 @@ const ACCESSORS: [(&str, Range<usize>); 11] = [
 
 /// Such routines, each with its doubt.
 pub(super) fn doubts(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<(RoutineId, Doubt)> {
-    let used = |pointer: &Pointer| {
-        let Origin::Code(from) = pointer.origin else { return None };
-        let is_used = is_instruction(routines, pointer.target)
-            && is_used_as_data(program, routines, from)
-            && is_confirmed(program, routines, from, pointer.target);
-        is_used.then(|| (pointer.target..end_of_template(program, survey, routines, pointer.target, from), from))
+    let uses_of = |pointer: &Pointer| {
+        let mut uses = Vec::new();
+        for from in takers(survey, pointer) {
+            if is_instruction(routines, pointer.target)
+                && is_used_as_data(program, routines, from)
+                && is_confirmed(program, routines, from, pointer.target)
+            {
+                uses.push((pointer.target..end_of_template(program, survey, routines, pointer.target, from), from));
+            }
+        }
+        uses
     };
-    let mut uses: Vec<(Range<Addr>, Addr)> = survey.all_pointers().par_iter().filter_map(used).collect();
+    let mut uses: Vec<(Range<Addr>, Addr)> = survey.all_pointers().par_iter().flat_map_iter(uses_of).collect();
     uses.extend(direct_accesses(program, survey, routines));
     uses.extend(whole_sections(program, survey, routines));
     let mut doubts = Vec::new();
@@ -57,6 +62,18 @@ pub(super) fn doubts(program: &Program<'_>, survey: &Survey, routines: &Routines
         doubts.extend(routines.overlapping(bytes).map(|id| (id, Doubt::UsedAsData(user))));
     }
     doubts
+}
+
+/// The instructions that compute `pointer`, or that load it from a variable or from the offset table.
+fn takers(survey: &Survey, pointer: &Pointer) -> SmallVec<[Addr; 2]> {
+    match pointer.origin {
+        Origin::Code(from) => SmallVec::from_slice(&[from]),
+        Origin::Data(place) => {
+            let mentions = survey.mentions_in(place..place + 1).iter();
+            mentions.filter(|it| matches!(it.kind, MentionKind::Accessed(_))).map(|it| it.from).collect()
+        }
+        Origin::Outside => SmallVec::new(),
+    }
 }
 
 fn is_instruction(routines: &Routines, address: Addr) -> bool {
@@ -160,8 +177,10 @@ fn is_used_as_data(program: &Program<'_>, routines: &Routines, origin: Addr) -> 
     let mut trail =
         Trail { routine, block, index: index + 1, depth: 0, registers: RegSet::NONE, spills: SmallVec::new() };
     trail.registers = assigned(program, first);
+    // The address may go straight into the frame, as an immediate.
     if trail.registers.is_empty() && first.flow == Flow::Next {
-        trail.spills.extend(program.isa.accesses(first, program.bytes(first)).iter().filter_map(|access| access.at));
+        let places = program.isa.accesses(first, program.bytes(first)).into_iter().filter_map(|access| access.at);
+        trail.spills.extend(places.filter(|at| at.base.is_some()));
     }
 
     let (mut pending, mut steps) = (vec![trail], 0);
