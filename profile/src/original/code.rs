@@ -108,8 +108,8 @@ impl<'a> Code<'a> {
         self.import_in(self.isa.as_ref()?.linkage_slot(self.bytes_at(address), Addr(address))?.0)
     }
 
-    /// The name of the import whose address the loader stores at `address`, in a slot of the linker's. A variable of the
-    /// program may get another value.
+    /// The name of the import whose address the loader stores at `address`, in a slot of the linker's. A variable of
+    /// the program may get another value.
     pub fn import_in(&self, address: u64) -> Option<&'a str> {
         let read = || {
             let symbols = self.file.dynamic_symbol_table()?;

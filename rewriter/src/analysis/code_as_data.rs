@@ -1,8 +1,8 @@
 //! Routines whose bytes the program copies or patches.
 //!
-//! A copy would take the jump at the entry along, and a patch would miss the new code. So the address of code is followed
-//! a short way from each instruction that takes it, through registers, the frame and direct calls. It is the address of
-//! data if memory is read or written through it, or if it goes to `memcpy` or `mprotect`.
+//! A copy would take the jump at the entry along, and a patch would miss the new code. So the address of code is
+//! followed a short way from each instruction that takes it, through registers, the frame and direct calls. It is the
+//! address of data if memory is read or written through it, or if it goes to `memcpy` or `mprotect`.
 
 use std::ops::Range;
 

@@ -23,7 +23,8 @@ const JUMPERS: [&str; 8] = [
 ];
 /// `SIGBUS` on most machines, `SIGFPE` and `SIGSEGV`.
 const FAULTS: [i64; 3] = [7, 8, 11];
-/// The C library's own, which cancels threads. It leaves a handler only in a system call, unless a thread asks for more.
+/// The C library's own, which cancels threads. It leaves a handler only in a system call, unless a thread asks for
+/// more.
 const CANCEL: i64 = 32;
 /// Through how many routines a handler is followed to its jump, and an installer to the routine that names a handler.
 const WRAPPERS: usize = 3;
@@ -121,7 +122,8 @@ fn is_jumper(body: &Body) -> bool {
         && body.graph.blocks().any(|block| body.is_computed(block))
 }
 
-/// For each routine, whether it is a `sigaction` or leads to one. That gives the kernel the code that handlers return to.
+/// For each routine, whether it is a `sigaction` or leads to one. That gives the kernel the code that handlers return
+/// to.
 fn restorers_users(survey: &Survey, routines: &Routines) -> Vec<bool> {
     let mut is_user = vec![false; routines.len()];
     let returns_from_signal = Callee::System(Some(SystemCall::SignalReturn));

@@ -6,11 +6,11 @@
 //!     .long 1b - ., 2f - .       or their addresses
 //! ```
 //!
-//! A signal handler would not find a copy of the instruction in such a table, and a patch would miss it. So the routines
-//! that a table names stay where they are. Only the program knows the layout of its records, so every aligned field is
-//! read in each of the usual forms. A section of its own is a table if such readings keep leading into code. Among other
-//! data, where numbers do that by chance, a table has to start at an address that the program uses, and with a record
-//! that makes sense.
+//! A signal handler would not find a copy of the instruction in such a table, and a patch would miss it. So the
+//! routines that a table names stay where they are. Only the program knows the layout of its records, so every aligned
+//! field is read in each of the usual forms. A section of its own is a table if such readings keep leading into code.
+//! Among other data, where numbers do that by chance, a table has to start at an address that the program uses, and
+//! with a record that makes sense.
 
 use std::ops::Range;
 
@@ -278,7 +278,8 @@ impl<'a> Finder<'a> {
         let is_label = has_jumps && routine.body.labels.binary_search(&target).is_ok();
         let is_own = || self.readers(table).any(|reader| reader == site.routine);
         let may_dispatch = has_jumps || !routine.body.switches.is_empty() || site.kind == SiteKind::Hidden;
-        (!is_case && !is_label && !(may_dispatch && is_own())).then_some(site)
+        let serves_jumps = is_case || is_label || may_dispatch && is_own();
+        (!serves_jumps).then_some(site)
     }
 
     fn site_at(&self, target: Addr) -> Option<Site> {

@@ -38,7 +38,8 @@ pub(crate) struct Evidence {
     pub(crate) ends: bool,
 }
 
-/// Follows the flow from `start` within the sorted `bounds`. `None` if it meets anything that a compiler would not write.
+/// Follows the flow from `start` within the sorted `bounds`. `None` if it meets anything that a compiler would not
+/// write.
 pub(crate) fn as_code(
     program: &Program<'_>,
     start: Addr,

@@ -1,7 +1,8 @@
 //! Signs that a graph lacks some of the places where control goes.
 //!
 //! Control that leaves the graph runs on in the original, uncounted. Few jumps come with a proof of their targets, so a
-//! graph is trusted only if it accounts for all that is there: for the routine's code, and for the entries of its tables.
+//! graph is trusted only if it accounts for all that is there: for the routine's code, and for the entries of its
+//! tables.
 
 use std::ops::Range;
 
