@@ -2,7 +2,7 @@
 
 use crate::{Reg, RegSet};
 
-/// What analyses may assume about code that they cannot see, and which registers edits may borrow.
+/// The C convention, and which registers edits may borrow.
 #[derive(Debug)]
 pub struct Abi {
     /// The target's name, which is also that of its runtime image.
@@ -45,19 +45,22 @@ pub struct Abi {
     pub wide_results: RegSet,
     /// What the arguments and results are called once the callee has turned its register window.
     pub window_arguments: RegSet,
-    /// What an unknown routine may read.
+    /// What a routine of C may read.
     pub arguments: RegSet,
     /// Arguments that only a few callers pass, and that they set just before the call.
     pub rare_arguments: RegSet,
-    /// What an unknown caller may read after the call, apart from [`Self::preserved`].
+    /// What a caller in C may read after the call, apart from [`Self::preserved`].
     pub results: RegSet,
-    /// What every routine keeps for its caller.
+    /// What a routine of C keeps for its caller.
     pub preserved: RegSet,
-    /// What routines of other calling conventions keep as well.
-    pub sometimes_preserved: RegSet,
-    /// What no unknown routine keeps, whatever its convention.
-    pub never_preserved: RegSet,
-    /// What a library routine leaves without meaning: neither kept nor a result.
+    /// What is neither an argument nor a result nor preserved. Only these can be dead where the other side of a call
+    /// is unknown, and only in a routine that destroys them itself.
+    pub temporaries: RegSet,
+    /// The temporaries that every routine is taken to destroy, unless the file shows a use for them across calls.
+    pub unclaimed: RegSet,
+    /// What a linkage stub may overwrite on the way to an import.
+    pub linkage_scratch: Reg,
+    /// The general registers that a routine of the C library leaves without meaning: neither kept nor a result.
     pub clobbered: RegSet,
     /// What arithmetic changes besides its result, and snippets can save.
     pub flags: RegSet,
@@ -65,12 +68,30 @@ pub struct Abi {
     pub scratch: RegSet,
     /// Slower registers, for variables that find no room in [`Self::scratch`].
     pub spare: RegSet,
+    /// The last resort for a variable, on machines that have a red zone.
+    pub stack_home: Option<StackHome>,
     /// Registers of which each window has its own, and that carry neither arguments nor results.
     pub window_locals: RegSet,
     /// Holds the number of a system call.
     pub system_call_number: Reg,
     /// What the system call with this number does to the flow of control.
     pub system_call: fn(u64) -> SystemCall,
+}
+
+/// A word of the red zone, which a variable can have as if it were a register.
+#[derive(Clone, Copy, Debug)]
+pub struct StackHome {
+    /// The number that stands for it. No instruction has such a register.
+    pub register: Reg,
+    /// The offsets from the stack pointer that it may have, best first. Snippets save registers above these.
+    pub offsets: &'static [i32],
+}
+
+impl Abi {
+    /// All that a routine of the C library leaves without meaning.
+    pub fn destroyed_by_c(&self) -> RegSet {
+        self.clobbered | self.temporaries
+    }
 }
 
 /// The system calls that a rewriter has to tell apart.

@@ -100,6 +100,7 @@ pub struct Assembler {
     in_cold: bool,
     labels: u32,
     frame: FrameNote,
+    stack_home: Option<i32>,
 }
 
 /// A state of an [`Assembler`] to go back to.
@@ -111,6 +112,16 @@ pub struct Checkpoint {
 }
 
 impl Assembler {
+    /// For a routine whose [stack home](crate::StackHome) has this offset, if it has one.
+    pub fn with_stack_home(stack_home: Option<i32>) -> Self {
+        Self { stack_home, ..Self::default() }
+    }
+
+    /// The offset of the stack home from the present stack pointer.
+    pub fn stack_home(&self) -> Option<i32> {
+        self.stack_home.map(|offset| offset + self.lowered() as i32)
+    }
+
     /// A label that is not yet bound.
     pub fn label(&mut self) -> Label {
         self.labels += 1;

@@ -30,6 +30,11 @@ impl Instruction {
         self.address + u64::from(self.size)
     }
 
+    /// The registers that it always writes, whole or in part.
+    pub fn sets(&self) -> RegSet {
+        if self.traits.contains(Traits::WRITES_PART) { self.writes } else { self.kills }
+    }
+
     /// Whether it is a trap that compilers do not emit. Such is a table that follows a call which never returns.
     pub fn may_be_data(&self) -> bool {
         self.flow == Flow::Trap && self.traits.contains(Traits::UNUSUAL)
@@ -124,6 +129,10 @@ bitflags::bitflags! {
         const RENAMES = Self::OPENS_WINDOW.bits() | Self::CLOSES_WINDOW.bits();
         /// Puts its own address in a register, or adds it to one.
         const READS_COUNTER = 1 << 17;
+        /// Always sets the low part of the register that it writes, and keeps the rest.
+        const WRITES_PART = 1 << 24;
+        /// Raises a signal, whose handler may read any register and go on after it.
+        const TRAPS = 1 << 25;
     }
 }
 

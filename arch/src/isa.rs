@@ -214,6 +214,9 @@ pub trait Emit {
     /// The code of `snippet`, or why it cannot run at `site`.
     fn snippet(&self, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str>;
 
+    /// Overwrites with junk every register, flag and word of the stack that a snippet could use at `site`.
+    fn poison(&self, out: &mut Assembler, site: &Site<'_>);
+
     /// Moves a variable from one home to another, among instructions with these traits.
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
 

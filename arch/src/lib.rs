@@ -21,7 +21,7 @@ mod sparc;
 pub mod text;
 mod x86_64;
 
-pub use abi::{Abi, SystemCall};
+pub use abi::{Abi, StackHome, SystemCall};
 pub use address::{Addr, FileOffset, NewAddr};
 pub use effect::{Access, Effect, Expression, Reach, Relation, Sum};
 pub use instruction::{Flow, Instruction, Mention, MentionKind, Slot, Traits};

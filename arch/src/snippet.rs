@@ -265,6 +265,7 @@ pub struct Snippet {
     registers: RegSet,
     reads_jump_target: bool,
     raw: Vec<Box<[u8]>>,
+    is_poison: bool,
 }
 
 impl Snippet {
@@ -273,6 +274,16 @@ impl Snippet {
         let mut snippet = Self::default();
         write(&mut snippet);
         snippet
+    }
+
+    /// The snippet that overwrites all that it could use. It has no steps: [`Emit::poison`](crate::Emit) writes it.
+    pub fn poison() -> Self {
+        Self { is_poison: true, ..Self::default() }
+    }
+
+    /// Whether it is [that one](Self::poison).
+    pub fn is_poison(&self) -> bool {
+        self.is_poison
     }
 
     /// Asks for a scratch register.
@@ -452,7 +463,7 @@ impl Snippet {
 
     /// Whether it does nothing.
     pub fn is_empty(&self) -> bool {
-        self.ops.is_empty()
+        self.ops.is_empty() && !self.is_poison
     }
 
     /// Whether some step sets `local`.

@@ -28,8 +28,11 @@ impl Snippet<'_> {
     pub fn assembly<'s, const N: usize>(&'s self, text: &str, values: [Value<'s>; N]) -> [Value<'s>; N] {
         let abi = self.abi();
         let linkage: RegSet = [abi.link_register, abi.global_pointer].into_iter().flatten().collect();
-        let candidates =
-            (abi.scratch & (abi.clobbered | abi.arguments)) - abi.preserved - linkage - abi.never_preserved;
+        let candidates = (abi.scratch & (abi.clobbered | abi.arguments))
+            - abi.preserved
+            - linkage
+            - abi.linkage_scratch
+            - abi.unclaimed;
         let registers: Vec<Reg> = candidates.iter().take(N.min(MOST_PLACEHOLDERS)).collect();
         self.require(registers.len() == N, "assembly language has at most three placeholders");
         let assembled = assemble(self.tool.executable.analysis().isa(), text, &registers);

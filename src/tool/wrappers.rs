@@ -189,8 +189,7 @@ impl<'e> Tool<'e> {
             Way::Entry(address) => self.enter(address, Target::Body(address)),
             Way::Import(Gate::Code(stub)) => self.enter(stub, Target::Original(stub)),
             Way::Import(Gate::Word(slot)) => {
-                let idle = (abi.never_preserved & abi.scratch).first();
-                let register = abi.entry_register.or(idle).expect("every target has a register for linkage stubs");
+                let register = abi.linkage_scratch;
                 let target = Location::fixed(Target::Original(slot));
                 (
                     eelrs_arch::Snippet::build(|code| code.set(Local::Register(register), target)),

@@ -25,7 +25,7 @@ macro_rules! programs {
 }
 
 programs! {
-    assembly, computed_goto, coroutines, correlated, daemon_like, exceptions, frames, introspection, jump_tables,
+    assembly, computed_goto, conventions, coroutines, correlated, daemon_like, exceptions, frames, introspection, jump_tables,
     live_state, nonlocal_exits, path_explosion, processes, signals, thread_cancel, threads,
 }
 
@@ -43,7 +43,7 @@ fn check_programs(prefix: &str) {
     let mut failed = Vec::new();
     for program in Program::all().iter().filter(|program| program.name.starts_with(prefix)) {
         for target in Target::under_test().into_iter().filter(|target| program.suits(target)) {
-            for flavor in Flavor::under_test(target) {
+            for flavor in Flavor::under_test(target).into_iter().filter(|flavor| program.suits_flavor(flavor)) {
                 let case = format!("{}-{}-{}", program.name, target.name, flavor.name);
                 let check_all = || match program.lightened() {
                     None => check(&case, program, target, flavor, flavor.rewrites),

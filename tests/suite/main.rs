@@ -3,6 +3,7 @@
 mod cheaper_modes;
 mod command_line;
 mod control_flow;
+mod conventions;
 mod damage;
 mod differential;
 mod foreign;

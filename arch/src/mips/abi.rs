@@ -3,7 +3,7 @@
 //! General registers have their encoding as their number, and `hi` and `lo` follow. `$0` is in no set. Floating-point
 //! registers are not tracked, since snippets never touch them.
 
-use crate::{Abi, Reg, RegSet, SystemCall};
+use crate::{Abi, Reg, RegSet, StackHome, SystemCall};
 
 pub(super) const ZERO: Reg = Reg(0);
 pub(super) const AT: Reg = Reg(1);
@@ -21,6 +21,10 @@ pub(super) const FP: Reg = Reg(30);
 pub(super) const RA: Reg = Reg(31);
 pub(super) const HI: Reg = Reg(32);
 pub(super) const LO: Reg = Reg(33);
+pub(super) const STACK_HOME: Reg = Reg(62);
+
+/// Linux leaves this much between the stack pointer and a signal's frame. Far branches use its upper half.
+pub(super) const SIGNAL_GAP: i32 = 32;
 
 pub(super) const PRODUCT: RegSet = RegSet::of(&[HI, LO]);
 pub(super) const TEMPORARIES: RegSet = RegSet::range(1, 15).with(RegSet::of(&[T8, T9]));
@@ -41,6 +45,8 @@ pub(super) static N64: Abi = Abi {
     arguments: RegSet::range(4, 11).with(LINKAGE),
     results: RESULTS.with(EXCEPTION),
     preserved: SAVED.with(RegSet::of(&[SP, GP])),
+    temporaries: RegSet::range(12, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
+    clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT),
     system_call: n64_system_call,
     ..o32("mips64el")
 };
@@ -73,14 +79,15 @@ const fn o32(name: &'static str) -> Abi {
         // Code that is not position-independent may never reload `$gp`.
         results: RESULTS.with(EXCEPTION).with(RegSet::of(&[GP])),
         preserved: SAVED.with(RegSet::of(&[SP])),
-        // GCC may know the callee of a call through a register, and what it leaves alone, where the analysis does not.
-        sometimes_preserved: TEMPORARIES.with(PRODUCT).without(RegSet::of(&[AT])),
-        never_preserved: RegSet::of(&[AT]),
+        temporaries: RegSet::range(8, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
+        // It is the assembler's, and any of its macros may overwrite it.
+        unclaimed: RegSet::of(&[AT]),
+        linkage_scratch: T9,
         clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
         flags: PRODUCT,
         scratch: SCRATCH,
-        // GCC leaves it to the assembler, so it is free even around code that cannot be followed.
         spare: RegSet::of(&[AT]),
+        stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-SIGNAL_GAP] }),
         window_locals: RegSet::NONE,
         system_call_number: V0,
         system_call: o32_system_call,

@@ -280,6 +280,7 @@ impl Decoded {
         for (applies, traits) in [
             (access.is_some_and(|access| access.loads), Traits::LOADS),
             (access.is_some_and(|access| access.stores), Traits::STORES),
+            (access.is_some() && word.rs() == SP && word.immediate() < 0, Traits::BELOW_STACK),
             (
                 writes.contains(SP) && (access.is_some() || !reads.overlaps(RegSet::of(&[SP, FP]))),
                 Traits::SWITCHES_STACK,

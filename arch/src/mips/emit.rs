@@ -10,6 +10,10 @@ use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Slot, Sn
 
 impl Emit for Mips {
     fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]) {
+        if instruction.flow == Flow::IndirectJump && instruction.slot == Slot::None {
+            out.bytes(&code[..usize::from(instruction.size)]);
+            return self.put(out, [NOP]);
+        }
         if instruction.flow != Flow::Next || instruction.slot == Slot::None {
             return out.bytes(&code[..usize::from(instruction.size)]);
         }
@@ -84,8 +88,12 @@ impl Emit for Mips {
         lower::snippet(*self, out, snippet, site)
     }
 
+    fn poison(&self, out: &mut Assembler, site: &Site<'_>) {
+        lower::poison(*self, out, site);
+    }
+
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, _: Traits) {
-        self.put(out, [encode::copy(to, from)]);
+        lower::move_variable(*self, out, to, from);
     }
 
     fn fill_slots(&self, code: &mut Stream) {

@@ -2,14 +2,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::abi::{HI, LO, RA, SP, ZERO};
+use super::abi::{HI, LO, RA, SIGNAL_GAP, SP, ZERO};
 use super::decode::access;
 use super::encode::{NOP, Word, function, op};
 use super::{Mips, effects};
 use crate::{Explain, Expression, Flow, Instruction, Operation, ProbeRules, Slot, Step, Sum, Traits};
-
-/// Linux leaves this much between the stack pointer and a signal's frame.
-const SIGNAL_GAP: i64 = 32;
 
 impl Explain for Mips {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
@@ -58,6 +55,6 @@ impl Explain for Mips {
 
     fn probe_rules(&self) -> ProbeRules {
         let result = Step::Store { at: Some(Sum::offset(SP, 0)), size: self.width() as u16, value: None };
-        ProbeRules { stack_bias: 0, red_zone: SIGNAL_GAP, service: vec![result], service_writes: RA.into() }
+        ProbeRules { stack_bias: 0, red_zone: SIGNAL_GAP.into(), service: vec![result], service_writes: RA.into() }
     }
 }

@@ -124,6 +124,10 @@ impl Emit for Sparc {
         lower::snippet(self, out, snippet, site)
     }
 
+    fn poison(&self, out: &mut Assembler, site: &Site<'_>) {
+        lower::poison(self, out, site);
+    }
+
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, _: Traits) {
         self.copy_register(out, to, from);
     }

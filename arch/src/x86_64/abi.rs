@@ -5,7 +5,7 @@
 
 use iced_x86::{Register, RflagsBits};
 
-use crate::{Abi, Reg, RegSet, SystemCall};
+use crate::{Abi, Reg, RegSet, StackHome, SystemCall};
 
 pub(super) const RAX: Reg = Reg(0);
 pub(super) const RCX: Reg = Reg(1);
@@ -32,6 +32,7 @@ pub(super) const CARRY: Reg = Reg(FIRST_FLAG + RflagsBits::CF.trailing_zeros() a
 pub(super) const PRESERVED: RegSet = RegSet::of(&[RBX, RSP, RBP]).with(RegSet::range(12, 15));
 pub(super) const SYSTEM_CALL_ARGUMENTS: RegSet = RegSet::of(&[RAX, RDI, RSI, RDX, R10, R8, R9]);
 pub(super) const RED_ZONE: i32 = 128;
+pub(super) const STACK_HOME: Reg = Reg(62);
 
 pub(super) const fn vectors(first: u8, last: u8) -> RegSet {
     RegSet::range(FIRST_VECTOR + first, FIRST_VECTOR + last)
@@ -63,12 +64,14 @@ pub(super) static SYSTEM_V: Abi = Abi {
     // Microsoft's convention, which GCC and Clang offer as an attribute, keeps `rsi`, `rdi` and `xmm6-15`.
     results: RegSet::of(&[RAX, RDX, RSI, RDI]).with(vectors(0, 7)),
     preserved: PRESERVED,
-    sometimes_preserved: vectors(8, 15),
-    never_preserved: RegSet::of(&[R11]).with(FLAGS),
+    temporaries: RegSet::of(&[R10, R11]).with(vectors(8, 15)).with(FLAGS),
+    unclaimed: RegSet::NONE,
+    linkage_scratch: R11,
     clobbered: RegSet::of(&[RCX, RSI, RDI, R8, R9, R10, R11]),
     flags: FLAGS,
     scratch: GENERAL.without(RegSet::of(&[RSP])),
     spare: vectors(8, 15),
+    stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-128, -120, -112, -104, -96, -88] }),
     window_locals: RegSet::NONE,
     system_call_number: RAX,
     system_call,

@@ -264,6 +264,8 @@ fn add_uses(instruction: &mut Instruction, iced: &Iced, info: &InstructionInfo) 
         // Legacy vector instructions keep the upper half, but so do snippets: only the lower half is tracked.
         if used.access() == OpAccess::Write && used.register().size() >= 4 {
             instruction.kills |= register;
+        } else if used.access() == OpAccess::Write {
+            instruction.traits |= Traits::WRITES_PART;
         }
     }
     for memory in info.used_memory() {
@@ -300,9 +302,10 @@ fn add_hidden_uses(instruction: &mut Instruction, iced: &Iced) {
             instruction.writes = instruction.kills;
         }
         // Handlers, debuggers and the kernel's 32-bit entry may look at anything.
-        _ if instruction.flow == Flow::SystemCall => {
-            (instruction.reads, instruction.kills) = (GENERAL | FLAGS, RegSet::NONE);
+        _ if instruction.flow == Flow::SystemCall || instruction.flow == Flow::Next && iced.is_privileged() => {
+            (instruction.reads, instruction.kills) = (GENERAL | abi::vectors(0, 15) | FLAGS, RegSet::NONE);
             instruction.writes |= RAX;
+            instruction.traits = (instruction.traits - Traits::WRITES_PART) | Traits::TRAPS;
         }
         Fxsave | Fxsave64 | Xsave | Xsave64 | Xsavec | Xsavec64 | Xsaveopt | Xsaveopt64 => instruction.reads |= VECTORS,
         Fxrstor | Fxrstor64 | Xrstor | Xrstor64 => instruction.writes |= VECTORS,

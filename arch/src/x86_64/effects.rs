@@ -20,6 +20,7 @@ pub(super) fn of(iced: &Iced) -> Option<Effect> {
         Push | Pop if iced.op0_register() != Register::RSP => {
             return Some(Effect::Assign(RSP, Expression::Sum(Sum::offset(RSP, iced.stack_pointer_increment().into()))));
         }
+        Leave => return Some(Effect::Assign(RSP, Expression::Sum(Sum::offset(abi::RBP, 8)))),
         Cdqe => return Some(Effect::Assign(RAX, Expression::Extend { source: RAX, size: 4, signed: true })),
         _ => {}
     }

@@ -118,6 +118,10 @@ impl Emit for X86_64 {
         lower::snippet(out, snippet, site, self.fixed)
     }
 
+    fn poison(&self, out: &mut Assembler, site: &Site<'_>) {
+        lower::poison(out, site);
+    }
+
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits) {
         lower::move_variable(out, to, from, surroundings);
     }

@@ -9,7 +9,6 @@ mod dominators;
 mod doubt;
 mod flow;
 mod frame;
-mod garbage;
 mod liveness;
 mod loops;
 mod program;
@@ -36,7 +35,7 @@ pub use reservations::Reservations;
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
 pub(crate) use signals::Recovery;
-pub(crate) use stack::spare_words;
+pub(crate) use stack::{RedZone, RedZoneUse, StackMove};
 pub(crate) use windows::Windows;
 
 /// The results of every analysis that needs the whole program.
@@ -47,6 +46,7 @@ pub(crate) struct Analysis<'a> {
     pub(crate) recovery: Recovery,
     pub(crate) conduct: Vec<Conduct>,
     pub(crate) summaries: Summaries,
+    stacks: stack::Stacks,
 }
 
 impl<'a> Analysis<'a> {
@@ -65,7 +65,8 @@ impl<'a> Analysis<'a> {
         let conduct = conduct::of_all(&program, &routines);
         conduct::doubt_callers(&program, &mut routines, &conduct);
         let summaries = Summaries::new(&program, &survey, &routines);
-        Ok(Self { program, survey, routines, recovery, conduct, summaries })
+        let stacks = stack::Stacks::new(&program, &survey, &routines);
+        Ok(Self { program, survey, routines, recovery, conduct, summaries, stacks })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

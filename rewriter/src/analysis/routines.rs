@@ -118,6 +118,11 @@ impl Routines {
         self.entry(address).map(|(id, _)| id)
     }
 
+    /// Whether some other routine calls it or jumps to it directly.
+    pub(crate) fn has_other_callers(&self, id: RoutineId) -> bool {
+        self.callers[id.index()].iter().any(|&caller| caller != id)
+    }
+
     /// What the routine calls or jumps to, with repeats.
     pub(crate) fn callees<'s>(&'s self, program: &'s Program<'_>, id: RoutineId) -> impl Iterator<Item = Callee> + 's {
         let body = &self[id].body;

@@ -6,6 +6,7 @@
 mod copies;
 mod edits;
 mod listing;
+mod poison;
 mod routine;
 mod selection;
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::copies::{Copies, Live};
 use crate::analysis::{
-    Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, Reservations, RoutineFrames, RoutineId, spare_words,
+    Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RedZone, Reservations, RoutineFrames, RoutineId, StackMove,
 };
 
 /// How code reaches an import.
@@ -144,7 +144,11 @@ impl<'e> Routine<'e> {
     /// for machines with register windows never do.
     pub fn kept_for_callers(self) -> RegSet {
         let (abi, read_later) = (self.abi(), self.analysis.summaries.after_return(self.id));
-        if abi.window_locals.is_empty() { read_later - abi.preserved - self.changes() } else { RegSet::NONE }
+        if abi.window_locals.is_empty() {
+            read_later - abi.preserved - abi.flags - self.changes()
+        } else {
+            RegSet::NONE
+        }
     }
 
     /// What callers that name it may read after the return. Those that call through pointers go by a convention.
@@ -176,19 +180,43 @@ impl<'e> Routine<'e> {
     /// For each block that ends in a call, the offset from the stack pointer there of a word of the frame that nothing
     /// uses, if there is one. A snippet can keep a value there for the time of the call.
     pub fn spare_words(self) -> Vec<Option<i32>> {
-        let found = self.calls().next().and_then(|_| spare_words(&self.analysis.program, self.body(), &self.frames()));
-        found.unwrap_or_else(|| vec![None; self.graph().len()])
+        let found = self.calls().next().and_then(|_| self.analysis.spare_words(self.id, &self.frames()));
+        self.graph().blocks().map(|block| found.as_ref()?[self.origin(block).index()]).collect()
     }
 
-    /// For each block, whether some register is free throughout it, so that a variable can last.
+    /// What it may keep below the stack pointer.
+    pub(crate) fn red_zone(self) -> RedZone {
+        self.analysis.red_zone(self.id)
+    }
+
+    /// Whether a variable on the stack can be carried past the instruction of `block` that has this index.
+    pub(crate) fn can_carry(self, block: BlockId, index: usize) -> bool {
+        let (graph, instructions) = (self.graph(), self.graph().instructions(block));
+        match StackMove::of(&self.analysis.program, &instructions[index]) {
+            None => true,
+            Some(StackMove::Down(_)) => index + 1 < instructions.len(),
+            // Only in an epilogue is the frame pointer sure to lead upwards.
+            Some(StackMove::Up(base, _)) => {
+                base == self.abi().stack_pointer || graph.successors(block).next().is_none()
+            }
+            Some(StackMove::Unknown) => false,
+        }
+    }
+
+    /// For each block, whether a register or a word of the stack is free throughout it, so that a variable can last.
     pub fn room_for_variable(self) -> Vec<bool> {
         let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.liveness());
         let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
+        let has_stack_home = std::cell::LazyCell::new(|| self.red_zone().stack_home.is_some());
         let has_room = |block| {
             let (instructions, live) = (graph.instructions(block), liveness.within(block));
             let length = liveness.length_before_leaving(block);
             let written = instructions[..length].iter().map(|instruction| instruction.writes);
-            !live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy).is_empty()
+            let free = live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy);
+            // After a call the variable comes back from where it has waited.
+            let is_call = graph.last(block).flow.is_routine_call();
+            let can_return = || !is_call || !(usable - live[length + 1]).is_empty() || *has_stack_home;
+            !free.is_empty() && can_return() || *has_stack_home && (0..length).all(|index| self.can_carry(block, index))
         };
         graph.blocks().map(has_room).collect()
     }
@@ -197,7 +225,7 @@ impl<'e> Routine<'e> {
     pub fn quiet_points(self) -> Vec<usize> {
         const ENOUGH: usize = 3;
         let (abi, liveness) = (self.abi(), self.liveness());
-        let (flags, usable) = (abi.never_preserved - abi.scratch, self.borrowable(&self.frames()) & abi.scratch);
+        let (flags, usable) = (abi.flags, self.borrowable(&self.frames()) & abi.scratch);
         let cost = |live: &RegSet| (live.overlaps(flags), ENOUGH.saturating_sub((usable - *live).iter().count()));
         let reservations = Reservations::of(self.graph());
         let is_reserved = |block, index| reservations.as_ref().is_some_and(|all| all.before(block, index));
@@ -232,7 +260,9 @@ impl<'e> Routine<'e> {
         let has_pads = graph.entered_by(Entrances::LANDING_PAD).next().is_some();
         let saved =
             graph.all_instructions().iter().take_while(|_| !has_pads).fold(RegSet::NONE, |all, it| all | it.writes);
-        !(abi.preserved - saved - self.analysis.summaries.windows(self.id).own) - frames.pinned(abi) - abi.stack_pointer
+        let callers = abi.preserved - saved - self.analysis.summaries.windows(self.id).own;
+        let no_register: RegSet = abi.stack_home.iter().map(|home| home.register).collect();
+        !(callers | frames.pinned(abi) | abi.stack_pointer | no_register)
     }
 
     pub(crate) fn found(self) -> &'e Found {

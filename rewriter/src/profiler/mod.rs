@@ -62,6 +62,8 @@ pub struct Options {
     pub metrics: Vec<Metric>,
     /// Fill the replaced code with traps.
     pub trap_original: bool,
+    /// Overwrite all that probes would be allowed to.
+    pub poison: bool,
     /// Count atomically even where each thread could have counters of its own.
     pub shared_counters: bool,
 }
@@ -180,8 +182,10 @@ impl<'e> Profiler<'e> {
         let splice = |routine: Routine<'e>| {
             let copies = plan(routine).and_then(|plan| plan.copies.as_ref()).map(|copies| routine.copy_blocks(copies));
             let routine = copies.as_ref().map_or(routine, |copies| routine.with_copies(copies));
-            let edits =
-                if self.options.counts_anything() { weave::edits(self, routine) } else { Edits::new(routine.graph()) };
+            let mut edits = if self.options.poison { routine.poisoned() } else { Edits::new(routine.graph()) };
+            if self.options.counts_anything() {
+                weave::add_edits(self, routine, &mut edits);
+            }
             let spliced = self.selection.splice(routine, &edits, self.state.is_per_thread());
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
             spliced.map_or_else(|doubt| rayon::iter::Either::Right((routine.id(), doubt)), rayon::iter::Either::Left)

@@ -24,10 +24,9 @@ struct Weaver<'a> {
     receives_jumps: bool,
 }
 
-/// The probes of `routine`, which has the graph that its plan asks for.
-pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<'e> {
+/// Adds the probes of `routine`, which has the graph that its plan asks for.
+pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &mut Edits<'_>) {
     let (graph, state) = (routine.graph(), &profiler.state);
-    let mut edits = Edits::new(graph);
     if *profiler.selection.fate(routine.id()) == Fate::Moved {
         let (frames, plan) = (routine.frames(), profiler.plans[routine.id().index()].as_ref());
         let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
@@ -42,19 +41,18 @@ pub(super) fn edits<'e>(profiler: &Profiler<'_>, routine: Routine<'e>) -> Edits<
             contexts: contexts.as_ref(),
             receives_jumps: routine.dispatch() == Dispatch::None && graph.entered_by(Entrances::LABEL).next().is_some(),
         };
-        weaver.add_probes(&mut edits);
+        weaver.add_probes(edits);
         match plan.map(|plan| &plan.method) {
-            Some(Method::Edges(plan)) => plan.add_probes(routine, state, &mut edits),
-            Some(Method::Coverage(plan)) => plan.add_probes(routine, state, &mut edits),
+            Some(Method::Edges(plan)) => plan.add_probes(routine, state, edits),
+            Some(Method::Coverage(plan)) => plan.add_probes(routine, state, edits),
             Some(Method::Paths) | None => {}
         }
         if options.pauses() {
-            metrics::add_pauses(&mut edits);
+            metrics::add_pauses(edits);
         }
         plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
     }
-    add_flushes(routine, &mut edits);
-    edits
+    add_flushes(routine, edits);
 }
 
 /// These come last at their places, so that all that has run is in the profile.

@@ -8,7 +8,7 @@
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, EdgeId};
 use eelrs_arch::snippet::{Local, Operand};
-use eelrs_arch::{Reg, RegSet, Snippet};
+use eelrs_arch::{Flow, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
 use super::homes::{Allocator, Homes};
@@ -130,7 +130,12 @@ impl Allocator<'_> {
         let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
         let candidates = (usable | link) & lasting.unwrap_or(RegSet::ALL);
         let free = live[..=length].iter().copied().chain(written).fold(candidates, |free, busy| free - busy);
-        let free = if is_spacious(live[0]) && is_spacious(live[length]) { free } else { free & link };
+        // A jump may need a register for its translated target, which its delay slot must not write.
+        let last = graph.last(block);
+        let at_jump =
+            if last.flow == Flow::IndirectJump { live[instructions.len() - 1] | last.writes } else { live[0] };
+        let free =
+            if is_spacious(live[0]) && is_spacious(live[length]) && is_spacious(at_jump) { free } else { free & link };
         (!free.is_empty()).then_some(free)
     }
 

@@ -2,7 +2,8 @@
 //!
 //! A variable has one home in each block: a register that the program leaves alone for as long as the variable is in
 //! use there. Blocks are joined, along the busiest edges first, while they have a free register in common. On the
-//! edges that are left, the variable is moved.
+//! edges that are left, the variable is moved. Where no register is free, a [word of the stack](super::stack_home)
+//! may serve as one.
 
 use eelrs_arch::graph::{BlockId, EdgeId, Graph};
 use eelrs_arch::snippet::Local;
@@ -10,7 +11,7 @@ use eelrs_arch::{Abi, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
 use crate::analysis::Doubt;
-use crate::edit::{Edits, Entrance, Live};
+use crate::edit::{Edits, Entrance, Live, Routine};
 
 /// A variable gives up a fast home rather than move on an edge that runs at least this share of the time that it
 /// spends in that home's busiest block.
@@ -28,11 +29,14 @@ pub(super) struct Homes {
 
 /// What allocating needs to know.
 pub(super) struct Allocator<'a> {
+    pub(super) routine: Routine<'a>,
     pub(super) graph: &'a Graph,
     pub(super) edits: &'a Edits<'a>,
     pub(super) liveness: &'a Live<'a>,
     pub(super) weights: &'a [f32],
     pub(super) abi: &'a Abi,
+    /// What stands for the word of the stack that a variable can have, if there is one.
+    pub(super) stack_home: RegSet,
 }
 
 /// Whether `variable` is needed before `snippets`, given whether it is after them.
@@ -48,7 +52,7 @@ impl Allocator<'_> {
     /// The homes of each variable that the edits mention, among the registers in `usable`.
     pub(super) fn allocate(&self, usable: RegSet) -> Result<Vec<Homes>, Doubt> {
         let count = self.edits.snippets().map(Snippet::variable_count).max().unwrap_or(0);
-        let mut candidates = usable & (self.abi.scratch | self.abi.spare);
+        let mut candidates = (usable & (self.abi.scratch | self.abi.spare)) | self.stack_home;
         let allocate_next = |number| {
             let homes = self.homes(Local::Variable(number), candidates)?;
             // Variables that never share a register cannot get in each other's way when they move.
@@ -98,11 +102,14 @@ impl Allocator<'_> {
                 }
             }
             if needed {
-                free -= live[index] | live[index + 1] | instruction.writes;
+                free -= (live[index] | live[index + 1] | instruction.writes) - self.stack_home;
+                if free.overlaps(self.stack_home) && !self.routine.can_carry(block, index) {
+                    free -= self.stack_home;
+                }
             }
             while let Some((_, snippet)) = snippets.next_if(|&(position, _)| position == index) {
                 if snippet.mentions(homes.variable) {
-                    free -= live[index];
+                    free -= live[index] - self.stack_home;
                 }
                 needed = snippet.needs(homes.variable, needed);
             }
@@ -130,9 +137,8 @@ impl Allocator<'_> {
             let [a, b] = ends.map(|block| groups.find_mut(block.0) as usize);
             let (Some(free_a), Some(free_b), true) = (free[a], free[b], a != b) else { continue };
             let common = free_a & free_b;
-            let loses_fast_home = |&group: &usize| {
-                !common.overlaps(self.abi.scratch) && free[group].is_some_and(|free| free.overlaps(self.abi.scratch))
-            };
+            let loses_fast_home =
+                |&group: &usize| free[group].is_some_and(|free| !common.overlaps(fastest(free, self.abi)));
             let loss = [a, b].into_iter().filter(loses_fast_home).map(|group| busiest[group]).fold(0.0, f32::max);
             if !common.is_empty() && self.weights[edge.index()] >= loss * WORTH_A_SLOW_HOME {
                 groups.union(a as u32, b as u32);
@@ -146,7 +152,12 @@ impl Allocator<'_> {
 
 /// The best home among the `free` registers.
 pub(super) fn best(free: RegSet, abi: &Abi) -> Option<Reg> {
-    (free & abi.scratch).last().or(free.last())
+    fastest(free, abi).last()
+}
+
+/// Those of the `free` homes that are of the fastest kind among them.
+fn fastest(free: RegSet, abi: &Abi) -> RegSet {
+    [free & abi.scratch, free & abi.spare].into_iter().find(|kind| !kind.is_empty()).unwrap_or(free)
 }
 
 impl Homes {

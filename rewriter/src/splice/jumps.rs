@@ -100,7 +100,8 @@ impl<'a> Splicer<'a> {
             return Ok(());
         }
         let dead = self.dead_before_last(block, live) - jump.writes;
-        let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop().unwrap_or(live));
+        let live_after = self.allocator.liveness.within(block).pop().unwrap_or(live);
+        let dead_after = self.dead_before_last(block, live_after - self.allocator.liveness.spent_by_switch(block));
         let slot = self.routine.slot_of(jump);
         let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
         let turns_window = jump.traits.intersects(Traits::RENAMES);
@@ -108,10 +109,12 @@ impl<'a> Splicer<'a> {
         let (register, parking) = match (spent & abi.scratch).first().or((dead & abi.scratch).first()) {
             Some(register) => (register, None),
             None => {
-                let borrowed = ((self.borrowable & abi.scratch) - abi.preserved - jump.reads - jump.writes).last();
+                let program_only = self.dead_before_last(block, RegSet::NONE) & abi.scratch;
+                let borrowed = (program_only - abi.preserved - jump.reads - jump.writes).last();
                 // On a miss the jump is made again, after its slot has run.
                 let can_repeat = !turns_window && !self.operands_of(jump).overlaps(slot_writes);
-                let parking = borrowed.zip((dead & abi.spare).first()).filter(|_| can_repeat);
+                let parking =
+                    borrowed.zip((dead & abi.spare).first().or(self.vacant_stack_home(block))).filter(|_| can_repeat);
                 (parking.ok_or(Doubt::Edit(jump.address, "no register is free for the jump"))?.0, parking)
             }
         };

@@ -313,7 +313,8 @@ impl Splicer<'_> {
         let has_snippets = !self.edits.inside[block.index()].is_empty();
         let is_indirect = graph.last(block).flow == Flow::IndirectJump;
         let linked = self.diverted_import(block).or_else(|| self.linked_callee(block));
-        let live = if has_snippets || is_indirect || linked.is_some() {
+        let uses_stack_home = self.uses_stack_home(block);
+        let live = if has_snippets || uses_stack_home || is_indirect || linked.is_some() {
             self.allocator.liveness.within(block)
         } else {
             Vec::new()
@@ -322,8 +323,14 @@ impl Splicer<'_> {
         let mut is_cloned = false;
         for (index, instruction) in instructions.iter().enumerate() {
             self.unwind_like(instruction.address);
+            if uses_stack_home {
+                self.carry_down(block, index, live[index])?;
+            }
             if std::iter::from_fn(|| positions.next_if_eq(&index)).count() > 0 {
                 self.snippets_inside(block, index, live[index])?;
+            }
+            if uses_stack_home {
+                self.carry_up(block, index, live[index])?;
             }
             if self.edits.deleted.contains(&instruction.address) {
                 self.copy_slot(instruction);

@@ -5,10 +5,11 @@ mod homes;
 mod jumps;
 mod layout;
 mod snippets;
+mod stack_home;
 mod stubs;
 
 use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
-use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, EdgeId, Graph};
 use eelrs_arch::{Addr, Isa, RegSet, Traits};
 
 use self::anchors::Anchor;
@@ -17,7 +18,7 @@ use self::jumps::Translations;
 use self::layout::Stub;
 pub use self::stubs::{RETURN, Then};
 pub(crate) use self::stubs::{start, stub};
-use crate::analysis::{Doubt, Loops, Program, Reservations, RoutineFrames, RoutineId};
+use crate::analysis::{Doubt, Loops, Program, RedZone, Reservations, RoutineFrames, RoutineId};
 use crate::edit::{Edits, Entrance, Fate, Gate, Routine, Selection};
 use crate::unwind::{CallSiteIndex, RowIndex};
 
@@ -85,8 +86,9 @@ struct Splicer<'a> {
     borrowable: RegSet,
     pinned: RegSet,
     per_thread: bool,
-    /// The routine may keep values below the stack pointer.
-    uses_red_zone: bool,
+    red_zone: RedZone,
+    /// What stands for the word of the stack that a variable can have, if there is one.
+    stack_home: RegSet,
     out: Assembler,
     block_labels: Vec<Label>,
     /// The code of edges that is not in the line of their source, by edge.
@@ -114,14 +116,16 @@ pub(crate) fn routine(
     let (frames, liveness) = (routine.frames(), routine.liveness());
     let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
-    let allocator = Allocator { graph, edits, liveness: &liveness, weights, abi: program.abi() };
+    let red_zone = routine.red_zone();
+    let stack_home = red_zone.stack_home.and(program.abi().stack_home).map_or(RegSet::NONE, |it| it.register.into());
+    let allocator = Allocator { routine, graph, edits, liveness: &liveness, weights, abi: program.abi(), stack_home };
     let reserved = if selection.exempt.contains(&routine.id()) { RegSet::NONE } else { selection.reserved };
     let borrowable = routine.borrowable(&frames) - reserved;
     let homes = allocator.allocate(borrowable)?;
     let reservations = Reservations::of(graph);
     let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
     let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { Vec::new() };
-    let mut out = Assembler::default();
+    let mut out = Assembler::with_stack_home(red_zone.stack_home);
     let mut splicer = Splicer {
         selection,
         routine,
@@ -138,7 +142,8 @@ pub(crate) fn routine(
         borrowable,
         pinned: frames.pinned(program.abi()),
         per_thread,
-        uses_red_zone: may_use_red_zone(routine),
+        red_zone,
+        stack_home,
         block_labels: graph.blocks().map(|_| out.label()).collect(),
         out,
         edge_stubs: vec![None; graph.edges().len()],
@@ -159,18 +164,6 @@ pub(crate) fn routine(
     spliced.entries.sort_unstable_by_key(|&(address, _)| address);
     spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
     Ok(spliced)
-}
-
-/// A routine that is entered or left other than by calls may be a piece of one that keeps values there.
-fn may_use_red_zone(routine: Routine<'_>) -> bool {
-    let (graph, routines) = (routine.graph(), &routine.analysis.routines);
-    let joins_another = |(_, callee)| match (callee, routines.called(callee)) {
-        (crate::analysis::Callee::Routine(target), Some(other)) => routines[other].fragments[0].start != target,
-        _ => false,
-    };
-    graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK))
-        || graph.entered_by(Entrances::CALL).nth(1).is_some()
-        || routine.tail_calls().any(joins_another)
 }
 
 impl Splicer<'_> {

@@ -7,21 +7,21 @@ use smallvec::SmallVec;
 use super::Splicer;
 use super::anchors::{self, Anchor};
 use super::homes::{self, needed_before};
-use crate::analysis::Doubt;
+use crate::analysis::{Doubt, RedZoneUse};
 use crate::edit::Entrance;
 
 /// A place where snippets run one after the other.
 #[derive(Clone, Copy)]
-struct Place<'a> {
-    address: Addr,
-    live: RegSet,
+pub(super) struct Place<'a> {
+    pub(super) address: Addr,
+    pub(super) live: RegSet,
     /// The block whose instructions are nearest.
-    block: BlockId,
-    uses_red_zone: bool,
-    transfer: Option<&'a Instruction>,
-    anchor: Option<Anchor>,
+    pub(super) block: BlockId,
+    pub(super) uses_red_zone: bool,
+    pub(super) transfer: Option<&'a Instruction>,
+    pub(super) anchor: Option<Anchor>,
     /// An atomic update is under way.
-    is_reserved: bool,
+    pub(super) is_reserved: bool,
 }
 
 /// A variable on its way through the snippets of one place.
@@ -50,7 +50,7 @@ impl<'a> Splicer<'a> {
             address: instruction.address,
             live,
             block,
-            uses_red_zone: self.uses_red_zone && !is_at_frame_edge,
+            uses_red_zone: self.uses_red_zone_unless(is_at_frame_edge),
             transfer: Some(instruction).filter(|instruction| instruction.flow != Flow::Next),
             anchor: self.anchor(block),
             is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.before(block, index)),
@@ -75,7 +75,7 @@ impl<'a> Splicer<'a> {
             address: last.address,
             live: self.allocator.liveness.on_edge(edge),
             block: from,
-            uses_red_zone: self.uses_red_zone && !last.flow.is_routine_call(),
+            uses_red_zone: self.uses_red_zone_unless(last.flow.is_routine_call()),
             transfer: None,
             anchor: before.or(after),
             is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.on_edge(edge)),
@@ -132,7 +132,7 @@ impl<'a> Splicer<'a> {
             address,
             live: self.allocator.liveness.at_start(block),
             block,
-            uses_red_zone: self.uses_red_zone && !is_fresh_frame,
+            uses_red_zone: self.uses_red_zone_unless(is_fresh_frame),
             transfer: None,
             anchor: self.anchor(block).filter(|_| entrance != Entrance::Outside),
             is_reserved: false,
@@ -159,12 +159,27 @@ impl<'a> Splicer<'a> {
             address: last.address,
             live,
             block,
-            uses_red_zone: self.uses_red_zone,
+            uses_red_zone: self.uses_red_zone(),
             transfer: Some(last),
             anchor: None,
             is_reserved: false,
         };
+        self.without_variables(snippet, place)
+    }
+
+    /// The homes of the variables have to be among what is live at `place`.
+    pub(super) fn without_variables(&mut self, snippet: &Snippet, place: Place<'a>) -> Result<(), Doubt> {
         self.snippets(&[snippet], Passages::new(), place)
+    }
+
+    /// Whether the program may keep values below the stack pointer.
+    pub(super) fn uses_red_zone(&self) -> bool {
+        self.red_zone.used != RedZoneUse::Never
+    }
+
+    /// The same, at a place that may be where one frame ends and another starts.
+    fn uses_red_zone_unless(&self, is_at_frame_edge: bool) -> bool {
+        if is_at_frame_edge { self.red_zone.used == RedZoneUse::Always } else { self.uses_red_zone() }
     }
 
     pub(super) fn surroundings(&self, block: BlockId) -> Traits {
@@ -173,7 +188,8 @@ impl<'a> Splicer<'a> {
 
     fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
         let surroundings = self.surroundings(place.block);
-        let free = self.borrowable - place.live - place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
+        let anchor = place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
+        let free = (self.borrowable - place.live - anchor) | self.stack_home;
         let mut taken: RegSet = passages.iter().flat_map(|passage| passage.homes).flatten().collect();
         let mut current: SmallVec<[Option<Reg>; 2]> = SmallVec::new();
         for (homes, passage) in self.homes.iter().zip(&passages) {
@@ -203,7 +219,8 @@ impl<'a> Splicer<'a> {
                 }
             }
             // Without a register to spare, the snippet may have to save one.
-            if place.is_reserved && (snippet.uses_memory() || !dead.overlaps(self.program.abi().scratch)) {
+            let may_use_memory = snippet.uses_memory() || !dead.overlaps(self.program.abi().scratch);
+            if place.is_reserved && may_use_memory && !snippet.is_poison() {
                 return Err(Doubt::Edit(place.address, "a probe could keep an atomic update from ever succeeding"));
             }
             let site = Site {
@@ -217,7 +234,11 @@ impl<'a> Splicer<'a> {
                 anchor: place.anchor,
                 transfer: place.transfer.map(|transfer| (transfer, self.program.bytes(transfer))),
             };
-            self.isa.snippet(&mut self.out, snippet, &site).map_err(|reason| Doubt::Edit(place.address, reason))?;
+            if snippet.is_poison() {
+                self.isa.poison(&mut self.out, &site);
+            } else {
+                self.isa.snippet(&mut self.out, snippet, &site).map_err(|reason| Doubt::Edit(place.address, reason))?;
+            }
         }
         for (passage, current) in passages.iter().zip(current) {
             if let (Some(from), Some(to), true) = (current, passage.homes[1], passage.is_needed_after)

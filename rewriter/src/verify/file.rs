@@ -31,6 +31,9 @@ impl Files<'_> {
             let instruction = program.decode(start)?;
             Some(self.explainer.operations(&instruction, program.bytes(&instruction)).last()?.instruction.flow)
         };
+        let is_pointed_at = !self.analysis.survey.pointers_to(first.address).is_empty();
+        let second = graph.instructions(block).iter().find(|second| is_pointed_at && second.address == end);
+        let end = second.map_or(end, |second| second.end());
         self.changes(start..end).next().is_some() || flow(&self.output) != flow(self.input())
     }
 }

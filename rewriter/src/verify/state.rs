@@ -1,6 +1,6 @@
 //! What the registers and the stack of the new code hold, in terms of what the original's registers would hold.
 
-use eelrs_arch::{Instruction, Reg, RegSet, Sum, Traits};
+use eelrs_arch::{Flow, Instruction, Reg, RegSet, Sum, Traits};
 use smallvec::SmallVec;
 
 /// Stands for the word that the original's next jump reads its target from. No back end has a register of this number.
@@ -155,12 +155,14 @@ impl State {
         self.stack.retain(|slot| slot.0 >= offset);
     }
 
-    /// Both the original and the new code run `instruction`. Only below a lowered stack pointer do probes keep anything.
+    /// Both the original and the new code run `instruction`. Probes keep things on the stack only below a lowered stack
+    /// pointer, or for the time of a jump.
     pub(super) fn run(&mut self, instruction: &Instruction, is_lowered: bool) {
         let written = instruction.writes;
         self.intact |= instruction.kills;
         self.registers.retain(|known| !written.contains(known.0) && known.1.outlasts(written));
-        self.stack.retain(|slot| is_lowered && slot.2.outlasts(written));
+        let keeps_stack = is_lowered || instruction.flow == Flow::IndirectJump;
+        self.stack.retain(|slot| keeps_stack && slot.2.outlasts(written));
         if instruction.traits.contains(Traits::BELOW_STACK) {
             self.red_zone = self.red_zone.max(RedZone::InUse);
         }

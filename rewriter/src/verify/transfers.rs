@@ -261,6 +261,8 @@ impl<'a> Walk<'a> {
                 // A register that the jump has borrowed is given back at each target that the tables lead to.
                 self.check_live(&path, line.live - line.operation.instruction.reads - operation.instruction.reads)?;
                 self.find(&mut path, index, operation)?;
+                let spent = self.routine.analysis.liveness(self.routine.id()).spent_by_switch(line.block);
+                path.state.intact |= spent & operation.instruction.reads;
                 self.translations.jumps.push((index, path));
                 Ok(())
             }

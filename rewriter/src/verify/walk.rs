@@ -18,6 +18,7 @@ use super::script::{Line, Position, Script};
 use super::state::{self, RedZone, State, Value};
 use super::transfers::Translations;
 use super::{Checked, Claim, Fault, Files, fault};
+use crate::analysis::StackMove;
 use crate::edit::Entrance;
 use crate::{Executable, Routine};
 
@@ -60,6 +61,7 @@ pub(super) struct Walk<'a> {
     /// The first operation of the present instruction has run, and its row of unwind rules was checked then.
     is_past_slot: bool,
     spare_words: OnceCell<Vec<Option<i32>>>,
+    stack_home: OnceCell<Option<i32>>,
     pending: Vec<Path>,
     seen: FxHashMap<(NewAddr, Position), State>,
     entered: Vec<BlockId>,
@@ -126,6 +128,7 @@ impl<'a> Walk<'a> {
             has_frames: true,
             is_past_slot: false,
             spare_words: OnceCell::new(),
+            stack_home: OnceCell::new(),
             pending: Vec::new(),
             seen: FxHashMap::default(),
             entered: Vec::new(),
@@ -369,7 +372,9 @@ impl<'a> Walk<'a> {
     pub(super) fn advance(&self, path: &mut Path, position: Position) {
         path.position = position;
         if let Some(line) = self.script.line(position).filter(|line| line.starts_block) {
-            path.state.intact &= line.live | self.pinned;
+            // A delay slot may run the previous instruction once more.
+            let previous = path.previous.map(|(index, _)| &self.script.lines[index as usize].operation.instruction);
+            path.state.intact &= line.live | self.pinned | previous.map_or(RegSet::NONE, |it| it.reads);
         }
     }
 
@@ -497,6 +502,12 @@ impl<'a> Walk<'a> {
         let Some(at) = path.state.sum(at) else { return Ok(()) };
         let rules = &self.files.rules;
         match (self.on_stack(at), Value::Sum(at).constant()) {
+            _ if self.is_stack_home(path, at, size) => {
+                if let Some(offset) = self.on_stack(at) {
+                    path.state.store(offset, size, value);
+                }
+                Ok(())
+            }
             (Some(offset), _) if offset + i64::from(size) <= rules.stack_bias => {
                 if path.state.red_zone == RedZone::InUse && offset + i64::from(size) > rules.stack_bias - rules.red_zone
                 {
@@ -509,6 +520,17 @@ impl<'a> Walk<'a> {
             (_, Some(address)) if self.files.counters.contains(&self.files.address(address)) => Ok(()),
             _ => fault(path.at, "a probe writes to the program's memory"),
         }
+    }
+
+    /// Whether this is the word of the red zone that the routine leaves alone, now or after the next instruction.
+    fn is_stack_home(&self, path: &Path, at: Sum, size: u16) -> bool {
+        let abi = self.routine.abi();
+        let home = self.stack_home.get_or_init(|| self.routine.red_zone().stack_home);
+        let Some(home) = home.filter(|_| size == u16::from(abi.word)) else { return false };
+        let is_home_of = |base, offset: i32| at == Sum::offset(base, i64::from(offset) + i64::from(home));
+        let next_move = || StackMove::of(self.files.input(), &self.expected(path)?.1.operation.instruction);
+        is_home_of(abi.stack_pointer, 0)
+            || matches!(next_move(), Some(StackMove::Up(base, offset)) if is_home_of(base, offset))
     }
 
     /// Whether this is the word of the frame that nothing uses during the call that comes next.

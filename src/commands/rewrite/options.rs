@@ -55,6 +55,9 @@ pub struct RewriteOptions {
     /// Fill the replaced code with traps, to prove that it never runs
     #[arg(long)]
     trap_original: bool,
+    /// Overwrite every register, flag and stack word that probes may use, to prove that none matters
+    #[arg(long)]
+    poison: bool,
     /// Decode the result again and check it against the input, before writing it
     #[arg(long)]
     verify: bool,
@@ -178,7 +181,7 @@ impl RewriteOptions {
             return Err(output::misuse(fault));
         }
         let (edges, coverage) = (self.has(Mode::Edges), self.has(Mode::Coverage));
-        let Self { trap_original, shared_counters, .. } = *self;
+        let Self { trap_original, poison, shared_counters, .. } = *self;
         let (guide, select) = (None, None);
         Ok(profiler::Options {
             paths,
@@ -191,6 +194,7 @@ impl RewriteOptions {
             trace,
             metrics,
             trap_original,
+            poison,
             shared_counters,
         })
     }

@@ -2,8 +2,7 @@
 
 use super::emit::{Code, Encoder, FUEL, Frame, Label};
 
-/// `$at` is among them. Switches take the last, and `$25` is the one temporary. `$14` is left free,
-/// or paths would be cut.
+/// `$at` is among them. Switches take the last, and `$25` is the one temporary. `$14` is never named.
 const REGISTERS: [u8; 24] = [2, 4, 16, 1, 3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 19, 20, 21, 22, 23, 30, 24];
 const CALLEE_SAVED: [u8; 9] = [16, 17, 18, 19, 20, 21, 22, 23, 30];
 /// After what callees may use and a temporary, the frame has eight bytes for each register by its number, and then these slots.

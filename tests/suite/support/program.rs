@@ -28,7 +28,7 @@ const PLAIN: Flavor = Flavor {
     flags: "",
     strip_before: false,
     strip_after: false,
-    rewrites: &["", "--trap-original", "--mode context-paths,trace --trace-scheme stream --metric time"],
+    rewrites: &["", "--trap-original --poison", "--mode context-paths,trace --trace-scheme stream --metric time"],
 };
 
 pub const PIE: Flavor = Flavor {
@@ -36,7 +36,7 @@ pub const PIE: Flavor = Flavor {
     flags: "-O2 -fPIE -pie",
     rewrites: &[
         "",
-        "--trap-original",
+        "--trap-original --poison",
         "--shared-counters",
         "--mode paths",
         "--mode context",
@@ -48,7 +48,7 @@ pub const PIE: Flavor = Flavor {
 };
 
 /// The last flavors differ in the code that they give to the rewriter, and one rewrite meets all of that.
-const BRIEF: Flavor = Flavor { rewrites: &["--trap-original"], ..PLAIN };
+const BRIEF: Flavor = Flavor { rewrites: &["--trap-original --poison"], ..PLAIN };
 
 static FLAVORS: [Flavor; 8] = [
     PIE,
@@ -134,6 +134,11 @@ impl Program {
             assert!(Target::exists(name), "{} is for the unknown target {name}", self.name);
         }
         targets.is_empty() || targets.contains(&target.name.as_str())
+    }
+
+    pub fn suits_flavor(&self, flavor: &Flavor) -> bool {
+        let flavors = self.directive("flavors");
+        flavors.is_empty() || flavors.contains(&flavor.name)
     }
 
     /// Gives nothing if the compiler is missing.

@@ -4,7 +4,7 @@ mod invoke;
 mod ops;
 
 use super::Mips;
-use super::abi::{PRODUCT, RA, SCRATCH, SP, TEMPORARIES, ZERO};
+use super::abi::{PRODUCT, RA, SCRATCH, SIGNAL_GAP, SP, STACK_HOME, TEMPORARIES, ZERO};
 use super::encode::{self, Word, function, high, lui};
 use super::reference;
 use crate::assembler::{Assembler, Target};
@@ -20,6 +20,30 @@ pub(super) fn snippet(mips: Mips, out: &mut Assembler, snippet: &Snippet, site: 
     lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
         Lowering { mips, out, site, locals, anchor: site.anchor }.run(snippet, saves)
     })
+}
+
+/// Copies a word between any two homes of a variable.
+pub(super) fn move_variable(mips: Mips, out: &mut Assembler, to: Reg, from: Reg) {
+    let home = || i64::from(out.stack_home().expect("only a routine with a stack home uses one"));
+    let word = match (to, from) {
+        (STACK_HOME, _) => mips.store(from, SP, home()),
+        (_, STACK_HOME) => mips.load(to, SP, home()),
+        _ => encode::copy(to, from),
+    };
+    mips.put(out, [word]);
+}
+
+pub(super) fn poison(mips: Mips, out: &mut Assembler, site: &Site<'_>) {
+    const JUNK: i64 = -0x2151;
+    for register in ((site.dead - site.pinned) & (SCRATCH | RA)).iter() {
+        mips.put(out, [mips.add_immediate(register, ZERO, JUNK - 4 * i64::from(register.0))]);
+    }
+    if site.dead.contains(STACK_HOME) {
+        move_variable(mips, out, STACK_HOME, SP);
+    }
+    if (PRODUCT - site.dead).is_empty() {
+        mips.put(out, [function::MTHI, function::MTLO].map(|function| Word::register_form(function, ZERO, SP, ZERO)));
+    }
 }
 
 /// One attempt at a snippet.
@@ -39,6 +63,7 @@ impl Lowering<'_> {
         for (function, register) in [function::MFHI, function::MFLO].into_iter().zip(product.into_iter().flatten()) {
             self.put(Word::register_form(function, register, ZERO, ZERO));
         }
+        self.locals.load_variables(snippet, self.site, |to, from| move_variable(self.mips, self.out, to, from))?;
         if let Some(offset) = lower::repeated_state(snippet) {
             self.anchor_near(offset)?;
         }
@@ -53,6 +78,7 @@ impl Lowering<'_> {
             }
             self.locals.end_step();
         }
+        self.locals.store_variables(snippet, self.site, |to, from| move_variable(self.mips, self.out, to, from));
         self.put_back(product, saves.registers);
         Ok(())
     }
@@ -108,8 +134,12 @@ impl Lowering<'_> {
         (registers.iter().count() * self.mips.width() as usize).next_multiple_of(STACK_ALIGNMENT) as i32
     }
 
+    /// The first frame of a snippet starts below the gap, where a variable may be.
     fn move_stack(&mut self, down: i32) {
         if down != 0 {
+            let lowered = self.out.lowered() as i32;
+            let is_first_frame = lowered == 0 || lowered + down == SIGNAL_GAP;
+            let down = if is_first_frame { down + down.signum() * SIGNAL_GAP } else { down };
             self.put(self.mips.add_immediate(SP, SP, (-down).into()));
             self.out.lower_stack(down);
         }

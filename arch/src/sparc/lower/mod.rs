@@ -35,6 +35,20 @@ pub(super) fn snippet(
     })
 }
 
+pub(super) fn poison(isa: &Sparc, out: &mut Assembler, site: &Site<'_>) {
+    const JUNK: i32 = -0x151;
+    let conventions = abi::of(isa.version);
+    for register in (site.dead & conventions.scratch).iter() {
+        put(out, &[arithmetic(OR, G0, JUNK - 4 * i32::from(register.0), register)]);
+    }
+    for register in (site.dead & (conventions.spare | Y)).iter() {
+        isa.copy_register(out, register, SP);
+    }
+    if site.dead.contains(CODES) {
+        put(out, &[arithmetic(SUBCC, G0, 1, G0)]);
+    }
+}
+
 impl Sparc {
     /// The stack bias, and the size of what the ABI puts at the top of every frame.
     pub(super) fn frame_layout(&self) -> (i32, i32) {

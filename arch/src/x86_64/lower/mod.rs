@@ -2,10 +2,12 @@
 
 mod invoke;
 mod ops;
+mod poison;
 
 use iced_x86::{Code, Instruction as Iced};
 
-use super::abi::{FLAGS, GENERAL, PRESERVED, RAX, RED_ZONE, RSP, SYSTEM_V, to_iced};
+pub(super) use self::poison::poison;
+use super::abi::{FLAGS, GENERAL, PRESERVED, RAX, RED_ZONE, RSP, STACK_HOME, SYSTEM_V, to_iced};
 use super::encode::{self, Memory};
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
@@ -21,9 +23,12 @@ pub(super) fn snippet(
     site: &Site<'_>,
     fixed: bool,
 ) -> Result<(), &'static str> {
-    if update_vector_variable(out, snippet, site) {
+    if update_vector_variable(out, snippet, site) || update_stack_variable(out, snippet, site) {
         return Ok(());
     }
+    // Saved registers never reach down to a variable in the red zone, but a callee's frame would.
+    let endangers_variable = site.variables.contains(&Some(STACK_HOME)) && snippet.ops().iter().any(Op::calls);
+    let site = &Site { below_stack_in_use: site.below_stack_in_use || endangers_variable, ..*site };
     lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
         Lowering { out, site, fixed, locals }.run(snippet, saves)
     })
@@ -34,7 +39,9 @@ fn update_vector_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_
     let &[Op::Sum(local @ Local::Variable(number), source, Operand::Constant(0), addend)] = snippet.ops() else {
         return false;
     };
-    let Some(home) = site.variables[usize::from(number)].filter(|&home| !GENERAL.contains(home)) else { return false };
+    let Some(home) = site.variables[usize::from(number)].filter(|&home| SYSTEM_V.spare.contains(home)) else {
+        return false;
+    };
     let (home, is_wide) = (to_iced(home), site.surroundings.contains(Traits::WIDE_VECTORS));
     let pooled = |number| Memory::of(Target::Constant(number));
     match source {
@@ -55,6 +62,27 @@ fn update_vector_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_
         _ => encode::with_memory(out, pooled(addend), |at| Iced::with2(Code::Paddq_xmm_xmmm128, home, at)),
     }
     true
+}
+
+/// The same for a variable that lives on the stack.
+fn update_stack_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> bool {
+    let &[Op::Sum(local @ Local::Variable(number), source, Operand::Constant(0), addend)] = snippet.ops() else {
+        return false;
+    };
+    let (code, constant) = match source {
+        Operand::Constant(constant) => (Code::Mov_rm64_imm32, constant),
+        _ if source == Operand::Local(local) && (FLAGS - site.dead).is_empty() => (Code::Add_rm64_imm32, addend),
+        _ => return false,
+    };
+    let (Some(STACK_HOME), Ok(constant)) = (site.variables[usize::from(number)], i32::try_from(constant)) else {
+        return false;
+    };
+    encode::with_memory(out, stack_home(out), |at| Iced::with2(code, at, constant));
+    true
+}
+
+fn stack_home(out: &Assembler) -> Memory {
+    Memory::at(RSP, out.stack_home().expect("only a routine with a stack home uses one"))
 }
 
 /// One attempt at a snippet.
@@ -187,10 +215,22 @@ impl Lowering<'_> {
     }
 }
 
-/// Copies a word between any two general or vector registers.
+/// Copies a word between any two homes of a variable.
 pub(super) fn move_variable(out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits) {
     // Mixing the legacy encoding with wide vector code stalls some processors.
     let is_wide = surroundings.contains(Traits::WIDE_VECTORS);
+    if to == STACK_HOME || from == STACK_HOME {
+        let register = if to == STACK_HOME { from } else { to };
+        let [store, load] = match (GENERAL.contains(register), is_wide) {
+            (true, _) => [Code::Mov_rm64_r64, Code::Mov_r64_rm64],
+            (false, false) => [Code::Movq_rm64_xmm, Code::Movq_xmm_rm64],
+            (false, true) => [Code::VEX_Vmovq_rm64_xmm, Code::VEX_Vmovq_xmm_rm64],
+        };
+        return encode::with_memory(out, stack_home(out), |at| match to {
+            STACK_HOME => Iced::with2(store, at, to_iced(register)),
+            _ => Iced::with2(load, to_iced(register), at),
+        });
+    }
     let [legacy, wide] = match (GENERAL.contains(to), GENERAL.contains(from)) {
         (true, true) => [Code::Mov_r64_rm64; 2],
         (true, false) => [Code::Movq_rm64_xmm, Code::VEX_Vmovq_rm64_xmm],

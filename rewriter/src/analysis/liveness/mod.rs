@@ -1,0 +1,271 @@
+//! Which registers and flags hold a value that may still matter.
+//!
+//! A register is dead only where the file shows it to be. Compilers keep values in scratch registers around callees
+//! that they can see, each language has a convention of its own, and hand-written code has none. So the C convention
+//! is taken on trust only for the C library. Three passes go over the call graph:
+//!
+//! 1. [`reads`] finds what instructions are seen to read, in callees and after returns. Calls through pointers tie all
+//!    the routines together that a pointer may lead to.
+//! 2. [`contents`] finds what each routine destroys, and which values it may have meant for code that cannot be seen.
+//! 3. This module solves liveness proper, in which such code reads all that it is offered.
+//!
+//! `rewrite --poison` tests the result by overwriting all that is dead.
+
+mod contents;
+mod reads;
+mod scene;
+mod solver;
+
+use eelrs_arch::graph::{BlockId, Destination, EdgeId};
+use eelrs_arch::{Effect, Expression, Flow, RegSet, Traits};
+
+use self::contents::{Contents, Held};
+use self::reads::Reads;
+use self::scene::{Callers, Scene, Side, View};
+use self::solver::{Backward, grow};
+use super::{Program, RoutineId, Routines, Survey, Windows};
+
+/// What the routines of a program know of each other.
+pub(crate) struct Summaries {
+    scene: Scene,
+    reads: Reads,
+    contents: Contents,
+    /// For each routine, what is live where its direct callers go on, unless it destroys that.
+    after_direct_return: Vec<RegSet>,
+    /// By routine.
+    solutions: Vec<Backward<RegSet>>,
+}
+
+/// The liveness of one routine.
+pub(crate) struct Liveness<'a> {
+    view: View<'a>,
+    summaries: &'a Summaries,
+}
+
+impl Summaries {
+    pub(crate) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
+        let scene = Scene::new(program, survey, routines);
+        let reads = Reads::new(program, routines, &scene);
+        let contents = Contents::new(program, routines, &scene, &reads);
+        let after_direct_return = vec![RegSet::NONE; routines.len()];
+        let solutions = vec![Backward::default(); routines.len()];
+        let mut summaries = Self { scene, reads, contents, after_direct_return, solutions };
+        routines.settle_downwards(|id, again| {
+            let (solution, demands) = summaries.liveness(program, routines, id).solve();
+            summaries.solutions[id.index()] = solution;
+            for (callee, live) in demands {
+                if grow(&mut summaries.after_direct_return[callee.index()], live) {
+                    again.push(callee);
+                }
+            }
+        });
+        summaries
+    }
+
+    /// What callers may read once the routine has returned, beyond what it has written for them.
+    pub(crate) fn after_return(&self, id: RoutineId) -> RegSet {
+        let by_unknown_callers = match self.scene.callers[id.index()] {
+            Callers::Known => RegSet::NONE,
+            Callers::Linked | Callers::Unknown => !self.contents.destroyed_by(id),
+            Callers::Opaque => RegSet::ALL,
+        };
+        self.after_direct_return(id) | self.reads.after_return(id) | by_unknown_callers
+    }
+
+    pub(crate) fn after_direct_return(&self, id: RoutineId) -> RegSet {
+        self.after_direct_return[id.index()]
+    }
+
+    pub(crate) fn windows(&self, id: RoutineId) -> &Windows {
+        &self.scene.windows[id.index()]
+    }
+
+    pub(crate) fn liveness<'a>(
+        &'a self,
+        program: &'a Program<'a>,
+        routines: &'a Routines,
+        id: RoutineId,
+    ) -> Liveness<'a> {
+        Liveness { view: self.scene.view(program, routines, id), summaries: self }
+    }
+}
+
+impl Liveness<'_> {
+    pub(crate) fn at_start(&self, block: BlockId) -> RegSet {
+        self.solution().at_start[block.index()] | self.closed_window(self.view.windows.at_start(block))
+    }
+
+    /// What is live before each instruction of `block`, and last on the edges that leave it.
+    pub(crate) fn within(&self, block: BlockId) -> Vec<RegSet> {
+        let (view, graph) = (self.view, &self.view.body.graph);
+        let instructions = graph.instructions(block);
+        let at_end = graph.edges_from(block).fold(RegSet::NONE, |live, edge| live | self.beyond(edge));
+        let mut points = vec![at_end; instructions.len() + 1];
+        let mut live = self.through_call(block, view.called(block), at_end);
+        for (point, instruction) in points.iter_mut().zip(instructions).rev() {
+            live = view.before(instruction, live);
+            *point = live;
+        }
+
+        // A value that nothing reads may be for the handler of a fault, so it stays until it is overwritten.
+        let mut unread = self.held(block).unread_at_start;
+        for (index, instruction) in instructions.iter().enumerate() {
+            points[index] |= unread;
+            if instruction.traits.intersects(Traits::RENAMES) {
+                unread &= view.abi().temporaries;
+            } else {
+                let written = contents::unread_writes(view, instruction, points[index + 1]) & instruction.kills;
+                unread = (unread - instruction.writes) | written;
+            }
+        }
+
+        for (live, open) in points.iter_mut().zip(view.windows.within(graph, block)) {
+            *live |= self.closed_window(open);
+        }
+        points
+    }
+
+    pub(crate) fn on_edge(&self, edge: EdgeId) -> RegSet {
+        self.beyond(edge) | self.closed_window(self.view.windows.at_end(self.view.body.graph[edge].from))
+    }
+
+    /// The registers of the routine's own window throughout `block`, unless its callee works on that window too.
+    pub(crate) fn lasting(&self, block: BlockId) -> RegSet {
+        self.view.windows.at_start(block) & self.view.hidden_from(self.view.called(block), block)
+    }
+
+    /// The registers in which a jump through a table at the end of `block` has its target, unless an instruction is seen
+    /// to read them again. The address of a case is no argument and no result.
+    pub(crate) fn spent_by_switch(&self, block: BlockId) -> RegSet {
+        let (view, jump) = (self.view, self.view.body.graph.last(block));
+        let mut operands = RegSet::NONE;
+        for effect in view.program.effects(jump) {
+            if let Effect::Transfer(Expression::Sum(sum)) = effect
+                && view.body.switches.contains_key(&jump.address)
+            {
+                operands = sum.base.into_iter().chain(sum.index).collect();
+            }
+        }
+        operands - view.abi().preserved - self.summaries.reads.after_block(view.id, block)
+    }
+
+    /// Wherever the routine's window may not be `open`, its registers are the caller's.
+    fn closed_window(&self, open: RegSet) -> RegSet {
+        self.view.windows.own - open
+    }
+
+    fn solution(&self) -> &Backward<RegSet> {
+        &self.summaries.solutions[self.view.id.index()]
+    }
+
+    fn held(&self, block: BlockId) -> Held {
+        self.summaries.contents.held(self.view.id, block)
+    }
+
+    fn beyond(&self, edge: EdgeId) -> RegSet {
+        let graph = &self.view.body.graph;
+        match graph[edge].target() {
+            Some(block) => self.at_start(block),
+            None if solver::may_reach_label(graph, edge) => self.leaving(edge) | self.solution().at_labels,
+            None => self.leaving(edge),
+        }
+    }
+
+    /// Returns what this routine needs each of its callees to keep, too.
+    fn solve(&self) -> (Backward<RegSet>, Vec<(RoutineId, RegSet)>) {
+        let (view, graph) = (self.view, &self.view.body.graph);
+        let through = |block: BlockId, at_end: RegSet| {
+            let mut live = self.through_call(block, view.called(block), at_end);
+            for instruction in graph.instructions(block).iter().rev() {
+                live = view.before(instruction, live);
+            }
+            live | self.held(block).unread_at_start | self.closed_window(view.windows.at_start(block))
+        };
+        let (solution, at_ends) = solver::backward(graph, |edge| self.leaving(edge), through);
+
+        let mut demands = Vec::new();
+        for edge in graph.edges() {
+            let from = graph[edge].from;
+            if let Some(Side::Routine(callee)) = view.called(from) {
+                demands.push((callee, self.surviving(from, self.destroyed_by(callee), at_ends[from.index()])));
+            }
+            if let Some(Side::Routine(callee)) = view.tail_called(edge) {
+                demands.push((callee, self.surviving(from, self.destroyed_by(callee), self.after_tail_call(from))));
+            }
+        }
+        (solution, demands)
+    }
+
+    fn destroyed_by(&self, callee: RoutineId) -> RegSet {
+        self.summaries.contents.destroyed_by(callee)
+    }
+
+    /// What is live on an edge that leaves the routine, leaving aside its labels.
+    fn leaving(&self, edge: EdgeId) -> RegSet {
+        let (view, abi, graph) = (self.view, self.view.abi(), &self.view.body.graph);
+        let from = graph[edge].from;
+        let (held, own) = (self.held(from), view.windows.at_end(from));
+        let unnamed = own & view.windows.unnamed;
+        match (graph[edge].to, view.tail_called(edge)) {
+            (Destination::Return, _) => self.at_return(held),
+            (Destination::Computed, Some(callee)) if view.body.is_computed(from) => {
+                // The jump may lead to another piece of the routine, which shares its window.
+                self.through_call(from, Some(callee), self.after_tail_call(from)) | (abi.preserved - unnamed)
+            }
+            (_, Some(callee)) => self.through_call(from, Some(callee), self.after_tail_call(from)),
+            (Destination::Computed, None) => (self.summaries.reads.by_handlers | abi.preserved | held.unread) - unnamed,
+            // A signal handler may look at the registers, or throw.
+            _ if graph.last(from).flow == Flow::Trap => (held.offered | abi.preserved) - unnamed,
+            _ => abi.preserved - own,
+        }
+    }
+
+    /// What any caller may read, if the registers are as `held` at the return.
+    fn at_return(&self, held: Held) -> RegSet {
+        let (abi, reads, id) = (self.view.abi(), &self.summaries.reads, self.view.id);
+        // A table of distances may hide a pointer to any routine.
+        let usual = abi.results | abi.preserved | (reads.by_unknown_callers - abi.temporaries);
+        let assumed = (usual | self.summaries.after_direct_return(id)) - held.garbage;
+        let by_unknown_callers = match self.view.callers() {
+            Callers::Known => RegSet::NONE,
+            Callers::Linked => held.offered - abi.temporaries,
+            Callers::Unknown => held.offered,
+            Callers::Opaque => RegSet::ALL,
+        };
+        reads.after_return(id) | held.unread | assumed | by_unknown_callers
+    }
+
+    /// What any caller may read once the callee that `block` jumps to has returned to it.
+    fn after_tail_call(&self, block: BlockId) -> RegSet {
+        let (held, temporaries) = (self.held(block), self.view.abi().temporaries);
+        let offered = held.offered | !temporaries;
+        self.at_return(Held { unread: held.unread & temporaries, offered, garbage: RegSet::NONE, ..held })
+    }
+
+    /// The part of what is live `after` the call at the end of `block` that is worth keeping from before it. Of what
+    /// the callee may have `destroyed`, only that is which an instruction is seen to read.
+    fn surviving(&self, block: BlockId, destroyed: RegSet, after: RegSet) -> RegSet {
+        after - (destroyed - self.summaries.reads.after_block(self.view.id, block))
+    }
+
+    /// What is live as `block` goes to `callee`, if `after` is live at the return from there.
+    fn through_call(&self, block: BlockId, callee: Option<Side>, after: RegSet) -> RegSet {
+        let (abi, reads, held) = (self.view.abi(), &self.summaries.reads, self.held(block));
+        let for_unknown_callee = held.offered | (reads.by_unknown_callees & abi.temporaries);
+        let live = match callee {
+            None | Some(Side::Kernel) => return after,
+            Some(Side::Routine(id)) => {
+                let (uses, kept) = (reads.at_entry(id), self.surviving(block, self.destroyed_by(id), after));
+                uses.read | (uses.exposed & (for_unknown_callee | kept)) | (uses.passed & kept) | held.unread
+            }
+            Some(Side::CLibrary) => {
+                let passed = (!abi.destroyed_by_c() | abi.arguments) - held.garbage;
+                passed | self.surviving(block, abi.destroyed_by_c(), after) | held.unread
+            }
+            Some(Side::Unknown | Side::Opaque(None)) => for_unknown_callee | after,
+            Some(Side::Opaque(Some(id))) => reads.at_entry(id).read | for_unknown_callee | after,
+        };
+        let hidden = self.view.hidden_from(callee, block);
+        (live - hidden) | (after & hidden)
+    }
+}

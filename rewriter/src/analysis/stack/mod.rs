@@ -1,0 +1,100 @@
+//! Which words of the stack probes may use. As with registers, a word is free only where the file shows it to be:
+//! one that a routine never touches may still belong to its callee or to its caller.
+
+mod homes;
+mod padding;
+mod red_zone;
+mod usage;
+
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
+pub(crate) use self::red_zone::{RedZone, RedZoneUse, StackMove};
+use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
+
+/// A longer chain of tail calls is taken to end in a routine with arguments on the stack.
+const MAX_TAIL_CALLEES: usize = 16;
+
+/// What the routines of a program know of each other's stack.
+pub(crate) struct Stacks {
+    /// For each routine, whether it or a caller keeps values where the convention lets a callee write.
+    is_crowded: Vec<bool>,
+    /// For each routine, whether its own code may touch the words above its return address.
+    has_arguments: Vec<OnceLock<bool>>,
+}
+
+impl Stacks {
+    pub(super) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
+        let crowds = |id: RoutineId| {
+            let body = &routines[id].body;
+            red_zone::outlasts_calls(program, body) || homes::are_withheld(program, body)
+        };
+        let mut is_crowded: Vec<bool> = routines.par_ids().map(crowds).collect();
+        let mut pending: Vec<RoutineId> = routines.ids().filter(|id| is_crowded[id.index()]).collect();
+        let mut callees: Vec<Callee> = pending.drain(..).flat_map(|id| routines.callees(program, id)).collect();
+        let mut has_reached_pointers = false;
+        while let Some(callee) = callees.pop() {
+            pending.extend(routines.called(callee));
+            if callee == Callee::Unknown && !has_reached_pointers {
+                has_reached_pointers = true;
+                let entries = survey.all_pointers().iter().filter_map(|pointer| routines.entry(pointer.target));
+                pending.extend(entries.map(|(id, _)| id));
+            }
+            for id in pending.drain(..) {
+                if !is_crowded[id.index()] {
+                    is_crowded[id.index()] = true;
+                    let body = &routines[id].body;
+                    callees.extend(body.graph.edges().filter_map(|edge| body.tail_callee(program, edge)));
+                }
+            }
+        }
+        Self { is_crowded, has_arguments: vec![OnceLock::new(); routines.len()] }
+    }
+}
+
+impl Analysis<'_> {
+    /// For each block that ends in a call, the offset from the stack pointer there of a word that neither the routine
+    /// nor the callee uses. `None` unless every use of the frame can be seen.
+    pub(crate) fn spare_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<Vec<Option<i32>>> {
+        let (program, body) = (&self.program, &self.routines[id].body);
+        if !usage::is_all_seen(body) || self.stacks.is_crowded[id.index()] {
+            None
+        } else if program.abi().argument_homes > 0 {
+            homes::unused(program, &body.graph)
+        } else {
+            padding::spare_words(program, body, frames, |callee| self.may_use_stack_arguments(callee))
+        }
+    }
+
+    /// What the routine may keep below the stack pointer.
+    pub(crate) fn red_zone(&self, id: RoutineId) -> RedZone {
+        // Where there are homes for arguments, it is those that a routine crowds.
+        if self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0 {
+            RedZone { used: RedZoneUse::Always, stack_home: None }
+        } else {
+            red_zone::of(&self.program, &self.routines, id)
+        }
+    }
+
+    /// Whether `callee` may touch a word of its caller's frame that the caller has not written for it.
+    fn may_use_stack_arguments(&self, callee: Callee) -> bool {
+        let (mut pending, mut seen) = (vec![callee], Vec::new());
+        while let Some(callee) = pending.pop() {
+            if matches!(callee, Callee::Import(import) if import != Library::Foreign) || seen.contains(&callee) {
+                continue;
+            }
+            let Some(id) = self.routines.called(callee) else { return true };
+            let (routine, body) = (&self.routines[id], &self.routines[id].body);
+            let has_arguments = self.stacks.has_arguments[id.index()].get_or_init(|| {
+                usage::may_have_arguments(&self.program, body, &RoutineFrames::of(&self.program, routine))
+            });
+            seen.push(callee);
+            if *has_arguments || seen.len() > MAX_TAIL_CALLEES {
+                return true;
+            }
+            pending.extend(body.graph.edges().filter_map(|edge| body.tail_callee(&self.program, edge)));
+        }
+        false
+    }
+}

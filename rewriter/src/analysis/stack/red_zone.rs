@@ -1,0 +1,174 @@
+//! What a routine may keep below the stack pointer, on machines where signal handlers leave a red zone there.
+
+use std::ops::Range;
+
+use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
+
+use super::usage::{Usage, displacement, offsets_from};
+use crate::analysis::{Body, Callee, Found, Program, RoutineFrames, RoutineId, Routines};
+
+/// How many bytes a routine has to stay above the lowest word of the red zone for that to count as unused. What it
+/// keeps there sinks as it pops.
+const MARGIN: i64 = 32;
+
+/// When the program may keep values in the red zone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RedZoneUse {
+    Never,
+    /// But not at calls and returns.
+    WithinRoutine,
+    /// Even during a call.
+    Always,
+}
+
+/// What a routine does with the red zone.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RedZone {
+    pub(crate) used: RedZoneUse,
+    /// The offset from the stack pointer of a word that it never touches, wherever the stack pointer is.
+    pub(crate) stack_home: Option<i32>,
+}
+
+/// How an instruction moves the stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StackMove {
+    /// By this many bytes.
+    Down(i32),
+    /// To this register plus this number.
+    Up(Reg, i32),
+    Unknown,
+}
+
+impl StackMove {
+    /// `None` if `instruction` leaves the stack pointer alone, or only pushes or pops a return address.
+    pub(crate) fn of(program: &Program<'_>, instruction: &Instruction) -> Option<Self> {
+        let stack_pointer = program.abi().stack_pointer;
+        if !instruction.writes.contains(stack_pointer) {
+            return None;
+        }
+        if instruction.flow != Flow::Next {
+            return (instruction.slot != Slot::None).then_some(Self::Unknown);
+        }
+        let Some((register, base, offset)) = displacement(program, instruction) else { return Some(Self::Unknown) };
+        let is_plain = register == stack_pointer && !instruction.traits.contains(Traits::SWITCHES_STACK);
+        Some(match i32::try_from(offset) {
+            Ok(offset) if is_plain && offset.unsigned_abs() < 1 << 30 => match base == stack_pointer && offset < 0 {
+                true => Self::Down(-offset),
+                // From the frame pointer, it takes the frame down.
+                false => Self::Up(base, offset),
+            },
+            _ => Self::Unknown,
+        })
+    }
+}
+
+pub(super) fn of(program: &Program<'_>, routines: &Routines, id: RoutineId) -> RedZone {
+    let (body, graph) = (&routines[id].body, &routines[id].body.graph);
+    // Any access to memory may spoil an atomic update.
+    let reserves = graph.all_instructions().iter().any(|it| it.traits.contains(Traits::RESERVES));
+    let offsets = program.abi().stack_home.filter(|_| !reserves).map_or(&[][..], |home| home.offsets);
+    let in_use = |stack_home| RedZone { used: RedZoneUse::WithinRoutine, stack_home };
+    // A routine that is entered or left other than by calls may be a piece of one that keeps values there.
+    let joins_another = |callee: Callee| match (callee, routines.called(callee)) {
+        (Callee::Routine(target), Some(other)) => routines[other].fragments[0].start != target,
+        _ => false,
+    };
+    let mut tail_callees = graph.edges().filter_map(|edge| body.tail_callee(program, edge));
+    if graph.entered_by(Entrances::CALL).nth(1).is_some() || tail_callees.any(joins_another) {
+        return in_use(None);
+    }
+    if !graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK)) {
+        return RedZone { used: RedZoneUse::Never, stack_home: offsets.first().copied() };
+    }
+    match offsets.first() {
+        Some(_) if body.may_leak => in_use(None),
+        Some(&lowest) if stays_above(program, body, i64::from(lowest) + MARGIN) => in_use(Some(lowest)),
+        Some(_) => in_use(gap(program, &routines[id], offsets)),
+        None => in_use(None),
+    }
+}
+
+/// One of the `offsets` at which a routine that reaches deep into the red zone leaves a gap.
+fn gap(program: &Program<'_>, routine: &Found, offsets: &[i32]) -> Option<i32> {
+    let usage = Usage::of(program, &routine.body, &RoutineFrames::of(program, routine))?;
+    let word = i64::from(program.abi().word);
+    let is_free = |&offset: &i32| {
+        // Where the stack pointer would have to be for the word to meet these bytes.
+        let meeting = |bytes: &Range<i64>| bytes.start - i64::from(offset) - word + 1..bytes.end - i64::from(offset);
+        usage.below.iter().all(|bytes| usage.depths.range(meeting(bytes)).next().is_none())
+    };
+    offsets.iter().copied().find(is_free).filter(|_| usage.taken.is_empty())
+}
+
+/// Whether the routine loads from below the stack pointer after a call, as assembly may that knows its callee to need
+/// little stack: `mov %rdi, -64(%rsp); call f; mov -64(%rsp), %rdi`.
+pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
+    let (stack_pointer, graph) = (program.abi().stack_pointer, &body.graph);
+    let loads_from_below = |instruction: &Instruction| {
+        instruction.traits.contains(Traits::BELOW_STACK | Traits::LOADS)
+            && offsets_from(program, instruction, stack_pointer).iter().any(|&offset| offset < 0)
+    };
+    let mut pending: Vec<BlockId> = graph.blocks().collect();
+    pending.retain(|&block| graph.instructions(block).iter().any(loads_from_below));
+    let mut is_seen = vec![false; graph.len()];
+    while let Some(block) = pending.pop() {
+        for earlier in graph.predecessors(block) {
+            if graph.last(earlier).flow.is_routine_call() {
+                return true;
+            }
+            if !std::mem::replace(&mut is_seen[earlier.index()], true) {
+                pending.push(earlier);
+            }
+        }
+    }
+    false
+}
+
+/// Whether all that the routine touches or points to lies at this offset from the stack pointer, or higher.
+fn stays_above(program: &Program<'_>, body: &Body, limit: i64) -> bool {
+    let (graph, stack_pointer) = (&body.graph, program.abi().stack_pointer);
+    // For each register, the lowest offset from the stack pointer that it is made to point to.
+    let mut copies: Vec<(Reg, i64)> = Vec::new();
+    for block in graph.blocks() {
+        for (index, instruction) in graph.instructions(block).iter().enumerate() {
+            if !instruction.traits.contains(Traits::BELOW_STACK) {
+                continue;
+            }
+            if offsets_from(program, instruction, stack_pointer).iter().any(|&offset| offset < limit) {
+                return false;
+            }
+            if let Some((register, base, offset)) = displacement(program, instruction)
+                && base == stack_pointer
+            {
+                let Some(lowered) = lowered_after(program, body, block, index, register) else { return false };
+                copies.push((register, offset.saturating_add(lowered)));
+            }
+        }
+    }
+    copies.sort_unstable();
+    copies.dedup_by_key(|&mut (register, _)| register);
+    copies.into_iter().all(|(register, address)| {
+        let mut offsets = graph.all_instructions().iter().flat_map(|it| offsets_from(program, it, register));
+        offsets.all(|offset| address.saturating_add(offset) >= limit)
+    })
+}
+
+/// How far a prologue goes on to lower the stack pointer, once the instruction with this index has made `copy` of it:
+/// `mov %rsp, %rbp; push %rbx; sub $200, %rsp`. `None` if it does unknown arithmetic on the copy instead.
+fn lowered_after(program: &Program<'_>, body: &Body, block: BlockId, index: usize, copy: Reg) -> Option<i64> {
+    const LONGEST_PROLOGUE: usize = 32;
+    let mut lowered = 0;
+    for instruction in body.graph.instructions(block)[index + 1..].iter().take(LONGEST_PROLOGUE) {
+        if instruction.writes.contains(copy) {
+            let is_arithmetic = instruction.reads.contains(copy) && !instruction.traits.contains(Traits::LOADS);
+            return (!is_arithmetic || displacement(program, instruction).is_some()).then_some(lowered);
+        }
+        match StackMove::of(program, instruction) {
+            Some(StackMove::Down(bytes)) => lowered += i64::from(bytes),
+            Some(StackMove::Up(..)) => break,
+            Some(StackMove::Unknown) | None => {}
+        }
+    }
+    Some(lowered)
+}
