@@ -236,11 +236,20 @@ impl Trail {
                     return true;
                 }
                 if access.stores {
-                    self.spills.retain(|spill| *spill != at);
+                    let bytes = at.offset..at.offset.saturating_add(access.size.into());
+                    self.spills.retain(|spill| spill.base != at.base || !bytes.contains(&spill.offset));
                     let is_whole = access.size == u16::from(program.image.word) && instruction.flow == Flow::Next;
                     self.spills.extend((reads_it && is_whole).then_some(at));
                 } else if self.spills.contains(&at) {
                     holders = assigned(program, instruction);
+                }
+            }
+        }
+        if !uses_memory && !self.spills.is_empty() {
+            // Once its address is taken, a callee may put anything in a variable.
+            for effect in program.effects(instruction) {
+                if let Effect::Assign(_, Expression::Sum(variable)) = effect {
+                    self.spills.retain(|spill| *spill != variable);
                 }
             }
         }
