@@ -5,12 +5,15 @@
 #include <stdio.h>
 #include "assembly.h"
 long comes_back(long), comes_back_in_frame(long), stores_address(long), returns_to_label(long), returns_to_routine(long),
-    returns_by_table(long), goes_on_elsewhere(long), returns_to_computed(long);
+    returns_by_table(long), goes_on_elsewhere(long), returns_to_computed(long), keeps_registers(long);
 static volatile long v;
 __attribute__((noipa)) long note(long n) { return v += n; }
 __attribute__((noipa)) long twice(long n) { return note(n) & 1 ? n : 2 * n; }
 asm(".text\n"
     FN(plus_one) "add $1,%rax; add $0,%rax; add $0,%rax; ret\n" END(plus_one)
+    FN(rounds_up) "test $1,%dil; je 1f; inc %rdi\n1: mov %rdi,%rax; ret\n" END(rounds_up)
+    FN(keeps_registers) ".irp r,rcx,rdx,rsi,r8,r9,r10,r11\nmov %rdi,%\\r\n.endr\nlea 1f(%rip),%rax; push %rax; jmp rounds_up\n"
+    "1: .irp r,rcx,rdx,rsi,r8,r9,r10,r11\nadd %\\r,%rax\n.endr\nret\n" END(keeps_registers)
     FN(comes_back) "push %rbx; lea 1f(%rip),%rax; push %rax; jmp twice\n1: add $1000,%rax; pop %rbx; ret\n" END(comes_back)
     FN(comes_back_in_frame) ".cfi_startproc; push %rbx; .cfi_adjust_cfa_offset 8; lea 1f(%rip),%rax; push %rax\n"
     ".cfi_adjust_cfa_offset 8; lea twice(%rip),%rax; jmp *%rax; .cfi_adjust_cfa_offset -8\n"
@@ -28,7 +31,7 @@ int main(void) {
     long sum = 0;
     for (long i = 0; i < 5; i++) {
         sum = sum * 3 + comes_back(i) + comes_back_in_frame(i) + stores_address(i) + returns_to_label(i);
-        sum += returns_to_routine(i) + returns_by_table(i) + goes_on_elsewhere(i) + returns_to_computed(i);
+        sum += returns_to_routine(i) + returns_by_table(i) + goes_on_elsewhere(i) + returns_to_computed(i) + keeps_registers(i);
     }
     printf("%ld\n", sum);
 }

@@ -191,6 +191,10 @@ impl Liveness<'_> {
             }
             if let Some(Side::Routine(callee)) = view.tail_called(edge) {
                 demands.push((callee, self.surviving(from, self.destroyed_by(callee), self.after_tail_call(from))));
+                // With a return address that is made by hand, the callee returns to code that may read anything.
+                if view.body.handovers.contains_key(&graph.last(from).address) {
+                    demands.push((callee, self.surviving(from, self.destroyed_by(callee), RegSet::ALL)));
+                }
             }
         }
         (solution, demands)
