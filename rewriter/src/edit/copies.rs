@@ -80,11 +80,6 @@ impl Live<'_> {
         if lasting.is_empty() || is_lost() { RegSet::NONE } else { lasting }
     }
 
-    /// The registers of a jump through a table that may be overwritten on the way, though they could count as live.
-    pub(crate) fn spent_by_switch(&self, block: BlockId) -> RegSet {
-        self.original.spent_by_switch(self.routine.origin(block))
-    }
-
     /// How many instructions of `block` come before a call or the only way out of the routine. What ends there need
     /// not mind what those do and leave.
     pub(crate) fn length_before_leaving(&self, block: BlockId) -> usize {

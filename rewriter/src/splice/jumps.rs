@@ -9,7 +9,9 @@ use std::ops::Range;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
-use eelrs_arch::{Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, TableClone, Traits};
+use eelrs_arch::{
+    Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, Sum, TableClone, Traits,
+};
 
 use super::layout::Stub;
 use super::{Splicer, Table};
@@ -21,13 +23,21 @@ const DISTANCE_SIZE: u8 = 4;
 /// A table of distances, and the addresses that it covers.
 type Translation = Vec<(Range<Addr>, u32)>;
 
-/// A register that a jump has to borrow, and where its value waits.
-type Parking = Option<(Reg, Reg)>;
+/// The register in which a jump gets its translated target, and how that gets its value back at a known target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Carrier {
+    /// Its value does not matter.
+    Dead(Reg),
+    /// Its value waits in the second.
+    Parked(Reg, Reg),
+    /// The original jumps through it, so its value is the old address of the target.
+    Own(Reg),
+}
 
-/// The translation of labels, which the computed jumps of a routine share if they park alike.
+/// The translation of labels, which the computed jumps of a routine share if they give back the same register.
 #[derive(Default)]
 pub(super) struct Translations {
-    of_labels: Vec<(Parking, Translation)>,
+    of_labels: Vec<(Option<Carrier>, Translation)>,
 }
 
 impl<'a> Splicer<'a> {
@@ -100,41 +110,68 @@ impl<'a> Splicer<'a> {
             return Ok(());
         }
         let dead = self.dead_before_last(block, live) - jump.writes;
-        let live_after = self.allocator.liveness.within(block).pop().unwrap_or(live);
-        let dead_after = self.dead_before_last(block, live_after - self.allocator.liveness.spent_by_switch(block));
-        let slot = self.routine.slot_of(jump);
-        let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
-        let turns_window = jump.traits.intersects(Traits::RENAMES);
-        let spent = if turns_window { RegSet::NONE } else { (dead_after & jump.reads) - slot_reads };
-        let (register, parking) = match (spent & abi.scratch).first().or((dead & abi.scratch).first()) {
-            Some(register) => (register, None),
-            None => {
-                let program_only = self.dead_before_last(block, RegSet::NONE) & abi.scratch;
-                let borrowed = (program_only - abi.preserved - jump.reads - jump.writes).last();
-                // On a miss the jump is made again, after its slot has run.
-                let can_repeat = !turns_window && !self.operands_of(jump).overlaps(slot_writes);
-                let parking =
-                    borrowed.zip((dead & abi.spare).first().or(self.vacant_stack_home(block))).filter(|_| can_repeat);
-                (parking.ok_or(Doubt::Edit(jump.address, "no register is free for the jump"))?.0, parking)
+        let carrier = self.carrier(block, dead).ok_or(Doubt::Edit(jump.address, "no register is free for the jump"))?;
+        let translation = self.translation(block, carrier);
+        let (register, spare) = match carrier {
+            Carrier::Parked(register, spare) => (register, spare),
+            Carrier::Dead(register) | Carrier::Own(register) => {
+                self.own_snippet(block, &self.translate(&translation, register), dead)?;
+                isa.jump_through(&mut self.out, jump, code, register);
+                return Ok(());
             }
         };
-        let translation = self.translation(block, parking);
         let surroundings = self.surroundings(block);
-        let parked: RegSet = parking.map(|(_, spare)| spare).into_iter().collect();
-        let Some((register, spare)) = parking else {
-            self.own_snippet(block, &self.translate(&translation, register), dead)?;
-            isa.jump_through(&mut self.out, jump, code, register);
-            return Ok(());
-        };
         // Only the stubs of known targets give the register back, so the original jump serves for any other.
         isa.move_variable(&mut self.out, spare, register, surroundings);
         let miss = self.out.label();
-        self.own_snippet(block, &self.translate_or(&translation, register, Target::Label(miss)), dead - parked)?;
+        self.own_snippet(block, &self.translate_or(&translation, register, Target::Label(miss)), dead - spare)?;
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
         isa.move_variable(&mut self.out, register, spare, surroundings);
-        let size = if slot.is_some() { abi.slot_size } else { jump.size };
+        let size = if jump.slot != Slot::None { abi.slot_size } else { jump.size };
         isa.copy(&mut self.out, &Instruction { slot: Slot::None, size, ..*jump }, code);
+        Ok(())
+    }
+
+    /// The cheapest carrier for the jump that ends `block`, before which these registers are `dead`.
+    fn carrier(&self, block: BlockId, dead: RegSet) -> Option<Carrier> {
+        let (jump, abi) = (self.graph.last(block), self.program.abi());
+        let slot = self.routine.slot_of(jump);
+        let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
+        let turns_window = jump.traits.intersects(Traits::RENAMES);
+        let only_for_jump = if turns_window { RegSet::NONE } else { (jump.reads & abi.scratch) - slot_reads };
+        let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop()?);
+        if let Some(register) = (only_for_jump & dead_after).first().or((dead & abi.scratch).first()) {
+            return Some(Carrier::Dead(register));
+        }
+
+        let programs = self.dead_before_last(block, RegSet::NONE) & abi.scratch;
+        let borrowed = (programs - abi.preserved - jump.reads - jump.writes).last();
+        let spare = (dead & abi.spare).first().or(self.vacant_stack_home(block));
+        // On a miss the jump is made again, after its slot has run.
+        let can_repeat = !turns_window && !self.operands_of(jump).overlaps(slot_writes);
+        if let (Some(register), Some(spare), true) = (borrowed, spare, can_repeat) {
+            return Some(Carrier::Parked(register, spare));
+        }
+
+        let own = ((only_for_jump & programs) - slot_writes).first()?;
+        let through_own = Effect::Transfer(Expression::Sum(Sum::offset(own, 0)));
+        self.program.effects(jump).contains(&through_own).then_some(Carrier::Own(own))
+    }
+
+    /// Gives the `carrier` of the jump that ends `block` its value back, now that it has got to `target`.
+    pub(super) fn give_back(&mut self, block: BlockId, carrier: Carrier, target: Addr) -> Result<(), Doubt> {
+        match carrier {
+            Carrier::Dead(_) => {}
+            Carrier::Parked(register, spare) => {
+                let surroundings = self.surroundings(block);
+                self.isa.move_variable(&mut self.out, register, spare, surroundings);
+            }
+            Carrier::Own(register) => {
+                let address = Operand::AddressOf(Target::Original(target));
+                self.own_snippet(block, &Snippet::build(|s| s.set(Local::Register(register), address)), RegSet::NONE)?;
+            }
+        }
         Ok(())
     }
 
@@ -147,12 +184,13 @@ impl<'a> Splicer<'a> {
         through.unwrap_or(jump.reads)
     }
 
-    fn translation(&mut self, block: BlockId, parking: Parking) -> Translation {
+    fn translation(&mut self, block: BlockId, carrier: Carrier) -> Translation {
+        let borrowed = Some(carrier).filter(|carrier| !matches!(carrier, Carrier::Dead(_)));
         if self.switch(block).is_some() {
             let cases = self.cases(block);
-            return self.tabulate(block, cases, parking);
+            return self.tabulate(block, cases, borrowed);
         }
-        if let Some((_, known)) = self.translations.of_labels.iter().find(|(other, _)| *other == parking) {
+        if let Some((_, known)) = self.translations.of_labels.iter().find(|(other, _)| *other == borrowed) {
             return known.clone();
         }
         let graph = self.graph;
@@ -163,13 +201,13 @@ impl<'a> Splicer<'a> {
             labels.map(|label| (graph.address(label), Target::Label(self.entrance_label(label, Entrance::Label))));
         let mut labels: Vec<_> = labels.collect();
         labels.sort_unstable_by_key(|&(address, _)| address);
-        let translation = self.tabulate(block, labels, parking);
-        self.translations.of_labels.push((parking, translation.clone()));
+        let translation = self.tabulate(block, labels, borrowed);
+        self.translations.of_labels.push((borrowed, translation.clone()));
         translation
     }
 
     /// Makes tables for the sorted `targets`: one for each run that has no long gap.
-    fn tabulate(&mut self, block: BlockId, targets: Vec<(Addr, Target)>, parking: Parking) -> Translation {
+    fn tabulate(&mut self, block: BlockId, targets: Vec<(Addr, Target)>, borrowed: Option<Carrier>) -> Translation {
         const LONGEST_GAP: u64 = 1 << 14;
         let step = u64::from(self.program.abi().instruction_alignment);
         let mut translation = Vec::new();
@@ -177,10 +215,10 @@ impl<'a> Splicer<'a> {
             let range = run[0].0..run[run.len() - 1].0 + step;
             let mut entries = Vec::with_capacity(run.len());
             for &(old, mut new) in run {
-                if let Some((register, from)) = parking {
+                if let Some(carrier) = borrowed {
                     let label = self.out.label();
                     let then = std::mem::replace(&mut new, Target::Label(label));
-                    self.waiting.push(Stub::Unpark { label, block, register, from, then });
+                    self.waiting.push(Stub::GiveBack { label, block, carrier, target: old, then });
                 }
                 entries.push((((old - range.start) / step) as u32, new, old.0 as i64));
             }

@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Assembler, Label, Target};
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Reg, Slot, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, Slot, Traits};
 use rustc_hash::FxHashMap;
 
+use super::jumps::Carrier;
 use super::{Piece, Splicer};
 use crate::analysis::{Callee, Doubt};
 use crate::edit::{Entrance, Gate};
@@ -22,11 +23,11 @@ pub(super) enum Stub {
     Edge(EdgeId),
     Entrance(BlockId, Entrance),
     /// Gives a register that a translated jump has borrowed its value back.
-    Unpark {
+    GiveBack {
         label: Label,
         block: BlockId,
-        register: Reg,
-        from: Reg,
+        carrier: Carrier,
+        target: Addr,
         then: Target,
     },
 }
@@ -262,11 +263,12 @@ impl Splicer<'_> {
                 }
                 Ok(Target::Label(self.block_labels[block.index()]))
             }
-            Stub::Unpark { label, block, register, from, then } => {
-                self.unwind_like(self.graph.last(block).address);
+            Stub::GiveBack { label, block, carrier, target, then } => {
+                // A delay slot may have changed the frame since the jump.
+                let jump = self.graph.last(block).address;
+                self.unwind_like(if self.fragment_of(target) == self.fragment_of(jump) { target } else { jump });
                 self.out.bind(label);
-                let surroundings = self.surroundings(block);
-                self.isa.move_variable(&mut self.out, register, from, surroundings);
+                self.give_back(block, carrier, target)?;
                 Ok(then)
             }
         }

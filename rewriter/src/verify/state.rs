@@ -99,11 +99,14 @@ pub(super) struct State {
     pub(super) table_shift: Option<i64>,
     /// The address that a probe last took from the target of the next jump, in order to look up the rest.
     pub(super) lookup_start: Option<i64>,
+    /// The register that the original has just jumped through, and the address that it therefore holds there.
+    pub(super) jumped_to: Option<(Reg, i64)>,
 }
 
 impl State {
     pub(super) fn new(intact: RegSet, red_zone: RedZone) -> Self {
-        Self { intact, registers: SmallVec::new(), stack: Vec::new(), red_zone, table_shift: None, lookup_start: None }
+        let (table_shift, lookup_start, jumped_to) = (None, None, None);
+        Self { intact, registers: SmallVec::new(), stack: Vec::new(), red_zone, table_shift, lookup_start, jumped_to }
     }
 
     /// Whether nothing is known but which registers are intact.
@@ -137,6 +140,7 @@ impl State {
         match value {
             Value::Other => {}
             _ if value == Value::of(register) => self.intact |= register,
+            _ if value.constant().is_some_and(|it| self.jumped_to == Some((register, it))) => self.intact |= register,
             _ => self.registers.push((register, value)),
         }
     }
@@ -160,6 +164,7 @@ impl State {
     pub(super) fn run(&mut self, instruction: &Instruction, is_lowered: bool) {
         let written = instruction.writes;
         self.intact |= instruction.kills;
+        self.jumped_to = None;
         self.registers.retain(|known| !written.contains(known.0) && known.1.outlasts(written));
         let keeps_stack = is_lowered || instruction.flow == Flow::IndirectJump;
         self.stack.retain(|slot| keeps_stack && slot.2.outlasts(written));
@@ -186,6 +191,7 @@ impl State {
         self.red_zone = self.red_zone.max(other.red_zone);
         self.table_shift.take_if(|shift| Some(*shift) != other.table_shift);
         self.lookup_start.take_if(|start| Some(*start) != other.lookup_start);
+        self.jumped_to.take_if(|jump| Some(*jump) != other.jumped_to);
         *self != before
     }
 }

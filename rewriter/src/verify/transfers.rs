@@ -261,8 +261,6 @@ impl<'a> Walk<'a> {
                 // A register that the jump has borrowed is given back at each target that the tables lead to.
                 self.check_live(&path, line.live - line.operation.instruction.reads - operation.instruction.reads)?;
                 self.find(&mut path, index, operation)?;
-                let spent = self.routine.analysis.liveness(self.routine.id()).spent_by_switch(line.block);
-                path.state.intact |= spent & operation.instruction.reads;
                 self.translations.jumps.push((index, path));
                 Ok(())
             }
@@ -364,11 +362,16 @@ impl<'a> Walk<'a> {
                 None => labels.map(|label| (graph.address(label), script.start_of(label))).collect(),
             };
             jump.state.lookup_start = None;
+            let through = match target_of(self.files.input(), &line.operation) {
+                Some(Expression::Sum(Sum { base, index: None, offset: 0, .. })) => base,
+                _ => None,
+            };
             for (old, position) in targets {
                 let old = old.0 as i64;
                 let lookup = lookups[lookups.partition_point(|lookup| lookup.start <= old).saturating_sub(1)];
                 let distance =
                     self.entry(&jump, lookup.table.wrapping_add(old.wrapping_mul(lookup.scale)), DISTANCE_SIZE)?;
+                jump.state.jumped_to = through.map(|register| (register, old));
                 self.follow_case(&jump, position, old.wrapping_add(distance))?;
             }
         }

@@ -17,7 +17,7 @@ mod scene;
 mod solver;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId};
-use eelrs_arch::{Effect, Expression, Flow, RegSet, Traits};
+use eelrs_arch::{Flow, RegSet, Traits};
 
 use self::contents::{Contents, Held};
 use self::reads::Reads;
@@ -132,21 +132,6 @@ impl Liveness<'_> {
     /// The registers of the routine's own window throughout `block`, unless its callee works on that window too.
     pub(crate) fn lasting(&self, block: BlockId) -> RegSet {
         self.view.windows.at_start(block) & self.view.hidden_from(self.view.called(block), block)
-    }
-
-    /// The registers in which a jump through a table at the end of `block` has its target, unless an instruction is seen
-    /// to read them again. The address of a case is no argument and no result.
-    pub(crate) fn spent_by_switch(&self, block: BlockId) -> RegSet {
-        let (view, jump) = (self.view, self.view.body.graph.last(block));
-        let mut operands = RegSet::NONE;
-        for effect in view.program.effects(jump) {
-            if let Effect::Transfer(Expression::Sum(sum)) = effect
-                && view.body.switches.contains_key(&jump.address)
-            {
-                operands = sum.base.into_iter().chain(sum.index).collect();
-            }
-        }
-        operands - view.abi().preserved - self.summaries.reads.after_block(view.id, block)
     }
 
     /// Wherever the routine's window may not be `open`, its registers are the caller's.
