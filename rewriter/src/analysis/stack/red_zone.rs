@@ -47,17 +47,28 @@ impl StackMove {
         if !instruction.writes.contains(stack_pointer) {
             return None;
         }
-        if instruction.flow != Flow::Next {
-            return (instruction.slot != Slot::None).then_some(Self::Unknown);
+        if instruction.flow != Flow::Next && instruction.slot == Slot::None {
+            return None;
         }
-        let Some((register, base, offset)) = displacement(program, instruction) else { return Some(Self::Unknown) };
-        let is_plain = register == stack_pointer && !instruction.traits.contains(Traits::SWITCHES_STACK);
-        Some(match i32::try_from(offset) {
-            Ok(offset) if is_plain && offset.unsigned_abs() < 1 << 30 => match base == stack_pointer && offset < 0 {
-                true => Self::Down(-offset),
-                // From the frame pointer, it takes the frame down.
-                false => Self::Up(base, offset),
-            },
+        let step = match displacement(program, instruction) {
+            Some((register, base, offset))
+                if register == stack_pointer
+                    && !instruction.traits.contains(Traits::SWITCHES_STACK)
+                    && offset.unsigned_abs() < 1 << 30 =>
+            {
+                if base == stack_pointer && offset < 0 {
+                    Self::Down(-offset as i32)
+                } else {
+                    Self::Up(base, offset as i32)
+                }
+            }
+            _ => Self::Unknown,
+        };
+        // Nothing can come between a branch and its delay slot, and a far branch may use the stack just below.
+        let gap = program.abi().stack_home.map_or(0, |home| -home.offsets[0]);
+        Some(match (instruction.slot, step) {
+            (Slot::None, _) => step,
+            (Slot::Always, Self::Up(base, offset)) if base == stack_pointer && offset >= gap => step,
             _ => Self::Unknown,
         })
     }
