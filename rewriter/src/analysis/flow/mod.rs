@@ -361,7 +361,15 @@ impl<S: Surroundings> Explorer<'_, S> {
         let has_jumps = !found.computed.is_empty();
         let stays_inside = has_jumps && self.body.labels.is_empty() && {
             let framed = frame::jumps_within_frame(slicer.program, graph);
-            let mut jumps = found.computed.iter().filter(|jump| !self.facts.handovers.contains_key(jump));
+            // A `longjmp` leaves with its frame standing, once it has loaded another stack pointer.
+            let changes_stack = |jump: Addr| {
+                let before = graph.block_holding(jump).map_or(&[][..], |block| graph.instructions(block));
+                before.iter().any(|it| it.traits.contains(Traits::SWITCHES_STACK))
+            };
+            let mut jumps = found
+                .computed
+                .iter()
+                .filter(|&&jump| !self.facts.handovers.contains_key(&jump) && !changes_stack(jump));
             jumps.any(|jump| self.has_frame_at(*jump) || framed.binary_search(jump).is_ok())
         };
         let is_lost = found.has_arithmetic || stays_inside || labels.has_unexplained || unreached.is_some();
