@@ -18,12 +18,14 @@ pub struct Machine {
     pub big_endian: bool,
     /// The file is always loaded at its link-time addresses.
     pub fixed: bool,
+    /// The link-time address at which its last segment ends.
+    pub end: u64,
 }
 
 /// The back end for `machine`, or the name of a machine that has none.
 pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
     let name = match (machine.number, machine.word, machine.big_endian) {
-        (62, 8, false) => return Ok(Box::new(x86_64::X86_64 { fixed: machine.fixed })),
+        (62, 8, false) => return Ok(Box::new(x86_64::X86_64::new(machine))),
         (62, ..) => "the x32 ABI",
         (2 | 18 | 43, ..) => match sparc::Sparc::new(machine) {
             Ok(sparc) => return Ok(Box::new(sparc)),

@@ -70,7 +70,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             is_executable: object.is_executable,
             processes: object.processes,
             map: &object.map.encode(),
-            image: &object.image.pack(&object.map)?,
+            image: &object.image.pack()?,
             image_size: object.image.size(),
             profile: &as_one_process(object),
         };

@@ -91,9 +91,9 @@ pub fn has_contexts() -> bool {
     site_bits() != 0
 }
 
-/// How far the loader moved a library from its link-time addresses.
-pub fn bias() -> usize {
-    address().wrapping_sub(patched(&CONFIG.address) as usize)
+/// The low 32 bits of how far the loader moved a library from its link-time addresses.
+pub fn bias() -> u32 {
+    (address() as u32).wrapping_sub(patched(&CONFIG.address))
 }
 
 pub fn original_init() -> Option<usize> {
@@ -132,6 +132,7 @@ pub fn events() -> [Event; MAX_EVENTS] {
     patched(&CONFIG.events)
 }
 
+/// The distance is signed, since the original may lie above what was added.
 pub fn below(distance: u32) -> Option<usize> {
-    (distance != 0).then(|| address() - distance as usize)
+    (distance != 0).then(|| address().wrapping_sub(distance as i32 as usize))
 }

@@ -6,6 +6,7 @@ mod control_flow;
 mod conventions;
 mod damage;
 mod differential;
+mod files;
 mod foreign;
 mod library;
 mod manual;

@@ -108,14 +108,22 @@ impl Emit for Sparc {
             Source::Register(second) => (Some(second), 0),
             Source::Immediate(offset) => (None, offset),
         };
-        let split = Split { target: clone.clone, addend: offset - table, signed: false };
+        let split = Split { target: clone.clone, addend: offset - table, signed: self.may_extend_below };
         let saved = if dead.is_some() { RegSet::NONE } else { distance.into() };
         self.save(out, saved);
         out.reference(split.part(sethi(0, distance), None));
+        if split.signed {
+            out.reference(split.part(arithmetic(XOR, distance, 0, distance), None));
+        }
         for register in second.into_iter().chain([word.rs1()]) {
             put(out, &[arithmetic(ADD, distance, register, distance)]);
         }
-        out.reference(split.part(arithmetic(opcode, distance, 0, word.rd()), None));
+        let load = arithmetic(opcode, distance, 0, word.rd());
+        if split.signed {
+            put(out, &[load]);
+        } else {
+            out.reference(split.part(load, None));
+        }
         self.restore(out, saved);
         true
     }

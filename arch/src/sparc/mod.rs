@@ -60,6 +60,8 @@ pub(crate) struct Sparc {
     version: Version,
     /// The file is loaded at its link-time addresses, and `sethi` reaches them.
     absolute: bool,
+    /// The file is so large, or linked so high, that the new code may go below it.
+    may_extend_below: bool,
     /// Where thunks are, and the register to which each adds its return address.
     thunks: BTreeMap<Addr, Reg>,
 }
@@ -75,7 +77,8 @@ impl Sparc {
             (43, _) => return Err("SPARC V9 with 32-bit pointers"),
             _ => return Err("SPARC V8 with 64-bit pointers"),
         };
-        Ok(Self { version, absolute: machine.fixed, thunks: BTreeMap::new() })
+        let may_extend_below = version == Version::V9 && machine.end > 1 << 29;
+        Ok(Self { version, absolute: machine.fixed && !may_extend_below, may_extend_below, thunks: BTreeMap::new() })
     }
 
     fn is_wide(&self) -> bool {

@@ -18,7 +18,7 @@ const I0: Reg = Reg(24);
 const RESTORE: u32 = 0x81e8_0000;
 
 fn back_end(version: Version) -> Sparc {
-    Sparc { version, absolute: false, thunks: BTreeMap::new() }
+    Sparc { version, absolute: false, may_extend_below: false, thunks: BTreeMap::new() }
 }
 
 fn code(words: &[u32]) -> Vec<u8> {
@@ -174,7 +174,7 @@ fn liveness_follows_the_window() {
 #[test]
 fn other_variants_are_refused_by_name() {
     let refusal =
-        |number, flags, word| Sparc::new(Machine { number, flags, word, big_endian: true, fixed: true }).err();
+        |number, flags, word| Sparc::new(Machine { number, flags, word, big_endian: true, fixed: true, end: 0 }).err();
     assert_eq!([refusal(2, 0, 4), refusal(18, 0x300, 4), refusal(43, 0x202, 8)], [None; 3]);
     assert_eq!(refusal(18, LITTLE_ENDIAN_DATA, 4), Some("little-endian SPARC"));
     assert_eq!(refusal(43, 0, 4), Some("SPARC V9 with 32-bit pointers"));

@@ -336,7 +336,7 @@ mod tests {
     use crate::x86_64::abi::{CARRY, RDI, SYSTEM_V};
 
     fn decode(code: &[u8]) -> Instruction {
-        X86_64 { fixed: false }.decode(code, Addr(0x1000), &mut Vec::new()).unwrap()
+        X86_64::default().decode(code, Addr(0x1000), &mut Vec::new()).unwrap()
     }
 
     #[test]
@@ -377,7 +377,7 @@ mod tests {
     #[test]
     fn accesses_include_those_of_the_stack() {
         let code = [0xff, 0x77, 0x08]; // push 8(%rdi)
-        let accesses = X86_64 { fixed: false }.accesses(&decode(&code), &code);
+        let accesses = X86_64::default().accesses(&decode(&code), &code);
         let load = Access { at: Some(Sum::offset(RDI, 8)), size: 8, loads: true, stores: false };
         let store = Access { at: Some(Sum::offset(RSP, -8)), size: 8, loads: false, stores: true };
         assert_eq!(accesses, [load, store]);

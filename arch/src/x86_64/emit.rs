@@ -104,7 +104,7 @@ impl Emit for X86_64 {
         }
         // Only the displacement changes: the base register may have other uses, and the jump's sum needs it.
         let mut iced = again(load, code);
-        let addend = (iced.memory_displacement64() as i32).wrapping_sub(clone.table.0 as i32);
+        let addend = iced.memory_displacement64().wrapping_sub(clone.table.0) as i64;
         iced.set_memory_displacement64(0);
         iced.set_memory_displ_size(8);
         if iced.code() == Code::Jmp_rm64 {
@@ -115,7 +115,7 @@ impl Emit for X86_64 {
     }
 
     fn snippet(&self, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str> {
-        lower::snippet(out, snippet, site, self.fixed)
+        lower::snippet(out, snippet, site, self.is_low)
     }
 
     fn poison(&self, out: &mut Assembler, site: &Site<'_>) {

@@ -69,7 +69,7 @@ pub(super) fn with_memory(
     encode(make(memory.operand()), |bytes, field| match memory.target {
         None => out.bytes(bytes),
         Some(target) if memory.is_relative() => relative_field(out, bytes, field, target, memory.offset),
-        Some(target) => absolute_field(out, bytes, field, target, memory.offset),
+        Some(target) => absolute_field(out, bytes, field, target, memory.offset.into()),
     });
 }
 
@@ -82,7 +82,7 @@ pub(super) fn relative_field(out: &mut Assembler, bytes: &[u8], field: usize, ta
 }
 
 /// Adds `bytes`, with the displacement at `field` made `target + addend`.
-pub(super) fn absolute_field(out: &mut Assembler, bytes: &[u8], field: usize, target: Target, addend: i32) {
+pub(super) fn absolute_field(out: &mut Assembler, bytes: &[u8], field: usize, target: Target, addend: i64) {
     out.bytes(&bytes[..field]);
     out.reference(reference::absolute(target, addend));
     out.bytes(&bytes[field + 4..]);

@@ -28,13 +28,22 @@ mod explain;
 mod lower;
 mod reference;
 
-use crate::{Abi, Explain, Isa};
+use crate::{Abi, Explain, Isa, Machine};
 
 /// The back end.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct X86_64 {
     /// The file is loaded at its link-time addresses, so that addresses can be immediates.
-    pub(crate) fixed: bool,
+    fixed: bool,
+    /// Moreover, all that is added will lie in the first 2 GiB, so that its addresses can be displacements.
+    is_low: bool,
+}
+
+impl X86_64 {
+    pub(crate) fn new(machine: Machine) -> Self {
+        // That leaves 1 GiB for counters, and half as much for code.
+        Self { fixed: machine.fixed, is_low: machine.fixed && machine.end <= 1 << 29 }
+    }
 }
 
 impl Isa for X86_64 {

@@ -34,20 +34,21 @@ pub(super) fn relative(target: Target, addend: i32) -> Reference {
 }
 
 /// A field that holds `target + addend`.
-pub(super) fn absolute(target: Target, addend: i32) -> Reference {
-    Reference { target, form: ABSOLUTE, size: 4, data: [addend as u32, 0] }
+pub(super) fn absolute(target: Target, addend: i64) -> Reference {
+    Reference { target, form: ABSOLUTE, size: 4, data: [addend as u32, (addend >> 32) as u32] }
 }
 
 pub(super) fn fill(reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {
     let distance = (placement.target - placement.at).wrapping_sub(reference.size.into()) as i64;
-    let (condition, addend) = (reference.data[0] as u8, i64::from(reference.data[0] as i32));
+    let [low, high] = reference.data;
+    let condition = low as u8;
     let (opcode, value): (&[u8], i64) = match reference.form {
         SHORT_JUMP => (&[0xeb], distance),                    // jmp rel8
         LONG_JUMP => (&[0xe9], distance),                     // jmp rel32
         SHORT_BRANCH => (&[0x70 | condition], distance),      // jcc rel8
         LONG_BRANCH => (&[0x0f, 0x80 | condition], distance), // jcc rel32
-        RELATIVE => (&[], distance.wrapping_add(addend)),
-        _ => (&[], (placement.target.0 as i64).wrapping_add(addend)),
+        RELATIVE => (&[], distance.wrapping_add((low as i32).into())),
+        _ => (&[], (placement.target + (u64::from(high) << 32 | u64::from(low))).0 as i64),
     };
     let (head, field) = out.split_at_mut(opcode.len());
     head.copy_from_slice(opcode);

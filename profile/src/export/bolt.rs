@@ -67,8 +67,9 @@ impl Functions {
             if symbol.is_local() {
                 text += &format!("/{}", namesakes.entry(name).and_modify(|count| *count += 1).or_insert(1));
             }
-            let end = if symbol.size() == 0 { u64::MAX } else { symbol.address().saturating_add(symbol.size()) };
-            functions.entry(symbol.address()).or_insert((text, end));
+            let start = code.unshifted(symbol.address());
+            let end = if symbol.size() == 0 { u64::MAX } else { start.saturating_add(symbol.size()) };
+            functions.entry(start).or_insert((text, end));
         }
         Self(functions)
     }

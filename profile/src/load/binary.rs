@@ -4,16 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
-use object::{Object as _, ObjectKind, ObjectSection, ObjectSegment};
+use object::{Object as _, ObjectKind, ObjectSection};
 
 use super::map_file;
-use crate::map::{self, DecodeError, ProgramMap};
+use crate::map::{self, DecodeError, Location, ProgramMap};
 use crate::model::Object;
 use crate::original::Image;
 use crate::{Error, Result};
-
-/// Without section headers, the map is looked for this far into its segment.
-const SEARCH_LIMIT: usize = 1 << 20;
 
 /// A rewritten file whose map is not yet decoded.
 pub(crate) struct Binary {
@@ -80,14 +77,8 @@ fn parse(image: &[u8]) -> std::result::Result<object::File<'_>, DecodeError> {
 
 /// The bytes from the start of the map on.
 fn stored_map<'data>(file: &object::File<'data>) -> std::result::Result<&'data [u8], DecodeError> {
-    const CUT_SHORT: DecodeError = DecodeError::Damaged("cut short");
-    if let Some(section) = file.section_by_name(map::SECTION) {
-        return section.data().map_err(|_| CUT_SHORT);
+    match file.section_by_name(map::SECTION) {
+        Some(section) => section.data().map_err(|_| DecodeError::Damaged("cut short")),
+        None => Location::find(file).map(|location| location.map()),
     }
-    let code =
-        file.segments().filter(|segment| segment.permissions().executable()).last().ok_or(DecodeError::Absent)?;
-    let bytes = code.data().map_err(|_| CUT_SHORT)?;
-    let first = code.address().wrapping_neg() as usize % map::ALIGNMENT;
-    let mut candidates = (first..bytes.len().min(SEARCH_LIMIT)).step_by(map::ALIGNMENT).map(|offset| &bytes[offset..]);
-    candidates.find(|rest| rest.starts_with(&map::MAGIC)).ok_or(DecodeError::Absent)
 }

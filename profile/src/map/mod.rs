@@ -3,11 +3,14 @@
 //! The rewriter stores the map in the rewritten file, so that a profile needs no more than numbers. All addresses are
 //! link-time addresses of the original.
 
+mod location;
 mod numbering;
 mod storage;
 
 use std::borrow::Cow;
 
+pub(crate) use location::Location;
+pub use location::{SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use numbering::{Numbering, Path};
 use serde::{Deserialize, Serialize};
 pub use storage::{ALIGNMENT, DecodeError, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};

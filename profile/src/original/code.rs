@@ -6,11 +6,12 @@ use std::ops::Range;
 
 use eelrs_arch::{Addr, Instruction, Isa, Machine, Mention};
 use object::{
-    File, FileFlags, Object as _, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+    File, FileFlags, Object as _, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf,
 };
 use rustc_hash::FxHashMap;
 
 use super::debug;
+use crate::map::Location;
 use crate::model::Object;
 
 /// Where `e_machine` is in every ELF header.
@@ -23,6 +24,8 @@ const LONGEST_STRING: usize = 4096;
 pub(crate) struct Code<'a> {
     pub machine: Machine,
     file: File<'a>,
+    /// How much higher each address is in `file` than in the original.
+    shift: u64,
     isa: Option<Box<dyn Isa>>,
     segments: Vec<Segment<'a>>,
     /// The symbol that the loader stores in each word.
@@ -44,27 +47,43 @@ impl Segment<'_> {
     }
 }
 
+/// The segments of `file`, without those that were put below the original's. The map is in the one at `added`.
+fn original_segments<'a>(file: &File<'a>, added: Option<u64>) -> Vec<Segment<'a>> {
+    let read = |segment: object::Segment<'a, '_>| {
+        Some(Segment { address: segment.address(), bytes: segment.data().ok()?.into() })
+    };
+    let mut segments: Vec<_> = file.segments().filter_map(read).collect();
+    // What is put below starts with an ELF header of its own.
+    let starts_file = |segment: &Segment| segment.bytes.starts_with(&elf::ELFMAG) && Some(segment.address) != added;
+    let first = segments.iter().skip(1).position(starts_file).map_or(0, |index| index + 1);
+    segments.drain(..first);
+    segments
+}
+
 impl<'a> Code<'a> {
     pub(super) fn new(object: &'a Object) -> Option<Self> {
         let image = object.image.bytes();
         let file = File::parse(image).ok()?;
         let FileFlags::Elf { e_flags, .. } = file.flags() else { return None };
         let (number, big_endian) = (*image.get(MACHINE_OFFSET..)?.first_chunk()?, !file.is_little_endian());
+        let added = Location::find(&file).ok();
+        let shift = added.as_ref().map_or(0, Location::shift);
+        let mut segments = original_segments(&file, added.map(|added| added.segment_address));
+        for segment in &mut segments {
+            segment.address = segment.address.wrapping_sub(shift);
+        }
         let machine = Machine {
             number: if big_endian { u16::from_be_bytes(number) } else { u16::from_le_bytes(number) },
             flags: e_flags.0,
             word: if file.is_64() { 8 } else { 4 },
             big_endian,
             fixed: file.kind() == ObjectKind::Executable,
+            end: file.segments().map(|segment| segment.address().saturating_add(segment.size())).max().unwrap_or(0),
         };
-        let segment = |segment: object::Segment<'a, '_>| {
-            Some(Segment { address: segment.address(), bytes: segment.data().ok()?.into() })
-        };
-        let mut segments: Vec<_> = file.segments().filter_map(segment).collect();
         for (address, original) in &object.map.replaced {
             segments.iter_mut().find_map(|segment| segment.restore(*address, original));
         }
-        Some(Self { machine, file, isa: eelrs_arch::select(machine).ok(), segments, imports: OnceCell::new() })
+        Some(Self { machine, file, shift, isa: eelrs_arch::select(machine).ok(), segments, imports: OnceCell::new() })
     }
 
     /// The addresses that are loaded from the file.
@@ -80,6 +99,11 @@ impl<'a> Code<'a> {
     /// The size that all instructions have, if they do.
     pub fn instruction_size(&self) -> Option<u64> {
         Some(self.isa.as_ref()?.abi().instruction_alignment.into()).filter(|&size| size > 1)
+    }
+
+    /// The original's address for one that [`Self::file`] gives.
+    pub fn unshifted(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.shift)
     }
 
     pub fn file(&self) -> &File<'a> {
@@ -118,7 +142,8 @@ impl<'a> Code<'a> {
                 if relocation.kind() == object::RelocationKind::Absolute {
                     return None;
                 }
-                Some((address, symbols.symbol_by_index(index).ok()?.name().ok().filter(|name| !name.is_empty())?))
+                let name = symbols.symbol_by_index(index).ok()?.name().ok().filter(|name| !name.is_empty())?;
+                Some((self.unshifted(address), name))
             });
             Some(named.collect())
         };

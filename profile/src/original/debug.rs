@@ -11,6 +11,7 @@ use memmap2::Mmap;
 use object::{CompressionFormat, File, Object, ObjectSection};
 
 use crate::load::map_file;
+use crate::map::UNSHIFTED_SUFFIX;
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Deflate expands no further. It limits what a damaged header can make us allocate.
@@ -90,9 +91,11 @@ impl DebugFile {
     }
 }
 
-/// Also by the name that older tools give a compressed section.
+/// Also by the name that older tools give a compressed section, and by those that a shifted file has.
 fn section<'a, 'f>(file: &'f File<'a>, id: SectionId) -> Option<object::Section<'a, 'f>> {
-    file.section_by_name(id.name()).or_else(|| file.section_by_name(&id.name().replacen('.', ".z", 1)))
+    let find =
+        |name: &str| file.section_by_name(name).or_else(|| file.section_by_name(&format!("{name}{UNSHIFTED_SUFFIX}")));
+    find(id.name()).or_else(|| find(&id.name().replacen('.', ".z", 1)))
 }
 
 fn has_lines(file: &File<'_>) -> bool {

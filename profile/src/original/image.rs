@@ -10,10 +10,9 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use memmap2::Mmap;
-use object::{Object as _, ObjectSection, ObjectSegment};
 
 use super::debug::DebugInfo;
-use crate::map::{self, ProgramMap};
+use crate::map::{Location, MAGIC};
 
 /// A rewritten file. Nothing is inflated or looked for until it is asked for.
 #[derive(Debug, Default)]
@@ -66,12 +65,12 @@ impl Image {
     }
 
     /// The file, compressed, with zeros for the instrumented code: that is most of it, and no report reads it.
-    pub fn pack(&self, map: &ProgramMap) -> io::Result<Cow<'_, [u8]>> {
+    pub fn pack(&self) -> io::Result<Cow<'_, [u8]>> {
         if let Stored::Packed { packed, .. } = &self.stored {
             return Ok(packed.into());
         }
         let bytes = self.bytes();
-        let added = added_code(bytes, map).unwrap_or(0..0);
+        let added = added_code(bytes).unwrap_or(0..0);
         let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(&bytes[..added.start])?;
         io::copy(&mut io::repeat(0).take(added.len() as u64), &mut encoder)?;
@@ -85,13 +84,10 @@ impl Image {
     }
 }
 
-fn added_code(bytes: &[u8], map: &ProgramMap) -> Option<Range<usize>> {
-    let file = object::File::parse(bytes).ok()?;
-    let segment = file.segments().filter(|segment| segment.permissions().executable()).last()?;
-    let (start, size) = (segment.file_range().0 as usize, segment.data().ok()?.len());
-    let is_added = map.routines.iter().all(|routine| routine.address < segment.address());
-    // Tables of the original that had to make room for the program headers come before the map.
-    let first = file.section_by_name(map::SECTION).and_then(|section| section.file_range());
-    let first = first.map_or(start, |(offset, _)| (offset as usize).clamp(start, start + size));
-    (is_added && size > 0).then_some(first..start + size)
+fn added_code(bytes: &[u8]) -> Option<Range<usize>> {
+    let location = Location::find(&object::File::parse(bytes).ok()?).ok()?;
+    // Headers, and tables of the original that had to make room for those, come before the map. Its magic number stays,
+    // since the shift is found by it.
+    let start = (location.start + MAGIC.len()).min(location.segment.len());
+    Some(location.segment_offset + start..location.segment_offset + location.segment.len())
 }

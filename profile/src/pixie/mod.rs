@@ -36,7 +36,9 @@ impl<'o, 'a> Text<'o, 'a> {
         let sections = [".init", ".text", ".fini"].into_iter().filter_map(|name| code.file().section_by_name(name));
         let ranges = sections.map(|section| (section.address(), section.address().saturating_add(section.size())));
         let text = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).and_then(|(start, end)| {
-            let bytes = code.bytes_at(start).get(..usize::try_from(u32::try_from(end - start).ok()?).ok()?)?;
+            let (start, end) = (code.unshifted(start), code.unshifted(end));
+            let bytes =
+                code.bytes_at(start).get(..usize::try_from(u32::try_from(end.wrapping_sub(start)).ok()?).ok()?)?;
             Some(Self { code, start, words: bytes.as_chunks().0 })
         });
         text.ok_or_else(|| {

@@ -3,11 +3,42 @@
 use eelrs_arch::{Addr, NewAddr};
 use object::elf::{self, DynamicTag};
 
-use super::{Image, damaged};
+use super::{Image, Kind, damaged};
 use crate::Result;
 
 /// Entries that no loader needs, in the order in which they give way to new ones.
 const DISPENSABLE: [DynamicTag; 4] = [elf::DT_RELACOUNT, elf::DT_RELCOUNT, elf::DT_MIPS_UNREFEXTNO, elf::DT_SYMENT];
+
+/// Entries whose value is an address, on any machine.
+const ADDRESSES: [DynamicTag; 20] = [
+    elf::DT_PLTGOT,
+    elf::DT_HASH,
+    elf::DT_STRTAB,
+    elf::DT_SYMTAB,
+    elf::DT_RELA,
+    elf::DT_INIT,
+    elf::DT_FINI,
+    elf::DT_REL,
+    elf::DT_JMPREL,
+    elf::DT_INIT_ARRAY,
+    elf::DT_FINI_ARRAY,
+    elf::DT_PREINIT_ARRAY,
+    elf::DT_SYMTAB_SHNDX,
+    elf::DT_RELR,
+    elf::DT_GNU_HASH,
+    elf::DT_TLSDESC_PLT,
+    elf::DT_TLSDESC_GOT,
+    elf::DT_VERSYM,
+    elf::DT_VERDEF,
+    elf::DT_VERNEED,
+];
+const DT_MIPS_XHASH: DynamicTag = DynamicTag(0x7000_0036);
+const MIPS_ADDRESSES: [DynamicTag; 5] =
+    [elf::DT_MIPS_RLD_MAP, elf::DT_MIPS_OPTIONS, elf::DT_MIPS_PLTGOT, elf::DT_MIPS_RWPLT, DT_MIPS_XHASH];
+const DT_X86_64_PLT: DynamicTag = DynamicTag(0x7000_0000);
+
+/// The entries that a library gets, so that the loader starts and ends the runtime.
+const HOOKS: [DynamicTag; 2] = [elf::DT_INIT, elf::DT_FINI];
 
 /// The entries of `PT_DYNAMIC`; none for a static program.
 #[derive(Default)]
@@ -60,6 +91,18 @@ impl Dynamic {
         self.index(tag).map(|index| self.start + (2 * index as u64 + 1) * self.word)
     }
 
+    /// Where the values that are addresses are stored.
+    pub fn address_fields(&self, image: &Image) -> Vec<Addr> {
+        let of_machine: &[DynamicTag] = match elf::Machine(image.machine) {
+            elf::EM_MIPS => &MIPS_ADDRESSES,
+            elf::EM_X86_64 => &[DT_X86_64_PLT],
+            _ => &[],
+        };
+        // lld gives a table that is empty the address zero.
+        let in_use = ADDRESSES.iter().chain(of_machine).filter(|&&tag| self.get(tag) != Some(0));
+        in_use.filter_map(|&tag| self.place(tag)).collect()
+    }
+
     /// Tells the two kinds of `ET_DYN` file apart. An interpreter proves nothing, as the C library has one; but only
     /// programs get the debugger's entry, even from linkers that are older than the flag.
     pub fn is_library(&self) -> bool {
@@ -70,7 +113,7 @@ impl Dynamic {
 
 impl Image<'_> {
     /// The patches that give these dynamic entries their values, if there is room for those that are new.
-    pub(crate) fn set_dynamic_entries(&self, wanted: &[(DynamicTag, NewAddr)]) -> Option<Vec<(Addr, Vec<u8>)>> {
+    pub(super) fn set_dynamic_entries(&self, wanted: &[(DynamicTag, NewAddr)]) -> Option<Vec<(Addr, Vec<u8>)>> {
         let Dynamic { start, word, ref entries, capacity } = self.dynamic;
         let patch = |index: usize, tag: DynamicTag, value: u64| {
             let mut bytes = vec![0; 2 * word as usize];
@@ -87,6 +130,33 @@ impl Image<'_> {
             Some(patch(self.dynamic.index(tag).or_else(|| free.next())?, tag, value.0))
         };
         wanted.iter().map(place).collect()
+    }
+
+    /// Whether this is a library whose table has no room for an initialiser and a finaliser. lld leaves none spare.
+    pub(super) fn dynamic_table_may_move(&self) -> bool {
+        self.kind == Kind::SharedObject && self.set_dynamic_entries(&HOOKS.map(|tag| (tag, NewAddr(0)))).is_none()
+    }
+
+    pub(super) fn moved_dynamic_table_size(&self) -> u64 {
+        (self.dynamic.entries.len() + HOOKS.len() + 1) as u64 * 2 * self.dynamic.word
+    }
+
+    /// A table with the `wanted` entries, and with the others as they are in `file`, a copy of this one's bytes.
+    pub(super) fn moved_dynamic_table(&self, file: &[u8], wanted: &[(DynamicTag, NewAddr)]) -> Vec<u8> {
+        let (format, entry_size) = (self.format(), 2 * self.dynamic.word);
+        let old = self.file_range(self.dynamic.start, self.dynamic.entries.len() as u64 * entry_size);
+        let mut table = Vec::new();
+        for ((tag, _), entry) in self.dynamic.entries.iter().zip(file[old.unwrap_or(0..0)].chunks(entry_size as usize))
+        {
+            if wanted.iter().all(|(new, _)| new != tag) {
+                table.extend_from_slice(entry);
+            }
+        }
+        for (tag, address) in wanted {
+            format.put_words(&mut table, &[tag.0 as u64, address.0]);
+        }
+        format.put_words(&mut table, &[0, 0]);
+        table
     }
 }
 

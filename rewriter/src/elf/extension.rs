@@ -1,12 +1,15 @@
-//! Appending two segments to a file whose own bytes stay at their offsets.
+//! Adding segments to a file.
 
 use eelrs_arch::{Addr, NewAddr};
+use eelrs_profile::map;
 use object::elf;
 
-use super::Image;
 use super::headers::{HeaderField, ProgramHeader};
-use super::room::{NoteValue, Room};
+use super::payload::Payload;
+use super::placement::{Placement, Side, Table};
+use super::program_table::ProgramTable;
 use super::section_table::SectionTable;
+use super::{Image, Kind};
 use crate::{Error, Result};
 
 /// What an added section is for.
@@ -76,71 +79,147 @@ pub struct Additions {
     pub patches: Vec<(Addr, Vec<u8>)>,
     /// A new entry point.
     pub entry: Option<NewAddr>,
+    /// Dynamic entries to change or add. A program that has no room for them goes without.
+    pub dynamic_entries: Vec<(elf::DynamicTag, NewAddr)>,
+}
+
+impl Additions {
+    fn shift(&mut self, distance: u64) {
+        let sections = self.sections.iter_mut().map(|section| &mut section.address);
+        let symbols = self.symbols.iter_mut().map(|symbol| &mut symbol.address);
+        let entries = self.dynamic_entries.iter_mut().map(|(_, address)| address);
+        for address in sections.chain(symbols).chain(entries).chain(&mut self.entry) {
+            *address = *address + distance;
+        }
+    }
 }
 
 /// The plan for extending a file, which fixes the address at which additions start.
 pub struct Extension<'a> {
     image: &'a Image<'a>,
-    /// Where the first added segment starts in the file.
-    offset: u64,
-    /// Where it starts in memory. Both added segments keep this distance between address and offset.
-    address: NewAddr,
-    room: Room,
+    placement: Placement,
 }
 
 impl<'a> Extension<'a> {
-    /// Finds room for two more segments and for `PT_GNU_EH_FRAME`.
+    /// Plans for additions above the original's segments.
     pub fn plan(image: &'a Image<'a>) -> Result<Self> {
-        let headers = &image.headers;
-        let memory_end = headers.loads().map(|load| load.memory_range().end).max().unwrap_or_default();
-        let offset = (image.bytes.len() as u64).next_multiple_of(4096);
-        let address = NewAddr::from(memory_end).align_up(image.page_size) + offset % image.page_size;
-        let kept = headers.program.iter().filter(|it| !matches!(it.kind, elf::PT_NULL | elf::PT_GNU_EH_FRAME)).count();
-        let room = Room::plan(image, kept + 3, offset, address)?;
-        Ok(Self { image, offset, address, room })
+        Ok(Self { image, placement: Placement::above(image)? })
+    }
+
+    /// Plans for additions below them, which take up `size` bytes as [`Self::size_of`] counts.
+    ///
+    /// In a position-independent file their addresses may be negative, until [`Self::write`] raises all by the shift.
+    pub fn plan_below(image: &'a Image<'a>, size: u64) -> Result<Self> {
+        Ok(Self { image, placement: Placement::below(image, size)? })
+    }
+
+    /// Whether GNU `strip` and `objcopy` can copy the output.
+    pub fn survives_stripping(&self) -> bool {
+        self.placement.table != Table::Added
     }
 
     /// The first address that is free for additions.
     pub fn start(&self) -> NewAddr {
-        self.room.end.align_up(eelrs_profile::map::ALIGNMENT as u64)
+        let start = self.placement.room.end.align_up(map::ALIGNMENT as u64);
+        // The record of the shift lies right before the map.
+        if self.placement.side == Side::Below { start + map::ALIGNMENT as u64 } else { start }
+    }
+
+    /// How much higher every address will be in the output.
+    pub fn shift(&self) -> u64 {
+        self.placement.shift
+    }
+
+    /// The addresses that these additions take up, with those of the headers and of a dynamic table that moves.
+    pub fn size_of(&self, additions: &Additions) -> u64 {
+        let end = additions.sections.last().map_or(self.start(), NewSection::end);
+        let dynamic_table = if self.image.dynamic_table_may_move() { self.image.moved_dynamic_table_size() } else { 0 };
+        (end - self.placement.address) + dynamic_table + 2 * self.image.page_size
     }
 
     /// The bytes of the extended file.
     pub fn write(self, mut additions: Additions) -> Result<Vec<u8>> {
-        let (image, format) = (self.image, self.image.format());
         additions.sections.retain(|section| section.end() != section.address);
         self.check_layout(&additions.sections)?;
-        let segments = self.added_segments(&additions.sections);
-
-        let size = segments.iter().map(|segment| segment.file_range().end).fold(self.offset, u64::max);
-        let mut file = Vec::with_capacity(size as usize);
-        file.extend_from_slice(image.bytes);
-        file.resize(size as usize, 0);
-        for (address, bytes) in additions.patches.iter().filter(|(_, bytes)| !bytes.is_empty()) {
-            let place = image.file_range(*address, bytes.len() as u64);
-            let place = place.ok_or_else(|| Error::Internal(format!("the patch at {address} is outside the file")))?;
-            file[place].copy_from_slice(bytes);
+        let mut original = self.image.bytes.to_vec();
+        apply(self.image, &additions.patches, &mut original)?;
+        let shift = self.shift();
+        if shift == 0 {
+            return self.extend(original, additions, Shifted::No);
         }
-        self.room.carry_out(image, &mut file);
 
-        let mut table = SectionTable::new(image, &self.room);
+        let bytes = map::encode_shift(shift);
+        let address = NewAddr(self.start().0.wrapping_sub(bytes.len() as u64));
+        let record = NewSection { name: map::SHIFT_SECTION, role: Role::ReadOnly, address, bytes, size: 0 };
+        additions.sections.insert(0, record);
+        additions.shift(shift);
+        let shifted = Image::parse_any(&original)?.shifted(shift)?;
+        // Code that finds the headers through `__ehdr_start` takes their address for that of link-time address zero.
+        let headers_end = self.image.headers.program_table_end() as usize;
+        let contents = [&original[..headers_end], &shifted[headers_end..]].concat();
+        let extension = Extension { image: &Image::parse_any(&shifted)?, placement: self.placement.shifted() };
+        extension.extend(contents, additions, Shifted::Yes)
+    }
+
+    /// `original` is the input with its patches.
+    fn extend(&self, mut original: Vec<u8>, additions: Additions, shifted: Shifted) -> Result<Vec<u8>> {
+        let (image, placement, format) = (self.image, &self.placement, self.image.format());
+        let mut segments = self.added_segments(&additions.sections);
+        placement.room.redirect_dynamic_entries(image, &mut original);
+        let mut dynamic_table = None;
+        match image.set_dynamic_entries(&additions.dynamic_entries) {
+            Some(patches) => apply(image, &patches, &mut original)?,
+            None if image.kind == Kind::SharedObject => {
+                let bytes = image.moved_dynamic_table(&original, &additions.dynamic_entries);
+                let segment = self.segment_after(&segments, bytes.len() as u64);
+                segments.push(segment);
+                dynamic_table = Some((ProgramHeader { kind: elf::PT_DYNAMIC, alignment: 8, ..segment }, bytes));
+            }
+            None => {}
+        }
+
+        let added_end = file_end(&segments).max(placement.offset);
+        let original_offset = placement.original_offset(image, added_end);
+        let mut file = original;
+        if original_offset > 0 {
+            let mut front = file[..format.file_header_size() as usize].to_vec();
+            front.resize(original_offset as usize, 0);
+            file.splice(..0, front);
+        }
+        file.resize(file.len().max(added_end as usize), 0);
+        placement.room.carry_out(&mut file);
+
+        let mut sections = SectionTable::new(image, placement, original_offset);
+        let mut headers = ProgramTable::new(image, placement, original_offset);
+        headers.add_segments(placement.side, &segments);
         for section in &additions.sections {
-            let offset = self.offset_of(section.address);
+            let offset = placement.offset_of(section.address);
             if section.role != Role::Zero {
                 file[offset as usize..][..section.bytes.len()].copy_from_slice(&section.bytes);
             }
-            table.add(section, offset.min(size));
+            sections.add(section, offset.min(added_end));
+            if section.role == Role::EhFrameHeader {
+                headers.replace(self.header(elf::PT_GNU_EH_FRAME, 0, section.address, section.end()));
+            }
         }
-        self.write_program_headers(segments, &additions.sections, &mut file)?;
-        table.write(&additions.symbols, &mut file)?;
-        if let Some(entry) = additions.entry {
-            HeaderField::Entry.set(&mut file, format, entry.0);
+        if let Some((header, bytes)) = dynamic_table {
+            file[header.offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+            sections.move_dynamic_table(&header);
+            headers.replace(header);
+        }
+        if shifted == Shifted::Yes {
+            sections.hide_debug_information();
+        }
+
+        HeaderField::Entry.set(&mut file, format, additions.entry.map_or(image.entry.0, |entry| entry.0));
+        let frames = additions.sections.iter().find(|section| section.role == Role::EhFrame);
+        headers.write(frames.map(|section| section.address), &mut file)?;
+        let payload = Payload::find(image);
+        sections.write(&additions.symbols, payload.as_ref(), &mut file)?;
+        if let Some(payload) = payload {
+            payload.append_to(&mut file);
         }
         Ok(file)
-    }
-
-    fn offset_of(&self, address: NewAddr) -> u64 {
-        self.offset + (address - self.address)
     }
 
     fn check_layout(&self, sections: &[NewSection]) -> Result<()> {
@@ -170,22 +249,15 @@ impl<'a> Extension<'a> {
     }
 
     fn header(&self, kind: elf::ProgramType, flags: u32, start: NewAddr, end: NewAddr) -> ProgramHeader {
-        ProgramHeader {
-            kind,
-            flags: elf::PF_R.0 | flags,
-            offset: self.offset_of(start),
-            address: start.0,
-            physical_address: start.0,
-            file_size: end - start,
-            memory_size: end - start,
-            alignment: if kind == elf::PT_LOAD { self.image.page_size } else { 4 },
-        }
+        let alignment = if kind == elf::PT_LOAD { self.image.page_size } else { 4 };
+        let header = ProgramHeader::new(kind, self.placement.offset_of(start), start, end - start, alignment);
+        ProgramHeader { flags: header.flags | flags, ..header }
     }
 
     fn added_segments(&self, sections: &[NewSection]) -> Vec<ProgramHeader> {
         let (constant, writable) = sections.split_at(sections.partition_point(|it| !it.role.is_writable()));
-        let constant_end = constant.last().map_or(self.room.end, NewSection::end);
-        let mut segments = vec![self.header(elf::PT_LOAD, elf::PF_X.0, self.address, constant_end)];
+        let constant_end = constant.last().map_or(self.placement.room.end, NewSection::end);
+        let mut segments = vec![self.header(elf::PT_LOAD, elf::PF_X.0, self.placement.address, constant_end)];
         if let (Some(first), Some(last)) = (writable.first(), writable.last()) {
             let data_end = writable.iter().rfind(|it| it.role == Role::Data).map_or(first.address, NewSection::end);
             let segment = self.header(elf::PT_LOAD, elf::PF_W.0, first.address, last.end());
@@ -195,77 +267,34 @@ impl<'a> Extension<'a> {
         segments
     }
 
-    fn write_program_headers(&self, added: Vec<ProgramHeader>, sections: &[NewSection], file: &mut [u8]) -> Result<()> {
-        let (image, format) = (self.image, self.image.format());
-        let with_role = |role| sections.iter().find(|section| section.role == role);
-        let mut headers = image.headers.program.clone();
-        headers.retain(|header| header.kind != elf::PT_NULL);
-        let after_loads = headers.iter().rposition(|header| header.kind == elf::PT_LOAD).map_or(0, |index| index + 1);
-        headers.splice(after_loads..after_loads, added);
-        let unwind_header = with_role(Role::EhFrameHeader);
-        if let Some(section) = unwind_header {
-            headers.retain(|header| header.kind != elf::PT_GNU_EH_FRAME);
-            headers.push(self.header(elf::PT_GNU_EH_FRAME, 0, section.address, section.end()));
-        }
-
-        while headers.len() > self.room.capacity
-            && let Some(index) = least_useful_note(image, &headers)
-        {
-            headers.remove(index);
-        }
-        if headers.len() > self.room.capacity
-            && unwind_header.is_some()
-            && with_role(Role::EhFrame)
-                .is_some_and(|frames| chain_registered_frames(image, frames.address, file).is_some())
-        {
-            headers.pop();
-        }
-        if headers.len() > self.room.capacity {
-            return Err(Error::Unsupported(
-                "there is no room for more program headers; link it with the default linker script".into(),
-            ));
-        }
-
-        let table_offset = image.headers.program_table_offset;
-        let table_size = headers.len() as u64 * format.program_header_size();
-        let mut table = Vec::new();
-        for header in &mut headers {
-            if header.kind == elf::PT_PHDR {
-                (header.file_size, header.memory_size) = (table_size, table_size);
-            } else if header.kind == elf::PT_LOAD {
-                if header.file_range().contains(&table_offset) {
-                    header.file_size = header.file_size.max(self.room.header_end - header.offset);
-                    header.memory_size = header.memory_size.max(header.file_size);
-                }
-            } else if let Some((offset, address)) = self.room.apply(header.offset).filter(|_| header.file_size > 0) {
-                (header.offset, header.address, header.physical_address) = (offset, address, address);
-            }
-            header.encode(format, &mut table);
-        }
-        file[table_offset as usize..][..table.len()].copy_from_slice(&table);
-        HeaderField::ProgramHeaderCount.set(file, format, headers.len() as u64);
-        Ok(())
+    /// A writable segment of `size` bytes that follows the others in memory and in the file.
+    fn segment_after(&self, segments: &[ProgramHeader], size: u64) -> ProgramHeader {
+        let page_size = self.image.page_size;
+        let memory_end = segments.last().map_or(self.placement.address, |last| last.memory_range().end.into());
+        let offset = file_end(segments).max(self.placement.offset).next_multiple_of(16);
+        let address = memory_end.align_up(page_size) + offset % page_size;
+        let header = ProgramHeader::new(elf::PT_LOAD, offset, address, size, page_size);
+        ProgramHeader { flags: header.flags | elf::PF_W.0, ..header }
     }
 }
 
-fn least_useful_note(image: &Image, headers: &[ProgramHeader]) -> Option<usize> {
-    let notes = headers.iter().enumerate().filter(|(_, header)| header.kind == elf::PT_NOTE);
-    let (value, index) = notes.map(|(index, header)| (NoteValue::of(image, header), index)).min()?;
-    (value != NoteValue::Hardening).then_some(index)
+/// Whether the original's addresses have been raised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shifted {
+    No,
+    Yes,
 }
 
-/// Makes the unwinder of a static program find the frames at `new_frames` without a `PT_GNU_EH_FRAME`.
-///
-/// Such a program registers its `.eh_frame` at start-up. libgcc walks that by the entries' lengths and passes over
-/// CIEs unread, so the last entry becomes a CIE that reaches to the new frames. These repeat the entry that is lost.
-fn chain_registered_frames(image: &Image, new_frames: NewAddr, file: &mut [u8]) -> Option<()> {
-    let old_frames = image.section(".eh_frame").filter(|_| image.unwind_header().is_none())?;
-    let length = |entry: Addr| image.read(entry, 4).filter(|&length| length != 0 && entry < old_frames.end);
-    let entries = std::iter::successors(Some(old_frames.start), |&entry| Some(entry + 4 + length(entry)?));
-    let last = entries.filter(|&entry| length(entry).is_some()).last()?;
-    let reach = u32::try_from(new_frames - NewAddr::from(last + 4)).ok()?;
-    let (length_field, cie_field) = file[image.file_range(last, 8)?].split_at_mut(4);
-    image.format().set(length_field, reach.into());
-    cie_field.fill(0);
-    Some(())
+fn file_end(segments: &[ProgramHeader]) -> u64 {
+    segments.iter().map(|segment| segment.file_range().end).max().unwrap_or(0)
+}
+
+/// Replaces bytes in a copy of `image`'s.
+fn apply(image: &Image, patches: &[(Addr, Vec<u8>)], file: &mut [u8]) -> Result<()> {
+    for (address, bytes) in patches.iter().filter(|(_, bytes)| !bytes.is_empty()) {
+        let place = image.file_range(*address, bytes.len() as u64);
+        let place = place.ok_or_else(|| Error::Internal(format!("the patch at {address} is outside the file")))?;
+        file[place].copy_from_slice(bytes);
+    }
+    Ok(())
 }

@@ -55,6 +55,14 @@ impl Format {
         values.iter().for_each(|&value| self.put(out, self.word, value));
     }
 
+    pub fn file_header_size(self) -> u64 {
+        if self.is_64() { 64 } else { 52 }
+    }
+
+    pub fn section_header_size(self) -> u64 {
+        if self.is_64() { 64 } else { 40 }
+    }
+
     pub fn program_header_size(self) -> u64 {
         if self.is_64() { 56 } else { 32 }
     }

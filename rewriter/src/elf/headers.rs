@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::Addr;
+use eelrs_arch::{Addr, NewAddr};
 use object::read::elf::{FileHeader, ProgramHeader as _, SectionHeader as _};
 use object::{Endianness, elf};
 
@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// Linkers write about a dozen. Several steps are quadratic in the number.
 const MAX_PROGRAM_HEADERS: usize = 256;
+
+pub(super) const PT_GNU_SFRAME: elf::ProgramType = elf::ProgramType(0x6474_e554);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ProgramHeader {
@@ -26,6 +28,12 @@ pub(super) struct ProgramHeader {
 }
 
 impl ProgramHeader {
+    /// For `size` bytes of the file that can only be read.
+    pub fn new(kind: elf::ProgramType, offset: u64, address: NewAddr, size: u64, alignment: u64) -> Self {
+        let (flags, address) = (elf::PF_R.0, address.0);
+        Self { kind, flags, offset, address, physical_address: address, file_size: size, memory_size: size, alignment }
+    }
+
     pub fn has(&self, flag: elf::ProgramFlags) -> bool {
         self.flags & flag.0 != 0
     }
@@ -96,6 +104,7 @@ impl SectionHeader<'_> {
 #[derive(Clone, Copy)]
 pub(super) enum HeaderField {
     Entry,
+    ProgramTable,
     SectionTable,
     ProgramHeaderCount,
     SectionHeaderSize,
@@ -108,6 +117,7 @@ impl HeaderField {
         let word = usize::from(format.word);
         let (offset, size) = match self {
             Self::Entry => (24, word),
+            Self::ProgramTable => (24 + word, word),
             Self::SectionTable => (24 + 2 * word, word),
             Self::ProgramHeaderCount => (32 + 3 * word, 2),
             Self::SectionHeaderSize => (34 + 3 * word, 2),
@@ -127,6 +137,8 @@ pub(super) struct Headers<'a> {
     pub entry: u64,
     pub program_table_offset: u64,
     pub program: Vec<ProgramHeader>,
+    /// Where the section headers are in the file, even if they are of no use.
+    pub section_table: Range<u64>,
     /// Empty if the file has none.
     pub sections: Vec<SectionHeader<'a>>,
     /// Index of the section that holds the sections' names, or zero.
@@ -180,6 +192,7 @@ impl<'a> Headers<'a> {
             entry: header.e_entry(endian).into(),
             program_table_offset: header.e_phoff(endian).into(),
             program: program_headers(header, endian, bytes)?,
+            section_table: 0..0,
             sections: Vec::new(),
             section_names: 0,
         };
@@ -197,6 +210,10 @@ impl<'a> Headers<'a> {
                 damaged("its section headers have the wrong size")
             }
         })?;
+        if !table.is_empty() {
+            let start: u64 = header.e_shoff(endian).into();
+            self.section_table = start..start + size_of_val(table) as u64;
+        }
         // Unless they have names and describe the program, sections are of no use.
         let describes_program = table.iter().any(|section| section.sh_flags(endian).0 & elf::SHF_ALLOC.0 != 0);
         if !describes_program || header.e_shstrndx(endian) == elf::SHN_UNDEF {

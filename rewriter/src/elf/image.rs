@@ -154,6 +154,11 @@ impl<'a> Image<'a> {
         &self.segments
     }
 
+    /// Where the last segment ends in memory.
+    pub fn end(&self) -> Addr {
+        self.segments.last().map_or(Addr(0), |last| last.address + last.memory_size)
+    }
+
     /// The file's bytes from `address` to the end of its segment; empty if there are none.
     pub fn bytes_at(&self, address: Addr) -> &'a [u8] {
         let rest = self.segment_at(address).and_then(|segment| {
@@ -248,9 +253,15 @@ impl<'a> Image<'a> {
 
     /// The program's own data in the file, which could hold pointers.
     pub fn data(&self) -> impl Iterator<Item = Range<Addr>> {
+        let is_loaders = |section: &SectionHeader| {
+            let kinds = [elf::PT_INTERP, elf::PT_DYNAMIC, elf::PT_GNU_EH_FRAME];
+            let mut tables = kinds.into_iter().filter_map(|kind| self.headers.find(kind));
+            tables.any(|table| table.address == section.address && table.file_size > 0)
+        };
         let is_data = |section: &SectionHeader| {
             (section.kind == elf::SHT_PROGBITS || is_function_array(section))
                 && !section.has(elf::SHF_EXECINSTR)
+                && !is_loaders(section)
                 && !matches!(section.name, b".interp" | b".eh_frame" | b".eh_frame_hdr" | b".gcc_except_table")
         };
         self.loaded_sections(is_data).into_iter().map(|(range, _)| range)
@@ -421,11 +432,15 @@ impl<'a> Image<'a> {
         if let Some(section) = self.section(map::SECTION) {
             return self.bytes_at(section.start).starts_with(&map::MAGIC);
         }
-        // The map is near the start of an executable segment that follows the original's.
-        self.segments.iter().filter(|segment| segment.executable).skip(1).last().is_some_and(|segment| {
+        // The map is near the start of an executable segment that follows the original's, or comes before them.
+        let code: Vec<&Segment> = self.segments.iter().filter(|segment| segment.executable).collect();
+        let [first, .., last] = code[..] else { return false };
+        let has_map = |segment: &Segment, searched: usize| {
             let bytes = self.bytes_at(segment.address.align_up(map::ALIGNMENT as u64));
-            bytes.chunks(map::ALIGNMENT).any(|chunk| chunk.starts_with(&map::MAGIC))
-        })
+            bytes.chunks(map::ALIGNMENT).take(searched).any(|chunk| chunk.starts_with(&map::MAGIC))
+        };
+        // Below the original, only headers come before it.
+        has_map(last, usize::MAX) || has_map(first, 256)
     }
 }
 

@@ -9,10 +9,14 @@ mod headers;
 mod image;
 mod inferred;
 mod module;
+mod payload;
+mod placement;
+mod program_table;
 mod relocations;
 mod relocations_of_objects;
 mod room;
 mod section_table;
+mod shift;
 mod symbols;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -4,7 +4,7 @@ use eelrs_arch::Addr;
 use object::elf::{self, RelocationType};
 
 use super::{Image, Kind, damaged};
-use crate::Result;
+use crate::{Error, Result};
 
 /// What a type of relocation does.
 #[derive(Clone, Copy, PartialEq)]
@@ -179,6 +179,52 @@ pub(super) fn value_fields(image: &Image, places: &[Addr]) -> Option<Vec<Addr>> 
         }
     }
     Some(fields)
+}
+
+/// Every word that holds a link-time address for the loader to relocate, or that tells it where such a word is.
+pub(super) fn address_fields(image: &Image) -> Result<Vec<Addr>> {
+    let word = u64::from(image.word);
+    let mut implied = Relocations::default();
+    implied.add_packed(image)?;
+    if image.is_mips() {
+        implied.add_mips_got(image);
+    }
+    let mut fields = Vec::new();
+    for (place, binding) in implied.bindings {
+        let holds_address = match binding {
+            Binding::Pointer(_) | Binding::Preemptible(..) => true,
+            // That of a stub, until the symbol is bound.
+            Binding::Import(_) => image.read(place, image.word) != Some(0),
+            Binding::Opaque => false,
+        };
+        fields.extend(holds_address.then_some(place));
+    }
+    if let Some((start, size)) = image.dynamic.table(elf::DT_RELR, elf::DT_RELRSZ) {
+        let entries = (0..size / word).map(|index| start + index * word);
+        fields.extend(entries.filter(|&entry| image.read(entry, image.word).is_some_and(|value| value & 1 == 0)));
+    }
+    for table in Table::all(image) {
+        let size = entry_size(image, table.has_addends) as u64;
+        for (index, entry) in (0..).zip(table.entries(image)?) {
+            let start = table.address + index * size;
+            let addend = if table.has_addends { start + 2 * word } else { entry.place };
+            match entry.effect {
+                Effect::Nothing => continue,
+                Effect::Relative | Effect::Resolved => fields.push(addend),
+                Effect::Absolute if entry.symbol == 0 => fields.push(addend),
+                // A slot that is bound lazily leads back into its stub at first. SPARC binds the stub itself.
+                Effect::Slot if table.is_for_linkage && image.machine != elf::EM_SPARCV9.0 => fields.push(entry.place),
+                Effect::Slot if table.is_for_linkage && entry.addend != Some(0) => {
+                    return Err(Error::Unsupported(
+                        "its linkage table is too large to be given other addresses; link it with -no-pie".into(),
+                    ));
+                }
+                _ => {}
+            }
+            fields.push(start);
+        }
+    }
+    Ok(fields)
 }
 
 /// The outcome of all relocations.

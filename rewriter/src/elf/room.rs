@@ -1,7 +1,7 @@
 //! Room for more program headers.
 //!
-//! The table must stay where it is: old kernels and QEMU compute its address wrongly anywhere else, and `strip` puts
-//! it back. So it grows in place, over the sections behind it, and these move to the added segment. That is possible
+//! The table is best left behind the ELF header, where old kernels and QEMU expect it, and where `strip` puts it
+//! back. So it grows in place, over the sections behind it, and these move to the added segment. That is possible
 //! for sections that are found only through a program header or a dynamic entry.
 
 use std::ops::Range;
@@ -13,11 +13,18 @@ use object::{Endianness, elf};
 use super::headers::{ProgramHeader, SectionHeader};
 use super::inferred::SHT_MIPS_ABIFLAGS;
 use super::{Image, slice};
-use crate::{Error, Result};
 
 /// Dynamic entries that point at tables which only the loader reads.
 const MOVABLE_TABLES: [elf::DynamicTag; 7] =
     [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_VERSYM, elf::DT_VERNEED, elf::DT_VERDEF];
+
+/// Likewise, with the entries that hold their sizes. One that spans several sections has to stay.
+const MOVABLE_RELOCATIONS: [(elf::DynamicTag, elf::DynamicTag); 4] = [
+    (elf::DT_RELA, elf::DT_RELASZ),
+    (elf::DT_REL, elf::DT_RELSZ),
+    (elf::DT_RELR, elf::DT_RELRSZ),
+    (elf::DT_JMPREL, elf::DT_PLTRELSZ),
+];
 
 /// More sections than this never need to move.
 const MAX_MOVED: usize = 32;
@@ -73,17 +80,19 @@ pub(super) struct Room {
 }
 
 impl Room {
-    /// Gets as near to `wanted` entries as it can. The added segment starts at `offset` and `address`.
-    pub fn plan(image: &Image, wanted: usize, offset: u64, address: NewAddr) -> Result<Self> {
+    /// For a table that does not grow in place. The added segment is free from `end` on.
+    pub fn unused(end: NewAddr) -> Self {
+        Self { capacity: 0, moves: Vec::new(), header_end: 0, end }
+    }
+
+    /// Gets as near to `wanted` entries as it can, if the table is loaded at all. The added segment starts at `offset`
+    /// and `address`.
+    pub fn plan(image: &Image, wanted: usize, offset: u64, address: NewAddr) -> Option<Self> {
         let headers = &image.headers;
         let (table, entry_size) = (headers.program_table_offset, headers.format.program_header_size());
-        let home =
-            headers.loads().find(|load| load.offset <= table && headers.program_table_end() <= load.file_range().end);
-        let home = home.ok_or_else(|| {
-            Error::Unsupported(
-                "its program headers are not in a loaded segment; link it with the default linker script".into(),
-            )
-        })?;
+        let home = headers
+            .loads()
+            .find(|load| load.offset <= table && headers.program_table_end() <= load.file_range().end)?;
         let (blocks, limit) = movable_blocks(image, home);
 
         // Moving more than is needed pays if the build id can then go back behind the table.
@@ -115,16 +124,22 @@ impl Room {
             };
             room.moves.push(Move { from: block.file.clone(), old_address: block.address, offset, address });
         }
-        Ok(room)
+        Some(room)
     }
 
-    /// Copies the moved bytes within `file`, and points the dynamic entries at them.
-    pub fn carry_out(&self, image: &Image, file: &mut [u8]) {
-        for moved in &self.moves {
-            let bytes = &image.bytes[moved.from.start as usize..moved.from.end as usize];
-            file[moved.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+    /// Copies the moved bytes within `file`.
+    pub fn carry_out(&self, file: &mut [u8]) {
+        let read = |moved: &Move| file[moved.from.start as usize..moved.from.end as usize].to_vec();
+        let contents: Vec<Vec<u8>> = self.moves.iter().map(read).collect();
+        for (moved, bytes) in self.moves.iter().zip(contents) {
+            file[moved.offset as usize..][..bytes.len()].copy_from_slice(&bytes);
         }
-        for tag in MOVABLE_TABLES.into_iter().chain(image.is_mips().then_some(elf::DT_MIPS_OPTIONS)) {
+    }
+
+    /// Points the dynamic entries in a copy of `image`'s bytes at the tables that move.
+    pub fn redirect_dynamic_entries(&self, image: &Image, file: &mut [u8]) {
+        let tags = MOVABLE_TABLES.into_iter().chain(MOVABLE_RELOCATIONS.map(|(tag, _)| tag));
+        for tag in tags.chain(image.is_mips().then_some(elf::DT_MIPS_OPTIONS)) {
             if let Some(address) = image.dynamic.address(tag).and_then(|address| self.translate(address))
                 && let Some(place) = image.dynamic.place(tag).and_then(|it| image.file_range(it, image.word.into()))
             {
@@ -136,6 +151,11 @@ impl Room {
     /// The new offset and address of what the input has at `offset`, if it moves.
     pub fn apply(&self, offset: u64) -> Option<(u64, u64)> {
         self.moves.iter().find_map(|moved| moved.apply(offset))
+    }
+
+    /// Where the input has the bytes that move to `offset`, if any start there.
+    pub fn origin(&self, offset: u64) -> Option<u64> {
+        self.moves.iter().find(|moved| moved.offset == offset).map(|moved| moved.from.start)
     }
 
     /// The new address of what the input has at `address`, if it moves.
@@ -186,10 +206,20 @@ fn block_at(image: &Image, section: &SectionHeader) -> Option<Block> {
     let address = Addr(section.address);
     let header =
         |kind| image.headers.program.iter().find(|it| it.kind == kind && it.file_range().contains(&section.offset));
+    let is_all_of_section = |header: &ProgramHeader| {
+        (header.address, header.offset, header.file_size) == (section.address, section.offset, section.size)
+    };
     let is_movable = match section.kind {
         elf::SHT_NOTE => true,
-        elf::SHT_PROGBITS => header(elf::PT_INTERP).is_some_and(|it| it.file_size == section.size),
+        // The output has another, so it does not matter that the distances in this one become wrong.
+        _ if image.headers.find(elf::PT_GNU_EH_FRAME).is_some_and(is_all_of_section) => true,
+        elf::SHT_REL | elf::SHT_RELA | elf::SHT_RELR => {
+            let is_table = |&(start, size): &_| image.dynamic.table(start, size) == Some((address, section.size));
+            MOVABLE_RELOCATIONS.iter().any(is_table)
+        }
+        elf::SHT_PROGBITS => image.headers.find(elf::PT_INTERP).is_some_and(is_all_of_section),
         SHT_MIPS_ABIFLAGS | elf::SHT_MIPS_REGINFO | elf::SHT_MIPS_OPTIONS => image.is_mips(),
+        elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY => false,
         _ => MOVABLE_TABLES.iter().any(|&tag| image.dynamic.address(tag) == Some(address)),
     };
     let notes = header(elf::PT_NOTE);
@@ -198,7 +228,13 @@ fn block_at(image: &Image, section: &SectionHeader) -> Option<Block> {
     let has_build_id = notes.is_some_and(|notes| NoteValue::of(image, notes) == NoteValue::BuildId);
     let is_where_it_says =
         image.file_range(address, file.end - file.start).is_some_and(|it| it.start as u64 == file.start);
-    (is_movable && is_where_it_says && section.has(elf::SHF_ALLOC) && !section.has(elf::SHF_WRITE)).then_some(Block {
+    // A segment of notes moves as a whole, so it must hold nothing else.
+    let is_other = |other: &SectionHeader| {
+        other.kind != elf::SHT_NOTE && other.offset < file.end && file.start < other.offset + other.size
+    };
+    let is_mixed = notes.is_some() && image.headers.sections.iter().filter(|it| it.is_in_file()).any(is_other);
+    let is_constant = section.has(elf::SHF_ALLOC) && !section.has(elf::SHF_WRITE) && !section.has(elf::SHF_EXECINSTR);
+    (is_movable && is_where_it_says && !is_mixed && is_constant).then_some(Block {
         file,
         address,
         alignment,

@@ -3,9 +3,12 @@
 //! The input's sections keep their indices. Tables that grow are written anew at the end of the file.
 
 use eelrs_arch::Addr;
+use eelrs_profile::map;
 use object::elf;
 
-use super::headers::{HeaderField, SectionHeader};
+use super::headers::{HeaderField, PT_GNU_SFRAME, ProgramHeader, SectionHeader};
+use super::payload::Payload;
+use super::placement::{Placement, Table};
 use super::room::Room;
 use super::symbols::RawSymbol;
 use super::{Image, NewSection, NewSymbol, Role, damaged, relocations};
@@ -14,18 +17,60 @@ use crate::{Error, Result};
 pub(super) struct SectionTable<'a> {
     image: &'a Image<'a>,
     room: &'a Room,
+    /// Where the input's bytes start in the output.
+    original_offset: u64,
     sections: Vec<SectionHeader<'a>>,
+    hides_debug_information: bool,
 }
 
 impl<'a> SectionTable<'a> {
-    pub fn new(image: &'a Image<'a>, room: &'a Room) -> Self {
-        let mut sections = image.headers.sections.clone();
-        for section in sections.iter_mut().filter(|section| section.is_in_file()) {
-            if let Some(position) = room.apply(section.offset) {
+    pub fn new(image: &'a Image<'a>, placement: &'a Placement, original_offset: u64) -> Self {
+        let (room, mut sections) = (&placement.room, image.headers.sections.clone());
+        let sframe = image.headers.find(PT_GNU_SFRAME).map(|header| header.address);
+        for section in sections.iter_mut().filter(|section| section.kind != elf::SHT_NULL) {
+            // It tells nothing of the new code, and tools find it by its name or type.
+            if section.name == b".sframe" || section.is_in_file() && sframe == Some(section.address) {
+                (section.name, section.kind) = (b".eelrs.old_sframe", elf::SHT_PROGBITS);
+            }
+            if let Some(position) = room.apply(section.offset).filter(|_| section.is_in_file()) {
                 (section.offset, section.address) = position;
             }
+            section.offset = section.offset.wrapping_add(original_offset);
         }
-        Self { image, room, sections }
+        // Code may read the old headers through `__ehdr_start`, and `strip` keeps only what is in a section.
+        if let Table::InFront(_) = placement.table
+            && let Some(home) = image.headers.loads().find(|load| load.offset == 0 && load.file_size > 0)
+        {
+            let others = image.headers.sections.iter().filter(|section| section.is_in_file());
+            let size = others.map(|section| section.offset).fold(image.headers.program_table_end(), u64::min);
+            let writable = if home.has(elf::PF_W) { elf::SHF_WRITE.0 } else { 0 };
+            sections.push(SectionHeader {
+                name: b".eelrs.old_headers",
+                kind: elf::SHT_PROGBITS,
+                flags: elf::SHF_ALLOC.0 | writable,
+                address: home.address,
+                offset: original_offset,
+                size: size.min(home.file_size),
+                alignment: 1,
+                ..SectionHeader::default()
+            });
+        }
+        Self { image, room, original_offset, sections, hides_debug_information: false }
+    }
+
+    /// Makes `.dynamic` the table that `header` describes.
+    pub fn move_dynamic_table(&mut self, header: &ProgramHeader) {
+        let Some(old) = self.sections.iter_mut().find(|section| section.kind == elf::SHT_DYNAMIC) else { return };
+        let flags = elf::SHF_ALLOC.0 | elf::SHF_WRITE.0;
+        let new =
+            SectionHeader { address: header.address, offset: header.offset, size: header.file_size, flags, ..*old };
+        (old.name, old.kind, old.link) = (b".eelrs.old_dynamic", elf::SHT_PROGBITS, 0);
+        self.sections.push(new);
+    }
+
+    /// Gives the DWARF sections names that only eelrs knows, since their addresses are no longer the file's.
+    pub fn hide_debug_information(&mut self) {
+        self.hides_debug_information = true;
     }
 
     pub fn add(&mut self, new: &NewSection, offset: u64) {
@@ -55,8 +100,8 @@ impl<'a> SectionTable<'a> {
         });
     }
 
-    /// Appends the symbols, the names and the section headers to `file`.
-    pub fn write(mut self, symbols: &[NewSymbol], file: &mut Vec<u8>) -> Result<()> {
+    /// Appends the symbols, the names and the section headers to `file`. They end where the `payload` can start.
+    pub fn write(mut self, symbols: &[NewSymbol], payload: Option<&Payload>, file: &mut Vec<u8>) -> Result<()> {
         let format = self.image.format();
         if self.sections.len() + 3 >= usize::from(elf::SHN_LORESERVE) {
             return Err(Error::Unsupported(format!("{} sections are too many", self.sections.len())));
@@ -70,17 +115,26 @@ impl<'a> SectionTable<'a> {
             index => index,
         };
         let mut names = vec![0];
-        let name_offsets: Vec<_> = self.sections.iter().map(|section| add_name(&mut names, section.name)).collect();
+        let mut name_offsets = Vec::new();
+        for section in &self.sections {
+            let is_dwarf = section.name.starts_with(b".debug_") || section.name.starts_with(b".zdebug_");
+            let suffix = if is_dwarf && self.hides_debug_information { map::UNSHIFTED_SUFFIX } else { "" };
+            name_offsets.push(add_name(&mut names, &[section.name, suffix.as_bytes()].concat()));
+        }
         self.append_contents(names_index, &names, file);
 
-        file.resize(file.len().next_multiple_of(8), 0);
-        let start = file.len();
+        let mut start = (file.len() as u64).next_multiple_of(8);
+        if let Some(payload) = payload {
+            let size = self.sections.len() as u64 * format.section_header_size();
+            let latest = payload.place_from(start + size) - size;
+            start = latest - latest % u64::from(format.word);
+        }
+        file.resize(start as usize, 0);
         for (section, name_offset) in self.sections.iter().zip(name_offsets) {
             section.encode(name_offset, format, file);
         }
-        let entry_size = (file.len() - start) / self.sections.len();
-        HeaderField::SectionTable.set(file, format, start as u64);
-        HeaderField::SectionHeaderSize.set(file, format, entry_size as u64);
+        HeaderField::SectionTable.set(file, format, start);
+        HeaderField::SectionHeaderSize.set(file, format, format.section_header_size());
         HeaderField::SectionCount.set(file, format, self.sections.len() as u64);
         HeaderField::SectionNames.set(file, format, names_index as u64);
         Ok(())
@@ -129,7 +183,8 @@ impl<'a> SectionTable<'a> {
         image.dynamic_symbols.iter().for_each(|&symbol| self.updated(symbol).encode(image.format(), &mut table));
         let place = image.dynamic.address(elf::DT_SYMTAB).and_then(|it| image.file_range(it, table.len() as u64));
         if let Some(place) = place {
-            let start = self.room.apply(place.start as u64).map_or(place.start, |(offset, _)| offset as usize);
+            let start = self.room.apply(place.start as u64).map_or(place.start as u64, |(offset, _)| offset);
+            let start = (self.original_offset + start) as usize;
             if let Some(place) = file.get_mut(start..start + table.len()) {
                 place.copy_from_slice(&table);
             }

@@ -2,7 +2,8 @@
 //!
 //! What is added, in order: the tool's description of the rewrite, constants and jump tables, the tool's own
 //! functions, the code, the unwind tables and the runtime; then in a writable segment the runtime's zeros, the state area
-//! and the data of those functions.
+//! and the data of those functions. All that goes above the original, unless gigabytes of its data are in the way: old
+//! and new code have to reach each other. Then it goes below.
 
 mod added;
 mod hooks;
@@ -33,6 +34,8 @@ use crate::{Error, Result};
 
 const CONSTANT_SIZE: u64 = 16;
 const UNIT_ALIGNMENT: u64 = 16;
+/// Where the original ends lower, it is not its data that puts anything out of reach.
+const HIGH_END: Addr = Addr(1 << 26);
 
 /// What a rewrite adds besides the code of routines.
 pub struct Extras<'a> {
@@ -55,7 +58,7 @@ struct Layout<'a> {
     runtime: Option<&'a Runtime>,
     added: Option<&'a Added<'a>>,
     /// Those of the routines, and then the stubs.
-    units: Vec<Unit>,
+    units: &'a mut [Unit],
     /// The index of each routine's unit.
     unit_of: Vec<Option<u32>>,
     /// Sorted.
@@ -68,12 +71,51 @@ struct Layout<'a> {
 }
 
 pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &Extras<'_>) -> Result<Vec<u8>> {
+    let program = &selection.executable.analysis.program;
+    let image = &program.image;
+    code.extend(extras.start.as_ref().map(|snippet| splice::start(program, snippet)).transpose()?);
+    let first_guess = image.segments()[0].address.into();
+    let units = code.into_par_iter().map(|spliced| Unit::new(spliced, first_guess, &*program.isa));
+    let mut units: Vec<Unit> = units.collect::<Result<_>>()?;
+
+    let above = Extension::plan(image).and_then(|plan| Ok((additions(selection, &mut units, extras, &plan)?, plan)));
+    let (additions, extension) = match above {
+        Err(Error::Unsupported(_)) if image.end() >= HIGH_END => below(selection, &mut units, extras)?,
+        // Below, there may be a better place for the program headers.
+        Ok(above) if !above.1.survives_stripping() => {
+            below(selection, &mut units, extras).ok().filter(|below| below.1.survives_stripping()).unwrap_or(above)
+        }
+        other => other?,
+    };
+    drop(units);
+    extension.write(additions)
+}
+
+/// Where additions below the original start depends on their size, which is known only once they are laid out.
+fn below<'a>(selection: &Selection<'a>, units: &mut [Unit], extras: &Extras<'_>) -> Result<(Additions, Extension<'a>)> {
+    let mut size = 0;
+    loop {
+        let extension = Extension::plan_below(&selection.executable.analysis.program.image, size)?;
+        let additions = additions(selection, units, extras, &extension)?;
+        let needed = extension.size_of(&additions);
+        if needed <= size {
+            return Ok((additions, extension));
+        }
+        size = needed;
+    }
+}
+
+fn additions(
+    selection: &Selection<'_>,
+    units: &mut [Unit],
+    extras: &Extras<'_>,
+    extension: &Extension<'_>,
+) -> Result<Additions> {
     let analysis = &selection.executable.analysis;
-    let (program, extension) = (&analysis.program, Extension::plan(&analysis.program.image)?);
+    let image = &analysis.program.image;
     let section = |name, role, address, bytes| NewSection { name, role, address, bytes, size: 0 };
     let description = section(map::SECTION, Role::ReadOnly, extension.start(), extras.description.to_vec());
-    code.extend(extras.start.as_ref().map(|snippet| splice::start(program, snippet)).transpose()?);
-    let mut layout = Layout::new(analysis, code, extras, description.end())?;
+    let mut layout = Layout::new(analysis, units, extras, description.end());
     let (text, tables) = loop {
         let frames = layout.place()?;
         if let Some(text) = layout.write_text()? {
@@ -93,32 +135,29 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
     additions.sections.push(section(".eelrs.text", Role::Code, layout.text.start, text));
     additions.sections.extend(tables.sections);
     if let Some((runtime, config)) = &extras.runtime {
-        additions.patches.extend(hooks::patches(&program.image, |hook| runtime.hook(hook, layout.runtime_bias))?);
+        let hook = |hook| runtime.hook(hook, layout.runtime_bias);
+        additions.patches.extend(hooks::patches(image, hook)?);
+        additions.dynamic_entries = hooks::dynamic_entries(image, hook);
         let tool = table.zip(extras.added.map(|added| added.module.writable_size()));
-        additions.sections.extend(runtime.sections(
-            &program.image,
-            config,
-            layout.runtime_bias,
-            extension.start(),
-            tool,
-        )?);
+        additions.sections.extend(runtime.sections(image, config, layout.runtime_bias, extension, tool)?);
         additions.symbols.extend(runtime.symbols(layout.runtime_bias));
     }
-    drop(layout);
-    extension.write(additions)
+    Ok(additions)
 }
 
 impl<'a> Layout<'a> {
-    fn new(analysis: &'a Analysis<'a>, code: Vec<Spliced>, extras: &Extras<'a>, start: NewAddr) -> Result<Self> {
+    fn new(analysis: &'a Analysis<'a>, units: &'a mut [Unit], extras: &Extras<'a>, start: NewAddr) -> Self {
         let (isa, start) = (&*analysis.program.isa, start.align_up(CONSTANT_SIZE));
-        let mut units: Vec<Unit> = code.into_par_iter().map(|it| Unit::new(it, start, isa)).collect::<Result<_>>()?;
         let mut constants: Vec<i64> = units.par_iter().flat_map_iter(Unit::constants).collect();
         constants.sort_unstable();
         constants.dedup();
         let (mut end, mut unit_of) =
             (start + constants.len() as u64 * CONSTANT_SIZE, vec![None; analysis.routines.len()]);
-        for (index, unit) in (0..).zip(&mut units) {
-            unit.spliced.routine.into_iter().for_each(|routine| unit_of[routine.index()] = Some(index));
+        for (index, unit) in (0..).zip(units.iter_mut()) {
+            if let Some(routine) = unit.spliced.routine {
+                unit_of[routine.index()] = Some(index);
+            }
+            unit.table_addresses.clear();
             for table in &unit.spliced.tables {
                 unit.table_addresses.push(end.align_up(table.entry_size.into()));
                 end = end.align_up(table.entry_size.into()) + u64::from(table.length) * u64::from(table.entry_size);
@@ -126,7 +165,7 @@ impl<'a> Layout<'a> {
         }
         let module = extras.added.map_or(end, |added| end.align_up(added.module.alignment()));
         let text = (module + extras.added.map_or(0, Added::size)).align_up(map::ALIGNMENT as u64);
-        Ok(Self {
+        Self {
             analysis,
             isa,
             runtime: extras.runtime.map(|(runtime, _)| runtime),
@@ -138,14 +177,14 @@ impl<'a> Layout<'a> {
             data: start..end,
             text: text..text,
             runtime_bias: 0,
-        })
+        }
     }
 
     /// Gives the code and the runtime their addresses, and returns the code's unwind information.
     fn place(&mut self) -> Result<Vec<MovedFrame>> {
         let program = &self.analysis.program;
         self.text.end = self.text.start;
-        for unit in &mut self.units {
+        for unit in self.units.iter_mut() {
             unit.address = self.text.end;
             self.text.end = (unit.address + u64::from(unit.size)).align_up(UNIT_ALIGNMENT);
         }
@@ -241,7 +280,7 @@ impl<'a> Layout<'a> {
         for (index, &number) in (0..).zip(&self.constants) {
             put(self.data.start + index * CONSTANT_SIZE, image.word, number as u64);
         }
-        for unit in &self.units {
+        for unit in self.units.iter() {
             for (table, &address) in unit.spliced.tables.iter().zip(&unit.table_addresses) {
                 for &(index, target, origin) in &table.entries {
                     let value = self.resolve(unit, target).0.wrapping_sub(origin as u64);

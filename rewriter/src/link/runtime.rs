@@ -5,7 +5,7 @@ use std::sync::Arc;
 use eelrs_arch::{Abi, Addr, NewAddr};
 use eelrs_runtime::interface::{Config, Hook, Service};
 
-use crate::elf::{Image, Kind, NewSection, NewSymbol, Role, Segment, SymbolKind};
+use crate::elf::{Extension, Image, NewSection, NewSymbol, Role, Segment, SymbolKind};
 use crate::unwind::Frames;
 use crate::{Error, Result};
 
@@ -42,7 +42,7 @@ impl Runtime {
     /// boundary of the program.
     pub(super) fn bias(&self, start: NewAddr, page_size: u64) -> u64 {
         let zeros = start + (self.zeros.address - self.code.address);
-        zeros.align_up(page_size.max(self.image.page_size)).0 - self.zeros.address.0
+        zeros.align_up(page_size.max(self.image.page_size)) - NewAddr::from(self.zeros.address)
     }
 
     pub(super) fn service(&self, number: u8, bias: u64) -> NewAddr {
@@ -61,30 +61,33 @@ impl Runtime {
         NewAddr::from(self.config) + bias
     }
 
-    /// All that was added starts at `additions`. A `tool` has its table somewhere, and this many bytes of data.
+    /// A `tool` has its table somewhere, and this many bytes of data.
     pub(super) fn sections(
         &self,
         file: &Image<'_>,
         config: &Config,
         bias: u64,
-        additions: NewAddr,
+        extension: &Extension<'_>,
         tool: Option<(NewAddr, u64)>,
     ) -> Result<[NewSection; 2]> {
         let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
         let mut bytes = self.image.bytes_at(self.code.address).to_vec();
         let own_address = self.config(bias);
-        let narrow = |number: u64| {
-            u32::try_from(number).map_err(|_| {
-                Error::Unsupported("it spans more than 4 GiB; instrument fewer routines, with --only".into())
-            })
+        let distance_to = |place: Option<NewAddr>| {
+            let distance = place.map_or(0, |place| own_address - place);
+            if file.word == 8 && i32::try_from(distance as i64).is_err() {
+                return Err(Error::Unsupported(
+                    "it spans more than 2 GiB; instrument fewer routines, with --only".into(),
+                ));
+            }
+            Ok(distance as u32)
         };
-        let distance_to = |place: Option<NewAddr>| narrow(place.map_or(0, |place| own_address - place));
         let config = Config {
             state: (self.state(bias) - own_address) as u32,
-            address: narrow(if file.kind == Kind::SharedObject { own_address.0 } else { 0 })?,
+            address: (own_address + extension.shift()).0 as u32,
             init: distance_to(file.init().map(NewAddr::from))?,
             fini: distance_to(file.fini().map(NewAddr::from))?,
-            additions: distance_to(Some(additions))?,
+            additions: distance_to(Some(extension.start()))?,
             tool: distance_to(tool.map(|(table, _)| table))?,
             ..*config
         };

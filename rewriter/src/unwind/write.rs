@@ -208,7 +208,8 @@ impl FrameWriter {
     /// The terminated `.eh_frame`, and `.eh_frame_hdr`.
     fn finish(mut self) -> Result<(Output, Output)> {
         self.out.put_u32(0);
-        self.index.sort_unstable();
+        // Code that goes below a position-independent original has negative addresses for now.
+        self.index.sort_unstable_by_key(|&(code, entry)| (code.0 as i64, entry));
         let mut header = Output::at(self.out.end(), self.out.format);
         header.bytes.extend([1, relative_encoding(false), gimli::DW_EH_PE_udata4.0, INDEX_ENCODING.0]);
         header.put_pointer(Some(self.out.start))?;

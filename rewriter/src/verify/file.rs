@@ -70,12 +70,12 @@ pub(super) fn check_unchanged(files: &Files<'_>, redirected: &BTreeMap<Addr, Cla
     {
         return fault(address, "the program's data has changed");
     }
-    let end = input.segments().last().map_or(Addr(0), |last| last.address + last.memory_size);
+    let original = input.segments()[0].address..input.end();
     for segment in output.segments() {
         let is_same =
             |old: &&crate::elf::Segment| (old.writable, old.executable) == (segment.writable, segment.executable);
         let mut alike = input.segments().iter().filter(is_same);
-        let is_sound = match segment.address < end {
+        let is_sound = match original.contains(&segment.address) {
             true => alike.any(|old| old.address == segment.address),
             false => !(segment.writable && segment.executable),
         };

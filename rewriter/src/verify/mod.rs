@@ -84,6 +84,13 @@ impl From<Fault> for Error {
 
 /// Checks that `output` is a faithful rewrite of `executable`.
 pub fn check(executable: &Executable<'_>, output: &[u8]) -> Result<Verified> {
+    match Image::parse_any(output).map_or(0, |image| image.shift()) {
+        0 => check_at_same_addresses(executable, output),
+        shift => check_at_same_addresses(&Executable::parse(&executable.image().shifted(shift)?)?, output),
+    }
+}
+
+fn check_at_same_addresses(executable: &Executable<'_>, output: &[u8]) -> Result<Verified> {
     let files = Files::new(&executable.analysis, output)?;
     let redirected = file::redirected_pointers(&files)?;
     file::check_unchanged(&files, &redirected)?;

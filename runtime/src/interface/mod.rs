@@ -44,9 +44,9 @@ pub struct Config {
     pub slot_scale: u32,
     /// [`Self::PER_THREAD`] and its kin.
     pub flags: u32,
-    /// In a library, the link-time address of this structure.
+    /// The low 32 bits of the link-time address of this structure.
     pub address: u32,
-    /// Distance from this structure down to the original's `DT_INIT`, or zero if there is none.
+    /// Signed distance from this structure down to the original's `DT_INIT`, or zero if there is none.
     pub init: u32,
     /// Likewise its `DT_FINI`.
     pub fini: u32,

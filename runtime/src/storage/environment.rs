@@ -81,7 +81,8 @@ impl Environment<'_> {
     pub unsafe fn with_library(self) -> Self {
         let (address, count) = self.program_headers;
         // SAFETY: the numbers are the kernel's, and the loader does one thing at a time.
-        let library = config::is_library().then(|| unsafe { system::path_of(config::bias(), address, count) });
+        let path = || unsafe { system::path_of(config::address(), config::bias(), address, count) };
+        let library = config::is_library().then(path);
         Self { library: library.flatten(), ..self }
     }
 }

@@ -36,11 +36,12 @@ pub fn initial_stack(count: usize, arguments: usize) -> Option<usize> {
     digits.iter().try_fold(0, append).filter(|&stack| word(stack).is_some())
 }
 
-/// The path of the loaded file whose addresses are moved by `bias`, from the list that the loader keeps for debuggers.
+/// The path of the loaded file that holds the address `inside`, from the list that the loader keeps for debuggers.
+/// `bias` is the low 32 bits of how far its addresses are moved.
 ///
 /// # Safety
 /// `headers` and `count` must be `AT_PHDR` and `AT_PHNUM`, and the loader must not be changing its list.
-pub unsafe fn path_of(bias: usize, headers: usize, count: usize) -> Option<&'static [u8]> {
+pub unsafe fn path_of(inside: usize, bias: u32, headers: usize, count: usize) -> Option<&'static [u8]> {
     // SAFETY: each address comes from the program's headers, its dynamic table, `r_debug` or a `link_map`.
     unsafe {
         let word = |address: usize, index: usize| *(address as *const usize).add(index);
@@ -59,9 +60,11 @@ pub unsafe fn path_of(bias: usize, headers: usize, count: usize) -> Option<&'sta
         });
         // From version 2 on, `r_debug` leads to the next namespace of `dlmopen`.
         let next_namespace = |&debug: &usize| if *(debug as *const i32) >= 2 { pointer(debug, 5) } else { None };
-        let mut files = core::iter::successors(debug, next_namespace)
+        let files = core::iter::successors(debug, next_namespace)
             .flat_map(|debug| core::iter::successors(pointer(debug, 1), |&file| pointer(file, 3)));
-        let name = pointer(files.find(|&file| word(file, 0) == bias)?, 1)?;
+        // All files that are loaded where they were linked have the same bias, so take the nearest dynamic table.
+        let candidates = files.filter(|&file| word(file, 0) as u32 == bias);
+        let name = pointer(candidates.min_by_key(|&file| word(file, 2).abs_diff(inside))?, 1)?;
         Some(CStr::from_ptr(name as *const _).to_bytes())
     }
 }

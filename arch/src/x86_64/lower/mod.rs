@@ -21,7 +21,7 @@ pub(super) fn snippet(
     out: &mut Assembler,
     snippet: &Snippet,
     site: &Site<'_>,
-    fixed: bool,
+    is_low: bool,
 ) -> Result<(), &'static str> {
     if update_vector_variable(out, snippet, site) || update_stack_variable(out, snippet, site) {
         return Ok(());
@@ -30,7 +30,7 @@ pub(super) fn snippet(
     let endangers_variable = site.variables.contains(&Some(STACK_HOME)) && snippet.ops().iter().any(Op::calls);
     let site = &Site { below_stack_in_use: site.below_stack_in_use || endangers_variable, ..*site };
     lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
-        Lowering { out, site, fixed, locals }.run(snippet, saves)
+        Lowering { out, site, is_low, locals }.run(snippet, saves)
     })
 }
 
@@ -89,7 +89,7 @@ fn stack_home(out: &Assembler) -> Memory {
 struct Lowering<'a> {
     out: &'a mut Assembler,
     site: &'a Site<'a>,
-    fixed: bool,
+    is_low: bool,
     locals: Locals,
 }
 

@@ -82,7 +82,7 @@ impl Lowering<'_> {
             Base::Fixed(target) => (target, Register::None),
         };
         let memory = Memory { segment, index, offset: at.offset, ..Memory::of(target) };
-        if index.is_none() || self.fixed {
+        if index.is_none() || self.is_low {
             return Ok(memory);
         }
         let base = spare.filter(|&spare| !memory.uses(spare)).map_or_else(|| self.locals.take(), Ok)?;

@@ -76,7 +76,7 @@ fn add_marker(input: &[u8], marker: Addr) -> crate::Result<Vec<u8>> {
     ];
     sections.extend(tables.sections);
     sections.extend([section(".eelrs.data", Role::Data, data, mark), zeros]);
-    extension.write(Additions { sections, symbols, patches: Vec::new(), entry: Some(entry) })
+    extension.write(Additions { sections, symbols, entry: Some(entry), ..Additions::default() })
 }
 
 fn marked(program: &[u8]) -> Vec<u8> {
