@@ -11,7 +11,7 @@ use super::format::Format;
 use super::headers::{Headers, SectionHeader};
 use super::relocations::{self, Binding, Relocations};
 use super::symbols::{self, Import, RawSymbol, Symbol};
-use super::{inferred, slice};
+use super::{consistency, inferred, slice};
 use crate::{Error, Result};
 
 /// A global pointer points this far into its table, so that signed offsets reach 64 KiB of it.
@@ -93,6 +93,7 @@ impl<'a> Image<'a> {
         if image.is_rewritten() {
             return Err(Error::BadInput("already rewritten by eelrs: start from the original".into()));
         }
+        consistency::check(&image)?;
         Ok(image)
     }
 

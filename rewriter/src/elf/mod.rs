@@ -1,5 +1,6 @@
 //! Reading ELF files of either class and byte order ([`Image`]), and appending to them ([`Extension`]).
 
+mod consistency;
 mod dynamic;
 mod extension;
 #[cfg(test)]
