@@ -1,5 +1,9 @@
 //! Damaged programs and profiles get a result or one line of refusal, within a cap on memory and on time.
 
+mod code;
+mod headers;
+
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::{env, fs};
@@ -9,7 +13,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::support::program::{PIE, Program};
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, command, files_in, hex, rewrite};
+use crate::support::{Finish, Scratch, command, files_in, hex, repository, rewrite};
 
 /// KiB of address space, and seconds of processor time.
 const CAPS: &str = "ulimit -v 1000000 -t 20";
@@ -18,9 +22,9 @@ const CASES: u32 = 150;
 /// Where the headers and each section are in the file.
 fn parts(program: &Path) -> Vec<Range<usize>> {
     let (listing, size) = (command("readelf").arg("-SW").arg(program).succeed(), program.metadata().unwrap().len());
-    let section = regex::Regex::new(r" [0-9a-f]{16} ([0-9a-f]+) ([0-9a-f]+) ").unwrap();
+    let section = regex::Regex::new(r" [0-9a-f]{8,16} ([0-9a-f]+) ([0-9a-f]+) ").unwrap();
     let sections = section.captures_iter(&listing).map(|found| hex(&found[1])..hex(&found[1]) + hex(&found[2]));
-    let all = sections.chain([0..64, 64..800, size - 2000..size]);
+    let all = sections.chain([0..64, 64..800, size.saturating_sub(2000)..size]);
     all.filter(|part| !part.is_empty() && part.end <= size).map(|part| part.start as usize..part.end as usize).collect()
 }
 
@@ -57,6 +61,20 @@ fn programs() {
     let scratch = Scratch::new("damage");
     let Some(binary) = Program::named("exceptions").build(Target::host(), &PIE, &scratch) else { return };
     try_damaged(&binary.path, parts(&binary.path), &["rewrite", "original", "-o", "rewritten"], &scratch);
+}
+
+#[test]
+fn small_libraries_are_refused_or_pass_the_verifier() {
+    // Without start-up code or gaps, most bytes matter.
+    let flags = "-O2 -s -fPIC -shared -nostartfiles -Wl,-z,max-page-size=16,-z,common-page-size=16,-z,norelro";
+    let mut families = BTreeSet::new();
+    for target in Target::under_test().into_iter().filter(|target| families.insert(&target.family)) {
+        let scratch = Scratch::new("damage");
+        let (source, library) = (repository().join("tests/programs/exceptions.cc"), scratch.join("original"));
+        target.compiler(&target.tool("g++")).arg(source).args(flags.split(' ')).arg("-o").arg(&library).succeed();
+        let arguments = ["rewrite", "original", "-o", "rewritten", "--verify", "--trap-original"];
+        try_damaged(&library, parts(&library), &arguments, &scratch);
+    }
 }
 
 #[test]

@@ -191,6 +191,10 @@ impl Decoded {
             0x01 if has_no_shift => self.merges(&[rs], rd), // movf, movt
             0x0a | 0x0b if has_no_shift => self.merges(&[rs, rt], rd), // movz, movn
             function::JR | function::JALR if rt == ZERO => match rd {
+                // It leads to address zero, which is beyond the file.
+                _ if rs == ZERO => {
+                    self.uses(&[rs], rd).transfer(Flow::IndirectJump).is(Traits::IMMOVABLE | Traits::UNUSUAL)
+                }
                 ZERO => self.uses(&[rs], ZERO).transfer(if rs == RA { Flow::Return } else { Flow::IndirectJump }),
                 _ if word.function() == function::JR => return None,
                 RA => self.uses(&[rs], RA).transfer(Flow::IndirectCall),

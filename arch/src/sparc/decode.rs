@@ -204,6 +204,10 @@ impl Sparc {
     fn through_register(&self, code: &[u8], address: Addr) -> Option<Instruction> {
         let (word, slot) = (Word::at(code, 0)?, self.slot(code)?);
         let mut uses = Uses::NONE.reading(word.operands());
+        if uses.reads.is_empty() {
+            // It leads to a constant near zero, which is beyond the file.
+            uses = uses.with(Traits::IMMOVABLE);
+        }
         if word.is(RETURN) {
             uses = uses.turning(Traits::CLOSES_WINDOW);
         } else if word.rd() == O7 {

@@ -217,6 +217,10 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..code_end(analysis, it)));
 
         let (last, mut edges) = (graph.last(block), graph.edges_from(block).map(|edge| graph[edge]));
+        // What follows guessed code is no padding if the survey has decoded it as part of another instruction.
+        if body.guessed.contains(&last.address) && !analysis.survey.is_boundary(last.end()) {
+            continue;
+        }
         if edges.all(|edge| edge.kind != EdgeKind::Next && edge.to != Destination::Nowhere)
             || is_unused && is_stuck(body, block)
         {

@@ -144,15 +144,18 @@ impl Unit {
             let table = program.frame_table(piece.original).filter(|_| start < end)?;
             let inside =
                 &notes[notes.partition_point(|note| note.0 < start)..notes.partition_point(|note| note.0 < end)];
+            let abi = program.abi();
+            let returns_by_link = (abi.from_dwarf)(table.return_column()) == abi.link_register;
             let stretch = |&(offset, note): &(u32, FrameNote)| {
                 let (row, call_site) = self.spliced.frame_states[note.state as usize];
-                Stretch { offset: offset - start, row, lowered: note.lowered, link_keeper: note.link_keeper, call_site }
+                let link_keeper = note.link_keeper.filter(|_| returns_by_link);
+                Stretch { offset: offset - start, row, lowered: note.lowered, link_keeper, call_site }
             };
             let mut stretches: Vec<Stretch> = inside.iter().map(stretch).collect();
             stretches.first_mut()?.offset = 0;
             let address = self.label(piece.start);
             let pad_offset = |pad| self.find(&piece.pads, pad).map_or(0, |new| (new - address) as u32);
-            Some(table.moved(address, end - start, &stretches, program.abi().dwarf_stack_pointer, &pad_offset))
+            Some(table.moved(address, end - start, &stretches, abi.dwarf_stack_pointer, &pad_offset))
         };
         self.spliced.pieces.iter().filter_map(describe).collect()
     }

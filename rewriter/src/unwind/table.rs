@@ -66,6 +66,11 @@ impl<'a> FrameTable<'a> {
         row.cfa == self.initial_row().cfa && !row.is_window_saved
     }
 
+    /// The DWARF register that stands for the return address.
+    pub(crate) fn return_column(&self) -> u16 {
+        self.return_column
+    }
+
     /// Bytes of outgoing arguments that the unwinder pops on the way to a landing pad.
     pub fn arguments_size(&self, row: RowIndex) -> u64 {
         self.row(row).arguments_size

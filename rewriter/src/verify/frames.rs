@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, NewAddr};
+use eelrs_arch::{Addr, NewAddr, RegSet};
 
 use super::state::{State, Value};
 use super::{Checked, Claim, Files, fault};
@@ -34,10 +34,20 @@ impl<'a> Unwinding<'a> {
     }
 
     /// Whether the code at `at`, whose stack pointer is `lowered`, unwinds as the original does at `old`.
-    pub(super) fn agrees(&mut self, at: NewAddr, old: Addr, lowered: u32, state: &State) -> Checked<bool> {
+    /// A link register that is not `live` holds nothing to lose, whatever damaged rules may say of it.
+    pub(super) fn agrees(
+        &mut self,
+        at: NewAddr,
+        old: Addr,
+        lowered: u32,
+        state: &State,
+        live: RegSet,
+    ) -> Checked<bool> {
         let (new, abi) = (self.table_index(at)?, self.files.input().abi());
         let keeps = |keeper, kept| {
-            (abi.from_dwarf)(keeper).map(|keeper| state.value(keeper)) == (abi.from_dwarf)(kept).map(Value::of)
+            let [keeper, kept] = [keeper, kept].map(abi.from_dwarf);
+            keeper.map(|keeper| state.value(keeper)) == kept.map(Value::of)
+                || kept == abi.link_register && kept.is_some_and(|link| !live.contains(link))
         };
         Ok(match (self.old.table_at(old), new.map(|index| &self.new[index].1)) {
             (Some(table), Some(copy)) => table.row_agrees(

@@ -61,10 +61,14 @@ impl<'a> Script<'a> {
             let start = script.lines.len();
             script.starts.push(start as u32);
             for (instruction, live) in graph.instructions(block).iter().zip(liveness.within(block)) {
-                for operation in files
+                for mut operation in files
                     .explainer
                     .operations(instruction, &files.input().bytes(instruction)[..instruction.size.into()])
                 {
+                    // A jump through the link register is no return if the routine has computed its value.
+                    if (instruction.flow, operation.instruction.flow) == (Flow::IndirectJump, Flow::Return) {
+                        operation.instruction.flow = Flow::IndirectJump;
+                    }
                     let (address, index) = (instruction.address, script.lines.len());
                     let (next, taken) = (Position::Line(index as u32 + 1), Position::End);
                     script.lines.push(Line {

@@ -388,7 +388,8 @@ impl<'a> Walk<'a> {
         let moved = if lowered == 0 { RegSet::NONE } else { abi.stack_pointer.into() };
         let lost = self.pinned - moved - path.state.intact;
         let misses_none = lost.is_empty() || !lost.overlaps(self.unwinding.old.read_at(old, abi) | abi.stack_pointer);
-        Ok(self.unwinding.agrees(path.at, old, lowered, &path.state)? && misses_none)
+        let live = self.script.live(path.position) | self.pinned;
+        Ok(self.unwinding.agrees(path.at, old, lowered, &path.state, live)? && misses_none)
     }
 
     /// The offset of `sum` from the original's stack pointer.

@@ -7,6 +7,7 @@
 mod handovers;
 mod jumps;
 mod labels;
+mod nonsense;
 pub(crate) mod slice;
 mod tables;
 mod unproven;
@@ -580,6 +581,7 @@ impl<S: Surroundings> Explorer<'_, S> {
             }
             _ => None,
         });
+        let in_instructions = in_instructions.or_else(|| nonsense::find(self.around.program(), &self.body));
         let returns_from_signal = self.body.callees.contains(&Callee::System(Some(SystemCall::SignalReturn)));
         let foreign_pad = self.body.foreign_pads.first();
         in_instructions
