@@ -47,6 +47,7 @@ pub(super) fn doubts(program: &Program<'_>, survey: &Survey, routines: &Routines
         for from in takers(survey, pointer) {
             if is_instruction(routines, pointer.target)
                 && is_used_as_data(program, routines, from)
+                && !leads_out_of_code(program, routines, from)
                 && is_confirmed(program, routines, from, pointer.target)
             {
                 uses.push((pointer.target..end_of_template(program, survey, routines, pointer.target, from), from));
@@ -95,6 +96,36 @@ fn is_confirmed(program: &Program<'_>, routines: &Routines, origin: Addr, target
         _ => false,
     };
     slicer.trusting_frame(|| program.effects(slicer.instruction(point)).iter().any(computes_it))
+}
+
+/// Whether the address that `origin` takes is only the way to something else, as in the large code model:
+///
+/// ```text
+/// 1:  lea    1b(%rip), %r15
+///     movabs $_GLOBAL_OFFSET_TABLE_-1b, %r11
+///     add    %r11, %r15
+/// ```
+fn leads_out_of_code(program: &Program<'_>, routines: &Routines, origin: Addr) -> bool {
+    const WINDOW: usize = 16;
+    let Some(routine) = routines.holding(origin) else { return false };
+    // Not by slicing: where jumps may land anywhere, each instruction is a block of its own.
+    let all = routines[routine].body.graph.all_instructions();
+    let Ok(taker) = all.binary_search_by_key(&origin, |instruction| instruction.address) else { return false };
+    let holder = assigned(program, &all[taker]);
+    let Some(user) = (taker + 1..all.len()).take(WINDOW).find(|&index| all[index].reads.overlaps(holder)) else {
+        return false;
+    };
+    let sum_in = |instruction: &Instruction, value_of: &dyn Fn(Reg) -> Option<i64>| {
+        program.effects(instruction).iter().find_map(|effect| match *effect {
+            Effect::Assign(_, sum @ Expression::Sum(_)) => program.evaluate(sum, value_of),
+            _ => None,
+        })
+    };
+    let constant_in = |register: Reg| {
+        let setter = all[..user].iter().rev().take(2 * WINDOW).find(|it| it.writes.contains(register))?;
+        sum_in(setter, &|_| None)
+    };
+    sum_in(&all[user], &constant_in).is_some_and(|value| program.code_around(Addr(value as u64)).is_none())
 }
 
 fn locate(routines: &Routines, address: Addr) -> Option<(RoutineId, Point)> {
