@@ -322,9 +322,8 @@ impl<S: Surroundings> Explorer<'_, S> {
         };
         let returns_anywhere = self.facts.handovers.values().any(|made| !matches!(made, Made::Constant(_)));
         let dispatches = !found.computed.is_empty() || returns_anywhere;
-        let may_have_labels = dispatches
-            || self.outline.fragments.iter().any(has_pointers)
-            || slicer.program.abi().builds_addresses && labels::keeps_stack_pointer(&slicer);
+        let awaits_jump = slicer.program.abi().builds_addresses && labels::keeps_stack_pointer(&slicer);
+        let may_have_labels = dispatches || awaits_jump || self.outline.fragments.iter().any(has_pointers);
         let has_open_table = self.facts.switches.values().any(|switch| !switch.is_whole);
         let has_trap = graph.blocks().any(|block| graph.last(block).flow == Flow::Trap);
         if !may_have_labels && !has_open_table && !has_trap {
@@ -339,6 +338,10 @@ impl<S: Surroundings> Explorer<'_, S> {
         };
         (self.body.may_leak, self.missing) = (labels.has_unexplained, labels.likely_code);
         if self.add_labels(&labels.code) {
+            return true;
+        }
+        // The address of a landing may be built from a spilled register, so that no pointer shows it.
+        if awaits_jump && !dispatches && !has_open_table && self.add_labels(&coverage.unexplained_code()) {
             return true;
         }
         let traps = coverage.passable_traps();
