@@ -21,7 +21,7 @@ use crate::support::{Finish, Scratch, repository, rewrite};
 
 const CASES: u32 = 40;
 const SEED: u64 = 1;
-const REWRITES: [&str; 2] = ["--trap-original", "--shared-counters"];
+const REWRITES: [&str; 2] = ["--trap-original --poison", "--shared-counters"];
 
 fn encoder(target: &Target) -> &'static dyn Encoder {
     match target.name.as_str() {
@@ -71,7 +71,7 @@ fn check(graphs: &Graphs, target: &'static Target, scratch: &Scratch) {
         let (rewritten, profiles) =
             (scratch.join(&format!("rewritten{option}")), scratch.join(&format!("profiles{option}")));
         eprintln!("rewrite {option}");
-        rewrite(&binary.path, &rewritten).arg(option).succeed();
+        rewrite(&binary.path, &rewritten).args(option.split(' ')).succeed();
         assert_eq!(target.run(&rewritten, &profiles, scratch), behaviour, "the rewritten program against the original");
         if let Some(oracle) = &oracle {
             oracle.judge(&routines, &Profile::read(&profiles, option), &Allowances::default());
