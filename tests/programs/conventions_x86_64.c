@@ -26,6 +26,10 @@ ROUTINE(takes_results, DOWN(8) "call *%rsi; movq %xmm9,%rax; adc %r11,%rax\n" UP
 ROUTINE(stackless, "mov %rdi,%rax; ret")
 ROUTINE(across_call, "mov %rdi,-16(%rsp); mov %rdi,-128(%rsp); call stackless; add -16(%rsp),%rax; add -128(%rsp),%rax; ret")
 
+// An argument lies below the return address.
+ROUTINE(reads_below, "mov -8(%rsp),%rax; ret")
+ROUTINE(passes_below, "mov %rdi,-16(%rsp); call reads_below; ret")
+
 // A callee leaves a result in a word of its caller's frame, which this caller ignores.
 ROUTINE(leaves_result, "movq $0x7654321,8(%rsp); mov %rdi,%rax; ret")
 ROUTINE(ignores_result, DOWN(8) BRANCHES "call leaves_result; test $4,%al; jz 3f; inc %rax\n3:" UP(8) "ret")
@@ -41,5 +45,6 @@ int main(void) {
     struct { long link; void *code; } descriptor = {55, chain};
     printf("%ld\n", by_descriptor((long)&descriptor + 1));
     for (int i = 0; i < 8; i++)
-        printf("%ld %ld %ld %ld %ld\n", across_library(i), takes_results(i, passes_on), across_call(i), ignores_result(i), to_crowded(i));
+        printf("%ld %ld %ld %ld %ld %ld\n", across_library(i), takes_results(i, passes_on), across_call(i), passes_below(i),
+               ignores_result(i), to_crowded(i));
 }

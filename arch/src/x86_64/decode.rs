@@ -229,7 +229,10 @@ fn traits(iced: &Iced, code: &[u8]) -> Traits {
         traits |= Traits::WIDE_VECTORS;
     }
     let writes_stack_pointer = iced.op0_register() == Register::RSP;
-    if has_memory && iced.memory_base() == Register::RSP && !writes_stack_pointer {
+    // LLVM's fence, `lock or $0, -64(%rsp)`, keeps nothing there.
+    let is_fence =
+        iced.has_lock_prefix() && matches!(iced.mnemonic(), Or | Add) && iced.try_immediate(1).ok() == Some(0);
+    if has_memory && iced.memory_base() == Register::RSP && !writes_stack_pointer && !is_fence {
         traits.set(Traits::BELOW_STACK, (iced.memory_displacement64() as i64) < 0);
     }
     let copies_stack_pointer = iced.mnemonic() == Lea && iced.memory_base() == Register::RSP || names(Register::RSP);

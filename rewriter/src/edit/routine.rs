@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot};
+use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot, SystemCall, Traits};
 use rustc_hash::FxHashSet;
 
 use super::copies::{Copies, Live};
@@ -193,6 +193,11 @@ impl<'e> Routine<'e> {
     pub(crate) fn can_carry(self, block: BlockId, index: usize) -> bool {
         let (graph, instructions) = (self.graph(), self.graph().instructions(block));
         match StackMove::of(&self.analysis.program, &instructions[index]) {
+            // A new thread has another stack, and the child of `vfork` overwrites this one.
+            None if instructions[index].flow == Flow::SystemCall => {
+                matches!(self.body().callee(block), Callee::System(Some(call)) if call != SystemCall::Clone)
+                    || instructions[index].traits.contains(Traits::TRAPS)
+            }
             None => true,
             Some(StackMove::Down(_)) => index + 1 < instructions.len(),
             // Only in an epilogue is the frame pointer sure to lead upwards.

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::graph::{BlockId, Entrances, Graph};
 use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
+use rustc_hash::FxHashSet;
 
 use super::usage::{Usage, displacement, offsets_from};
 use crate::analysis::{Body, Callee, Found, Program, RoutineFrames, RoutineId, Routines};
@@ -112,25 +113,37 @@ fn gap(program: &Program<'_>, routine: &Found, offsets: &[i32]) -> Option<i32> {
     offsets.iter().copied().find(is_free).filter(|_| usage.taken.is_empty())
 }
 
-/// Whether the routine loads from below the stack pointer after a call, as assembly may that knows its callee to need
-/// little stack: `mov %rdi, -64(%rsp); call f; mov -64(%rsp), %rdi`.
+/// Whether the routine writes below the stack pointer before a call, or reads there after one, as assembly may that
+/// knows its callee: `mov %rdi, -64(%rsp); call f; mov -64(%rsp), %rdi`.
 pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
-    let (stack_pointer, graph) = (program.abi().stack_pointer, &body.graph);
-    let loads_from_below = |instruction: &Instruction| {
-        instruction.traits.contains(Traits::BELOW_STACK | Traits::LOADS)
-            && offsets_from(program, instruction, stack_pointer).iter().any(|&offset| offset < 0)
+    let (abi, graph) = (program.abi(), &body.graph);
+    // Deeper accesses only probe for the end of the stack.
+    let red_zone = abi.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..0;
+    let blocks_with = |access: Traits| {
+        let is_access = |instruction: &Instruction| {
+            instruction.traits.contains(Traits::BELOW_STACK | access)
+                && offsets_from(program, instruction, abi.stack_pointer).iter().any(|it| red_zone.contains(it))
+        };
+        graph.blocks().filter(|&block| graph.instructions(block).iter().any(is_access)).collect::<Vec<_>>()
     };
-    let mut pending: Vec<BlockId> = graph.blocks().collect();
-    pending.retain(|&block| graph.instructions(block).iter().any(loads_from_below));
-    let mut is_seen = vec![false; graph.len()];
+    let before_loads = blocks_with(Traits::LOADS).into_iter().flat_map(|block| graph.predecessors(block)).collect();
+    meets_call(graph, before_loads, |block| graph.predecessors(block))
+        || meets_call(graph, blocks_with(Traits::STORES), |block| graph.successors(block))
+}
+
+/// Whether one of the `pending` blocks ends in a call that returns, or one that `next` leads to from them.
+fn meets_call<I: Iterator<Item = BlockId>>(
+    graph: &Graph,
+    mut pending: Vec<BlockId>,
+    next: impl Fn(BlockId) -> I,
+) -> bool {
+    let mut seen = FxHashSet::default();
     while let Some(block) = pending.pop() {
-        for earlier in graph.predecessors(block) {
-            if graph.last(earlier).flow.is_routine_call() {
-                return true;
-            }
-            if !std::mem::replace(&mut is_seen[earlier.index()], true) {
-                pending.push(earlier);
-            }
+        if graph.last(block).flow.is_routine_call() && graph.successors(block).next().is_some() {
+            return true;
+        }
+        if seen.insert(block) {
+            pending.extend(next(block));
         }
     }
     false
