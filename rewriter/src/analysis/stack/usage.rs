@@ -124,7 +124,8 @@ impl Usage {
                     Destination::Block(next) => pending.push((next, end)),
                     Destination::Nowhere => {}
                     Destination::Computed if body.dispatch != Dispatch::None => {
-                        if !labels.is_empty() && at_jumps.replace(end) != Some(end) {
+                        let is_news = at_jumps.replace(end) != Some(end);
+                        if is_news {
                             pending.extend(labels.iter().map(|&label| (label, end)));
                         }
                     }
