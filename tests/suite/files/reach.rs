@@ -21,7 +21,7 @@ fn data_that_leaves_nothing_in_reach_above_it() {
         &format!("{HUGE} -Wl,-z,pack-relative-relocs"),
         &format!("{HUGE} -fno-pie -no-pie"),
         "-DMEBIBYTES=5000 -mcmodel=large -fno-pie -no-pie",
-        "-DMEBIBYTES=5000 -mcmodel=large -fPIE -fno-jump-tables",
+        "-DMEBIBYTES=5000 -mcmodel=large -fPIE",
     ];
     check_programs(Target::host(), "g++", &flag_sets);
     if has_lld() {
