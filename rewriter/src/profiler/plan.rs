@@ -54,7 +54,8 @@ impl Plan {
         let (method, copies) = if options.select.is_some() {
             (Method::Paths, Some(paths.select(routine, selected, loops.order(), &mut weights).map_err(Error::BadEdit)?))
         } else if options.follows_paths() {
-            let versions = paths.busiest(graph, &weights, &budget(routine, options, &weights));
+            let mut versions = paths.busiest(graph, &weights, &budget(routine, options, &weights));
+            versions.extend(paths.without_room(graph, &weights));
             let is_rearranged = are_counts || !versions.is_empty();
             (Method::Paths, is_rearranged.then(|| paths.add_versions(routine, &versions, &mut weights)))
         } else if options.edges {

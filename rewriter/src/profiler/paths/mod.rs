@@ -74,7 +74,7 @@ struct BlockPlan {
     keeping: Keeping,
     /// It ends in no call, or in one that returns exactly once.
     always_goes_on: bool,
-    /// A register is free throughout it.
+    /// It can have a number: a register is free throughout it, and after any call in which that could be lost.
     has_room: bool,
 }
 

@@ -89,6 +89,7 @@ impl PathPlan {
             (Some(callee), Some(offset)) if !calls.may_return_again(callee) => Keeping::Frame(offset),
             _ => Keeping::Slot,
         };
+        let room = without_calls_that_lead_to_no_room(graph, room, |block| keeping(block) == Keeping::Slot);
         let blocks = graph.blocks().map(|block| BlockPlan {
             has_room: room[block.index()],
             keeping: keeping(block),
@@ -127,6 +128,25 @@ impl PathPlan {
         }
         numberer.plan
     }
+}
+
+/// After a call in whose slot the number waits, two paths arrive even across a cut: the number may have been lost. So
+/// if there is no `room` for a number after such a call, paths are cut before it, and it has none to keep.
+fn without_calls_that_lead_to_no_room(
+    graph: &Graph,
+    mut room: Vec<bool>,
+    uses_slot: impl Fn(BlockId) -> bool,
+) -> Vec<bool> {
+    let mut pending: Vec<BlockId> = graph.blocks().filter(|block| !room[block.index()]).collect();
+    while let Some(block) = pending.pop() {
+        for call in graph.predecessors(block) {
+            if room[call.index()] && uses_slot(call) {
+                room[call.index()] = false;
+                pending.push(call);
+            }
+        }
+    }
+    room
 }
 
 impl Numberer<'_> {

@@ -123,6 +123,20 @@ impl PathPlan {
         chosen
     }
 
+    /// The versions of the blocks that have no room for a number, and that several paths reach however edges are cut:
+    /// a landing pad that is also jumped to, or an entry that heads a loop.
+    pub(in crate::profiler) fn without_room(&self, graph: &Graph, weights: &Weights) -> Vec<(Version, f32)> {
+        let mut versions = Vec::new();
+        for block in graph.blocks() {
+            let plan = self.blocks[block.index()];
+            if !plan.has_room && plan.paths > 1 {
+                let weight = weights.of_block(graph, block) / plan.paths as f32;
+                versions.extend((0..plan.paths).map(|number| ((block, number), weight)));
+            }
+        }
+        versions
+    }
+
     /// Makes this the plan of a graph with these `versions`, and returns that graph's blocks. The `weights` become its.
     pub(in crate::profiler) fn add_versions(
         &mut self,
