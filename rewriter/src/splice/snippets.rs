@@ -10,6 +10,8 @@ use super::homes::{self, needed_before};
 use crate::analysis::{Doubt, RedZoneUse};
 use crate::edit::Entrance;
 
+const STARVES: &str = "a probe could keep an atomic update from ever succeeding";
+
 /// A place where snippets run one after the other.
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
@@ -189,7 +191,8 @@ impl<'a> Splicer<'a> {
     fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
         let surroundings = self.surroundings(place.block);
         let anchor = place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
-        let free = (self.borrowable - place.live - anchor) | self.stack_home;
+        let stack_home = if place.is_reserved { RegSet::NONE } else { self.stack_home };
+        let free = (self.borrowable - place.live - anchor) | stack_home;
         let mut taken: RegSet = passages.iter().flat_map(|passage| passage.homes).flatten().collect();
         let mut current: SmallVec<[Option<Reg>; 2]> = SmallVec::new();
         for (homes, passage) in self.homes.iter().zip(&passages) {
@@ -204,6 +207,11 @@ impl<'a> Splicer<'a> {
             };
             taken |= home.into_iter().collect::<RegSet>();
             current.push(home);
+        }
+        let is_only_poison = !snippets.is_empty() && snippets.iter().all(|snippet| snippet.is_poison());
+        let moves = passages.iter().any(|passage| passage.homes[0] != passage.homes[1]);
+        if place.is_reserved && taken.overlaps(self.stack_home) && (moves || !is_only_poison) {
+            return Err(Doubt::Edit(place.address, STARVES));
         }
         for (position, snippet) in snippets.iter().enumerate() {
             let (mut dead, mut spent_variables) = (free, 0);
@@ -221,7 +229,7 @@ impl<'a> Splicer<'a> {
             // Without a register to spare, the snippet may have to save one.
             let may_use_memory = snippet.uses_memory() || !dead.overlaps(self.program.abi().scratch);
             if place.is_reserved && may_use_memory && !snippet.is_poison() {
-                return Err(Doubt::Edit(place.address, "a probe could keep an atomic update from ever succeeding"));
+                return Err(Doubt::Edit(place.address, STARVES));
             }
             let site = Site {
                 dead,

@@ -73,6 +73,7 @@ impl<'a> Splicer<'a> {
             s.set(value, from.plus(offset));
             s.store(to.plus(offset), value);
         });
+        let index = self.graph.instructions(block).partition_point(|earlier| earlier.address < next.address);
         let variables: RegSet = self.homes.iter().filter_map(|homes| homes.in_block[block.index()]).collect();
         let place = Place {
             address: next.address,
@@ -81,7 +82,7 @@ impl<'a> Splicer<'a> {
             uses_red_zone: self.uses_red_zone() || distance > SHORT_MOVE,
             transfer: None,
             anchor: self.anchor(block),
-            is_reserved: false,
+            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.before(block, index)),
         };
         self.without_variables(&snippet, place)
     }

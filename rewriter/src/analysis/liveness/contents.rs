@@ -109,6 +109,20 @@ impl Contents {
         self.held[routine.index()][block.index()]
     }
 
+    /// The registers that some routine sets for a callee which is not seen to read them.
+    pub(super) fn set_for_callees(&self, program: &Program<'_>, routines: &Routines) -> RegSet {
+        let mut set = RegSet::NONE;
+        for id in routines.ids() {
+            let body = &routines[id].body;
+            let jumps = body.graph.edges().filter(|&edge| body.tail_callee(program, edge).is_some());
+            let jumps = jumps.filter(|_| body.dispatch == Dispatch::None);
+            for block in body.calls().map(|(block, _)| block).chain(jumps.map(|edge| body.graph[edge].from)) {
+                set |= self.held(id, block).unread;
+            }
+        }
+        set
+    }
+
     /// The temporaries that no convention of the routine's can have it preserve.
     pub(super) fn destroyed_by(&self, routine: RoutineId) -> RegSet {
         self.summaries[routine.index()].destroyed
@@ -133,7 +147,8 @@ impl Solver<'_> {
             offered: (at_last.meaningful - lendable) | at_last.fresh | at_last.unread,
             garbage: !at_last.meaningful,
         };
-        let summary = returning.map(|it| Summary { destroyed: lendable, unread: it.unread & abi.temporaries });
+        let results = abi.temporaries - abi.unclaimed;
+        let summary = returning.map(|it| Summary { destroyed: lendable, unread: it.unread & results });
         (summary.unwrap_or_default(), at_starts.iter().zip(&at_lasts).map(held).collect())
     }
 

@@ -30,6 +30,10 @@ pub(crate) struct Summaries {
     scene: Scene,
     reads: Reads,
     contents: Contents,
+    /// The unclaimed registers that no routine sets for a callee.
+    never_passed: RegSet,
+    /// The temporaries in which a call through a pointer may pass something on.
+    odd_arguments: RegSet,
     /// For each routine, what is live where its direct callers go on, unless it destroys that.
     after_direct_return: Vec<RegSet>,
     /// By routine.
@@ -47,9 +51,13 @@ impl Summaries {
         let scene = Scene::new(program, survey, routines);
         let reads = Reads::new(program, routines, &scene);
         let contents = Contents::new(program, routines, &scene, &reads);
+        // The C library's `_mcount` reads even the assembler's register, but only other files set that.
+        let never_passed = program.abi().unclaimed - contents.set_for_callees(program, routines);
+        let odd_arguments = (reads.by_unknown_callees & program.abi().temporaries) - never_passed;
         let after_direct_return = vec![RegSet::NONE; routines.len()];
         let solutions = vec![Backward::default(); routines.len()];
-        let mut summaries = Self { scene, reads, contents, after_direct_return, solutions };
+        let mut summaries =
+            Self { scene, reads, contents, never_passed, odd_arguments, after_direct_return, solutions };
         routines.settle_downwards(|id, again| {
             let (solution, demands) = summaries.liveness(program, routines, id).solve();
             summaries.solutions[id.index()] = solution;
@@ -202,7 +210,10 @@ impl Liveness<'_> {
                 self.through_call(from, Some(callee), self.after_tail_call(from)) | (abi.preserved - unnamed)
             }
             (_, Some(callee)) => self.through_call(from, Some(callee), self.after_tail_call(from)),
-            (Destination::Computed, None) => (self.summaries.reads.by_handlers | abi.preserved | held.unread) - unnamed,
+            (Destination::Computed, None) => {
+                let by_handlers = self.summaries.reads.by_handlers - self.summaries.never_passed;
+                (by_handlers | abi.preserved | held.unread) - unnamed
+            }
             // A signal handler may look at the registers, or throw.
             _ if graph.last(from).flow == Flow::Trap => (held.offered | abi.preserved) - unnamed,
             _ => abi.preserved - own,
@@ -240,19 +251,22 @@ impl Liveness<'_> {
     /// What is live as `block` goes to `callee`, if `after` is live at the return from there.
     fn through_call(&self, block: BlockId, callee: Option<Side>, after: RegSet) -> RegSet {
         let (abi, reads, held) = (self.view.abi(), &self.summaries.reads, self.held(block));
-        let for_unknown_callee = held.offered | (reads.by_unknown_callees & abi.temporaries);
+        let for_unknown_callee = held.offered | self.summaries.odd_arguments;
         let live = match callee {
             None | Some(Side::Kernel) => return after,
             Some(Side::Routine(id)) => {
                 let (uses, kept) = (reads.at_entry(id), self.surviving(block, self.destroyed_by(id), after));
-                uses.read | (uses.exposed & (for_unknown_callee | kept)) | (uses.passed & kept) | held.unread
+                let read = uses.read - self.summaries.never_passed;
+                read | (uses.exposed & (for_unknown_callee | kept)) | (uses.passed & kept) | held.unread
             }
             Some(Side::CLibrary) => {
                 let passed = (!abi.destroyed_by_c() | abi.arguments) - held.garbage;
                 passed | self.surviving(block, abi.destroyed_by_c(), after) | held.unread
             }
             Some(Side::Unknown | Side::Opaque(None)) => for_unknown_callee | after,
-            Some(Side::Opaque(Some(id))) => reads.at_entry(id).read | for_unknown_callee | after,
+            Some(Side::Opaque(Some(id))) => {
+                (reads.at_entry(id).read - self.summaries.never_passed) | for_unknown_callee | after
+            }
         };
         let hidden = self.view.hidden_from(callee, block);
         (live - hidden) | (after & hidden)

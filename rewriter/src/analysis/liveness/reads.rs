@@ -133,7 +133,8 @@ impl Reads {
             Some(Side::Routine(id)) => {
                 let callee = self.at_entry(id);
                 Uses {
-                    read: callee.read | (after.read & callee.passed),
+                    // Whether an unclaimed register is an argument shows in the routine that sets it.
+                    read: (callee.read - view.abi().unclaimed) | (after.read & callee.passed),
                     exposed: callee.exposed | (after.exposed & callee.passed),
                     passed: after.passed & callee.passed,
                 }

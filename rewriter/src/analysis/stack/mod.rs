@@ -73,7 +73,7 @@ impl Analysis<'_> {
         if self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0 {
             RedZone { used: RedZoneUse::Always, stack_home: None }
         } else {
-            red_zone::of(&self.program, &self.routines, id)
+            red_zone::of(&self.program, &self.survey, &self.routines, id)
         }
     }
 

@@ -7,11 +7,13 @@ use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
 use rustc_hash::FxHashSet;
 
 use super::usage::{Usage, displacement, offsets_from};
-use crate::analysis::{Body, Callee, Found, Program, RoutineFrames, RoutineId, Routines};
+use crate::analysis::{Body, Callee, Found, Program, RoutineFrames, RoutineId, Routines, Survey};
 
 /// How many bytes a routine has to stay above the lowest word of the red zone for that to count as unused. What it
 /// keeps there sinks as it pops.
 const MARGIN: i64 = 32;
+/// More routines than this that jump into each other are taken to use the red zone.
+const MAX_PIECES: usize = 32;
 
 /// When the program may keep values in the red zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,22 +77,14 @@ impl StackMove {
     }
 }
 
-pub(super) fn of(program: &Program<'_>, routines: &Routines, id: RoutineId) -> RedZone {
-    let (body, graph) = (&routines[id].body, &routines[id].body.graph);
-    // Any access to memory may spoil an atomic update.
-    let reserves = graph.all_instructions().iter().any(|it| it.traits.contains(Traits::RESERVES));
-    let offsets = program.abi().stack_home.filter(|_| !reserves).map_or(&[][..], |home| home.offsets);
+pub(super) fn of(program: &Program<'_>, survey: &Survey, routines: &Routines, id: RoutineId) -> RedZone {
+    let body = &routines[id].body;
+    let offsets = program.abi().stack_home.map_or(&[][..], |home| home.offsets);
     let in_use = |stack_home| RedZone { used: RedZoneUse::WithinRoutine, stack_home };
-    // A routine that is entered or left other than by calls may be a piece of one that keeps values there.
-    let joins_another = |callee: Callee| match (callee, routines.called(callee)) {
-        (Callee::Routine(target), Some(other)) => routines[other].fragments[0].start != target,
-        _ => false,
-    };
-    let mut tail_callees = graph.edges().filter_map(|edge| body.tail_callee(program, edge));
-    if graph.entered_by(Entrances::CALL).nth(1).is_some() || tail_callees.any(joins_another) {
+    if other_pieces_may_use_it(program, survey, routines, id) {
         return in_use(None);
     }
-    if !graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK)) {
+    if !may_reach_below(body) {
         return RedZone { used: RedZoneUse::Never, stack_home: offsets.first().copied() };
     }
     match offsets.first() {
@@ -99,6 +93,41 @@ pub(super) fn of(program: &Program<'_>, routines: &Routines, id: RoutineId) -> R
         Some(_) => in_use(gap(program, &routines[id], offsets)),
         None => in_use(None),
     }
+}
+
+fn may_reach_below(body: &Body) -> bool {
+    body.graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK))
+}
+
+/// A routine that is entered or left by jumps into the middle shares its frame with the code at their other ends.
+fn other_pieces_may_use_it(program: &Program<'_>, survey: &Survey, routines: &Routines, id: RoutineId) -> bool {
+    let (mut pieces, mut next) = (vec![id], 0);
+    while let Some(&piece) = pieces.get(next) {
+        next += 1;
+        let (main_entry, body) = (routines[piece].fragments[0].start, &routines[piece].body);
+        if piece != id && (body.is_opaque() || may_reach_below(body)) || pieces.len() > MAX_PIECES {
+            return true;
+        }
+        let mut other_ends = Vec::new();
+        for entry in body.graph.entered_by(Entrances::CALL).map(|block| body.graph.address(block)) {
+            let jumps = survey.transfers_into(entry..entry + 1).iter().filter(|it| !it.is_call && entry != main_entry);
+            other_ends.extend(jumps.map(|jump| jump.from));
+        }
+        for callee in body.graph.edges().filter_map(|edge| body.tail_callee(program, edge)) {
+            if let (Callee::Routine(target), Some(other)) = (callee, routines.called(callee))
+                && routines[other].fragments[0].start != target
+            {
+                other_ends.push(target);
+            }
+        }
+        for address in other_ends {
+            let Some(other) = routines.holding(address) else { return true };
+            if !pieces.contains(&other) {
+                pieces.push(other);
+            }
+        }
+    }
+    false
 }
 
 /// One of the `offsets` at which a routine that reaches deep into the red zone leaves a gap.
