@@ -34,7 +34,7 @@ impl Value {
     }
 
     /// Whether it is still of use once the original has written these registers.
-    fn outlasts(self, written: RegSet) -> bool {
+    pub(super) fn outlasts(self, written: RegSet) -> bool {
         self.sum().map(|sum| registers(&sum)).is_some_and(|used| !used.is_empty() && !used.overlaps(written))
     }
 }

@@ -191,8 +191,8 @@ fn a_probe_that_writes_to_the_programs_memory() {
     let to_sink = ((subject.original("sink") - probe.address) as u32).wrapping_sub(6).to_le_bytes();
     subject.assert_replacement_caught(probe, &[&[0xff, 0x05], &to_sink[..]].concat(), cause); // incl sink(%rip)
     let in_loop = subject.copy("crowded").into_iter().skip_while(|(_, text)| !text.contains("%rdi,-8(%rsp)"));
-    let count = in_loop.into_iter().find(|(_, text)| text.contains("incq")).unwrap().0;
-    subject.assert_replacement_caught(count, &[0xff, 0x44, 0x24, 0xf8], "below the stack pointer"); // incl -8(%rsp)
+    let start = in_loop.into_iter().find(|(_, text)| text.contains(",-0x80(%rsp)")).unwrap().0;
+    subject.assert_replacement_caught(start, &[0xff, 0x44, 0x24, 0xf8], "below the stack pointer"); // incl -8(%rsp)
 }
 
 #[test]
@@ -225,8 +225,6 @@ fn changes_to_the_original() {
     let input = subject.executable.image();
     subject.assert_caught(input.section(".rodata").unwrap().start, &[0xaa], "data has changed");
     subject.assert_caught(input.section(".plt").unwrap().start, &[0xcc], "neither padding nor");
-    let (main, first) =
-        (subject.original("main"), subject.executable.analysis.program.decode(subject.original("main")));
-    let first = &input.bytes_at(main)[..first.unwrap().size.into()];
-    subject.assert_caught(main, first, "still entered here");
+    let main = subject.original("main");
+    subject.assert_caught(main, &[&input.bytes_at(main)[..16], &[0xcc]].concat(), "still entered here");
 }

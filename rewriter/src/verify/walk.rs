@@ -349,7 +349,14 @@ impl<'a> Walk<'a> {
             self.check_live(path, line.live)?;
             path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused);
         }
+        // The program leaves the stack home alone, so a borrowed register can wait there during a jump's delay slot.
+        let (abi, word) = (self.routine.abi(), self.routine.abi().word.into());
+        let home = self.stack_home.get().copied().flatten().filter(|_| !instruction.writes.contains(abi.stack_pointer));
+        let parked = home.map(|home| (i64::from(home), path.state.load(home.into(), word)));
         path.state.run(instruction, lowered > 0);
+        if let Some((home, value)) = parked.filter(|(_, value)| value.outlasts(instruction.writes)) {
+            path.state.store(home, word, value);
+        }
         path.previous = Some((index, at));
         self.is_found[index as usize] = true;
         Ok(())
@@ -470,7 +477,8 @@ impl<'a> Walk<'a> {
         path.state.spoil(written);
         results.into_iter().for_each(|(register, value)| path.state.set(register, value));
         let (rules, lowered) = (&self.files.rules, i64::from(self.lowered(path)?));
-        path.state.release_below(rules.stack_bias - lowered - rules.red_zone);
+        let safe_from_signals = self.routine.abi().stack_home.map_or(0, |home| -i64::from(home.offsets[0]));
+        path.state.release_below(rules.stack_bias - lowered - rules.red_zone.max(safe_from_signals));
         Ok(())
     }
 

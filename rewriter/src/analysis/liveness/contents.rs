@@ -226,7 +226,9 @@ fn writes_by_block(view: View<'_>, reads: &Reads) -> Vec<Writes> {
 
 /// What `instruction` writes for someone else, if the routine goes on to `read` only these.
 pub(super) fn unread_writes(view: View<'_>, instruction: &Instruction, read: RegSet) -> RegSet {
-    let (abi, writes) = (view.abi(), instruction.writes);
+    let abi = view.abi();
+    // A write that may or may not hit an unclaimed register, as to SPARC's `%f31`, is no sign that one is meant.
+    let writes = instruction.writes - (abi.unclaimed - instruction.kills);
     // Arithmetic sets the flags in passing. Only `stc` or a comparison sets them on purpose.
     let is_for_flags = (writes - abi.flags).is_empty() && !instruction.traits.contains(Traits::STORES);
     match instruction.flow {

@@ -87,9 +87,10 @@ pub(super) fn of(program: &Program<'_>, survey: &Survey, routines: &Routines, id
     if !may_reach_below(body) {
         return RedZone { used: RedZoneUse::Never, stack_home: offsets.first().copied() };
     }
+    let margin = if pops_only_to_return(program, body) { i64::from(program.abi().word) } else { MARGIN };
     match offsets.first() {
         Some(_) if body.may_leak => in_use(None),
-        Some(&lowest) if stays_above(program, body, i64::from(lowest) + MARGIN) => in_use(Some(lowest)),
+        Some(&lowest) if stays_above(program, body, i64::from(lowest) + margin) => in_use(Some(lowest)),
         Some(_) => in_use(gap(program, &routines[id], offsets)),
         None => in_use(None),
     }
@@ -97,6 +98,22 @@ pub(super) fn of(program: &Program<'_>, survey: &Survey, routines: &Routines, id
 
 fn may_reach_below(body: &Body) -> bool {
     body.graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK))
+}
+
+/// Whether the routine is done with memory once its stack pointer rises, as in `add $96, %rsp; pop %rbx; ret`.
+fn pops_only_to_return(program: &Program<'_>, body: &Body) -> bool {
+    let rises = |it: &Instruction| matches!(StackMove::of(program, it), Some(StackMove::Up(..) | StackMove::Unknown));
+    let only_pops = |it: &Instruction| {
+        let is_pop = it.writes.contains(program.abi().stack_pointer) && !it.traits.contains(Traits::STORES);
+        is_pop || !it.traits.intersects(Traits::LOADS | Traits::STORES)
+    };
+    body.graph.blocks().all(|block| {
+        let instructions = body.graph.instructions(block);
+        match instructions.iter().position(rises) {
+            Some(first) => body.graph.last(block).flow == Flow::Return && instructions[first..].iter().all(only_pops),
+            None => true,
+        }
+    })
 }
 
 /// A routine that is entered or left by jumps into the middle shares its frame with the code at their other ends.

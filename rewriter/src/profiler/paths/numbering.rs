@@ -52,6 +52,8 @@ struct Numberer<'a> {
     is_cut: Vec<bool>,
     is_cold: Vec<bool>,
     /// The most paths that may reach a block.
+    /// For each block that has been numbered, whether all paths to it can have versions.
+    may_have_versions: Vec<bool>,
     limit: u64,
     plan: PathPlan,
 }
@@ -118,6 +120,7 @@ impl PathPlan {
             fails: loops.failing(graph),
             is_cold: is_cut.clone(),
             is_cut,
+            may_have_versions: vec![false; graph.len()],
             limit,
             plan,
         };
@@ -165,6 +168,17 @@ impl Numberer<'_> {
         self.plan.blocks[from.index()].keeping == Keeping::Slot && self.paths_to(from) != 1
     }
 
+    /// Whether each of this many `paths` to `block` can have code of its own from its start, and so needs no number.
+    fn can_have_versions(&self, block: BlockId, paths: u128) -> bool {
+        const FEW: u128 = 8;
+        let may_lose_number = self.plan.blocks[block.index()].keeping == Keeping::Slot;
+        let brings_versions = |&edge: &EdgeId| {
+            let is_start = self.loops.is_back_edge(edge) || self.is_cut[edge.index()];
+            !self.may_be_lost(edge) && (is_start || self.may_have_versions[self.graph[edge].from.index()])
+        };
+        paths <= FEW && !may_lose_number && self.graph.edges_to(block).iter().all(brings_versions)
+    }
+
     /// Cuts edges to `block` until its numbers fit: in a word, or in no register at all if none is free. Edges that a
     /// guide shows to be cold are cut as soon as they would cost the busy paths their static counters.
     fn cut(&mut self, block: BlockId) {
@@ -174,7 +188,7 @@ impl Numberer<'_> {
         let blocks = &self.plan.blocks;
         let brings = |edge: &EdgeId| u128::from(blocks[graph[*edge].from.index()].paths.max(1));
         let mut total: u128 = edges.iter().map(brings).sum();
-        if !self.plan.blocks[block.index()].has_room && total > 1 {
+        if !self.plan.blocks[block.index()].has_room && total > 1 && !self.can_have_versions(block, total) {
             return edges.iter().for_each(|edge| self.is_cut[edge.index()] = true);
         }
         if self.weights.are_counts && total > MAX_STATIC_IN_LOOPS.into() {
@@ -228,6 +242,8 @@ impl Numberer<'_> {
                 (self.may_be_lost(edge) && !returns_twice).then(|| arrivals.add(Arrival::Resumed(departure), 1));
             self.plan.edges[edge.index()] = EdgePlan { end: None, onward, resumed };
         }
+        self.may_have_versions[block.index()] =
+            arrivals.paths <= 1 || self.can_have_versions(block, arrivals.paths.into());
         let plan = &mut self.plan.blocks[block.index()];
         plan.paths = arrivals.paths.max(1);
         if plan.paths == 1 {

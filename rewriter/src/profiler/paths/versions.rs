@@ -123,15 +123,22 @@ impl PathPlan {
         chosen
     }
 
-    /// The versions of the blocks that have no room for a number, and that several paths reach however edges are cut:
-    /// a landing pad that is also jumped to, or an entry that heads a loop.
+    /// The versions of the blocks that several paths reach though they have no room for a number, and of the blocks
+    /// that those paths come through.
     pub(in crate::profiler) fn without_room(&self, graph: &Graph, weights: &Weights) -> Vec<(Version, f32)> {
-        let mut versions = Vec::new();
-        for block in graph.blocks() {
-            let plan = self.blocks[block.index()];
-            if !plan.has_room && plan.paths > 1 {
-                let weight = weights.of_block(graph, block) / plan.paths as f32;
-                versions.extend((0..plan.paths).map(|number| ((block, number), weight)));
+        let (mut versions, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut pending: Vec<BlockId> = graph.blocks().filter(|block| !self.blocks[block.index()].has_room).collect();
+        while let Some(block) = pending.pop() {
+            let paths = self.blocks[block.index()].paths;
+            if paths <= 1 || !seen.insert(block) {
+                continue;
+            }
+            let weight = weights.of_block(graph, block) / paths as f32;
+            versions.extend((0..paths).map(|number| ((block, number), weight)));
+            for &edge in graph.edges_to(block) {
+                if let Onward::Add(_) = self.edges[edge.index()].onward {
+                    pending.push(graph[edge].from);
+                }
             }
         }
         versions
