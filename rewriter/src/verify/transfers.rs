@@ -1,6 +1,6 @@
 //! Branches, calls, returns, and jumps through tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, EdgeKind, Entrances, Graph};
 use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, RegSet, Step, Sum, Traits};
@@ -27,13 +27,25 @@ struct Lookup {
 /// The jumps whose targets probes translate. They are followed last, once all their tables have been seen.
 #[derive(Default)]
 pub(super) struct Translations {
-    /// By the line of the jump.
-    lookups: BTreeMap<u32, Vec<Lookup>>,
+    /// By the line of the jump, and the place of the lookup.
+    lookups: BTreeMap<(u32, NewAddr), Vec<Lookup>>,
+    /// The line and the place of each jump that has been seen.
+    sites: BTreeSet<(u32, NewAddr)>,
     jumps: Vec<(u32, Path)>,
     may_use_red_zone: Option<bool>,
 }
 
 impl Translations {
+    /// The lookups for the jump of this line `at` some place. Each copy of a block has its own, just before its jump.
+    fn lookups_for(&self, line: u32, at: NewAddr) -> Vec<Lookup> {
+        let previous = self.sites.range(..(line, at)).next_back().filter(|site| site.0 == line);
+        let since = previous.copied().unwrap_or((line, NewAddr(0)));
+        let mut lookups: Vec<Lookup> = self.lookups.range(since..(line, at)).flat_map(|(_, it)| it).copied().collect();
+        lookups.sort_unstable();
+        lookups.dedup();
+        lookups
+    }
+
     pub(super) fn may_use_red_zone(&mut self, graph: &Graph) -> bool {
         let uses = || graph.all_instructions().iter().any(|it| it.traits.contains(Traits::BELOW_STACK));
         *self.may_use_red_zone.get_or_insert_with(uses)
@@ -190,7 +202,10 @@ impl<'a> Walk<'a> {
     /// Takes `operation` for the line with this index, after which other code runs.
     fn leave(&mut self, path: &mut Path, index: u32, operation: &Operation) -> Checked {
         let line = &self.script.lines[index as usize];
-        self.check_live(path, line.live)?;
+        // A far call finds its target with the link register, which it is about to overwrite anyway.
+        let original = &line.operation.instruction;
+        let link: RegSet = self.routine.abi().link_register.into_iter().collect();
+        self.check_live(path, line.live - ((link & original.kills) - original.reads))?;
         self.find(path, index, operation)
     }
 
@@ -261,6 +276,7 @@ impl<'a> Walk<'a> {
                 // A register that the jump has borrowed is given back at each target that the tables lead to.
                 self.check_live(&path, line.live - line.operation.instruction.reads - operation.instruction.reads)?;
                 self.find(&mut path, index, operation)?;
+                self.translations.sites.insert((index, path.at));
                 self.translations.jumps.push((index, path));
                 Ok(())
             }
@@ -334,7 +350,7 @@ impl<'a> Walk<'a> {
         {
             let scale = i64::from(DISTANCE_SIZE / self.routine.abi().instruction_alignment);
             let table = state::add(at, target, -scale).and_then(|table| Value::Sum(table).constant());
-            let lookups = self.translations.lookups.entry(index).or_default();
+            let lookups = self.translations.lookups.entry((index, path.at)).or_default();
             lookups.extend(table.map(|table| Lookup { start, table, scale }));
             lookups.sort_unstable();
             lookups.dedup();
@@ -346,11 +362,12 @@ impl<'a> Walk<'a> {
     pub(super) fn follow_translations(&mut self) -> Checked {
         let mut groups: BTreeMap<Vec<Lookup>, (u32, Path)> = BTreeMap::new();
         for (index, path) in std::mem::take(&mut self.translations.jumps) {
-            let Some(lookups) = self.translations.lookups.get(&index).filter(|lookups| !lookups.is_empty()) else {
+            let lookups = self.translations.lookups_for(index, path.at);
+            if lookups.is_empty() {
                 return fault(path.at, "a jump has a target that is neither the original's nor looked up from it");
-            };
+            }
             let join = |(_, other): &mut (u32, Path)| _ = State::join(&mut other.state, &path.state);
-            groups.entry(lookups.clone()).and_modify(join).or_insert((index, path));
+            groups.entry(lookups).and_modify(join).or_insert((index, path));
         }
         let (script, graph) = (self.script, self.script.graph);
         for (lookups, (index, mut jump)) in groups {

@@ -291,6 +291,7 @@ impl<'a> Walk<'a> {
         let ran = self.probe(path, &steps, operation.instruction.writes);
         if ran.is_err() {
             self.suspect_if_it_moves_stack(path.previous);
+            self.suspect_if_it_sets_constant(path.previous);
         }
         self.pass_read_of_counter(path);
         ran
@@ -301,6 +302,16 @@ impl<'a> Walk<'a> {
     fn suspect_if_it_moves_stack(&mut self, found: Option<(u32, NewAddr)>) {
         if let Some((index, at)) = found
             && self.script.lines[index as usize].operation.instruction.writes.contains(self.routine.abi().stack_pointer)
+        {
+            self.suspects.push(at);
+        }
+    }
+
+    /// A probe that sets a path's number as the original is about to set a result, with `li $v0, 1`, would seem to
+    /// index its counters by a value of the program's.
+    fn suspect_if_it_sets_constant(&mut self, found: Option<(u32, NewAddr)>) {
+        if let Some((index, at)) = found
+            && (self.script.lines[index as usize].operation.instruction.reads - self.pinned).is_empty()
         {
             self.suspects.push(at);
         }
