@@ -339,8 +339,14 @@ impl<'a> Walk<'a> {
         self.advance(path, Position::Line(index));
         // Only a load from a moved table may run with the stack pointer lowered.
         let lowered = self.lowered(path)?;
+        let has_moved = operation.instruction.address.0 != at.0 && instruction.address == line.address;
         if self.has_frames && !self.unwinds_like(path, line.address, lowered)? {
-            self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
+            if has_moved {
+                // Unwinders see the branch whose delay slot it is in, and that may be a probe's.
+                self.check_probe_frame(path)?;
+            } else {
+                self.note_fault(at, format!("the unwind rules do not agree with those at {}", line.address));
+            }
         }
         // Unwinders look up the byte before a return address.
         let (new, old) = match instruction.flow.is_routine_call() {
@@ -348,7 +354,6 @@ impl<'a> Walk<'a> {
             false => (at, line.address),
         };
         // What has moved into a delay slot cannot fault.
-        let has_moved = operation.instruction.address.0 != at.0 && instruction.address == line.address;
         if !has_moved && let Some(pad) = self.unwinding.landing(new, old)? {
             self.land(pad)?;
         }
