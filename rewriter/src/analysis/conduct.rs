@@ -1,6 +1,6 @@
 //! What callers have to expect of each routine.
 
-use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::graph::{BlockId, Entrances, Graph};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rayon::prelude::*;
 
@@ -59,7 +59,7 @@ fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
     let at_return_address = Traits::READS_RETURN_ADDRESS | Traits::CHANGES_RETURN_ADDRESS;
     let frames = traits.intersects(at_return_address).then(|| RoutineFrames::of(program, routine));
     let does_without_frame = |wanted: Traits| {
-        let mut candidates = instructions.iter().filter(|instruction| instruction.traits.contains(wanted));
+        let mut candidates = not_after_push(program, &routine.body.graph, wanted).into_iter();
         candidates.any(|instruction| match frames.as_ref().and_then(|f| f.has_frame_at(instruction.address)) {
             Some(has_frame) => !has_frame && !is_stack_used_before(program, routine, instruction, false),
             None => !is_stack_used_before(program, routine, instruction, true),
@@ -103,6 +103,28 @@ fn calls_past_return_address(program: &Program<'_>, routine: &Found) -> bool {
     };
     let mut calls = graph.blocks().filter(|&block| graph.last(block).flow == Flow::IndirectCall);
     calls.any(|block| is_past_return(block) == Some(true))
+}
+
+/// The instructions with the `wanted` trait, but for those that find on top of the stack what has just been pushed. LLVM
+/// loads constants so under `-Oz`, even before the prologue, and unwind tables need not tell:
+///
+/// ```text
+/// push $-1
+/// pop %r9
+/// ```
+fn not_after_push<'a>(program: &Program<'_>, graph: &'a Graph, wanted: Traits) -> Vec<&'a Instruction> {
+    let mut found = Vec::new();
+    for block in graph.blocks() {
+        let mut is_after_push = false;
+        for instruction in graph.instructions(block) {
+            if instruction.traits.contains(wanted) && !is_after_push {
+                found.push(instruction);
+            }
+            is_after_push =
+                instruction.traits.contains(Traits::STORES) && instruction.writes.contains(program.abi().stack_pointer);
+        }
+    }
+    found
 }
 
 /// Whether an instruction of the entry block moves the stack pointer before `instruction`, or else `beyond` if that
