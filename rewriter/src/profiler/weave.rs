@@ -116,7 +116,9 @@ impl Weaver<'_> {
     }
 
     fn leave(&self, s: &mut Snippet, step: Step) {
-        self.contexts.into_iter().for_each(|contexts| contexts.leave(s, 0));
+        if let Some(contexts) = self.contexts {
+            contexts.leave(s, 0);
+        }
         self.measure(s, step, Operand::CallersStackPointer);
     }
 
