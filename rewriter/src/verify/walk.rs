@@ -493,8 +493,7 @@ impl<'a> Walk<'a> {
         path.state.spoil(written);
         results.into_iter().for_each(|(register, value)| path.state.set(register, value));
         let (rules, lowered) = (&self.files.rules, i64::from(self.lowered(path)?));
-        let safe_from_signals = self.routine.abi().stack_home.map_or(0, |home| -i64::from(home.offsets[0]));
-        path.state.release_below(rules.stack_bias - lowered - rules.red_zone.max(safe_from_signals));
+        path.state.release_below(rules.stack_bias - lowered - rules.red_zone);
         Ok(())
     }
 
