@@ -39,7 +39,7 @@ pub enum Error {
     #[error("{}: does not match the profiles; pass the rewritten file that wrote them", .0.display())]
     WrongBinary(PathBuf),
     /// This file was given for its debug information, which is of none of the binaries.
-    #[error("{}: has no DWARF with the build id of a profiled binary; pass the unstripped original or its debug file", .0.display())]
+    #[error("{}: has neither DWARF nor symbols with the build id of a profiled binary; pass the unstripped original or its debug file", .0.display())]
     WrongDebugInfo(PathBuf),
     /// No object has the name that was asked for.
     #[error("none of the profiles is of `{wanted}`; --object takes one of: {known}")]

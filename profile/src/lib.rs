@@ -24,3 +24,4 @@ pub mod tool;
 pub use error::{Error, Result};
 use names::demangle;
 pub use names::{name_matches, printable, routine_name};
+pub use original::{SourceMap, Symbols, mini_debug_info};

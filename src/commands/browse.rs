@@ -7,7 +7,7 @@ use eelrs_profile::{browse, report};
 use regex::Regex;
 
 use super::output;
-use super::report::Profiles;
+use super::report::{Profiles, warn_of_sources};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +42,7 @@ impl Args {
         };
         let options = report::Options { function: self.function, ..report::Options::default() };
         output::write_file(&self.output, None, |out| Ok(browse::write(&profile, baseline.as_ref(), &options, out)?))?;
+        warn_of_sources(baseline.iter().chain([&profile]));
         output::message(&format!("wrote {}; open it in a browser", self.output.display()));
         Ok(())
     }

@@ -7,7 +7,7 @@ use console::Term;
 use eelrs_profile::diff;
 
 use super::output;
-use super::report::{Binaries, RowOptions};
+use super::report::{Binaries, RowOptions, warn_of_sources};
 
 const EXAMPLE: &str = "\
 Example:
@@ -32,6 +32,8 @@ impl Args {
     pub fn execute(self) -> Result<()> {
         let ([a, b], options) =
             (self.binaries.load_both(&[self.a], vec![self.b])?, self.rows.for_stream(&Term::stdout()));
-        output::write_stdout(|out| Ok(diff::write(&a, &b, &options, out)?))
+        output::write_stdout(|out| Ok(diff::write(&a, &b, &options, out)?))?;
+        warn_of_sources([&a, &b]);
+        Ok(())
     }
 }

@@ -102,7 +102,9 @@ impl Args {
         };
         output::write_result(self.output.as_deref(), format.is_binary(), |out| {
             Ok(export::write(&profile, format, out)?)
-        })
+        })?;
+        report::warn_of_sources([&profile]);
+        Ok(())
     }
 
     fn write_pixie(self) -> Result<()> {

@@ -1,16 +1,18 @@
 //! `eelrs report`, and the options that the other commands share with it.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use clap::builder::ArgPredicate;
+use clap::builder::{ArgPredicate, OsStringValueParser, TypedValueParser};
 use console::Term;
 use eelrs_profile::icache::Cache;
 use eelrs_profile::load::Sources;
 use eelrs_profile::model::Profile;
-use eelrs_profile::report;
 use eelrs_profile::report::text::{grouped, percent};
+use eelrs_profile::{SourceMap, report};
 use regex::Regex;
 
 use super::output;
@@ -56,6 +58,9 @@ pub struct Binaries {
     /// The unstripped binary, its debug file, or a directory of debug files; may be repeated
     #[arg(long, value_name = "PATH")]
     debug_info: Vec<PathBuf>,
+    /// Replace a leading directory of the source files' paths; may be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = OsStringValueParser::new().try_map(parse_rule))]
+    source_map: Vec<(PathBuf, PathBuf)>,
 }
 
 #[derive(clap::Args)]
@@ -125,6 +130,7 @@ impl Args {
         let profile = self.profiles.sources(options.needs_traces()).load_for_report()?;
         warn(&profile);
         let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
+        warn_of_sources([&profile]);
         // The verdict stands even if nobody read the report to its end.
         if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {
             let (covered, total) = report::covered_code(&profile, &options)?;
@@ -140,6 +146,11 @@ impl Args {
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
     number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
+}
+
+fn parse_rule(rule: OsString) -> Result<(PathBuf, PathBuf), &'static str> {
+    let mut sides = rule.as_bytes().splitn(2, |&byte| byte == b'=').map(|side| PathBuf::from(OsStr::from_bytes(side)));
+    sides.next().zip(sides.next()).ok_or("expected two directories with = between them")
 }
 
 impl Profiles {
@@ -164,7 +175,12 @@ impl Binaries {
     }
 
     fn sources(self, profiles: Vec<PathBuf>) -> Sources {
-        Sources { profiles, binaries: self.binary, object: self.object, debug_info: self.debug_info, traces: false }
+        let mut source_map = SourceMap::default();
+        for (old, new) in &self.source_map {
+            source_map.add(old, new);
+        }
+        let Self { binary: binaries, object, debug_info, .. } = self;
+        Sources { profiles, binaries, object, debug_info, source_map, traces: false }
     }
 }
 
@@ -175,6 +191,16 @@ pub fn load(sources: &Sources) -> Result<Profile> {
 
 fn warn(profile: &Profile) {
     profile.warnings.iter().for_each(|warning| output::warning(warning));
+}
+
+/// Says what the results had to do without, once they are written.
+pub fn warn_of_sources<'a>(profiles: impl IntoIterator<Item = &'a Profile>) {
+    let mut warnings: Vec<_> = profiles.into_iter().flat_map(Profile::source_warnings).collect();
+    warnings.sort();
+    warnings.dedup();
+    for warning in warnings {
+        output::warning(&warning);
+    }
 }
 
 impl ReportOptions {

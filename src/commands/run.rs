@@ -101,7 +101,9 @@ impl Args {
         let profile = report::load(&Sources { traces: options.needs_traces(), ..workspace.sources() })?;
         self.save.iter().try_for_each(|directory| save(&profile, &workspace.binary, directory))?;
         let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
-        match (!self.no_report).then(|| output::write_stream(io::stderr().lock(), "standard error", produce)) {
+        let written = (!self.no_report).then(|| output::write_stream(io::stderr().lock(), "standard error", produce));
+        report::warn_of_sources([&profile]);
+        match written {
             Some(Err(error)) if !output::is_closed_pipe(&error) => Err(error),
             _ => Ok(status),
         }

@@ -64,7 +64,7 @@ impl<'c, 'a> Entry<'c, 'a> {
                     flow,
                     calls,
                     executed,
-                    is_selected: options.selects(routine),
+                    is_selected: options.selects(original, routine),
                     pair,
                 });
             }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::index::Entry;
 use super::shown;
 use crate::model::{Graph, Way};
-use crate::original::SourceLine;
+use crate::original::{SourceFile, SourceLine};
 use crate::report::json::Address;
 
 /// Lines around those that have code are shown too.
@@ -44,8 +44,8 @@ impl Listing {
     pub fn new(entry: &Entry<'_, '_>) -> Self {
         let (original, routine) = (entry.original, entry.routine());
         let baseline = entry.pair.and_then(|(pair, _)| Some((pair, &pair.shared.as_ref()?.flows[0])));
-        // For each file, its index and its lines.
-        let mut files = BTreeMap::<&str, (usize, BTreeSet<u32>)>::new();
+        // For each file, its index, an instruction from it, and its lines.
+        let mut files = BTreeMap::<&SourceFile, (usize, u64, BTreeSet<u32>)>::new();
         let mut blocks = Vec::new();
         for ((index, block), &count) in (0..).zip(&routine.blocks).zip(&entry.flow.blocks) {
             let instructions = original.instructions(block).into_iter().map(|instruction| {
@@ -55,7 +55,7 @@ impl Listing {
                 let Some(SourceLine { file, line }) = original.lines.at(instruction.address.0) else {
                     return InstructionRow::Bare(offset, text);
                 };
-                let (file, lines) = files.entry(file).or_insert((next, BTreeSet::new()));
+                let (file, _, lines) = files.entry(file).or_insert((next, instruction.address.0, BTreeSet::new()));
                 lines.extend(line.saturating_sub(CONTEXT_LINES).max(1)..=line.saturating_add(CONTEXT_LINES));
                 InstructionRow::Placed(offset, text, *file, line)
             });
@@ -69,11 +69,12 @@ impl Listing {
             Some(EdgeRow(from, to, entry.flow.taken(from, way), before))
         });
         let mut files: Vec<_> = files.into_iter().collect();
-        files.sort_by_key(|(_, (index, _))| *index);
-        let files = files.into_iter().map(|(file, (_, lines))| {
-            let text =
-                |line| Some((line, shown(&original.lines.text(SourceLine { file, line })?.replace('\t', "    "))));
-            FileRow(shown(file), lines.into_iter().filter_map(text).collect())
+        files.sort_by_key(|(_, (index, ..))| *index);
+        let files = files.into_iter().map(|(file, (_, address, lines))| {
+            let text = |line| {
+                Some((line, shown(&original.lines.text(SourceLine { file, line }, address)?.replace('\t', "    "))))
+            };
+            FileRow(shown(file.name()), lines.into_iter().filter_map(text).collect())
         });
         Self { blocks, edges: edges.collect(), files: files.collect() }
     }

@@ -146,7 +146,7 @@ impl<'c, 'a> Comparison<'c, 'a> {
     }
 
     fn selects(&self, options: &Options, pair: usize) -> bool {
-        options.selects(self.pairs[pair].reference().routine())
+        self.pairs[pair].members.iter().flatten().any(|member| options.selects(member.original, member.routine()))
     }
 }
 

@@ -50,7 +50,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 impl Writer<'_> {
     fn object(&mut self, original: &Original<'_>) -> io::Result<()> {
         let (routines, calls) = (&original.object.map.routines, calls_by_caller(original.object));
-        let position = |address| original.lines.at(address).map_or((UNKNOWN_FILE, 0), |line| (line.file, line.line));
+        let position =
+            |address| original.lines.at(address).map_or((UNKNOWN_FILE, 0), |line| (line.file.name(), line.line));
         // Readers go by names, and would add up two routines that have the same.
         let mut namesakes = FxHashMap::<_, usize>::default();
         routines.iter().for_each(|routine| *namesakes.entry(routine.display_name()).or_default() += 1);

@@ -20,7 +20,7 @@ struct SourceFile {
     branches: BTreeMap<u32, Vec<Vec<Option<u64>>>>,
 }
 
-type Files<'o> = BTreeMap<&'o str, SourceFile>;
+type Files<'o> = BTreeMap<&'o crate::original::SourceFile, SourceFile>;
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let (originals, mut files) = (Original::all(profile), Files::new());
@@ -40,15 +40,18 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
             }
         }
     }
-    Ok(files.iter().try_for_each(|(path, file)| file.write(path, out))?)
+    Ok(files.iter().try_for_each(|(path, file)| file.write(path.name(), out))?)
 }
 
 fn add_function<'o>(files: &mut Files<'o>, original: &'o Original<'_>, routine: &Routine, flow: &Flow) {
     let frame = original.lines.frames(routine.address).pop();
     let line = frame.as_ref().map_or_else(|| original.lines.at(routine.address), |frame| frame.line);
     let Some(SourceLine { file, line }) = line else { return };
-    let symbol =
-        routine.name.clone().or(frame.map(|frame| frame.symbol)).unwrap_or_else(|| routine.display_name().into());
+    let symbol = routine
+        .name
+        .clone()
+        .or(frame.map(|frame| frame.symbol.into()))
+        .unwrap_or_else(|| routine.display_name().into());
     let file = files.entry(file).or_default();
     // Coverage alone, or a fork, leaves a routine that ran without entries.
     let entries = flow.entries.max(flow.blocks.iter().any(|&count| count > 0).into());

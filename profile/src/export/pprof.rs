@@ -219,7 +219,7 @@ impl Writer<'_> {
         let outermost = inlined.pop().map_or_else(|| original.lines.at(address?), |frame| frame.line);
         let mut lines = Vec::new();
         for frame in inlined.iter().filter(|_| matches!(point, Point::Instruction(..))) {
-            lines.push(self.line(&demangle(&frame.symbol), &frame.symbol, frame.line)?);
+            lines.push(self.line(&demangle(frame.symbol), frame.symbol, frame.line)?);
         }
         let name = frame.name(&original.object.map);
         lines.push(self.line(
@@ -235,7 +235,7 @@ impl Writer<'_> {
 
     fn line(&mut self, name: &str, symbol: &str, line: Option<SourceLine<'_>>) -> io::Result<Line> {
         let key @ [name, symbol, file] =
-            [self.string(name)?, self.string(symbol)?, self.string(line.map_or("", |line| line.file))?];
+            [self.string(name)?, self.string(symbol)?, self.string(line.map_or("", |line| line.file.name()))?];
         let new = self.functions.len() as u64 + 1;
         let id = *self.functions.entry(key).or_insert(new);
         if id == new {

@@ -14,7 +14,7 @@ use memmap2::Mmap;
 
 use crate::model::Profile;
 use crate::original::is_debug_file_of;
-use crate::{Error, Result, pixie};
+use crate::{Error, Result, SourceMap, pixie};
 pub(crate) use binary::{Binary, any_binary};
 use loader::Loader;
 pub(crate) use loader::{read_profile, recorded_paths};
@@ -33,6 +33,8 @@ pub struct Sources {
     pub object: Option<PathBuf>,
     /// Files with DWARF, each of which must match some binary, and directories in which to look for more.
     pub debug_info: Vec<PathBuf>,
+    /// Where the source files are now.
+    pub source_map: SourceMap,
     /// Keep the traces, which take memory in proportion to the files, even if there is more to tell.
     pub traces: bool,
 }
@@ -49,7 +51,7 @@ impl Sources {
             return self.load();
         }
         let mut profile = pixie::load(&self.profiles, &self.binaries)?;
-        profile.objects.iter_mut().for_each(|object| object.image.debug_paths.clone_from(&self.debug_info));
+        profile.objects.iter_mut().for_each(|object| object.find_sources(&self.debug_info, &self.source_map));
         Ok(profile)
     }
 
@@ -67,7 +69,7 @@ impl Sources {
             group.iter().try_for_each(|source| for_each_profile(source, |path| loader.add(path)))?;
             let (mut profile, left) = loader.finish()?;
             unclaimed.retain(|path| left.iter().any(|binary| binary.path == *path));
-            profile.objects.iter_mut().for_each(|object| object.image.debug_paths.clone_from(&self.debug_info));
+            profile.objects.iter_mut().for_each(|object| object.find_sources(&self.debug_info, &self.source_map));
             profiles.push(profile);
         }
         if let Some(path) = unclaimed.pop() {

@@ -36,7 +36,7 @@ impl<'o, 'a> Branch<'o, 'a> {
 
     /// Its line of source, or else its [instructions](Self::disassembly).
     pub fn text(&self) -> String {
-        let source = self.line.and_then(|line| self.original.lines.text(line));
+        let source = self.line.and_then(|line| self.original.lines.text(line, self.address));
         source.map_or_else(|| self.disassembly(), |text| on_one_line(&text, LONGEST_SOURCE))
     }
 
@@ -52,9 +52,9 @@ impl<'o, 'a> Branch<'o, 'a> {
     /// The inlined functions that it is in, innermost first, each with where it was called: `f at :3, in g at a.c:9`.
     pub fn inlined(&self) -> Option<String> {
         let frames = self.original.lines.frames(self.address);
-        let calls = frames.windows(2).map(|pair| match pair[1].line {
-            Some(call) => format!("{} at {}", demangle(&pair[0].symbol), call.beside(self.line)),
-            None => demangle(&pair[0].symbol).into_owned(),
+        let calls = frames.windows(2).filter(|pair| !pair[0].symbol.is_empty()).map(|pair| match pair[1].line {
+            Some(call) => format!("{} at {}", demangle(pair[0].symbol), call.beside(self.line)),
+            None => demangle(pair[0].symbol).into_owned(),
         });
         Some(calls.collect::<Vec<_>>().join(", in ")).filter(|text| !text.is_empty())
     }

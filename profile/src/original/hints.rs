@@ -24,15 +24,15 @@ enum Clue {
 }
 
 impl<'a> Original<'a> {
-    /// What a routine without a symbol seems to be: its name in the DWARF, or else what it uses.
+    /// What a routine without a symbol seems to be: part of a function in the DWARF, or else what it uses.
     pub fn hint(&self, index: usize) -> Option<String> {
         let routine = &self.object.map.routines[index];
         if routine.name.is_some() {
             return None;
         }
         let guess = || {
-            if let Some(frame) = self.lines.frames(routine.address).pop() {
-                return Some(demangle(&frame.symbol).into_owned());
+            if let Some(frame) = self.lines.frames(routine.address).pop().filter(|it| !it.symbol.is_empty()) {
+                return Some(demangle(frame.symbol).into_owned());
             }
             let mut blocks: Vec<_> = routine.blocks.iter().collect();
             blocks.sort_by_key(|block| block.address);

@@ -12,6 +12,8 @@ use flate2::write::ZlibEncoder;
 use memmap2::Mmap;
 
 use super::debug::DebugInfo;
+use super::gaps::Gaps;
+use super::{SourceMap, Symbols};
 use crate::map::{Location, MAGIC};
 
 /// A rewritten file. Nothing is inflated or looked for until it is asked for.
@@ -19,8 +21,11 @@ use crate::map::{Location, MAGIC};
 pub(crate) struct Image {
     stored: Stored,
     /// Debug files, and directories of them, to try before the usual places.
-    pub debug_paths: Vec<PathBuf>,
+    pub(super) debug_paths: Vec<PathBuf>,
+    pub(super) source_map: SourceMap,
+    pub(super) gaps: Gaps,
     debug_info: OnceLock<Option<DebugInfo>>,
+    symbols: OnceLock<Symbols>,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +86,11 @@ impl Image {
     /// Its DWARF, given where the file is.
     pub(super) fn debug_info(&self, path: &Path) -> Option<&DebugInfo> {
         self.debug_info.get_or_init(|| DebugInfo::find(self.bytes(), path, &self.debug_paths)).as_ref()
+    }
+
+    /// Its symbols, given where the file is.
+    pub(super) fn symbols(&self, path: &Path) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(self.bytes(), self.debug_info(path)))
     }
 }
 

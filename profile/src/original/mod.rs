@@ -7,12 +7,18 @@ mod calls;
 mod code;
 mod debug;
 mod decision;
+mod dwarf;
+mod files;
+mod gaps;
 mod hints;
 mod image;
 mod source;
+mod symbols;
+mod text;
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
+use std::path::PathBuf;
 
 pub(crate) use call_table::{CallRow, Callee, call_table};
 pub(crate) use calls::{Call, Site, calls_by_block};
@@ -20,11 +26,15 @@ pub(crate) use code::Code;
 pub(crate) use debug::is_debug_file_of;
 pub(crate) use decision::Branch;
 use eelrs_arch::Instruction;
+pub(crate) use files::SourceFile;
+pub use files::SourceMap;
 pub(crate) use image::Image;
 use rustc_hash::FxHashMap;
-pub(crate) use source::{SourceLine, SourceLines};
+#[allow(unused_imports)]
+pub(crate) use source::{CopyId, Reading, SourceFrame, SourceLine, SourceLines};
+pub use symbols::{Symbols, mini_debug_info};
 
-use crate::map::{Arrival, Block};
+use crate::map::{Arrival, Block, Routine};
 use crate::model::{Object, Profile};
 
 /// The original of one object. Each part is read when it is first needed.
@@ -86,9 +96,42 @@ impl<'a> Original<'a> {
         self.object.map.routines[routine].display_name()
     }
 
+    /// All symbols of `routine`, with its own name first: its aliases, and the functions that were folded into it.
+    pub fn symbols<'s>(&'s self, routine: &'s Routine) -> Vec<&'s str> {
+        let listed = self.object.image.symbols(&self.object.path).at(routine.address);
+        let mut others: Vec<&str> = listed.iter().map(String::as_str).collect();
+        // Some linkers keep no symbol for a static function that they fold.
+        let folded = self.lines.readings(routine.address).count();
+        if folded > others.len().max(1) {
+            others.extend(self.lines.readings(routine.address).filter_map(Reading::entered_symbol));
+        }
+        others.sort_unstable();
+        others.dedup();
+        others.retain(|&symbol| Some(symbol) != routine.name.as_deref());
+        routine.name.as_deref().into_iter().chain(others).collect()
+    }
+
     /// What to pass for source lines, if there are none.
     pub fn missing_lines(&self) -> Option<String> {
         let advice = "if it was stripped, pass the unstripped file or its debug file with --debug-info";
         (!self.lines.exist()).then(|| format!("{} has no source lines: {advice}.", self.object.name()))
+    }
+}
+
+impl Object {
+    /// Says where its debug information and its sources are, and names the routines that only those have a name for.
+    pub(crate) fn find_sources(&mut self, debug_paths: &[PathBuf], source_map: &SourceMap) {
+        self.image.debug_paths = debug_paths.into();
+        self.image.source_map = source_map.clone();
+        let lines = SourceLines::new(self);
+        let mut names = Vec::new();
+        for (index, routine) in self.map.routines.iter().enumerate().filter(|(_, routine)| routine.name.is_none()) {
+            let listed = self.image.symbols(&self.path).at(routine.address).first().map(String::as_str);
+            let name = listed.or_else(|| lines.readings(routine.address).next()?.entered_symbol());
+            names.extend(name.map(|name| (index, name.to_owned())));
+        }
+        for (index, name) in names {
+            self.map.routines[index].name = Some(name);
+        }
     }
 }

@@ -1,103 +1,131 @@
 //! Source lines and inlined frames. Missing or damaged DWARF gives none, and is no error.
 
 use std::cell::{OnceCell, RefCell};
-use std::path::Path;
-use std::rc::Rc;
+use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::debug::Reader;
-use crate::load::map_file;
+use super::SourceFile;
+use super::dwarf::{Index, Origin};
+use super::text;
 use crate::model::Object;
 
-/// Larger files are not taken for source code.
-const MAX_SOURCE_SIZE: usize = 64 << 20;
-
-type Context<'a> = addr2line::Context<Reader<'a>>;
-
-/// Looks up addresses of the original.
+/// Looks up addresses of the original. Code that the linker dropped has none.
 pub(crate) struct SourceLines<'a> {
     object: &'a Object,
-    context: OnceCell<Option<Context<'a>>>,
-    files: RefCell<FxHashMap<String, Rc<[String]>>>,
+    index: OnceCell<Option<Index<'a>>>,
+    /// The lines of each file. None of one that is gone or has changed.
+    texts: RefCell<FxHashMap<PathBuf, Vec<String>>>,
 }
 
 /// Where an instruction came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub(crate) struct SourceLine<'a> {
-    pub file: &'a str,
+    pub file: &'a SourceFile,
     pub line: u32,
 }
 
 /// A function that an instruction is in, and where in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SourceFrame<'a> {
-    /// Mangled.
-    pub symbol: String,
+    /// Mangled, or plain where the compiler gives no more, as GCC for a static function. Empty if it is not known.
+    pub symbol: &'a str,
+    /// Of the instruction, or in an outer frame of the call.
     pub line: Option<SourceLine<'a>>,
+    pub column: Option<u32>,
+    /// Where the function's definition has its name.
+    pub declaration: Option<SourceLine<'a>>,
+    /// The compiler made the function up, as an implicit destructor.
+    pub is_artificial: bool,
+    pub copy: CopyId,
+}
+
+/// Tells apart the copies of a function, inlined or not, within one binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CopyId(pub(super) usize, pub(super) usize);
+
+/// What one of the functions that share some code makes of its addresses. See [`SourceLines::readings`].
+#[derive(Clone, Copy)]
+pub(crate) struct Reading<'l, 'a> {
+    index: &'l Index<'a>,
+    origin: Origin,
+    address: u64,
 }
 
 impl<'a> SourceLines<'a> {
     /// Reads nothing until the first look-up.
     pub fn new(object: &'a Object) -> Self {
-        Self { object, context: OnceCell::new(), files: RefCell::default() }
+        Self { object, index: OnceCell::new(), texts: RefCell::default() }
     }
 
     pub fn exist(&self) -> bool {
-        self.context().is_some()
+        self.index().is_some()
+    }
+
+    /// The sources of the instruction at `address`: one, or one for each function that the linker folded there.
+    ///
+    /// They come in the same order throughout a routine. The first is that of its name, which the methods below use.
+    pub fn readings(&self, address: u64) -> impl Iterator<Item = Reading<'_, 'a>> {
+        self.index()
+            .into_iter()
+            .flat_map(move |index| index.origins(address).iter().map(move |&origin| Reading { index, origin, address }))
     }
 
     /// The innermost line.
     pub fn at(&self, address: u64) -> Option<SourceLine<'_>> {
-        SourceLine::of(self.context()?.find_location(address).ok()??)
+        self.readings(address).next()?.line()
     }
 
     /// The innermost line, and the column in it.
     pub fn column_at(&self, address: u64) -> Option<(SourceLine<'_>, Option<u32>)> {
-        let location = self.context()?.find_location(address).ok()??;
-        let column = location.column.filter(|&column| column > 0);
-        Some((SourceLine::of(location)?, column))
+        self.readings(address).next()?.line_and_column()
     }
 
     /// The inlined functions from the innermost outwards, and last the one that they are inlined into.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame<'_>> {
-        let found = self.context().and_then(|context| context.find_frames(address).skip_all_loads().ok());
-        let Some(mut found) = found else { return Vec::new() };
-        let frames = std::iter::from_fn(|| found.next().ok().flatten()).filter_map(|frame| {
-            let symbol = frame.function?.raw_name().ok()?.into_owned();
-            Some(SourceFrame { symbol, line: frame.location.and_then(SourceLine::of) })
-        });
-        frames.collect()
+        self.readings(address).next().map(Reading::frames).unwrap_or_default()
     }
 
-    /// The text of a line, if its file is still there.
-    pub fn text(&self, line: SourceLine<'_>) -> Option<String> {
-        self.file(line.file).get(line.line as usize - 1).cloned()
+    /// The text of `line`, if its file is still the one that the code at `address` was compiled from.
+    pub fn text(&self, line: SourceLine<'_>, address: u64) -> Option<String> {
+        let index = self.index()?;
+        let read = || text::read(self.object, line.file, || index.name_places(address, line.file));
+        let mut texts = self.texts.borrow_mut();
+        texts.entry(line.file.path().into()).or_insert_with(read).get(line.line as usize - 1).cloned()
     }
 
-    fn file(&self, path: &str) -> Rc<[String]> {
-        let read = || {
-            let bytes = map_file(Path::new(path)).ok().filter(|bytes| bytes.len() <= MAX_SOURCE_SIZE)?;
-            Some(String::from_utf8_lossy(&bytes).lines().map(String::from).collect())
-        };
-        Rc::clone(self.files.borrow_mut().entry(path.into()).or_insert_with(|| read().unwrap_or_default()))
-    }
-
-    fn context(&self) -> Option<&Context<'a>> {
-        let Object { image, path, .. } = self.object;
-        self.context.get_or_init(|| Context::from_dwarf(image.debug_info(path)?.dwarf(image.bytes())?).ok()).as_ref()
+    fn index(&self) -> Option<&Index<'a>> {
+        self.index.get_or_init(|| Index::read(self.object)).as_ref()
     }
 }
 
-impl<'a> SourceLine<'a> {
-    fn of(location: addr2line::Location<'a>) -> Option<Self> {
-        Some(Self { file: location.file?, line: location.line.filter(|&line| line > 0)? })
+impl<'l> Reading<'l, '_> {
+    /// The innermost line.
+    pub fn line(self) -> Option<SourceLine<'l>> {
+        Some(self.line_and_column()?.0)
     }
 
+    pub fn line_and_column(self) -> Option<(SourceLine<'l>, Option<u32>)> {
+        let (line, column) = self.index.line(self.origin, self.address)?;
+        Some((line, Some(column).filter(|&column| column > 0)))
+    }
+
+    /// As [`SourceLines::frames`].
+    pub fn frames(self) -> Vec<SourceFrame<'l>> {
+        self.index.frames(self.origin, self.address)
+    }
+
+    /// The symbol of its function, if that is entered at this address.
+    pub(super) fn entered_symbol(self) -> Option<&'l str> {
+        self.index.symbol_at(self.origin, self.address)
+    }
+}
+
+impl SourceLine<'_> {
     /// `file:line`, without the directory.
     pub fn brief(self) -> String {
-        format!("{}:{}", self.file.rsplit_once('/').map_or(self.file, |(_, name)| name), self.line)
+        format!("{}:{}", self.file.base_name(), self.line)
     }
 
     /// Only `:line` if it is in the same file as `other`.

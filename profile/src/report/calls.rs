@@ -51,8 +51,9 @@ impl<'r, 'a> Calls<'r, 'a> {
     fn new(report: &'r Report<'a>) -> Self {
         let originals: Vec<_> = report.objects.iter().map(|view| &view.original).collect();
         let mut table = call_table(&originals);
-        let selects =
-            |(position, index): (usize, usize)| report.options.selects(&originals[position].object.map.routines[index]);
+        let selects = |(position, index): (usize, usize)| {
+            report.options.selects(originals[position], &originals[position].object.map.routines[index])
+        };
         table.retain(|row| {
             row.caller.is_some_and(|(routine, _)| selects(routine))
                 || match &row.callee {
@@ -87,7 +88,7 @@ impl<'r, 'a> Calls<'r, 'a> {
                 callee_object,
                 callee_address,
                 site: call.caller.map(|(_, site)| Address(site)),
-                file: source.map(|(line, _)| line.file),
+                file: source.map(|(line, _)| line.file.name()),
                 line: source.map(|(line, _)| line.line),
                 column: source.and_then(|(_, column)| column),
                 count: call.count,

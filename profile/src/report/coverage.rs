@@ -155,8 +155,13 @@ impl<'r, 'a> Row<'r, 'a> {
 fn rows<'r, 'a>(report: &'r Report<'a>) -> Vec<Row<'r, 'a>> {
     let mut rows = Vec::new();
     for owner in report.objects.iter().filter(|owner| owner.object.has(Need::Coverage)) {
-        let selected =
-            owner.object.map.routines.iter().enumerate().filter(|(_, routine)| report.options.selects(routine));
+        let selected = owner
+            .object
+            .map
+            .routines
+            .iter()
+            .enumerate()
+            .filter(|(_, routine)| report.options.selects(&owner.original, routine));
         rows.extend(selected.map(|(index, _)| Row::new(report, owner, index)));
     }
     rows.sort_by_key(|row| Reverse(row.coverage.bytes.total - row.coverage.bytes.covered));

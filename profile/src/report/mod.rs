@@ -122,8 +122,11 @@ impl Options {
         if self.by_caller { Some(Need::ContextPaths) } else { self.view.need() }
     }
 
-    pub(crate) fn selects(&self, routine: &Routine) -> bool {
-        self.function.as_ref().is_none_or(|pattern| name_matches(pattern, routine.name.as_deref(), routine.address))
+    /// Whether any name of `routine` matches.
+    pub(crate) fn selects(&self, original: &Original<'_>, routine: &Routine) -> bool {
+        let Some(pattern) = &self.function else { return true };
+        let matches = |symbol| name_matches(pattern, symbol, routine.address);
+        matches(routine.name.as_deref()) || original.symbols(routine).into_iter().map(Some).any(matches)
     }
 
     /// How many rows a table may have.
@@ -149,7 +152,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
         report.json(&mut document)?;
         metrics::json(&report, &mut document)?;
         document.field("code", report.instrumented())?;
-        document.array("warnings", &profile.warnings)?;
+        document.array("warnings", profile.warnings.iter().chain(&profile.source_warnings()))?;
         document.finish()?;
     } else {
         report.text(out)?;
@@ -207,7 +210,7 @@ impl<'a> Report<'a> {
         for mut function in objects.iter().flat_map(ObjectView::functions) {
             add(&mut report.instructions, function.instructions);
             add(&mut report.calls, function.calls);
-            function.is_selected = report.options.selects(function.routine);
+            function.is_selected = report.options.selects(&function.owner.original, function.routine);
             report.functions.push(function);
         }
         report

@@ -62,8 +62,9 @@ impl<'a> WeighedTree<'a> {
             }
         });
         let total = sum(own_weights.iter().copied());
-        let select =
-            |view: &ObjectView<'_>| view.object.map.routines.iter().map(|it| report.options.selects(it)).collect();
+        let select = |view: &ObjectView<'_>| {
+            view.object.map.routines.iter().map(|it| report.options.selects(&view.original, it)).collect()
+        };
         let selected: Vec<Vec<bool>> = report.objects.iter().map(select).collect();
         for (id, node) in nodes.iter().enumerate() {
             let is_selected = matches!(node.frame, Frame::Routine(routine) if selected[joined.owners[id]][routine]);

@@ -26,7 +26,13 @@ struct Traces<'r, 'a> {
 impl<'r, 'a> Traces<'r, 'a> {
     fn all(report: &'r Report<'a>, readers: &'r [TraceReader<'a>]) -> Vec<Self> {
         let new = |(owner, reader): (&'r ObjectView<'a>, &'r TraceReader<'a>)| {
-            let selected = owner.object.map.routines.iter().map(|routine| report.options.selects(routine)).collect();
+            let selected = owner
+                .object
+                .map
+                .routines
+                .iter()
+                .map(|routine| report.options.selects(&owner.original, routine))
+                .collect();
             Self { owner, reader, paths: reader.paths(), selected }
         };
         report.objects.iter().zip(readers).map(new).collect()

@@ -1,0 +1,54 @@
+//! The files that a result had to do without. That shows only while it is being made.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::model::Profile;
+
+#[derive(Debug, Default)]
+pub(super) struct Gaps {
+    dwarf: Mutex<BTreeSet<PathBuf>>,
+    sources: Mutex<BTreeSet<PathBuf>>,
+}
+
+impl Gaps {
+    pub fn missing_dwarf(&self, path: &Path) {
+        lock(&self.dwarf).insert(path.into());
+    }
+
+    pub fn changed_source(&self, path: &Path) {
+        lock(&self.sources).insert(path.into());
+    }
+}
+
+impl Profile {
+    /// What the results that were made so far lack of the source, one line each.
+    pub fn source_warnings(&self) -> Vec<String> {
+        let all = |list: fn(&Gaps) -> &Mutex<BTreeSet<PathBuf>>| -> BTreeSet<PathBuf> {
+            self.objects.iter().flat_map(|object| lock(list(&object.image.gaps)).clone()).collect()
+        };
+        let kinds = [
+            (
+                all(|gaps| &gaps.dwarf),
+                "missing or of another build, so inlined functions are not known, and counts of their lines may be \
+                 too low; pass its directory with --debug-info",
+            ),
+            (
+                all(|gaps| &gaps.sources),
+                "changed since the build, so it is not quoted; --source-map can lead to the version that was compiled",
+            ),
+        ];
+        let mut warnings = Vec::new();
+        for (paths, message) in kinds {
+            let Some(first) = paths.first() else { continue };
+            let others = if paths.len() == 1 { String::new() } else { format!(" and {} more", paths.len() - 1) };
+            warnings.push(format!("{}{others}: {message}", first.display()));
+        }
+        warnings
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

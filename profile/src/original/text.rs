@@ -1,0 +1,83 @@
+//! The text of a source file, if it is still the file that was compiled.
+//!
+//! A checksum in the DWARF settles that, but GCC writes none. There a file counts as changed if it is newer than the
+//! binary, as in GDB, or if its functions are no longer where the DWARF has them.
+
+use std::fs;
+use std::path::Path;
+
+use md5::{Digest, Md5};
+
+use super::dwarf::NamePlace;
+use super::files::{Checksum, SourceFile};
+use crate::load::map_file;
+use crate::model::Object;
+
+/// Larger files are not taken for source code.
+const MAX_SOURCE_SIZE: usize = 64 << 20;
+/// A function's name is looked for this many lines from its place.
+const MAX_SHIFT: usize = 2000;
+
+/// The lines of `file`. None if it is gone, or has changed since `object` was built.
+pub(super) fn read<'a>(object: &Object, file: &SourceFile, places: impl FnOnce() -> Vec<NamePlace<'a>>) -> Vec<String> {
+    let Some(bytes) = map_file(file.path()).ok().filter(|bytes| bytes.len() <= MAX_SOURCE_SIZE) else {
+        return Vec::new();
+    };
+    let has_changed = match file.checksum.get() {
+        Checksum::Md5(md5) => Md5::digest(&bytes[..])[..] != md5,
+        Checksum::Conflicting => true,
+        // A source map usually leads to a copy, whose time says nothing.
+        Checksum::Unknown => !file.is_mapped && is_newer(file.path(), &object.path) || have_moved(&places(), &bytes),
+    };
+    if has_changed {
+        object.image.gaps.changed_source(file.path());
+        return Vec::new();
+    }
+    String::from_utf8_lossy(&bytes).lines().map(String::from).collect()
+}
+
+fn is_newer(source: &Path, binary: &Path) -> bool {
+    let time = |path| fs::metadata(path).and_then(|metadata| metadata.modified());
+    matches!((time(source), time(binary)), (Ok(source), Ok(binary)) if source > binary)
+}
+
+/// Whether a name is in its column on another line than its own, and no later name is in place.
+///
+/// A name that is nowhere proves nothing, since macros make up names.
+fn have_moved(places: &[NamePlace<'_>], text: &[u8]) -> bool {
+    let lines: Vec<_> = text.split(|&byte| byte == b'\n').collect();
+    for place in places.iter().rev() {
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+        // The instances of a template have their arguments in their names.
+        let name = place.name.split('<').next().unwrap_or_default().as_bytes();
+        let has_name = |line: &&[u8]| {
+            let Some((before, rest)) = line.split_at_checked(place.column as usize - 1) else { return false };
+            let after = rest.strip_prefix(name);
+            !before.last().is_some_and(is_word) && after.is_some_and(|after| !after.first().is_some_and(is_word))
+        };
+        let own = place.line as usize - 1;
+        let Some(own_line) = lines.get(own) else { return true };
+        if has_name(own_line) {
+            return false;
+        }
+        if lines.iter().take(own + MAX_SHIFT).skip(own.saturating_sub(MAX_SHIFT)).any(has_name) {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_have_moved_if_their_names_are_on_other_lines() {
+        let places = [("first", 1, 5), ("made_up", 2, 1), ("last<int>", 3, 5), ("made_up_too", 4, 1)];
+        let places = places.map(|(name, line, column)| NamePlace { name, line, column });
+        let moved = |text: &str| have_moved(&places, text.as_bytes());
+        assert!(!moved("int first() {}\nDEFINE(up)\nint last() {}\nDEFINE(up_too)\n// more\n"));
+        assert!(moved("int first() {}\n// new\nDEFINE(up)\nint last() {}\nDEFINE(up_too)\n"));
+        assert!(moved("int first() {}\n"));
+    }
+}
