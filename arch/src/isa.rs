@@ -160,9 +160,10 @@ pub struct TableClone {
     pub table: Addr,
     /// The copy.
     pub clone: Target,
-    /// If the program does not check the index itself: a register and what it stays below within the copy. Beyond
-    /// that, control has to go on in the original code, at the load.
+    /// If the program does not check the index itself: a register and what it stays below within the copy.
     pub guard: Option<(Reg, u32)>,
+    /// Where control goes in place of the load if the register is not below that.
+    pub beyond: Target,
     /// Registers and flags that are dead before the load.
     pub dead: RegSet,
 }

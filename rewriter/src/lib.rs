@@ -10,6 +10,7 @@ pub mod elf;
 mod error;
 mod link;
 pub mod profiler;
+mod ranges;
 mod splice;
 pub mod unwind;
 pub mod verify;

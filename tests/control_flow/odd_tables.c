@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include "assembly.h"
 long subtracted(long), negated(long), spilled(long), strided(long), below_start(long), with_hole(long), named_inside(long),
-    halves(long), cases_after_table(long), to_known_blocks(long);
+    halves(long), cases_after_table(long), to_known_blocks(long), masked(long), masked_less(long);
 #define CASES "1: mov $10,%eax; ret\n2: mov $20,%eax; ret\n"
 #define JUMP "lea 9f(%rip),%rdx; movslq (%rdx,%rdi,4),%rax; add %rdx,%rax; jmp *%rax\n"
 // Both cases have another way in, so that no code is left over to tell of them.
@@ -22,6 +22,10 @@ asm(".text\n"
     FN(named_inside) JUMP CASES END(named_inside) RODATA("9: .long 1b-9b\nsecond_entry: .long 2b-9b")
     FN(halves) "lea 9f(%rip),%rdx; movzwl (%rdx,%rdi,2),%eax; lea 1f(%rip),%rdx; add %rdx,%rax; jmp *%rax\n" CASES
     END(halves) RODATA("9: .short 0, 2b-1b")
+    // Zig checks an index and then masks it. What follows such a table is none of its entries.
+    FN(masked) "cmp $1,%dil; ja 1f; and $7,%edi\n" JUMP CASES "3: .byte 0xb8\n" END(masked) RODATA("9: .long 1b-9b, 2b-9b, 3b-9b")
+    FN(masked_less) "cmp $100,%edi; ja 1f; and $1,%edi\n" JUMP CASES "3: .byte 0xb8\n" END(masked_less)
+    RODATA("9: .long 1b-9b, 2b-9b, 3b-9b")
     FN(cases_after_table) JUMP "9: .long 1f-9b, 2f-9b\n" CASES END(cases_after_table));
 extern const int second_entry;
 int main(void) {
@@ -30,6 +34,7 @@ int main(void) {
         long odd = i & 1;
         sum = sum * 3 + subtracted(odd) + to_known_blocks(odd) + negated(odd) + spilled(odd) + strided(odd);
         sum += below_start(-odd) + with_hole(2 * odd) + named_inside(odd) + halves(odd) + cases_after_table(odd);
+        sum += masked(i) + masked_less(i);
     }
     printf("%ld\n", sum);
 }

@@ -29,7 +29,7 @@ macro_rules! single_stepped {
 }
 
 single_stepped! {
-    code_after_table, hooks, huge_switch, jumping_handler, nonlocal_labels, odd_tables, patched_by_address,
+    code_after_table, hooks, huge_switch, jumping_handler, nonlocal_labels, odd_tables, other_routines, patched_by_address,
     return_addresses, site_tables, stepped_traps, throwing_faults, used_as_data,
 }
 
@@ -163,6 +163,29 @@ fn a_hook_is_not_the_import_that_it_starts_as() {
     run_both(&program, &scratch);
     let calls = report::view(&program.with_extension("profiles"), "calls").to_string();
     assert!(calls.contains("lenient") && calls.contains("\"printf\"") && !calls.contains("\"exit\""), "{calls}");
+}
+
+#[test]
+fn a_jump_beyond_the_known_end_of_its_table_is_reported() {
+    let scratch = Scratch::new("overlap");
+    let program = build("gcc -O2 -fno-pie -no-pie", "overlapping_tables.c", &scratch).unwrap();
+    for mode in ["paths,context", "edges", "coverage"] {
+        let rewritten = scratch.join(&format!("rewritten-{mode}"));
+        rewrite(&program, &rewritten).args(["--mode", mode]).succeed();
+        let warnings = |arguments: &[&str]| {
+            let profiles = scratch.join(&format!("{mode}-{}", arguments.len()));
+            let output = command(&rewritten).args(arguments).env("EELRS_PROFILE", &profiles).succeed();
+            assert_eq!(output, command(&program).args(arguments).succeed());
+            let text = eelrs("report").arg(&profiles).arg("--json").output().unwrap().stdout;
+            serde_json::from_slice::<serde_json::Value>(&text).unwrap()["warnings"].as_array().unwrap().clone()
+        };
+        assert!(warnings(&[]).is_empty());
+        let warnings = warnings(&["beyond"]);
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        for (warning, routine) in warnings.iter().zip(["cloned", "translated"]) {
+            assert!(warning.as_str().unwrap().contains(&format!("{routine} are incomplete: 4 of")), "{warning}");
+        }
+    }
 }
 
 #[test]

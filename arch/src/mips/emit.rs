@@ -72,9 +72,7 @@ impl Emit for Mips {
         let (Some(register), Slot::None, true) = (free.first(), load.slot, has_guard_in_reach) else { return false };
         if let Some((index, limit)) = clone.guard {
             self.put(out, [Word::immediate_form(op::SLTIU, register, index, limit.into())]);
-            out.reference(
-                Transfer::new(encode::branch_if_equal(register, ZERO), NOP).to(Target::Original(load.address)),
-            );
+            out.reference(Transfer::new(encode::branch_if_equal(register, ZERO), NOP).to(clone.beyond));
         }
         // The base register may have other uses, so the distance to the clone is added in another.
         let addend = (word.immediate() as i32).wrapping_sub(clone.table.0 as i32);

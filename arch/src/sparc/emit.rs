@@ -101,7 +101,7 @@ impl Emit for Sparc {
         if let Some((index, Some(limit))) = guard {
             put(out, &[arithmetic(SUBCC, index, limit, G0)]);
             let beyond = encode::branch(BELOW ^ ALWAYS, self.is_wide());
-            out.reference(reference::branch(beyond, NOP, Target::Original(load.address)));
+            out.reference(reference::branch(beyond, NOP, clone.beyond));
         }
         // The load's registers may have other uses, so the distance to the copy is added in another.
         let (second, offset) = match word.source() {

@@ -100,7 +100,7 @@ impl Emit for X86_64 {
                 return false;
             }
             encode::plain(out, Iced::with2(Code::Cmp_rm64_imm32, to_iced(index), limit as i32));
-            out.reference(reference::branch(AT_LEAST, Target::Original(load.address)));
+            out.reference(reference::branch(AT_LEAST, clone.beyond));
         }
         // Only the displacement changes: the base register may have other uses, and the jump's sum needs it.
         let mut iced = again(load, code);

@@ -80,7 +80,8 @@ impl<'a> Loader<'a> {
             let others = if *count == 1 { String::new() } else { format!(" and {} more", count - 1) };
             Some(format!("{}{others}: {message}", first.display()))
         });
-        Ok((Profile { objects, warnings: warnings.collect() }, self.given))
+        let warnings = warnings.chain(objects.iter().flat_map(Object::escapes)).collect();
+        Ok((Profile { objects, warnings }, self.given))
     }
 
     fn add_now(&mut self, path: &Path) -> Result<()> {

@@ -98,15 +98,22 @@ impl Merge for CallCosts {
 pub(super) struct Facts(BTreeMap<(Fact, usize), u64>);
 
 impl Facts {
-    /// `None` if there is no such channel.
-    pub fn add(&mut self, fact: Fact, channel: u64, value: u64) -> Option<()> {
-        let known = (channel < MAX_CHANNELS as u64).then(|| self.0.entry((fact, channel as usize)).or_default())?;
+    /// `None` if there is no such channel, or no such one of this many `routines`.
+    pub fn add(&mut self, fact: Fact, channel: u64, value: u64, routines: usize) -> Option<()> {
+        let channels = if fact == Fact::Escapes { routines } else { MAX_CHANNELS };
+        let known = (channel < channels as u64).then(|| self.0.entry((fact, channel as usize)).or_default())?;
         *known = if fact.adds_up() { known.saturating_add(value) } else { value.max(*known) };
         Some(())
     }
 
     pub fn get(&self, fact: Fact, channel: usize) -> Option<u64> {
         self.0.get(&(fact, channel)).copied()
+    }
+
+    /// The routines that went on in their original code, each with how often.
+    pub fn escapes(&self) -> impl Iterator<Item = (usize, u64)> {
+        let escapes = self.0.range((Fact::Escapes, 0)..=(Fact::Escapes, usize::MAX));
+        escapes.map(|(&(_, routine), &count)| (routine, count))
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {

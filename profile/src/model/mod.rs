@@ -229,7 +229,7 @@ impl Object {
                     if self.map.context_paths { placed.and_then(|()| notes.add(&self.map, entry)) } else { placed }
                 }
                 Entry::Outside { .. } | Entry::CallCost { .. } => notes.add(&self.map, entry),
-                Entry::Fact { fact, channel, value } => self.facts.add(fact, channel, value),
+                Entry::Fact { fact, channel, value } => self.facts.add(fact, channel, value, self.map.routines.len()),
                 Entry::Trace { buffer, start, thread } => {
                     self.traces.begin_piece(buffer, start, thread);
                     continue;
@@ -243,6 +243,18 @@ impl Object {
         }
         self.contexts.add(&self.map, &contexts, notes);
         strays
+    }
+
+    /// A warning for each routine that has run without its probes for a while.
+    pub(crate) fn escapes(&self) -> impl Iterator<Item = String> {
+        self.facts.escapes().map(|(index, count)| {
+            let (path, routine) = (self.path.display(), &self.map.routines[index]);
+            let name = crate::names::routine_name(routine.name.as_deref(), routine.address);
+            format!(
+                "{path}: the counts of {name} are incomplete: {count} of its jumps went beyond the known end of a jump \
+                 table, and on in the original code; leave it out with --skip"
+            )
+        })
     }
 
     pub(crate) fn settle(&mut self) {

@@ -33,6 +33,7 @@ pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reser
         let holders = [start, abort].into_iter().filter_map(|address| routines.holding(address));
         doubts.extend(holders.map(|id| (id, Doubt::Restartable(start))));
     }
+    doubts.extend(ladders(routines));
     doubts.extend(site_tables::doubts(program, survey, routines));
     doubts.extend(code_as_data::doubts(program, survey, routines));
     for (id, doubt) in doubts {
@@ -43,6 +44,21 @@ pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reser
             *known = Some(doubt);
         }
     }
+}
+
+/// The routines that another may jump into at any instruction. Only their original code can be entered like that.
+fn ladders(routines: &Routines) -> Vec<(RoutineId, Doubt)> {
+    let mut ladders = Vec::new();
+    for jumper in routines.ids() {
+        for &base in &routines[jumper].body.foreign_bases {
+            if let Some(ladder) = routines.holding(base)
+                && routines[ladder].body.instruction_at(base).is_some()
+            {
+                ladders.push((ladder, Doubt::MayRunUncounted(base)));
+            }
+        }
+    }
+    ladders
 }
 
 /// The start and the abort handler of the sequence, if `pointer` is the `start_ip` of a `struct rseq_cs`.

@@ -34,11 +34,10 @@ pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct>
         };
         let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(program, id).all(is_plain));
         conduct[id.index()].is_plain &= !spoils;
-        let mut tail_callees = body.graph.edges().filter_map(|edge| body.tail_callee(program, edge));
         let inherits = !conduct[id.index()].may_return_again
-            && tail_callees.any(|callee| may_return_again(routines, &conduct, callee));
+            && body.tail_callees(program).any(|callee| may_return_again(routines, &conduct, callee));
         conduct[id.index()].may_return_again |= inherits;
-        let mut tail_callees = body.graph.edges().filter_map(|edge| routines.called(body.tail_callee(program, edge)?));
+        let mut tail_callees = body.tail_callees(program).filter_map(|callee| routines.called(callee));
         let passes_on =
             !conduct[id.index()].calls_back && tail_callees.any(|callee| conduct[callee.index()].calls_back);
         conduct[id.index()].calls_back |= passes_on;

@@ -41,7 +41,7 @@ pub enum Doubt {
     /// The instruction at this address takes the address of its code as that of data.
     #[error("the program copies or patches its code, at {0}")]
     UsedAsData(Addr),
-    /// A pointer or a return may lead to this code, which the graph lacks.
+    /// A pointer, a return or the jump of another routine may lead to this code, by a way that the graph lacks.
     #[error("some of its code could run uncounted, at {0}")]
     MayRunUncounted(Addr),
     /// A language's run-time has tables of the addresses in it.

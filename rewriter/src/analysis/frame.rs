@@ -40,6 +40,14 @@ impl<'a> RoutineFrames<'a> {
         self.table_at(address).map(|table| !table.is_entry_row(table.row_at(address)))
     }
 
+    /// Whether the same rules hold at two addresses, which may be in different fragments.
+    pub(crate) fn unwinds_alike(&self, a: Addr, b: Addr) -> bool {
+        match (self.table_at(a), self.table_at(b)) {
+            (Some(first), Some(second)) => first.row_equals(first.row_at(a), (second, second.row_at(b))),
+            _ => false,
+        }
+    }
+
     /// Whether the frame is known to be still there after `jump`, which is then no tail call.
     pub fn keeps_frame(&self, jump: &Instruction) -> bool {
         jump.slot == Slot::None && self.has_frame_at(jump.address) == Some(true)

@@ -126,8 +126,7 @@ impl Routines {
     /// What the routine calls or jumps to, with repeats.
     pub(crate) fn callees<'s>(&'s self, program: &'s Program<'_>, id: RoutineId) -> impl Iterator<Item = Callee> + 's {
         let body = &self[id].body;
-        let tail_callees = body.graph.edges().filter_map(move |edge| body.tail_callee(program, edge));
-        body.calls().map(|(_, callee)| callee).chain(tail_callees)
+        body.calls().map(|(_, callee)| callee).chain(body.tail_callees(program))
     }
 
     /// Runs `update` on each routine, callees first, and again on the callers of each for which it returns true.

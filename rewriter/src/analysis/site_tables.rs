@@ -20,6 +20,7 @@ use rayon::prelude::*;
 use super::flow::slice::extend;
 use super::{Callee, Dispatch, Doubt, Library, Program, RoutineId, Routines, Survey, signals};
 use crate::elf::Kind;
+use crate::ranges;
 
 /// The most bytes from one record of a table to the next.
 const LONGEST_RECORD: u64 = 64;
@@ -272,8 +273,7 @@ impl<'a> Finder<'a> {
         };
         let site = self.site_at(target)?;
         let routine = &self.routines[site.routine];
-        let earlier = &self.switches[..self.switches.partition_point(|switch| switch.start <= place)];
-        let is_case = earlier.last().is_some_and(|switch| switch.contains(&place));
+        let is_case = ranges::contain(&self.switches, place);
         let has_jumps = routine.body.dispatch != Dispatch::None || !routine.body.handovers.is_empty();
         let is_label = has_jumps && routine.body.labels.binary_search(&target).is_ok();
         let is_own = || self.readers(table).any(|reader| reader == site.routine);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use eelrs_arch::snippet::Location;
 use eelrs_arch::{Addr, Flow, Slot, Snippet};
 
 /// A way into a block other than along an edge.
@@ -29,6 +30,21 @@ impl Entrance {
     }
 }
 
+/// A counter that a service of the runtime finds by its key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tally {
+    pub(crate) service: u8,
+    pub(crate) key: [i64; 2],
+}
+
+impl Tally {
+    pub(crate) fn count(self, s: &mut Snippet) {
+        let counter = s.scratch();
+        s.call(self.service, self.key[0], self.key[1], Some(counter));
+        s.count(Location::at(counter, 0));
+    }
+}
+
 /// The snippets for one routine. Those at one place run in the order in which they were added.
 #[derive(Debug)]
 pub struct Edits<'g> {
@@ -38,6 +54,8 @@ pub struct Edits<'g> {
     pub(crate) inside: Vec<Vec<(u32, Snippet)>>,
     pub(crate) on_edges: Vec<Vec<Snippet>>,
     pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
+    /// Counts the jumps that take an entry beyond the known end of their table, and so go on in the original code.
+    pub(crate) escapes: Option<Tally>,
     /// The instructions that are left out.
     pub(crate) deleted: BTreeSet<Addr>,
     /// How often each edge is thought to run, if the tool knows better than the analysis.
@@ -48,7 +66,15 @@ impl<'g> Edits<'g> {
     /// No edit yet.
     pub fn new(graph: &'g Graph) -> Self {
         let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);
-        Self { graph, inside, on_edges, on_entrances: BTreeMap::new(), deleted: BTreeSet::new(), weights: None }
+        Self {
+            graph,
+            inside,
+            on_edges,
+            on_entrances: BTreeMap::new(),
+            escapes: None,
+            deleted: BTreeSet::new(),
+            weights: None,
+        }
     }
 
     /// Says how often each edge runs, so that the busy ones get the cheap places.

@@ -12,6 +12,7 @@ mod selection;
 
 pub(crate) use copies::Live;
 pub use copies::{BlockCopy, Copies};
+pub(crate) use edits::Tally;
 pub use edits::{Edits, Entrance};
 use eelrs_arch::{Abi, Addr, Isa};
 pub use routine::{Gate, Routine};

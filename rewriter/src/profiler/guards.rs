@@ -1,14 +1,14 @@
-//! Probes that tell the runtime about the start, new threads, forks and the end.
+//! Probes that tell the runtime about the start, new threads, forks, escapes and the end.
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Location, Operand};
 use eelrs_arch::{Relation, Snippet, SystemCall};
-use eelrs_runtime::interface::{GUARD_OWNER, Service, Variable};
+use eelrs_runtime::interface::{self, Fact, GUARD_OWNER, Service, Variable};
 
 use super::calls::Forks;
 use super::state::{Field, State};
 use crate::analysis::{Callee, Library};
-use crate::edit::{Executable, Routine};
+use crate::edit::{Executable, Routine, Tally};
 use crate::elf::Kind;
 
 fn ask(s: &mut Snippet, service: Service) {
@@ -68,6 +68,12 @@ pub(super) fn after_call(forks: Forks) -> Snippet {
         }
         Forks::Likely => ask(s, Service::Attach),
     })
+}
+
+/// Notes in the profile that `routine` has gone on in its original code.
+pub(super) fn escapes(routine: Routine<'_>) -> Tally {
+    let fact = interface::Kind::Fact.key(Fact::Escapes as u32);
+    Tally { service: Service::Record as u8, key: [routine.id().index() as i64, fact.into()] }
 }
 
 /// What has to come before `callee`, if that can end the process without any more of the program's code.

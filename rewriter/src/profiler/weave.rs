@@ -47,6 +47,9 @@ pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &m
             Some(Method::Coverage(plan)) => plan.add_probes(routine, state, edits),
             Some(Method::Paths) | None => {}
         }
+        if plan.is_some() || options.contexts {
+            edits.escapes = Some(guards::escapes(routine));
+        }
         if options.pauses() {
             metrics::add_pauses(edits);
         }

@@ -3,6 +3,9 @@
 //! A jump through a table reads a copy of the table where it can. Otherwise its target is translated just before the
 //! jump, through a table that holds for each address of the original the distance to its new code, or zero. Jumps to
 //! labels need neither as long as there is a patch at every label.
+//!
+//! Nothing proves where a table ends whose index the program does not check. A jump that reads on beyond the known
+//! end escapes: it is counted as such, and goes on in the original code.
 
 use std::ops::Range;
 
@@ -16,7 +19,7 @@ use eelrs_arch::{
 use super::layout::Stub;
 use super::{Splicer, Table};
 use crate::analysis::{Cloning, Dispatch, Doubt, Switch};
-use crate::edit::Entrance;
+use crate::edit::{Entrance, Tally};
 
 const DISTANCE_SIZE: u8 = 4;
 
@@ -65,14 +68,19 @@ impl<'a> Splicer<'a> {
         if switch.load != self.graph.last(block).address && self.graph.successors(block).all(is_marked) {
             return false;
         }
+        let escape = self.escapes(block).map(|tally| (tally, self.out.label()));
         let clone = TableClone {
             table: switch.table,
             clone: Target::Table(self.spliced.tables.len() as u32),
             guard: if let Cloning::Guarded(register, limit) = cloning { Some((register, limit)) } else { None },
+            beyond: escape.map_or(Target::Original(switch.load), |(_, label)| Target::Label(label)),
             dead: self.dead_before_last(block, live),
         };
         if !self.isa.load_from_clone(&mut self.out, instruction, self.program.bytes(instruction), &clone) {
             return false;
+        }
+        if let Some((tally, label)) = escape {
+            self.waiting.push(Stub::Escape { label, block, load: switch.load, live, tally });
         }
         let cases = self.cases(block);
         let entry = |(index, &(old, _)): (usize, &(Addr, bool))| {
@@ -82,6 +90,11 @@ impl<'a> Splicer<'a> {
         let entries = switch.entries.iter().enumerate().map(entry).collect();
         self.spliced.tables.push(Table { entry_size: switch.entry_size, length: switch.entries.len() as u32, entries });
         true
+    }
+
+    /// What counts the escapes from the table of `block`, if there can be any.
+    fn escapes(&self, block: BlockId) -> Option<Tally> {
+        self.edits.escapes.filter(|_| self.switch(block).is_some_and(|switch| !switch.is_whole))
     }
 
     /// Whether some case looks at what was loaded from the table, which a copy would change.
@@ -115,7 +128,7 @@ impl<'a> Splicer<'a> {
         let (register, spare) = match carrier {
             Carrier::Parked(register, spare) => (register, spare),
             Carrier::Dead(register) | Carrier::Own(register) => {
-                self.own_snippet(block, &self.translate(&translation, register), dead)?;
+                self.own_snippet(block, &self.translate(block, &translation, register), dead)?;
                 isa.jump_through(&mut self.out, jump, code, register);
                 return Ok(());
             }
@@ -124,7 +137,8 @@ impl<'a> Splicer<'a> {
         // Only the stubs of known targets give the register back, so the original jump serves for any other.
         isa.move_variable(&mut self.out, spare, register, surroundings);
         let miss = self.out.label();
-        self.own_snippet(block, &self.translate_or(&translation, register, Target::Label(miss)), dead - spare)?;
+        let translate = self.translate_or(block, &translation, register, Target::Label(miss));
+        self.own_snippet(block, &translate, dead - spare)?;
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
         isa.move_variable(&mut self.out, register, spare, surroundings);
@@ -230,23 +244,31 @@ impl<'a> Splicer<'a> {
     }
 
     /// Puts the target of the jump in `register`, translated if it is in the tables.
-    fn translate(&self, translation: &Translation, register: Reg) -> Snippet {
+    fn translate(&self, block: BlockId, translation: &Translation, register: Reg) -> Snippet {
         Snippet::build(|s| {
             let (target, distance) = (Local::Register(register), s.scratch());
             s.set(target, Operand::JumpTarget);
             self.look_up(s, translation, target, distance);
             s.add(target, target, distance);
+            if let Some(tally) = self.escapes(block) {
+                let miss = s.place();
+                s.branch_if(distance, Relation::Equal, 0, miss);
+                s.seldom(miss, |s| tally.count(s));
+            }
         })
     }
 
     /// Like [`Self::translate`], but with `miss` in place of a target that is not in the tables.
-    fn translate_or(&self, translation: &Translation, register: Reg, miss: Target) -> Snippet {
+    fn translate_or(&self, block: BlockId, translation: &Translation, register: Reg, miss: Target) -> Snippet {
         Snippet::build(|s| {
             let (target, distance, found) = (Local::Register(register), s.scratch(), s.place());
             s.set(target, Operand::JumpTarget);
             self.look_up(s, translation, target, distance);
             s.add(target, target, distance);
             s.branch_if(distance, Relation::NotEqual, 0, found);
+            if let Some(tally) = self.escapes(block) {
+                tally.count(s);
+            }
             s.set(target, Operand::AddressOf(miss));
             s.bind(found);
         })

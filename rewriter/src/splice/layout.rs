@@ -8,13 +8,14 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Assembler, Label, Target};
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Slot, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, RegSet, Slot, Snippet, Traits};
 use rustc_hash::FxHashMap;
 
 use super::jumps::Carrier;
+use super::snippets::Place;
 use super::{Piece, Splicer};
 use crate::analysis::{Callee, Doubt};
-use crate::edit::{Entrance, Gate};
+use crate::edit::{Entrance, Gate, Tally};
 
 const ROUTINE_ALIGNMENT: u8 = 16;
 
@@ -29,6 +30,14 @@ pub(super) enum Stub {
         carrier: Carrier,
         target: Addr,
         then: Target,
+    },
+    /// Counts a jump that is about to read beyond the known end of its table, and leaves that `load` to the original.
+    Escape {
+        label: Label,
+        block: BlockId,
+        load: Addr,
+        live: RegSet,
+        tally: Tally,
     },
 }
 
@@ -109,7 +118,12 @@ impl Splicer<'_> {
             if !fragment.contains(&pad) {
                 // A table of call sites only reaches code of its own fragment.
                 let far = label;
-                self.unwind_like(users.get(&pad).copied().unwrap_or(fragment.start));
+                let starts = blocks.iter().map(|&block| graph.address(block));
+                let mut models = users.get(&pad).copied().into_iter().chain(starts);
+                let Some(model) = models.find(|&model| self.frames.unwinds_alike(model, pad)) else {
+                    return Err(Doubt::Unwind(format!("a landing pad has another frame than its calls, at {pad}")));
+                };
+                self.unwind_like(model);
                 label = self.out.label();
                 self.out.bind(label);
                 self.keep_landing_mark(block);
@@ -270,6 +284,13 @@ impl Splicer<'_> {
                 self.out.bind(label);
                 self.give_back(block, carrier, target)?;
                 Ok(then)
+            }
+            Stub::Escape { label, block, load, live, tally } => {
+                self.unwind_like(load);
+                self.out.bind(label);
+                let place = Place { address: load, live, transfer: None, ..self.before_last(block) };
+                self.without_variables(&Snippet::build(|s| tally.count(s)), place)?;
+                Ok(Target::Original(load))
             }
         }
     }

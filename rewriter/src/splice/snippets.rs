@@ -155,18 +155,21 @@ impl<'a> Splicer<'a> {
 
     /// A snippet of the splicer's own, which has no variables, before the last instruction of `block`.
     pub(super) fn own_snippet(&mut self, block: BlockId, snippet: &Snippet, dead: RegSet) -> Result<(), Doubt> {
+        self.without_variables(snippet, Place { live: self.borrowable - dead, ..self.before_last(block) })
+    }
+
+    /// The place before the last instruction of `block`, with all registers live.
+    pub(super) fn before_last(&self, block: BlockId) -> Place<'a> {
         let last = self.graph.last(block);
-        let live = self.borrowable - dead;
-        let place = Place {
+        Place {
             address: last.address,
-            live,
+            live: RegSet::ALL,
             block,
             uses_red_zone: self.uses_red_zone(),
             transfer: Some(last),
             anchor: None,
             is_reserved: false,
-        };
-        self.without_variables(snippet, place)
+        }
     }
 
     /// The homes of the variables have to be among what is live at `place`.

@@ -65,6 +65,12 @@ impl FrameTable<'_> {
             && old_rules().zip(new_rules()).all(is_same_rule)
     }
 
+    /// Whether a row of another table finds what `row` does, in the same registers.
+    pub(crate) fn row_equals(&self, row: RowIndex, other: (&FrameTable<'_>, RowIndex)) -> bool {
+        // Which register is the stack pointer matters only if that is lowered.
+        self.row_agrees(row, other, 0, 0, |_, _| false)
+    }
+
     /// Whether the actions and types that the call sites of `copy` refer to are this frame's.
     pub(crate) fn has_actions_of(&self, copy: &FrameTable<'_>) -> bool {
         self.lsda.as_ref().zip(copy.lsda.as_ref()).is_none_or(|(lsda, copy)| lsda.has_actions_of(copy))

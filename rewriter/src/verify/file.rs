@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Checked, Claim, Files, fault};
 use crate::analysis::{Callee, Origin, Program, RoutineId};
+use crate::ranges;
 
 impl Files<'_> {
     /// The addresses in `range` at which the files differ.
@@ -63,8 +64,7 @@ pub(super) fn check_unchanged(files: &Files<'_>, redirected: &BTreeMap<Addr, Cla
     let is_pointer =
         |at: Addr| redirected.range(..=at).next_back().is_some_and(|(&place, _)| at - place < input.word.into());
     let hooks = crate::link::distance_fields(input);
-    let is_hook =
-        |at: Addr| hooks.get(hooks.partition_point(|hook| hook.end <= at)).is_some_and(|hook| hook.contains(&at));
+    let is_hook = |at: Addr| ranges::contain(&hooks, at);
     if let Some(address) =
         input.data().chain(read_code).flat_map(|range| files.changes(range)).find(|&at| !is_pointer(at) && !is_hook(at))
     {

@@ -160,14 +160,14 @@ impl State {
     }
 
     /// Both the original and the new code run `instruction`. Probes keep things on the stack only below a lowered stack
-    /// pointer, or for the time of a jump.
-    pub(super) fn run(&mut self, instruction: &Instruction, is_lowered: bool) {
+    /// pointer, for the time of a jump, or at the offset of the `stack_home`, which the program leaves alone.
+    pub(super) fn run(&mut self, instruction: &Instruction, is_lowered: bool, stack_home: Option<i64>) {
         let written = instruction.writes;
         self.intact |= instruction.kills;
         self.jumped_to = None;
         self.registers.retain(|known| !written.contains(known.0) && known.1.outlasts(written));
         let keeps_stack = is_lowered || instruction.flow == Flow::IndirectJump;
-        self.stack.retain(|slot| keeps_stack && slot.2.outlasts(written));
+        self.stack.retain(|slot| (keeps_stack || Some(slot.0) == stack_home) && slot.2.outlasts(written));
         if instruction.traits.contains(Traits::BELOW_STACK) {
             self.red_zone = self.red_zone.max(RedZone::InUse);
         }

@@ -217,7 +217,7 @@ impl<'a> Walk<'a> {
                     let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
                     let previous = path.previous;
                     let transferred = self.transfer(path, operation, slot, destination, end.into());
-                    return transferred.inspect_err(|_| self.suspect_if_it_moves_stack(previous));
+                    return transferred.inspect_err(|_| self.suspect_if_probes_do_it(previous));
                 }
                 self.operate(&mut path, operation)?;
             }
@@ -290,29 +290,24 @@ impl<'a> Walk<'a> {
         let steps = self.files.explainer.steps(operation, self.files.output.bytes(&operation.instruction));
         let ran = self.probe(path, &steps, operation.instruction.writes);
         if ran.is_err() {
-            self.suspect_if_it_moves_stack(path.previous);
-            self.suspect_if_it_sets_constant(path.previous);
+            self.suspect_if_probes_do_it(path.previous);
         }
         self.pass_read_of_counter(path);
         ran
     }
 
-    /// A probe that makes room on the stack as the original is about to would seem to misuse that room, and so would
-    /// the runtime that it calls. A `push $0` may pass an argument for either.
-    fn suspect_if_it_moves_stack(&mut self, found: Option<(u32, NewAddr)>) {
-        if let Some((index, at)) = found
-            && self.script.lines[index as usize].operation.instruction.writes.contains(self.routine.abi().stack_pointer)
-        {
-            self.suspects.push(at);
-        }
-    }
-
-    /// A probe that sets a path's number as the original is about to set a result, with `li $v0, 1`, would seem to
-    /// index its counters by a value of the program's.
-    fn suspect_if_it_sets_constant(&mut self, found: Option<(u32, NewAddr)>) {
-        if let Some((index, at)) = found
-            && (self.script.lines[index as usize].operation.instruction.reads - self.pinned).is_empty()
-        {
+    /// Once a probe seems to go wrong, suspects the operation that was last `found` of having been its start:
+    ///
+    /// - A probe that makes room on the stack as the original is about to would seem to misuse that room, and so would
+    ///   the runtime that it calls. A `push $0` may pass an argument for either.
+    /// - One that sets a path's number as the original is about to set a result, with `li $v0, 1`, would seem to index
+    ///   its counters by a value of the program's.
+    fn suspect_if_probes_do_it(&mut self, found: Option<(u32, NewAddr)>) {
+        let Some((index, at)) = found else { return };
+        let instruction = &self.script.lines[index as usize].operation.instruction;
+        let moves_stack = instruction.writes.contains(self.routine.abi().stack_pointer);
+        let sets_constant = (instruction.reads - self.pinned).is_empty();
+        if moves_stack || sets_constant {
             self.suspects.push(at);
         }
     }
@@ -325,7 +320,7 @@ impl<'a> Walk<'a> {
             && self.files.address(error).0 == 0
             && path.state.intact.contains(self.routine.abi().stack_pointer)
         {
-            path.state.run(&line.operation.instruction, false);
+            path.state.run(&line.operation.instruction, false, None);
             path.previous = Some((index, path.at));
             self.is_found[index as usize] = true;
             self.advance(path, line.next);
@@ -365,14 +360,9 @@ impl<'a> Walk<'a> {
             self.check_live(path, line.live)?;
             path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused);
         }
-        // The program leaves the stack home alone, so a borrowed register can wait there during a jump's delay slot.
-        let (abi, word) = (self.routine.abi(), self.routine.abi().word.into());
-        let home = self.stack_home.get().copied().flatten().filter(|_| !instruction.writes.contains(abi.stack_pointer));
-        let parked = home.map(|home| (i64::from(home), path.state.load(home.into(), word)));
-        path.state.run(instruction, lowered > 0);
-        if let Some((home, value)) = parked.filter(|(_, value)| value.outlasts(instruction.writes)) {
-            path.state.store(home, word, value);
-        }
+        let stack_home = self.stack_home.get().copied().flatten().map(i64::from);
+        let stays = !instruction.writes.contains(self.routine.abi().stack_pointer);
+        path.state.run(instruction, lowered > 0, stack_home.filter(|_| stays));
         path.previous = Some((index, at));
         self.is_found[index as usize] = true;
         Ok(())

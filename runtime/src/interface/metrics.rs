@@ -116,11 +116,13 @@ pub enum Fact {
     ProbeCost,
     /// By how much that cost varied while it was calibrated, in 256ths.
     Resolution,
+    /// How often a jump took an entry beyond the known end of its table. A routine of the map stands for the channel.
+    Escapes,
 }
 
 impl Fact {
     /// Every fact, by its number.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Elapsed,
         Self::PeakMemory,
         Self::Profiling,
@@ -129,10 +131,11 @@ impl Fact {
         Self::Multiplexed,
         Self::ProbeCost,
         Self::Resolution,
+        Self::Escapes,
     ];
 
     /// Whether its values add up over threads and processes. Of the others, the greatest stands.
     pub const fn adds_up(self) -> bool {
-        matches!(self, Self::Elapsed | Self::Profiling)
+        matches!(self, Self::Elapsed | Self::Profiling | Self::Escapes)
     }
 }

@@ -91,6 +91,18 @@ fn a_call_site_that_ends_within_a_call() {
 }
 
 #[test]
+fn a_landing_pad_in_a_fragment_with_another_frame() {
+    let victim = ".cfi_startproc; .cfi_personality 0x9b, .Lpersonality; .cfi_lsda 0x1b, .Ltable
+        push %rax; .cfi_def_cfa_offset 16; .Lcall: call .Lnext; .Lreturn: pop %rcx; .cfi_def_cfa_offset 8; ret; .cfi_endproc
+        .subsection 1; .cfi_startproc; .cfi_def_cfa_offset 0x10
+        .Lpad: mov %rax, %rdi; call _Unwind_Resume@PLT; .cfi_endproc; .subsection 0
+        .pushsection .data; .Lpersonality: .quad __gxx_personality_v0; .popsection
+        .pushsection .gcc_except_table, \"a\"
+        .Ltable: .byte 0xff, 0xff, 1, 4, .Lcall - .Lvictim, .Lreturn - .Lcall, .Lpad - .Lvictim, 0; .popsection";
+    Case { family: "x86_64", victim, line: "offset 0x10", damaged: "offset 0x30" }.check("another frame");
+}
+
+#[test]
 fn unwind_rules_that_lose_the_return_address_cost_nothing() {
     for target in Target::under_test().into_iter().filter(|target| target.family == "mips") {
         let other_column = (".cfi_startproc", ".cfi_startproc; .cfi_return_column 35");

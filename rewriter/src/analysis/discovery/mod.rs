@@ -345,10 +345,6 @@ impl Surroundings for Discovery<'_> {
         self.regions.contains_key(&address)
     }
 
-    fn may_be_fragment(&self, address: Addr) -> bool {
-        self.region_at(address).is_some_and(|(region, _)| region.has_size && !region.is_named)
-    }
-
     fn is_orphan(&self, address: Addr, outline: &Outline, table: &Range<Addr>) -> bool {
         let Some((region, _)) = self.region_at(address).filter(|(it, _)| it.has_size && !it.is_named) else {
             return false;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
 use crate::analysis::{Callee, Program};
+use crate::ranges;
 
 /// Enough instructions to be sure: random bytes fail within a few dozen.
 const CONVINCING: usize = 200;
@@ -48,9 +49,7 @@ pub(crate) fn as_code(
     is_routine: impl Fn(Addr) -> bool,
 ) -> Option<Evidence> {
     let (mut evidence, mut seen, mut pending) = (Evidence::default(), FxHashSet::default(), vec![start]);
-    let is_inside = |address: Addr| {
-        bounds.get(bounds.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
-    };
+    let is_inside = |address: Addr| ranges::contain(bounds, address);
     let is_callable = |target| is_routine(target) || matches!(program.callee_at(target), Callee::Import(_));
     while let Some(address) = pending.pop().filter(|_| evidence.instructions < CONVINCING) {
         match known(address) {

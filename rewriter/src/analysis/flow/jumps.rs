@@ -89,7 +89,7 @@ pub(super) enum Pointee {
     Own,
     /// The start of another routine.
     Routine,
-    /// Other code, which only a checked table is trusted to reach.
+    /// Other code. A table is trusted to reach that only if it is checked, or starts with a distance to such code.
     Distant,
     /// The end of the routine: a case that cannot happen.
     Unreachable,
@@ -333,11 +333,12 @@ impl TableRead {
             is_whole: false,
             cloning: None,
         };
-        let (mut entries, mut has_own) = (Vec::new(), false);
+        let (mut entries, mut has_own, mut may_be_distant) = (Vec::new(), false, is_checked);
         for place in (0..limit).map(|index| self.table + index * size) {
             let Some(target) = switch.target_of(image, place) else { break };
             let pointee = pointee(target);
-            if pointee == Pointee::Nonsense || pointee == Pointee::Distant && !is_checked {
+            may_be_distant |= pointee == Pointee::Distant && entries.is_empty() && !self.is_absolute();
+            if pointee == Pointee::Nonsense || pointee == Pointee::Distant && !may_be_distant {
                 break;
             }
             *budget = budget.checked_sub(1)?;

@@ -15,6 +15,7 @@ use crate::analysis::discovery::survey::{Origin, Pointer};
 use crate::analysis::discovery::tracker::completes_address;
 use crate::analysis::frame;
 use crate::elf::Kind;
+use crate::ranges;
 
 /// What the pointers into a routine turn out to be.
 #[derive(Default)]
@@ -50,8 +51,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
     }
 
     pub(super) fn in_table(&self, address: Addr) -> bool {
-        let earlier = &self.tables[..self.tables.partition_point(|table| table.start <= address)];
-        earlier.last().is_some_and(|table| table.contains(&address))
+        ranges::contain(&self.tables, address)
     }
 
     pub(super) fn is_padding(&self, address: Addr) -> bool {
@@ -59,10 +59,10 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
     }
 
     pub(super) fn known(&self, address: Addr) -> Known {
-        match self.instructions[..self.instructions.partition_point(|range| range.start <= address)].last() {
+        match ranges::around(&self.instructions, address) {
             Some(range) if range.start == address => Known::Instruction,
-            Some(range) if range.contains(&address) => Known::Inside,
-            _ => Known::Nothing,
+            Some(_) => Known::Inside,
+            None => Known::Nothing,
         }
     }
 
@@ -210,8 +210,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         for extent in extents {
             let (mut address, mut follows_code, mut follows_data) = (extent.start, false, false);
             while address < extent.end {
-                let earlier = &self.instructions[..self.instructions.partition_point(|range| range.start <= address)];
-                if let Some(known) = earlier.last().filter(|known| known.contains(&address)) {
+                if let Some(known) = ranges::around(&self.instructions, address) {
                     (address, follows_code, follows_data) = (known.end, false, false);
                     continue;
                 }

@@ -4,6 +4,7 @@
 //! proved about a table. So the routine is walked and sliced in turn until the facts stop changing, and a fact that
 //! once failed is never tried again.
 
+mod bases;
 mod handovers;
 mod jumps;
 mod labels;
@@ -28,6 +29,7 @@ use self::labels::Coverage;
 use self::slice::{Point, Slicer};
 use self::walk::{Facts, Walker};
 use super::{Callee, Doubt, Library, Program, Recovery, Survey, frame};
+use crate::ranges;
 use crate::unwind::FrameTable;
 
 /// Each round can uncover one more level of nested jump tables.
@@ -46,8 +48,7 @@ pub(crate) struct Outline {
 impl Outline {
     /// The index of the fragment around `address`.
     fn fragment_at(&self, address: Addr) -> Option<usize> {
-        let index = self.fragments.partition_point(|fragment| fragment.end <= address);
-        self.fragments.get(index)?.contains(&address).then_some(index)
+        ranges::position(&self.fragments, address)
     }
 
     pub(crate) fn contains(&self, address: Addr) -> bool {
@@ -70,9 +71,8 @@ pub(crate) trait Surroundings {
     fn recovery(&self) -> Recovery;
     fn never_returns(&self, routine: Addr) -> bool;
     fn starts_region(&self, address: Addr) -> bool;
-    /// Whether the code there is declared, but not as a routine by name.
-    fn may_be_fragment(&self, address: Addr) -> bool;
-    /// Whether it may be, and nothing leads to it but the routine with this outline and that routine's `table`.
+    /// Whether the code there is declared, but not as a routine by name, and nothing leads to it but the routine with
+    /// this outline and that routine's `table`.
     fn is_orphan(&self, address: Addr, outline: &Outline, table: &Range<Addr>) -> bool;
     /// Whether the code there is certainly a fragment of some routine.
     fn is_cold(&self, address: Addr) -> bool;
@@ -113,6 +113,8 @@ pub(crate) struct Body {
     pub(crate) foreign_pads: Vec<(Addr, Addr)>,
     /// Code outside it that its tables lead to, where the graph has no edge for that. Each comes after its jump.
     pub(crate) foreign_cases: Vec<(Addr, Addr)>,
+    /// Code outside it that its computed jumps count their targets from.
+    pub(crate) foreign_bases: Vec<Addr>,
     /// The jumps and returns that go with a return address of its own making.
     pub(crate) handovers: BTreeMap<Addr, Handover>,
     /// The code outside it that those addresses lead to, each after its jump or return.
@@ -162,6 +164,11 @@ impl Body {
             Destination::Computed => Some(self.callee(self.graph[edge].from)),
             _ => None,
         }
+    }
+
+    /// What its tail calls and computed jumps lead to, with repeats.
+    pub(crate) fn tail_callees(&self, program: &Program<'_>) -> impl Iterator<Item = Callee> {
+        self.graph.edges().filter_map(move |edge| self.tail_callee(program, edge))
     }
 
     /// The blocks that end in a call, each with what it calls.
@@ -218,7 +225,8 @@ struct Findings {
     stops: FxHashSet<Addr>,
     /// Jumps whose target is not known.
     computed: Vec<Addr>,
-    has_arithmetic: bool,
+    /// Those of them whose target is the result of arithmetic.
+    arithmetic: Vec<Addr>,
 }
 
 struct Explorer<'a, S> {
@@ -332,7 +340,7 @@ impl<S: Surroundings> Explorer<'_, S> {
 
         let coverage = Coverage::new(self.around, self.outline, graph, &self.facts);
         let labels = if may_have_labels {
-            coverage.labels(&slicer, dispatches, found.has_arithmetic)
+            coverage.labels(&slicer, dispatches, !found.arithmetic.is_empty())
         } else {
             Default::default()
         };
@@ -376,9 +384,10 @@ impl<S: Surroundings> Explorer<'_, S> {
                 .filter(|&&jump| !self.facts.handovers.contains_key(&jump) && !changes_stack(jump));
             jumps.any(|jump| self.has_frame_at(*jump) || framed.binary_search(jump).is_ok())
         };
-        let is_lost = found.has_arithmetic || stays_inside || labels.has_unexplained || unreached.is_some();
+        let is_lost = !found.arithmetic.is_empty() || stays_inside || labels.has_unexplained || unreached.is_some();
         if has_jumps && (is_lost || labels.are_computed_with(&slicer)) || !further.is_empty() {
             self.missing = self.missing.filter(|_| returns_anywhere);
+            self.note_foreign_bases(&slicer, &found.arithmetic);
             self.dispatch_anywhere(graph, &coverage);
             return true;
         }
@@ -437,8 +446,7 @@ impl<S: Surroundings> Explorer<'_, S> {
     fn finish(mut self) -> Body {
         let graph = &self.body.graph;
         for last in graph.blocks().map(|block| graph.last(block)) {
-            let site = self.padded.get(self.padded.partition_point(|site| site.end <= last.address));
-            let may_throw = last.flow.is_routine_call() && site.is_some_and(|site| site.contains(&last.address));
+            let may_throw = last.flow.is_routine_call() && ranges::contain(&self.padded, last.address);
             if may_throw || last.flow == Flow::Trap || self.facts.may_be_left_at(self.around.program(), last) {
                 self.body.side_exits.insert(last.address);
             }
@@ -456,6 +464,16 @@ impl<S: Surroundings> Explorer<'_, S> {
             self.body.handovers.insert(address, if comes_back { Handover::ComesBack } else { Handover::Leaves });
         }
         Body { switches: self.facts.switches, ..self.body }
+    }
+
+    fn note_foreign_bases(&mut self, slicer: &Slicer<'_>, jumps: &[Addr]) {
+        for block in jumps.iter().filter_map(|&jump| slicer.graph.block_holding(jump)) {
+            for base in bases::of(slicer, block) {
+                if slicer.program.is_text(base) && !self.outline.contains(base) {
+                    self.body.foreign_bases.push(base);
+                }
+            }
+        }
     }
 
     /// Gives up on knowing where indirect jumps land. Tables go too, since any block can now come before any other.
@@ -507,7 +525,7 @@ impl<S: Surroundings> Explorer<'_, S> {
                         if last.flow == Flow::IndirectJump && self.outline.contains(target) =>
                     {
                         found.computed.push(last.address);
-                        found.has_arithmetic = true;
+                        found.arithmetic.push(last.address);
                         Callee::Unknown
                     }
                     Source::Fixed(callee) => callee,
@@ -522,7 +540,9 @@ impl<S: Surroundings> Explorer<'_, S> {
                     }
                     source => {
                         found.computed.push(last.address);
-                        found.has_arithmetic |= matches!(source, Source::Arithmetic);
+                        if matches!(source, Source::Arithmetic) {
+                            found.arithmetic.push(last.address);
+                        }
                         Callee::Unknown
                     }
                 },

@@ -319,13 +319,22 @@ impl<'a> Slicer<'a> {
         let mut checked: Option<(Expression, u64)> = None;
         // A branch tests what its register held before its delay slot.
         let mut before_slot = None;
+        // Zig checks an index and then masks it: `cmp $4, %bl; ja 1f; and $7, %ebx`. The lower limit stands.
+        let mut masked: Option<u64> = None;
         for _ in 0..BOUND_DISTANCE {
             for (index, instruction) in self.graph.instructions(point.block)[..point.index].iter().enumerate().rev() {
                 let here = Point { index, ..point };
                 if let Some(subject) = subject.as_mut().filter(|subject| is_changed_by(**subject, instruction)) {
                     let value = register_of(*subject).and_then(|it| self.assigned(Place::Register(it), here));
                     match value.filter(|_| !instruction.flow.is_call()) {
-                        Some(Expression::And(_, mask)) => return Some(Bound::Masked(mask.saturating_add(1))),
+                        Some(Expression::And(source, mask)) if masked.is_none() => {
+                            let limit = mask.saturating_add(1);
+                            if !limit.is_power_of_two() {
+                                return Some(Bound::Masked(limit));
+                            }
+                            (masked, fallback) = (Some(limit), Bound::Masked(limit));
+                            *subject = Expression::Sum(Sum::offset(source, 0));
+                        }
                         Some(value) if register_of(value).is_some() || matches!(value, Expression::Load { .. }) => {
                             *subject = value;
                         }
@@ -333,6 +342,7 @@ impl<'a> Slicer<'a> {
                     }
                     if let Expression::Extend { size: 1, signed: false, .. }
                     | Expression::Load { size: 1, signed: false, .. } = subject
+                        && masked.is_none()
                     {
                         fallback = Bound::Masked(256);
                     }
@@ -346,7 +356,11 @@ impl<'a> Slicer<'a> {
                 if let Some((_, limit)) =
                     checked.filter(|&(value, _)| subject.is_some_and(|it| is_same_place(value, it)))
                 {
-                    return Some(Bound::Checked(limit));
+                    return Some(if masked.is_some_and(|most| most < limit) {
+                        fallback
+                    } else {
+                        Bound::Checked(limit)
+                    });
                 }
             }
             // A check may be a branch over a trap. Where a handler steps over that, the index was no matter.

@@ -40,7 +40,9 @@ impl<S: Surroundings> Explorer<'_, S> {
                 found.switches.insert(jump, switch);
             } else {
                 found.computed.push(jump);
-                found.has_arithmetic |= !read.is_absolute();
+                if !read.is_absolute() {
+                    found.arithmetic.push(jump);
+                }
             }
         }
     }
@@ -59,10 +61,10 @@ impl<S: Surroundings> Explorer<'_, S> {
             Pointee::Own
         } else if self.around.starts_region(target) {
             Pointee::Routine
-        } else if self.around.may_be_fragment(target) {
-            if is_orphan() { Pointee::Own } else { Pointee::Distant }
+        } else if is_orphan() {
+            Pointee::Own
         } else {
-            Pointee::Nonsense
+            Pointee::Distant
         }
     }
 

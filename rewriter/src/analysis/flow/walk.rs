@@ -12,6 +12,7 @@ use super::handovers::Made;
 use super::jumps::Switch;
 use super::{Outline, Surroundings};
 use crate::analysis::{Callee, Program};
+use crate::ranges;
 use crate::unwind::FrameTable;
 
 /// What a walk takes as given.
@@ -35,8 +36,7 @@ pub(super) struct Facts {
 impl Facts {
     /// Whether `instruction` may fault, and the program then go on elsewhere.
     pub(super) fn may_be_left_at(&self, program: &Program<'_>, instruction: &Instruction) -> bool {
-        let next = self.recovering.get(self.recovering.partition_point(|range| range.end <= instruction.address));
-        next.is_some_and(|range| range.contains(&instruction.address)) && program.may_fault(instruction)
+        ranges::contain(&self.recovering, instruction.address) && program.may_fault(instruction)
     }
 }
 

@@ -161,8 +161,8 @@ fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<C
     // A tail callee returns to the callers of the routine that jumps to it.
     routines.settle_downwards(|id, again| {
         let (body, inherited) = (&routines[id].body, callers[id.index()].min(Callers::Unknown));
-        for edge in body.graph.edges() {
-            if let Some(callee) = body.tail_callee(program, edge).and_then(|callee| routines.called(callee))
+        for callee in body.tail_callees(program) {
+            if let Some(callee) = routines.called(callee)
                 && callers[callee.index()] < inherited
             {
                 callers[callee.index()] = inherited;

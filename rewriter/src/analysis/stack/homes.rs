@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
+use eelrs_arch::Traits;
 use eelrs_arch::graph::{BlockId, Destination, Graph};
-use eelrs_arch::{Effect, Expression, Sum, Traits};
 
 use super::usage;
 use crate::analysis::{Body, Program, frame};
@@ -33,18 +33,13 @@ pub(super) fn unused(program: &Program<'_>, graph: &Graph) -> Option<Vec<Option<
     for instruction in graph.all_instructions().iter().filter(|it| (it.reads | it.writes).contains(stack_pointer)) {
         let accesses = program.isa.accesses(instruction, program.bytes(instruction));
         let in_frame = accesses.iter().find(|access| access.at.is_some_and(|at| at.base == Some(stack_pointer)));
-        let derived = program.effects(instruction).into_iter().find_map(|effect| match effect {
-            Effect::Assign(register, Expression::Sum(sum)) if sum == Sum::offset(stack_pointer, sum.offset) => {
-                Some((register, sum.offset))
-            }
-            _ => None,
-        });
+        let derived = usage::displacement(program, instruction).filter(|&(_, base, _)| base == stack_pointer);
         match (in_frame, derived) {
-            (_, Some((register, step)))
+            (_, Some((register, _, step)))
                 if register == stack_pointer && *size.get_or_insert(step.abs()) == step.abs() => {}
             _ if instruction.writes.contains(stack_pointer) => return None,
             (Some(access), _) => touched.push(access.at.filter(|at| at.index.is_none())?.offset),
-            (None, Some((_, offset))) => taken.push(offset),
+            (None, Some((.., offset))) => taken.push(offset),
             (None, None) => return None,
         }
     }

@@ -44,8 +44,7 @@ impl Stacks {
             for id in pending.drain(..) {
                 if !is_crowded[id.index()] {
                     is_crowded[id.index()] = true;
-                    let body = &routines[id].body;
-                    callees.extend(body.graph.edges().filter_map(|edge| body.tail_callee(program, edge)));
+                    callees.extend(routines[id].body.tail_callees(program));
                 }
             }
         }
@@ -93,7 +92,7 @@ impl Analysis<'_> {
             if *has_arguments || seen.len() > MAX_TAIL_CALLEES {
                 return true;
             }
-            pending.extend(body.graph.edges().filter_map(|edge| body.tail_callee(&self.program, edge)));
+            pending.extend(body.tail_callees(&self.program));
         }
         false
     }

@@ -130,7 +130,7 @@ fn other_pieces_may_use_it(program: &Program<'_>, survey: &Survey, routines: &Ro
             let jumps = survey.transfers_into(entry..entry + 1).iter().filter(|it| !it.is_call && entry != main_entry);
             other_ends.extend(jumps.map(|jump| jump.from));
         }
-        for callee in body.graph.edges().filter_map(|edge| body.tail_callee(program, edge)) {
+        for callee in body.tail_callees(program) {
             if let (Callee::Routine(target), Some(other)) = (callee, routines.called(callee))
                 && routines[other].fragments[0].start != target
             {
@@ -163,8 +163,10 @@ fn gap(program: &Program<'_>, routine: &Found, offsets: &[i32]) -> Option<i32> {
 /// knows its callee: `mov %rdi, -64(%rsp); call f; mov -64(%rsp), %rdi`.
 pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
     let (abi, graph) = (program.abi(), &body.graph);
-    // Deeper accesses only probe for the end of the stack.
-    let red_zone = abi.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..0;
+    // Deeper accesses only probe for the end of the stack. Nothing outlasts a call where that pushes its return address:
+    // `-1(%rsp,%r15)` is an array in the frame that counts from one.
+    let pushed = if abi.link_register.is_none() { i64::from(abi.word) } else { 0 };
+    let red_zone = abi.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..-pushed;
     let blocks_with = |access: Traits| {
         let is_access = |instruction: &Instruction| {
             instruction.traits.contains(Traits::BELOW_STACK | access)

@@ -51,9 +51,9 @@ struct Numberer<'a> {
     fails: Vec<bool>,
     is_cut: Vec<bool>,
     is_cold: Vec<bool>,
-    /// The most paths that may reach a block.
     /// For each block that has been numbered, whether all paths to it can have versions.
     may_have_versions: Vec<bool>,
+    /// The most paths that may reach a block.
     limit: u64,
     plan: PathPlan,
 }
