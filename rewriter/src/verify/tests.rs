@@ -7,7 +7,7 @@ use eelrs_arch::{Addr, Flow, Instruction};
 use super::check;
 use crate::analysis::Program;
 use crate::elf::Image;
-use crate::elf::fixtures::X86_64;
+use crate::elf::fixtures::{CROSS_TARGETS, X86_64};
 use crate::profiler::{self, Options};
 use crate::{Error, Executable};
 
@@ -40,11 +40,22 @@ c:  return sink;
 asm(".globl crowded; .type crowded, @function; crowded: .cfi_startproc\n"
     "mov %rdi, -8(%rsp); xor %eax, %eax; 0: adc %rsi, %rax; dec %rdi; jnz 0b\n"
     "adc -8(%rsp), %rax; ret; .cfi_endproc; .size crowded, . - crowded");
+// The flags are dead in the cold fragment, but not at the entry of the routine that it jumps to.
+asm(".globl forwards; .type forwards, @function; forwards: .cfi_startproc\n"
+    "mov 8(%rdi), %rax; jmp *48(%rax); .cfi_endproc; .size forwards, . - forwards\n"
+    ".globl seldom; .type seldom, @function; seldom: .cfi_startproc\n"
+    "add $1, %rdi; js seldom.cold; ret; .cfi_endproc; .size seldom, . - seldom\n"
+    ".type seldom.cold, @function; seldom.cold: .cfi_startproc; jmp forwards; .cfi_endproc\n"
+    ".size seldom.cold, . - seldom.cold");
 int main(int count, char **) { std::printf("%ld\n", arithmetic(count, 2) + catcher(count) + cases(count) + distances(0)); }
 "#;
 
-static INPUT: LazyLock<Vec<u8>> =
-    LazyLock::new(|| X86_64.build("a.cc", SOURCE, &["-pie", "-fPIE"]).unwrap_or_default());
+const FOR_MIPS: &str = "
+int sink;
+__attribute__((noipa)) int leaf(int n) { while (n--) sink += n & 1 ? sink : 3; return sink; }
+__attribute__((noipa)) int caller(int n) { return leaf(n) + 1; }
+int main(int count) { return caller(count); }
+";
 
 /// A sound rewrite to tamper with.
 struct Subject {
@@ -52,14 +63,22 @@ struct Subject {
     output: Program<'static>,
 }
 
-static SUBJECT: LazyLock<Option<Subject>> = LazyLock::new(|| {
-    let executable = Executable::parse(Some(&*INPUT).filter(|input| !input.is_empty())?).unwrap();
-    let options = Options { paths: true, contexts: true, ..Options::default() };
-    let bytes = profiler::rewrite(&executable, &options, &|_| true, &|_, _| ()).unwrap().bytes;
-    Some(Subject { executable, output: Program::new(Image::parse_any(bytes.leak()).unwrap()).unwrap() })
+static SUBJECT: LazyLock<Option<Subject>> =
+    LazyLock::new(|| Some(Subject::new(X86_64.build("a.cc", SOURCE, &["-pie", "-fPIE"])?)));
+
+/// Its probes borrow the link register, and its branches have delay slots.
+static ON_MIPS: LazyLock<Option<Subject>> = LazyLock::new(|| {
+    Some(Subject::new(CROSS_TARGETS[0].build("a.c", FOR_MIPS, &["-pie", "-fPIE", "-fasynchronous-unwind-tables"])?))
 });
 
 impl Subject {
+    fn new(input: Vec<u8>) -> Self {
+        let executable = Executable::parse(input.leak()).unwrap();
+        let options = Options { paths: true, contexts: true, ..Options::default() };
+        let bytes = profiler::rewrite(&executable, &options, &|_| true, &|_, _| ()).unwrap().bytes;
+        Self { executable, output: Program::new(Image::parse_any(bytes.leak()).unwrap()).unwrap() }
+    }
+
     fn original(&self, name: &str) -> Addr {
         self.executable.image().symbol_address(name).unwrap()
     }
@@ -107,6 +126,15 @@ impl Subject {
         let mut bytes = vec![0x90; instruction.size.into()];
         bytes[..code.len()].copy_from_slice(code);
         self.assert_caught(instruction.address, &bytes, cause);
+    }
+
+    /// The addresses of the words in the copy of a routine for MIPS that have these bits under the `mask`.
+    fn words(&self, name: &str, bits: u64, mask: u64) -> Vec<Addr> {
+        let copy = self.copy(name);
+        let all = (copy[0].0.address.0..copy[copy.len() - 1].0.end().0).step_by(4).map(Addr);
+        let words: Vec<Addr> = all.filter(|&at| self.output.image.read(at, 4).unwrap() & mask == bits).collect();
+        assert!(!words.is_empty(), "{name} has no {bits:#x}");
+        words
     }
 
     fn plus(&self, field: Addr, addend: i32) -> [u8; 4] {
@@ -227,4 +255,36 @@ fn changes_to_the_original() {
     subject.assert_caught(input.section(".plt").unwrap().start, &[0xcc], "neither padding nor");
     let main = subject.original("main");
     subject.assert_caught(main, &[&input.bytes_at(main)[..16], &[0xcc]].concat(), "still entered here");
+}
+
+const NOP: [u8; 4] = [0; 4];
+
+#[test]
+fn a_live_link_register_that_is_not_where_the_unwind_rules_say() {
+    let Some(subject) = &*ON_MIPS else { return };
+    // move $N, $ra
+    for keep in subject.words("leaf", 0x03e0_0025, 0xffff_07ff) {
+        subject.assert_caught(keep, &NOP, "unwind rules");
+    }
+}
+
+#[test]
+fn a_probe_that_overwrites_an_argument_before_a_call() {
+    let Some(subject) = &*ON_MIPS else { return };
+    // lui $at, N
+    let probe = subject.words("caller", 0x3c01_0000, 0xffff_0000)[0];
+    subject.assert_caught(probe, &[0, 0, 0x20, 0x25], "live registers {4}"); // move $a0, $zero
+}
+
+#[test]
+fn a_branch_with_a_borrowed_delay_slot_and_the_wrong_frame() {
+    let Some(subject) = &*ON_MIPS else { return };
+    // addiu $sp, $sp, N; b ...
+    let is_before_branch = |&at: &Addr| subject.output.image.read(at + 4, 2) == Some(0x1000);
+    let rises: Vec<Addr> =
+        subject.words("leaf", 0x27bd_0000, 0xffff_8000).into_iter().filter(is_before_branch).collect();
+    assert!(!rises.is_empty());
+    for rise in rises {
+        subject.assert_caught(rise, &NOP, "unwind rules");
+    }
 }

@@ -161,7 +161,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes `path` to `destination`, which may be in the original's text or in another routine.
-    fn jump(&mut self, path: Path, destination: NewAddr) -> Checked {
+    fn jump(&mut self, mut path: Path, destination: NewAddr) -> Checked {
         let (files, script) = (self.files, self.script);
         let is_patch = !files.text.contains(&path.at);
         let stop = script.onwards(path.position).find(|&position| match position {
@@ -169,6 +169,14 @@ impl<'a> Walk<'a> {
             Position::Outside(..) => !files.text.contains(&destination) || !files.is_same_piece(path.at, destination),
             _ => script.address(position) == Some(Addr(destination.0)),
         });
+        if matches!(stop, Some(Position::Outside(..)))
+            && files.text.contains(&destination)
+            && let Some(index) = self.first_line_in_other_fragment(&path)
+        {
+            self.advance(&mut path, Position::Line(index));
+            self.go(Path { at: destination, previous: Some((index, destination)), ..path });
+            return Ok(());
+        }
         match stop {
             Some(position) => {
                 self.check_live(&path, script.live(position))?;
@@ -180,6 +188,25 @@ impl<'a> Walk<'a> {
             }
             None => fault(path.at, format!("a jump leads to the wrong place in the original, {destination}")),
         }
+    }
+
+    /// The way out of the routine may lead through a cold fragment that has nothing but a tail call. A jump to another
+    /// piece of the new code then goes to the copy of that, whose probes are still this routine's.
+    fn first_line_in_other_fragment(&self, path: &Path) -> Option<u32> {
+        let script = self.script;
+        let fragment_of = |index: u32| {
+            let address = script.lines[index as usize].address;
+            self.routine.fragments().iter().position(|fragment| fragment.contains(&address))
+        };
+        let mut present = path.previous.map(|(index, _)| fragment_of(index));
+        for position in script.onwards(path.position) {
+            if let Position::Line(index) = position
+                && *present.get_or_insert(fragment_of(index)) != fragment_of(index)
+            {
+                return Some(index);
+            }
+        }
+        None
     }
 
     /// Leaves it to another walk to show that `new` does what `old` does.
