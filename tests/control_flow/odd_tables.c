@@ -23,8 +23,8 @@ asm(".text\n"
     FN(halves) "lea 9f(%rip),%rdx; movzwl (%rdx,%rdi,2),%eax; lea 1f(%rip),%rdx; add %rdx,%rax; jmp *%rax\n" CASES
     END(halves) RODATA("9: .short 0, 2b-1b")
     // Zig checks an index and then masks it. What follows such a table is none of its entries.
-    FN(masked) "cmp $1,%dil; ja 1f; and $7,%edi\n" JUMP CASES "3: .byte 0xb8\n" END(masked) RODATA("9: .long 1b-9b, 2b-9b, 3b-9b")
-    FN(masked_less) "cmp $100,%edi; ja 1f; and $1,%edi\n" JUMP CASES "3: .byte 0xb8\n" END(masked_less)
+    FN(masked) "cmp $1,%dil; ja 1f; and $7,%edi\n" JUMP CASES "3: mov $30,%eax; ret\n" END(masked) RODATA("9: .long 1b-9b, 2b-9b, 3b-9b")
+    FN(masked_less) "cmp $100,%edi; ja 1f; and $1,%edi\n" JUMP CASES "3: mov $30,%eax; ret\n" END(masked_less)
     RODATA("9: .long 1b-9b, 2b-9b, 3b-9b")
     FN(cases_after_table) JUMP "9: .long 1f-9b, 2f-9b\n" CASES END(cases_after_table));
 extern const int second_entry;

@@ -15,6 +15,7 @@ ROUTINE(saves_when_needed, "test $1,%dil; jz 1f; push %r11; .cfi_adjust_cfa_offs
         "pop %r11; .cfi_adjust_cfa_offset -8\n1: mov %rdi,%rax; ret")
 // It passes every register on to a routine of the program, and every register back.
 ROUTINE(passes_all_on, "sub $8,%rsp; .cfi_adjust_cfa_offset 8\n" BRANCHES "call *%rbx; add $8,%rsp; .cfi_adjust_cfa_offset -8; ret")
+ROUTINE(takes_vector, "movq %xmm9,%rax; ret")
 
 static volatile int v;
 __attribute__((ms_abi)) long microsoft(long unused) {

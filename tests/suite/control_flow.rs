@@ -166,6 +166,17 @@ fn a_hook_is_not_the_import_that_it_starts_as() {
 }
 
 #[test]
+fn the_lower_of_a_check_and_a_mask_bounds_a_table() {
+    let scratch = Scratch::new("masked");
+    let program = build("gcc -O2", "odd_tables.c", &scratch).unwrap();
+    let document = report::json(eelrs("inspect").arg(&program));
+    for name in ["masked", "masked_less"] {
+        let routine = document["routines"].as_array().unwrap().iter().find(|routine| routine["name"] == name);
+        assert_eq!(routine.unwrap()["blocks"], 4, "{name} has a check, a jump and two cases");
+    }
+}
+
+#[test]
 fn a_jump_beyond_the_known_end_of_its_table_is_reported() {
     let scratch = Scratch::new("overlap");
     let program = build("gcc -O2 -fno-pie -no-pie", "overlapping_tables.c", &scratch).unwrap();

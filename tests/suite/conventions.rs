@@ -77,3 +77,13 @@ fn poison_overwrites_dead_registers_and_the_red_zone() {
     assert_eq!(found(&[])[1..], ["0", "0", "0"]);
     assert_eq!(found(&["--poison"]), ["deadbebf", "deadbe8f", "ffffffffffffffff", "ffffffffffffffff"]);
 }
+
+#[test]
+fn an_argument_that_no_routine_of_the_file_reads_gets_to_the_library() {
+    let scratch = Scratch::new("forwarder");
+    build("library.c", "libodd.so", "-shared -fPIC", &scratch);
+    let (program, rewritten) = (build("forwarder.c", "forwarder", "-fPIC -L. -lodd", &scratch), scratch.join("new"));
+    rewrite(&program, &rewritten).args(["--strict", "--poison"]).succeed();
+    let [before, after] = [program, rewritten].map(|it| run(&it, scratch.path(), &scratch.join("profiles"), &scratch));
+    assert_eq!(after, before);
+}

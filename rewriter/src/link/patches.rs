@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use eelrs_arch::assembler::{Reference, Target};
-use eelrs_arch::graph::{Destination, EdgeKind, Entrances};
+use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances};
 use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Slot, Traits};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -224,7 +224,7 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
         if edges.all(|edge| edge.kind != EdgeKind::Next && edge.to != Destination::Nowhere)
             || is_unused && is_stuck(body, block)
         {
-            let next_block = graph.blocks().nth(block.index() + 1).map(|next| graph.address(next));
+            let next_block = (block.index() + 1 < graph.len()).then(|| graph.address(BlockId(block.0 + 1)));
             add(last.end()..padding_end(analysis, last.end(), next_block));
         }
     }
@@ -248,7 +248,7 @@ fn overhangs<'a>(analysis: &'a Analysis<'_>, id: RoutineId) -> impl Iterator<Ite
     })
 }
 
-fn is_stuck(body: &crate::analysis::Body, block: eelrs_arch::graph::BlockId) -> bool {
+fn is_stuck(body: &crate::analysis::Body, block: BlockId) -> bool {
     matches!(body.callee(block), Callee::Import(import) if !import.may_return())
 }
 

@@ -51,9 +51,13 @@ impl Summaries {
         let scene = Scene::new(program, survey, routines);
         let reads = Reads::new(program, routines, &scene);
         let contents = Contents::new(program, routines, &scene, &reads);
+        let (abi, set_for_callees) = (program.abi(), contents.set_for_callees(program, routines));
         // The C library's `_mcount` reads even the assembler's register, but only other files set that.
-        let never_passed = program.abi().unclaimed - contents.set_for_callees(program, routines);
-        let odd_arguments = (reads.by_unknown_callees & program.abi().temporaries) - never_passed;
+        let never_passed = abi.unclaimed - set_for_callees;
+        // A callee may pass its argument on to another file unread. A general register is no sign of that, since
+        // compilers drop the arguments of the last call with `pop %r10`.
+        let forwarded = set_for_callees & abi.spare;
+        let odd_arguments = ((reads.by_unknown_callees | forwarded) & abi.temporaries) - never_passed;
         let after_direct_return = vec![RegSet::NONE; routines.len()];
         let solutions = vec![Backward::default(); routines.len()];
         let mut summaries =
