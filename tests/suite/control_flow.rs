@@ -169,10 +169,9 @@ fn a_hook_is_not_the_import_that_it_starts_as() {
 fn the_lower_of_a_check_and_a_mask_bounds_a_table() {
     let scratch = Scratch::new("masked");
     let program = build("gcc -O2", "odd_tables.c", &scratch).unwrap();
-    let document = report::json(eelrs("inspect").arg(&program));
+    let opened = eelrs::Executable::open(&program).unwrap();
     for name in ["masked", "masked_less"] {
-        let routine = document["routines"].as_array().unwrap().iter().find(|routine| routine["name"] == name);
-        assert_eq!(routine.unwrap()["blocks"], 4, "{name} has a check, a jump and two cases");
+        assert_eq!(opened.routine(name).unwrap().blocks().count(), 4, "{name} has a check, a jump and two cases");
     }
 }
 
