@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use cpp_demangle::DemangleOptions;
 use regex::Regex;
 
 /// Longer symbols stay mangled.
 const MAX_SYMBOL: usize = 4096;
 /// Back-references let a short symbol expand exponentially, so demangling gives up after this many bytes.
 const MAX_DEMANGLED: usize = 16 << 10;
+/// A name that cannot be read as a whole is cut at no more places than this.
+const MAX_CUTS: usize = 32;
 
 /// The C++ or Rust name that `symbol` stands for, or else `symbol` itself.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
@@ -16,14 +19,75 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
         return symbol.into();
     }
     let (mangled, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
-    let mut name = BoundedText(String::new());
     // Rust's older scheme is a subset of C++'s, so it goes first.
-    let written = match rustc_demangle::try_demangle(mangled) {
-        Ok(rust) => write!(name, "{rust:#}").is_ok(),
-        Err(_) => cpp_demangle::Symbol::new(mangled)
-            .is_ok_and(|cpp| cpp.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new()).is_ok()),
+    let name = match rustc_demangle::try_demangle(mangled) {
+        Ok(rust) => {
+            let mut name = BoundedText(String::new());
+            write!(name, "{rust:#}").ok().map(|()| name.0)
+        }
+        Err(_) => demangle_cpp(mangled, DemangleOptions::new()).or_else(|| abridge_cpp(mangled)),
     };
-    if written { (name.0 + version).into() } else { symbol.into() }
+    name.map_or(symbol.into(), |name| (name + version).into())
+}
+
+fn demangle_cpp(mangled: &str, options: DemangleOptions) -> Option<String> {
+    let mut name = BoundedText(String::new());
+    cpp_demangle::Symbol::new(mangled).ok()?.structured_demangle(&mut name, &options).ok()?;
+    Some(name.0)
+}
+
+/// As much as can be read of a C++ name, with `…` for the rest.
+///
+/// No crate reads the constraints that Clang has mangled since version 18, nor some expressions of GCC's. They stand
+/// behind the function's own name, so the symbol is cut before them:
+///
+/// | symbol | cut | name |
+/// |---|---|---|
+/// | `_Z4halfIiEiT_QrqXplfp_Li1EE` | before the requires-clause, `Q` | `int half<int>(int) requires …` |
+/// | `_ZN1a5twiceITkSt8integraliEET_S1_` | before the arguments, `I` | `a::twice<…>` |
+fn abridge_cpp(mangled: &str) -> Option<String> {
+    // A function that something is local to comes first: `_ZZ` FUNCTION `E` NAME.
+    let function = mangled.strip_prefix("_Z")?.trim_start_matches('Z');
+    let is_local = function.len() + "_Z".len() < mangled.len();
+    let suffix = mangled.find('.').map_or(String::new(), |dot| format!(" [clone {}]", &mangled[dot..]));
+    let before = |end: usize| format!("_Z{}", &function[..end]);
+
+    if !is_local {
+        for (end, _) in function.match_indices('Q').take(MAX_CUTS) {
+            if let Some(name) = demangle_cpp(&before(end), DemangleOptions::new()).filter(|name| name.contains('(')) {
+                return Some(format!("{name} requires …{suffix}"));
+            }
+        }
+    }
+    // `M` comes before a lambda in the initialiser of a variable.
+    let cuts: Vec<_> = function.match_indices(['I', 'M']).take(MAX_CUTS).collect();
+    // `E` closes a qualified name, and `v` stands for no parameters.
+    let closings = if function.starts_with('N') { &["v", "Ev"][..] } else { &["v"] };
+    let without_result = DemangleOptions::new().no_return_type();
+    for &(end, letter) in cuts.iter().rev() {
+        for cut in closings.iter().map(|closing| before(end) + closing) {
+            let Some(name) = demangle_cpp(&cut, without_result.no_params()) else { continue };
+            let is_in_name = demangle_cpp(&cut, without_result).is_some_and(|it| it.starts_with(&format!("{name}()")));
+            let rest = match letter {
+                "I" if is_in_name && !name.ends_with('>') => "<…>",
+                "M" if is_in_name => "::…",
+                _ => "(…)",
+            };
+            return Some(format!("{name}{rest}{}{suffix}", if is_local { "::…" } else { "" }));
+        }
+    }
+    None
+}
+
+/// `symbol` without what differs between builds of one source: the hashes of Rust, and the numbers of clones.
+///
+/// `f.constprop.1` and `f.llvm.8305` become `f.constprop` and `f.llvm`.
+pub(crate) fn lasting_name(symbol: &str) -> String {
+    let is_number = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit());
+    match rustc_demangle::try_demangle(symbol) {
+        Ok(_) => demangle(symbol).into(),
+        Err(_) => symbol.split('.').filter(|part| !is_number(part)).collect::<Vec<_>>().join("."),
+    }
 }
 
 struct BoundedText(String);
@@ -103,8 +167,33 @@ mod tests {
         // Each parameter is a template of the one before it, twice.
         let doublings = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|n| format!("S_IS{n}_S{n}_E"));
         let explosive = format!("_Z1f1AIiiE{}", doublings.collect::<String>());
-        for symbol in [deep, explosive] {
-            assert_eq!(demangle(&symbol), symbol);
+        assert_eq!(demangle(&deep), deep);
+        assert_eq!(demangle(&explosive), "f(…)");
+    }
+
+    #[test]
+    fn abridges_what_has_constraints() {
+        for (symbol, name) in [
+            ("_Z4halfIiEiT_QrqXplfp_Li1EE", "int half<int>(int) requires …"),
+            ("_ZN1a5twiceITkSt8integraliEET_S1_", "a::twice<…>"),
+            ("_Z5twiceITkSt8integraliET_S0_.cold", "twice<…> [clone .cold]"),
+            ("_ZZ5twiceITkSt8integraliET_S0_ENKUlvE_clEv", "twice<…>::…"),
+            ("_ZNSt4pairIPilEC2IS0_iQcl16_S_constructibleITL0__TL0_0_EEEEOT_OT0_", "std::pair<int*, long>::pair<…>"),
+            ("_ZSt4swapIiENSt9enable_ifIXsrSt6__and_IJSt6__not_IT_EEE5valueEvE4typeERS3_S8_", "std::swap<…>"),
+        ] {
+            assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn lasting_names_have_no_hashes_or_numbers() {
+        for (symbol, name) in [
+            ("_ZN1a5judge17h0123456789abcdefE.llvm.42", "a::judge"),
+            ("_RNvCs1234_1a5judge", "a::judge"),
+            ("_Z1fi.constprop.1.isra.0", "_Z1fi.constprop.isra"),
+            ("sha256", "sha256"),
+        ] {
+            assert_eq!(lasting_name(symbol), name);
         }
     }
 

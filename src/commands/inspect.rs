@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use console::Term;
 use eelrs_profile::load::map_file;
-use eelrs_profile::printable;
 use eelrs_profile::report::Instrumented;
 use eelrs_profile::report::json::{Address, Document};
 use eelrs_profile::report::text::{Column, Page, Table, counted, grouped, percent};
+use eelrs_profile::{Symbols, printable};
 use eelrs_rewriter::Executable;
 use serde::Serialize;
 
@@ -47,7 +47,11 @@ impl Args {
             });
         }
         // Only a whole rewrite can tell what would be left alone.
-        let program = RewriteOptions::verifying(self.verify).rewrite(&self.file)?;
+        let mut program = RewriteOptions::verifying(self.verify).rewrite(&self.file)?;
+        let symbols = Symbols::find(&map_file(&self.file)?, &self.file);
+        for routine in program.rewritten.map.routines.iter_mut().filter(|routine| routine.name.is_none()) {
+            routine.name = symbols.at(routine.address).first().cloned();
+        }
         let write = if self.json { write_json } else { write_text };
         output::write_stdout(|out| Ok(write(&self.file, &program, out)?))
     }
@@ -56,7 +60,7 @@ impl Args {
 fn graph_of(file: &Path, function: &str) -> Result<String> {
     let bytes = map_file(file)?;
     let executable = Executable::parse(&bytes)?;
-    Ok(Names::of(&executable).find(function)?.listing())
+    Ok(Names::of(&executable, &Symbols::find(&bytes, file)).find(function)?.listing())
 }
 
 fn write_text(file: &Path, program: &Program, out: &mut dyn Write) -> io::Result<()> {

@@ -1,26 +1,37 @@
-//! The names by which users pick one routine.
+//! The names by which users pick routines.
 
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
-use eelrs_profile::routine_name;
+use eelrs_profile::{Symbols, name_matches, routine_name};
 use eelrs_rewriter::{Executable, Routine};
+use regex::Regex;
 
-/// Routines by their symbols, their demangled names with and without the parameters, and their addresses.
+/// Routines by all their symbols, their demangled names with and without the parameters, and their addresses.
 pub struct Names<'e>(HashMap<String, Vec<Routine<'e>>>);
 
 impl<'e> Names<'e> {
-    pub fn of(executable: &'e Executable<'_>) -> Self {
-        let mut names: HashMap<String, Vec<Routine<'_>>> = HashMap::new();
+    pub fn of(executable: &'e Executable<'_>, symbols: &Symbols) -> Self {
+        let mut names = Self(HashMap::new());
         for routine in executable.routines() {
-            let (shown, address) = (routine_name(routine.name(), routine.address().0), routine.address().to_string());
-            let short = shown.match_indices('(').map(|(end, _)| &shown[..end]);
-            for name in routine.name().into_iter().chain([&*shown, &address]).chain(short) {
-                let routines = names.entry(name.to_owned()).or_default();
-                routines.extend(routines.last().is_none_or(|last| last.id() != routine.id()).then_some(routine));
+            let address = routine.address();
+            names.add(&address.to_string(), routine);
+            for symbol in symbols_of(routine, symbols) {
+                let shown = routine_name(symbol, address.0);
+                let short = shown.match_indices('(').map(|(end, _)| &shown[..end]);
+                for name in symbol.into_iter().chain([&*shown]).chain(short) {
+                    names.add(name, routine);
+                }
             }
         }
-        Self(names)
+        names
+    }
+
+    fn add(&mut self, name: &str, routine: Routine<'e>) {
+        let routines = self.0.entry(name.to_owned()).or_default();
+        if routines.last().is_none_or(|last| last.id() != routine.id()) {
+            routines.push(routine);
+        }
     }
 
     pub fn find(&self, name: &str) -> Result<Routine<'e>> {
@@ -35,4 +46,15 @@ impl<'e> Names<'e> {
             }
         }
     }
+}
+
+/// Whether `pattern` matches any name of `routine`.
+pub fn matches(pattern: &Regex, routine: Routine<'_>, symbols: &Symbols) -> bool {
+    symbols_of(routine, symbols).any(|symbol| name_matches(pattern, symbol, routine.address().0))
+}
+
+/// First the one that the file itself has, or `None`.
+fn symbols_of<'a>(routine: Routine<'a>, symbols: &'a Symbols) -> impl Iterator<Item = Option<&'a str>> {
+    let others = symbols.at(routine.address().0).iter().map(|symbol| Some(symbol.as_str()));
+    [routine.name()].into_iter().chain(others.filter(move |&symbol| symbol != routine.name()))
 }

@@ -324,7 +324,7 @@ fn findings(comparison: &Comparison<'_, '_>, entries: &[Entry<'_, '_>]) -> Vec<F
         Some(FindingRow {
             routine,
             block: entries[routine].own_blocks()?[finding.block as usize],
-            kind: finding.kind.description(),
+            kind: finding.description(),
             place: shown(&branch.place()),
             text: shown(&branch.text()),
             outcomes: outcomes

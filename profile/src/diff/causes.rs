@@ -3,19 +3,23 @@
 //! Most paths that only one side ran are mere consequences. They lie in code that such a branch led to, or they pass
 //! it and differ again later. Each is put down to the first such branch, and so is each later branch that differs
 //! only on paths through an earlier one.
+//!
+//! A is often a whole test suite, which does much that B does not. So all that is new in B comes before any of that.
 
+use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::DiGraph;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::spectra::{ComparedPath, RoutinePair, Shared, Verdict};
+use super::combinations;
+use super::order::{Calls, first_times};
+use super::spectra::{ComparedPath, Place, RoutinePair, Shared, Verdict};
 use crate::model::{Way, sum};
-use crate::original::calls_by_block;
 
-/// A routine pair, and a block by its common index.
-type Place = (usize, u32);
+const A: usize = 0;
+const B: usize = 1;
+/// Of the branches that only one finding led B to, this many are findings themselves.
+const MOST_UNREACHED: usize = 2;
 
 /// How a branch differs, with the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,15 +28,21 @@ pub(crate) enum Kind {
     Opposite,
     /// One side also went a way that the other never did.
     Extra,
-    /// Both went the same ways, but one did so after earlier decisions with which the other never did.
+    /// One side went a way after earlier decisions with which the other never did.
     Combination,
+    /// Only B got there.
+    Unreached,
 }
 
-/// A branch that both sides reached.
+/// A branch that B reached, and at which the sides differ.
 pub(crate) struct Finding {
     pub pair: usize,
     pub block: u32,
     pub kind: Kind,
+    /// B did something there that A never did. If not, A merely did more.
+    pub is_new_in_b: bool,
+    /// The earlier decisions with which B's is a new combination, if they are few.
+    pub after: Vec<u32>,
     /// The later branches that differ only because of it.
     pub followers: Vec<Place>,
     /// The routine pairs that it made one side run, and the other not.
@@ -56,152 +66,163 @@ impl Shared {
             sum(new.map(|way| flow.taken(block, way))) as f64 / flow.blocks[block as usize].max(1) as f64
         })
     }
-
-    /// The blocks that A ran, each before those that cannot lead back to it.
-    fn in_order(&self) -> Vec<u32> {
-        let edges = self.graph.all().iter().filter_map(|&(from, way)| match way {
-            Way::Block(to) if self.flows[0].taken(from, way) > 0 => Some((from, to)),
-            _ => None,
-        });
-        let loops = (0..self.flows[0].blocks.len() as u32).map(|block| (block, block));
-        let mut order = Vec::new();
-        for mut component in kosaraju_scc(&DiGraph::<(), ()>::from_edges(loops.chain(edges))).into_iter().rev() {
-            component.sort_unstable();
-            order.extend(component.into_iter().map(|node| node.index() as u32));
-        }
-        order.retain(|&block| self.flows[0].blocks[block as usize] > 0);
-        order
-    }
-}
-
-/// One side's calls, among the routine pairs.
-#[derive(Default)]
-struct Calls {
-    callees: FxHashMap<Place, Vec<usize>>,
-    /// What was called from nowhere that we know.
-    roots: Vec<usize>,
-}
-
-impl Calls {
-    fn new(pairs: &[RoutinePair<'_, '_>], side: usize) -> Self {
-        let members: Vec<_> =
-            pairs.iter().enumerate().filter_map(|(pair, both)| Some((pair, both.members[side]?))).collect();
-        let mut all = Self::default();
-        for object in members.chunk_by(|a, b| a.1.object == b.1.object) {
-            let original = object[0].1.original;
-            let pair_of: FxHashMap<_, _> = object.iter().map(|(pair, member)| (member.index, *pair)).collect();
-            let calls = original.calls(&original.object.counted_flows().collect::<Vec<_>>());
-            all.roots
-                .extend(calls.iter().filter(|call| call.from.is_none()).filter_map(|call| pair_of.get(&call.callee)));
-            for ((routine, block), calls) in calls_by_block(&calls) {
-                let callees = calls.iter().filter_map(|call| pair_of.get(&call.callee).copied()).collect();
-                all.callees.insert((pair_of[&routine], pairs[pair_of[&routine]].common(side, block)), callees);
-            }
-        }
-        all
-    }
-
-    fn from(&self, place: Place) -> &[usize] {
-        self.callees.get(&place).map_or(&[], Vec::as_slice)
-    }
 }
 
 /// The findings, best first. Sets each path's [`finding`](ComparedPath::finding).
 pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath]) -> Vec<Finding> {
-    let calls = [0, 1].map(|side| Calls::new(pairs, side));
-    let times = first_times(pairs, &calls[0]);
+    let calls = [A, B].map(|side| Calls::new(pairs, side));
+    let times = first_times(pairs, &calls[B]);
     let time = |place: &Place| (times.get(place).copied().unwrap_or(usize::MAX), *place);
-    let mut branches = Vec::new();
-    for (pair, shared) in pairs.iter().enumerate().filter_map(|(index, pair)| Some((index, pair.shared.as_ref()?))) {
-        branches.extend(
-            shared
-                .graph
-                .branching_blocks()
-                .filter(|&block| shared.novelty(block) != [0.0; 2])
-                .map(|block| (pair, block)),
-        );
-    }
-    branches.sort_by_key(time);
-    let territories = [0, 1].map(|side| territories(pairs, &branches, side, &calls[side]));
+    let branches = [A, B].map(|side| {
+        let mut branches = branches_with_new_ways(pairs, side);
+        branches.sort_by_key(time);
+        branches
+    });
+    let territories = [A, B].map(|side| territories(pairs, &branches[side], side, &calls[side]));
 
-    // A branch stands by itself if it is the first to differ on some path.
-    let (mut causes, mut leaders) = (vec![None; paths.len()], FxHashMap::<Place, Place>::default());
-    for (path, cause) in paths.iter().zip(&mut causes) {
-        let (first, later) = causes_of(path, &pairs[path.pair], &territories[path.side], &mut leaders);
-        later
-            .into_iter()
-            .zip(std::iter::from_fn(|| first))
-            .for_each(|(branch, first)| _ = leaders.entry(branch).or_insert(first));
-        *cause = first;
+    // B's side is settled first and by itself, so that nothing which A does besides can hide a part of it.
+    let (mut leaders, mut causes) = (FxHashMap::default(), vec![None; paths.len()]);
+    trace_paths(pairs, paths, B, &territories[B], &mut leaders, &mut causes);
+    let mut combinations = combinations::new_in_b(pairs, paths);
+    for &place in causes.iter().flatten() {
+        combinations.entry(place).or_default();
     }
+    let mut new_in_b: FxHashSet<Place> = branches[B].iter().copied().collect();
+    new_in_b.extend(combinations.keys());
+    let mut leaders_in_a = FxHashMap::default();
+    trace_paths(pairs, paths, A, &territories[A], &mut leaders_in_a, &mut causes);
+    leaders.extend(leaders_in_a.into_iter().filter(|(branch, _)| !new_in_b.contains(branch)));
+
     let mut heads = Heads { leaders, known: FxHashMap::default() };
-    let mut places: Vec<_> = branches.iter().chain(causes.iter().flatten()).map(|&place| heads.of(place)).collect();
+    let differing = branches.iter().flatten().chain(causes.iter().flatten()).chain(combinations.keys());
+    let mut differing: Vec<Place> = differing.copied().collect();
+    differing.sort_by_key(time);
+    differing.dedup();
+    let mut places: Vec<_> = differing.iter().copied().filter(|&place| heads.of(place) == place).collect();
+    places.extend(first_unreached(pairs, &territories[B], &mut heads, time));
     places.sort_by_key(time);
-    places.dedup();
-    let mut ranked: Vec<_> = places.into_iter().map(|place| (rank(pairs, place), place)).collect();
-    ranked.sort_by(|((a, a_share), _), ((b, b_share), _)| a.cmp(b).then(b_share.total_cmp(a_share)));
+    let mut findings: Vec<_> =
+        places.into_iter().map(|place| Finding::new(pairs, place, combinations.remove(&place))).collect();
+    findings.sort_by_cached_key(|finding| finding.rank(pairs));
 
-    let numbers: FxHashMap<Place, usize> = ranked.iter().map(|&(_, place)| place).zip(0..).collect();
-    let finding = |((kind, _), (pair, block))| Finding {
-        pair,
-        block,
-        kind,
-        followers: Vec::new(),
-        routines: Default::default(),
-        paths: Default::default(),
-    };
-    let mut findings: Vec<_> = ranked.into_iter().map(finding).collect();
-    for &branch in branches.iter().filter(|branch| !numbers.contains_key(branch)) {
+    let numbers: FxHashMap<Place, usize> = findings.iter().map(|it| (it.pair, it.block)).zip(0..).collect();
+    for &branch in differing.iter().filter(|branch| !numbers.contains_key(branch)) {
         findings[numbers[&heads.of(branch)]].followers.push(branch);
     }
     for (side, territory) in territories.iter().enumerate() {
-        territory
-            .routines
-            .iter()
-            .for_each(|&(pair, owner)| findings[numbers[&heads.of(owner)]].routines[side].push(pair));
+        for &(pair, owner) in &territory.routines {
+            findings[numbers[&heads.of(owner)]].routines[side].push(pair);
+        }
     }
     let mut by_prefix: Vec<_> = (0..paths.len()).collect();
     by_prefix.sort_by_key(|&index| paths[index].shared_blocks().filter(|&blocks| blocks > 0).unwrap_or(usize::MAX));
     for index in by_prefix {
         paths[index].finding = causes[index].map(|cause| numbers[&heads.of(cause)]);
-        paths[index].finding.into_iter().for_each(|finding| findings[finding].paths[paths[index].side].push(index));
+        if let Some(finding) = paths[index].finding {
+            findings[finding].paths[paths[index].side].push(index);
+        }
     }
     findings
 }
 
-/// The kind of a finding, and how much of a side's executions went a new way there.
-fn rank(pairs: &[RoutinePair<'_, '_>], (pair, block): Place) -> (Kind, f64) {
-    match pairs[pair].shared.as_ref().map_or([0.0; 2], |shared| shared.novelty(block)) {
-        [1.0, 1.0] => (Kind::Opposite, 1.0),
-        [0.0, 0.0] => (Kind::Combination, 0.0),
-        [a, b] => (Kind::Extra, a.max(b)),
+impl Finding {
+    /// `after` is there if a path of B's is new from this branch on.
+    fn new(pairs: &[RoutinePair<'_, '_>], (pair, block): Place, after: Option<Vec<u32>>) -> Self {
+        let shared = shared_code(pairs, pair);
+        let (kind, is_new_in_b) = match shared.novelty(block) {
+            _ if shared.flows[A].blocks[block as usize] == 0 => (Kind::Unreached, true),
+            [1.0, 1.0] => (Kind::Opposite, true),
+            [_, in_b] if in_b > 0.0 => (Kind::Extra, true),
+            _ if after.is_some() => (Kind::Combination, true),
+            [0.0, _] => (Kind::Combination, false),
+            _ => (Kind::Extra, false),
+        };
+        let after = after.filter(|_| kind == Kind::Combination).unwrap_or_default();
+        let (followers, routines, paths) = Default::default();
+        Self { pair, block, kind, is_new_in_b, after, followers, routines, paths }
+    }
+
+    /// The least comes first. For what is new in B it does not depend on A's counts, which more runs would change.
+    fn rank(&self, pairs: &[RoutinePair<'_, '_>]) -> impl Ord + use<> {
+        let shared = shared_code(pairs, self.pair);
+        // The bits of floats that are not negative are in their order.
+        let share = shared.novelty(self.block)[B].to_bits();
+        // Almost any long series of decisions is new.
+        let length = if self.after.is_empty() { usize::MAX } else { self.after.len() };
+        // Where B did nothing new, a way that few good runs took is the next best thing.
+        let ways_of_b = shared.graph.ways(self.block).filter(|&way| shared.flows[B].taken(self.block, way) > 0);
+        let count_in_a = ways_of_b.map(|way| shared.flows[A].taken(self.block, way)).min();
+        (!self.is_new_in_b, self.kind, Reverse(share), length, count_in_a.filter(|_| !self.is_new_in_b))
     }
 }
 
-/// The branch that accounts for a path, and the later ones on it that differ. Marks a branch as its own leader if the
-/// path came to it as the other side did.
-fn causes_of(
-    path: &ComparedPath,
-    pair: &RoutinePair<'_, '_>,
+fn shared_code<'p>(pairs: &'p [RoutinePair<'_, '_>], pair: usize) -> &'p Shared {
+    pairs[pair].shared.as_ref().expect("branches are compared only where the code is the same")
+}
+
+/// The branches that both sides reached, and that `side` left in a way of its own.
+fn branches_with_new_ways(pairs: &[RoutinePair<'_, '_>], side: usize) -> Vec<Place> {
+    let mut branches = Vec::new();
+    for (index, pair) in pairs.iter().enumerate() {
+        let Some(shared) = &pair.shared else { continue };
+        let new = shared.graph.branching_blocks().filter(|&block| shared.novelty(block)[side] > 0.0);
+        branches.extend(new.map(|block| (index, block)));
+    }
+    branches
+}
+
+/// The first branches in the code that each finding led only B into. A bug that no test reaches is often there.
+fn first_unreached<T: Ord>(
+    pairs: &[RoutinePair<'_, '_>],
+    territory: &Territory,
+    heads: &mut Heads,
+    time: impl Fn(&Place) -> T,
+) -> Vec<Place> {
+    let mut unreached = Vec::new();
+    for (&(pair, block), &owner) in &territory.blocks {
+        let Some(Shared { graph, flows }) = &pairs[pair].shared else { continue };
+        if graph.branches(block) && flows[A].blocks[block as usize] == 0 && flows[B].blocks[block as usize] > 0 {
+            unreached.push((heads.of(owner), (pair, block)));
+        }
+    }
+    // Callees are mostly those that print the error.
+    unreached.sort_by_key(|&(head, place)| (head, place.0 != head.0, time(&place)));
+    let by_head = unreached.chunk_by(|a, b| a.0 == b.0);
+    by_head.flat_map(|group| group.iter().take(MOST_UNREACHED).map(|&(_, place)| place)).collect()
+}
+
+/// Finds the branch that accounts for each path that only `side` ran, and gives later branches on it that as a leader.
+///
+/// A branch stands by itself, as its own leader, if it is the first to differ on some path.
+fn trace_paths(
+    pairs: &[RoutinePair<'_, '_>],
+    paths: &[ComparedPath],
+    side: usize,
     territory: &Territory,
     leaders: &mut FxHashMap<Place, Place>,
-) -> (Option<Place>, Vec<Place>) {
-    let (Verdict::Alone { shared_blocks }, Some(shared)) = (path.verdict, &pair.shared) else {
-        return (None, Vec::new());
-    };
-    let ways = pair.ways(path);
-    let new = ways.iter().filter(|&&(block, way)| shared.graph.branches(block) && shared.is_new(path.side, block, way));
-    let new: Vec<_> = new.map(|&(block, _)| (path.pair, block)).collect();
-    let start = (path.pair, pair.common(path.side, path.blocks[0]));
-    if let Some(&owner) = territory.blocks.get(&start).filter(|_| shared_blocks == 0) {
-        return (Some(owner), new);
+    causes: &mut [Option<Place>],
+) {
+    for (path, cause) in paths.iter().zip(causes).filter(|(path, _)| path.side == side) {
+        let pair = &pairs[path.pair];
+        let (Verdict::Alone { shared_blocks }, Some(shared)) = (path.verdict, &pair.shared) else { continue };
+        let ways = pair.ways(path);
+        let new = ways.iter().filter(|&&(block, way)| shared.graph.branches(block) && shared.is_new(side, block, way));
+        let new: Vec<Place> = new.map(|&(block, _)| (path.pair, block)).collect();
+        let start = (path.pair, pair.common(side, path.blocks[0]));
+        if let Some(&owner) = territory.blocks.get(&start).filter(|_| shared_blocks == 0) {
+            *cause = Some(owner);
+        } else if let Some(&first) = new.first() {
+            leaders.insert(first, first);
+            *cause = Some(first);
+        } else if let Some(&(block, _)) = shared_blocks.checked_sub(1).and_then(|last| ways.get(last)) {
+            *cause = shared.graph.branches(block).then_some((path.pair, block));
+        }
+        if let Some(cause) = *cause {
+            for branch in new {
+                leaders.entry(branch).or_insert(cause);
+            }
+        }
     }
-    let divergence =
-        shared_blocks.checked_sub(1).and_then(|last| ways.get(last)).filter(|way| shared.graph.branches(way.0));
-    if let Some(&first) = new.first() {
-        leaders.insert(first, first);
-    }
-    (new.first().copied().or(divergence.map(|way| (path.pair, way.0))), new)
 }
 
 /// Follows leaders to a branch that has none but itself.
@@ -260,32 +281,4 @@ fn territories(pairs: &[RoutinePair<'_, '_>], branches: &[Place], side: usize, c
         }
     }
     territory
-}
-
-/// A guess at the order in which A first ran its blocks: each routine where it is first called.
-fn first_times(pairs: &[RoutinePair<'_, '_>], calls: &Calls) -> FxHashMap<Place, usize> {
-    enum Step {
-        Enter(usize),
-        Run(Place),
-    }
-    let (mut times, mut entered) = (FxHashMap::default(), vec![false; pairs.len()]);
-    // A routine that is also called from a known place belongs there, so those that are not go first.
-    let mut is_called = vec![false; pairs.len()];
-    calls.callees.values().flatten().for_each(|&callee| is_called[callee] = true);
-    let roots = calls.roots.iter().copied().filter(|&root| !is_called[root]).chain(0..pairs.len());
-    let mut pending: Vec<_> = roots.rev().map(Step::Enter).collect();
-    while let Some(step) = pending.pop() {
-        match step {
-            Step::Enter(pair) if std::mem::replace(&mut entered[pair], true) => {}
-            Step::Enter(pair) => {
-                let blocks = pairs[pair].shared.as_ref().map(Shared::in_order).unwrap_or_default();
-                pending.extend(blocks.into_iter().rev().map(|block| Step::Run((pair, block))));
-            }
-            Step::Run(place) => {
-                times.insert(place, times.len());
-                pending.extend(calls.from(place).iter().rev().map(|&callee| Step::Enter(callee)));
-            }
-        }
-    }
-    times
 }

@@ -15,7 +15,9 @@ struct FindingRow<'a> {
     #[serde(flatten)]
     branch: BranchKeys<'a>,
     kind: &'static str,
+    new_in_b: bool,
     text: String,
+    after: Vec<BranchKeys<'a>>,
     outcomes: Vec<OutcomeRow>,
     followers: Vec<BranchKeys<'a>>,
     paths_only_a: usize,
@@ -76,7 +78,10 @@ pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mu
     document.array("rebuilt", comparison.rebuilt().map(|member| comparison.keys(0, member)))?;
     document.field("code_a", comparison.instrumented(0))?;
     document.field("code_b", comparison.instrumented(1))?;
-    document.array("warnings", comparison.profiles.iter().flat_map(|profile| &profile.warnings))?;
+    let mut of_sources: Vec<_> = comparison.profiles.iter().flat_map(|profile| profile.source_warnings()).collect();
+    of_sources.sort();
+    of_sources.dedup();
+    document.array("warnings", comparison.profiles.iter().flat_map(|profile| &profile.warnings).chain(&of_sources))?;
     document.finish()
 }
 
@@ -87,7 +92,8 @@ impl<'a> Comparison<'_, 'a> {
 
     fn branch_keys(&self, pair: usize, block: u32) -> BranchKeys<'_> {
         let (member, branch) = (self.pairs[pair].reference(), self.branch(pair, block));
-        BranchKeys { function: self.keys(0, member), branch: Address(branch.address), source: branch.line }
+        let side = usize::from(self.pairs[pair].members[0].is_none());
+        BranchKeys { function: self.keys(side, member), branch: Address(branch.address), source: branch.line }
     }
 
     fn finding_row(&self, id: usize, finding: &Finding) -> FindingRow<'_> {
@@ -105,7 +111,10 @@ impl<'a> Comparison<'_, 'a> {
                 Kind::Opposite => "opposite",
                 Kind::Extra => "extra",
                 Kind::Combination => "combination",
+                Kind::Unreached => "unreached",
             },
+            new_in_b: finding.is_new_in_b,
+            after: finding.after.iter().map(|&block| self.branch_keys(finding.pair, block)).collect(),
             text: self.branch(finding.pair, finding.block).text(),
             outcomes: outcomes.collect(),
             followers: finding.followers.iter().map(|&(pair, block)| self.branch_keys(pair, block)).collect(),

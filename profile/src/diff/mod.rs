@@ -3,7 +3,9 @@
 //! Side 0 is A and side 1 is B.
 
 mod causes;
+mod combinations;
 mod json;
+mod order;
 mod pairing;
 mod spectra;
 #[cfg(test)]
@@ -57,9 +59,8 @@ impl<'c, 'a> Comparison<'c, 'a> {
         }
         let mut pairs = Vec::new();
         for objects in objects {
-            let routines =
-                [0, 1].map(|side| objects[side].map_or(&[][..], |object| &profiles[side].objects[object].map.routines));
-            pairs.extend(pairing::routines(routines).into_iter().filter_map(|routines| {
+            let both = [0, 1].map(|side| objects[side].map(|object| &originals[side][object]));
+            pairs.extend(pairing::routines(both).into_iter().filter_map(|routines| {
                 let member = |side: usize| {
                     Some(Member {
                         original: &originals[side][objects[side]?],
@@ -174,12 +175,15 @@ impl ComparedPath {
     }
 }
 
-impl Kind {
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Opposite => "A and B always decided differently",
-            Self::Extra => "one side went a way that the other never did",
-            Self::Combination => "a new combination with earlier decisions",
+impl Finding {
+    pub fn description(&self) -> &'static str {
+        match (self.kind, self.is_new_in_b) {
+            (Kind::Opposite, _) => "A and B always decided differently",
+            (Kind::Extra, true) => "B went a way that A never did",
+            (Kind::Extra, false) => "A also went a way that B never did",
+            (Kind::Combination, true) => "B made a new combination with earlier decisions",
+            (Kind::Combination, false) => "A also made other combinations with earlier decisions",
+            (Kind::Unreached, _) => "only B got here",
         }
     }
 }

@@ -6,6 +6,11 @@ use rustc_hash::FxHashMap;
 
 use crate::map::Routine;
 use crate::model::{Graph, Object, Profile, Way};
+use crate::names::lasting_name;
+use crate::original::Original;
+
+/// Two builds are rarely made in one directory, so ever fewer of the last parts of their paths are compared.
+const DEPTHS_OF_PATHS: [usize; 4] = [usize::MAX, 3, 2, 1];
 
 /// An index on each side, or on one if the other has nothing like it.
 pub(super) type Pair = [Option<usize>; 2];
@@ -19,12 +24,41 @@ pub(super) fn objects(profiles: [&Profile; 2]) -> Vec<Pair> {
     matching.pairs()
 }
 
-/// By symbol, which survives a rebuild, and then by address. Namesakes that moved pair up in order.
-pub(super) fn routines(routines: [&[Routine]; 2]) -> Vec<Pair> {
-    let mut matching = Matching::new(routines);
-    matching.by(|_, routine: &Routine| Some((routine.name.as_deref()?, routine.address)));
-    matching.by(|_, routine| routine.name.as_deref());
-    matching.by(|_, routine| Some((routine.address, routine.size)));
+/// By address if both sides are rewrites of one file. Otherwise by name and source file, which survive a rebuild.
+pub(super) fn routines(originals: [Option<&Original<'_>>; 2]) -> Vec<Pair> {
+    let mut matching = Matching::new(originals.map(|side| side.map_or(&[][..], |it| &it.object.map.routines)));
+    let [Some(a), Some(b)] = originals else { return matching.pairs() };
+    if a.object.map.original == b.object.map.original {
+        matching.by(|_, routine: &Routine| Some(routine.address));
+    }
+    let name = |routine: &Routine| routine.name.as_deref().map(lasting_name);
+    matching.by_unique(|_, routine| routine.name.as_deref());
+    matching.by_unique(|_, routine| name(routine));
+
+    // Namesakes are static functions, or instances of a generic function of Rust's, which only DWARF tells apart.
+    let instance = |side: usize, routine: &Routine| {
+        let reading = [a, b][side].lines.readings(routine.address).next()?;
+        Some((name(routine)?, reading.written_name()))
+    };
+    let code = |routine: &Routine| routine.blocks.iter().map(|block| block.sizes.clone()).collect::<Vec<_>>();
+    for depth in DEPTHS_OF_PATHS {
+        let file = |side: usize, routine: &Routine| {
+            let line = [a, b][side].lines.frames(routine.address).pop()?.line?;
+            Some(line.file.path().iter().rev().take(depth).collect::<Vec<_>>())
+        };
+        matching.by(|side, routine| Some((instance(side, routine)?, file(side, routine)?, code(routine))));
+        matching.by(|side, routine| Some((instance(side, routine)?, file(side, routine)?)));
+    }
+    matching.by(|_, routine| Some((name(routine)?, code(routine))));
+    // The linker may have folded it into another function on one side.
+    matching.by_unique(|side, routine| [a, b][side].symbols(routine));
+    // One side may be stripped, or both.
+    let nameless = |side: usize| [a, b][side].object.map.routines.iter().any(|routine| routine.name.is_none());
+    if nameless(0) || nameless(1) {
+        matching.by(|_, routine| Some((routine.address, routine.size)));
+        matching.by_unique(|_, routine| Some(code(routine)).filter(|code| !code.is_empty()));
+    }
+    matching.by(|_, routine| name(routine));
     matching.pairs()
 }
 
@@ -65,16 +99,42 @@ impl<'a, T> Matching<'a, T> {
 
     /// Pairs those that are still single and have equal keys, in order.
     fn by<K: Hash + Eq>(&mut self, key: impl Fn(usize, &'a T) -> Option<K>) {
-        let [singles_a, singles_b] = [0, 1].map(|side| {
-            let singles = (0..self.sides[side].len()).filter(|&index| self.partners[side][index].is_none());
-            singles.filter_map(|index| Some((key(side, &self.sides[side][index])?, index))).collect::<Vec<_>>()
-        });
-        let mut waiting = FxHashMap::<K, Vec<usize>>::default();
-        singles_b.into_iter().rev().for_each(|(key, b)| waiting.entry(key).or_default().push(b));
-        for (key, a) in singles_a {
-            if let Some(b) = waiting.get_mut(&key).and_then(Vec::pop) {
-                (self.partners[0][a], self.partners[1][b]) = (Some(b), Some(a));
+        for [of_a, of_b] in self.singles_by(key) {
+            for (a, b) in of_a.into_iter().zip(of_b) {
+                self.join(a, b);
             }
+        }
+    }
+
+    /// Pairs two that share a key which no other single has.
+    fn by_unique<K: IntoIterator<Item: Hash + Eq>>(&mut self, keys: impl Fn(usize, &'a T) -> K) {
+        for [of_a, of_b] in self.singles_by(keys) {
+            if let (&[a], &[b]) = (&of_a[..], &of_b[..]) {
+                self.join(a, b);
+            }
+        }
+    }
+
+    /// For each key, the singles of each side that have it.
+    fn singles_by<K: IntoIterator<Item: Hash + Eq>>(&self, keys: impl Fn(usize, &'a T) -> K) -> Vec<[Vec<usize>; 2]> {
+        let mut groups = FxHashMap::<K::Item, [Vec<usize>; 2]>::default();
+        for side in 0..2 {
+            for (index, item) in self.sides[side].iter().enumerate() {
+                if self.partners[side][index].is_none() {
+                    for key in keys(side, item) {
+                        groups.entry(key).or_default()[side].push(index);
+                    }
+                }
+            }
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_unstable();
+        groups
+    }
+
+    fn join(&mut self, a: usize, b: usize) {
+        if self.partners[0][a].is_none() && self.partners[1][b].is_none() {
+            (self.partners[0][a], self.partners[1][b]) = (Some(b), Some(a));
         }
     }
 

@@ -5,6 +5,9 @@ use crate::map::Routine;
 use crate::model::{Flow, Graph, Run, Way};
 use crate::original::Original;
 
+/// A routine pair, and a block by its common index.
+pub(crate) type Place = (usize, u32);
+
 /// A routine as one side has it.
 #[derive(Clone, Copy)]
 pub(crate) struct Member<'c, 'a> {

@@ -94,6 +94,29 @@ fn a_branch_that_always_differs_comes_before_an_earlier_one_that_sometimes_does(
 }
 
 #[test]
+fn what_is_new_in_b_comes_before_all_that_a_does_besides() {
+    let diff = compare([1, 99, 1, 0], [0, 0, 0, 1]);
+    let expected = json!([["0x1022", "combination", true], ["0x1002", "extra", false]]);
+    assert_eq!(columns(&diff["findings"], &["branch", "kind", "new_in_b"]), expected);
+    assert_eq!(columns(&diff["findings"][0]["after"], &["branch"]), json!([["0x1002"]]));
+}
+
+#[test]
+fn more_good_runs_never_add_to_what_is_new_in_b() {
+    let counts = |set: u64| [0, 1, 2, 3].map(|path| set >> path & 1);
+    let new_paths = |a, b| -> u64 {
+        let findings = compare(counts(a), counts(b))["findings"].as_array().unwrap().clone();
+        assert!(findings.is_sorted_by_key(|finding| finding["new_in_b"] == false), "{a} and {b}");
+        let new = findings.iter().filter(|finding| finding["new_in_b"] == true);
+        new.map(|finding| finding["paths_only_b"].as_u64().unwrap()).sum()
+    };
+    for (a, b) in (1..16).flat_map(|a| (1..16).map(move |b| (a, b))) {
+        assert_eq!(new_paths(a, b) > 0, b & !a != 0, "{a} and {b}");
+        assert!((0..4).all(|more| new_paths(a | 1 << more, b) <= new_paths(a, b)), "{a} and {b}");
+    }
+}
+
+#[test]
 fn changed_shares_come_with_the_greatest_first() {
     let changed = &compare([10, 0, 10, 0], [10, 0, 40, 0])["changed"];
     assert_eq!(columns(changed, &["id", "count_a", "count_b"]), json!([["0:2", 10, 40]]));
@@ -103,7 +126,7 @@ fn changed_shares_come_with_the_greatest_first() {
 
 #[test]
 fn paths_match_across_binaries_by_their_blocks() {
-    let mut moved = ProgramMap { identity: [8; 16], ..program(0x100) };
+    let mut moved = ProgramMap { identity: [8; 16], original: [8; 16], ..program(0x100) };
     let diff = |moved: &ProgramMap| -> Value {
         serde_json::from_str(&render(&runs(program(0), [1, 1, 0, 0]), &runs(moved.clone(), [1, 1, 1, 0]), true))
             .unwrap()

@@ -1,5 +1,6 @@
 //! A comparison for people: the causes first, each with what follows from it.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::{ComparedPath, Comparison, Finding, SIDES};
@@ -28,8 +29,10 @@ pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mu
     page.more(findings.len().saturating_sub(options.limit(FINDINGS)))?;
 
     let unexplained = comparison.paths.iter().filter(|path| path.shared_blocks().is_some() && path.finding.is_none());
+    let mut unexplained: Vec<_> = unexplained.collect();
+    unexplained.sort_by_key(|path| Reverse(path.side));
     let lists = [
-        ("Other paths on one side only", ", which no branch accounts for", unexplained.collect()),
+        ("Other paths on one side only", ", which no branch accounts for", unexplained),
         ("Paths whose share changed", ", of each side's instructions", changed),
     ];
     for (title, remark, mut paths) in lists {
@@ -70,11 +73,13 @@ impl<'c, 'a> Comparison<'c, 'a> {
     fn finding(&self, number: usize, finding: &Finding, page: &mut Page<'_>) -> io::Result<()> {
         let (member, branch) = (self.pairs[finding.pair].reference(), self.branch(finding.pair, finding.block));
         let title = format!("{number}. {} in {}", branch.place(), self.label(finding.pair));
-        page.heading(&title, &format!(": {}", finding.kind.description()))?;
+        page.heading(&title, &format!(": {}", finding.description()))?;
+        let earlier = finding.after.iter().map(|&block| self.branch(finding.pair, block).place());
         let lines = [
             member.original.hint(member.index).map(|hint| format!("routine: {hint}")),
             branch.inlined().map(|inlined| format!("inlined: {inlined}")),
             Some(branch.text()).filter(|text| !text.is_empty()).map(|text| format!("branch:  {text}")),
+            (!finding.after.is_empty()).then(|| format!("after:   {}", first_few(earlier))),
         ];
         lines.iter().flatten().try_for_each(|line| page.line(&format!("  {line}")))?;
         let columns =

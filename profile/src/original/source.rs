@@ -116,6 +116,11 @@ impl<'l> Reading<'l, '_> {
         self.index.frames(self.origin, self.address)
     }
 
+    /// The name of its function, without a scope but with any type arguments.
+    pub fn written_name(self) -> Option<&'l str> {
+        self.index.written_name(self.origin, self.address)
+    }
+
     /// The symbol of its function, if that is entered at this address.
     pub(super) fn entered_symbol(self) -> Option<&'l str> {
         self.index.symbol_at(self.origin, self.address)

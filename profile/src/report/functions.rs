@@ -1,5 +1,6 @@
 //! The functions view.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
@@ -9,6 +10,7 @@ use serde::Serialize;
 use super::json::Document;
 use super::text::{Column, Table, bar, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
+use crate::demangle;
 use crate::model::{Need, Weight};
 use crate::original::SourceLine;
 
@@ -31,6 +33,23 @@ fn share(report: &Report<'_>, function: &Function<'_>) -> (u64, u64) {
 impl Function<'_> {
     fn executed(&self) -> Option<u64> {
         self.owner.object.has(Need::Flow).then_some(self.instructions)
+    }
+
+    /// Its other names. The two symbols of a constructor read the same, and are no news.
+    fn aliases(&self) -> Vec<Cow<'_, str>> {
+        let mut names: Vec<_> = self.owner.original.symbols(self.routine).into_iter().map(demangle).collect();
+        names.retain(|name| *name != self.name);
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    fn also_called(&self) -> Option<String> {
+        match &self.aliases()[..] {
+            [] => None,
+            [only] => Some(format!("also {only}")),
+            [first, others @ ..] => Some(format!("also {first} and {} more", grouped(others.len() as u64))),
+        }
     }
 
     fn distinct_paths(&self) -> Option<u64> {
@@ -61,7 +80,7 @@ pub(super) fn listing(report: &Report<'_>, limit: usize) -> Listing {
             paths,
             report.label(function.owner, &function.name),
             function.owner.source(function.routine.address),
-            function.hint().unwrap_or_default(),
+            function.hint().or_else(|| function.also_called()).unwrap_or_default(),
         ]
     });
     let values = hottest(report, limit).map(|function| report.metric_cells(function.owner, function.costs()));
@@ -76,6 +95,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
     struct Row<'a> {
         #[serde(flatten)]
         function: FunctionKeys<'a>,
+        aliases: Vec<Cow<'a, str>>,
         size: u64,
         calls: u64,
         executed: Option<u64>,
@@ -90,6 +110,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
         let source = function.owner.original.lines.at(function.routine.address);
         Row {
             function: function.keys(),
+            aliases: function.aliases(),
             size: function.routine.size,
             calls: function.calls,
             executed,

@@ -157,7 +157,9 @@ impl<'a> Extension<'a> {
         // Code that finds the headers through `__ehdr_start` takes their address for that of link-time address zero.
         let headers_end = self.image.headers.program_table_end() as usize;
         let contents = [&original[..headers_end], &shifted[headers_end..]].concat();
-        let extension = Extension { image: &Image::parse_any(&shifted)?, placement: self.placement.shifted() };
+        let mut image = Image::parse_any(&shifted)?;
+        image.mini_symbols.shift = shift;
+        let extension = Extension { image: &image, placement: self.placement.shifted() };
         extension.extend(contents, additions, Shifted::Yes)
     }
 

@@ -9,6 +9,7 @@ use object::elf;
 use super::dynamic::Dynamic;
 use super::format::Format;
 use super::headers::{Headers, SectionHeader};
+use super::mini_debug_info::MiniSymbols;
 use super::relocations::{self, Binding, Relocations};
 use super::symbols::{self, Import, RawSymbol, Symbol};
 use super::{consistency, inferred, slice};
@@ -77,6 +78,7 @@ pub struct Image<'a> {
     pub(super) dynamic: Dynamic,
     pub(super) dynamic_symbols: Vec<RawSymbol<'a>>,
     pub(super) static_symbols: Vec<RawSymbol<'a>>,
+    pub(super) mini_symbols: MiniSymbols,
     segments: Vec<Segment>,
     relocations: Relocations,
     /// The global offset tables of MIPS, which are writable but never written by the program.
@@ -106,6 +108,7 @@ impl<'a> Image<'a> {
         }
         image.dynamic_symbols = symbols::dynamic_table(&image)?;
         image.static_symbols = symbols::static_table(&image)?;
+        image.mini_symbols = MiniSymbols::read(&image);
         image.relocations = Relocations::parse(&image)?;
         if image.headers.sections.is_empty() {
             image.headers.sections = inferred::sections(&image);
@@ -142,6 +145,7 @@ impl<'a> Image<'a> {
             dynamic: Dynamic::default(),
             dynamic_symbols: Vec::new(),
             static_symbols: Vec::new(),
+            mini_symbols: MiniSymbols::default(),
             relocations: Relocations::default(),
             offset_tables: Range::default(),
             code: Vec::new(),

@@ -9,6 +9,7 @@ mod format;
 mod headers;
 mod image;
 mod inferred;
+mod mini_debug_info;
 mod module;
 mod payload;
 mod placement;

@@ -232,19 +232,26 @@ impl<'a> SectionTable<'a> {
         Ok(names_index)
     }
 
-    /// Adds a symbol table to a stripped file. It starts with the exported symbols, since some tools read the
-    /// dynamic table only where there is no other.
+    /// Adds a symbol table to a stripped file. It starts with the exported symbols and those of the MiniDebugInfo,
+    /// since some tools read those only where there is no other table.
     fn start_symbol_table(&mut self) -> (usize, Vec<RawSymbol<'a>>, Vec<u8>) {
         let format = self.image.format();
         let index = self.add_table(b".symtab", elf::SHT_SYMTAB);
         let link = self.add_table(b".strtab", elf::SHT_STRTAB) as u32;
         let (alignment, entry_size) = (format.word.into(), format.symbol_size());
-        self.sections[index] = SectionHeader { link, info: 1, alignment, entry_size, ..self.sections[index] };
 
-        let mut names = vec![0];
         let mut symbols = vec![RawSymbol::default()];
-        let exported = self.image.dynamic_symbols.iter().filter(|it| it.is_address() && it.binding != elf::STB_LOCAL);
-        symbols.extend(exported.map(|&symbol| RawSymbol { name_offset: add_name(&mut names, symbol.name), ..symbol }));
+        for symbol in self.image.mini_symbols.symbols(format) {
+            symbols.push(RawSymbol { section: self.section_at(symbol.value, 0), ..symbol });
+        }
+        symbols.extend(self.image.dynamic_symbols.iter().filter(|it| it.is_address() && it.binding != elf::STB_LOCAL));
+        symbols.sort_by_key(|symbol| symbol.binding != elf::STB_LOCAL);
+        let mut names = vec![0];
+        for symbol in &mut symbols {
+            symbol.name_offset = add_name(&mut names, symbol.name);
+        }
+        let info = symbols.partition_point(|symbol| symbol.binding == elf::STB_LOCAL) as u32;
+        self.sections[index] = SectionHeader { link, info, alignment, entry_size, ..self.sections[index] };
         (index, symbols, names)
     }
 

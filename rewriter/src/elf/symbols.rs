@@ -95,7 +95,7 @@ impl<'a> RawSymbol<'a> {
     }
 }
 
-fn decode<'a>(format: Format, table: &[u8], names: &Strings<'a>) -> Result<Vec<RawSymbol<'a>>> {
+pub(super) fn decode<'a>(format: Format, table: &[u8], names: &Strings<'a>) -> Result<Vec<RawSymbol<'a>>> {
     fn decode_as<'a, S: Sym>(endian: S::Endian, table: &[u8], names: &Strings<'a>) -> Result<Vec<RawSymbol<'a>>> {
         let table = pod::slice_from_all_bytes::<S>(table).map_err(|()| damaged("a symbol table ends in mid-entry"))?;
         let widen = |symbol: &S| {
@@ -178,25 +178,37 @@ fn version_names<'a>(image: &Image<'a>, names: &Strings<'a>) -> FxHashMap<u64, &
     needed.map_while(|it| it).chain(defined.skip(1).map_while(|it| it)).collect()
 }
 
-/// The symbols of both tables that are defined in code, by address and then by how well they name it.
+/// `raw` if it names something in code, and whether it is local.
+fn code_symbol<'a>(image: &Image<'_>, raw: &RawSymbol<'a>, exported: bool) -> Option<(Symbol<'a>, bool)> {
+    if !raw.is_address() || !image.is_code(Addr(raw.value)) {
+        return None;
+    }
+    let kind = match raw.kind {
+        elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
+        elf::STT_OBJECT => SymbolKind::Object,
+        elf::STT_NOTYPE => SymbolKind::Label,
+        _ => return None,
+    };
+    let name = raw.name.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty())?;
+    let name = String::from_utf8_lossy(name);
+    let symbol = Symbol { name, address: Addr(raw.value), size: raw.size, kind, exported, other: raw.other };
+    Some((symbol, raw.binding == elf::STB_LOCAL))
+}
+
+/// The symbols of all tables that are defined in code, by address and then by how well they name it.
 pub(super) fn in_code<'a>(image: &Image<'a>) -> Vec<Symbol<'a>> {
-    let dynamic = image.dynamic_symbols.iter().map(|raw| (raw, raw.binding != elf::STB_LOCAL));
-    let all = dynamic.chain(image.static_symbols.iter().map(|raw| (raw, false)));
-    let mut symbols: Vec<_> = all
-        .filter(|(raw, _)| raw.is_address() && image.is_code(Addr(raw.value)))
-        .filter_map(|(raw, exported)| {
-            let kind = match raw.kind {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
-                elf::STT_OBJECT => SymbolKind::Object,
-                elf::STT_NOTYPE => SymbolKind::Label,
-                _ => return None,
-            };
-            let name = raw.name.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty())?;
-            let name = String::from_utf8_lossy(name);
-            let symbol = Symbol { name, address: Addr(raw.value), size: raw.size, kind, exported, other: raw.other };
-            Some((symbol, raw.binding == elf::STB_LOCAL))
-        })
-        .collect();
+    let mut symbols = Vec::new();
+    for raw in &image.dynamic_symbols {
+        symbols.extend(code_symbol(image, raw, raw.binding != elf::STB_LOCAL));
+    }
+    for raw in &image.static_symbols {
+        symbols.extend(code_symbol(image, raw, false));
+    }
+    for raw in image.mini_symbols.symbols(image.format()) {
+        if let Some((symbol, is_local)) = code_symbol(image, &raw, false) {
+            symbols.push((Symbol { name: symbol.name.into_owned().into(), ..symbol }, is_local));
+        }
+    }
 
     // The sort is stable, so of two entries for one symbol the dynamic one stays.
     symbols.sort_by(|(a, _), (b, _)| (a.address, &a.name).cmp(&(b.address, &b.name)));

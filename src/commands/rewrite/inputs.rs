@@ -37,7 +37,7 @@ struct Entry {
     blocks: Option<Vec<String>>,
 }
 
-pub(super) fn selected_paths(path: &Path, executable: &Executable<'_>) -> Result<Vec<SelectedPath>> {
+pub(super) fn selected_paths(path: &Path, names: &Names<'_>) -> Result<Vec<SelectedPath>> {
     let name = path.display();
     let text = decode(&fs::read(path).with_context(|| name.to_string())?).with_context(|| name.to_string())?;
     let entries = if text.trim_start().starts_with('{') { json_entries(&text) } else { line_entries(&text) };
@@ -47,10 +47,9 @@ pub(super) fn selected_paths(path: &Path, executable: &Executable<'_>) -> Result
             "{name}: it lists no path; give a line `FUNCTION ID` for each, as `eelrs report --view paths` shows them"
         );
     }
-    let names = Names::of(executable);
     let resolve = |(place, entry): (String, Entry)| {
         let origin = format!("{name}, {place}");
-        resolve(&entry, &names, origin.clone()).context(origin)
+        resolve(&entry, names, origin.clone()).context(origin)
     };
     entries.into_iter().map(resolve).collect()
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use eelrs_profile::Symbols;
 use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
-use eelrs_profile::name_matches;
 use eelrs_profile::report::Instrumented;
 use eelrs_profile::report::text::{counted, grouped, percent};
 use eelrs_rewriter::profiler::{self, Metric, NOT_SELECTED, Rewritten, Trace};
@@ -17,6 +17,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
 use super::inputs;
+use crate::commands::names::{Names, matches};
 use crate::commands::output;
 
 const TRACE_BUFFERS: RangeInclusive<u64> = 1 << 10..=1 << 28;
@@ -205,9 +206,12 @@ impl RewriteOptions {
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = if self.quiet { ProgressBar::hidden() } else { progress_bar() };
         let executable = Executable::parse(&bytes).with_context(name)?;
+        let picks_by_name = self.select.is_some() || !self.only.is_empty() || !self.skip.is_empty();
+        let symbols = if picks_by_name { Symbols::find(&bytes, input) } else { Symbols::default() };
+        let select = |path| inputs::selected_paths(path, &Names::of(&executable, &symbols));
         let options = profiler::Options {
             guide: self.guide.as_deref().map(|path| inputs::guide(path, &executable)).transpose()?,
-            select: self.select.as_deref().map(|path| inputs::selected_paths(path, &executable)).transpose()?,
+            select: self.select.as_deref().map(select).transpose()?,
             ..options
         };
         bar.set_message("rewriting");
@@ -215,14 +219,14 @@ impl RewriteOptions {
             bar.set_length(total);
             bar.set_position(done);
         };
-        let rewritten = profiler::rewrite(&executable, &options, &|routine| self.wants(routine), &progress);
+        let rewritten = profiler::rewrite(&executable, &options, &|routine| self.wants(routine, &symbols), &progress);
         let rewritten = rewritten.with_context(name)?;
         if self.verify {
             bar.set_message("verifying");
             eelrs_rewriter::verify::check(&executable, &rewritten.bytes).with_context(name)?;
         }
         bar.finish_and_clear();
-        self.warn_of_idle_patterns(&executable);
+        self.warn_of_idle_patterns(&executable, &symbols);
         if self.strict {
             require_all_instrumented(&rewritten.map).with_context(name)?;
         }
@@ -234,15 +238,16 @@ impl RewriteOptions {
         if self.mode.is_empty() { is_default } else { self.mode.contains(&mode) }
     }
 
-    fn wants(&self, routine: Routine<'_>) -> bool {
-        let any = |patterns: &[Regex]| patterns.iter().any(|pattern| matches(pattern, routine));
+    fn wants(&self, routine: Routine<'_>, symbols: &Symbols) -> bool {
+        let any = |patterns: &[Regex]| patterns.iter().any(|pattern| matches(pattern, routine, symbols));
         (self.only.is_empty() || any(&self.only)) && !any(&self.skip)
     }
 
-    fn warn_of_idle_patterns(&self, executable: &Executable<'_>) {
+    fn warn_of_idle_patterns(&self, executable: &Executable<'_>, symbols: &Symbols) {
         for (option, patterns) in [("--only", &self.only), ("--skip", &self.skip)] {
-            for pattern in
-                patterns.iter().filter(|pattern| !executable.routines().any(|routine| matches(pattern, routine)))
+            for pattern in patterns
+                .iter()
+                .filter(|pattern| !executable.routines().any(|routine| matches(pattern, routine, symbols)))
             {
                 output::warning(&format!("{option} '{pattern}' matches no routine; `eelrs inspect` lists their names"));
             }
@@ -277,10 +282,6 @@ impl Program {
         }
         line
     }
-}
-
-fn matches(pattern: &Regex, routine: Routine<'_>) -> bool {
-    name_matches(pattern, routine.name(), routine.address().0)
 }
 
 fn require_all_instrumented(map: &ProgramMap) -> Result<()> {

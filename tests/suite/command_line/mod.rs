@@ -1,8 +1,10 @@
 //! What the commands promise their users, on the host.
 
+mod bench;
 mod browsing;
 mod building;
 mod comparing;
+mod comparing_builds;
 mod exports;
 mod guiding;
 mod integration;
@@ -11,7 +13,10 @@ mod profiles;
 mod refusals;
 mod reports;
 mod rewriting;
+mod routine_names;
 mod running;
+mod source_files;
+mod source_frames;
 mod sources;
 
 use std::fs;

@@ -12,6 +12,8 @@ use crate::original::files::{SourceFile, path_of};
 
 /// A copy refers to its function, and that to its declaration. A longer chain than this is a cycle.
 const MAX_REFERENCES: usize = 16;
+/// The vendor's attribute that all compilers used for the symbol before DWARF 4.
+const OLD_LINKAGE_NAME: gimli::DwAt = gimli::DwAt(0x2007);
 
 /// A unit in any of the files.
 #[derive(Clone, Copy)]
@@ -83,7 +85,7 @@ impl<'a> Index<'a> {
             let Ok(entry) = home.unit().entry(offset) else { break };
             let text = |name| Some(home.unit().attr_string(entry.attr_value(name)?).ok()?.to_string_lossy().into());
             if found.symbol.is_none() {
-                found.symbol = text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
+                found.symbol = text(gimli::DW_AT_linkage_name).or_else(|| text(OLD_LINKAGE_NAME));
             }
             if found.name.is_none() {
                 found.name = text(gimli::DW_AT_name);

@@ -118,13 +118,15 @@ impl<'a> LineIndex<'a> {
         (address < self.sequences[sequence].raw.end).then(|| rows[index])
     }
 
-    /// Whether `range` starts at a row of `table`, and lies within that row's sequence.
-    pub fn vouches_for(&self, table: usize, range: &Range<u64>) -> bool {
+    /// Whether `range` lies within a sequence of `table`, and starts at a row or at a routine's entry.
+    pub fn vouches_for(&self, table: usize, range: &Range<u64>, is_entry: impl Fn(u64) -> bool) -> bool {
         let Some(body) = self.body_at(range.start) else { return false };
-        let mut own = self.bodies[body].sequences.clone().filter(|&sequence| self.sequences[sequence].table == table);
+        let all = self.bodies[body].sequences.clone();
+        let first = all.start + self.sequences[all.clone()].partition_point(|sequence| sequence.table < table);
+        let mut own = (first..all.end).take_while(|&sequence| self.sequences[sequence].table == table);
         own.any(|sequence| {
-            let starts_row = self.row_at(sequence, range.start).is_some_and(|row| row.address == range.start);
-            starts_row && range.end <= self.sequences[sequence].raw.end
+            let starts_row = || self.row_at(sequence, range.start).is_some_and(|row| row.address == range.start);
+            range.end <= self.sequences[sequence].raw.end && (is_entry(range.start) || starts_row())
         })
     }
 }

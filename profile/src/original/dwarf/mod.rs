@@ -131,6 +131,10 @@ impl<'a> Index<'a> {
         Some(symbol_of(self.declaration(scope))).filter(|symbol| scope.entry == address && !symbol.is_empty())
     }
 
+    pub fn written_name(&self, origin: Origin, address: u64) -> Option<&str> {
+        self.declaration(&self.scopes(self.table(origin)).all[self.function(origin, address)?]).name.as_deref()
+    }
+
     /// Of the functions in `file` that share a unit with the code at `address`, by line.
     pub fn name_places(&self, address: u64, file: &SourceFile) -> Vec<NamePlace<'_>> {
         let Some(&origin) = self.origins(address).first() else { return Vec::new() };
@@ -166,15 +170,17 @@ impl<'a> Index<'a> {
 
     fn scopes(&self, table: usize) -> &Scopes {
         self.scopes[table].get_or_init(|| {
+            let is_entry = |address| routine_at(self.object, address).is_some();
+            let is_live = |range: &Range<u64>| self.lines.vouches_for(table, range, is_entry);
             let mut scopes = Scopes::default();
             for &unit in &self.lines.tables[table].units {
-                scopes.add(unit, self.home(unit).unit(), |range| self.lines.vouches_for(table, range));
+                scopes.add(unit, self.home(unit).unit(), is_live);
             }
             // lld wipes the address of a function that it folds, and keeps its lines and its symbol.
             for (function, size) in std::mem::take(&mut scopes.dropped) {
                 let symbol = symbol_of(self.declaration(&scopes.all[function]));
                 let mut ranges = self.symbols().shared_addresses(symbol).iter().map(|&it| it..it.saturating_add(size));
-                if let Some(range) = ranges.find(|range| self.lines.vouches_for(table, range)) {
+                if let Some(range) = ranges.find(is_live) {
                     scopes.place(function, range);
                 }
             }
