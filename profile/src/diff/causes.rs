@@ -20,6 +20,8 @@ const A: usize = 0;
 const B: usize = 1;
 /// Of the branches that only one finding led B to, this many are findings themselves.
 const MOST_UNREACHED: usize = 2;
+/// A way is rare if A took it at most once in this many processes, and B at least this many times as often.
+const RARITY: f64 = 20.0;
 
 /// How a branch differs, with the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,8 @@ pub(crate) enum Kind {
     Combination,
     /// Only B got there.
     Unreached,
+    /// Both went the same ways, but one that is usual in B is rare in A.
+    Rare,
 }
 
 /// A branch that B reached, and at which the sides differ.
@@ -95,14 +99,15 @@ pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath])
 
     let mut heads = Heads { leaders, known: FxHashMap::default() };
     let differing = branches.iter().flatten().chain(causes.iter().flatten()).chain(combinations.keys());
-    let mut differing: Vec<Place> = differing.copied().collect();
+    let rare = branches_with_rare_ways(pairs);
+    let mut differing: Vec<Place> = differing.chain(&rare).copied().collect();
     differing.sort_by_key(time);
     differing.dedup();
     let mut places: Vec<_> = differing.iter().copied().filter(|&place| heads.of(place) == place).collect();
     places.extend(first_unreached(pairs, &territories[B], &mut heads, time));
     places.sort_by_key(time);
     let mut findings: Vec<_> =
-        places.into_iter().map(|place| Finding::new(pairs, place, combinations.remove(&place))).collect();
+        places.into_iter().map(|place| Finding::new(pairs, place, combinations.remove(&place), &rare)).collect();
     findings.sort_by_cached_key(|finding| finding.rank(pairs));
 
     let numbers: FxHashMap<Place, usize> = findings.iter().map(|it| (it.pair, it.block)).zip(0..).collect();
@@ -127,13 +132,19 @@ pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath])
 
 impl Finding {
     /// `after` is there if a path of B's is new from this branch on.
-    fn new(pairs: &[RoutinePair<'_, '_>], (pair, block): Place, after: Option<Vec<u32>>) -> Self {
+    fn new(
+        pairs: &[RoutinePair<'_, '_>],
+        (pair, block): Place,
+        after: Option<Vec<u32>>,
+        rare: &FxHashSet<Place>,
+    ) -> Self {
         let shared = shared_code(pairs, pair);
         let (kind, is_new_in_b) = match shared.novelty(block) {
             _ if shared.flows[A].blocks[block as usize] == 0 => (Kind::Unreached, true),
             [1.0, 1.0] => (Kind::Opposite, true),
             [_, in_b] if in_b > 0.0 => (Kind::Extra, true),
             _ if after.is_some() => (Kind::Combination, true),
+            [0.0, _] if rare.contains(&(pair, block)) => (Kind::Rare, false),
             [0.0, _] => (Kind::Combination, false),
             _ => (Kind::Extra, false),
         };
@@ -152,7 +163,8 @@ impl Finding {
         // Where B did nothing new, a way that few good runs took is the next best thing.
         let ways_of_b = shared.graph.ways(self.block).filter(|&way| shared.flows[B].taken(self.block, way) > 0);
         let count_in_a = ways_of_b.map(|way| shared.flows[A].taken(self.block, way)).min();
-        (!self.is_new_in_b, self.kind, Reverse(share), length, count_in_a.filter(|_| !self.is_new_in_b))
+        let kind = if self.kind == Kind::Rare { Kind::Extra } else { self.kind };
+        (!self.is_new_in_b, kind, Reverse(share), length, count_in_a.filter(|_| !self.is_new_in_b))
     }
 }
 
@@ -167,6 +179,23 @@ fn branches_with_new_ways(pairs: &[RoutinePair<'_, '_>], side: usize) -> Vec<Pla
         let Some(shared) = &pair.shared else { continue };
         let new = shared.graph.branching_blocks().filter(|&block| shared.novelty(block)[side] > 0.0);
         branches.extend(new.map(|block| (index, block)));
+    }
+    branches
+}
+
+/// One good run in hundreds may take the faulty way and get away with it.
+fn branches_with_rare_ways(pairs: &[RoutinePair<'_, '_>]) -> FxHashSet<Place> {
+    let mut branches = FxHashSet::default();
+    for (index, pair) in pairs.iter().enumerate() {
+        let (Some(shared), [Some(a), Some(b)]) = (&pair.shared, pair.members) else { continue };
+        let [runs_a, runs_b] = [a, b].map(|member| member.original.object.processes as f64);
+        for &(block, way) in shared.graph.all() {
+            let [count_a, count_b] = [A, B].map(|side| shared.flows[side].taken(block, way) as f64);
+            let is_rare = count_a > 0.0 && RARITY * count_a / runs_a <= (count_b / runs_b).min(1.0);
+            if is_rare && shared.graph.branches(block) {
+                branches.insert((index, block));
+            }
+        }
     }
     branches
 }

@@ -112,6 +112,7 @@ impl<'a> Comparison<'_, 'a> {
                 Kind::Extra => "extra",
                 Kind::Combination => "combination",
                 Kind::Unreached => "unreached",
+                Kind::Rare => "rare",
             },
             new_in_b: finding.is_new_in_b,
             after: finding.after.iter().map(|&block| self.branch_keys(finding.pair, block)).collect(),

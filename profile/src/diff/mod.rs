@@ -184,6 +184,7 @@ impl Finding {
             (Kind::Combination, true) => "B made a new combination with earlier decisions",
             (Kind::Combination, false) => "A also made other combinations with earlier decisions",
             (Kind::Unreached, _) => "only B got here",
+            (Kind::Rare, _) => "B went a way that is rare in A",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Source files. Each has one path, however the compilers spelled it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::fs;
@@ -38,7 +38,6 @@ pub(crate) struct SourceFile {
     name: String,
     /// A rule of the [`SourceMap`] led here.
     pub(super) is_mapped: bool,
-    pub(super) checksum: Cell<Checksum>,
 }
 
 /// What the units of one binary say of a file's contents.
@@ -104,11 +103,12 @@ pub(super) struct Files<'a> {
     map: &'a SourceMap,
     by_spelling: RefCell<FxHashMap<Vec<u8>, Rc<SourceFile>>>,
     by_path: RefCell<FxHashMap<PathBuf, Rc<SourceFile>>>,
+    checksums: RefCell<FxHashMap<Rc<SourceFile>, Checksum>>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(map: &'a SourceMap) -> Self {
-        Self { map, by_spelling: RefCell::default(), by_path: RefCell::default() }
+        Self { map, by_spelling: RefCell::default(), by_path: RefCell::default(), checksums: RefCell::default() }
     }
 
     /// The file that a unit calls `spelling`, and for which it may have a checksum.
@@ -116,10 +116,14 @@ impl<'a> Files<'a> {
         let mut by_spelling = self.by_spelling.borrow_mut();
         let file = by_spelling.entry(spelling.as_os_str().as_bytes().into()).or_insert_with(|| self.identify(spelling));
         if let Some(md5) = md5.map(Checksum::Md5) {
-            let agrees = [Checksum::Unknown, md5].contains(&file.checksum.get());
-            file.checksum.set(if agrees { md5 } else { Checksum::Conflicting });
+            let agrees = [Checksum::Unknown, md5].contains(&self.checksum(file));
+            self.checksums.borrow_mut().insert(Rc::clone(file), if agrees { md5 } else { Checksum::Conflicting });
         }
         Rc::clone(file)
+    }
+
+    pub fn checksum(&self, file: &SourceFile) -> Checksum {
+        self.checksums.borrow().get(file).copied().unwrap_or(Checksum::Unknown)
     }
 
     fn identify(&self, spelling: &Path) -> Rc<SourceFile> {
@@ -131,7 +135,7 @@ impl<'a> Files<'a> {
         let mut by_path = self.by_path.borrow_mut();
         let file = by_path.entry(path).or_insert_with_key(|path| {
             let name = path.to_string_lossy().into_owned();
-            Rc::new(SourceFile { path: path.clone(), name, is_mapped, checksum: Cell::new(Checksum::Unknown) })
+            Rc::new(SourceFile { path: path.clone(), name, is_mapped })
         });
         Rc::clone(file)
     }

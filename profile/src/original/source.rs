@@ -90,7 +90,7 @@ impl<'a> SourceLines<'a> {
     /// The text of `line`, if its file is still the one that the code at `address` was compiled from.
     pub fn text(&self, line: SourceLine<'_>, address: u64) -> Option<String> {
         let index = self.index()?;
-        let read = || text::read(self.object, line.file, || index.name_places(address, line.file));
+        let read = || text::read(self.object, index, line.file, address);
         let mut texts = self.texts.borrow_mut();
         texts.entry(line.file.path().into()).or_insert_with(read).get(line.line as usize - 1).cloned()
     }

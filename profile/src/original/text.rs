@@ -8,7 +8,7 @@ use std::path::Path;
 
 use md5::{Digest, Md5};
 
-use super::dwarf::NamePlace;
+use super::dwarf::{Index, NamePlace};
 use super::files::{Checksum, SourceFile};
 use crate::load::map_file;
 use crate::model::Object;
@@ -18,16 +18,19 @@ const MAX_SOURCE_SIZE: usize = 64 << 20;
 /// A function's name is looked for this many lines from its place.
 const MAX_SHIFT: usize = 2000;
 
-/// The lines of `file`. None if it is gone, or has changed since `object` was built.
-pub(super) fn read<'a>(object: &Object, file: &SourceFile, places: impl FnOnce() -> Vec<NamePlace<'a>>) -> Vec<String> {
+/// The lines of `file`. None if it is gone, or has changed since the code at `address` was built.
+pub(super) fn read(object: &Object, index: &Index<'_>, file: &SourceFile, address: u64) -> Vec<String> {
     let Some(bytes) = map_file(file.path()).ok().filter(|bytes| bytes.len() <= MAX_SOURCE_SIZE) else {
         return Vec::new();
     };
-    let has_changed = match file.checksum.get() {
+    let has_changed = match index.files.checksum(file) {
         Checksum::Md5(md5) => Md5::digest(&bytes[..])[..] != md5,
         Checksum::Conflicting => true,
         // A source map usually leads to a copy, whose time says nothing.
-        Checksum::Unknown => !file.is_mapped && is_newer(file.path(), &object.path) || have_moved(&places(), &bytes),
+        Checksum::Unknown => {
+            !file.is_mapped && is_newer(file.path(), &object.path)
+                || have_moved(&index.name_places(address, file), &bytes)
+        }
     };
     if has_changed {
         object.image.gaps.changed_source(file.path());

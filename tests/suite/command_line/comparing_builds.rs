@@ -62,6 +62,27 @@ int main(int argc, char **argv) {
 }
 
 #[test]
+fn a_way_that_one_good_run_in_many_took_comes_next() {
+    let source = "volatile int sink;
+int main(int argc, char **argv) {
+    if (argv[1][0] == 'y') sink++;
+    for (int i = 1; i < 3; i++)
+        if (argv[1][i] == 'y') sink++;
+    return 0;
+}
+";
+    let bench = Bench::with(&[("a.c", source)]);
+    bench.run("gcc -g a.c -o a; eelrs rewrite -q a -o a.new; EELRS_PROFILE=bad ./a.new nny");
+    bench.run("export EELRS_PROFILE=good; ./a.new nny; for run in {1..12}; do ./a.new nnn; ./a.new ynn; done");
+    let diff = bench.json("eelrs diff good bad");
+    assert!(
+        places(&diff) == [json!(["main", 5]), json!(["main", 3])] && diff["findings"][0]["kind"] == "rare",
+        "{diff}"
+    );
+    assert_eq!(bench.json("eelrs diff good good")["findings"], json!([]));
+}
+
+#[test]
 fn routines_of_rust_are_paired_through_their_hashes() {
     let source = "fn judge<T: Into<u64>>(n: T) -> u8 {
     if n.into() > 1 { 3 } else { 4 }

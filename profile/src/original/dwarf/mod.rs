@@ -30,7 +30,7 @@ pub(super) struct Index<'a> {
     object: &'a Object,
     image: &'a Image,
     debug_info: &'a DebugInfo,
-    files: Files<'a>,
+    pub files: Files<'a>,
     main: Units<'a>,
     /// The units of `main` that stand for split ones.
     skeletons: FxHashMap<DwoId, usize>,
