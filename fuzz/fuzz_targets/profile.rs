@@ -13,6 +13,7 @@ use eelrs_profile::export::{self, Format};
 use eelrs_profile::load::Sources;
 use eelrs_profile::map::{ALIGNMENT, IDENTITY_OFFSET};
 use eelrs_profile::report::{self, Options, View};
+use eelrs_runtime::format::{Checksum, Form, Header};
 use tempfile::TempDir;
 
 /// Where a profile has the identity of its binary.
@@ -38,6 +39,17 @@ fn binary(map: &[u8]) -> Vec<u8> {
     [&file, map].concat()
 }
 
+/// The profile with a right checksum, which would otherwise turn every change into the same error.
+fn sealed(profile: &[u8]) -> Vec<u8> {
+    match Header::parse(profile) {
+        Ok(header) if header.version > 1 && header.form == Form::Compact as u8 => {
+            let rest = &profile[Header::SIZE..];
+            [&header.sealed(Checksum::default().then(rest)).to_bytes(), rest].concat()
+        }
+        _ => profile.into(),
+    }
+}
+
 fn read(input: &[u8]) -> Option<()> {
     let (size, rest) = input.split_first_chunk()?;
     let (profile, map) = rest.split_at_checked(u16::from_le_bytes(*size).into())?;
@@ -47,7 +59,7 @@ fn read(input: &[u8]) -> Option<()> {
     let map = [head, profile.get(IDENTITY)?, sizes.as_flattened(), &body].concat();
 
     let [profile_path, binary_path] = ["a.eelprof", "a"].map(|name| SCRATCH.path().join(name));
-    fs::write(&profile_path, profile).unwrap();
+    fs::write(&profile_path, sealed(profile)).unwrap();
     fs::write(&binary_path, binary(&map)).unwrap();
     let profile =
         Sources { profiles: vec![profile_path], binaries: vec![binary_path], ..Sources::default() }.load().ok()?;

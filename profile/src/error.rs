@@ -28,13 +28,22 @@ pub enum Error {
     #[error("{}: {}; {}", .0.display(), .1, binary_remedy(.1))]
     BadBinary(PathBuf, DecodeError),
     /// None of the places where a profile's binary might be has it.
-    #[error("{}: {cause}; pass the rewritten file that wrote this profile with --binary", profile.display())]
+    #[error("{profiles}: {cause}; pass the rewritten file that wrote it with --binary, or remove such profiles")]
     NoBinary {
-        /// The profile.
-        profile: PathBuf,
+        /// The profile, and how many more are like it.
+        profiles: String,
         /// What was found instead.
         cause: String,
     },
+    /// The first file is a sum of runs, of which some are in the second too.
+    #[error("{}: has runs in common with {}, and a sum cannot be taken apart; leave one of the two out, or add the profiles that they were merged from", .0.display(), .1.display())]
+    Overlap(PathBuf, PathBuf),
+    /// These files have different final counts for one run.
+    #[error("{}: is of the same run as {}, but has other counts; leave one of the two out", .0.display(), .1.display())]
+    Contradiction(PathBuf, PathBuf),
+    /// This file was replaced or removed between two readings.
+    #[error("{}: keeps being replaced while it is read; try again, or read a copy", .0.display())]
+    Changed(PathBuf),
     /// This binary was asked for, but belongs to none of the profiles.
     #[error("{}: does not match the profiles; pass the rewritten file that wrote them", .0.display())]
     WrongBinary(PathBuf),
@@ -109,6 +118,8 @@ fn remedy(error: &format::Error) -> &'static str {
     match error {
         format::Error::NotAProfile => "pass the *.eelprof file that a rewritten program writes when it runs",
         format::Error::NewerVersion(_) => "use the eelrs that rewrote the program",
-        format::Error::CutShort { .. } | format::Error::Damaged { .. } => "copy it again, or rerun the program",
+        format::Error::CutShort { .. } | format::Error::WrongChecksum | format::Error::Damaged { .. } => {
+            "copy it again, or rerun the program"
+        }
     }
 }

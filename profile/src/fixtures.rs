@@ -76,5 +76,5 @@ pub fn profile(map: ProgramMap, entries: impl IntoIterator<Item = Entry>) -> Pro
     assert_eq!(object.add_counts(entries), 0, "some entries do not fit the map");
     object.processes = 1;
     object.settle();
-    Profile { objects: vec![object], warnings: Vec::new() }
+    Profile { objects: vec![object], ..Profile::default() }
 }

@@ -19,6 +19,7 @@ mod original;
 pub mod output;
 pub mod pixie;
 pub mod report;
+pub mod runs;
 pub mod tool;
 
 pub use error::{Error, Result};

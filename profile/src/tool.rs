@@ -5,7 +5,7 @@ use std::path::Path;
 use eelrs_runtime::format::{self, Entry};
 use rustc_hash::FxHashMap;
 
-use crate::load::{Binary, for_each_profile, read_profile, recorded_paths};
+use crate::load::{Binary, distinct_profiles, read_profile, recorded_paths};
 use crate::map::Area;
 use crate::model::add;
 use crate::{Error, Result};
@@ -26,7 +26,7 @@ pub struct Process {
 /// What the counters mean, and those of each profile at `source`, by process id.
 pub fn load(source: &Path) -> Result<(Vec<Area>, Vec<Process>)> {
     let (mut map, mut processes) = (None, Vec::new());
-    for_each_profile(source, |path| {
+    for path in &distinct_profiles(source)? {
         let bytes = read_profile(path).map_err(|error| Error::Unreadable(path.into(), error))?;
         let bad = |error| Error::BadProfile(path.into(), error);
         let file = format::Profile::parse(&bytes).map_err(bad)?;
@@ -36,7 +36,7 @@ pub fn load(source: &Path) -> Result<(Vec<Area>, Vec<Process>)> {
             let lost = |cause| {
                 Error::Unreadable(path.into(), std::io::Error::other(format!("{cause}; put it beside the profile")))
             };
-            map = Some(binary.map_err(lost)?.into_object()?.map);
+            map = Some(binary.map_err(|absence| lost(absence.cause))?.into_object()?.map);
         }
         if map.as_ref().is_some_and(|map| map.identity != header.identity) {
             return Err(Error::Mixed(source.into()));
@@ -53,8 +53,7 @@ pub fn load(source: &Path) -> Result<(Vec<Area>, Vec<Process>)> {
             big_endian: header.big_endian != 0,
             counters,
         });
-        Ok(())
-    })?;
+    }
     processes.sort_by_key(|process| process.id);
     Ok((map.map(|map| map.areas).unwrap_or_default(), processes))
 }

@@ -1,7 +1,8 @@
-//! The profile file format, version 1: what one process writes for one rewritten file.
+//! The profile file format, version 2: what one process writes for one rewritten file.
 //!
 //! A profile is a [`Header`], two paths, and from [`Header::body`] on a body in one of two [`Form`]s. Fixed-width
-//! numbers are in the byte order of the process.
+//! numbers are in the byte order of the process. Version 1 differs only in its header, which ends before
+//! [`Header::birth`].
 //!
 //! # The live form
 //!
@@ -31,18 +32,20 @@
 //! zero if it was entered only before a fork, or as `Foreign` if it is in another rewritten file. Each thread may have
 //! its own node for the same context.
 
+mod checksum;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
+pub use checksum::Checksum;
 pub use read::{Entries, Entry, Error, Profile, Sums};
 pub use write::{Encoder, Sink};
 
 /// The first bytes of every profile.
 pub const MAGIC: [u8; 8] = *b"EELPROF\0";
 /// The version that is written, and the newest that is read.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// Size of a unit of the live form, whatever the word size.
 pub const UNIT: usize = 32;
 
@@ -75,7 +78,7 @@ pub struct Header {
     pub size: u64,
     /// The [identity](crate::interface::Config::identity) of the rewritten file.
     pub identity: [u8; 16],
-    /// Tells this profile from any other, so that the process knows its own when it opens the path again.
+    /// Tells this profile from any other. By it the process knows its own file, and readers know the copies of a run.
     pub nonce: u64,
     /// The process that counted.
     pub pid: u32,
@@ -85,10 +88,14 @@ pub struct Header {
     /// names the script after a `#!` line. The identity tells which one is the program. A library has only the first,
     /// which is the loader's name for it.
     pub path_lengths: [u16; 2],
+    /// Tells the process from others with its id: a hash of when and in which namespace it started. Zero if unknown.
+    pub birth: u32,
+    /// In the compact form, the CRC-32 of all bytes after this field and then of all before it. Otherwise zero.
+    pub checksum: u32,
 }
 
 impl Header {
-    /// Bytes in a header.
+    /// Bytes in a header of this version.
     pub const SIZE: usize = size_of::<Self>();
     /// The context tree was full, and later contexts went to [`FOLDED_NODE`](crate::interface::FOLDED_NODE).
     pub const CONTEXTS_FOLDED: u32 = 1;
@@ -109,12 +116,29 @@ impl Header {
             nonce: 0,
             pid: 0,
             path_lengths: [0; 2],
+            birth: 0,
+            checksum: 0,
         }
+    }
+
+    /// The nonce of a profile that the process `pid` began at this time, which is `seconds << 30 | nanoseconds`.
+    pub const fn nonce_of(began: u64, pid: u32) -> u64 {
+        began ^ (pid as u64).rotate_right(24)
+    }
+
+    /// The inverse of [`Self::nonce_of`].
+    pub const fn time_of(nonce: u64, pid: u32) -> u64 {
+        Self::nonce_of(nonce, pid)
+    }
+
+    /// Bytes in a header of `version`, after which the paths start.
+    const fn size_in(version: u8) -> usize {
+        if version == 1 { core::mem::offset_of!(Self, birth) } else { Self::SIZE }
     }
 
     /// Offset of the body: just after the paths, rounded up to a unit in the live form.
     pub const fn body(&self) -> usize {
-        let end = Self::SIZE + self.path_lengths[0] as usize + self.path_lengths[1] as usize;
+        let end = Self::size_in(self.version) + self.path_lengths[0] as usize + self.path_lengths[1] as usize;
         if self.form == Form::Live as u8 { end.next_multiple_of(UNIT) } else { end }
     }
 
@@ -139,9 +163,11 @@ impl Header {
             nonce: self.nonce.swap_bytes(),
             pid: self.pid.swap_bytes(),
             path_lengths: self.path_lengths.map(u16::swap_bytes),
+            birth: self.birth.swap_bytes(),
+            checksum: self.checksum.swap_bytes(),
             ..self
         }
     }
 }
 
-const _: () = assert!(Header::SIZE == 56);
+const _: () = assert!(Header::SIZE == 64);

@@ -7,7 +7,7 @@ use eelrs_profile::{browse, report};
 use regex::Regex;
 
 use super::output;
-use super::report::{Profiles, warn_of_sources};
+use super::report::{Profiles, require_fit_to_replace, warn_of_sources};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,7 +27,7 @@ pub struct Args {
     /// Spend the page's room on the paths and the code of the routines whose name matches
     #[arg(long, value_name = "REGEX")]
     function: Option<Regex>,
-    /// Where to write the page
+    /// Where to write the page, or - for standard output
     #[arg(short, long, value_name = "PAGE", default_value = "eelrs.html")]
     output: PathBuf,
 }
@@ -40,10 +40,15 @@ impl Args {
             let [baseline, profile] = self.profiles.load_beside(&self.baseline)?;
             (Some(baseline), profile)
         };
+        for side in baseline.iter().chain([&profile]) {
+            require_fit_to_replace(side, Some(&self.output))?;
+        }
         let options = report::Options { function: self.function, ..report::Options::default() };
-        output::write_file(&self.output, None, |out| Ok(browse::write(&profile, baseline.as_ref(), &options, out)?))?;
+        output::write_file(&self.output, |out| Ok(browse::write(&profile, baseline.as_ref(), &options, out)?))?;
         warn_of_sources(baseline.iter().chain([&profile]));
-        output::message(&format!("wrote {}; open it in a browser", self.output.display()));
+        if !output::is_stdout(&self.output) {
+            output::message(&format!("wrote {}; open it in a browser", self.output.display()));
+        }
         Ok(())
     }
 }

@@ -95,6 +95,7 @@ impl Args {
             Format::Mon => return self.write_mon(),
         };
         let profile = report::load(&self.profiles.sources(format.needs_traces()))?;
+        report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let format = match (format, self.weight.as_deref().map(|name| profile.weight(name))) {
             (export::Format::Folded(_), Some(weight)) => export::Format::Folded(weight),
             (export::Format::FlameGraph(_), weight) => export::Format::FlameGraph(weight),
@@ -108,19 +109,26 @@ impl Args {
     }
 
     fn write_pixie(self) -> Result<()> {
-        let files = pixie::pair(&self.profiles.load()?, self.branch_counts)?;
+        if self.output.as_deref().is_some_and(output::is_stdout) {
+            return Err(output::misuse("--format pixie writes two files, so -o has to name them"));
+        }
+        let profile = self.profiles.load()?;
+        let files = pixie::pair(&profile, self.branch_counts)?;
         files.warning.iter().for_each(|warning| output::warning(warning));
         let path = |suffix| self.output.iter().map(|prefix| prefix.as_os_str()).chain([suffix]).collect::<OsString>();
         let [addrs, counts] = pixie::SUFFIXES.map(|suffix| PathBuf::from(path(OsStr::new(suffix))));
+        report::require_fit_to_replace(&profile, Some(&counts))?;
         // One inside the other, so that a failure to write the second leaves neither.
-        output::write_file(&addrs, None, |out| {
+        output::write_file(&addrs, |out| {
             out.write_all(&files.contents[0]).and_then(|()| out.flush())?;
-            output::write_file(&counts, None, |out| Ok(out.write_all(&files.contents[1])?))
+            output::write_file(&counts, |out| Ok(out.write_all(&files.contents[1])?))
         })
     }
 
     fn write_mon(self) -> Result<()> {
-        let files = pixie::mon(&self.profiles.load()?)?;
+        let profile = self.profiles.load()?;
+        report::require_fit_to_replace(&profile, self.output.as_deref())?;
+        let files = pixie::mon(&profile)?;
         files.warning.iter().for_each(|warning| output::warning(warning));
         output::write_result(self.output.as_deref(), true, |out| Ok(out.write_all(&files.contents[0])?))
     }

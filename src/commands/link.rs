@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use eelrs_profile::load::is_rewritten;
 
-use super::process;
+use super::output;
+use super::process::{self, HeldSignals};
 use super::rewrite::RewriteOptions;
 
 /// Response files may name others, down to this depth.
@@ -37,17 +39,18 @@ impl Args {
     pub fn execute(self) -> Result<ExitCode> {
         self.options.check()?;
         let (linker, arguments) = self.command.split_first().expect("the linker is a required argument");
-        let outputs = outputs_of(&expanded(arguments.to_vec(), DEEPEST_RESPONSE));
-        let stamp = |path| {
-            fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|it| (it.ino(), it.ctime(), it.ctime_nsec()))
-        };
-        let before: Vec<_> = outputs.iter().map(stamp).collect();
-        let status = process::run(Command::new(linker).args(arguments));
+        let outputs = outputs_of(&linker_words(arguments.to_vec(), DEEPEST_RESPONSE));
+        let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
+        let status = HeldSignals::new().run(Command::new(linker).args(arguments));
         let status =
             status.with_context(|| format!("{}: cannot run this linker; check its name and PATH", linker.display()))?;
-        let is_new =
-            |&(output, before): &(_, _)| stamp(output).is_some_and(|after| Some(after) != before) && is_linked(output);
-        if let Some((output, _)) = outputs.iter().zip(before).rfind(is_new).filter(|_| status.success()) {
+        let is_written = |&(output, before): &(&PathBuf, _)| stamp(output).is_some_and(|after| Some(after) != before);
+        if let Some((output, _)) = outputs.iter().zip(before).rfind(is_written)
+            && status.success()
+            && needs_rewriting(output)
+        {
+            // To a linker, `-` is a file.
+            let output = if output::is_stdout(output) { &Path::new(".").join(output) } else { output };
             // A build would take the plain file for up to date.
             self.options.rewrite_to(output, output, || Ok(())).inspect_err(|_| _ = fs::remove_file(output))?;
         }
@@ -55,34 +58,52 @@ impl Args {
     }
 }
 
-/// The files that a compiler driver or linker with these arguments may write. Other options start with `-o` too.
-fn outputs_of(arguments: &[OsString]) -> Vec<PathBuf> {
-    let split = |argument: &[u8]| {
-        argument.strip_prefix(b"-Wl,").map(|it| it.split(|&byte| byte == b',').map(<[u8]>::to_vec).collect())
-    };
-    let words = arguments.iter().map(|argument| argument.as_bytes());
-    let mut words =
-        words.flat_map(|word| split(word).unwrap_or_else(|| vec![word.to_vec()])).filter(|word| word != b"-Xlinker");
-    let mut outputs = Vec::new();
-    while let Some(word) = words.next() {
-        match word.strip_prefix(b"--output=").or(word.strip_prefix(b"-o")) {
-            _ if word == b"-o" || word == b"--output" => outputs.extend(words.next()),
-            Some(name) => outputs.push(name.to_vec()),
-            None => {}
-        }
-    }
-    let default = outputs.is_empty().then(|| b"a.out".to_vec());
-    outputs.into_iter().chain(default).map(|name| OsString::from_vec(name).into()).collect()
+/// What changes when a regular file is written.
+fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
-/// Replaces each `@FILE` that can be read by the words in it.
-fn expanded(arguments: Vec<OsString>, depth: usize) -> Vec<OsString> {
-    let expand = |argument: OsString| {
-        let file = argument.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
-        let text = file.filter(|file| depth > 0 && file.is_file()).and_then(|file| fs::read(file).ok());
-        text.map_or(vec![argument], |text| expanded(response_words(&text), depth - 1))
-    };
-    arguments.into_iter().flat_map(expand).collect()
+/// The files that a compiler driver or linker may write, given these words. The likeliest is last.
+fn outputs_of(words: &[OsString]) -> Vec<PathBuf> {
+    let mut words = words.iter().map(|word| word.as_bytes());
+    let (mut outputs, mut is_certain) = (Vec::new(), false);
+    while let Some(word) = words.next() {
+        if word == b"-o" || word == b"--output" {
+            outputs.extend(words.next());
+            is_certain = true;
+        } else if let Some(name) = word.strip_prefix(b"--output=") {
+            outputs.push(name);
+            is_certain = true;
+        } else if let Some(name) = word.strip_prefix(b"-o") {
+            // This may as well be an option such as `-orphan-handling=place`.
+            outputs.push(name);
+        }
+    }
+    if !is_certain {
+        outputs.insert(0, b"a.out");
+    }
+    outputs.into_iter().map(|name| OsStr::from_bytes(name).into()).collect()
+}
+
+/// The arguments, with what a driver passes on to the linker unwrapped, and the words of each `@FILE` that can be read.
+fn linker_words(arguments: Vec<OsString>, depth: usize) -> Vec<OsString> {
+    let mut words = Vec::new();
+    for argument in &arguments {
+        let unwrapped = match argument.as_bytes() {
+            b"-Xlinker" | b"--for-linker" => Vec::new(),
+            [b'-', b'W', b'l', b',', list @ ..] => list.split(|&byte| byte == b',').collect(),
+            word => vec![word.strip_prefix(b"--for-linker=").unwrap_or(word)],
+        };
+        for word in unwrapped {
+            let file = word.strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
+            match file.filter(|file| depth > 0 && file.is_file()).and_then(|file| fs::read(file).ok()) {
+                Some(text) => words.extend(linker_words(response_words(&text), depth - 1)),
+                None => words.push(OsStr::from_bytes(word).into()),
+            }
+        }
+    }
+    words
 }
 
 /// As GCC splits a response file: at white space, but not within quotes or after a backslash.
@@ -100,12 +121,12 @@ fn response_words(text: &[u8]) -> Vec<OsString> {
     words.into_iter().chain(word).map(OsString::from_vec).collect()
 }
 
-/// Whether it is a program or a shared library, rather than an object or text.
-fn is_linked(path: &Path) -> bool {
+/// Whether it is a program or a shared library, rather than an object or text, and no inner wrapper has rewritten it.
+fn needs_rewriting(path: &Path) -> bool {
     let mut header = [0; 18];
     let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok();
     // `e_type`, in either byte order.
-    is_read && header.starts_with(b"\x7fELF") && matches!(header[16..], [2 | 3, 0] | [0, 2 | 3])
+    is_read && header.starts_with(b"\x7fELF") && matches!(header[16..], [2 | 3, 0] | [0, 2 | 3]) && !is_rewritten(path)
 }
 
 #[cfg(test)]
@@ -114,10 +135,12 @@ mod tests {
 
     #[test]
     fn outputs_are_found_in_any_spelling() {
-        let output = |line: &str| outputs_of(&response_words(line.as_bytes())).pop().unwrap();
+        let output = |line: &str| outputs_of(&linker_words(response_words(line.as_bytes()), 0)).pop().unwrap();
         assert_eq!(output("a.o -O2"), Path::new("a.out"));
         assert_eq!(output("-o first -osecond"), Path::new("second"));
         assert_eq!(output("--output=a\\ b -lm"), Path::new("a b"));
         assert_eq!(output("-Wl,-z,now,-o,'x y'\n"), Path::new("x y"));
+        assert_eq!(output("-Xlinker -o -Xlinker app"), Path::new("app"));
+        assert_eq!(output("--for-linker=-o --for-linker app"), Path::new("app"));
     }
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use console::Term;
-use eelrs_profile::output::replace_file;
+use eelrs_profile::load::{FileId, ProfileKind};
+use eelrs_profile::output::{create_file, replace_file, resolved};
 use eelrs_profile::printable;
 use eelrs_profile::report::text::Terminal;
 
@@ -74,19 +75,30 @@ pub fn write_stdout(produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resul
     write_stream(io::stdout().lock(), "standard output", produce)
 }
 
+/// Whether `path` is `-`.
+pub fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Fails if standard output is a terminal.
+pub fn refuse_terminal() -> Result<()> {
+    if Term::stdout().is_term() {
+        bail!("this output is not for a terminal; name a file with -o");
+    }
+    Ok(())
+}
+
 /// Writes a result to the file at `path`, or else to standard output, unless it is binary and that is a terminal.
 pub fn write_result(
     path: Option<&Path>,
     is_binary: bool,
     produce: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    match path {
-        Some(path) => write_file(path, None, produce),
-        None if is_binary && Term::stdout().is_term() => {
-            bail!("this output is not for a terminal; name a file with -o")
-        }
-        None => write_stdout(produce),
+    let path = path.unwrap_or(Path::new("-"));
+    if is_binary && is_stdout(path) {
+        refuse_terminal()?;
     }
+    write_file(path, produce)
 }
 
 /// Makes a directory, unless it is there.
@@ -96,17 +108,59 @@ pub fn make_directory(path: &Path) -> Result<()> {
 
 /// Whether writing `output` replaces `input`.
 pub fn is_in_place(input: &Path, output: &Path) -> bool {
-    fs::canonicalize(input).ok() == fs::canonicalize(output).ok()
+    !is_stdout(output) && resolved(input) == resolved(output)
 }
 
-/// Buffers what `produce` writes to a file that [replaces](replace_file) the one at `path`.
-pub fn write_file(
-    path: &Path,
-    like: Option<&Metadata>,
-    produce: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
+/// Whether there is a file at `path` that writing to it would destroy.
+pub fn has_contents(path: &Path) -> bool {
+    !is_stdout(path) && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
+/// Fails if `path` is a profile. `-o profiles/*` is an easy slip, and a run cannot be had again.
+pub fn refuse_profile(path: &Path) -> Result<()> {
+    if !is_stdout(path) && ProfileKind::of_file(path).is_some() {
+        bail!("{}: is a profile, which the output would replace; name another file", path.display());
+    }
+    Ok(())
+}
+
+/// The error for an output that is also an input.
+pub fn replaces_input(path: &Path) -> anyhow::Error {
+    anyhow::anyhow!("{}: is read by this command, and the output would replace it; name another file", path.display())
+}
+
+/// Fails if `path` is a profile, or a file that has been read so far.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    refuse_profile(path)?;
+    if !is_stdout(path) && FileId::of(path).is_some_and(FileId::was_read) {
+        return Err(replaces_input(path));
+    }
+    Ok(())
+}
+
+/// Does what [`replace`] does, if the file is [replaceable](check_replaceable).
+pub fn write_file(path: &Path, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    check_replaceable(path)?;
+    // Sources and debug files are read only as the output needs them.
+    replace(path, None, |out| produce(out).and_then(|()| check_replaceable(path)))
+}
+
+/// Buffers what `produce` writes to a file that [replaces](replace_file) the one at `path`, or to standard output.
+pub fn replace(path: &Path, like: Option<&Metadata>, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if is_stdout(path) {
+        return write_stdout(produce);
+    }
     let name = path.display().to_string();
     replace_file(path, like, |file| write_stream(file, &name, produce)).context(name)?
+}
+
+/// Writes a new file, and returns whether it has: it has not if the name is taken.
+pub fn create(path: &Path, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<bool> {
+    let name = path.display().to_string();
+    match create_file(path, |file| write_stream(file, &name, produce)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        written => written.context(name)?.map(|()| true),
+    }
 }
 
 #[cfg(test)]
@@ -121,7 +175,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("out");
         fs::write(&path, "old").unwrap();
-        let result = write_file(&path, None, |out| {
+        let result = write_file(&path, |out| {
             out.write_all(&[0; 2 * BUFFER_SIZE])?;
             bail!("gave up")
         });
@@ -137,7 +191,7 @@ mod tests {
         fs::write(&path, "old").unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o751)).unwrap();
         std::os::unix::fs::symlink(&path, &link).unwrap();
-        write_file(&link, Some(&fs::metadata(&path).unwrap()), |out| Ok(out.write_all(b"new")?)).unwrap();
+        replace(&link, Some(&fs::metadata(&path).unwrap()), |out| Ok(out.write_all(b"new")?)).unwrap();
         assert!(link.is_symlink());
         assert_eq!((fs::read(&path).unwrap(), fs::metadata(&path).unwrap().mode() & 0o7777), (b"new".into(), 0o751));
     }

@@ -16,8 +16,8 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 const PASSED_ON: [c_int; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
 
-/// A signal that came before there was a process for it, or zero.
-static EARLY: AtomicI32 = AtomicI32::new(0);
+/// A signal that came while there was no process for it, or zero.
+static PENDING: AtomicI32 = AtomicI32::new(0);
 /// The process that signals are passed on to, or zero.
 static CHILD: AtomicI32 = AtomicI32::new(0);
 
@@ -39,21 +39,35 @@ pub fn find_program(name: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Runs `command` to its end. Meanwhile signals are left to the program, so that this process lives to report and to
-/// clean up.
-pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
-    let earlier = PASSED_ON.map(catch);
-    let status = command.spawn().and_then(|mut child| {
-        CHILD.store(child.id() as i32, Ordering::SeqCst);
-        send(EARLY.swap(0, Ordering::SeqCst));
-        child.wait()
-    });
-    CHILD.store(0, Ordering::SeqCst);
-    for (signal, action) in PASSED_ON.into_iter().zip(earlier) {
-        // SAFETY: this action was in force before.
-        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+/// While this lives, the signals that would end eelrs go to the program that it [runs](Self::run), or else wait, so that
+/// eelrs gets to clean up. One that is still waiting is raised when this is dropped.
+pub struct HeldSignals([libc::sigaction; PASSED_ON.len()]);
+
+impl HeldSignals {
+    pub fn new() -> Self {
+        Self(PASSED_ON.map(catch))
     }
-    status
+
+    /// Runs `command` to its end.
+    pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
+        let mut child = command.spawn()?;
+        CHILD.store(child.id() as i32, Ordering::SeqCst);
+        send(PENDING.swap(0, Ordering::SeqCst));
+        let status = child.wait();
+        CHILD.store(0, Ordering::SeqCst);
+        status
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        for (signal, action) in PASSED_ON.into_iter().zip(&self.0) {
+            // SAFETY: this action was in force before.
+            unsafe { libc::sigaction(signal, action, ptr::null_mut()) };
+        }
+        // SAFETY: `raise` takes no pointers. Signal 0 does nothing.
+        unsafe { libc::raise(PENDING.swap(0, Ordering::SeqCst)) };
+    }
 }
 
 /// Dies of the signal that killed the program, or else gives its exit status.
@@ -90,7 +104,7 @@ extern "C" fn pass_on(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_voi
     // SAFETY: a signal that a process sent has that process's id.
     let is_from_child = info.si_code <= 0 && unsafe { info.si_pid() } == child;
     match child {
-        0 => EARLY.store(signal, Ordering::SeqCst),
+        0 => PENDING.store(signal, Ordering::SeqCst),
         // Those have gone to the program as well.
         _ if is_from_terminal || is_from_child => {}
         _ => send(signal),

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
@@ -129,6 +129,9 @@ impl Args {
         let options = self.options.for_stream(&Term::stdout())?;
         let profile = self.profiles.sources(options.needs_traces()).load_for_report()?;
         warn(&profile);
+        if self.fail_under.is_some() {
+            require_present_builds(&profile, "--fail-under cannot pass")?;
+        }
         let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
         warn_of_sources([&profile]);
         // The verdict stands even if nobody read the report to its end.
@@ -189,7 +192,7 @@ pub fn load(sources: &Sources) -> Result<Profile> {
     Ok(sources.load().inspect(warn)?)
 }
 
-fn warn(profile: &Profile) {
+pub fn warn(profile: &Profile) {
     profile.warnings.iter().for_each(|warning| output::warning(warning));
 }
 
@@ -200,6 +203,23 @@ pub fn warn_of_sources<'a>(profiles: impl IntoIterator<Item = &'a Profile>) {
     warnings.dedup();
     for warning in warnings {
         output::warning(&warning);
+    }
+}
+
+/// Fails, with this `consequence`, if some file's counts are missing because all its profiles were passed over.
+pub fn require_present_builds(profile: &Profile, consequence: &str) -> Result<()> {
+    if let Some(earlier) = profile.earlier_builds.iter().find(|earlier| !earlier.is_superseded) {
+        let binary = earlier.binary.display();
+        bail!("{consequence} while the counts of {binary} are missing; run it again, or remove its earlier profiles");
+    }
+    Ok(())
+}
+
+/// Fails if what is made of `profile` would replace a file, though it lacks counts that the file may have.
+pub fn require_fit_to_replace(profile: &Profile, path: Option<&Path>) -> Result<()> {
+    match path.filter(|path| output::has_contents(path)) {
+        Some(path) => require_present_builds(profile, &format!("{}: not replaced", path.display())),
+        None => Ok(()),
     }
 }
 

@@ -13,13 +13,15 @@ use std::{env, io};
 use anyhow::{Context, Result, bail};
 use console::Term;
 use eelrs_profile::load::{EXTENSION, Sources};
-use eelrs_profile::merged;
+use eelrs_profile::merged::{self, Kind};
 use eelrs_profile::model::Profile;
 use regex::Regex;
 
+use self::libraries::Libraries;
 use self::workspace::Workspace;
+use super::process::HeldSignals;
 use super::report::{self, ReportOptions};
-use super::rewrite::RewriteOptions;
+use super::rewrite::{Program, RewriteOptions};
 use super::{output, process};
 
 /// The status that `env` and `timeout` also use for their own failures.
@@ -77,53 +79,90 @@ impl Args {
             super::merge::require_sums(&program.rewritten.map)?;
             output::make_directory(directory)?;
         }
-        let workspace = Workspace::new(&original).context("cannot make a temporary directory; set TMPDIR")?;
-        program.write(&workspace.binary)?;
         self.rewrite.announce(&original, &program, Some(&original));
+        let libraries = self.rewrite_libraries(&original, program.machine)?;
+
+        let (status, profile) = self.profile(&original, program, libraries, options.needs_traces())?;
+        if let Some(profile) = profile.filter(|_| !self.no_report) {
+            let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
+            let written = output::write_stream(io::stderr().lock(), "standard error", produce);
+            report::warn_of_sources([&profile]);
+            match written {
+                Err(error) if !output::is_closed_pipe(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(status)
+    }
+
+    fn rewrite_libraries(&self, original: &Path, machine: &str) -> Result<Option<Libraries>> {
+        let name = original.display();
+        if self.with_libs.is_empty() {
+            return Ok(None);
+        }
+        if machine != env::consts::ARCH {
+            bail!(
+                "{name}: --with-libs is for this machine's programs; use `eelrs rewrite` on the libraries, and --sysroot"
+            );
+        }
+        Libraries::rewrite(original, &self.with_libs, &self.rewrite).with_context(|| name.to_string())
+    }
+
+    /// Runs the program in a workspace, and reads and saves its profile. No signal that can be caught leaves the
+    /// workspace behind, so all that may take long is done before or after.
+    fn profile(
+        &self,
+        original: &Path,
+        program: Program,
+        libraries: Option<Libraries>,
+        traces: bool,
+    ) -> Result<(ExitStatus, Option<Profile>)> {
+        // This is dropped last.
+        let signals = HeldSignals::new();
+        let mut workspace = Workspace::new(original).context("cannot make a temporary directory; set TMPDIR")?;
+        program.write(&workspace.binary)?;
         let machine = program.machine;
         drop(program);
 
-        let mut command =
-            self.command(&original, machine, &workspace).with_context(|| original.display().to_string())?;
-        let status = process::run(&mut command).map_err(|error| workspace.explain_failed_start(&original, &error))?;
+        let command = self.command(original, machine, libraries, &mut workspace);
+        let mut command = command.with_context(|| original.display().to_string())?;
+        let status = signals.run(&mut command).map_err(|error| workspace.explain_failed_start(original, &error))?;
         if !status.success() && !self.no_report {
             output::message(&format!("{} ended with {status}", original.display()));
         }
         if !self.rewrite.counts_anything() {
-            return Ok(status);
+            return Ok((status, None));
         }
         if !workspace.has_profiles() {
             output::warning(
                 "the program wrote no profile, so there is nothing to report; `eelrs inspect` shows what is instrumented",
             );
-            return Ok(status);
+            return Ok((status, None));
         }
-        let profile = report::load(&Sources { traces: options.needs_traces(), ..workspace.sources() })?;
-        self.save.iter().try_for_each(|directory| save(&profile, &workspace.binary, directory))?;
-        let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
-        let written = (!self.no_report).then(|| output::write_stream(io::stderr().lock(), "standard error", produce));
-        report::warn_of_sources([&profile]);
-        match written {
-            Some(Err(error)) if !output::is_closed_pipe(&error) => Err(error),
-            _ => Ok(status),
+        let mut profile = report::load(&Sources { traces, ..workspace.sources() })?;
+        workspace.name_originals(&mut profile);
+        if let Some(directory) = &self.save {
+            save(&profile, &workspace.binary, directory)?;
         }
+        Ok((status, Some(profile)))
     }
 
-    fn command(&self, original: &Path, machine: &'static str, workspace: &Workspace) -> Result<Command> {
+    fn command(
+        &self,
+        original: &Path,
+        machine: &'static str,
+        libraries: Option<Libraries>,
+        workspace: &mut Workspace,
+    ) -> Result<Command> {
         let (name, arguments) = self.command.split_first().expect("the program is a required argument");
         let mut command = Command::new(&workspace.binary);
         command.arg0(name);
         if machine != env::consts::ARCH {
-            if !self.with_libs.is_empty() {
-                bail!(
-                    "--with-libs is for this machine's programs; use `eelrs rewrite` on the libraries, and --sysroot"
-                );
-            }
             command = emulator::command(original, machine, name, self.sysroot.as_deref(), &workspace.spare("sysroot"))?;
             command.arg(&workspace.binary);
-        } else if !self.with_libs.is_empty() {
-            let search_path = workspace.add_libraries(original, &self.with_libs, &self.rewrite)?;
-            command.envs(search_path.map(|path| (libraries::SEARCH_PATH, path)));
+        }
+        if let Some(libraries) = libraries {
+            command.env(libraries::SEARCH_PATH, workspace.add_libraries(libraries)?);
         }
         command.args(arguments).env("EELRS_PROFILE", &workspace.profiles);
         Ok(command)
@@ -133,11 +172,16 @@ impl Args {
 /// Writes `NAME.PID[.N].eelprof`, over no other file.
 fn save(profile: &Profile, program: &Path, directory: &Path) -> Result<()> {
     super::merge::warn_of_traces(profile);
-    let path = |attempt| {
-        let (mut name, number) = (program.file_name().unwrap_or_default().to_owned(), format!(".{attempt}"));
-        name.push(format!(".{}{}.{EXTENSION}", std::process::id(), if attempt == 0 { "" } else { &number }));
-        directory.join(name)
-    };
-    let path = (0u64..).map(path).find(|path| !path.exists()).expect("there is no end of names");
-    output::write_file(&path, None, |out| Ok(merged::write(profile, out)?))
+    let mut bytes = Vec::new();
+    merged::write(profile, Kind::SavedRun, &mut bytes)?;
+    for attempt in 0u64.. {
+        let serial = if attempt == 0 { String::new() } else { format!(".{attempt}") };
+        let mut name = program.file_name().unwrap_or_default().to_owned();
+        name.push(format!(".{}{serial}.{EXTENSION}", std::process::id()));
+        let path = directory.join(name);
+        if path.symlink_metadata().is_err() && output::create(&path, |out| Ok(out.write_all(&bytes)?))? {
+            break;
+        }
+    }
+    Ok(())
 }

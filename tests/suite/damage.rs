@@ -87,6 +87,13 @@ fn profiles_and_their_binaries() {
     let profile = files_in(&profiles).remove(0);
     let sound = fs::read(&profile).unwrap();
     try_damaged(&profile, vec![0..64, 64..sound.len()], &["report", "profiles"], &scratch);
+    // Version 1 has no checksum, so there the damage reaches the code that reads the counts.
+    let mut first_version = [&sound[..56], &sound[64..]].concat();
+    first_version[8] = 1;
+    first_version[16..24].copy_from_slice(&(sound.len() as u64 - 8).to_ne_bytes());
+    fs::write(&profile, &first_version).unwrap();
+    crate::support::eelrs("report").arg(&profile).succeed();
+    try_damaged(&profile, vec![0..64, 64..first_version.len()], &["report", "profiles"], &scratch);
     fs::write(&profile, sound).unwrap();
     try_damaged(&rewritten, parts(&rewritten), &["report", "profiles"], &scratch);
 }

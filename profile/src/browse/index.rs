@@ -189,7 +189,7 @@ impl Index {
         let caveat = Instrumented::of(profile.objects.iter().flat_map(|object| &object.map.routines)).caveat();
         Self {
             objects: (0..profile.objects.len()).map(|position| shown(&profile.object_name(position))).collect(),
-            processes: sum(profile.objects.iter().map(|object| object.processes)),
+            processes: profile.processes(),
             notes: [&caveat].into_iter().chain(&profile.warnings).map(|note| shown(note)).collect(),
             metrics: weights.iter().map(metric).collect(),
             has_flow: profile.has(Need::Flow),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::{ComparedPath, Comparison, Finding, SIDES};
-use crate::model::{Graph, Need, sum};
+use crate::model::{Graph, Need};
 use crate::report::Options;
 use crate::report::story::Story;
 use crate::report::text::{Column, Page, Table, counted, grouped, percent};
@@ -52,7 +52,7 @@ pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mu
 impl<'c, 'a> Comparison<'c, 'a> {
     fn headline(&self, changed: usize, page: &mut Page<'_>) -> io::Result<()> {
         for (side, profile) in self.profiles.iter().enumerate() {
-            let processes = counted(sum(profile.objects.iter().map(|object| object.processes)), "process");
+            let processes = counted(profile.processes(), "process");
             let (names, executed) = (self.object_names[side].join(", "), counted(self.executed[side], "instruction"));
             page.heading(SIDES[side], &format!(": {names}, {executed} in {processes}"))?;
         }

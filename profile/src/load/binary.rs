@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use object::{Object as _, ObjectKind, ObjectSection};
 
-use super::map_file;
+use super::{Identity, map_file};
 use crate::map::{self, DecodeError, Location, ProgramMap};
 use crate::model::Object;
 use crate::original::Image;
@@ -15,8 +15,16 @@ use crate::{Error, Result};
 /// A rewritten file whose map is not yet decoded.
 pub(crate) struct Binary {
     pub path: PathBuf,
-    pub identity: [u8; 16],
+    pub identity: Identity,
     pub image: Mmap,
+}
+
+/// Why a profile's binary is not where it might be.
+pub(crate) struct Absence {
+    /// What was wrong with the likeliest place.
+    pub cause: String,
+    /// The other rewritten file that has taken its place, if one has.
+    pub successor: Option<(PathBuf, Identity)>,
 }
 
 impl Binary {
@@ -28,25 +36,30 @@ impl Binary {
     }
 
     /// Tries the recorded paths, and then the same names beside the profile, where they are after a copy from
-    /// another machine. The error says what was wrong with the likeliest.
-    pub fn find(profile: &Path, identity: [u8; 16], recorded: &[PathBuf]) -> std::result::Result<Self, String> {
+    /// another machine.
+    pub fn find(profile: &Path, identity: Identity, recorded: &[PathBuf]) -> std::result::Result<Self, Absence> {
         let beside = recorded.iter().filter_map(|path| Some(profile.with_file_name(path.file_name()?)));
-        let (mut mismatch, mut first_fault) = (None, None);
+        let (mut successor, mut first_fault) = (None, None);
         for path in recorded.iter().cloned().chain(beside) {
-            let shown = path.display();
-            match Self::open(&path) {
+            let fault = match Self::open(&path) {
                 Ok(binary) if binary.identity == identity => return Ok(binary),
-                Ok(_) => {
-                    mismatch.get_or_insert(format!("{shown} does not match it, and may have been rewritten since"))
+                Ok(other) => {
+                    successor.get_or_insert((other.path, other.identity));
+                    continue;
                 }
-                Err(Error::BadBinary(_, fault)) => first_fault.get_or_insert(format!("{shown}: {fault}")),
+                Err(Error::BadBinary(_, fault)) => format!("{}: {fault}", path.display()),
                 Err(Error::Unreadable(_, error)) if error.kind() == io::ErrorKind::NotFound => {
-                    first_fault.get_or_insert(format!("its binary {shown} is gone"))
+                    format!("its binary {} is gone", path.display())
                 }
-                Err(error) => first_fault.get_or_insert(error.to_string()),
+                Err(error) => error.to_string(),
             };
+            first_fault.get_or_insert(fault);
         }
-        Err(mismatch.or(first_fault).unwrap_or_else(|| "the process could not tell where its binary was".into()))
+        let cause = match &successor {
+            Some((path, _)) => format!("{} does not match it, and may have been rewritten since", path.display()),
+            None => first_fault.unwrap_or_else(|| "the process could not tell where its binary was".into()),
+        };
+        Err(Absence { cause, successor })
     }
 
     pub fn into_object(self) -> Result<Object> {
@@ -56,6 +69,11 @@ impl Binary {
         let is_executable = file.kind() == ObjectKind::Executable || file.entry() != 0;
         Ok(Object::new(self.path, map, is_executable, Image::mapped(self.image)))
     }
+}
+
+/// Whether the file at `path` is one that eelrs has rewritten.
+pub fn is_rewritten(path: &Path) -> bool {
+    Binary::open(path).is_ok()
 }
 
 /// The file at `path` with nothing counted. If it is not rewritten, its map is empty.

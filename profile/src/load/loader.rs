@@ -1,227 +1,214 @@
-//! Sums profile files one at a time, in memory that does not grow with their number, and whatever their order.
+//! Sums the chosen profiles, one file in memory at a time, and whatever their order.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use eelrs_runtime::format::{self, Header};
-use rustc_hash::FxHashMap;
+use eelrs_runtime::format;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::binary::Binary;
-use super::open_regular;
-use crate::map::ProgramMap;
-use crate::merged::{self, Fault, Member};
-use crate::model::{Object, Profile, add};
-use crate::original::Image;
+use super::binary::{Absence, Binary};
+use super::files::read_profile;
+use super::objects::{Objects, Search};
+use super::survey::{Choice, Input, Sum, is_absence};
+use super::warnings::{MAY_HOLD_OTHERS, STRAYS, TAKEN_FOR_COPY, Warnings, some_of};
+use super::{Identity, Purpose};
+use crate::merged;
+use crate::model::{Object, Profile};
+use crate::runs::{EarlierBuild, Run, RunId, count_processes};
 use crate::{Error, Result};
 
-/// A header flag that only merged profiles have: some counts had no place in the map.
-const STRAYS: u32 = 1 << 31;
-const WARNINGS: [(u32, &str); 3] = [
-    (Header::CONTEXTS_FOLDED, "the context tree was full, so later contexts are under [folded]"),
-    (Header::COUNTS_MISSING, "the process ran out of memory or disk space, so some counts are missing"),
-    (STRAYS, "some counts belong to no path or routine of the binary, and are left out"),
-];
-
-type Identity = [u8; 16];
-
-#[derive(Default)]
-pub(super) struct Loader<'a> {
-    wanted: Option<&'a Path>,
-    keeps_traces: bool,
-    /// The binaries that the user named, until a profile claims them.
-    given: Vec<Binary>,
-    objects: Vec<Found>,
-    /// The binaries that are not `wanted`.
-    passed_over: FxHashMap<Identity, Option<PathBuf>>,
-    /// Profiles whose binary a later file may yet bring.
-    postponed: Vec<PathBuf>,
-    /// For each of the [`WARNINGS`], the first by name of the files that it is about, and their number.
-    flagged: [Option<(PathBuf, u64)>; WARNINGS.len()],
+/// The sum of `inputs`, and the given binaries that no profile claimed.
+pub(super) fn sum(inputs: &[Input], mut objects: Objects<'_>, purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
+    let mut loader = Loader::new(purpose);
+    let mut postponed = Vec::new();
+    for input in inputs {
+        if input.is_merged {
+            loader.add_merged(input, &mut objects)?;
+        } else if loader.add_profile(input, &mut objects)?.is_some() {
+            postponed.push(input);
+        }
+    }
+    // A later file may have brought the binary.
+    let mut homeless = Vec::new();
+    for input in postponed {
+        if let Some(absence) = loader.add_profile(input, &mut objects)? {
+            homeless.push((input.path.clone(), absence));
+        }
+    }
+    loader.pass_over_earlier_builds(homeless, &objects)?;
+    let (objects, unclaimed) = objects.finish()?;
+    Ok((loader.finish(objects), unclaimed))
 }
 
-struct Found {
-    object: Object,
-    /// The user named its binary, so no other copy replaces that.
-    is_given: bool,
-    /// The paths that its latest profile recorded.
-    recorded: Vec<PathBuf>,
+struct Loader {
+    purpose: Purpose,
+    warnings: Warnings,
+    /// By the path of the binary.
+    earlier_builds: BTreeMap<PathBuf, EarlierBuild>,
+    /// The merged profiles of version 1 that were counted, and the binaries with unmerged profiles of that version.
+    unlisted: FxHashMap<Identity, PathBuf>,
+    first_version: FxHashSet<Identity>,
 }
 
-impl<'a> Loader<'a> {
-    pub fn new(given: Vec<Binary>, wanted: Option<&'a Path>, keeps_traces: bool) -> Self {
-        Self { wanted, keeps_traces, given, ..Self::default() }
-    }
-
-    pub fn add(&mut self, path: &Path) -> Result<()> {
-        match self.add_now(path) {
-            Err(Error::NoBinary { .. }) => self.postponed.push(path.into()),
-            other => other?,
+impl Loader {
+    fn new(purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            warnings: Warnings::default(),
+            earlier_builds: BTreeMap::new(),
+            unlisted: FxHashMap::default(),
+            first_version: FxHashSet::default(),
         }
-        Ok(())
     }
 
-    /// The sum, and the given binaries that no profile claimed.
-    pub fn finish(mut self) -> Result<(Profile, Vec<Binary>)> {
-        self.postponed.sort();
-        std::mem::take(&mut self.postponed).iter().try_for_each(|path| self.add_now(path))?;
-        if let Some(wanted) = self.wanted.filter(|_| self.objects.is_empty()) {
-            let mut known: Vec<_> = self.passed_over.values().flatten().map(|path| path.to_string_lossy()).collect();
-            known.sort();
-            return Err(Error::UnknownObject { wanted: wanted.display().to_string(), known: known.join(", ") });
+    fn finish(mut self, mut objects: Vec<Object>) -> Profile {
+        for object in &mut objects {
+            object.settle();
+            object.runs.summed.sort_unstable();
+            object.runs.apart.sort_unstable();
+            object.processes = count_processes(std::slice::from_ref(object));
         }
-        let mut objects: Vec<_> = self.objects.into_iter().map(|found| found.object).collect();
-        objects.sort_by_cached_key(|object| (!object.is_executable, object.path.clone(), object.map.identity));
-        objects.iter_mut().for_each(Object::settle);
-        let warnings = self.flagged.iter().zip(WARNINGS).filter_map(|(files, (_, message))| {
-            let (first, count) = files.as_ref()?;
-            let others = if *count == 1 { String::new() } else { format!(" and {} more", count - 1) };
-            Some(format!("{}{others}: {message}", first.display()))
-        });
-        let warnings = warnings.chain(objects.iter().flat_map(Object::escapes)).collect();
-        Ok((Profile { objects, warnings }, self.given))
-    }
-
-    fn add_now(&mut self, path: &Path) -> Result<()> {
-        let bytes = read_profile(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-        let parse = |bytes| format::Profile::parse(bytes).map_err(|error| Error::BadProfile(path.into(), error));
-        let Some(rest) = bytes.strip_prefix(&merged::MAGIC) else {
-            let file = parse(&bytes)?;
-            return self.object_of(path, &file)?.map_or(Ok(()), |index| self.count(index, path, &file, 1));
-        };
-        for member in merged::members(rest).map_err(|fault| Error::BadMerged(path.into(), fault))? {
-            let file = parse(member.profile)?;
-            if let Some(index) = self.object_of_member(path, file.header().identity, &member)? {
-                self.count(index, path, &file, member.processes)?;
+        for (identity, path) in &self.unlisted {
+            if self.first_version.contains(identity) {
+                self.warnings.add(MAY_HOLD_OTHERS, path);
             }
         }
-        Ok(())
+        let earlier_builds = Vec::from_iter(self.earlier_builds.into_values());
+        let mut warnings = self.warnings.lines(&objects, &earlier_builds);
+        warnings.extend(objects.iter().flat_map(Object::escapes));
+        Profile { objects, warnings, earlier_builds }
     }
 
-    fn count(&mut self, index: usize, path: &Path, file: &format::Profile<'_>, processes: u64) -> Result<()> {
-        let (object, mut fault) = (&mut self.objects[index].object, None);
-        if !object.map.areas.is_empty() {
-            return Err(Error::OfTool(path.into()));
+    /// Adds the profile of a process, or says why its binary is not to be had.
+    fn add_profile(&mut self, input: &Input, objects: &mut Objects<'_>) -> Result<Option<Absence>> {
+        let (path, sum) = (&input.path, &input.sums[0]);
+        // Even a repeat is read, so that it is checked, and may lead to a better copy of the binary.
+        let bytes = read_again(path)?;
+        let file = parse(path, &bytes)?;
+        let run = Run::of(&file);
+        if (file.header().identity, run.id) != (sum.identity, sum.runs[0].id) {
+            return Err(Error::Changed(path.clone()));
         }
-        let entries = file.entries().map_while(|entry| entry.map_err(|error| fault = Some(error)).ok());
-        object.traces.are_kept = self.keeps_traces || !(object.map.paths || object.map.contexts);
-        let strays = object.add_counts(entries);
-        object.traces.end_process(file.header().pid);
-        fault.map_or(Ok(()), |error| Err(Error::BadProfile(path.into(), error)))?;
-
-        let flags = file.header().flags | if strays > 0 { STRAYS } else { 0 };
-        object.flags |= flags;
-        add(&mut object.processes, processes);
-        for (files, _) in self.flagged.iter_mut().zip(WARNINGS).filter(|(_, (flag, _))| flags & flag != 0) {
-            let (first, count) = files.take().unwrap_or((path.into(), 0));
-            *files = Some((first.min(path.into()), count + 1));
-        }
-        Ok(())
-    }
-
-    /// The index of the object that wrote `file`, or `None` if that is not the wanted one.
-    fn object_of(&mut self, path: &Path, file: &format::Profile<'_>) -> Result<Option<usize>> {
-        let identity = file.header().identity;
-        let recorded = recorded_paths(file);
-        if let Some(index) = self.position(identity) {
-            let found = &mut self.objects[index];
-            if found.recorded != recorded
-                && let Ok(copy) = Binary::find(path, identity, &recorded)
-            {
-                found.consider(&copy.path, copy.image.len() as u64, || Image::mapped(copy.image));
+        match objects.of_profile(path, &file)? {
+            Search::Found(object) if is_counted(path, sum)? => {
+                if file.header().version == 1 {
+                    self.first_version.insert(sum.identity);
+                }
+                self.count(object, path, &file, &[run])?;
             }
-            found.recorded = recorded;
-            return Ok(Some(index));
+            Search::Found(_) | Search::Unwanted => {}
+            Search::Absent(absence) => return Ok(Some(absence)),
         }
-        let recorded_is_wanted = self.wanted.is_none() || recorded.iter().any(|path| self.wants(path));
-        if !recorded_is_wanted && self.passed_over.contains_key(&identity) {
-            return Ok(None);
-        }
-        let claimed = self.claim(identity);
-        let is_given = claimed.is_some();
-        let passed_over = match claimed.map_or_else(|| Binary::find(path, identity, &recorded), Ok) {
-            Ok(binary) if recorded_is_wanted || self.wants(&binary.path) => {
-                return Ok(self.push(Found { object: binary.into_object()?, is_given, recorded }));
-            }
-            Err(cause) if recorded_is_wanted => {
-                let mismatch = self.given.first().map(|binary| format!("{} does not match it", binary.path.display()));
-                return Err(Error::NoBinary { profile: path.into(), cause: mismatch.unwrap_or(cause) });
-            }
-            Ok(binary) => Some(binary.path),
-            Err(_) => recorded.into_iter().next(),
-        };
-        self.passed_over.insert(identity, passed_over);
         Ok(None)
     }
 
-    fn object_of_member(&mut self, path: &Path, identity: Identity, member: &Member<'_>) -> Result<Option<usize>> {
-        let image = || Image::packed(member.image, member.image_size);
-        if let Some(index) = self.position(identity) {
-            self.objects[index].consider(member.path(), member.image_size, image);
-            return Ok(Some(index));
+    fn add_merged(&mut self, input: &Input, objects: &mut Objects<'_>) -> Result<()> {
+        let path = &input.path;
+        let bytes = read_again(path)?;
+        let rest = bytes.strip_prefix(&merged::MAGIC).ok_or_else(|| Error::Changed(path.clone()))?;
+        let members = merged::members(rest).map_err(|fault| Error::BadMerged(path.clone(), fault))?;
+        let runs = members.iter().flat_map(|member| &member.parts).map(|part| &part.runs);
+        if !runs.eq(input.sums.iter().map(|sum| &sum.runs)) {
+            return Err(Error::Changed(path.clone()));
         }
-        let claimed = self.claim(identity);
-        if !self.wants(member.path()) && !claimed.as_ref().is_some_and(|binary| self.wants(&binary.path)) {
-            self.passed_over.insert(identity, Some(member.path().into()));
-            return Ok(None);
-        }
-        let is_given = claimed.is_some();
-        let object = match claimed {
-            Some(binary) => binary.into_object()?,
-            None => {
-                let map =
-                    ProgramMap::decode(member.map).map_err(|error| Error::BadMerged(path.into(), Fault::Map(error)))?;
-                Object::new(member.path().into(), map, member.is_executable, image())
+        let mut rest = &input.sums[..];
+        for member in &members {
+            let sums;
+            (sums, rest) = rest.split_at(member.parts.len());
+            if sums.iter().any(|sum| sum.choice == Choice::EarlierBuild) {
+                self.pass_over(path.clone(), member.path().into(), true);
+                continue;
             }
-        };
-        Ok(self.push(Found { object, is_given, recorded: Vec::new() }))
-    }
-
-    fn position(&self, identity: Identity) -> Option<usize> {
-        self.objects.iter().position(|found| found.object.map.identity == identity)
-    }
-
-    fn push(&mut self, found: Found) -> Option<usize> {
-        self.objects.push(found);
-        Some(self.objects.len() - 1)
-    }
-
-    fn claim(&mut self, identity: Identity) -> Option<Binary> {
-        self.given.extract_if(.., |binary| binary.identity == identity).last()
-    }
-
-    fn wants(&self, binary: &Path) -> bool {
-        self.wanted.is_none_or(|wanted| {
-            binary.ends_with(wanted) || fs::canonicalize(wanted).is_ok_and(|wanted| wanted == binary)
-        })
-    }
-}
-
-impl Found {
-    /// Of all copies of a binary, keeps the first path by name and the largest file, which is the least stripped.
-    fn consider(&mut self, path: &Path, size: u64, image: impl FnOnce() -> Image) {
-        if !self.is_given && path < self.object.path.as_path() {
-            self.object.path = path.into();
+            let Some(object) = objects.of_member(path, member)? else { continue };
+            for (part, sum) in member.parts.iter().zip(sums) {
+                let file = parse(path, part.profile)?;
+                let is_unlisted =
+                    file.header().version == 1 && matches!(sum.runs[..], [Run { id: RunId::Unlisted { .. }, .. }]);
+                if is_counted(path, sum)? {
+                    if is_unlisted {
+                        self.unlisted.entry(sum.identity).or_insert_with(|| path.clone());
+                    }
+                    self.count(object, path, &file, &sum.runs)?;
+                } else if is_unlisted {
+                    self.warnings.add(TAKEN_FOR_COPY, path);
+                }
+            }
         }
-        if !self.is_given && size > self.object.image.size() {
-            self.object.image = image();
+        Ok(())
+    }
+
+    /// Adds `file`, which is the sum of `runs`.
+    fn count(&mut self, object: &mut Object, path: &Path, file: &format::Profile<'_>, runs: &[Run]) -> Result<()> {
+        if !object.map.areas.is_empty() {
+            return Err(Error::OfTool(path.into()));
+        }
+        let mut flags = file.header().flags;
+        match *runs {
+            [run] if run.is_live() && self.purpose == Purpose::Merging => {
+                let part = merged::as_part(file).map_err(|error| Error::BadProfile(path.into(), error))?;
+                object.runs.apart.push((run, part));
+            }
+            _ => {
+                let mut fault = None;
+                let entries = file.entries().map_while(|entry| entry.map_err(|error| fault = Some(error)).ok());
+                object.traces.are_kept = self.purpose == Purpose::Traces || !(object.map.paths || object.map.contexts);
+                if object.add_counts(entries) > 0 {
+                    flags |= STRAYS;
+                }
+                object.traces.end_process(file.header().pid);
+                if let Some(error) = fault {
+                    return Err(Error::BadProfile(path.into(), error));
+                }
+                object.flags |= flags;
+                object.runs.summed.extend(runs);
+            }
+        }
+        self.warnings.add_flags(flags, path);
+        Ok(())
+    }
+
+    /// Fails unless each of the `homeless` is of a file that has been rewritten again, and something else is left.
+    fn pass_over_earlier_builds(&mut self, mut homeless: Vec<(PathBuf, Absence)>, objects: &Objects<'_>) -> Result<()> {
+        if !objects.is_empty() {
+            for (profile, absence) in homeless.extract_if(.., |(_, absence)| absence.successor.is_some()) {
+                let (binary, identity) = absence.successor.expect("only those were taken");
+                self.pass_over(profile, binary, objects.has(identity));
+            }
+        }
+        let Some((_, first)) = homeless.first() else { return Ok(()) };
+        let alike = homeless.iter().filter(|(_, absence)| absence.cause == first.cause);
+        let profiles: Vec<_> = alike.map(|(profile, _)| profile.clone()).collect();
+        Err(Error::NoBinary { profiles: some_of(&profiles, 1), cause: first.cause.clone() })
+    }
+
+    fn pass_over(&mut self, profile: PathBuf, binary: PathBuf, is_superseded: bool) {
+        let new = EarlierBuild { binary: binary.clone(), profiles: Vec::new(), is_superseded };
+        let earlier = self.earlier_builds.entry(binary).or_insert(new);
+        earlier.is_superseded &= is_superseded;
+        if earlier.profiles.last() != Some(&profile) {
+            earlier.profiles.push(profile);
         }
     }
 }
 
-/// Where the process that wrote `file` had its binary.
-pub(crate) fn recorded_paths(file: &format::Profile<'_>) -> Vec<PathBuf> {
-    file.binary_paths().map(|path| PathBuf::from(OsStr::from_bytes(path))).collect()
+/// Whether `sum`, of the file at `path`, is to be added. Fails if neither that nor leaving it out would be right.
+pub(super) fn is_counted(path: &Path, sum: &Sum) -> Result<bool> {
+    match &sum.choice {
+        Choice::Count => Ok(true),
+        Choice::Repeat | Choice::EarlierBuild => Ok(false),
+        Choice::Overlaps(other) => Err(Error::Overlap(path.into(), other.clone())),
+        Choice::Contradicts(other) => Err(Error::Contradiction(path.into(), other.clone())),
+    }
 }
 
-/// Copies rather than maps, because a running process may still be counting in the file.
-pub(crate) fn read_profile(path: &Path) -> io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (open_regular(path)?, Vec::new());
-    file.by_ref().take(format::MAGIC.len() as u64).read_to_end(&mut bytes)?;
-    if bytes == format::MAGIC || bytes == merged::MAGIC {
-        file.read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
+/// Reads a file that the survey has seen.
+fn read_again(path: &Path) -> Result<Vec<u8>> {
+    read_profile(path).map_err(|error| match is_absence(&error) {
+        true => Error::Changed(path.into()),
+        false => Error::Unreadable(path.into(), error),
+    })
+}
+
+fn parse<'data>(path: &Path, bytes: &'data [u8]) -> Result<format::Profile<'data>> {
+    format::Profile::parse(bytes).map_err(|error| Error::BadProfile(path.into(), error))
 }

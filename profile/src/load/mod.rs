@@ -1,23 +1,46 @@
 //! Reads profile files, finds the binaries that wrote them, and sums them.
+//!
+//! Files are read twice. The `survey` learns which runs each has, `choice` picks one copy of each run, and the `loader`
+//! adds up the counts.
 
 mod binary;
+mod choice;
+mod files;
 mod loader;
+mod objects;
+mod survey;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
+use rustc_hash::FxHashMap;
 
 use crate::model::Profile;
 use crate::original::is_debug_file_of;
 use crate::{Error, Result, SourceMap, pixie};
+pub use binary::is_rewritten;
 pub(crate) use binary::{Binary, any_binary};
-use loader::Loader;
-pub(crate) use loader::{read_profile, recorded_paths};
+pub(crate) use files::read_profile;
+pub use files::{FileId, ProfileKind, map_file};
+use objects::Objects;
+pub(crate) use objects::recorded_paths;
+use survey::Input;
+
+/// How often loading starts, if running programs or merges keep replacing the files.
+const ATTEMPTS: usize = 5;
+
+/// What a profile has in common with the rewritten file that wrote it.
+type Identity = [u8; 16];
+
+/// What profiles are summed for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Counts,
+    Traces,
+    Merging,
+}
 
 /// The extension of profile files.
 pub const EXTENSION: &str = "eelprof";
@@ -42,7 +65,18 @@ pub struct Sources {
 impl Sources {
     /// Sums the profiles, one file in memory at a time.
     pub fn load(&self) -> Result<Profile> {
-        Ok(self.load_groups(&[&self.profiles])?.remove(0))
+        Ok(self.load_groups(&[&self.profiles], self.purpose())?.remove(0))
+    }
+
+    /// Like [`Self::load`], but only good for [writing](crate::merged::write): live runs stay out of the sums, and saved
+    /// runs of earlier builds are kept.
+    pub fn load_for_merge(&self) -> Result<Profile> {
+        Ok(self.load_groups(&[&self.profiles], Purpose::Merging)?.remove(0))
+    }
+
+    /// Whether the file at `path` is one of the profiles.
+    pub fn includes(&self, path: &Path) -> bool {
+        survey::include(&self.profiles, path)
     }
 
     /// Like [`Self::load`], but also takes [pixie's files](crate::pixie), which are only good for reports.
@@ -57,17 +91,18 @@ impl Sources {
 
     /// Sums `baseline` and the profiles apart, in that order. Each given file has to match one of the two.
     pub fn load_beside(&self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
-        let mut both = self.load_groups(&[baseline, &self.profiles])?;
+        let mut both = self.load_groups(&[baseline, &self.profiles], self.purpose())?;
         Ok([both.remove(0), both.remove(0)])
     }
 
-    fn load_groups(&self, groups: &[&[PathBuf]]) -> Result<Vec<Profile>> {
+    fn purpose(&self) -> Purpose {
+        if self.traces { Purpose::Traces } else { Purpose::Counts }
+    }
+
+    fn load_groups(&self, groups: &[&[PathBuf]], purpose: Purpose) -> Result<Vec<Profile>> {
         let (mut profiles, mut unclaimed) = (Vec::new(), self.binaries.clone());
         for &group in groups {
-            let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
-            let mut loader = Loader::new(given, self.object.as_deref(), self.traces);
-            group.iter().try_for_each(|source| for_each_profile(source, |path| loader.add(path)))?;
-            let (mut profile, left) = loader.finish()?;
+            let (mut profile, left) = self.load_group(group, purpose)?;
             unclaimed.retain(|path| left.iter().any(|binary| binary.path == *path));
             profile.objects.iter_mut().for_each(|object| object.find_sources(&self.debug_info, &self.source_map));
             profiles.push(profile);
@@ -84,36 +119,65 @@ impl Sources {
         }
         Ok(profiles)
     }
-}
 
-/// Visits a file, or the profiles in a directory.
-pub(crate) fn for_each_profile(source: &Path, mut visit: impl FnMut(&Path) -> Result<()>) -> Result<()> {
-    if !source.is_dir() {
-        return visit(source);
-    }
-    let unreadable = |error| Error::Unreadable(source.into(), error);
-    let mut is_empty = true;
-    for entry in fs::read_dir(source).map_err(unreadable)? {
-        let file = entry.map_err(unreadable)?.path();
-        if file.extension() == Some(OsStr::new(EXTENSION)) {
-            visit(&file)?;
-            is_empty = false;
+    /// The sum, and the given binaries that no profile claimed.
+    fn load_group(&self, sources: &[PathBuf], purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
+        let mut attempt = 1;
+        loop {
+            let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
+            let objects = Objects::new(given, self.object.as_deref());
+            let mut inputs = survey::survey(sources)?;
+            if purpose != Purpose::Merging {
+                choice::mark_earlier_builds(&mut inputs, |path, identity| objects.wants(path, identity));
+            }
+            choice::mark_repeats(&mut inputs, purpose == Purpose::Traces);
+            match loader::sum(&inputs, objects, purpose) {
+                Err(Error::Changed(_)) if attempt < ATTEMPTS => attempt += 1,
+                result => return result,
+            }
         }
     }
-    if is_empty { Err(Error::NoProfiles(source.into())) } else { Ok(()) }
 }
 
-/// Maps a regular file into memory. Anything else is refused unopened, since it could block or never end.
-pub fn map_file(path: &Path) -> io::Result<Mmap> {
-    let file = open_regular(path)?;
-    // SAFETY: as in any linker or debugger, it is up to the user not to change an input while it is being read.
-    unsafe { Mmap::map(&file) }
-}
-
-fn open_regular(path: &Path) -> io::Result<File> {
-    match fs::metadata(path)? {
-        metadata if metadata.is_file() => File::open(path),
-        metadata if metadata.is_dir() => Err(io::Error::other("is a directory")),
-        _ => Err(io::Error::other("not a regular file")),
+/// The file `source`, or the profiles in that directory, with one for each run.
+pub(crate) fn distinct_profiles(source: &Path) -> Result<Vec<PathBuf>> {
+    let mut inputs = survey::survey(&[source.into()])?;
+    choice::mark_repeats(&mut inputs, false);
+    let mut paths = Vec::new();
+    for input in inputs {
+        if input.is_merged || loader::is_counted(&input.path, &input.sums[0])? {
+            paths.push(input.path);
+        }
     }
+    Ok(paths)
+}
+
+/// What a sum has, beside a file that it might replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// It lacks some of the file's counts.
+    Less,
+    /// It has the same runs, at the same stages.
+    Same,
+    /// It has all that the file has, and more.
+    More,
+}
+
+/// Compares the runs of `profile` with those of the file at `path`.
+pub fn compare_runs(profile: &Profile, path: &Path) -> Result<Comparison> {
+    let mut stages = FxHashMap::default();
+    for object in &profile.objects {
+        stages.extend(object.runs.all().map(|run| ((object.map.identity, run.id), run.stage)));
+    }
+    let mut same = 0;
+    for sum in Input::read(path)?.sums {
+        for run in sum.runs {
+            match stages.get(&(sum.identity, run.id)) {
+                Some(&stage) if stage == run.stage => same += 1,
+                Some(&stage) if stage > run.stage && run.is_live() => {}
+                _ => return Ok(Comparison::Less),
+            }
+        }
+    }
+    Ok(if same == stages.len() { Comparison::Same } else { Comparison::More })
 }

@@ -1,12 +1,17 @@
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use eelrs_runtime::format::{Encoder, Entry, Form, Header};
+use eelrs_runtime::format::{Checksum, Encoder, Entry, Form, Header};
 use tempfile::TempDir;
 
 use super::*;
 use crate::map::ProgramMap;
 use crate::report::{self, Options, View};
 use crate::{fixtures, merged};
+
+/// Each profile that a test writes is of another run.
+static NEXT_PID: AtomicU32 = AtomicU32::new(1);
 
 /// An ELF file without section headers, whose one segment has the map at its first aligned address.
 fn write_binary(path: &Path, identity: u8) {
@@ -40,8 +45,9 @@ fn write_entries(path: &Path, binary: &Path, identity: u8, flags: u32, entries: 
     }
     let _ = encoder.finish();
     let size = (Header::SIZE + body.len()) as u64;
-    let header = Header { identity: [identity; 16], flags, size, path_lengths, ..Header::new(Form::Compact) };
-    fs::write(path, [&header.to_bytes()[..], &body].concat()).unwrap();
+    let pid = NEXT_PID.fetch_add(1, Ordering::Relaxed);
+    let header = Header { identity: [identity; 16], flags, size, pid, path_lengths, ..Header::new(Form::Compact) };
+    fs::write(path, [&header.sealed(Checksum::default().then(&body)).to_bytes()[..], &body].concat()).unwrap();
 }
 
 /// A directory with the binary `app` and its profile `app.1.eelprof`.
@@ -132,7 +138,7 @@ fn one_of_several_objects_can_be_picked_without_the_others_binaries() {
 fn merge(scene: &Scene, inputs: &[&str], output: &str) -> Vec<u8> {
     let sources = Sources { profiles: inputs.iter().map(|name| scene.path(name)).collect(), ..Sources::default() };
     let mut bytes = Vec::new();
-    merged::write(&sources.load().unwrap(), &mut bytes).unwrap();
+    merged::write(&sources.load_for_merge().unwrap(), merged::Kind::Sum, &mut bytes).unwrap();
     fs::write(scene.path(output), &bytes).unwrap();
     bytes
 }
@@ -185,6 +191,44 @@ fn a_merged_file_reports_the_same_without_the_binaries() {
     ["app", "copy", "tool"].into_iter().for_each(|binary| fs::remove_file(scene.path(binary)).unwrap());
     assert_eq!(views(&["all"]), expected);
     assert_eq!(views(&["b", "c", "ad"]), expected);
+}
+
+/// Every way to pick some of three runs and of their sums.
+#[test]
+fn any_mix_of_runs_and_sums_counts_each_run_once_or_is_refused() {
+    let scene = many_machines();
+    for name in ["ab", "ac", "bc", "abc"] {
+        let runs: Vec<_> = name.split_inclusive(|_| true).collect();
+        merge(&scene, &runs, name);
+    }
+    let files = ["a", "b", "c", "ab", "ac", "bc", "abc"];
+    for picks in 1..1 << files.len() {
+        let picked: Vec<_> = (0..files.len()).filter(|bit| picks >> bit & 1 != 0).map(|bit| files[bit]).collect();
+        let runs: Vec<_> = ["a", "b", "c"].into_iter().filter(|run| picked.iter().any(|it| it.contains(run))).collect();
+        let sources = Sources { profiles: picked.iter().map(|name| scene.path(name)).collect(), ..Sources::default() };
+        match sources.load() {
+            Ok(_) => assert!(merge(&scene, &picked, "found") == merge(&scene, &runs, "expected"), "{picked:?}"),
+            Err(error) => {
+                let has_all_unmerged = runs.iter().all(|run| picked.contains(run));
+                assert!(
+                    matches!(error, Error::Overlap(..)) && !picked.contains(&"abc") && !has_all_unmerged,
+                    "{picked:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn two_final_profiles_of_one_run_have_to_agree() {
+    let scene = Scene::new();
+    let mut bytes = fs::read(scene.path("app.1.eelprof")).unwrap();
+    let count = bytes.len() - 2;
+    bytes[count] += 1;
+    let header = Header::parse(&bytes).unwrap().sealed(Checksum::default().then(&bytes[Header::SIZE..]));
+    bytes[..Header::SIZE].copy_from_slice(&header.to_bytes());
+    fs::write(scene.path("clone.eelprof"), bytes).unwrap();
+    assert!(matches!(scene.sources("", &[]).load(), Err(Error::Contradiction(..))));
 }
 
 #[test]

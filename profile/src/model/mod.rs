@@ -28,6 +28,7 @@ pub use traces::{Step, Thread, TraceReader};
 
 use crate::map::{ProgramMap, Routine};
 use crate::original::Image;
+use crate::runs::{EarlierBuild, Runs};
 use crate::{Error, Result};
 use contexts::{ContextEntry, Notes};
 use costs::Facts;
@@ -42,6 +43,8 @@ pub struct Profile {
     pub objects: Vec<Object>,
     /// What a reader should know before trusting the counts, one line each.
     pub warnings: Vec<String>,
+    /// The profiles that were passed over.
+    pub earlier_builds: Vec<EarlierBuild>,
 }
 
 /// A rewritten file and its counts.
@@ -59,6 +62,7 @@ pub struct Object {
     pub contexts: ContextTree,
     /// The header flags of all its profiles together.
     pub(crate) flags: u32,
+    pub(crate) runs: Runs,
     pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
@@ -150,7 +154,13 @@ impl Profile {
     }
 
     pub(crate) fn object_paths(&self) -> String {
-        self.objects.iter().map(|object| object.path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+        self.objects.iter().map(|object| self.object_path(object)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// With a tag, if another build has the same path.
+    fn object_path(&self, object: &Object) -> String {
+        let builds = self.objects.iter().filter(|other| other.path == object.path).count();
+        if builds == 1 { object.path.display().to_string() } else { object.build_name() }
     }
 
     /// Whether some object has collected what is needed.
@@ -169,7 +179,7 @@ impl Profile {
     pub(crate) fn object_name(&self, position: usize) -> String {
         let object = &self.objects[position];
         let namesakes = self.objects.iter().filter(|other| other.name() == object.name()).count();
-        if namesakes == 1 { object.name() } else { object.path.display().to_string() }
+        if namesakes == 1 { object.name() } else { self.object_path(object) }
     }
 }
 
@@ -184,6 +194,7 @@ impl Object {
             processes: 0,
             contexts: ContextTree::default(),
             flags: 0,
+            runs: Runs::default(),
             image,
             counters,
             tallies,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use object::{Object as _, ObjectSymbol, SymbolKind};
 
 use super::{MAGIC, SUFFIXES, Text, WORD};
-use crate::load::{any_binary, map_file};
+use crate::load::{FileId, any_binary, map_file};
 use crate::map::{Block, Routine};
 use crate::model::{Flow, Object, Profile, add};
 use crate::original::Original;
@@ -61,7 +61,10 @@ pub fn is_pair(path: &Path) -> bool {
 /// Sums the pairs that `paths` name, all of which are of the one binary.
 pub(crate) fn load(paths: &[PathBuf], binaries: &[PathBuf]) -> Result<Profile> {
     let prefix = |path: &PathBuf| prefix(path).ok_or_else(|| Error::BadPixie(path.clone(), Fault::Magic));
-    let prefixes = paths.iter().map(prefix).collect::<Result<BTreeSet<_>>>()?;
+    let mut prefixes = paths.iter().map(prefix).collect::<Result<Vec<_>>>()?;
+    // Nothing in these files tells runs apart, so a copy passes for another run. A second name does not.
+    let mut seen = BTreeSet::new();
+    prefixes.retain(|prefix| FileId::of(&with_suffix(prefix, SUFFIXES[1])).is_none_or(|counts| seen.insert(counts)));
     let [binary] = binaries else { return Err(Error::BadPixie(paths[0].clone(), Fault::NoBinary)) };
     let mut object = any_binary(binary)?;
     let original = Original::new(&object);
@@ -70,7 +73,7 @@ pub(crate) fn load(paths: &[PathBuf], binaries: &[PathBuf]) -> Result<Profile> {
     let (routines, flows) = routines(&object, &text, &total(&pairs));
     object.keep_only_blocks(routines, flows);
     object.processes = pairs.len() as u64;
-    Ok(Profile { objects: vec![object], warnings: Vec::new() })
+    Ok(Profile { objects: vec![object], ..Profile::default() })
 }
 
 fn read_pair(prefix: &Path, text: &Text<'_, '_>) -> Result<Counts> {

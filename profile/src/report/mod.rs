@@ -287,10 +287,6 @@ impl<'a> Report<'a> {
         Instrumented::of(self.objects.iter().flat_map(|view| &view.object.map.routines))
     }
 
-    fn processes(&self) -> u64 {
-        sum(self.objects.iter().map(|view| view.object.processes))
-    }
-
     fn why_empty(&self) -> &'static str {
         match self.options.function {
             Some(_) => "Nothing was counted in a routine that matches --function.",

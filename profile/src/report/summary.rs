@@ -11,6 +11,7 @@ use super::text::{Page, Terminal, counted, grouped, percent};
 use super::{Report, context, functions, hot_paths, metrics, paths};
 use crate::model::{Frame, Need, Weight, sum};
 
+const HEADLINE_NAMES: usize = 3;
 const PATH_ROWS: usize = 8;
 const DECISION_ROWS: usize = 6;
 const FUNCTION_ROWS: usize = 8;
@@ -36,7 +37,7 @@ impl Totals {
         let nodes = report.objects.iter().flat_map(|view| view.object.contexts.nodes());
         let contexts = nodes.filter(|node| matches!(node.frame, Frame::Routine(_))).count();
         Self {
-            processes: report.processes(),
+            processes: report.profile.processes(),
             executed: report.has(Need::Flow).then_some(report.instructions),
             calls: report.calls,
             functions: report.functions.len() as u64,
@@ -96,7 +97,12 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Result<()> {
-    let names: Vec<_> = report.objects.iter().map(|view| view.name.as_str()).collect();
+    let mut names: Vec<_> = report.objects.iter().map(|view| view.name.clone()).collect();
+    // A test suite has dozens of programs, whose names would push the totals off the line.
+    if names.len() > HEADLINE_NAMES + 1 {
+        let others = names.split_off(HEADLINE_NAMES).len();
+        names.push(format!("and {others} more"));
+    }
     let executed = totals.executed.map(|executed| format!("{} and ", counted(executed, "instruction")));
     let (calls, processes) = (counted(totals.calls, "call"), counted(totals.processes, "process"));
     page.heading(&names.join(", "), &format!(": {}{calls} in {processes}", executed.unwrap_or_default()))?;

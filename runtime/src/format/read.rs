@@ -3,7 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 
-use super::{Form, Header, MAGIC, UNIT, VERSION};
+use super::{Checksum, Form, Header, MAGIC, UNIT, VERSION};
 use crate::interface::{CallSum, Fact, Kind, MAX_ARRAY};
 
 /// Why a file cannot be read as a profile.
@@ -20,6 +20,8 @@ pub enum Error {
         /// The size that it has.
         actual: u64,
     },
+    /// The file is not as it was written.
+    WrongChecksum,
     /// The file holds something that no process writes.
     Damaged {
         /// Where in the file.
@@ -37,6 +39,7 @@ impl fmt::Display for Error {
                 write!(f, "the profile has format version {version}, and this eelrs reads up to version {VERSION}")
             }
             Self::CutShort { expected, actual } => write!(f, "the profile is cut short: {actual} of {expected} bytes"),
+            Self::WrongChecksum => write!(f, "the profile is damaged: its checksum is wrong"),
             Self::Damaged { offset, cause } => write!(f, "the profile is damaged at byte {offset}: {cause}"),
         }
     }
@@ -154,6 +157,29 @@ pub enum Entry {
 /// The sums of a record, and zeros for those that it lacks.
 pub type Sums = [i64; CallSum::MOST];
 
+impl Header {
+    /// Reads the start of a file, which need not be more than [`Self::SIZE`] bytes. Fields that its version lacks are
+    /// zero.
+    pub fn parse(data: &[u8]) -> Result<Self, Error> {
+        if data.is_empty() || !MAGIC.starts_with(&data[..data.len().min(MAGIC.len())]) {
+            return Err(Error::NotAProfile);
+        }
+        let version = data.get(MAGIC.len()).copied().unwrap_or(VERSION);
+        if version > VERSION {
+            return Err(Error::NewerVersion(version));
+        }
+        let size = Self::size_in(version);
+        let stored = data.get(..size).ok_or(Error::CutShort { expected: size as u64, actual: data.len() as u64 })?;
+        let mut bytes = [0; Self::SIZE];
+        bytes[..size].copy_from_slice(stored);
+        let header = Self::from_bytes(bytes);
+        if version == 0 || header.big_endian > 1 || !matches!(header.word_size, 4 | 8) || header.form > 1 {
+            return Err(damaged(MAGIC.len(), "unknown version, byte order, word size or form"));
+        }
+        Ok(header)
+    }
+}
+
 /// A profile whose header is sound. Faults in the body show up in [`Self::entries`].
 #[derive(Clone, Copy, Debug)]
 pub struct Profile<'data> {
@@ -162,21 +188,11 @@ pub struct Profile<'data> {
 }
 
 impl<'data> Profile<'data> {
-    /// Checks the header and the size of a whole file.
+    /// Checks the header, the size and the checksum of a whole file.
     pub fn parse(data: &'data [u8]) -> Result<Self, Error> {
-        let cut_short = |expected| Error::CutShort { expected, actual: data.len() as u64 };
-        if data.is_empty() || !MAGIC.starts_with(&data[..data.len().min(MAGIC.len())]) {
-            return Err(Error::NotAProfile);
-        }
-        if let Some(&version) = data.get(MAGIC.len()).filter(|&&version| version > VERSION) {
-            return Err(Error::NewerVersion(version));
-        }
-        let header = Header::from_bytes(*data.first_chunk().ok_or(cut_short(Header::SIZE as u64))?);
-        if header.version == 0 || header.big_endian > 1 || !matches!(header.word_size, 4 | 8) || header.form > 1 {
-            return Err(damaged(MAGIC.len(), "unknown version, byte order, word size or form"));
-        }
+        let header = Header::parse(data)?;
         if header.size > data.len() as u64 {
-            return Err(cut_short(header.size));
+            return Err(Error::CutShort { expected: header.size, actual: data.len() as u64 });
         }
         let size = header.size as usize;
         let profile = Self { header, data: &data[..size] };
@@ -187,7 +203,17 @@ impl<'data> Profile<'data> {
         if size < header.body() || !size_fits {
             return Err(damaged(core::mem::offset_of!(Header, size), "wrong size"));
         }
-        Ok(profile)
+        // This also catches a header that has been damaged into one of version 1, which has no checksum.
+        if profile.binary_paths().any(|path| !path.starts_with(b"/")) {
+            return Err(damaged(Header::size_in(header.version), "a path that is not absolute"));
+        }
+        let checksum = match profile.form() {
+            Form::Compact if header.version > 1 => {
+                header.sealed(Checksum::default().then(&data[Header::SIZE..])).checksum
+            }
+            _ => 0,
+        };
+        if header.checksum == checksum { Ok(profile) } else { Err(Error::WrongChecksum) }
     }
 
     /// The header, with its numbers in this machine's byte order.
@@ -203,7 +229,7 @@ impl<'data> Profile<'data> {
     /// Where the rewritten file may be: those of the [two paths](Header::path_lengths) that are known.
     pub fn binary_paths(&self) -> impl Iterator<Item = &'data [u8]> + use<'data> {
         let [first, second] = self.header.path_lengths.map(usize::from);
-        let (first, rest) = self.data[Header::SIZE..].split_at(first);
+        let (first, rest) = self.data[Header::size_in(self.header.version)..].split_at(first);
         [first, &rest[..second]].into_iter().filter(|path| !path.is_empty())
     }
 

@@ -21,6 +21,10 @@ fn file(form: Form, big_endian: bool, word_size: u8, body: &[u8]) -> Vec<u8> {
     let mut bytes = [&header.to_bytes(), PATHS[0], PATHS[1]].concat();
     bytes.resize(header.body(), 0);
     bytes.extend(body);
+    if form == Form::Compact {
+        let sealed = header.sealed(Checksum::default().then(&bytes[Header::SIZE..]));
+        bytes[..Header::SIZE].copy_from_slice(&sealed.to_bytes());
+    }
     bytes
 }
 
@@ -109,7 +113,42 @@ fn only_a_live_file_may_be_longer_than_its_header_says() {
 fn other_files_and_newer_versions_are_named() {
     assert_eq!(read(b""), Err(Error::NotAProfile));
     assert_eq!(read(b"\x7fELF"), Err(Error::NotAProfile));
-    assert_eq!(read(b"EELPROF\0\x02"), Err(Error::NewerVersion(2)));
+    assert_eq!(read(b"EELPROF\0\x03"), Err(Error::NewerVersion(3)));
+}
+
+#[test]
+fn no_byte_of_a_compact_file_changes_unnoticed() {
+    for big_endian in [false, true] {
+        let [_, bytes] = samples(big_endian, 8);
+        for offset in 0..bytes.len() {
+            for bits in 1..=u8::MAX {
+                let mut changed = bytes.clone();
+                changed[offset] ^= bits;
+                assert!(read(&changed).is_err(), "{bits:#x} at {offset}");
+            }
+        }
+    }
+}
+
+#[test]
+fn entries_are_written_as_they_were_read() {
+    let sums = core::array::from_fn(|index| index as i64 - 2);
+    let others = [
+        Entry::Foreign { cell: 1, routine: 2, value: 3, object: u64::MAX },
+        Entry::PathInContext { cell: 1, end: 2, number: 3, count: 4 },
+        Entry::Outside { cell: 1, count: 2 },
+        Entry::PathCost { cell: 1, end: 2, number: 3, sums },
+        Entry::CallCost { cell: 1, routine: Some(0), value: 3, sums },
+        Entry::CallCost { cell: 1, routine: None, value: 3, sums },
+        Entry::Fact { fact: crate::interface::Fact::Elapsed, channel: 1, value: 2 },
+    ];
+    let (entries, mut body) = ([&EXPECTED[..], &others].concat(), Vec::new());
+    let mut encoder = Encoder::new(|byte| body.push(byte));
+    for &entry in &entries {
+        encoder.entry(entry);
+    }
+    let _ = encoder.finish();
+    assert_eq!(read(&file(Form::Compact, false, 8, &body)).unwrap(), entries);
 }
 
 #[test]
@@ -130,6 +169,11 @@ fn no_changed_byte_yields_more_entries_than_the_file_has_bytes() {
         for (offset, byte) in (0..bytes.len()).flat_map(|offset| [0, 3, 4, 0x80, 0xff].map(|byte| (offset, byte))) {
             let mut changed = bytes.clone();
             changed[offset] = byte;
+            // A right checksum lets the damage through to the body.
+            if let Some(header) = Header::parse(&changed).ok().filter(|header| header.form == Form::Compact as u8) {
+                let sealed = header.sealed(Checksum::default().then(&changed[Header::SIZE..]));
+                changed[..Header::SIZE].copy_from_slice(&sealed.to_bytes());
+            }
             if let Ok(profile) = Profile::parse(&changed) {
                 assert!(profile.binary_paths().count() + profile.entries().count() < bytes.len());
             }

@@ -1,5 +1,6 @@
 //! Writes the body of the compact form.
 
+use super::Entry;
 use crate::interface::{Fact, Kind};
 
 /// Where an [`Encoder`] puts its bytes.
@@ -81,6 +82,29 @@ impl<S: Sink> Encoder<S> {
     pub fn trace(&mut self, buffer: u32, start: u64, thread: u64, words: &mut dyn ExactSizeIterator<Item = u32>) {
         self.numbers(&[Kind::Trace.key(buffer).into(), start, thread, words.len() as u64]);
         words.for_each(|word| self.numbers(&[word.into()]));
+    }
+
+    /// Writes an entry that was read from another profile, unless it is part of a trace.
+    pub fn entry(&mut self, entry: Entry) {
+        match entry {
+            Entry::Static { index, count } => self.counters(Kind::Static.key(0), [(index as usize, count)]),
+            Entry::Path { end, number, count } => self.path(end, number, count),
+            Entry::Context { cell, routine, value, count } => self.context(cell, routine, value, count),
+            Entry::Foreign { cell, routine, value, object } => self.foreign(cell, routine, value, object),
+            Entry::PathInContext { cell, end, number, count } => {
+                self.plain(Kind::PathInContext.key(end), cell, number, count)
+            }
+            Entry::Outside { cell, count } => self.plain(Kind::Outside.key(0), cell, 0, count),
+            Entry::PathCost { cell, end, number, sums } => {
+                self.sums(Kind::PathCost.key(end), cell, number, &mut sums.into_iter())
+            }
+            Entry::CallCost { cell, routine, value, sums } => {
+                let subject = routine.map_or(0, |routine| routine + 1);
+                self.sums(Kind::CallCost.key(subject), cell, value, &mut sums.into_iter())
+            }
+            Entry::Fact { fact, channel, value } => self.fact(fact, channel, value),
+            Entry::Trace { .. } | Entry::Word(_) => {}
+        }
     }
 
     /// Ends the body.

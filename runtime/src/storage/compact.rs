@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::destination::Destination;
 use super::units::{self, SEGMENTS, Segment, Unit};
-use crate::format::{Encoder, Form, Header, Sink, UNIT};
+use crate::format::{Checksum, Encoder, Form, Header, Sink, UNIT};
 use crate::interface::{CallSum, Fact, Kind, MAX_ARRAY};
 use crate::system::{self, File, Result, usage};
 
@@ -22,10 +22,18 @@ struct Output<'a> {
     written: usize,
     /// Bytes in the buffer.
     pending: usize,
+    /// Of the bytes in the file, less the header.
+    checksum: Checksum,
     outcome: Result<()>,
 }
 
 impl Output<'_> {
+    /// The checksum with the bytes in the buffer.
+    fn checksum_so_far(&self) -> Checksum {
+        let start = if self.written == 0 { Header::SIZE } else { 0 };
+        self.checksum.then(&self.buffer[start..self.pending])
+    }
+
     #[inline(never)]
     fn drain(&mut self) {
         if self.outcome.is_ok() {
@@ -37,7 +45,9 @@ impl Output<'_> {
     }
 
     /// Ends the file, and puts `header` in the room that was left for it.
-    fn finish(&mut self, header: &[u8; Header::SIZE]) -> Result<()> {
+    fn finish(&mut self, header: Header) -> Result<()> {
+        let size = (self.written + self.pending) as u64;
+        let header = &Header { size, ..header }.sealed(self.checksum_so_far()).to_bytes();
         if self.written == 0 {
             self.buffer[..Header::SIZE].copy_from_slice(header);
         } else {
@@ -51,6 +61,7 @@ impl Output<'_> {
 impl Sink for &mut Output<'_> {
     fn push(&mut self, byte: u8) {
         if self.pending >= self.buffer.len() {
+            self.checksum = self.checksum_so_far();
             self.drain();
         }
         self.buffer[self.pending] = byte;
@@ -71,7 +82,8 @@ pub struct Source<'a> {
 impl Source<'_> {
     #[inline(never)]
     pub fn write(&self, destination: &Destination, file: &File, buffer: &mut Buffer) -> Result<()> {
-        let mut output = Output { file, buffer, written: 0, pending: Header::SIZE, outcome: Ok(()) };
+        let checksum = Checksum::default();
+        let mut output = Output { file, buffer, written: 0, pending: Header::SIZE, checksum, outcome: Ok(()) };
         for path in destination.binary_paths() {
             path.iter().for_each(|&byte| (&mut output).push(byte));
         }
@@ -91,8 +103,7 @@ impl Source<'_> {
             encoder.fact(Fact::PeakMemory, 0, usage::Usage::of_thread().peak_memory());
         }
         encoder.finish();
-        let size = (output.written + output.pending) as u64;
-        output.finish(&Header { size, flags: units::flags(), ..destination.header(Form::Compact) }.to_bytes())
+        output.finish(Header { flags: units::flags(), ..destination.header(Form::Compact) })
     }
 
     /// Leaves out pages that were never written, which are costly to map in. A written page is either still in

@@ -1,5 +1,6 @@
 //! Where profiles go, what they are called, and what their headers say.
 
+use super::birth;
 use super::environment::Environment;
 use super::text::{PATH_MAX, Text};
 use crate::config;
@@ -41,8 +42,11 @@ pub struct Destination {
     /// How much of `path` names a directory that the user asked for, and that has not been tried yet.
     directory_to_make: usize,
     pid: u32,
+    birth: u32,
     /// The `N` of the last name that was tried in this process.
     serial: u32,
+    /// When the current profile began.
+    began: u64,
     nonce: u64,
     has_warned: bool,
     /// The current profile.
@@ -57,7 +61,9 @@ impl Destination {
             stem: 0,
             directory_to_make: 0,
             pid: 0,
+            birth: 0,
             serial: 0,
+            began: 0,
             nonce: 0,
             has_warned: false,
             path: Text::new(),
@@ -103,9 +109,12 @@ impl Destination {
     pub fn begin(&mut self, pid: u32) {
         if core::mem::replace(&mut self.pid, pid) != pid {
             self.serial = 0;
+            self.birth = birth::of_this_process(self.scratch.as_buffer());
         }
+        // Readers take equal nonces for one run, and a coarse clock may not have moved since the last profile.
+        self.began = system::timestamp().max(self.began + 1);
         // Not from `AT_RANDOM`, which is also the secret of the stack protector.
-        self.nonce = system::timestamp() ^ u64::from(pid).rotate_right(24);
+        self.nonce = Header::nonce_of(self.began, pid);
         self.has_warned = false;
     }
 
@@ -172,12 +181,13 @@ impl Destination {
             .inspect_err(|_| system::remove(temporary))
     }
 
-    /// The header of the current profile, without size or flags.
+    /// The header of the current profile, without size, flags or checksum.
     pub fn header(&self, form: Form) -> Header {
         Header {
             identity: config::identity(),
             nonce: self.nonce,
             pid: self.pid,
+            birth: self.birth,
             path_lengths: self.binary_paths().map(|path| path.len() as u16),
             ..Header::new(form)
         }

@@ -3,6 +3,7 @@
 //! Memory comes in [`Segment`]s. They are parts of the live file where that can be, and anonymous before the program
 //! starts or once the file has refused to grow. The compact profile is made from the memory, so it is whole either way.
 
+mod birth;
 mod compact;
 mod destination;
 mod environment;

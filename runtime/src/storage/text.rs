@@ -57,6 +57,11 @@ impl<const N: usize> Text<N> {
         self.length = read(&mut self.bytes).unwrap_or(0).min(N);
     }
 
+    /// Empties the text, and lends out its room.
+    pub fn as_buffer(&mut self) -> &mut [u8] {
+        &mut self.clear().bytes
+    }
+
     pub fn as_path(&mut self) -> Result<&CStr> {
         *self.bytes.get_mut(self.length).ok_or(Errno::NAME_TOO_LONG)? = 0;
         CStr::from_bytes_until_nul(&self.bytes).map_err(|_| Errno::NAME_TOO_LONG)

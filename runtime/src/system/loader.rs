@@ -30,8 +30,7 @@ pub fn initial_stack(count: usize, arguments: usize) -> Option<usize> {
         return Some(stack);
     }
     let mut buffer = [0; 768];
-    let fields = read_whole(c"/proc/self/stat", &mut buffer)?.rsplit(|&byte| byte == b')').next()?;
-    let digits = fields.split(|&byte| byte == b' ').nth(STACK_FIELD)?;
+    let digits = status_field(STACK_FIELD, &mut buffer)?;
     let append = |number: usize, digit: &u8| number.checked_mul(10)?.checked_add(digit.checked_sub(b'0')?.into());
     digits.iter().try_fold(0, append).filter(|&stack| word(stack).is_some())
 }
@@ -67,6 +66,12 @@ pub unsafe fn path_of(inside: usize, bias: u32, headers: usize, count: usize) ->
         let name = pointer(candidates.min_by_key(|&file| word(file, 2).abs_diff(inside))?, 1)?;
         Some(CStr::from_ptr(name as *const _).to_bytes())
     }
+}
+
+/// A field of `/proc/self/stat`, counted from the program's name, which may hold spaces.
+pub fn status_field(index: usize, buffer: &mut [u8]) -> Option<&[u8]> {
+    let fields = read_whole(c"/proc/self/stat", buffer)?.rsplit(|&byte| byte == b')').next()?;
+    fields.split(|&byte| byte == b' ').nth(index)
 }
 
 /// The start of a file that can be read in one call.

@@ -12,7 +12,7 @@ pub mod usage;
 use core::ffi::CStr;
 
 pub use file::File;
-pub use loader::{initial_stack, path_of};
+pub use loader::{initial_stack, path_of, status_field};
 pub use machine::{ADDRESS_SPACE_END, HAS_COUNTERS, measure_as_probe, ticks};
 use machine::{abi, call, syscall};
 pub use machine::{has_thread_pointer, read_shard, set_shard_base, thread_pointer};

@@ -16,7 +16,7 @@ use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
-use super::inputs;
+use super::{guide, selection};
 use crate::commands::names::{Names, matches};
 use crate::commands::output;
 
@@ -208,9 +208,9 @@ impl RewriteOptions {
         let executable = Executable::parse(&bytes).with_context(name)?;
         let picks_by_name = self.select.is_some() || !self.only.is_empty() || !self.skip.is_empty();
         let symbols = if picks_by_name { Symbols::find(&bytes, input) } else { Symbols::default() };
-        let select = |path| inputs::selected_paths(path, &Names::of(&executable, &symbols));
+        let select = |path| selection::read(path, input, &Names::of(&executable, &symbols));
         let options = profiler::Options {
-            guide: self.guide.as_deref().map(|path| inputs::guide(path, &executable)).transpose()?,
+            guide: self.guide.as_deref().map(|path| guide::read(path, &executable)).transpose()?,
             select: self.select.as_deref().map(select).transpose()?,
             ..options
         };
@@ -258,7 +258,7 @@ impl RewriteOptions {
 impl Program {
     /// Writes it atomically, with the original's permissions.
     pub fn write(&self, path: &Path) -> Result<()> {
-        output::write_file(path, Some(&self.original), |out| Ok(out.write_all(&self.rewritten.bytes)?))
+        output::replace(path, Some(&self.original), |out| Ok(out.write_all(&self.rewritten.bytes)?))
     }
 
     fn summary(&self, original: Option<&Path>) -> String {

@@ -1,5 +1,6 @@
 //! A temporary home for a rewritten program and its profiles.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -7,11 +8,10 @@ use std::{fs, io};
 
 use anyhow::{Result, anyhow};
 use eelrs_profile::load::Sources;
-use regex::Regex;
+use eelrs_profile::model::Profile;
 
-use super::libraries::{self, Library, Loader};
+use super::libraries::{self, Libraries};
 use crate::commands::output;
-use crate::commands::rewrite::RewriteOptions;
 
 pub struct Workspace {
     directory: tempfile::TempDir,
@@ -20,6 +20,8 @@ pub struct Workspace {
     /// Its copy, which has the same name and the same neighbours.
     pub binary: PathBuf,
     pub profiles: PathBuf,
+    /// The path of each library that has a copy here, and that of the copy.
+    libraries: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Workspace {
@@ -29,7 +31,7 @@ impl Workspace {
         let home = std::path::absolute(directory.path())?;
         let (binary, profiles) = (mirror(&original, &home.join("root"))?, home.join("profiles"));
         fs::create_dir(&profiles)?;
-        Ok(Self { directory, original, binary, profiles })
+        Ok(Self { directory, original, binary, profiles, libraries: Vec::new() })
     }
 
     /// A path that nothing has yet.
@@ -37,33 +39,14 @@ impl Workspace {
         self.profiles.with_file_name(name)
     }
 
-    /// Puts the wanted libraries of `program` here, and returns the search path that leads to them.
-    pub fn add_libraries(
-        &self,
-        program: &Path,
-        wanted: &[Regex],
-        options: &RewriteOptions,
-    ) -> Result<Option<OsString>> {
-        let Some(loader) = Loader::of(program)? else {
-            output::warning("--with-libs does nothing for a static program");
-            return Ok(None);
-        };
-        let (linked, home) = (loader.list(program, None)?, self.spare("libraries"));
+    /// Puts the rewritten libraries here, and returns the search path that leads to them.
+    pub fn add_libraries(&mut self, libraries: Libraries) -> Result<OsString> {
+        let (Libraries { loader, linked, rewritten }, home) = (libraries, self.spare("libraries"));
         fs::create_dir(&home)?;
-        for pattern in wanted.iter().filter(|pattern| !linked.iter().any(|library| library.matches(pattern))) {
-            output::warning(&format!("--with-libs '{pattern}' matches no library; `ldd` lists them"));
-        }
-        let mut copies = Vec::new();
-        for Library { path, name } in linked.iter().filter(|it| wanted.iter().any(|pattern| it.matches(pattern))) {
-            match options.rewrite(path) {
-                Ok(library) => {
-                    options.announce(path, &library, Some(path));
-                    let copy = home.join(name.file_name().unwrap_or_default());
-                    library.write(&copy)?;
-                    copies.push((path, copy));
-                }
-                Err(error) => output::warning(&format!("{error:#}; it runs as it is")),
-            }
+        for (library, program) in rewritten {
+            let copy = home.join(library.file_name());
+            program.write(&copy)?;
+            self.libraries.push((library.path, copy));
         }
         let mut search_path = libraries::search_path(&home, std::iter::empty())?;
         let loaded = loader.list(&self.binary, Some(&search_path)).or_else(|_| {
@@ -71,11 +54,11 @@ impl Workspace {
             search_path = libraries::search_path(&home, linked.iter().filter_map(|it| it.path.parent()))?;
             loader.list(&self.binary, Some(&search_path))
         })?;
-        for (path, _) in copies.iter().filter(|(_, copy)| !loaded.iter().any(|library| library.path == *copy)) {
+        for (path, _) in self.libraries.iter().filter(|(_, copy)| !loaded.iter().any(|library| library.path == *copy)) {
             let cause = "the program asks for it by path or DT_RPATH, so it is not counted; use `eelrs rewrite` on it";
             output::warning(&format!("{}: {cause}", path.display()));
         }
-        Ok(Some(search_path))
+        Ok(search_path)
     }
 
     pub fn has_profiles(&self) -> bool {
@@ -87,6 +70,21 @@ impl Workspace {
         let home = self.original.parent().map(Path::to_owned);
         let (profiles, binaries) = (vec![self.profiles.clone()], vec![self.binary.clone()]);
         Sources { profiles, binaries, debug_info: home.into_iter().collect(), ..Sources::default() }
+    }
+
+    /// Gives the objects the paths of their originals, which outlast the workspace.
+    pub fn name_originals(&self, profile: &mut Profile) {
+        let mut originals = HashMap::from([(&self.binary, self.original.clone())]);
+        for (library, copy) in &self.libraries {
+            // The loader's name for it may lead through `$ORIGIN/..`, and is a link to the file by its soname.
+            let directory = library.parent().and_then(|directory| fs::canonicalize(directory).ok());
+            originals.insert(copy, directory.unwrap_or_default().join(library.file_name().unwrap_or_default()));
+        }
+        for object in &mut profile.objects {
+            if let Some(original) = originals.get(&object.path) {
+                object.path.clone_from(original);
+            }
+        }
     }
 
     pub fn explain_failed_start(&self, original: &Path, error: &io::Error) -> anyhow::Error {

@@ -8,12 +8,12 @@ use super::{CORRELATED_OUTPUT, Fixture, assert_fails, path_counts};
 use crate::support::{Finish, Outcome, command, eelrs, files_in, installed, shell};
 
 impl Fixture {
-    fn shell(&self, script: &str) -> Outcome {
+    pub(super) fn shell(&self, script: &str) -> Outcome {
         shell(self.scratch.path(), script).outcome()
     }
 
     #[track_caller]
-    fn prints(&self, script: &str, expected: &str) {
+    pub(super) fn prints(&self, script: &str, expected: &str) {
         assert_eq!(self.shell(script), Outcome { status: 0, stdout: expected.into(), stderr: String::new() });
     }
 }
@@ -88,6 +88,23 @@ fn the_linker_wrapper_rewrites_only_what_is_linked() {
     assert_eq!(fixture.shell("eelrs link -- sh -c 'exit 7'").status, 7);
     assert_fails(&fixture.shell("eelrs link --guide absent -- gcc program.o -o failed"), &["absent"]);
     assert!(!fixture.scratch.join("failed").exists());
+}
+
+#[test]
+fn the_linker_wrapper_finds_the_output_however_it_is_named() {
+    let script = r#"gcc -c program.c; echo '-o named' > options; echo '-Wl,-z,now,@options' > nested
+        rewrites() {
+            rm -f named a.out; eelrs link -q -- "${@:2}" program.o
+            [[ $(readelf -SW "$1") == *.eelrs.text* ]] || echo "plain: $*"
+        }
+        rewrites named gcc -Wl,@options
+        rewrites named gcc -Xlinker @options
+        rewrites named gcc @nested
+        rewrites named gcc -onamed -Wl,-orphan-handling=place
+        rewrites a.out gcc -Wl,-orphan-handling=place
+        rewrites a.out gcc -Xlinker -orphan-handling=place
+        rewrites named eelrs link -q -- gcc -o named"#;
+    Fixture::from_source("int main(void) { return 0; }", &[]).prints(script, "");
 }
 
 #[test]

@@ -86,4 +86,10 @@ fn a_damaged_profile_is_an_error() {
         fs::write(&damaged, &bytes[..length]).unwrap();
         assert_fails(&eelrs("report").arg(&damaged).outcome(), &["damaged.eelprof"]);
     }
+    for offset in (0..bytes.len()).step_by(3) {
+        let mut flipped = bytes.clone();
+        flipped[offset] ^= 1 << (offset % 8);
+        fs::write(&damaged, flipped).unwrap();
+        assert_fails(&eelrs("report").arg(&damaged).outcome(), &["damaged.eelprof"]);
+    }
 }

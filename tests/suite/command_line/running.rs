@@ -1,14 +1,14 @@
 //! `eelrs run`.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use super::{Fixture, path_counts};
 use crate::support::target::Target;
-use crate::support::{Finish, Outcome, Scratch, command, eelrs, shell};
+use crate::support::{Finish, Outcome, Scratch, command, eelrs, files_in, shell};
 
 const SIGTERM: i32 = 15;
 
@@ -89,6 +89,26 @@ fn passes_signals_on() {
         let output = child.wait_with_output().unwrap();
         assert_eq!(output.status.signal(), Some(number));
         assert!(String::from_utf8_lossy(&output.stderr).contains("Hot paths"), "{output:?}");
+    }
+}
+
+#[test]
+fn leaves_nothing_behind_when_it_is_stopped_during_the_report() {
+    // The report is longer than a pipe holds, so `run` is still writing it when the signal comes.
+    let routines: String = (0..2000).map(|it| format!("void f{it:0100}(void) {{}}")).collect();
+    let calls: String = (0..2000).map(|it| format!("f{it:0100}();")).collect();
+    let fixture = Fixture::from_source(&format!("{routines} int main(void) {{ {calls} }}"), &[]);
+    let temporary = fixture.scratch.join("tmp");
+    fs::create_dir(&temporary).unwrap();
+    for (name, number) in [("-INT", 2), ("-KILL", 9)] {
+        let mut run = command("env");
+        run.args(["--default-signal", env!("CARGO_BIN_EXE_eelrs"), "run", "-q", "--view", "context"]);
+        let mut child = run.arg(&fixture.original).env("TMPDIR", &temporary).stderr(Stdio::piped()).spawn().unwrap();
+        let mut report = BufReader::new(child.stderr.take().unwrap());
+        report.read_line(&mut String::new()).unwrap();
+        command("bash").args(["-c", &format!("kill {name} {}", child.id())]).succeed();
+        assert_eq!(child.wait().unwrap().signal(), Some(number));
+        assert!(files_in(&temporary).is_empty());
     }
 }
 

@@ -1,0 +1,112 @@
+//! A first look at the files: which runs each one has.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use eelrs_runtime::format::Header;
+
+use super::files::{FileId, read_runs};
+use super::{EXTENSION, Identity};
+use crate::merged;
+use crate::runs::Run;
+use crate::{Error, Result};
+
+/// A profile file, merged or not.
+pub(super) struct Input {
+    pub path: PathBuf,
+    pub is_merged: bool,
+    /// One for a process's profile, and one for each part of each member of a merged one, in their order.
+    pub sums: Vec<Sum>,
+}
+
+/// Counts that can only be taken or left as a whole.
+pub(super) struct Sum {
+    pub identity: Identity,
+    pub runs: Vec<Run>,
+    /// If `run --save` wrote it, the path and the hash of the original.
+    pub saved_build: Option<(PathBuf, [u8; 16])>,
+    pub choice: Choice,
+}
+
+/// What becomes of a [`Sum`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Choice {
+    Count,
+    /// Other sums have all of its runs, at the same stage or a later one.
+    Repeat,
+    /// It is of a file that has been built and run again since.
+    EarlierBuild,
+    /// It has runs that no other sum brings, and also some that this file has brought.
+    Overlaps(PathBuf),
+    /// This file has other counts for one of its runs, though both are final.
+    Contradicts(PathBuf),
+}
+
+/// The files that `sources` stand for, in order of their names, with every sum to be counted.
+pub(super) fn survey(sources: &[PathBuf]) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for source in sources {
+        if !source.is_dir() {
+            inputs.push(Input::read(source)?);
+            continue;
+        }
+        for path in profiles_in(source)? {
+            // A process removes its profile at `eelrs_reset()`.
+            match Input::read(&path) {
+                Err(Error::Unreadable(..)) if path.symlink_metadata().is_err_and(|it| is_absence(&it)) => {}
+                input => inputs.push(input?),
+            }
+        }
+    }
+    if let (true, Some(source)) = (inputs.is_empty(), sources.first()) {
+        return Err(Error::NoProfiles(source.clone()));
+    }
+    inputs.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(inputs)
+}
+
+pub(super) fn is_absence(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::NotFound
+}
+
+/// Whether `sources` name the file at `path`, or a directory that stands for it.
+pub(super) fn include(sources: &[PathBuf], path: &Path) -> bool {
+    let Some(file) = FileId::of(path) else { return false };
+    let is_it = |other: &PathBuf| FileId::of(other) == Some(file);
+    sources.iter().any(|source| is_it(source) || profiles_in(source).is_ok_and(|all| all.iter().any(is_it)))
+}
+
+fn profiles_in(directory: &Path) -> Result<Vec<PathBuf>> {
+    let unreadable = |error| Error::Unreadable(directory.into(), error);
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory).map_err(unreadable)? {
+        let path = entry.map_err(unreadable)?.path();
+        if path.extension() == Some(OsStr::new(EXTENSION)) {
+            paths.push(path);
+        }
+    }
+    if paths.is_empty() { Err(Error::NoProfiles(directory.into())) } else { Ok(paths) }
+}
+
+impl Input {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = read_runs(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+        let Some(rest) = bytes.strip_prefix(&merged::MAGIC) else {
+            let header = Header::parse(&bytes).map_err(|error| Error::BadProfile(path.into(), error))?;
+            let runs = vec![Run::announced_by(&header)];
+            let sum = Sum { identity: header.identity, runs, saved_build: None, choice: Choice::Count };
+            return Ok(Self { path: path.into(), is_merged: false, sums: vec![sum] });
+        };
+        let bad = |fault| Error::BadMerged(path.into(), fault);
+        let mut sums = Vec::new();
+        for member in merged::members(rest).map_err(bad)? {
+            let identity = member.identity().map_err(bad)?;
+            let saved_build = member.saved_build.map(|hash| (member.path().to_owned(), hash));
+            for part in member.parts {
+                sums.push(Sum { identity, runs: part.runs, saved_build: saved_build.clone(), choice: Choice::Count });
+            }
+        }
+        Ok(Self { path: path.into(), is_merged: true, sums })
+    }
+}
