@@ -1,10 +1,8 @@
 //! The sample projects of integration/samples: built, run and reported on, for the host and for one other target.
 
-use std::fs;
-
 use super::path_counts;
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, command, installed, report, repository, shell};
+use crate::support::{Finish, Scratch, command, installed, repository, shell};
 
 /// The calls of `step` in collatz.c.
 const STEPS: u64 = 59_431;
@@ -65,13 +63,31 @@ fn meson() {
     });
 }
 
-/// Rust has no prebuilt standard library for the other targets.
+/// `$ORIGIN` leads to the library only from the program's own directory.
 #[test]
-fn cargo() {
-    let scratch = Scratch::new("sample");
-    command("cp").arg("-r").arg(repository().join("integration/samples/cargo/.")).arg(scratch.path()).succeed();
-    shell(scratch.path(), "cargo test --offline").succeed();
-    fs::remove_dir_all(scratch.join("target/debug")).unwrap();
-    let functions = report::view(&scratch.join("target/profiles"), "functions");
-    assert_eq!(report::rows(&functions, "functions", "function", "collatz::step")[0]["calls"], 111);
+fn cmake_puts_the_copy_beside_the_program() {
+    if !["cmake", "make", "ninja"].iter().all(|tool| installed(tool, "the sample for cmake")) {
+        return;
+    }
+    // The generator, what comes before and after `eelrs_instrument`, and where the program then is.
+    let layouts = [
+        ("Unix Makefiles", "set_target_properties(parity PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)", "", "bin"),
+        ("Ninja", "set_target_properties(parity PROPERTIES RUNTIME_OUTPUT_DIRECTORY_DEBUG a/b)", "", "a/b"),
+        ("Ninja Multi-Config", "set(EXECUTABLE_OUTPUT_PATH ${CMAKE_BINARY_DIR}/bin)", "", "bin/Debug"),
+        ("Ninja", "", "set_target_properties(parity PROPERTIES RUNTIME_OUTPUT_DIRECTORY late)", "late"),
+    ];
+    for (generator, before, after, directory) in layouts {
+        let scratch = Scratch::new("sample with spaces");
+        command("cp").arg("-r").arg(repository().join("integration/samples/project/.")).arg(scratch.path()).succeed();
+        let script = format!(
+            "eelrs glue cmake > Eelrs.cmake
+            printf '%s\\n' 'include(Eelrs.cmake)' '{before}' 'eelrs_instrument(parity TEST)' '{after}' >> CMakeLists.txt
+            cmake -B build -G '{generator}' -DCMAKE_BUILD_TYPE=Debug -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON > log
+            cmake --build build >> log; ctest --test-dir build -C Debug --output-on-failure >&2
+            find build -name parity.prof"
+        );
+        let copies = shell(scratch.path(), &script).succeed();
+        assert!(copies.lines().any(|copy| copy == format!("build/{directory}/parity.prof")), "{copies}");
+        assert!(copies.lines().count() == 1 || !after.is_empty(), "{copies}");
+    }
 }

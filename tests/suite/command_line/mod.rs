@@ -13,6 +13,7 @@ mod outputs;
 mod pixie;
 mod profiles;
 mod rebuilding;
+mod recipes;
 mod refusals;
 mod reports;
 mod rewriting;

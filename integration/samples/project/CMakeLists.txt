@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.21)
+project(collatz C)
+enable_testing()
+
+add_library(collatz SHARED collatz.c)
+foreach(test parity sequence)
+  add_executable(${test} tests/${test}.c)
+  target_link_libraries(${test} collatz)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()
