@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import getpass
 import json
 import os
 import platform
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 BOLT = Path("/usr/lib/llvm-19/bin/llvm-bolt")
+DOWNLOADS = BUILD / "downloads"
+DEBIAN_POOL = "http://deb.debian.org/debian/pool/main"
 PORTABLE_WORKLOADS = ["lua", "sqlite", "zstd", "bzip2", "zlib"]
 WORKLOADS = [*PORTABLE_WORKLOADS, "xz", "re2", "python"]
 
@@ -76,6 +80,21 @@ def built_eelrs() -> Path:
     ).returncode:
         raise Failure("eelrs does not build")
     return BUILD / "release/eelrs"
+
+
+def debian_source(archive: str, sha256: str) -> Path:
+    """The directory into which an archive of Debian's pool is unpacked. It is downloaded once."""
+    home = DOWNLOADS / Path(archive).name.removesuffix(".orig.tar.gz")
+    if not home.exists():
+        DOWNLOADS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
+            download, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")
+            apt: list[str | Path] = ["/usr/lib/apt/apt-helper", "-o", f"APT::Sandbox::User={getpass.getuser()}"]
+            output_of(*apt, "download-file", f"{DEBIAN_POOL}/{archive}", download, f"SHA256:{sha256}")
+            unpacked.mkdir()
+            output_of("tar", "--extract", "--file", download, "--strip-components=1", "--directory", unpacked)
+            unpacked.rename(home)
+    return home
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
