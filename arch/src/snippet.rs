@@ -252,6 +252,15 @@ impl Op {
     }
 }
 
+/// What an earlier poison has overwritten, and the program has not touched since.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StillJunk {
+    /// These registers, where they are dead.
+    pub registers: RegSet,
+    /// All that is below the stack pointer.
+    pub stack: bool,
+}
+
 /// Code to splice in, and its builder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snippet {
@@ -265,7 +274,7 @@ pub struct Snippet {
     registers: RegSet,
     reads_jump_target: bool,
     raw: Vec<Box<[u8]>>,
-    is_poison: bool,
+    poison: Option<StillJunk>,
 }
 
 impl Snippet {
@@ -276,14 +285,20 @@ impl Snippet {
         snippet
     }
 
-    /// The snippet that overwrites all that it could use. It has no steps: [`Emit::poison`](crate::Emit) writes it.
-    pub fn poison() -> Self {
-        Self { is_poison: true, ..Self::default() }
+    /// The snippet that overwrites all that it could use, but for what is junk `already`. It has no steps:
+    /// [`Emit::poison`](crate::Emit) writes it.
+    pub fn poison(already: StillJunk) -> Self {
+        Self { poison: Some(already), ..Self::default() }
     }
 
     /// Whether it is [that one](Self::poison).
     pub fn is_poison(&self) -> bool {
-        self.is_poison
+        self.poison.is_some()
+    }
+
+    /// If so, what it leaves as it is.
+    pub fn still_junk(&self) -> Option<StillJunk> {
+        self.poison
     }
 
     /// Asks for a scratch register.
@@ -463,7 +478,7 @@ impl Snippet {
 
     /// Whether it does nothing.
     pub fn is_empty(&self) -> bool {
-        self.ops.is_empty() && !self.is_poison
+        self.ops.is_empty() && !self.is_poison()
     }
 
     /// Whether some step sets `local`.

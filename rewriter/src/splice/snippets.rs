@@ -1,6 +1,7 @@
 //! Splicing snippets in: what is dead at each place, and where the variables are.
 
 use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::snippet::StillJunk;
 use eelrs_arch::{Addr, Flow, Instruction, Reg, RegSet, Site, Snippet, Traits};
 use smallvec::SmallVec;
 
@@ -191,6 +192,17 @@ impl<'a> Splicer<'a> {
         self.traits[block.index()]
     }
 
+    fn poison(&mut self, mut site: Site<'_>, already: StillJunk) {
+        if already.stack {
+            site.dead -= already.registers | self.stack_home;
+            site.below_stack_in_use = true;
+        } else if let Some(source) = (site.dead & already.registers).first() {
+            // The junk for the stack has to come from somewhere.
+            site.dead -= already.registers - source;
+        }
+        self.isa.poison(&mut self.out, &site);
+    }
+
     fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
         let surroundings = self.surroundings(place.block);
         let anchor = place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
@@ -245,8 +257,8 @@ impl<'a> Splicer<'a> {
                 anchor: place.anchor,
                 transfer: place.transfer.map(|transfer| (transfer, self.program.bytes(transfer))),
             };
-            if snippet.is_poison() {
-                self.isa.poison(&mut self.out, &site);
+            if let Some(already) = snippet.still_junk() {
+                self.poison(site, already);
             } else {
                 self.isa.snippet(&mut self.out, snippet, &site).map_err(|reason| Doubt::Edit(place.address, reason))?;
             }
