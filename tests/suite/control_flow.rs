@@ -30,7 +30,7 @@ macro_rules! single_stepped {
 
 single_stepped! {
     code_after_table, hooks, huge_switch, jumping_handler, nonlocal_labels, odd_tables, other_routines, patched_by_address,
-    return_addresses, site_tables, stepped_traps, throwing_faults, used_as_data,
+    return_addresses, site_tables, stepped_traps, throwing_faults, undeclared, used_as_data,
 }
 
 fn check_programs(prefix: &str) {
@@ -211,6 +211,11 @@ fn sleds_stay_where_they_are_if_the_program_can_patch_them() {
     }
     check_counted(&format!("gcc -O2 -DPATCHES=0 {patchable}=5"), "sleds.c", "traced", 2);
     check_left_alone("clang++-19 -O2 -fxray-instrument", "xray.cc", "traced", "table");
+}
+
+#[test]
+fn assembly_whose_jumps_may_land_anywhere_stays_where_it_is() {
+    check_left_alone("gcc -O2", "stray_jumps.c", "by_width", "may land anywhere");
 }
 
 #[test]

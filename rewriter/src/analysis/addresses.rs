@@ -7,7 +7,9 @@ use rayon::prelude::*;
 use super::discovery::plausible;
 use super::discovery::survey::{Origin, Pointer};
 use super::runtimes::Reserved;
-use super::{Dispatch, Doubt, Found, Program, RoutineFrames, RoutineId, Routines, Survey, code_as_data, site_tables};
+use super::{
+    Dispatch, Doubt, Found, Program, RoutineFrames, RoutineId, Routines, Survey, code_as_data, site_tables, thickets,
+};
 
 /// The size and the alignment of the kernel's `struct rseq_cs`.
 const DESCRIPTOR_SIZE: u64 = 32;
@@ -33,6 +35,7 @@ pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reser
         let holders = [start, abort].into_iter().filter_map(|address| routines.holding(address));
         doubts.extend(holders.map(|id| (id, Doubt::Restartable(start))));
     }
+    doubts.extend(thickets::doubts(program, routines));
     doubts.extend(ladders(routines));
     doubts.extend(site_tables::doubts(program, survey, routines));
     doubts.extend(code_as_data::doubts(program, survey, routines));

@@ -44,6 +44,9 @@ pub enum Doubt {
     /// A pointer, a return or the jump of another routine may lead to this code, by a way that the graph lacks.
     #[error("some of its code could run uncounted, at {0}")]
     MayRunUncounted(Addr),
+    /// The jump at this address shows that those of the code around it may land anywhere.
+    #[error("it lies in assembly without unwind entries, where computed jumps may land anywhere, at {0}")]
+    AmongStrayJumps(Addr),
     /// A language's run-time has tables of the addresses in it.
     #[error("the run-time of {0} knows it by its addresses")]
     KnownToRuntime(&'static str),

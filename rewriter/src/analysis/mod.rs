@@ -18,6 +18,7 @@ mod runtimes;
 mod signals;
 mod site_tables;
 mod stack;
+mod thickets;
 mod windows;
 
 pub use callee::{Callee, Library};

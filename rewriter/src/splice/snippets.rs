@@ -130,6 +130,8 @@ impl<'a> Splicer<'a> {
         let address = self.graph.address(block);
         let is_fresh_frame = matches!(entrance, Entrance::Outside | Entrance::Call)
             && address == self.routine.address()
+            // Without an unwind entry, this may be a label that a computed jump leads to.
+            && self.frames.table_at(address).is_some()
             && self.routine.analysis.survey.transfers_into(address..address + 1).iter().all(|it| it.is_call);
         let place = Place {
             address,

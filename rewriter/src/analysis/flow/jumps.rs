@@ -87,7 +87,7 @@ pub(super) struct TableRead {
 pub(super) enum Pointee {
     /// Code of the routine, or of what may be a fragment of it.
     Own,
-    /// The start of another routine.
+    /// The start of another routine, or what may as well be one since nothing declares either.
     Routine,
     /// Other code. A table is trusted to reach that only if it is checked, or starts with a distance to such code.
     Distant,
@@ -301,6 +301,12 @@ impl TableRead {
     /// Whether the entries are addresses rather than distances.
     pub(super) fn is_absolute(&self) -> bool {
         self.addend == 0
+    }
+
+    /// Where the entry with this index would lead.
+    pub(super) fn target(&self, image: &Image<'_>, index: u64) -> Option<Addr> {
+        let entry = image.read(self.table + index * u64::from(self.entry_size), self.entry_size)?;
+        Some(Addr(extend(entry, self.entry_size, self.signed).wrapping_add(self.addend) as u64))
     }
 
     /// Reads the entries, and takes them off the `budget`. Without a check in the program, the table ends at

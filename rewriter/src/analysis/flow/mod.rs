@@ -115,6 +115,8 @@ pub(crate) struct Body {
     pub(crate) foreign_cases: Vec<(Addr, Addr)>,
     /// Code outside it that its computed jumps count their targets from.
     pub(crate) foreign_bases: Vec<Addr>,
+    /// A jump or call through a table of distances that does not start where the code says, and leads out of it.
+    pub(crate) stray_jump: Option<Addr>,
     /// The jumps and returns that go with a return address of its own making.
     pub(crate) handovers: BTreeMap<Addr, Handover>,
     /// The code outside it that those addresses lead to, each after its jump or return.
@@ -193,6 +195,7 @@ impl Body {
                     | UnknownExtension(..)
                     | TooInvolved
                     | MayRunUncounted(_)
+                    | AmongStrayJumps(_)
                     | CallsInside(_)
                     | CalleeChangesReturn(_)
                     | NamedByTable(_)
@@ -227,6 +230,7 @@ struct Findings {
     computed: Vec<Addr>,
     /// Those of them whose target is the result of arithmetic.
     arithmetic: Vec<Addr>,
+    stray_jump: Option<Addr>,
 }
 
 struct Explorer<'a, S> {
@@ -306,6 +310,7 @@ impl<S: Surroundings> Explorer<'_, S> {
         self.body.callees = std::mem::take(&mut found.callees);
         self.body.import_slots = std::mem::take(&mut found.import_slots);
         self.body.import_slots.sort_unstable();
+        self.body.stray_jump = self.body.stray_jump.or(found.stray_jump);
         self.body.likely_callees = jumps::likely_callees(&slicer, &self.body.callees);
         // What is no longer reached is simply forgotten; what is reached and no longer holds is refuted.
         let is_reached =
@@ -533,11 +538,16 @@ impl<S: Surroundings> Explorer<'_, S> {
                         found.import_slots.push((last.address, slot));
                         program.import_at(slot).unwrap_or(Callee::Unknown)
                     }
-                    _ if last.flow == Flow::IndirectCall => Callee::Unknown,
                     Source::Table(read) => {
-                        reads.push((last.address, read));
+                        if self.strays(last.address, &read) {
+                            found.stray_jump = Some(last.address);
+                        }
+                        if last.flow == Flow::IndirectJump {
+                            reads.push((last.address, read));
+                        }
                         Callee::Unknown
                     }
+                    _ if last.flow == Flow::IndirectCall => Callee::Unknown,
                     source => {
                         found.computed.push(last.address);
                         if matches!(source, Source::Arithmetic) {

@@ -18,6 +18,9 @@ const MAX_JUMPS_PER_TABLE: usize = 2;
 /// that share a large table get there, and those left over have their targets translated.
 const MAX_ENTRIES: (u64, u64) = (1 << 20, 4);
 
+/// How many entries are looked at of a table that starts with nonsense.
+const STRAY_ENTRIES: u64 = 16;
+
 impl<S: Surroundings> Explorer<'_, S> {
     /// Turns the `reads` of tables into switches, or else into computed jumps. Each comes after its jump.
     pub(super) fn read_tables(&self, slicer: &Slicer<'_>, reads: Vec<(Addr, TableRead)>, found: &mut Findings) {
@@ -47,6 +50,23 @@ impl<S: Surroundings> Explorer<'_, S> {
         }
     }
 
+    /// Whether the code at `address` has no unwind entry, on a machine where a table's address cannot be misread.
+    fn is_undeclared(&self, address: Addr) -> bool {
+        let program = self.around.program();
+        !program.abi().builds_addresses && program.frames.covering(address).is_none()
+    }
+
+    /// Whether the table of `jump` has no first entry, which no compiler's lacks, and then leads out of the routine.
+    pub(super) fn strays(&self, jump: Addr, read: &TableRead) -> bool {
+        if read.is_absolute() || !self.is_undeclared(jump) {
+            return false;
+        }
+        let image = &self.around.program().image;
+        let code_at = |index| read.target(image, index).filter(|&target| self.around.survey().is_boundary(target));
+        let is_outside = |target: Addr| !self.outline.contains(target) && self.is_undeclared(target);
+        code_at(0).is_none() && (1..STRAY_ENTRIES).filter_map(code_at).any(is_outside)
+    }
+
     fn pointee(&self, target: Addr, table: &Range<Addr>) -> Pointee {
         let is_boundary = self.around.survey().is_boundary(target);
         let is_inside = self.outline.contains(target) && target != self.outline.entries[0];
@@ -63,6 +83,8 @@ impl<S: Surroundings> Explorer<'_, S> {
             Pointee::Routine
         } else if is_orphan() {
             Pointee::Own
+        } else if self.is_undeclared(self.outline.entries[0]) && self.is_undeclared(target) {
+            Pointee::Routine
         } else {
             Pointee::Distant
         }

@@ -20,6 +20,8 @@ const MAX_TAIL_CALLEES: usize = 16;
 pub(crate) struct Stacks {
     /// For each routine, whether it or a caller keeps values where the convention lets a callee write.
     is_crowded: Vec<bool>,
+    /// For each routine, whether values may come to it or leave it in the red zone.
+    shares_red_zone: Vec<bool>,
     /// For each routine, whether its own code may touch the words above its return address.
     has_arguments: Vec<OnceLock<bool>>,
 }
@@ -48,7 +50,8 @@ impl Stacks {
                 }
             }
         }
-        Self { is_crowded, has_arguments: vec![OnceLock::new(); routines.len()] }
+        let shares_red_zone = red_zone::handed_over(program, routines);
+        Self { is_crowded, shares_red_zone, has_arguments: vec![OnceLock::new(); routines.len()] }
     }
 }
 
@@ -69,7 +72,8 @@ impl Analysis<'_> {
     /// What the routine may keep below the stack pointer.
     pub(crate) fn red_zone(&self, id: RoutineId) -> RedZone {
         // Where there are homes for arguments, it is those that a routine crowds.
-        if self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0 {
+        let is_crowded = self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0;
+        if is_crowded || self.stacks.shares_red_zone[id.index()] {
             RedZone { used: RedZoneUse::Always, stack_home: None }
         } else {
             red_zone::of(&self.program, &self.survey, &self.routines, id)

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Entrances, Graph};
 use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::usage::{Usage, displacement, offsets_from};
@@ -177,6 +178,48 @@ pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
     let before_loads = blocks_with(Traits::LOADS).into_iter().flat_map(|block| graph.predecessors(block)).collect();
     meets_call(graph, before_loads, |block| graph.predecessors(block))
         || meets_call(graph, blocks_with(Traits::STORES), |block| graph.successors(block))
+}
+
+/// For each routine, whether values may come to it or leave it in the red zone, by a jump or by falling through.
+/// Assembly without symbols is cut into routines wherever other code jumps to:
+///
+/// ```text
+///     movdqa %xmm1, -24(%rsp)
+/// renormalise:
+///     movzwl -24(%rsp,%rax), %esi
+/// ```
+pub(super) fn handed_over(program: &Program<'_>, routines: &Routines) -> Vec<bool> {
+    let reaches_below = |id: RoutineId, unless: Traits| {
+        let is_below = |it: &Instruction| {
+            it.traits.contains(Traits::BELOW_STACK)
+                && it.traits & (Traits::LOADS | Traits::STORES) != unless
+                && offsets_from(program, it, program.abi().stack_pointer).iter().any(|&offset| offset < 0)
+        };
+        routines[id].body.graph.all_instructions().iter().any(is_below)
+    };
+    let jumps_of = |id: RoutineId| routines[id].body.tail_callees(program).filter_map(|it| routines.called(it));
+
+    let mut follows_store: Vec<bool> = routines.par_ids().map(|id| reaches_below(id, Traits::LOADS)).collect();
+    routines.settle_downwards(|id, again| {
+        if follows_store[id.index()] {
+            again.extend(jumps_of(id).filter(|next| !std::mem::replace(&mut follows_store[next.index()], true)));
+        }
+    });
+    let mut leads_to_load: Vec<bool> = routines.par_ids().map(|id| reaches_below(id, Traits::STORES)).collect();
+    routines.settle_upwards(|id| {
+        let is_news = !leads_to_load[id.index()] && jumps_of(id).any(|next| leads_to_load[next.index()]);
+        leads_to_load[id.index()] |= is_news;
+        is_news
+    });
+
+    let mut handed_over = vec![false; routines.len()];
+    for id in routines.ids().filter(|id| follows_store[id.index()]) {
+        for next in jumps_of(id).filter(|next| leads_to_load[next.index()]) {
+            handed_over[id.index()] = true;
+            handed_over[next.index()] = true;
+        }
+    }
+    handed_over
 }
 
 /// Whether one of the `pending` blocks ends in a call that returns, or one that `next` leads to from them.
