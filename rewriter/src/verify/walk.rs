@@ -260,7 +260,9 @@ impl<'a> Walk<'a> {
         if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
             let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
             if is_same || self.reads_moved_table(path, line, operation) {
-                self.find(path, index, operation)?;
+                // A probe on the way into a call site may set a number as the original is about to set an argument.
+                let at = path.at;
+                self.find(path, index, operation).inspect_err(|_| self.suspects.push(at))?;
                 self.advance(path, line.next);
                 return Ok(());
             }
