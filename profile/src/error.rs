@@ -84,6 +84,9 @@ pub enum Error {
         /// What to do about it.
         remedy: &'static str,
     },
+    /// No code is from a source file that matches this pattern.
+    #[error("--source `{0}` selects no code; `eelrs report --view coverage` lists the source files")]
+    NoSource(String),
     /// A metric that was asked for has no values.
     #[error("nothing to weigh by `{0}`: {1}")]
     NoMetric(String, String),

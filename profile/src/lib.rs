@@ -4,6 +4,7 @@
 //! [`report`] shows to people and [`export`] writes for other tools.
 
 pub mod browse;
+mod coverage;
 pub mod diff;
 mod error;
 pub mod export;
@@ -20,6 +21,7 @@ pub mod output;
 pub mod pixie;
 pub mod report;
 pub mod runs;
+mod source_filter;
 pub mod tool;
 
 pub use error::{Error, Result};

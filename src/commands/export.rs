@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use eelrs_profile::{export, model, pixie};
+use regex::Regex;
 
 use super::output;
 use super::report::{self, Profiles};
@@ -24,6 +25,9 @@ pub struct Args {
     /// What to write
     #[arg(long)]
     format: Format,
+    /// Export only the code of the source files whose path matches
+    #[arg(long, value_name = "REGEX")]
+    source: Option<Regex>,
     /// What contexts are weighed by: calls, instructions or a metric [default: calls in folded, else the most telling]
     #[arg(long)]
     weight: Option<String>,
@@ -94,7 +98,7 @@ impl Args {
             Format::Pixie => return self.write_pixie(),
             Format::Mon => return self.write_mon(),
         };
-        let profile = report::load(&self.profiles.sources(format.needs_traces()))?;
+        let profile = only_source(report::load(&self.profiles.sources(format.needs_traces()))?, self.source)?;
         report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let format = match (format, self.weight.as_deref().map(|name| profile.weight(name))) {
             (export::Format::Folded(_), Some(weight)) => export::Format::Folded(weight),
@@ -112,7 +116,7 @@ impl Args {
         if self.output.as_deref().is_some_and(output::is_stdout) {
             return Err(output::misuse("--format pixie writes two files, so -o has to name them"));
         }
-        let profile = self.profiles.load()?;
+        let profile = only_source(self.profiles.load()?, self.source)?;
         let files = pixie::pair(&profile, self.branch_counts)?;
         files.warning.iter().for_each(|warning| output::warning(warning));
         let path = |suffix| self.output.iter().map(|prefix| prefix.as_os_str()).chain([suffix]).collect::<OsString>();
@@ -126,10 +130,17 @@ impl Args {
     }
 
     fn write_mon(self) -> Result<()> {
-        let profile = self.profiles.load()?;
+        let profile = only_source(self.profiles.load()?, self.source)?;
         report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let files = pixie::mon(&profile)?;
         files.warning.iter().for_each(|warning| output::warning(warning));
         output::write_result(self.output.as_deref(), true, |out| Ok(out.write_all(&files.contents[0])?))
     }
+}
+
+fn only_source(mut profile: model::Profile, pattern: Option<Regex>) -> Result<model::Profile> {
+    if let Some(pattern) = pattern {
+        profile.keep_source(&pattern)?;
+    }
+    Ok(profile)
 }

@@ -23,7 +23,7 @@ Examples:
   eelrs report profiles/ --view paths --function deflate --top 10
   eelrs report profiles/ --view context --function malloc
   eelrs report profiles/ --view paths --function deflate --by-caller
-  eelrs report profiles/ --view coverage --fail-under 80
+  eelrs report profiles/ --view coverage --source /src/ --fail-under 80
   eelrs report profiles/ --view icache --cache 32K,8,64 16K,4,64";
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Args {
     profiles: Profiles,
     #[command(flatten)]
     options: ReportOptions,
-    /// Exit with status 1 if less than this share of the code ran
+    /// Exit with status 1 if less than this share of the lines ran, or without lines of the bytes
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_under: Option<f64>,
 }
@@ -83,6 +83,9 @@ pub struct ReportOptions {
     /// The instruction caches to predict, as in 32768,8,64 or 32K,8,64
     #[arg(long, value_name = "BYTES,WAYS,LINE", num_args = 1..)]
     cache: Vec<Cache>,
+    /// Show only the code of the source files whose path matches
+    #[arg(long, value_name = "REGEX")]
+    source: Option<Regex>,
     #[command(flatten)]
     rows: RowOptions,
 }
@@ -118,7 +121,7 @@ enum View {
     Calls,
     /// The last paths of each thread
     Trace,
-    /// The routines, bytes, blocks, edges and paths that ran, out of all
+    /// The lines, functions, branches and machine code that ran, out of all
     Coverage,
     /// The hit rates that instruction caches would have had
     Icache,
@@ -136,10 +139,11 @@ impl Args {
         warn_of_sources([&profile]);
         // The verdict stands even if nobody read the report to its end.
         if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {
-            let (covered, total) = report::covered_code(&profile, &options)?;
-            if 100.0 * (covered as f64) < least * total.max(1) as f64 {
-                let (share, covered, total) = (percent(covered, total), grouped(covered), grouped(total));
-                bail!("{share} of the code ran ({covered} of {total} bytes), and --fail-under asks for {least}%");
+            for report::Covered { unit, ran, total } in report::covered_code(&profile, &options)? {
+                if 100.0 * (ran as f64) < least * total.max(1) as f64 {
+                    let (share, ran, total) = (percent(ran, total), grouped(ran), grouped(total));
+                    bail!("{share} of the code ran ({ran} of {total} {unit}), and --fail-under asks for {least}%");
+                }
             }
         }
         written
@@ -241,7 +245,14 @@ impl ReportOptions {
             View::Icache => report::View::Icache,
         };
         let (caches, sort, by_caller) = (self.cache.clone(), self.sort.clone(), self.by_caller);
-        Ok(report::Options { view, caches, sort, by_caller, ..self.rows.for_stream(stream) })
+        Ok(report::Options {
+            view,
+            caches,
+            sort,
+            by_caller,
+            source: self.source.clone(),
+            ..self.rows.for_stream(stream)
+        })
     }
 }
 

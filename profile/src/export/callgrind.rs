@@ -94,6 +94,7 @@ fn calls_by_caller(object: &Object) -> Vec<Calls> {
     for call in tree.calls() {
         if let (Frame::Routine(caller), Frame::Routine(callee)) =
             (tree.nodes()[call.from].frame, tree.nodes()[call.to].frame)
+            && object.is_kept(callee)
         {
             let (count, cost) = calls[caller].entry((call.site, callee)).or_default();
             add(count, call.count);

@@ -71,6 +71,10 @@ pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Resu
             Weight::Metric(name) => profile.require_metric(name).map(|()| profile),
         })
     };
+    // A header can have lines of its own, and no routine.
+    if format != Format::Lcov {
+        profile.require_kept_routines()?;
+    }
     match format {
         Format::Instructions => {
             for (address, count) in main_having(Need::Coverage)?.instruction_counts() {

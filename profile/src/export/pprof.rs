@@ -179,6 +179,9 @@ impl Writer<'_> {
                 let point = node.site.map_or(Point::Whole(caller), |site| Point::Instruction(caller, site));
                 calls[id] = Some(locate(parent, point)?);
             }
+            if !originals[tree.owners[id]].object.is_kept_frame(node.frame) {
+                continue;
+            }
             let callers = std::iter::successors(Some(id), |&id| nodes[id].parent).map_while(|id| calls[id]);
             let locations = [locate(id, Point::Whole(node.frame))?].into_iter().chain(callers).collect();
             self.sample(locations, columns.iter().map(|column| column[id]))?;

@@ -14,7 +14,7 @@ pub(super) fn instructions(object: &Object, out: &mut dyn Write) -> io::Result<(
     let paths = reader.paths();
     for thread in reader.threads() {
         writeln!(out, "# process {} thread {}", thread.process, thread.id)?;
-        for step in reader.steps(thread, &paths) {
+        for step in reader.steps(thread, &paths).filter(|step| object.is_kept(step.routine)) {
             let addresses = paths[step.routine].as_ref().expect(ONLY_TRACED).segment_addresses(step.path);
             addresses.into_iter().try_for_each(|address| writeln!(out, "{address:#x}"))?;
         }
@@ -36,18 +36,23 @@ pub(super) fn chrome(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         for (thread, track) in reader.threads().iter().zip(&mut tracks) {
             let (pid, title) = (thread.process, format!("{} thread {}", profile.object_name(position), thread.id));
             put(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": track, "args": {"name": title}}))?;
-            let (mut clock, mut depth) = (0u64, 0);
+            // For each open call, whether it has a slice.
+            let (mut clock, mut open) = (0u64, Vec::new());
             let end = |clock: u64| json!({"ph": "E", "pid": pid, "tid": track, "ts": clock as f64 / 1000.0});
             for step in reader.steps(thread, &paths) {
-                (step.depth - usize::from(step.opens_call)..depth).try_for_each(|_| put(end(clock)))?;
-                if step.opens_call {
+                while open.len() > step.depth - usize::from(step.opens_call) {
+                    if open.pop() == Some(true) {
+                        put(end(clock))?;
+                    }
+                }
+                open.resize(step.depth, object.is_kept(step.routine));
+                if step.opens_call && object.is_kept(step.routine) {
                     let (name, time) = (&names[step.routine], clock as f64 / 1000.0);
                     put(json!({"ph": "B", "name": name, "pid": pid, "tid": track, "ts": time}))?;
                 }
-                depth = step.depth;
                 clock += paths[step.routine].as_ref().expect(ONLY_TRACED).segment_length(step.path);
             }
-            (0..depth).try_for_each(|_| put(end(clock)))?;
+            open.iter().filter(|&&has_slice| has_slice).try_for_each(|_| put(end(clock)))?;
         }
     }
     writeln!(out, "\n]}}")

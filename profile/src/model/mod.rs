@@ -29,6 +29,7 @@ pub use traces::{Step, Thread, TraceReader};
 use crate::map::{ProgramMap, Routine};
 use crate::original::Image;
 use crate::runs::{EarlierBuild, Runs};
+use crate::source_filter::KeptSource;
 use crate::{Error, Result};
 use contexts::{ContextEntry, Notes};
 use costs::Facts;
@@ -70,6 +71,8 @@ pub struct Object {
     pub(crate) traces: Traces,
     /// For each routine, if the counts of its blocks are all that is known.
     pub(crate) only_blocks: Option<Vec<Flow>>,
+    /// What `--source` leaves of it for an export.
+    pub(crate) kept: Option<KeptSource>,
 }
 
 /// What a view or an export is made from.
@@ -201,6 +204,7 @@ impl Object {
             facts: Facts::default(),
             traces: Traces::default(),
             only_blocks: None,
+            kept: None,
         }
     }
 
@@ -295,9 +299,10 @@ impl Object {
         from_paths.or_else(|| self.tallies.flow(&self.map.routines[routine]))
     }
 
-    /// The [flow](Self::flow) of each routine that ran, with its index.
+    /// The [flow](Self::flow) of each routine that ran, with its index, but for those that `--source` leaves out.
     pub fn flows(&self) -> impl Iterator<Item = (usize, Flow)> {
-        (0..self.map.routines.len()).filter_map(|routine| Some((routine, self.flow(routine)?)))
+        let kept = (0..self.map.routines.len()).filter(|&routine| self.is_kept(routine));
+        kept.filter_map(|routine| Some((routine, self.flow(routine)?)))
     }
 
     /// The [flows](Self::flows), unless they only tell coverage.
@@ -324,6 +329,16 @@ impl Object {
 
     /// Each context's own weight, without its callees'. A routine's contexts add up to exactly its total.
     pub fn context_weights(&self, weight: Weight<'_>) -> Vec<u64> {
+        let mut weights = self.all_context_weights(weight);
+        for (weight, node) in weights.iter_mut().zip(self.contexts.nodes()) {
+            if !self.is_kept_frame(node.frame) {
+                *weight = 0;
+            }
+        }
+        weights
+    }
+
+    fn all_context_weights(&self, weight: Weight<'_>) -> Vec<u64> {
         let mut weights = vec![0; self.contexts.nodes().len()];
         match weight {
             Weight::Metric(name) => {

@@ -63,7 +63,7 @@ impl Original<'_> {
             calls.extend((count > 0).then_some(Call { count, ..call }));
         }
         calls.sort_by_key(|call| (call.from, call.callee));
-        calls
+        self.object.kept_calls(calls)
     }
 
     /// Also notes in `sites` the block that ends at each address of each routine.

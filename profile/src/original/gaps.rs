@@ -7,9 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::model::Profile;
 
 #[derive(Debug, Default)]
-pub(super) struct Gaps {
+pub(crate) struct Gaps {
     dwarf: Mutex<BTreeSet<PathBuf>>,
     sources: Mutex<BTreeSet<PathBuf>>,
+    missing_sources: Mutex<BTreeSet<PathBuf>>,
+    uncounted_sources: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Gaps {
@@ -19,6 +21,14 @@ impl Gaps {
 
     pub fn changed_source(&self, path: &Path) {
         lock(&self.sources).insert(path.into());
+    }
+
+    pub fn missing_source(&self, path: &Path) {
+        lock(&self.missing_sources).insert(path.into());
+    }
+
+    pub fn uncounted_source(&self, path: &Path) {
+        lock(&self.uncounted_sources).insert(path.into());
     }
 }
 
@@ -37,6 +47,14 @@ impl Profile {
             (
                 all(|gaps| &gaps.sources),
                 "changed since the build, so it is not quoted; --source-map can lead to the version that was compiled",
+            ),
+            (
+                all(|gaps| &gaps.missing_sources),
+                "not found, so left out of the tracefile; --source-map can lead to sources that have moved",
+            ),
+            (
+                all(|gaps| &gaps.uncounted_sources),
+                "the tracefile lacks the lines of routines that were left alone; `report --view coverage` has them",
             ),
         ];
         let mut warnings = Vec::new();

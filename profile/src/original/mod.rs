@@ -25,6 +25,7 @@ pub(crate) use calls::{Call, Site, calls_by_block};
 pub(crate) use code::Code;
 pub(crate) use debug::is_debug_file_of;
 pub(crate) use decision::Branch;
+pub(crate) use dwarf::{Compiler, FunctionCopy, LineRow, Listing, Place};
 use eelrs_arch::Instruction;
 pub(crate) use files::SourceFile;
 pub use files::SourceMap;
@@ -96,9 +97,19 @@ impl<'a> Original<'a> {
         self.object.map.routines[routine].display_name()
     }
 
+    /// The symbols at `address`, with the best first.
+    pub fn symbols_at(&self, address: u64) -> &'a [String] {
+        self.object.image.symbols(&self.object.path).at(address)
+    }
+
+    /// Where a result notes what it had to do without.
+    pub fn gaps(&self) -> &'a gaps::Gaps {
+        &self.object.image.gaps
+    }
+
     /// All symbols of `routine`, with its own name first: its aliases, and the functions that were folded into it.
     pub fn symbols<'s>(&'s self, routine: &'s Routine) -> Vec<&'s str> {
-        let listed = self.object.image.symbols(&self.object.path).at(routine.address);
+        let listed = self.symbols_at(routine.address);
         let mut others: Vec<&str> = listed.iter().map(String::as_str).collect();
         // Some linkers keep no symbol for a static function that they fold.
         let folded = self.lines.readings(routine.address).count();

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::SourceFile;
-use super::dwarf::{Index, Origin};
+use super::dwarf::{Index, Listing, Origin};
 use super::text;
 use crate::model::Object;
 
@@ -85,6 +85,11 @@ impl<'a> SourceLines<'a> {
     /// The inlined functions from the innermost outwards, and last the one that they are inlined into.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame<'_>> {
         self.readings(address).next().map(Reading::frames).unwrap_or_default()
+    }
+
+    /// All that the line tables have, by compiled function.
+    pub fn listings(&self) -> Vec<Listing<'_>> {
+        self.index().map(Index::listings).unwrap_or_default()
     }
 
     /// The text of `line`, if its file is still the one that the code at `address` was compiled from.

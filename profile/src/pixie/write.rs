@@ -59,6 +59,7 @@ pub fn mon(profile: &Profile) -> Result<Files<1>> {
 fn counted(profile: &Profile) -> Result<Original<'_>> {
     let object = profile.main_object()?;
     object.require(Need::Flow)?;
+    profile.require_kept_routines()?;
     Ok(Original::new(object))
 }
 
@@ -78,7 +79,11 @@ fn blocks(object: &Object, text: &Text<'_, '_>) -> Vec<(u32, u64)> {
 fn taken_branches(original: &Original<'_>, text: &Text<'_, '_>) -> BTreeMap<u32, u64> {
     let mut taken = BTreeMap::new();
     for (index, routine) in original.object.map.routines.iter().enumerate() {
-        let flow = original.object.flow(index).unwrap_or_else(|| Flow::idle(routine));
+        let flow = original
+            .object
+            .flow(index)
+            .filter(|_| original.object.is_kept(index))
+            .unwrap_or_else(|| Flow::idle(routine));
         let mut edges: Vec<_> = flow.edges.iter().map(|(&(from, to), &count)| (from, to, count)).collect();
         edges.sort_unstable();
         for (number, block) in (0..).zip(&routine.blocks) {

@@ -58,7 +58,10 @@ impl<'r, 'a> Calls<'r, 'a> {
             row.caller.is_some_and(|(routine, _)| selects(routine))
                 || match &row.callee {
                     Callee::Routine(routine) => selects(*routine),
-                    Callee::Outside(name) => report.options.function.as_ref().is_none_or(|it| it.is_match(name)),
+                    Callee::Outside(name) => {
+                        report.options.source.is_none()
+                            && report.options.function.as_ref().is_none_or(|it| it.is_match(name))
+                    }
                 }
         });
         Self { report, originals, table }
@@ -153,7 +156,9 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
 
 /// Writes the whole table as XML.
 pub(crate) fn xml(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let (objects, options, run) = (ObjectView::all(profile), Options::default(), profile.run_facts());
+    let source = profile.objects.first().and_then(|object| object.kept_source().cloned());
+    let options = Options { source, ..Options::default() };
+    let (objects, run) = (ObjectView::all(profile), profile.run_facts());
     let report = Report::new(profile, &objects, &options);
     let number = |number: Option<u64>| number.map(|number| number.to_string());
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;

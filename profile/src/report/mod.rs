@@ -25,7 +25,7 @@ use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::Path;
 
-pub use coverage::covered_code;
+pub use coverage::{Covered, covered_code};
 pub use instrumented::{Amount, Instrumented, Reason};
 use regex::Regex;
 
@@ -88,6 +88,8 @@ pub struct Options {
     pub view: View,
     /// Only routines whose mangled or demangled name this matches.
     pub function: Option<Regex>,
+    /// Only the code of the source files whose path this matches.
+    pub source: Option<Regex>,
     /// At most this many rows in each table; zero for all.
     pub top: Option<usize>,
     /// What rows are ranked by: a metric, or `instructions`. By default the first metric.
@@ -122,8 +124,11 @@ impl Options {
         if self.by_caller { Some(Need::ContextPaths) } else { self.view.need() }
     }
 
-    /// Whether any name of `routine` matches.
+    /// Whether the file of `routine` matches, and any of its names.
     pub(crate) fn selects(&self, original: &Original<'_>, routine: &Routine) -> bool {
+        if self.source.as_ref().is_some_and(|pattern| !original.is_defined_in(routine, pattern)) {
+            return false;
+        }
         let Some(pattern) = &self.function else { return true };
         let matches = |symbol| name_matches(pattern, symbol, routine.address);
         matches(routine.name.as_deref()) || original.symbols(routine).into_iter().map(Some).any(matches)
@@ -144,6 +149,9 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
     options.need().map_or(Ok(()), |need| profile.require(need))?;
     if let Some(Weight::Metric(name)) = options.sort.as_deref().map(|name| profile.weight(name)) {
         profile.require_metric(name)?;
+    }
+    if options.source.is_some() {
+        profile.require_lines()?;
     }
     let objects = ObjectView::all(profile);
     let report = Report::new(profile, &objects, options);
@@ -198,7 +206,7 @@ struct Function<'a> {
     graph: OnceCell<Graph>,
     calls: u64,
     instructions: u64,
-    /// It matches [`Options::function`].
+    /// It matches [`Options::function`] and [`Options::source`].
     is_selected: bool,
 }
 
@@ -288,9 +296,11 @@ impl<'a> Report<'a> {
     }
 
     fn why_empty(&self) -> &'static str {
-        match self.options.function {
-            Some(_) => "Nothing was counted in a routine that matches --function.",
-            None => "Nothing was counted.",
+        match (&self.options.function, &self.options.source) {
+            (Some(_), Some(_)) => "Nothing was counted in a routine that matches --function and --source.",
+            (Some(_), None) => "Nothing was counted in a routine that matches --function.",
+            (None, Some(_)) => "Nothing was counted in a routine of a file that matches --source.",
+            (None, None) => "Nothing was counted.",
         }
     }
 

@@ -69,7 +69,13 @@ impl<'a> WeighedTree<'a> {
         for (id, node) in nodes.iter().enumerate() {
             let is_selected = matches!(node.frame, Frame::Routine(routine) if selected[joined.owners[id]][routine]);
             within[id] = is_selected || node.parent.is_some_and(|parent| within[parent]);
-            if within[id] {
+            // A callee comes with its caller, unless `--source` rules it out.
+            let is_of_source = |pattern| {
+                let original = &report.objects[joined.owners[id]].original;
+                let routines = &original.object.map.routines;
+                matches!(node.frame, Frame::Routine(index) if original.is_defined_in(&routines[index], pattern))
+            };
+            if is_selected || (within[id] && report.options.source.as_ref().is_none_or(is_of_source)) {
                 weights[id] = own_weights[id];
                 visible[id] = node.calls > 0 || weights[id] > 0;
             }

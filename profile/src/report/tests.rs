@@ -150,11 +150,13 @@ fn coverage_counts_what_was_left_alone_as_not_covered() {
     let options = Options { view: View::Coverage, ..Options::default() };
     let ratio = |covered: u64, total: u64| json!({"covered": covered, "total": total});
     let expected = json!({
+        "lines": null, "functions": null, "branches": null,
         "routines": ratio(3, 4), "bytes": ratio(35, 42 + 256), "blocks": ratio(5, 6), "edges": ratio(3, 4), "paths": ratio(4, 6),
     });
     let coverage = document(&example(), options.clone());
     assert_eq!(coverage["totals"], expected);
     assert_eq!(column(&coverage["functions"], "missed"), json!([[], ["0x1030"], [], []]));
-    assert_eq!(covered_code(&example(), &Options { function: Regex::new("main").ok(), ..options }).unwrap(), (21, 28));
+    let of_main = covered_code(&example(), &Options { function: Regex::new("main").ok(), ..options }).unwrap();
+    assert_eq!(of_main, [Covered { unit: "bytes", ran: 21, total: 28 }]);
     assert!(text(&example(), View::Coverage).contains("unknown: data in code"));
 }

@@ -6,6 +6,7 @@ mod building;
 mod comparing;
 mod comparing_builds;
 mod counting_once;
+mod coverage;
 mod exports;
 mod guiding;
 mod integration;

@@ -48,6 +48,7 @@ pub(super) struct Row {
     pub line: u32,
     /// Zero if it is not known.
     pub column: u32,
+    pub is_statement: bool,
 }
 
 impl<'a> LineIndex<'a> {
@@ -105,10 +106,15 @@ impl<'a> LineIndex<'a> {
                     file: u32::try_from(row.file_index()).unwrap_or(u32::MAX),
                     line: row.line().map_or(0, |line| narrow(line.get())),
                     column: if let ColumnType::Column(column) = row.column() { narrow(column.get()) } else { 0 },
+                    is_statement: row.is_stmt(),
                 });
             }
             rows
         })
+    }
+
+    pub fn end_of(&self, sequence: usize) -> u64 {
+        self.sequences[sequence].raw.end
     }
 
     /// The row of the instruction at `address`, which is the last of those that start there.

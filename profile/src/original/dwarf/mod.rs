@@ -5,6 +5,7 @@
 
 mod entries;
 mod lines;
+mod listings;
 mod scopes;
 mod units;
 
@@ -22,6 +23,7 @@ use super::{Image, Symbols};
 use crate::map::{Location, Routine};
 use crate::model::Object;
 use lines::LineIndex;
+pub(crate) use listings::{Compiler, FunctionCopy, LineRow, Listing, Place};
 use scopes::{Declaration, Scopes};
 use units::Units;
 

@@ -14,7 +14,7 @@ pub(super) struct Scope {
     /// The index of its unit in the main file, which may only be a skeleton.
     pub unit: usize,
     pub offset: UnitOffset,
-    /// Where a function is entered. Zero if the linker has not said.
+    /// Where it is entered. Zero if the linker has not said.
     pub entry: u64,
     /// Where an inlined copy is called.
     pub call: Position,
@@ -90,7 +90,8 @@ impl Scopes {
                 _ if ranges.is_empty() => None,
                 (gimli::DW_TAG_subprogram, _) => self.add_function(index, &entry, ranges, &is_live),
                 (_, Some(&(_, Some(parent)))) => {
-                    let copy = self.push(index, &entry, 0);
+                    let stated = entry.attr_value(gimli::DW_AT_entry_pc).and_then(|it| unit.attr_address(it).ok()?);
+                    let copy = self.push(index, &entry, stated.unwrap_or(ranges[0].start));
                     self.all[parent].inlined.extend(ranges.into_iter().map(|range| (range, copy)));
                     Some(copy)
                 }
