@@ -31,8 +31,7 @@ pub(crate) use files::SourceFile;
 pub use files::SourceMap;
 pub(crate) use image::Image;
 use rustc_hash::FxHashMap;
-#[allow(unused_imports)]
-pub(crate) use source::{CopyId, Reading, SourceFrame, SourceLine, SourceLines};
+pub(crate) use source::{Reading, SourceLine, SourceLines};
 pub use symbols::{Symbols, mini_debug_info};
 
 use crate::map::{Arrival, Block, Routine};

@@ -38,7 +38,8 @@ int main(int argc, char **argv) {
         for linker in ["gold", "lld", "mold"] {
             bench.profile(&format!("clang-19 -no-pie -fuse-ld={linker} -Wl,--icf=all a.o b.o -o a"));
             let case = format!("{compiler}, {linker}");
-            for (name, _) in lines {
+            for (name, line) in lines {
+                assert_eq!(bench.line_counts(line, ""), [9], "{case}: line {line}");
                 assert_eq!(calls(&bench, &format!("--function '^{name}$'")), [9], "{case}: {name}");
             }
             let row = &bench.functions("--function on_close")[0];

@@ -56,6 +56,7 @@ fn paths_and_text_may_have_any_bytes() {
         let latin_1_with_crlf = format!(r"(printf '/* \351t\351 */\n'; cat plain.c) | sed 's/$/\r/' > {file}");
         bench.run(&format!("mkdir \"$(dirname {file})\"; {latin_1_with_crlf}; gcc -g {file} -o a; {TWO_RUNS}"));
         assert_eq!(first_finding(&bench, "")["text"], BRANCH, "{directory}");
+        bench.run("test -f \"$(eelrs export two --format lcov | LC_ALL=C sed -n 's/^SF://p')\"");
     }
 }
 
