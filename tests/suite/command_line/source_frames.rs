@@ -166,7 +166,8 @@ fn inlined_frames_of_rust_come_from_split_debug_info() {
             .succeed();
         bench
             .run("rm -rf prof; eelrs rewrite -q a -o a.new --mode paths --only '^a::main'; EELRS_PROFILE=prof ./a.new");
-        assert_has_frames(&bench, "", kind);
+        // The sources of the standard library may be missing, which the tracefile would warn of.
+        assert_has_frames(&bench, "--source '/a.rs$'", kind);
         bench.run("rm *.dw?");
     }
 }
