@@ -1,7 +1,7 @@
 //! Which runs a sum is made of, so that none is counted twice.
 //!
 //! A *run* is what one process counted in one rewritten file, from the start of a profile to its end. Merged profiles
-//! store [`Run`] as it is, so a change to it needs a new version of [their format](crate::merged).
+//! store `Run` as it is, so a change to it needs a new version of [their format](crate::merged).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
