@@ -260,9 +260,8 @@ impl<'a> Walk<'a> {
         if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
             let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
             if is_same || self.reads_moved_table(path, line, operation) {
-                // A probe on the way into a call site may set a number as the original is about to set an argument.
-                let at = path.at;
-                self.find(path, index, operation).inspect_err(|_| self.suspects.push(at))?;
+                let found = Some((index, path.at));
+                self.find(path, index, operation).inspect_err(|_| self.suspect_if_probes_do_it(found))?;
                 self.advance(path, line.next);
                 return Ok(());
             }
@@ -303,7 +302,7 @@ impl<'a> Walk<'a> {
     /// - A probe that makes room on the stack as the original is about to would seem to misuse that room, and so would
     ///   the runtime that it calls. A `push $0` may pass an argument for either.
     /// - One that sets a path's number as the original is about to set a result, with `li $v0, 1`, would seem to index
-    ///   its counters by a value of the program's.
+    ///   its counters by a value of the program's. On the way into a call site, it would seem to be in the wrong one.
     fn suspect_if_probes_do_it(&mut self, found: Option<(u32, NewAddr)>) {
         let Some((index, at)) = found else { return };
         let instruction = &self.script.lines[index as usize].operation.instruction;
