@@ -1,7 +1,5 @@
 //! A directory in which a test builds and profiles programs with shell commands.
 
-use std::fs;
-
 use serde_json::Value;
 
 use crate::support::{Finish, Outcome, Scratch, shell};
@@ -11,13 +9,7 @@ pub(super) struct Bench(pub Scratch);
 impl Bench {
     /// With these files, each a path and its text.
     pub fn with(files: &[(&str, &str)]) -> Self {
-        let scratch = Scratch::new("sources");
-        for (name, text) in files {
-            let path = scratch.join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
-        Self(scratch)
+        Self(Scratch::with_files("sources", files))
     }
 
     pub fn outcome(&self, script: &str) -> Outcome {

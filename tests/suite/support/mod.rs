@@ -67,6 +67,17 @@ pub fn chosen<'a, Row>(
 pub struct Scratch(TempDir);
 
 impl Scratch {
+    /// With these files, each a path and its text.
+    pub fn with_files(name: &str, files: &[(&str, &str)]) -> Self {
+        let scratch = Self::new(name);
+        for (file, text) in files {
+            let path = scratch.join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        scratch
+    }
+
     pub fn new(label: &str) -> Self {
         let mut scratch = Self::unkept(label);
         if switched_on("EELRS_TEST_KEEP") {

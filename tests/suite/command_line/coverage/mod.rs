@@ -5,7 +5,6 @@ mod readers;
 mod uniting;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -27,13 +26,7 @@ struct Record {
 
 impl Project {
     fn new(files: &[(&str, &str)]) -> Self {
-        let scratch = Scratch::new("coverage");
-        for (name, text) in files {
-            let path = scratch.join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
-        Self(scratch)
+        Self(Scratch::with_files("coverage", files))
     }
 
     fn outcome(&self, script: &str) -> Outcome {
