@@ -106,7 +106,10 @@ impl Args {
             _ => format,
         };
         output::write_result(self.output.as_deref(), format.is_binary(), |out| {
-            Ok(export::write(&profile, format, out)?)
+            if let Some(warning) = export::write(&profile, format, out)? {
+                output::warning(&warning);
+            }
+            Ok(())
         })?;
         report::warn_of_sources([&profile]);
         Ok(())

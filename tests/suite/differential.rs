@@ -26,7 +26,7 @@ macro_rules! programs {
 
 programs! {
     assembly, computed_goto, conventions, coroutines, correlated, daemon_like, exceptions, frames, introspection, jump_tables,
-    live_state, nonlocal_exits, path_explosion, processes, signals, thread_cancel, threads,
+    live_state, nonlocal_exits, path_explosion, processes, signals, tail_calls, thread_cancel, threads,
 }
 
 #[test]

@@ -16,5 +16,6 @@ mod runtime;
 mod samples;
 mod sparc_v8;
 mod support;
+mod tail_calls;
 mod tidy;
 mod toolchains;

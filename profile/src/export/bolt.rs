@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use eelrs_arch::Flow;
-use object::{Object as _, ObjectSymbol, SymbolKind};
+use object::{ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::{code_of, lacks};
 use crate::model::{Graph, add};
-use crate::original::{Code, Original};
+use crate::original::{Code, Original, Route};
 use crate::{Result, printable};
 
 const OUTSIDE: &str = "0 [unknown] 0";
@@ -19,7 +19,8 @@ const OUTSIDE: &str = "0 [unknown] 0";
 /// The name and the end of each function, by its start.
 struct Functions(BTreeMap<u64, (String, u64)>);
 
-pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<()> {
+/// Returns a warning if the profile does not tell where some computed gotos came from.
+pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<Option<String>> {
     let functions = Functions::new(code_of(original)?);
     if !original.object.map.routines.iter().any(|routine| functions.0.contains_key(&routine.address)) {
         return Err(lacks(
@@ -29,7 +30,7 @@ pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<()> 
         ));
     }
     let (routines, flows) = (&original.object.map.routines, original.object.flows().collect::<Vec<_>>());
-    let mut counts = BTreeMap::new();
+    let (mut counts, mut unknown_gotos) = (BTreeMap::new(), 0);
     for (index, flow) in &flows {
         let (blocks, graph) = (&routines[*index].blocks, Graph::of(&routines[*index]));
         let mut ways_in = vec![0; blocks.len()];
@@ -41,35 +42,44 @@ pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<()> 
                 add(counts.entry((Some(last.address.0), blocks[to as usize].address)).or_default(), count);
             }
         }
+        for goto in original.gotos(*index, flow) {
+            match goto.from.map(|from| original.last_address(&blocks[from as usize])) {
+                Some(jump) => {
+                    add(counts.entry((Some(jump), blocks[goto.to as usize].address)).or_default(), goto.count)
+                }
+                None => add(&mut unknown_gotos, goto.count),
+            }
+        }
     }
     for call in original.calls(&flows) {
-        add(counts.entry((call.from.map(|site| site.address), routines[call.callee].address)).or_default(), call.count);
+        let site = call.from.filter(|_| call.route == Route::Straight);
+        add(counts.entry((site.map(|site| site.address), routines[call.callee].address)).or_default(), call.count);
     }
     for ((from, to), count) in counts {
         let Some(to) = functions.locate(to) else { continue };
         writeln!(out, "{} {to} 0 {count}", from.and_then(|from| functions.locate(from)).as_deref().unwrap_or(OUTSIDE))?;
     }
-    Ok(())
+    Ok((unknown_gotos > 0)
+        .then(|| format!("{unknown_gotos} jumps to labels are left out, since the profile does not tell from where")))
 }
 
 impl Functions {
-    /// BOLT numbers the local symbols of one name from 1, by address.
+    /// BOLT numbers the local symbols of one name from 1, by address, be they of code or of data. It passes over any
+    /// whose value is 0.
     fn new(code: &Code<'_>) -> Self {
-        let mut symbols: Vec<_> = code
-            .file()
-            .symbols()
-            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
-            .collect();
-        symbols.sort_by_key(ObjectSymbol::address);
+        let mut symbols: Vec<_> = code.symbols().filter(|&(address, _)| address != 0).collect();
+        symbols.sort_by_key(|(address, symbol)| (*address, symbol.kind() != SymbolKind::Text));
         let (mut functions, mut namesakes) = (BTreeMap::new(), FxHashMap::<_, u32>::default());
-        for (symbol, name) in symbols.iter().filter_map(|symbol| Some((symbol, symbol.name().ok()?))) {
+        for (start, symbol) in symbols {
+            let Ok(name) = symbol.name() else { continue };
             let mut text = printable(name).replace('\\', "\\\\").replace(' ', "\\ ");
             if symbol.is_local() {
                 text += &format!("/{}", namesakes.entry(name).and_modify(|count| *count += 1).or_insert(1));
             }
-            let start = code.unshifted(symbol.address());
-            let end = if symbol.size() == 0 { u64::MAX } else { start.saturating_add(symbol.size()) };
-            functions.entry(start).or_insert((text, end));
+            if symbol.kind() == SymbolKind::Text && symbol.is_definition() {
+                let end = if symbol.size() == 0 { u64::MAX } else { start.saturating_add(symbol.size()) };
+                functions.entry(start).or_insert((text, end));
+            }
         }
         Self(functions)
     }

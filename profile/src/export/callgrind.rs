@@ -1,105 +1,218 @@
 //! Callgrind's format: instructions by address and line, and calls with their inclusive cost.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Frame, Object, Profile, Weight, add, sum};
-use crate::original::Original;
+use crate::model::{Flow, Need, Object, Profile, RoutineKey, Weight, sum};
+use crate::original::{CallRow, Callee, Original, call_table};
 use crate::printable;
 
 const UNKNOWN_FILE: &str = "???";
-
-/// The count and the inclusive cost, by site and callee.
-type Calls = BTreeMap<(Option<u64>, usize), (u64, u64)>;
+/// The caller of routines that are also called from elsewhere.
+const UNKNOWN_CALLER: &str = "[outside]";
 
 /// Writes each name once, and from then on its number.
-#[derive(Default)]
-struct Names(FxHashMap<String, usize>);
+struct Names<Key>(FxHashMap<Key, usize>);
 
-impl Names {
-    fn of(&mut self, name: &str) -> String {
-        if let Some(number) = self.0.get(name) {
-            return format!("({number})");
+impl<Key: Hash + Eq> Names<Key> {
+    fn of(&mut self, key: Key, name: &str) -> String {
+        let new = self.0.len() + 1;
+        match *self.0.entry(key).or_insert(new) {
+            number if number == new => format!("({number}) {}", printable(name)),
+            number => format!("({number})"),
         }
-        self.0.insert(name.into(), self.0.len() + 1);
-        format!("({}) {}", self.0.len(), printable(name))
     }
 }
 
-struct Writer<'w> {
+/// What is written under one `fn=`.
+#[derive(Default)]
+struct Function<'t> {
+    flow: Option<Flow>,
+    calls: Vec<(&'t CallRow, RoutineKey)>,
+}
+
+struct Writer<'w, 'o> {
     out: &'w mut dyn Write,
-    files: Names,
-    functions: Names,
+    originals: &'o [Original<'o>],
+    names: FxHashMap<RoutineKey, String>,
+    objects: Names<usize>,
+    files: Names<&'o str>,
+    functions: Names<Option<RoutineKey>>,
+    /// The object and the file that the last line was in.
+    object: Option<usize>,
+    file: &'o str,
 }
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let originals = Original::all(profile);
+    let table = match profile.has(Need::Contexts) {
+        true => call_table(&originals.iter().collect::<Vec<_>>(), Some(Weight::Instructions)),
+        false => Vec::new(),
+    };
+    let (functions, from_outside) = functions(profile, &table);
+
     let total = sum(profile.objects.iter().map(Object::executed));
     writeln!(out, "# callgrind format\nversion: 1\ncreator: eelrs\ncmd: {}", printable(&profile.object_paths()))?;
     writeln!(out, "positions: instr line\nevents: Ir\nsummary: {total}")?;
-    let (mut writer, mut objects) =
-        (Writer { out, files: Names::default(), functions: Names::default() }, Names::default());
-    for object in &profile.objects {
-        writeln!(writer.out, "\nob={}", objects.of(&object.path.to_string_lossy()))?;
-        writer.object(&Original::new(object))?;
+    let mut writer = Writer {
+        out,
+        originals: &originals,
+        names: distinct_names(profile, &originals, functions.keys().copied()),
+        objects: Names(FxHashMap::default()),
+        files: Names(FxHashMap::default()),
+        functions: Names(FxHashMap::default()),
+        object: None,
+        file: UNKNOWN_FILE,
+    };
+    for (&routine, function) in &functions {
+        writer.function(routine, function)?;
     }
+    writer.unknown_caller(&from_outside)?;
     writeln!(writer.out, "\ntotals: {total}")
 }
 
-impl Writer<'_> {
-    fn object(&mut self, original: &Original<'_>) -> io::Result<()> {
-        let (routines, calls) = (&original.object.map.routines, calls_by_caller(original.object));
-        let position =
-            |address| original.lines.at(address).map_or((UNKNOWN_FILE, 0), |line| (line.file.name(), line.line));
-        // Readers go by names, and would add up two routines that have the same.
-        let mut namesakes = FxHashMap::<_, usize>::default();
-        routines.iter().for_each(|routine| *namesakes.entry(routine.display_name()).or_default() += 1);
-        let name = |index: usize| match original.name(index) {
-            name if namesakes[&name] > 1 => format!("{name} [{:#x}]", routines[index].address),
-            name => name.into_owned(),
-        };
-        for (index, flow) in original.object.counted_flows() {
-            let routine = &routines[index];
-            let home = position(routine.address).0;
-            writeln!(self.out, "\nfl={}\nfn={}", self.files.of(home), self.functions.of(&name(index)))?;
-            let mut current = home;
-            let mut enter = |writer: &mut Self, file| match std::mem::replace(&mut current, file) == file {
-                true => Ok(()),
-                false => writeln!(writer.out, "{}={}", if file == home { "fe" } else { "fi" }, writer.files.of(file)),
-            };
-            let mut instructions = flow.instructions(routine);
-            instructions.sort_unstable();
-            for (address, count) in instructions {
-                let (file, line) = position(address);
-                enter(self, file)?;
-                writeln!(self.out, "{address:#x} {line} {count}")?;
+/// Each routine that ran, calls or is called; and the calls that need [`UNKNOWN_CALLER`].
+fn functions<'t>(profile: &Profile, table: &'t [CallRow]) -> (BTreeMap<RoutineKey, Function<'t>>, Function<'t>) {
+    let (mut functions, mut from_outside) = (BTreeMap::<_, Function<'_>>::new(), Function::default());
+    for (position, object) in profile.objects.iter().enumerate() {
+        for (index, flow) in object.counted_flows() {
+            functions.entry((position, index)).or_default().flow = Some(flow);
+        }
+    }
+    let is_kept = |(position, index): RoutineKey| profile.objects[position].is_kept(index);
+    let mut has_caller = FxHashSet::default();
+    for row in table {
+        // Only contexts tell what a call costs.
+        let Callee::Routine(callee) = row.callee else { continue };
+        if !profile.objects[callee.0].has(Need::Contexts) || !is_kept(callee) {
+            continue;
+        }
+        functions.entry(callee).or_default();
+        if let Some((caller, _)) = row.caller
+            && is_kept(caller)
+        {
+            functions.entry(caller).or_default().calls.push((row, callee));
+            has_caller.insert(callee);
+        } else {
+            from_outside.calls.push((row, callee));
+        }
+    }
+    // Readers take a routine's inclusive cost from the calls of it, as soon as it has any.
+    from_outside.calls.retain(|(_, callee)| has_caller.contains(callee));
+    for function in functions.values_mut() {
+        function.calls.sort_unstable_by_key(|&(row, callee)| (row.caller, callee));
+    }
+    (functions, from_outside)
+}
+
+/// `callgrind_annotate` goes by file and name alone, and KCachegrind would add up the namesakes of one object.
+fn distinct_names(
+    profile: &Profile,
+    originals: &[Original<'_>],
+    routines: impl Iterator<Item = RoutineKey>,
+) -> FxHashMap<RoutineKey, String> {
+    let mut namesakes = FxHashMap::<_, Vec<RoutineKey>>::default();
+    for routine @ (position, index) in routines {
+        namesakes.entry(originals[position].name(index)).or_default().push(routine);
+    }
+    let address = |(position, index): RoutineKey| profile.objects[position].map.routines[index].address;
+    let home = |routine: RoutineKey| position(&originals[routine.0], address(routine)).0;
+    let mut names = FxHashMap::default();
+    for (name, routines) in namesakes {
+        let mut objects_by_file = FxHashMap::<_, FxHashSet<usize>>::default();
+        for &routine in &routines {
+            objects_by_file.entry(home(routine)).or_default().insert(routine.0);
+        }
+        for of_object in routines.chunk_by(|a, b| a.0 == b.0) {
+            for &routine in of_object {
+                let mut text = name.to_string();
+                if of_object.len() > 1 {
+                    text += &format!(" [{:#x}]", address(routine));
+                }
+                if objects_by_file[home(routine)].len() > 1 {
+                    text += &format!(" [{}]", profile.object_name(routine.0));
+                }
+                names.insert(routine, text);
             }
-            for (&(site, callee), &(count, cost)) in calls[index].iter().filter(|(_, call)| call.0 > 0) {
-                let (site, target) = (site.unwrap_or(routine.address), routines[callee].address);
-                let ((file, line), (target_file, target_line)) = (position(site), position(target));
-                enter(self, file)?;
-                writeln!(self.out, "cfi={}\ncfn={}", self.files.of(target_file), self.functions.of(&name(callee)))?;
-                writeln!(self.out, "calls={count} {target:#x} {target_line}\n{site:#x} {line} {cost}")?;
-            }
+        }
+    }
+    names
+}
+
+fn position<'o>(original: &'o Original<'_>, address: u64) -> (&'o str, u32) {
+    original.lines.at(address).map_or((UNKNOWN_FILE, 0), |line| (line.file.name(), line.line))
+}
+
+impl<'o> Writer<'_, 'o> {
+    fn function(&mut self, key @ (object, index): RoutineKey, function: &Function<'_>) -> io::Result<()> {
+        let original = &self.originals[object];
+        let routine = &original.object.map.routines[index];
+        if self.object.replace(object) != Some(object) {
+            let name = self.object_name(object);
+            writeln!(self.out, "\nob={name}")?;
+        }
+        let home = position(original, routine.address).0;
+        self.file = home;
+        writeln!(
+            self.out,
+            "\nfl={}\nfn={}",
+            self.files.of(home, home),
+            self.functions.of(Some(key), &self.names[&key])
+        )?;
+        let mut instructions = function.flow.as_ref().map(|flow| flow.instructions(routine)).unwrap_or_default();
+        instructions.sort_unstable();
+        for (address, count) in instructions {
+            let (file, line) = position(original, address);
+            self.enter(file, home)?;
+            writeln!(self.out, "{address:#x} {line} {count}")?;
+        }
+        for &(row, callee) in &function.calls {
+            let site = row.caller.map_or(routine.address, |(_, site)| site);
+            let (file, line) = position(original, site);
+            self.enter(file, home)?;
+            self.call(row, callee, site, line)?;
         }
         Ok(())
     }
-}
 
-/// A recursive call costs nothing, since its cost is already in that of the outermost one.
-fn calls_by_caller(object: &Object) -> Vec<Calls> {
-    let (tree, mut calls) = (&object.contexts, vec![Calls::new(); object.map.routines.len()]);
-    let costs = tree.with_callees(object.context_weights(Weight::Instructions));
-    for call in tree.calls() {
-        if let (Frame::Routine(caller), Frame::Routine(callee)) =
-            (tree.nodes()[call.from].frame, tree.nodes()[call.to].frame)
-            && object.is_kept(callee)
-        {
-            let (count, cost) = calls[caller].entry((call.site, callee)).or_default();
-            add(count, call.count);
-            add(cost, if call.is_recursive() { 0 } else { costs[call.to] });
+    fn unknown_caller(&mut self, function: &Function<'_>) -> io::Result<()> {
+        if function.calls.is_empty() {
+            return Ok(());
         }
+        self.file = UNKNOWN_FILE;
+        let (file, name) = (self.files.of(UNKNOWN_FILE, UNKNOWN_FILE), self.functions.of(None, UNKNOWN_CALLER));
+        writeln!(self.out, "\nfl={file}\nfn={name}\n0 0 0")?;
+        function.calls.iter().try_for_each(|&(row, callee)| self.call(row, callee, 0, 0))
     }
-    calls
+
+    /// Goes on in `file`, within a routine whose own is `home`.
+    fn enter(&mut self, file: &'o str, home: &str) -> io::Result<()> {
+        if std::mem::replace(&mut self.file, file) == file {
+            return Ok(());
+        }
+        writeln!(self.out, "{}={}", if file == home { "fe" } else { "fi" }, self.files.of(file, file))
+    }
+
+    fn call(&mut self, row: &CallRow, callee @ (object, index): RoutineKey, site: u64, line: u32) -> io::Result<()> {
+        let original = &self.originals[object];
+        let target = original.object.map.routines[index].address;
+        let (file, target_line) = position(original, target);
+        if self.object != Some(object) {
+            let name = self.object_name(object);
+            writeln!(self.out, "cob={name}")?;
+        }
+        // `callgrind_annotate` takes the working directory off every path but this one, which Valgrind omits if it can.
+        if file != self.file {
+            writeln!(self.out, "cfi={}", self.files.of(file, file))?;
+        }
+        writeln!(self.out, "cfn={}", self.functions.of(Some(callee), &self.names[&callee]))?;
+        writeln!(self.out, "calls={} {target:#x} {target_line}\n{site:#x} {line} {}", row.count, row.weight)
+    }
+
+    fn object_name(&mut self, object: usize) -> String {
+        self.objects.of(object, &self.originals[object].object.path.to_string_lossy())
+    }
 }

@@ -2,23 +2,9 @@
 
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
-
-use crate::model::{ContextTree, Frame, JoinedTree, Profile, Weight, add, sum};
+use super::stacks::Stacks;
+use crate::model::{Profile, Weight};
 use crate::printable;
-
-/// The contexts of all objects, merged by name. Stack 0 is the empty one.
-struct Stacks {
-    names: Vec<String>,
-    stacks: Vec<Stack>,
-}
-
-#[derive(Default)]
-struct Stack {
-    name: usize,
-    weight: u64,
-    children: Vec<usize>,
-}
 
 /// A stack's own line, or the lines below it. The value is the byte that follows its name there.
 #[derive(Clone, Copy)]
@@ -28,10 +14,8 @@ enum Part {
 }
 
 /// Writes the lines in byte order, which some readers insist on, without holding them all in memory.
-///
-/// A stack with less than `least_share` of all weight, its callees included, counts as part of its caller.
-pub(super) fn write(profile: &Profile, weight: Weight<'_>, least_share: f64, out: &mut dyn Write) -> io::Result<()> {
-    let Stacks { names, stacks } = Stacks::new(profile, weight).pruned(least_share);
+pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let Stacks { names, stacks } = Stacks::new(profile, weight, frame_text);
     let mut prefix = String::new();
     let mut pending = vec![(0, Part::Callees, 0)];
     while let Some((id, part, prefix_length)) = pending.pop() {
@@ -57,46 +41,6 @@ pub(super) fn write(profile: &Profile, weight: Weight<'_>, least_share: f64, out
     Ok(())
 }
 
-impl Stacks {
-    fn new(profile: &Profile, weight: Weight<'_>) -> Self {
-        let (mut names, mut stacks) = (Vec::new(), vec![Stack::default()]);
-        let (mut name_ids, mut stack_ids) = (FxHashMap::default(), FxHashMap::default());
-        let tree = JoinedTree::of(&profile.objects);
-        let weights = tree.weights(|position| profile.objects[position].context_weights(weight));
-        let mut name_of = |owner: usize, frame: Frame| {
-            *name_ids.entry(frame_text(&frame.name(&profile.objects[owner].map))).or_insert_with_key(|text| {
-                names.push(text.clone());
-                names.len() - 1
-            })
-        };
-        let (mut frame_names, mut merged) = (FxHashMap::default(), vec![0; tree.nodes.len()]);
-        for (id, node) in tree.nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
-            let (parent, owner) = (node.parent.map_or(0, |parent| merged[parent]), tree.owners[id]);
-            let name = *frame_names.entry((owner, node.frame)).or_insert_with(|| name_of(owner, node.frame));
-            merged[id] = *stack_ids.entry((parent, name)).or_insert_with(|| {
-                let new = stacks.len();
-                stacks.push(Stack { name, ..Stack::default() });
-                stacks[parent].children.push(new);
-                new
-            });
-            add(&mut stacks[merged[id]].weight, weights[id]);
-        }
-        Self { names, stacks }
-    }
-
-    fn pruned(mut self, least_share: f64) -> Self {
-        let mut totals = vec![0; self.stacks.len()];
-        for (id, stack) in self.stacks.iter().enumerate().rev() {
-            totals[id] = sum(stack.children.iter().map(|&child| totals[child]).chain([stack.weight]));
-        }
-        let least = (totals[0] as f64 * least_share) as u64;
-        for Stack { weight, children, .. } in &mut self.stacks[1..] {
-            add(weight, sum(children.extract_if(.., |child| totals[*child] < least).map(|child| totals[child])));
-        }
-        self
-    }
-}
-
 /// The format has no escapes: a semicolon would start a frame, and a last word of digits would be read as a count.
 fn frame_text(name: &str) -> String {
     let text = printable(name).replace(';', ",");
@@ -111,9 +55,9 @@ mod tests {
     use super::*;
     use crate::fixtures;
 
-    fn folded(profile: &Profile, weight: Weight<'_>, least_share: f64) -> String {
+    fn folded(profile: &Profile, weight: Weight<'_>) -> String {
         let mut out = Vec::new();
-        write(profile, weight, least_share, &mut out).unwrap();
+        write(profile, weight, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 
@@ -133,8 +77,7 @@ mod tests {
         map.paths = false;
         let profile = fixtures::profile(map, calls.map(fixtures::call));
         let expected = "[unknown caller];f() 6\nmain 1\nmain;a 22\nmain;a.cold 4\nmain;a;f();a.cold 2\n";
-        assert_eq!(folded(&profile, Weight::Calls, 0.0), expected);
-        assert_eq!(folded(&profile, Weight::Calls, 0.15), "[unknown caller];f() 6\nmain 5\nmain;a 24\n");
+        assert_eq!(folded(&profile, Weight::Calls), expected);
     }
 
     #[test]
@@ -142,7 +85,7 @@ mod tests {
         let others = [(3, 2, 1, 6, 1), (3, 2, 2, 7, 4)].map(fixtures::call);
         let profile = fixtures::profile(fixtures::program(), fixtures::run().into_iter().chain(others));
         let expected = "main 40\nmain;sub_3000 3\nmain;work(int) 18\nmain;work(int);sub_3000 3\n";
-        assert_eq!(folded(&profile, Weight::Instructions, 0.0), expected);
+        assert_eq!(folded(&profile, Weight::Instructions), expected);
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<()> 
     records.bytes.extend([0; 12]);
     records.histograms(original);
     for call in original.calls(&original.object.counted_flows().collect::<Vec<_>>()) {
-        let Some(site) = call.from else { continue };
+        let Some(site) = call.caller() else { continue };
         // gprof adds up repeated arcs.
         let rests =
             std::iter::successors(Some(call.count), |rest| rest.checked_sub(u32::MAX.into()).filter(|&rest| rest > 0));
@@ -55,6 +55,10 @@ impl Records {
                 Some((bin, total)) if *bin == address / BIN_BYTES => add(total, count),
                 _ => bins.push((address / BIN_BYTES, count)),
             }
+        }
+        if bins.is_empty() {
+            // Without a histogram, gprof has no rate to divide by.
+            bins.extend(original.object.map.routines.first().map(|routine| (routine.address / BIN_BYTES, 0)));
         }
         // A bin has 16 bits, so a sample is as many instructions as that takes.
         let most = bins.iter().map(|&(_, count)| count).max().unwrap_or(0);

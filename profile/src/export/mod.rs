@@ -9,6 +9,7 @@ mod folded;
 mod gmon;
 mod lcov;
 mod pprof;
+mod stacks;
 mod trace;
 
 use std::io::Write;
@@ -61,7 +62,9 @@ impl Format<'_> {
 }
 
 /// Writes `profile` in `format`. If the profile cannot give that format, nothing is written.
-pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Result<()> {
+///
+/// Returns a warning if the format had to leave something out.
+pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Result<Option<String>> {
     let having = |need| profile.require(need).map(|()| profile);
     let main_having = |need| profile.main_object().and_then(|object| object.require(need).map(|()| object));
     let weighed = |weight: Weight<'_>| {
@@ -81,7 +84,7 @@ pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Resu
                 writeln!(out, "{address:#x} {count}")?;
             }
         }
-        Format::Folded(weight) => folded::write(weighed(weight)?, weight, 0.0, out)?,
+        Format::Folded(weight) => folded::write(weighed(weight)?, weight, out)?,
         Format::FlameGraph(weight) => {
             let weight = weight.unwrap_or(profile.best_weight());
             flame_graph::write(weighed(weight)?, weight, out)?;
@@ -91,13 +94,13 @@ pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Resu
         Format::Lcov => lcov::write(having(Need::Coverage)?, out)?,
         Format::Gmon => gmon::write(&Original::new(main_having(Need::Calls)?), out)?,
         Format::Drcov => drcov::write(having(Need::Coverage)?, out)?,
-        Format::Bolt => bolt::write(&Original::new(main_having(Need::Flow)?), out)?,
-        Format::CallGraphOrder => call_graph_order::write(&Original::new(main_having(Need::Calls)?), out)?,
+        Format::Bolt => return bolt::write(&Original::new(main_having(Need::Flow)?), out),
+        Format::CallGraphOrder => return call_graph_order::write(&Original::new(main_having(Need::Calls)?), out),
         Format::Xml => crate::report::calls::xml(having(Need::Calls)?, out)?,
         Format::Chrome => trace::chrome(having(Need::Trace)?, out)?,
         Format::Trace => trace::instructions(main_having(Need::Trace)?, out)?,
     }
-    Ok(())
+    Ok(None)
 }
 
 fn lacks(object: &Object, what: &'static str, remedy: &'static str) -> Error {

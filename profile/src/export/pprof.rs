@@ -3,6 +3,7 @@
 //! Messages that follow each other merge, so each item is written as a profile of its own and none is kept.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -54,7 +55,9 @@ struct Mapping {
     start: u64,
     #[prost(uint64)]
     limit: u64,
-    #[prost(uint64, tag = 5)]
+    #[prost(uint64)]
+    offset: u64,
+    #[prost(uint64)]
     file: u64,
     #[prost(uint64)]
     build_id: u64,
@@ -113,14 +116,16 @@ struct Writer<'w> {
     out: io::BufWriter<GzEncoder<&'w mut dyn Write>>,
     strings: FxHashMap<String, u64>,
     functions: FxHashMap<[u64; 3], u64>,
-    /// By mapping.
-    locations: FxHashMap<(u64, Point), u64>,
+    /// The object and the addresses of each mapping, whose id is one more than its index.
+    mappings: Vec<(usize, Range<u64>)>,
+    /// By object.
+    locations: FxHashMap<(usize, Point), u64>,
 }
 
 pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result<()> {
     let out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    let (strings, functions, locations) = Default::default();
-    let mut writer = Writer { out, strings, functions, locations };
+    let (strings, functions, mappings, locations) = Default::default();
+    let mut writer = Writer { out, strings, functions, mappings, locations };
     writer.string("")?;
     // Viewers show the last type first.
     let mut weights = profile.weights();
@@ -134,8 +139,11 @@ pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result
         writer.put(Profile { sample_type, ..Profile::default() })?;
     }
     let originals = Original::all(profile);
-    for (position, original) in originals.iter().enumerate() {
-        writer.add_mapping(position, original)?;
+    // The first mapping is the one that a binary on pprof's command line stands for.
+    let mut programs_first: Vec<_> = originals.iter().enumerate().collect();
+    programs_first.sort_by_key(|(_, original)| !original.object.is_executable);
+    for (position, original) in programs_first {
+        writer.add_mappings(position, original)?;
         if !original.object.has(Need::Contexts) {
             writer.instructions(position, original)?;
         }
@@ -145,20 +153,26 @@ pub(super) fn write(profile: &model::Profile, out: &mut dyn Write) -> io::Result
 }
 
 impl Writer<'_> {
-    fn add_mapping(&mut self, position: usize, original: &Original<'_>) -> io::Result<()> {
-        let span = original.code().map_or(0..u64::MAX, Code::span);
-        let mapping = Mapping {
-            id: position as u64 + 1,
-            start: span.start,
-            limit: span.end,
-            file: self.string(&original.object.path.to_string_lossy())?,
-            build_id: self.string(&original.code().and_then(Code::build_id).unwrap_or_default())?,
-            has_functions: true,
-            has_filenames: true,
-            has_line_numbers: true,
-            has_inline_frames: true,
-        };
-        self.put(Profile { mapping: Some(mapping), ..Profile::default() })
+    /// pprof finds an address in the file by its distance from the start of its mapping, so each segment needs its own.
+    fn add_mappings(&mut self, position: usize, original: &Original<'_>) -> io::Result<()> {
+        let segments = original.code().map_or(vec![(0..u64::MAX, 0)], |code| code.text_segments().collect());
+        for (span, offset) in segments {
+            let mapping = Mapping {
+                id: self.mappings.len() as u64 + 1,
+                start: span.start,
+                limit: span.end,
+                offset,
+                file: self.string(&original.object.path.to_string_lossy())?,
+                build_id: self.string(&original.code().and_then(Code::build_id).unwrap_or_default())?,
+                has_functions: true,
+                has_filenames: true,
+                has_line_numbers: true,
+                has_inline_frames: true,
+            };
+            self.mappings.push((position, span));
+            self.put(Profile { mapping: Some(mapping), ..Profile::default() })?;
+        }
+        Ok(())
     }
 
     fn contexts(
@@ -207,8 +221,7 @@ impl Writer<'_> {
     }
 
     fn location(&mut self, position: usize, original: &Original<'_>, point: Point) -> io::Result<u64> {
-        let mapping = position as u64 + 1;
-        if let Some(&id) = self.locations.get(&(mapping, point)) {
+        if let Some(&id) = self.locations.get(&(position, point)) {
             return Ok(id);
         }
         let (Point::Whole(frame) | Point::Instruction(frame, _)) = point;
@@ -231,8 +244,11 @@ impl Writer<'_> {
             outermost,
         )?);
         let id = self.locations.len() as u64 + 1;
-        self.locations.insert((mapping, point), id);
-        let location = Location { id, mapping: address.map_or(0, |_| mapping), address: address.unwrap_or(0), lines };
+        self.locations.insert((position, point), id);
+        let holds =
+            |(object, span): &(usize, Range<u64>)| *object == position && address.is_some_and(|it| span.contains(&it));
+        let mapping = self.mappings.iter().position(holds).map_or(0, |index| index as u64 + 1);
+        let location = Location { id, mapping, address: address.unwrap_or(0), lines };
         self.put(Profile { location: Some(location), ..Profile::default() }).map(|()| id)
     }
 

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use super::conflicts::{Conflicts, Touch};
+use super::store::{Part, Region, Store};
 use super::structure::{Body, Loop, Structure};
 use crate::map::Block;
-use crate::model::add;
+use crate::model::sum;
 
 /// For each line, the chance that one execution of some code touches it.
 pub(super) type Footprint = Vec<(u32, f64)>;
@@ -18,6 +19,10 @@ pub(super) type Footprint = Vec<(u32, f64)>;
 const BURSTINESS: f64 = 3.0;
 /// A line that a routine touches more rarely than this is taken to miss each time, which keeps footprints small.
 const RAREST: f64 = 1e-4;
+/// So are the rarest lines of a footprint that would fill the largest cache more often than this.
+const MOST_CACHEFULS: u64 = 8;
+/// A footprint may have this many lines, however small the caches are.
+const LEAST_LIMIT: u64 = 8192;
 
 /// The lines that hold code which ran, numbered densely.
 pub(super) struct Lines {
@@ -76,14 +81,6 @@ impl Use {
 
 type Uses = FxHashMap<u32, Use>;
 
-/// A call or an inner loop.
-#[derive(Clone, Copy)]
-struct Inner<'f> {
-    count: u64,
-    block: u32,
-    footprint: &'f Footprint,
-}
-
 fn either(a: f64, b: f64) -> f64 {
     a + b - a * b
 }
@@ -96,55 +93,89 @@ fn within(chance: f64, tries: f64) -> f64 {
 struct Composer<'c> {
     lines: &'c Lines,
     conflicts: &'c mut Conflicts,
+    store: Store,
     /// Of each routine so far.
-    routines: Vec<Footprint>,
-    /// For each routine, how often it was called from each line, and came back to it.
-    returns: Vec<BTreeMap<u32, u64>>,
+    routines: Vec<Region>,
+    /// The most lines in a footprint.
+    limit: usize,
+    /// For each line, the misses that it got for being dropped from footprints.
+    dropped: Vec<f64>,
 }
 
-pub(super) fn compose(structure: &Structure<'_>, lines: &Lines, conflicts: &mut Conflicts) {
-    let mut composer =
-        Composer { lines, conflicts, routines: Vec::new(), returns: vec![BTreeMap::new(); structure.routines.len()] };
+/// `largest` is the number of lines in the largest cache.
+pub(super) fn compose(structure: &Structure<'_>, lines: &Lines, largest: u64, conflicts: &mut Conflicts) {
+    let runs = sum(structure.routines.iter().flat_map(|body| &body.loops).map(|part| part.entries));
+    let mut composer = Composer {
+        lines,
+        conflicts,
+        store: Store::new(runs),
+        routines: Vec::new(),
+        limit: largest.saturating_mul(MOST_CACHEFULS).max(LEAST_LIMIT) as usize,
+        dropped: vec![0.0; lines.numbers.len()],
+    };
     for body in &structure.routines {
-        let footprint = composer.routine(body);
-        composer.routines.push(footprint);
+        let region = composer.routine(body);
+        composer.routines.push(region);
     }
-    for (footprint, returns) in composer.routines.iter().zip(composer.returns) {
-        across_calls(footprint, returns, composer.conflicts);
+    // Each line misses at its first use, which is among those of a line that was dropped.
+    for (line, dropped) in (0..).zip(composer.dropped) {
+        conflicts.miss(line, dropped.max(1.0));
     }
-    (0..lines.numbers.len() as u32).for_each(|line| conflicts.miss(line, 1.0));
 }
 
 impl Composer<'_> {
-    fn routine(&mut self, body: &Body<'_>) -> Footprint {
-        let mut footprints: Vec<Footprint> = Vec::new();
-        for part in &body.loops {
-            let mut own = Uses::default();
-            // A killed process leaves edges into blocks that it never counted.
-            for &block in part.blocks.iter().filter(|&&block| body.flow.blocks[block as usize] > 0) {
-                self.enter_lines(body, part, block, |line, count| {
-                    own.entry(line).or_default().own += count as f64 / part.iterations as f64
-                });
+    fn routine(&mut self, body: &Body<'_>) -> Region {
+        // A callee's footprint has to last until all returns from it have been noted.
+        let own_uses: Vec<Uses> = body.loops.iter().map(|part| self.own_uses(body, part)).collect();
+        let mut regions: Vec<Region> = Vec::new();
+        for (part, own) in body.loops.iter().zip(own_uses) {
+            let mut parts = Vec::new();
+            for &block in &part.blocks {
+                for &(callee, count) in body.callees.get(&block).into_iter().flatten() {
+                    parts.extend(Store::parts(&self.routines[callee], count, block));
+                }
             }
-            let calls = part
-                .blocks
-                .iter()
-                .flat_map(|&block| body.callees.get(&block).into_iter().flatten().map(move |call| (block, call)));
-            let calls =
-                calls.map(|(block, &(callee, count))| Inner { count, block, footprint: &self.routines[callee] });
-            let loops = part.inner.iter().map(|&inner| {
+            for &inner in &part.inner {
                 let Loop { entries, header, .. } = body.loops[inner];
-                Inner { count: entries, block: header.unwrap_or(0), footprint: &footprints[inner] }
+                parts.extend(Store::parts(&regions[inner], entries, header.unwrap_or(0)));
+            }
+            let is_whole = part.header.is_none();
+            let users = if is_whole { body.callers } else { 1 };
+            let (parts, deferred) = self.store.choose(parts, users);
+            let pass = one_pass(own, parts.clone(), part.iterations, &self.store, self.conflicts);
+            for composed in parts {
+                self.store.release(composed, self.conflicts);
+            }
+            let mut footprint = across_passes(pass, part.entries, part.iterations, self.conflicts);
+            self.drop_rare_lines(&mut footprint, if is_whole { RAREST } else { 0.0 }, part.entries);
+            regions.push(self.store.keep(footprint, &deferred, part.entries, users));
+        }
+        regions.pop().expect("the last loop is the routine as a whole")
+    }
+
+    /// How one pass of `part` uses the lines of its own blocks.
+    fn own_uses(&mut self, body: &Body<'_>, part: &Loop) -> Uses {
+        let mut own = Uses::default();
+        // A killed process leaves edges into blocks that it never counted.
+        for &block in part.blocks.iter().filter(|&&block| body.flow.blocks[block as usize] > 0) {
+            self.enter_lines(body, part, block, |line, count| {
+                own.entry(line).or_default().own += count as f64 / part.iterations as f64
             });
-            let pass = one_pass(own, calls.chain(loops).collect(), part.iterations, self.conflicts);
-            footprints.push(across_passes(pass, part.entries, part.iterations, self.conflicts));
         }
-        let (mut footprint, entries) =
-            (footprints.pop().unwrap_or_default(), body.loops.last().map_or(0, |whole| whole.entries));
-        for (line, chance) in footprint.extract_if(.., |&mut (_, chance)| chance < RAREST) {
-            self.conflicts.miss(line, chance * entries as f64);
+        own
+    }
+
+    /// Takes the lines that are rarer than `rarest`, or beyond the limit, to miss in each of so many `entries`.
+    fn drop_rare_lines(&mut self, footprint: &mut Footprint, rarest: f64, entries: u64) {
+        let mut dropped: Footprint = footprint.extract_if(.., |&mut (_, chance)| chance < rarest).collect();
+        if footprint.len() > self.limit {
+            footprint.select_nth_unstable_by(self.limit, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+            dropped.extend(footprint.drain(self.limit..));
+            footprint.shrink_to_fit();
         }
-        footprint
+        for (line, chance) in dropped {
+            self.dropped[line as usize] += chance * entries as f64;
+        }
     }
 
     /// Tells how often `block` enters each of its lines. Going on within a line always hits, unless a call came between.
@@ -155,7 +186,7 @@ impl Composer<'_> {
             if *self.lines.of(&body.routine.blocks[from as usize]).end() == first {
                 staying = staying.saturating_add(taken);
                 for &(callee, calls) in body.callees.get(&from).into_iter().flatten() {
-                    add(self.returns[callee].entry(first).or_default(), calls.min(taken));
+                    self.store.add_returns(&self.routines[callee], first, calls.min(taken));
                 }
             }
         }
@@ -163,33 +194,23 @@ impl Composer<'_> {
     }
 }
 
-/// A caller's line has to survive all that the callee touches.
-fn across_calls(footprint: &Footprint, mut returns: BTreeMap<u32, u64>, conflicts: &mut Conflicts) {
-    if conflicts.matters(returns.values().map(|&count| count as f64).sum()) {
-        let callee = footprint.iter().map(|&(line, chance)| Touch {
-            line,
-            chance: chance as f32,
-            reuses: (returns.remove(&line).unwrap_or(0) as f64 * (1.0 - chance)) as f32,
-        });
-        let callee: Vec<_> = callee.collect();
-        let callers = returns.into_iter().map(|(line, count)| Touch { line, chance: 0.0, reuses: count as f32 });
-        conflicts.stretch(callee.into_iter().chain(callers));
-    }
-}
-
 /// Parts that ran equally often are taken to run together, and so are composed first: a rare branch that calls a routine
 /// five times does not call it in five passes. Likewise, calls of one routine in a row are a loop.
-fn one_pass(mut uses: Uses, mut parts: Vec<Inner<'_>>, passes: u64, conflicts: &mut Conflicts) -> Footprint {
+fn one_pass(mut uses: Uses, mut parts: Vec<Part>, passes: u64, store: &Store, conflicts: &mut Conflicts) -> Footprint {
     parts.sort_by_key(|part| (part.count, part.block));
     for together in parts.chunk_by(|a, b| a.count == b.count) {
         let (count, mut joint) = (together[0].count, Uses::default());
         if let [only] = together {
-            include(&mut uses, only.footprint, count as f64 / passes as f64);
+            include(&mut uses, store.lines(only.footprint), count as f64 / passes as f64);
             continue;
         }
-        for row in together.chunk_by(|a, b| std::ptr::eq(a.footprint, b.footprint)) {
-            let repeated =
-                across_passes(row[0].footprint.clone(), count, count.saturating_mul(row.len() as u64), conflicts);
+        for row in together.chunk_by(|a, b| a.footprint == b.footprint) {
+            let repeated = across_passes(
+                store.lines(row[0].footprint).clone(),
+                count,
+                count.saturating_mul(row.len() as u64),
+                conflicts,
+            );
             include(&mut joint, &repeated, 1.0);
         }
         include(&mut uses, &within_passes(joint, count, conflicts), count as f64 / passes as f64);

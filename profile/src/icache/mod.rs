@@ -9,6 +9,8 @@
 
 mod conflicts;
 mod footprint;
+mod order;
+mod store;
 mod structure;
 #[cfg(test)]
 mod tests;
@@ -100,7 +102,8 @@ pub(crate) fn predict(original: &Original<'_>, caches: &[Cache]) -> Prediction {
         }
         let lines = footprint::Lines::new(&structure, line);
         let mut conflicts = Conflicts::new(&lines.numbers, &alike, structure.fetches);
-        footprint::compose(&structure, &lines, &mut conflicts);
+        let largest = alike.iter().map(|cache| cache.size / line).max().unwrap_or(0);
+        footprint::compose(&structure, &lines, largest, &mut conflicts);
         for (position, by_line) in positions.into_iter().zip(conflicts.into_misses()) {
             let mut by_routine: Vec<_> = structure.routines.iter().map(|routine| (routine.index, 0.0)).collect();
             lines.owners.iter().zip(by_line).for_each(|(&owner, misses)| by_routine[owner].1 += misses);

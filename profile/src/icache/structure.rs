@@ -3,15 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use eelrs_arch::Flow as Transfer;
-use petgraph::acyclic::Acyclic;
-use petgraph::data::Build;
-use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 
-use crate::map::{Arrival, EndKind, Routine};
-use crate::model::{Flow, Way, add, sum};
-use crate::original::{Call, Original, Site};
+use super::order::callees_first;
+use crate::map::{EndKind, Routine};
+use crate::model::{Flow, add, sum};
+use crate::original::{Call, Destination, Original, Route, Site};
 
 /// The routines that ran, each after its callees.
 pub(super) struct Structure<'a> {
@@ -31,6 +28,8 @@ pub(super) struct Body<'a> {
     pub callees: FxHashMap<u32, Vec<(usize, u64)>>,
     /// Inner loops first. The last is the routine as a whole, which recursion and computed jumps make a loop too.
     pub loops: Vec<Loop>,
+    /// In how many of the `callees` of other routines it is.
+    pub callers: usize,
 }
 
 /// Code that is entered some times, and run through at least as often.
@@ -47,7 +46,7 @@ impl<'a> Structure<'a> {
     pub fn new(original: &Original<'a>) -> Self {
         let (flows, routines) = (original.object.counted_flows().collect::<Vec<_>>(), &original.object.map.routines);
         let fetches = sum(flows.iter().map(|(index, flow)| flow.executed(&routines[*index])));
-        let node = |routine| flows.binary_search_by_key(&routine, |flow| flow.0).ok().map(NodeIndex::new);
+        let node = |routine| flows.binary_search_by_key(&routine, |flow| flow.0).ok();
         let mut calls = original.calls(&flows);
         if !original.object.map.contexts {
             calls.extend(guess_indirect_calls(original, &flows, &calls));
@@ -55,33 +54,25 @@ impl<'a> Structure<'a> {
         calls.sort_by_key(|call| Reverse(call.count));
 
         // Leaving out the rarest call of each cycle changes least. Its callee then loops instead.
-        let mut graph = Acyclic::<DiGraph<(), ()>>::new();
-        flows.iter().for_each(|_| _ = graph.add_node(()));
-        let (mut callees, mut entries) = (vec![Vec::new(); flows.len()], vec![0; flows.len()]);
-        for call in calls {
-            let Some((site, block)) = call.from.and_then(|site| Some((site, site.block?))) else { continue };
-            if let (Some(caller), Some(callee)) = (node(site.routine), node(call.callee))
-                && graph.try_add_edge(caller, callee, ()).is_ok()
-            {
-                callees[caller.index()].push((block, callee, call.count));
-                add(&mut entries[callee.index()], call.count);
-            }
+        let arc = |call: &Call| {
+            let site = call.from?;
+            Some(((node(site.routine)?, node(call.callee)?), site.block?, call.count))
+        };
+        let arcs: Vec<_> = calls.iter().filter_map(arc).collect();
+        let places = callees_first(flows.len(), &arcs.iter().map(|arc| arc.0).collect::<Vec<_>>());
+        let kept: Vec<_> = arcs.into_iter().filter(|&((caller, callee), ..)| places[callee] < places[caller]).collect();
+        let mut entries = vec![0; flows.len()];
+        for &((_, callee), _, count) in &kept {
+            add(&mut entries[callee], count);
         }
-        let mut places = vec![0; flows.len()];
-        graph.nodes_iter().zip((0..flows.len()).rev()).for_each(|(node, place)| places[node.index()] = place);
-        let mut bodies: Vec<_> = flows
-            .into_iter()
-            .zip(callees)
-            .zip(entries)
-            .zip(&places)
-            .map(|((((index, flow), calls), entries), place)| {
-                let mut body = Body::new(index, &routines[index], flow, entries);
-                for (block, callee, count) in calls {
-                    body.callees.entry(block).or_default().push((places[callee.index()], count));
-                }
-                (place, body)
-            })
-            .collect();
+        let mut bodies = Vec::with_capacity(flows.len());
+        for (node, (index, flow)) in flows.into_iter().enumerate() {
+            bodies.push((places[node], Body::new(index, &routines[index], flow, entries[node])));
+        }
+        for ((caller, callee), block, count) in kept {
+            bodies[caller].1.callees.entry(block).or_default().push((places[callee], count));
+            bodies[callee].1.callers += 1;
+        }
         bodies.sort_by_key(|&(place, _)| place);
         Self { routines: bodies.into_iter().map(|(_, body)| body).collect(), fetches }
     }
@@ -92,20 +83,12 @@ impl<'a> Structure<'a> {
 fn guess_indirect_calls(original: &Original<'_>, flows: &[(usize, Flow)], known: &[Call]) -> Vec<Call> {
     let mut sites = BTreeMap::<u64, Vec<Site>>::new();
     for (index, flow) in flows {
-        let blocks = &original.object.map.routines[*index].blocks;
-        let has_labels = blocks.iter().any(|block| block.arrivals.contains(&Arrival::Label));
-        for ((number, block), &count) in (0..).zip(blocks).zip(&flow.blocks).filter(|&(_, &count)| count > 0) {
-            let Some(last) = original.instructions(block).pop() else { continue };
-            let count = match last.flow {
-                Transfer::IndirectCall => count,
-                Transfer::IndirectJump if !has_labels => flow.taken(number, Way::Out),
-                _ => continue,
-            };
-            sites.entry(count).or_default().push(Site {
-                routine: *index,
-                address: last.address.0,
-                block: Some(number),
-            });
+        let has_labels = original.object.map.routines[*index].labels().next().is_some();
+        for exit in original.exits(*index) {
+            let may_call = exit.destination == Destination::Pointer && !(exit.is_jump && has_labels);
+            if let Some(count @ 1..) = exit.count(flow).filter(|_| may_call) {
+                sites.entry(count).or_default().push(exit.site);
+            }
         }
     }
     let (mut calls, mut callees) = (Vec::new(), BinaryHeap::new());
@@ -118,7 +101,7 @@ fn guess_indirect_calls(original: &Original<'_>, flows: &[(usize, Flow)], known:
     let mut sites: BinaryHeap<_> =
         sites.into_iter().flat_map(|(count, sites)| sites.into_iter().map(move |site| (count, site))).collect();
     while let (Some((made @ 1.., site)), Some((taken, callee))) = (sites.pop(), callees.pop()) {
-        calls.push(Call { from: Some(site), callee, count: made.min(taken) });
+        calls.push(Call { from: Some(site), callee, count: made.min(taken), route: Route::Straight });
         sites.extend((made > taken).then(|| (made - taken, site)));
         callees.extend((taken > made).then(|| (taken - made, callee)));
     }
@@ -131,7 +114,8 @@ impl<'a> Body<'a> {
         let mut sources = vec![Vec::new(); routine.blocks.len()];
         flow.edges.iter().for_each(|(&(from, to), &count)| sources[to as usize].push((from, count)));
         sources.iter_mut().for_each(|sources| sources.sort_unstable());
-        let mut body = Self { index, routine, flow, sources, callees: FxHashMap::default(), loops: Vec::new() };
+        let mut body =
+            Self { index, routine, flow, sources, callees: FxHashMap::default(), loops: Vec::new(), callers: 0 };
         body.find_loops(entries);
         body
     }

@@ -6,22 +6,21 @@
 mod location;
 mod numbering;
 mod storage;
+mod wire;
 
 use std::borrow::Cow;
 
 pub(crate) use location::Location;
 pub use location::{SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use numbering::{Numbering, Path};
-use serde::{Deserialize, Serialize};
 pub use storage::{ALIGNMENT, DecodeError, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
 
 use crate::routine_name;
 
 /// Describes one rewritten file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProgramMap {
     /// Also in each of its profiles.
-    #[serde(skip)]
     pub identity: [u8; 16],
     /// A hash of the original file, which is the same whatever is counted.
     pub original: [u8; 16],
@@ -45,16 +44,19 @@ pub struct ProgramMap {
     pub areas: Vec<Area>,
     /// Width of the call-site number in a context cell.
     pub site_bits: u32,
-    /// Every routine that was found, by address. A context record's subject is an index into this.
-    #[serde(skip)]
+    /// Routines list their [`Routine::transfers`], and tail calls have sites of their own. Version 1 has neither.
+    pub has_transfers: bool,
+    /// The symbols of other files that transfers lead to.
+    pub imports: Vec<String>,
+    /// Every routine that was found, by address. A context record's subject is an index into this, or the number of
+    /// routines more than that for a routine [deep in a chain of tail calls](crate::model::Frame::AfterJumps).
     pub routines: Vec<Routine>,
     /// The original's bytes wherever the rewritten file has others, by address.
-    #[serde(skip)]
     pub replaced: Vec<(u64, Vec<u8>)>,
 }
 
 /// An event that is measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
     /// As the user wrote it.
     pub name: String,
@@ -65,7 +67,7 @@ pub struct Metric {
 }
 
 /// Static counters that a tool has given a name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Area {
     /// Counters, each with a key of the tool's choice and its index.
     Counters(String, Vec<(u64, u32)>),
@@ -74,7 +76,7 @@ pub enum Area {
 }
 
 /// A routine, instrumented or not.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Routine {
     /// Its symbol as it stands in the file: mangled, and not to be trusted with a terminal.
     pub name: Option<String>,
@@ -84,7 +86,11 @@ pub struct Routine {
     pub size: u64,
     /// Why it is not instrumented. If set, the lists below are empty.
     pub left_alone: Option<String>,
-    /// Addresses of its calls and system calls: site `n` of a context cell is `call_sites[n - 1]`.
+    /// The names by which other files can call it.
+    pub exports: Vec<String>,
+    /// Its calls and system calls, and then its jumps to other routines or through pointers.
+    pub transfers: Vec<Transfer>,
+    /// Their addresses, if contexts are counted: site `n` of a context cell is `call_sites[n - 1]`.
     pub call_sites: Vec<u64>,
     /// The sites whose callee has no probes and is timed from here, each with that callee's symbol.
     pub outside_callees: Vec<(u32, String)>,
@@ -100,10 +106,39 @@ pub struct Routine {
     pub links: Vec<Link>,
     /// For each block, what tells whether it ran.
     pub witnesses: Vec<Witness>,
+    /// The first of the static counters of its computed gotos. Each [label](Self::labels) has a row: one counter for
+    /// arrivals from an unknown place, and one for each [pointer jump](Self::pointer_jumps). One jump needs none.
+    pub goto_counters: Option<u32>,
+}
+
+/// An instruction that passes control to another routine, or may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// Where it is.
+    pub address: u64,
+    /// The block that it ends, where blocks are counted.
+    pub block: Option<u32>,
+    /// It is a jump rather than a call.
+    pub is_jump: bool,
+    /// Where it leads.
+    pub target: Target,
+}
+
+/// Where a [`Transfer`] leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// To the routine with this index.
+    Routine(u32),
+    /// To the symbol with this index in [`ProgramMap::imports`].
+    Import(u32),
+    /// To a place that is known only at run time.
+    Pointer,
+    /// Into the kernel.
+    System,
 }
 
 /// A path that has code of its own, so that its number is known without a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pin {
     /// Index into the routine's ends.
     pub end: u32,
@@ -115,7 +150,7 @@ pub struct Pin {
 
 /// A way into a block, out of one, or both. As much flows into each block as out of it, so the counts of a spanning
 /// tree follow from the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passage {
     /// A call of the routine, at this block.
     Entry(u32),
@@ -130,7 +165,7 @@ pub enum Passage {
 }
 
 /// A [`Passage`] and its static counter, if it has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
     /// What is counted.
     pub way: Passage,
@@ -150,7 +185,7 @@ impl Passage {
 }
 
 /// What tells whether a block ran.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Witness {
     /// This static counter is not zero.
     Counter(u32),
@@ -163,10 +198,20 @@ impl Routine {
     pub fn display_name(&self) -> Cow<'_, str> {
         routine_name(self.name.as_deref(), self.address)
     }
+
+    /// The blocks that computed gotos can lead to.
+    pub fn labels(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.blocks).filter(|(_, block)| block.arrivals.contains(&Arrival::Label)).map(|(index, _)| index)
+    }
+
+    /// Its jumps through pointers: computed gotos, or tail calls.
+    pub fn pointer_jumps(&self) -> impl Iterator<Item = &Transfer> {
+        self.transfers.iter().filter(|transfer| transfer.is_jump && transfer.target == Target::Pointer)
+    }
 }
 
 /// The call of a thunk that only reads the program counter. It is neither a call site nor a part of any path.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ThunkCall {
     /// Index of the calling block.
     pub block: u32,
@@ -175,7 +220,7 @@ pub struct ThunkCall {
 }
 
 /// A basic block. A call ends its block.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     /// Its first instruction. Blocks may overlap, as when a branch skips a prefix.
     pub address: u64,
@@ -193,7 +238,7 @@ impl Block {
 }
 
 /// A control-flow edge, seen from the block that it leaves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Departure {
     /// Index of the block.
     pub block: u32,
@@ -203,7 +248,7 @@ pub struct Departure {
 }
 
 /// How a path gets to a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     /// It continues along an edge.
     Edge(Departure),
@@ -226,7 +271,7 @@ pub enum Arrival {
 }
 
 /// A place where paths are counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct End {
     /// The paths' last block, and the slot that runs as they leave it.
     pub from: Departure,
@@ -237,7 +282,7 @@ pub struct End {
 }
 
 /// How a path ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EndKind {
     /// The routine returns.
     Return,

@@ -7,7 +7,7 @@
 //! | 16 | 16 | the identity |
 //! | 32 | 8 | size of the body once inflated |
 //! | 40 | 8 | size of the body |
-//! | 48 | | the body: a zlib stream of postcard values, the settings, each routine, and the replaced bytes |
+//! | 48 | | the body: a zlib stream of the postcard values of [`wire`](super::wire) |
 //!
 //! Addresses and block indices are stored as distances, which are short and repeat.
 
@@ -15,7 +15,8 @@ use eelrs_runtime::interface::MAX_CHANNELS;
 use miniz_oxide::{deflate, inflate};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, Departure, EndKind, Pin, ProgramMap, Routine, Witness};
+use super::wire::{Stored, v1, v2};
+use super::{Arrival, Departure, EndKind, Pin, ProgramMap, Routine, Target, Witness};
 
 /// The allocated section that holds the map.
 pub const SECTION: &str = ".eelrs";
@@ -26,7 +27,8 @@ pub const ALIGNMENT: usize = 64;
 /// Where the identity is in a stored map. It is nowhere else, so it may be filled in after encoding.
 pub const IDENTITY_OFFSET: usize = 16;
 
-const VERSION: u64 = 1;
+/// The newest version. A map without transfers is still written as version 1.
+const VERSION: u64 = 2;
 const VERSION_OFFSET: usize = 8;
 const INFLATED_SIZE_OFFSET: usize = 32;
 const BODY_SIZE_OFFSET: usize = 40;
@@ -42,7 +44,7 @@ pub enum DecodeError {
     #[error("not rewritten by eelrs")]
     Absent,
     /// The map is in this other format.
-    #[error("rewritten by another version of eelrs (map format {0}, where this one reads {VERSION})")]
+    #[error("rewritten by another version of eelrs (map format {0}, where this one reads up to {VERSION})")]
     Version(u64),
     /// The map has this fault.
     #[error("its program map is damaged ({0})")]
@@ -52,49 +54,89 @@ pub enum DecodeError {
 impl ProgramMap {
     /// The contents of [`SECTION`]. Equal maps give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let Self { identity, routines, replaced, .. } = self;
-        let mut plain = append(Vec::new(), &(self, routines.len()));
+        let mut plain = append(Vec::new(), &(v1::Settings::store(self), self.routines.len()));
+        if self.has_transfers {
+            plain = append(plain, &self.imports);
+        }
         let mut previous = 0;
-        for routine in routines {
-            let mut stored = routine.clone();
-            rebase(&mut stored, previous, Direction::Store);
-            plain = append(plain, &stored);
+        for routine in &self.routines {
+            plain = append_routine(plain, routine, previous, self.has_transfers);
             previous = routine.address;
         }
-        let plain = append(plain, replaced);
+        let plain = append(plain, &self.replaced);
         let body = deflate::compress_to_vec_zlib(&plain, FASTEST_DEFLATE);
+        let version = if self.has_transfers { VERSION } else { 1 };
         let (inflated_size, body_size) = ((plain.len() as u64).to_le_bytes(), (body.len() as u64).to_le_bytes());
-        [&MAGIC[..], &VERSION.to_le_bytes(), identity, &inflated_size, &body_size, &body].concat()
+        [&MAGIC[..], &version.to_le_bytes(), &self.identity, &inflated_size, &body_size, &body].concat()
     }
 
     /// Reads the map at the start of `bytes`. Every index in the result is in range, and every routine has a
     /// [`Numbering`](super::Numbering).
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let identity = stored_identity(bytes)?;
+        let has_transfers = stored_version(bytes)? >= 2;
         let plain = inflated_body(bytes)?;
         let mut rest = plain.as_slice();
-        let (settings, count): (Self, usize) = take(&mut rest)?;
-        require(settings.site_bits < u32::BITS, "call-site numbers are too wide")?;
-        require(settings.metrics.iter().all(|it| usize::from(it.channel) < MAX_CHANNELS), "a metric has no channel")?;
-        let (mut routines, mut previous) = (Vec::new(), 0);
-        for _ in 0..count {
-            let mut routine = take(&mut rest)?;
-            rebase(&mut routine, previous, Direction::Load);
-            validate(&routine)?;
-            previous = routine.address;
-            routines.push(routine);
+        let (settings, count): (v1::Settings, usize) = take(&mut rest)?;
+        let mut map = Self { identity, has_transfers, ..settings.load() };
+        require(map.site_bits < u32::BITS, "call-site numbers are too wide")?;
+        require(map.metrics.iter().all(|it| usize::from(it.channel) < MAX_CHANNELS), "a metric has no channel")?;
+        if has_transfers {
+            map.imports = take(&mut rest)?;
         }
-        Ok(Self { identity, routines, replaced: take(&mut rest)?, ..settings })
+        let mut previous = 0;
+        for _ in 0..count {
+            let routine = take_routine(&mut rest, previous, &map)?;
+            validate(&routine)?;
+            validate_transfers(&routine, count, map.imports.len())?;
+            previous = routine.address;
+            map.routines.push(routine);
+        }
+        map.replaced = take(&mut rest)?;
+        Ok(map)
     }
+}
+
+/// `previous` is the address of the routine before it.
+fn append_routine(bytes: Vec<u8>, routine: &Routine, previous: u64, has_transfers: bool) -> Vec<u8> {
+    let mut stored = v1::Routine::store(routine);
+    rebase(&mut stored, previous, Direction::Store);
+    if !has_transfers {
+        return append(bytes, &stored);
+    }
+    stored.call_sites.clear();
+    let mut supplement = v2::Supplement::store(routine);
+    rebase_transfers(&mut supplement, routine.address, Direction::Store);
+    append(bytes, &(stored, supplement))
+}
+
+fn take_routine(bytes: &mut &[u8], previous: u64, map: &ProgramMap) -> Result<Routine, DecodeError> {
+    let mut stored: v1::Routine = take(bytes)?;
+    rebase(&mut stored, previous, Direction::Load);
+    let routine = stored.load();
+    if !map.has_transfers {
+        return Ok(routine);
+    }
+    let mut supplement: v2::Supplement = take(bytes)?;
+    rebase_transfers(&mut supplement, routine.address, Direction::Load);
+    let Routine { exports, transfers, goto_counters, .. } = supplement.load();
+    let call_sites =
+        if map.contexts { transfers.iter().map(|transfer| transfer.address).collect() } else { Vec::new() };
+    Ok(Routine { exports, transfers, goto_counters, call_sites, ..routine })
 }
 
 /// The identity of the map at the start of `bytes`, without the cost of decoding it.
 pub fn stored_identity(bytes: &[u8]) -> Result<[u8; 16], DecodeError> {
+    stored_version(bytes)?;
+    field(bytes, IDENTITY_OFFSET)
+}
+
+fn stored_version(bytes: &[u8]) -> Result<u64, DecodeError> {
     if !bytes.starts_with(&MAGIC) {
         return Err(DecodeError::Absent);
     }
     match u64::from_le_bytes(field(bytes, VERSION_OFFSET)?) {
-        VERSION => field(bytes, IDENTITY_OFFSET),
+        known @ 1..=VERSION => Ok(known),
         other => Err(DecodeError::Version(other)),
     }
 }
@@ -151,18 +193,39 @@ impl Direction {
 }
 
 /// Converts between a routine and its stored form, given the address of the routine before it.
-fn rebase(routine: &mut Routine, previous: u64, direction: Direction) {
+fn rebase(routine: &mut v1::Routine, previous: u64, direction: Direction) {
     let entry = direction.convert(&mut routine.address, previous);
     routine.call_sites.iter_mut().fold(entry, |base, site| direction.convert(site, base));
     let mut base = entry;
     for (index, block) in (0u32..).zip(&mut routine.blocks) {
-        base = direction.convert(&mut block.address, base).wrapping_add(block.size());
+        let size: u64 = block.sizes.iter().copied().map(u64::from).sum();
+        base = direction.convert(&mut block.address, base).wrapping_add(size);
         for arrival in &mut block.arrivals {
-            if let Arrival::Edge(from) | Arrival::Returned(from) | Arrival::Resumed(from) = arrival {
+            if let v1::Arrival::Edge(from) | v1::Arrival::Returned(from) | v1::Arrival::Resumed(from) = arrival {
                 from.block = index.wrapping_sub(from.block); // Its own inverse.
             }
         }
     }
+}
+
+fn rebase_transfers(supplement: &mut v2::Supplement, entry: u64, direction: Direction) {
+    let mut base = entry;
+    for transfer in &mut supplement.transfers {
+        base = direction.convert(&mut transfer.address, base);
+    }
+}
+
+fn validate_transfers(routine: &Routine, routines: usize, imports: usize) -> Result<(), DecodeError> {
+    for transfer in &routine.transfers {
+        let has_block = transfer.block.is_none_or(|block| (block as usize) < routine.blocks.len());
+        let has_target = match transfer.target {
+            Target::Routine(index) => (index as usize) < routines,
+            Target::Import(index) => (index as usize) < imports,
+            Target::Pointer | Target::System => true,
+        };
+        require(has_block && has_target, "a call has no block or no target")?;
+    }
+    Ok(())
 }
 
 fn validate(routine: &Routine) -> Result<(), DecodeError> {
@@ -211,7 +274,7 @@ fn validate(routine: &Routine) -> Result<(), DecodeError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::map::{Block, End};
+    use crate::map::{Block, End, Transfer};
 
     fn example() -> ProgramMap {
         let from = |block| Departure { block, slot: 0 };
@@ -240,6 +303,20 @@ mod tests {
         let mut bytes = example().encode();
         bytes.extend([0xcc; 10]);
         assert_eq!(ProgramMap::decode(&bytes), Ok(example()));
+    }
+
+    #[test]
+    fn transfers_take_version_2_and_are_checked() {
+        let mut map = ProgramMap { has_transfers: true, contexts: true, imports: vec!["g".into()], ..example() };
+        let transfer = |address, target| Transfer { address, block: Some(1), is_jump: true, target };
+        map.routines[0].transfers = vec![transfer(0x2001, Target::Routine(1)), transfer(0x800, Target::Import(0))];
+        (map.routines[0].exports, map.routines[0].goto_counters) = (vec!["e".into()], Some(3));
+        assert_eq!([&example(), &map].map(|map| stored_version(&map.encode())), [Ok(1), Ok(2)]);
+        assert_eq!(ProgramMap::decode(&map.encode()).as_ref(), Ok(&map));
+        for target in [Target::Routine(2), Target::Import(1)] {
+            map.routines[0].transfers[0].target = target;
+            assert!(matches!(ProgramMap::decode(&map.encode()), Err(DecodeError::Damaged(_))));
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@
 mod contexts;
 mod costs;
 mod flow;
+mod gotos;
 mod graph;
 mod joined;
 mod paths;
@@ -12,19 +13,24 @@ mod tallies;
 #[cfg(test)]
 mod tests;
 mod traces;
+mod transfers;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use contexts::{ContextCall, ContextTree, Frame, Node, NodeId, Recursion};
 pub use costs::{CallCosts, Costs, Measurement, RunFacts};
 use eelrs_runtime::format::{Encoder, Entry, Sink};
 pub use flow::Flow;
+pub use gotos::Goto;
 pub(crate) use graph::possible_paths;
 pub use graph::{Graph, Way};
 pub use joined::JoinedTree;
 pub use paths::{PathId, PathTally, RoutinePaths, Run};
+use rustc_hash::FxHashMap;
 pub use traces::{Step, Thread, TraceReader};
+pub(crate) use transfers::{Exports, RoutineKey};
 
 use crate::map::{ProgramMap, Routine};
 use crate::original::Image;
@@ -33,6 +39,7 @@ use crate::source_filter::KeptSource;
 use crate::{Error, Result};
 use contexts::{ContextEntry, Notes};
 use costs::Facts;
+use gotos::GotoCounters;
 use paths::PathCounters;
 use tallies::Tallies;
 use traces::Traces;
@@ -67,6 +74,9 @@ pub struct Object {
     pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
+    gotos: GotoCounters,
+    /// Where each transfer is among its routine's, by routine and address.
+    transfer_positions: OnceLock<FxHashMap<(usize, u64), usize>>,
     facts: Facts,
     pub(crate) traces: Traces,
     /// For each routine, if the counts of its blocks are all that is known.
@@ -191,6 +201,8 @@ impl Object {
     pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Image) -> Self {
         let (counters, tallies) = (PathCounters::new(&map), Tallies::new(&map));
         Self {
+            gotos: GotoCounters::new(&map),
+            transfer_positions: OnceLock::new(),
             path,
             map,
             is_executable,
@@ -213,6 +225,7 @@ impl Object {
         let replaced = std::mem::take(&mut self.map.replaced);
         self.map = ProgramMap { edges: true, routines, replaced, ..ProgramMap::default() };
         (self.counters, self.tallies) = (PathCounters::new(&self.map), Tallies::new(&self.map));
+        self.gotos = GotoCounters::default();
         self.only_blocks = Some(flows);
     }
 
@@ -223,6 +236,10 @@ impl Object {
         let (mut contexts, mut notes, mut strays) = (Vec::new(), Notes::default(), 0);
         for entry in entries {
             let placed = match entry {
+                Entry::Static { index, count } if self.gotos.has(index) => {
+                    self.gotos.add(index, count);
+                    continue;
+                }
                 Entry::Static { .. } | Entry::Path { .. } if self.map.context_paths => None,
                 Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
                 Entry::Static { index, count } => self.counters.add_static(index, count),
@@ -285,6 +302,7 @@ impl Object {
         }
         self.facts.encode(encoder);
         self.tallies.encode(encoder);
+        self.gotos.encode(encoder);
         self.contexts.encode(&self.map, encoder);
     }
 

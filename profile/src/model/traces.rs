@@ -4,7 +4,7 @@ use eelrs_runtime::interface::trace_code::{Codes, FIRST_NUMBERED, PART, PARTS, T
 
 use super::paths::{PathCounters, SegmentStart};
 use super::{Object, PathId, RoutinePaths};
-use crate::map::{Arrival, EndKind};
+use crate::map::{Arrival, End, EndKind, Target};
 
 /// What is left of one thread's trace.
 #[derive(Debug)]
@@ -112,7 +112,9 @@ struct Call {
     routine: usize,
     /// Its latest step, with that step's index.
     latest: (PathId, usize),
-    end: EndKind,
+    end: End,
+    /// The call below it has ended in a jump to it, and lasts as long as it does.
+    is_tail_call: bool,
 }
 
 /// Decodes the traces of one object.
@@ -154,6 +156,21 @@ impl<'a> TraceReader<'a> {
         Some((end, (code - first).into()))
     }
 
+    /// Whether `call` has come to a jump that can lead to `routine`.
+    fn may_jump_to(&self, call: &Call, routine: usize) -> bool {
+        if call.end.kind != EndKind::Jump {
+            return false;
+        }
+        let map = &self.object.map;
+        let jumps = map.routines[call.routine].transfers.iter().rev().take_while(|transfer| transfer.is_jump);
+        jumps.filter(|jump| jump.block == Some(call.end.from.block)).any(|jump| match jump.target {
+            Target::Routine(index) => index as usize == routine,
+            Target::Import(index) => map.routines[routine].exports.contains(&map.imports[index as usize]),
+            Target::Pointer => true,
+            Target::System => false,
+        })
+    }
+
     /// The steps of `thread`, oldest first. `paths` are [its own](Self::paths).
     pub fn steps<'r>(
         &'r self,
@@ -170,14 +187,23 @@ impl<'a> TraceReader<'a> {
             let is_entry = matches!(start, SegmentStart::Start(Arrival::Entry, _));
             // A jump is a tail call unless a label follows.
             let is_label = matches!(start, SegmentStart::Start(Arrival::Label, _));
-            let is_over = |top: &mut Call| top.end == EndKind::Return || top.end == EndKind::Jump && !is_label;
-            stack.pop_if(is_over).into_iter().for_each(|call| open[call.routine] -= 1);
+            let is_over = |top: &Call| top.end.kind == EndKind::Return || top.end.kind == EndKind::Jump && !is_label;
+            let follows_jump = is_entry && stack.last().is_some_and(|top| self.may_jump_to(top, routine));
+            if !follows_jump && stack.last().is_some_and(is_over) {
+                while let Some(call) = stack.pop() {
+                    open[call.routine] -= 1;
+                    if !call.is_tail_call {
+                        break;
+                    }
+                }
+            }
             let may_resume = !is_entry && open[routine] > 0;
             let resumed = may_resume.then(|| stack.iter().rposition(|call| call.routine == routine)).flatten();
             let kept = resumed.unwrap_or(if is_entry { stack.len() } else { 0 });
             let continues = resumed.map(|call| stack[call].latest);
+            let is_tail_call = resumed.map_or(follows_jump, |call| stack[call].is_tail_call);
             stack.drain(kept..).for_each(|call| open[call.routine] -= 1);
-            stack.push(Call { routine, latest: (path, index), end: paths.end(path).kind });
+            stack.push(Call { routine, latest: (path, index), end: paths.end(path), is_tail_call });
             open[routine] += 1;
             let is_prefix =
                 |&(latest, _): &(PathId, _)| matches!(start, SegmentStart::After(prefix) if prefix == latest);

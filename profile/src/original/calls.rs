@@ -1,14 +1,13 @@
-//! The call graph, as the machine ran it: a tail call is from the routine that jumps.
+//! The call graph of one object, as the machine ran it: a tail call is from the routine that jumps.
 //!
 //! Direct calls follow from the block counts. Only the contexts know where the others went.
 
 use std::collections::BTreeMap;
 
-use eelrs_arch::Flow as Transfer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Original;
-use crate::model::{ContextCall, Flow, Frame, Way, add};
+use super::{Destination, Exit, Original};
+use crate::model::{Exports, Flow, JoinedTree, add, sum};
 
 /// An instruction that calls, or jumps to another routine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +18,16 @@ pub(crate) struct Site {
     pub block: Option<u32>,
 }
 
+/// How control got from a site to its callee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Route {
+    Straight,
+    /// Through the file's own linkage table.
+    Linkage,
+    /// Through other code: the callee is a callback or a signal handler, and the site only the last before it.
+    Detour,
+}
+
 /// All entries to one routine from one place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Call {
@@ -26,6 +35,14 @@ pub(crate) struct Call {
     pub from: Option<Site>,
     pub callee: usize,
     pub count: u64,
+    pub route: Route,
+}
+
+impl Call {
+    /// The site, if that has itself called the callee.
+    pub fn caller(&self) -> Option<Site> {
+        self.from.filter(|_| self.route != Route::Detour)
+    }
 }
 
 /// Groups calls by the routine and the block that make them.
@@ -42,66 +59,86 @@ pub(crate) fn calls_by_block(calls: &[Call]) -> FxHashMap<(usize, u32), Vec<Call
 impl Original<'_> {
     /// The calls, by site. `flows` are the [object's](crate::model::Object::counted_flows). They add up to each routine's entries.
     pub fn calls(&self, flows: &[(usize, Flow)]) -> Vec<Call> {
-        let map = &self.object.map;
+        let (map, exports) = (&self.object.map, Exports::of(&[self.object]));
         let mut unexplained = self.object.contexts.calls_by_routine(map);
         if !map.contexts {
-            flows.iter().for_each(|(index, flow)| unexplained[*index] = flow.entries);
+            for (index, flow) in flows {
+                unexplained[*index] = flow.entries;
+            }
         }
-        let mut blocks = FxHashMap::default();
-        let direct = self.direct_calls(flows, &mut blocks);
-        // A context under a direct call to another routine is a tail call's, whose jump is better seen for itself.
-        let direct_sites: FxHashSet<_> = direct.iter().map(|call| call.from).collect();
-        let mut others = self.context_calls(&blocks);
-        others.sort_by_key(|call| direct_sites.contains(&call.from));
+        let direct = self.direct_calls(flows, &exports);
         let known: FxHashSet<_> = direct.iter().map(|call| (call.from, call.callee)).collect();
+        let mut others = self.context_calls(flows, &exports);
         others.retain(|call| !known.contains(&(call.from, call.callee)));
-        let rest = (0..map.routines.len()).map(|callee| Call { from: None, callee, count: u64::MAX });
+        others.sort_by_key(|call| call.route);
+        let rest =
+            (0..map.routines.len()).map(|callee| Call { from: None, callee, count: u64::MAX, route: Route::Detour });
         let mut calls = Vec::new();
         for call in direct.into_iter().chain(others).chain(rest) {
             let count = call.count.min(unexplained[call.callee]);
             unexplained[call.callee] -= count;
-            calls.extend((count > 0).then_some(Call { count, ..call }));
+            if count > 0 {
+                calls.push(Call { count, ..call });
+            }
         }
         calls.sort_by_key(|call| (call.from, call.callee));
         self.object.kept_calls(calls)
     }
 
-    /// Also notes in `sites` the block that ends at each address of each routine.
-    fn direct_calls(&self, flows: &[(usize, Flow)], sites: &mut FxHashMap<(usize, u64), u32>) -> Vec<Call> {
+    fn direct_calls(&self, flows: &[(usize, Flow)], exports: &Exports<'_>) -> Vec<Call> {
         let mut calls = Vec::new();
         for (routine, flow) in flows {
-            let blocks = (0..).zip(&self.object.map.routines[*routine].blocks).zip(&flow.blocks);
-            for ((index, block), &count) in blocks.filter(|&(_, &count)| count > 0) {
-                let last = self.instructions(block).pop();
-                sites.insert((*routine, last.map_or_else(|| self.last_address(block), |last| last.address.0)), index);
-                let Some(last) = last else { continue };
-                let (target, count) = match last.flow {
-                    Transfer::Call(target) => (target, count),
-                    Transfer::Jump(target) | Transfer::Branch(target) => (target, flow.taken(index, Way::Out)),
-                    _ => continue,
-                };
-                let from = Some(Site { routine: *routine, address: last.address.0, block: Some(index) });
-                calls.extend(self.routine_at(target.0).filter(|_| count > 0).map(|callee| Call {
-                    from,
-                    callee,
-                    count,
-                }));
+            for exit in self.exits(*routine) {
+                if let (Some((callee, route)), Some(count @ 1..)) = (own_callee(&exit, exports), exit.count(flow)) {
+                    calls.push(Call { from: Some(exit.site), callee, count, route });
+                }
             }
         }
         calls
     }
 
-    fn context_calls(&self, blocks: &FxHashMap<(usize, u64), u32>) -> Vec<Call> {
-        let (tree, mut counts) = (&self.object.contexts, BTreeMap::new());
-        let nodes = tree.nodes();
-        for ContextCall { from, site, to, count } in tree.calls() {
-            if let (Frame::Routine(routine), Some(address), Frame::Routine(callee)) =
-                (nodes[from].frame, site, nodes[to].frame)
+    fn context_calls(&self, flows: &[(usize, Flow)], exports: &Exports<'_>) -> Vec<Call> {
+        let tree = JoinedTree::of([self.object]);
+        // By caller, site and callee.
+        let mut counts = BTreeMap::<usize, FxHashMap<u64, BTreeMap<usize, u64>>>::new();
+        for call in tree.calls() {
+            if let (Some((_, caller)), Some(site), Some((_, callee))) =
+                (tree.routine_of(call.from), call.site, tree.routine_of(call.to))
             {
-                let block = blocks.get(&(routine, address)).copied();
-                add(counts.entry((Site { routine, address, block }, callee)).or_default(), count);
+                add(counts.entry(caller).or_default().entry(site).or_default().entry(callee).or_default(), call.count);
             }
         }
-        counts.into_iter().map(|((site, callee), count)| Call { from: Some(site), callee, count }).collect()
+        let mut calls = Vec::new();
+        for (caller, mut sites) in counts {
+            let flow = flows.binary_search_by_key(&caller, |flow| flow.0).ok().map(|found| &flows[found].1);
+            for exit in self.exits(caller) {
+                let Some(callees) = sites.remove(&exit.site.address) else { continue };
+                // Entries beyond the runs of the site came by a detour, and any callee with no more may be one of those.
+                let runs = flow.and_then(|flow| exit.count(flow));
+                let surplus = runs.map_or(0, |runs| sum(callees.values().copied()).saturating_sub(runs));
+                for (callee, count) in callees {
+                    let route = match own_callee(&exit, exports) {
+                        Some((own, route)) if own == callee => route,
+                        None if exit.destination == Destination::Pointer && count > surplus => Route::Straight,
+                        _ => Route::Detour,
+                    };
+                    let count = if route == Route::Detour { count } else { count.min(runs.unwrap_or(count)) };
+                    calls.push(Call { from: Some(exit.site), callee, count, route });
+                }
+            }
+        }
+        calls
+    }
+}
+
+/// The routine of the same file that `exit` always leads to.
+fn own_callee(exit: &Exit<'_>, exports: &Exports<'_>) -> Option<(usize, Route)> {
+    match exit.destination {
+        Destination::Routine(callee) => Some((callee, Route::Straight)),
+        Destination::Import(name) => match exports.named(name) {
+            [(_, callee)] => Some((*callee, Route::Linkage)),
+            _ => None,
+        },
+        Destination::Pointer | Destination::Other => None,
     }
 }

@@ -6,12 +6,13 @@ use std::ops::Range;
 
 use eelrs_arch::{Addr, Instruction, Isa, Machine, Mention};
 use object::{
-    File, FileFlags, Object as _, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf,
+    File, FileFlags, Object as _, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
+    RelocationTarget, Symbol, SymbolKind, elf,
 };
 use rustc_hash::FxHashMap;
 
 use super::debug;
-use crate::map::Location;
+use crate::map::{self, Location};
 use crate::model::Object;
 
 /// Where `e_machine` is in every ELF header.
@@ -35,6 +36,10 @@ pub(crate) struct Code<'a> {
 struct Segment<'a> {
     address: u64,
     bytes: Cow<'a, [u8]>,
+    /// Where it is in the original file.
+    offset: u64,
+    /// It holds code of the original's.
+    is_text: bool,
 }
 
 impl Segment<'_> {
@@ -50,13 +55,23 @@ impl Segment<'_> {
 /// The segments of `file`, without those that were put below the original's. The map is in the one at `added`.
 fn original_segments<'a>(file: &File<'a>, added: Option<u64>) -> Vec<Segment<'a>> {
     let read = |segment: object::Segment<'a, '_>| {
-        Some(Segment { address: segment.address(), bytes: segment.data().ok()?.into() })
+        let is_text = segment.permissions().executable() && Some(segment.address()) != added;
+        Some(Segment {
+            address: segment.address(),
+            bytes: segment.data().ok()?.into(),
+            offset: segment.file_range().0,
+            is_text,
+        })
     };
     let mut segments: Vec<_> = file.segments().filter_map(read).collect();
     // What is put below starts with an ELF header of its own.
     let starts_file = |segment: &Segment| segment.bytes.starts_with(&elf::ELFMAG) && Some(segment.address) != added;
     let first = segments.iter().skip(1).position(starts_file).map_or(0, |index| index + 1);
     segments.drain(..first);
+    let start = if first == 0 { 0 } else { segments[0].offset };
+    for segment in &mut segments {
+        segment.offset = segment.offset.wrapping_sub(start);
+    }
     segments
 }
 
@@ -90,6 +105,27 @@ impl<'a> Code<'a> {
     pub fn span(&self) -> Range<u64> {
         let ends = self.segments.iter().map(|segment| segment.address.saturating_add(segment.bytes.len() as u64));
         self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+
+    /// The addresses of each of the original's executable segments, and where it starts in the original file.
+    pub fn text_segments(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let text = self.segments.iter().filter(|segment| segment.is_text);
+        text.map(|it| (it.address..it.address.saturating_add(it.bytes.len() as u64), it.offset))
+    }
+
+    /// What the original's symbol table defines, each with its value there. The new code's symbols have the same names.
+    pub fn symbols(&self) -> impl Iterator<Item = (u64, Symbol<'a, '_>)> {
+        self.file.symbols().filter_map(|symbol| {
+            if symbol.is_undefined() || matches!(symbol.kind(), SymbolKind::File | SymbolKind::Section) {
+                return None;
+            }
+            let Some(section) = symbol.section_index() else { return Some((symbol.address(), symbol)) };
+            if self.file.section_by_index(section).ok()?.name().ok()?.starts_with(map::SECTION) {
+                return None;
+            }
+            let is_address = symbol.kind() != SymbolKind::Tls;
+            Some((if is_address { self.unshifted(symbol.address()) } else { symbol.address() }, symbol))
+        })
     }
 
     pub fn build_id(&self) -> Option<String> {

@@ -50,7 +50,7 @@ struct Calls<'r, 'a> {
 impl<'r, 'a> Calls<'r, 'a> {
     fn new(report: &'r Report<'a>) -> Self {
         let originals: Vec<_> = report.objects.iter().map(|view| &view.original).collect();
-        let mut table = call_table(&originals);
+        let mut table = call_table(&originals, None);
         let selects = |(position, index): (usize, usize)| {
             report.options.selects(originals[position], &originals[position].object.map.routines[index])
         };
@@ -95,7 +95,7 @@ impl<'r, 'a> Calls<'r, 'a> {
                 line: source.map(|(line, _)| line.line),
                 column: source.and_then(|(_, column)| column),
                 count: call.count,
-                tail_call: call.is_tail_call(&self.originals),
+                tail_call: call.is_tail_call,
                 time_ns: times,
                 metrics: metrics.unwrap_or_default(),
             }
@@ -142,6 +142,9 @@ pub(super) fn text(report: &Report<'_>, limit: usize, page: &mut Page<'_>) -> io
     let run = report.profile.run_facts();
     if let (Some(time), Some(memory)) = (run.time, run.peak_memory) {
         page.line(&format!("The run took {}, and at most {} of memory.", duration(time as f64), bytes(memory)))?;
+    }
+    if report.objects.iter().any(|view| !view.object.map.contexts) {
+        page.note("Without --mode context, calls and jumps through pointers are among those from [outside].")?;
     }
     if rows.iter().all(|row| row.time_ns.is_none()) {
         page.note("Times need --mode context --metric time.")

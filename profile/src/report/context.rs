@@ -23,6 +23,14 @@ fn owners<'a>(report: &Report<'a>, tree: &WeighedTree<'_>, row: Row) -> [&'a Obj
     [tree.joined.owners[row.node], tree.joined.owner_of_site(row.node)].map(|position| &report.objects[position])
 }
 
+/// Whether the site of `node` is a jump.
+fn is_tail_call(report: &Report<'_>, tree: &WeighedTree<'_>, node: NodeId) -> bool {
+    let node = tree.joined.nodes[node];
+    let caller = node.parent.and_then(|parent| tree.joined.routine_of(parent));
+    let Some(((position, routine), site)) = caller.zip(node.site) else { return false };
+    report.objects[position].object.transfer_at(routine, site).is_some_and(|transfer| transfer.is_jump)
+}
+
 /// Demangles only what the report has not already.
 fn frame_name<'a>(report: &'a Report<'_>, owner: &'a ObjectView<'_>, frame: Frame) -> Cow<'a, str> {
     let function = if let Frame::Routine(index) = frame { report.function(owner, index) } else { None };
@@ -58,7 +66,8 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
             (Frame::Routine(_), recursive) => format!("({} recursive) {}", grouped(recursive), grouped(node.calls)),
             _ => String::new(),
         };
-        let site = node.site.map(|site| caller.original.place(site));
+        let manner = if is_tail_call(report, &tree, row.node) { " (jump)" } else { "" };
+        let site = node.site.map(|site| caller.original.place(site) + manner);
         let hint = if let Frame::Routine(index) = node.frame { owner.original.hint(index) } else { None };
         [percent(weight, whole), bar(weight, whole), calls, context, site.unwrap_or_default(), hint.unwrap_or_default()]
     });
@@ -146,6 +155,7 @@ struct ContextRow<'a> {
     object: &'a str,
     address: Option<Address>,
     site: Option<Address>,
+    tail_call: bool,
     calls: u64,
     recursive_calls: u64,
     executed: Option<Sum>,
@@ -182,6 +192,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             object: &owner.name,
             address: routine.map(|routine| Address(routine.address)),
             site: node.site.map(Address),
+            tail_call: is_tail_call(report, &tree, row.node),
             calls: node.calls,
             recursive_calls: node.recursive_calls,
             executed: executed.as_ref().map(|sums| sums.at(row.node)),

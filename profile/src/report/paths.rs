@@ -159,7 +159,8 @@ impl<'a> HotPath<'_, 'a> {
         let chain = std::iter::successors(Some(node), |&id| nodes[id].parent);
         chain.filter_map(move |id| {
             let frame = nodes[nodes[id].parent.filter(|&parent| parent != ContextTree::START)?].frame;
-            let site = nodes[id].site.filter(|_| matches!(frame, Frame::Routine(_))).map(Address);
+            let site =
+                nodes[id].site.filter(|_| matches!(frame, Frame::Routine(_) | Frame::AfterJumps(_))).map(Address);
             Some(Caller { function: frame.name(&object.map), site })
         })
     }

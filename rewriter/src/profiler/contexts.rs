@@ -4,6 +4,8 @@
 //! looks up and counts the record for that cell and itself. A routine that calls or loops then keeps the cell in its
 //! caller's slot, makes its own node current, and puts the cell back as it leaves. So after most calls the caller has
 //! nothing to do; where frames may have been left sideways, it reloads its own cell from its own slot.
+//!
+//! A tail call puts the cell back like a return, and tells its callee who jumped: see [`tail_calls`](super::tail_calls).
 
 use eelrs_arch::graph::Entrances;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
@@ -13,13 +15,14 @@ use eelrs_runtime::interface::{Kind, LOST_NODE, Step, Variable};
 use super::metrics;
 use super::slots::Slot;
 use super::state::{Field, State};
+use super::tail_calls::{self, Arrival};
 use crate::analysis::{Callee, Loops, RoutineFrames};
 use crate::edit::Routine;
 
 /// The context probes of one routine.
 pub(super) struct Contexts<'a> {
-    routine: Routine<'a>,
-    state: &'a State,
+    pub(super) routine: Routine<'a>,
+    pub(super) state: &'a State,
     /// It makes its own node current. A routine that is over in a moment is only counted.
     pub(super) descends: bool,
 }
@@ -35,6 +38,7 @@ impl<'a> Contexts<'a> {
         let graph = routine.graph();
         let descends = has_paths
             || routine.calls().any(|(_, callee)| needs_site(callee))
+            || routine.tail_calls().any(|(_, callee)| needs_site(callee))
             || !Loops::of(graph).is_empty()
             || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
             // A piece of a routine has to leave as the whole would.
@@ -66,17 +70,30 @@ impl<'a> Contexts<'a> {
         Location::at(record, 0)
     }
 
-    /// An entry that already `has_frame` is that of a piece of another routine.
-    pub(super) fn enter(&self, has_frame: bool) -> Snippet {
+    /// An entry that already `has_frame` is that of a piece of another routine. One that has an `arrival` looks whether
+    /// a tail call led to it.
+    pub(super) fn enter(&self, has_frame: bool, arrival: Option<Arrival>) -> Snippet {
         Snippet::build(|s| {
             let (current, cell) = (self.current(s), s.scratch());
-            s.set(cell, current);
+            match arrival {
+                Some(arrival) => tail_calls::find_caller(s, self.state, arrival, current, cell),
+                None => s.set(cell, current),
+            }
             let record = self.state.record(s, cell, Kind::Context.key(self.routine.id().index() as u32));
             s.count(Location::at(record, 0));
             if self.state.has_metrics() && !has_frame {
-                metrics::step_with(s, Step::Enter, Operand::CallersStackPointer, record);
+                let frame = if arrival.is_some() {
+                    tail_calls::meter_frame(s, self.state)
+                } else {
+                    Operand::CallersStackPointer
+                };
+                metrics::step_with(s, Step::Enter, frame, record);
             }
             if self.descends {
+                if arrival.is_some() {
+                    // What has to be put back is the cell of the call, not that of the jump.
+                    s.set(cell, current);
+                }
                 s.set(record, self.state.field(record, Field::Value));
                 s.store(current, record);
                 if !has_frame {
@@ -110,10 +127,16 @@ impl<'a> Contexts<'a> {
     ///
     /// A narrow store would be shorter, but the callee's wide load would then wait for it to reach the cache.
     pub(super) fn set_site(&self, s: &mut Snippet, site: usize, cell: Local) {
+        let current = self.cell_of_site(s, site, cell);
+        s.store(current, cell);
+    }
+
+    /// Sets `cell` to the current node's with this site. Returns where the current cell is.
+    pub(super) fn cell_of_site(&self, s: &mut Snippet, site: usize, cell: Local) -> Location {
         let (current, sites) = (self.current(s), 1i64 << self.state.config.site_bits);
         s.compute(cell, current, Arithmetic::And, -sites);
         s.add(cell, cell, Some(site as i64).filter(|&site| site < sites).unwrap_or(0));
-        s.store(current, cell);
+        current
     }
 
     /// Keeps the current cell for a landing pad whose stack pointer is `above` bytes higher.

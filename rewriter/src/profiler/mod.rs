@@ -5,6 +5,7 @@ mod contexts;
 mod coverage;
 mod custom;
 mod edges;
+mod gotos;
 mod guards;
 mod guide;
 mod metrics;
@@ -13,6 +14,8 @@ mod paths;
 mod plan;
 mod slots;
 mod state;
+mod tail_calls;
+mod transfers;
 mod weave;
 mod weights;
 
@@ -32,6 +35,8 @@ pub use self::metrics::Metric;
 pub use self::paths::SelectedPath;
 use self::plan::Plan;
 use self::state::State;
+use self::tail_calls::JumpTargets;
+use self::transfers::Imports;
 use crate::Result;
 use crate::analysis::{Doubt, RoutineId};
 use crate::edit::{Added, Edits, Executable, Extras, Fate, Routine, Runtime, Selection, Spliced};
@@ -114,6 +119,7 @@ struct Profiler<'e> {
     options: &'e Options,
     calls: Calls<'e>,
     state: State,
+    jump_targets: JumpTargets,
     /// By routine.
     plans: Vec<Option<Plan>>,
 }
@@ -166,7 +172,8 @@ impl<'e> Profiler<'e> {
         let mut plans = plans.into_iter().collect::<Result<Vec<_>>>()?;
         let demand = plan::allocate(&mut plans);
         let state = State::new(selection, options, &demand, page_size)?;
-        Ok(Self { selection, options, calls, state, plans })
+        let jump_targets = if options.contexts { JumpTargets::new(selection) } else { JumpTargets::default() };
+        Ok(Self { selection, options, calls, state, jump_targets, plans })
     }
 
     /// The new code of every routine that is copied, or else the routines that have to be left alone.
@@ -196,14 +203,20 @@ impl<'e> Profiler<'e> {
 
     fn finish(self, code: Vec<Spliced>, runtime: Option<&Runtime>, original: [u8; 16]) -> Result<Rewritten> {
         let Self { selection, options, state, plans, .. } = self;
-        let describe = |(routine, plan): (Routine<'_>, Option<Plan>)| {
+        let mut imports = Imports::default();
+        let describe = |(routine, plan): (Routine<'e>, Option<Plan>)| {
             let left_alone = match selection.fate(routine.id()) {
                 Fate::Moved => None,
                 Fate::Hooked => Some(NOT_SELECTED.to_owned()),
                 Fate::Left(doubt) => Some(doubt.to_string()),
             };
-            let calls = routine.calls().take_while(|_| options.contexts && left_alone.is_none());
-            let call_sites = calls.map(|(block, _)| routine.graph().last(block).address.0).collect();
+            let (exports, transfers) = if left_alone.is_none() && options.counts_anything() {
+                let ranks = plan.as_ref().map(|plan| &plan.ranks);
+                (transfers::exports(routine), transfers::describe(routine, ranks, &mut imports))
+            } else {
+                Default::default()
+            };
+            let call_sites = transfers.iter().take_while(|_| options.contexts).map(|it| it.address).collect();
             let (name, address, size) = (routine.name().map(str::to_owned), routine.address().0, routine.size());
             let is_timed = options.contexts && !options.metrics.is_empty() && left_alone.is_none();
             let outside_callees = if is_timed { metrics::outside_callees(selection, routine) } else { Vec::new() };
@@ -212,6 +225,8 @@ impl<'e> Profiler<'e> {
                 address,
                 size,
                 left_alone,
+                exports,
+                transfers,
                 call_sites,
                 outside_callees,
                 ..map::Routine::default()
@@ -219,6 +234,7 @@ impl<'e> Profiler<'e> {
             plan.into_iter().for_each(|plan| plan.describe(&mut described));
             described
         };
+        let routines = selection.executable().routines().zip(plans).map(describe).collect();
         let mut map = ProgramMap {
             original,
             paths: options.paths,
@@ -230,7 +246,9 @@ impl<'e> Profiler<'e> {
             trace: options.trace.is_some(),
             metrics: metrics::described(&options.metrics),
             site_bits: state.config.site_bits,
-            routines: selection.executable().routines().zip(plans).map(describe).collect(),
+            has_transfers: true,
+            imports: imports.into_names(),
+            routines,
             ..ProgramMap::default()
         };
         let probes = code.iter().map(Spliced::snippets).sum();

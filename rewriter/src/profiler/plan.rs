@@ -7,6 +7,7 @@ use super::Options;
 use super::calls::Calls;
 use super::coverage::CoveragePlan;
 use super::edges::EdgePlan;
+use super::gotos::GotoPlan;
 use super::paths::{Budget, PathPlan, Ranks, SelectedPath, Uses};
 use super::weights::Weights;
 use crate::analysis::{Dispatch, Loops};
@@ -18,6 +19,8 @@ pub(super) struct Plan {
     /// Its paths, which describe the graph even where they are not counted.
     pub(super) paths: PathPlan,
     pub(super) method: Method,
+    pub(super) ranks: Ranks,
+    pub(super) gotos: Option<GotoPlan>,
     /// Its blocks in the new code, unless they are as in the original.
     pub(super) copies: Option<Vec<BlockCopy>>,
     pub(super) weights: Weights,
@@ -37,6 +40,7 @@ pub(super) struct Demand {
     pub(super) counters: u64,
     pub(super) arrays: u64,
     pub(super) has_records: bool,
+    pub(super) has_gotos: bool,
 }
 
 impl Plan {
@@ -64,12 +68,15 @@ impl Plan {
             (Method::Coverage(CoveragePlan::new(routine, calls, &loops, &ranks)), None)
         };
         let heat = options.guide.as_ref().map_or(0, |guide| guide.heat(routine));
-        Ok(Self { paths, method, copies, weights, heat })
+        let counts_edges = (options.paths || options.edges) && options.select.is_none();
+        let gotos = if counts_edges { GotoPlan::new(routine, &ranks) } else { None };
+        Ok(Self { paths, method, ranks, gotos, copies, weights, heat })
     }
 
     /// Fills in what the map says about the routine's flow.
     pub(super) fn describe(self, routine: &mut map::Routine) {
         self.paths.describe(routine);
+        routine.goto_counters = self.gotos.map(|gotos| gotos.first_counter);
         match self.method {
             Method::Paths => {}
             Method::Edges(plan) => routine.links = plan.links,
@@ -99,12 +106,16 @@ pub(super) fn allocate(plans: &mut [Option<Plan>]) -> Demand {
     plans.iter_mut().fold(0, |first, plan| plan.paths.number_ends(first, &mut codes));
     plans.sort_by_key(|plan| std::cmp::Reverse(plan.heat));
     let mut demand = Demand::default();
-    for plan in plans {
+    for plan in &mut plans {
         match &mut plan.method {
             Method::Paths => plan.paths.allocate(&mut demand),
             Method::Edges(plan) => demand.counters += plan.allocate(demand.counters as u32),
             Method::Coverage(plan) => demand.counters += plan.allocate(demand.counters as u32),
         }
+    }
+    // These come last, so that a reader can tell them from the others.
+    for gotos in plans.iter_mut().filter_map(|plan| plan.gotos.as_mut()) {
+        gotos.allocate(&mut demand);
     }
     demand
 }

@@ -93,6 +93,11 @@ impl Slot {
         self.load(s, self.last_pair, [cell, spare], 0, lost);
     }
 
+    /// The two words that a context takes, for those who check them in another way.
+    pub(super) fn context_words(self) -> [Location; 2] {
+        [self.last_pair, self.last_pair + self.word].map(|offset| Location::at(self.address, offset))
+    }
+
     fn save(self, s: &mut Snippet, offset: i32, value: Local, tag: i64) {
         s.store(Location::at(self.address, offset), value);
         s.sum(value, self.stack_pointer, value, tag + self.above);

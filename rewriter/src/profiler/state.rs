@@ -42,8 +42,9 @@ impl State {
         let code_bits = moved().map(|routine| routine.size()).sum::<u64>().max(1).ilog2();
         let cache_bits =
             if options.contexts || demand.has_records { code_bits.saturating_sub(4).clamp(8, 17) } else { 0 };
-        let slot_words =
-            2 * (u32::from(options.follows_paths() && options.select.is_none()) + u32::from(options.contexts));
+        let is_per_thread = !options.shared_counters && can_have_shards(executable);
+        let keeps_numbers = options.follows_paths() && options.select.is_none() || demand.has_gotos && !is_per_thread;
+        let slot_words = 2 * (u32::from(keeps_numbers) + u32::from(options.contexts));
 
         let cells = 2 * page;
         let cell_count = if cache_bits == 0 { 0 } else { 1 << cache_bits } + demand.arrays;
@@ -55,7 +56,7 @@ impl State {
             ));
         }
         let flags = [
-            (!options.shared_counters && can_have_shards(executable), Config::PER_THREAD),
+            (is_per_thread, Config::PER_THREAD),
             (sets_thread_pointer(executable.image()), Config::STATIC),
             (executable.image().kind == Kind::SharedObject, Config::LIBRARY),
             (options.trace.is_some_and(|trace| trace.streams), Config::STREAM),

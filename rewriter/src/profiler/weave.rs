@@ -2,7 +2,7 @@
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
-use eelrs_arch::snippet::{Arithmetic, Operand};
+use eelrs_arch::snippet::{Arithmetic, Operand, Place};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::Step;
 
@@ -10,7 +10,8 @@ use super::contexts::{self, Contexts};
 use super::paths::{NUMBER, PathProbes};
 use super::plan::Method;
 use super::slots::Slot;
-use super::{Profiler, guards, metrics};
+use super::tail_calls::{self, Arrival, Jump};
+use super::{Profiler, guards, metrics, transfers};
 use crate::analysis::{Callee, Dispatch, Handover, RoutineFrames};
 use crate::edit::{Edits, Entrance, Fate, Routine};
 
@@ -41,7 +42,15 @@ pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &m
             contexts: contexts.as_ref(),
             receives_jumps: routine.dispatch() == Dispatch::None && graph.entered_by(Entrances::LABEL).next().is_some(),
         };
+        // At a label they come before a path has started, and at a jump after it has ended, to have its register.
+        let gotos = plan.and_then(|plan| plan.gotos.as_ref());
+        if let Some(gotos) = gotos {
+            gotos.add_to_labels(routine, state, edits);
+        }
         weaver.add_probes(edits);
+        if let Some(gotos) = gotos {
+            gotos.add_to_jumps(routine, state, edits);
+        }
         match plan.map(|plan| &plan.method) {
             Some(Method::Edges(plan)) => plan.add_probes(routine, state, edits),
             Some(Method::Coverage(plan)) => plan.add_probes(routine, state, edits),
@@ -92,10 +101,13 @@ impl Weaver<'_> {
         }
         if self.contexts.is_some() || self.profiler.state.has_metrics() {
             for edge in graph.edges().filter(|&edge| graph[edge].to == Destination::Return) {
-                edits.on_edge(edge, Snippet::build(|s| self.leave(s, Step::Leave)));
+                edits.on_edge(edge, Snippet::build(|s| self.leave(s)));
             }
+            let jumps = transfers::jumping_blocks(self.routine.original());
             for (edge, callee) in self.routine.tail_calls() {
-                edits.on_edge(edge, self.jump(graph[edge].from, callee));
+                let block = graph[edge].from;
+                let site = sites.len() + jumps.partition_point(|&jump| jump <= self.routine.origin(block));
+                edits.on_edge(edge, self.jump(block, site, callee));
             }
         }
     }
@@ -118,36 +130,62 @@ impl Weaver<'_> {
         }
     }
 
-    fn leave(&self, s: &mut Snippet, step: Step) {
+    fn leave(&self, s: &mut Snippet) {
         if let Some(contexts) = self.contexts {
             contexts.leave(s, 0);
         }
-        self.measure(s, step, Operand::CallersStackPointer);
+        self.measure(s, Step::Leave, Operand::CallersStackPointer);
     }
 
     /// For the jump that ends `block` and leads to `callee`, which may or may not be a tail call.
-    fn jump(&self, block: BlockId, callee: Callee) -> Snippet {
-        let jump = self.routine.graph().last(block);
-        if let Some(&handover) = self.routine.body().handovers.get(&jump.address) {
+    fn jump(&self, block: BlockId, site: usize, callee: Callee) -> Snippet {
+        let instruction = self.routine.graph().last(block);
+        if let Some(&handover) = self.routine.body().handovers.get(&instruction.address) {
             return self.hand_over(handover);
         }
-        if self.frames.keeps_frame(jump) {
-            return Snippet::default();
-        }
-        if callee != Callee::Unknown || self.routine.dispatch() == Dispatch::None {
-            return Snippet::build(|s| self.leave(s, Step::Jump));
-        }
         Snippet::build(|s| {
-            let (offset, stays) = (s.scratch(), s.place());
-            for fragment in self.routine.fragments() {
-                let start = fragment.start + u64::from(fragment.start == self.routine.address());
-                s.set(offset, Operand::AddressOf(Target::Original(start)));
-                s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
-                s.branch_if(offset, Relation::Below, (fragment.end - start) as i64, stays);
+            if self.frames.keeps_frame(instruction) {
+                // A piece of the routine that passes for another hangs under it, as if it were called.
+                if let (Some(contexts), Callee::Routine(_)) = (self.contexts, callee) {
+                    let cell = s.scratch();
+                    contexts.set_site(s, site, cell);
+                }
+                return;
             }
-            self.leave(s, Step::Jump);
-            s.bind(stays);
+            let may_stay = callee == Callee::Unknown && self.routine.dispatch() != Dispatch::None;
+            let stays = may_stay.then(|| self.skip_if_within_routine(s));
+            match self.contexts {
+                Some(contexts) => {
+                    let (selection, targets) = (self.profiler.selection, &self.profiler.jump_targets);
+                    Jump { contexts, selection, targets, instruction, site }.leave_for(s, callee);
+                }
+                None => self.measure(s, Step::Jump, Operand::CallersStackPointer),
+            }
+            if let Some(stays) = stays {
+                s.bind(stays);
+            }
         })
+    }
+
+    /// Goes to the place that it returns if the jump that follows is a computed goto.
+    fn skip_if_within_routine(&self, s: &mut Snippet) -> Place {
+        let (offset, stays) = (s.scratch(), s.place());
+        if self.routine.dispatch() == Dispatch::Labels && !self.routine.abi().builds_addresses {
+            // Its tables may hold the labels' new addresses, and no other pointer leads into the new code. That lies
+            // between the constants and the state area.
+            let old = s.place();
+            s.set(offset, Operand::JumpTarget);
+            s.branch_if(offset, Relation::Below, Operand::AddressOf(Target::Constant(0)), old);
+            s.branch_if(offset, Relation::Below, Operand::AddressOf(Target::State(0)), stays);
+            s.bind(old);
+        }
+        for fragment in self.routine.fragments() {
+            let start = fragment.start + u64::from(fragment.start == self.routine.address());
+            s.set(offset, Operand::AddressOf(Target::Original(start)));
+            s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
+            s.branch_if(offset, Relation::Below, (fragment.end - start) as i64, stays);
+        }
+        stays
     }
 
     fn measure(&self, s: &mut Snippet, step: Step, stack_pointer: Operand) {
@@ -162,7 +200,7 @@ impl Weaver<'_> {
             edits.on_entrance(block, Entrance::Outside, guards::on_arrival(&self.profiler.state));
             let has_frame = self.frames.has_frame_at(self.routine.graph().address(block)) == Some(true);
             let enter = match self.contexts {
-                Some(contexts) => contexts.enter(has_frame),
+                Some(contexts) => contexts.enter(has_frame, self.arrival(block).filter(|_| !has_frame)),
                 None if has_frame => Snippet::default(),
                 None => Snippet::build(|s| self.measure(s, Step::Enter, Operand::CallersStackPointer)),
             };
@@ -176,6 +214,14 @@ impl Weaver<'_> {
                 edits.on_entrance(block, entrance, land);
             }
         }
+    }
+
+    /// `None` if no tail call leads to the entry `block`, and the routine makes none that depends on how it was entered.
+    fn arrival(&self, block: BlockId) -> Option<Arrival> {
+        let (address, is_timed) = (self.routine.graph().address(block), self.profiler.state.has_metrics());
+        let jumps = self.routine.tail_calls().any(|(_, callee)| is_timed || contexts::needs_site(callee));
+        let targets = &self.profiler.jump_targets;
+        (jumps || targets.includes(self.routine, address)).then(|| targets.arrival(self.routine, address))
     }
 
     fn add_along(&self, edge: EdgeId, edits: &mut Edits<'_>) {
@@ -207,8 +253,18 @@ impl Weaver<'_> {
             state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.profiler.selection, callee);
         contexts.filter(|_| is_outside).into_iter().for_each(|contexts| edits.before_last(block, contexts.call_out()));
 
+        let sees_return = contexts::needs_site(callee) && (aftermath.upsets_context || aftermath.returns_unseen);
+        let may_be_moved = callee == Callee::Unknown || self.profiler.selection.moved(callee).is_some();
+        let tells_callee = state.has_metrics() && contexts.is_some() && sees_return && may_be_moved;
+        if tells_callee {
+            edits.before_last(block, tail_calls::announce_watch(state));
+        }
+
         let edge = graph.edges_from(block).next().expect("every block has an edge");
         edits.on_edge(edge, guards::after_call(aftermath.forks));
+        if tells_callee {
+            edits.on_edge(edge, tail_calls::end_watch(state));
+        }
         let contexts = contexts.filter(|_| aftermath.upsets_context);
         let after = Snippet::build(|s| {
             let slot = (paths.is_some() || contexts.is_some()).then(|| Slot::find(s, state, Operand::StackPointer, 0));
@@ -216,7 +272,7 @@ impl Weaver<'_> {
                 let spare = if paths.is_some() { NUMBER } else { s.scratch() };
                 contexts.reload(s, slot, spare);
             }
-            if contexts::needs_site(callee) && (aftermath.upsets_context || aftermath.returns_unseen) {
+            if sees_return {
                 self.measure(s, Step::Land, Operand::StackPointer);
             }
             paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.resume(s, edge, slot));

@@ -11,7 +11,7 @@ use super::comparing::calendar;
 use crate::support::target::Target;
 use crate::support::{Finish, command, eelrs, installed, report};
 
-const OFFLINE: [&str; 9] = [
+pub(super) const OFFLINE: [&str; 9] = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",

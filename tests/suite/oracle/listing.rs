@@ -51,12 +51,15 @@ pub struct Listing {
     /// By entry.
     pub routines: BTreeMap<u64, Routine>,
     pub instructions: BTreeMap<u64, Instruction>,
+    /// What the program's own source defines, its variables included.
+    pub own_symbols: BTreeSet<String>,
 }
 
 impl Listing {
     pub fn of(binary: &Binary) -> Self {
         let symbols = function_symbols(binary);
-        let mut listing = Self { routines: BTreeMap::new(), instructions: BTreeMap::new() };
+        let mut listing =
+            Self { routines: BTreeMap::new(), instructions: BTreeMap::new(), own_symbols: binary.own_symbols.clone() };
         let mut owners = HashMap::new();
         for (index, (address, name)) in symbols.iter().enumerate() {
             let entry = hot_part(&symbols, index).unwrap_or(*address);

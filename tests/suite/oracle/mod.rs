@@ -22,6 +22,9 @@ use crate::support::report::{self, Profile};
 use crate::support::target::Target;
 use crate::support::{Finish, Scratch, command, eelrs, hex, installed};
 
+/// Beyond so many tail calls in a row, a context may keep only the last.
+const LONGEST_WHOLE_CHAIN: usize = 4;
+
 /// What a program's own routines may get away with, by name.
 #[derive(Default)]
 pub struct Allowances<'a> {
@@ -142,6 +145,7 @@ impl<'a> Oracle<'a> {
     fn compare_contexts(&self, truth: &Truth, found: &[report::Call]) {
         let expected = truth.calls.iter().map(|(context, &count)| (context.clone(), count));
         let lost = found.iter().any(|call| call.below_lost_frame);
+        let is_shortened = found.iter().any(|call| call.below_tail_calls);
         let found = found.iter().map(|call| (call.chain.clone(), call.count));
         let callee = |context: &Context| context.last().unwrap().1;
         if lost {
@@ -149,6 +153,12 @@ impl<'a> Oracle<'a> {
             let by_callee = |(context, count): (Context, u64)| (callee(&context), count);
             let describe = |&entry: &u64| self.listing.describe(entry);
             return self.compare("calls", expected.map(by_callee), found.map(by_callee), |&entry| entry, describe);
+        }
+        if is_shortened {
+            assert!(truth.longest_chain > LONGEST_WHOLE_CHAIN, "a short chain of tail calls was not followed");
+            let by_site = |(context, count): (Context, u64)| (*context.last().unwrap(), count);
+            let describe = |&(site, entry): &replay::Call| format!("{site:x?} calls {}", self.listing.describe(entry));
+            return self.compare("calls", expected.map(by_site), found.map(by_site), |call| call.1, describe);
         }
         self.compare("contexts", expected, found, callee, |context| {
             let call = |&(site, callee): &replay::Call| match site {

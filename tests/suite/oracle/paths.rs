@@ -47,14 +47,14 @@ pub fn compare(oracle: &Oracle, truth: &Truth, profile: &FlowProfile, allowances
     let (mut blocks, mut edges, mut paths) = (Vec::new(), Vec::new(), Vec::new());
     for (run, &count) in truth.runs.iter().filter(|(run, _)| oracle.judges(run.routine)) {
         let sequence = choices.blocks_of(run);
-        let steps = sequence.windows(2).map(|pair| (pair[0], pair[1]));
-        let (gotos, ordinary): (Vec<_>, Vec<_>) = steps.partition(|(from, _)| choices.pointer_jumps.contains(from));
+        let steps: Vec<_> = sequence.windows(2).map(|pair| (pair[0], pair[1])).collect();
+        let gotos: Vec<_> = steps.iter().filter(|(from, _)| choices.pointer_jumps.contains(from)).collect();
         let routine = &listing.routines[&run.routine];
         if routine.is_own && !allowances.computed_gotos.contains(&routine.name.as_str()) {
             assert!(gotos.is_empty(), "paths of {} end at the switch {:x?}", routine.name, gotos[0]);
         }
         blocks.extend(sequence.iter().map(|&block| (block, count)));
-        edges.extend(ordinary.into_iter().map(|edge| (edge, count)));
+        edges.extend(steps.into_iter().map(|edge| (edge, count)));
         paths.extend(choices.cut(run, &sequence).into_iter().map(|path| (path, count)));
     }
 

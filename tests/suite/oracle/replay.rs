@@ -45,6 +45,8 @@ pub struct Truth {
     /// How often each call was made in each context. A recursive call is the last of its chain and nobody's parent.
     pub calls: BTreeMap<Context, u64>,
     pub switches_stacks: bool,
+    /// The most tail calls that followed one call.
+    pub longest_chain: usize,
 }
 
 /// Where a routine that is entered now hangs in the context tree.
@@ -59,6 +61,8 @@ struct Frame {
     /// The activation's node, if it is instrumented.
     context: Option<Context>,
     entered_from: Position,
+    /// The tail calls that led to it.
+    jumps: usize,
     start: PathStart,
     run: Vec<u64>,
     /// Where the call that it waits for would return to.
@@ -72,6 +76,8 @@ struct Replay<'a> {
     /// Oldest first.
     suspended: Vec<Vec<Frame>>,
     position: Position,
+    /// The jump that has just been made to another routine, and the tail calls in a row with it.
+    jump: Option<(Position, usize)>,
     truth: Truth,
 }
 
@@ -81,11 +87,12 @@ pub fn returns_twice(call: &Instruction) -> bool {
 
 pub fn replay(trace: &[u64], listing: &Listing, coverage: &Coverage) -> Truth {
     let (stack, suspended, position, truth) = Default::default();
-    let mut replay = Replay { listing, coverage, stack, suspended, position, truth };
+    let mut replay = Replay { listing, coverage, stack, suspended, position, jump: None, truth };
     let mut same_activation = false;
     for (index, &address) in trace.iter().enumerate() {
         if !same_activation {
             replay.arrive(address);
+            replay.jump = None;
         }
         same_activation = replay.execute(address, trace.get(index + 1).copied());
     }
@@ -104,9 +111,27 @@ impl Replay<'_> {
             Flow::Return => self.leave(PathEnd::Return),
             Flow::SystemCall => return true,
             _ if next.is_some_and(|next| self.stays_inside(address, next)) => return true,
-            _ => self.leave(PathEnd::Jump),
+            _ => self.jump(address, next),
         }
         false
+    }
+
+    fn jump(&mut self, site: u64, next: Option<u64>) {
+        let instruction = self.listing.at(site);
+        // Otherwise it went to an import, which has returned or called back.
+        let leads_to = |next: u64| match instruction.flow {
+            Flow::IndirectJump => instruction.symbol.as_ref().is_none_or(|symbol| {
+                let callee = &self.listing.routines[&self.listing.at(next).routine];
+                *symbol == callee.name || self.listing.own_symbols.contains(symbol)
+            }),
+            Flow::Jump => instruction.target == Some(next),
+            _ => instruction.target == Some(next) || self.listing.after(site) == next,
+        };
+        if next.is_some_and(leads_to) {
+            let jumps = self.top().jumps + 1;
+            self.jump = self.top().context.clone().map(|context| (Position { context, site: Some(site) }, jumps));
+        }
+        self.leave(PathEnd::Jump);
     }
 
     fn stays_inside(&self, address: u64, next: u64) -> bool {
@@ -172,9 +197,11 @@ impl Replay<'_> {
     }
 
     fn enter(&mut self, routine: u64) {
+        let (caller, jumps) = self.jump.take().unwrap_or_else(|| (self.position.clone(), 0));
+        self.truth.longest_chain = self.truth.longest_chain.max(jumps);
         let context = self.coverage.instrumented.contains(&routine).then(|| {
-            let mut context = self.position.context.clone();
-            context.push((self.position.site, routine));
+            let mut context = caller.context;
+            context.push((caller.site, routine));
             *self.truth.calls.entry(context.clone()).or_default() += 1;
             context.truncate(context.iter().position(|&(_, callee)| callee == routine).unwrap() + 1);
             context
@@ -184,6 +211,7 @@ impl Replay<'_> {
             routine,
             context,
             entered_from,
+            jumps,
             start: PathStart::Entry,
             run: Vec::new(),
             returns_to: None,

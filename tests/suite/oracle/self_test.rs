@@ -66,9 +66,10 @@ fn runs_span_calls() {
 }
 
 #[test]
-fn tail_callees_are_siblings_and_recursion_is_folded() {
+fn tail_callees_are_under_their_jumpers_and_recursion_is_folded() {
     observe("frames", |seen| {
-        assert_eq!((seen.calls(&["main", "even"]), seen.calls(&["main", "odd"])), (501, 501));
+        assert_eq!((seen.calls(&["main", "even"]), seen.calls(&["main", "even", "odd"])), (1, 501));
+        assert_eq!(seen.calls(&["main", "even", "odd", "even"]), 500);
         assert_eq!((seen.calls(&["main", "deep"]), seen.calls(&["main", "deep", "deep"])), (1, 20000));
     });
 }
@@ -109,6 +110,6 @@ fn instructions_may_overlap() {
         assert_eq!(seen.runs("skips_lock", PathEnd::Return), [4, 4]);
         assert_eq!(seen.runs("reads_text", PathEnd::Return), [8]);
         assert_eq!(seen.runs("pc_thunk", PathEnd::Return), [1]);
-        assert_eq!(seen.calls(&["main", "plus_one"]), 16);
+        assert_eq!((seen.calls(&["main", "plus_one"]), seen.calls(&["main", "plus_two", "plus_one"])), (8, 8));
     });
 }

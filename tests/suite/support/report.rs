@@ -82,6 +82,8 @@ pub struct Call {
     /// The site and the callee of each call from the root down to this one.
     pub chain: Vec<(Option<u64>, u64)>,
     pub below_lost_frame: bool,
+    /// The chain lacks some tail calls.
+    pub below_tail_calls: bool,
     pub count: u64,
 }
 
@@ -185,6 +187,7 @@ fn calls(document: &Value) -> Vec<Call> {
         let mut node = row["parent"].as_u64().map_or_else(Call::default, |parent| nodes[&parent].clone());
         match row["address"].as_str() {
             Some(routine) => node.chain.push((site(row), hex(routine))),
+            None if row["function"] == "[tail calls]" => node.below_tail_calls = true,
             None => node.below_lost_frame = true,
         }
         recursive_calls += number(row, "recursive_calls");

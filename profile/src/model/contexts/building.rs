@@ -37,7 +37,7 @@ pub(in crate::model) struct ContextEntry(Link);
 impl ContextEntry {
     /// `None` if the map has no such routine.
     pub fn new(map: &ProgramMap, cell: u64, routine: u32, value: u64, count: u64) -> Option<Self> {
-        Link::new(map, cell, routine, value, count).filter(|_| (routine as usize) < map.routines.len()).map(Self)
+        Link::new(map, cell, routine, value, count).filter(|_| Frame::of_subject(map, routine).is_some()).map(Self)
     }
 
     /// An ancestor in the file with the short identity `object`.
@@ -53,9 +53,12 @@ impl Link {
         Some(Self { from: from?, site, routine, object: None, to: to?, count })
     }
 
-    fn frame(&self) -> Frame {
+    fn frame(&self, map: &ProgramMap) -> Frame {
         let foreign = |object: NonZeroU64| Frame::Foreign { object: object.get(), routine: self.routine };
-        self.object.map_or(Frame::Routine(self.routine as usize), foreign)
+        self.object
+            .map(foreign)
+            .or(Frame::of_subject(map, self.routine))
+            .expect("subjects are checked as they are added")
     }
 
     fn descends(&self) -> bool {
@@ -138,7 +141,7 @@ impl ContextTree {
         merged: &mut [NodeId],
         queue: &mut Vec<(NodeId, usize)>,
     ) {
-        let sites = if let Frame::Routine(routine) = self.nodes[node].frame {
+        let sites = if let Frame::Routine(routine) | Frame::AfterJumps(routine) = self.nodes[node].frame {
             &map.routines[routine].call_sites[..]
         } else {
             &[]
@@ -149,12 +152,12 @@ impl ContextTree {
             call.site = 0;
         }
         let ancestor = |call: &Link, nodes: &[Node], merged: &[NodeId]| {
-            Some(merged[call.to]).filter(|&to| !call.descends() && to <= node && nodes[to].frame == call.frame())
+            Some(merged[call.to]).filter(|&to| !call.descends() && to <= node && nodes[to].frame == call.frame(map))
         };
-        calls.sort_unstable_by_key(|call| (call.site, call.frame(), ancestor(call, &self.nodes, merged)));
+        calls.sort_unstable_by_key(|call| (call.site, call.frame(map), ancestor(call, &self.nodes, merged)));
         let mut rest = &calls[..];
         while let Some(first) = rest.first() {
-            let key = |call: &Link| (call.site, call.frame(), ancestor(call, &self.nodes, merged));
+            let key = |call: &Link| (call.site, call.frame(map), ancestor(call, &self.nodes, merged));
             let (alike, later) = rest.split_at(rest.iter().take_while(|call| key(call) == key(first)).count());
             let (count, site) =
                 (sum(alike.iter().map(|call| call.count)), (first.site != 0).then(|| place(first.site)));
@@ -167,7 +170,7 @@ impl ContextTree {
                     self.links.push(Link { from: node, to, count, ..*first });
                 }
                 None => {
-                    let (to, frame) = (self.nodes.len(), first.frame());
+                    let (to, frame) = (self.nodes.len(), first.frame(map));
                     self.nodes.push(Node { parent: Some(node), site, frame, calls: count, recursive_calls: 0 });
                     self.links.push(Link { from: node, to, count, ..*first });
                     for call in alike {

@@ -57,6 +57,12 @@ pub enum Frame {
     Folded,
     /// The routine with this index in the map.
     Routine(usize),
+    /// The same deep in a chain of tail calls, as it makes one more through a pointer. Its parent is the caller of the
+    /// whole chain, and its entries are counted elsewhere. A [joined tree](super::JoinedTree) has it as a routine under
+    /// [`Self::TailCalls`].
+    AfterJumps(usize),
+    /// Tail calls that were not followed. Only a joined tree has these.
+    TailCalls,
     /// A routine of another rewritten file, which is here only as an ancestor.
     Foreign {
         /// That file's short identity.
@@ -97,6 +103,19 @@ impl ContextCall {
     }
 }
 
+/// The calls into each of `nodes` from its parent, and then the `recursions`.
+pub(super) fn calls(nodes: &[Node], recursions: &[(Recursion, u64)]) -> impl Iterator<Item = ContextCall> {
+    let descents = nodes.iter().enumerate().filter_map(|(to, node)| {
+        Some(ContextCall { from: node.parent?, site: node.site, to, count: node.calls - node.recursive_calls })
+    });
+    descents.chain(recursions.iter().map(|&(Recursion { from, site, to }, count)| ContextCall {
+        from,
+        site,
+        to,
+        count,
+    }))
+}
+
 impl Default for ContextTree {
     fn default() -> Self {
         let root = |frame| Node { parent: None, site: None, frame, calls: 0, recursive_calls: 0 };
@@ -116,7 +135,7 @@ impl ContextTree {
     /// The node of [`Frame::Start`].
     pub const START: NodeId = 0;
     const UNKNOWN_CALLER: NodeId = 1;
-    const ROOTS: usize = 3;
+    pub(super) const ROOTS: usize = 3;
 
     /// The three roots, and then every context, each after its parent.
     pub fn nodes(&self) -> &[Node] {
@@ -130,15 +149,7 @@ impl ContextTree {
 
     /// The calls into each node from its parent, and then the recursive ones.
     pub fn calls(&self) -> impl Iterator<Item = ContextCall> {
-        let descents = self.nodes.iter().enumerate().filter_map(|(to, node)| {
-            Some(ContextCall { from: node.parent?, site: node.site, to, count: node.calls - node.recursive_calls })
-        });
-        descents.chain(self.recursions().map(|(Recursion { from, site, to }, count)| ContextCall {
-            from,
-            site,
-            to,
-            count,
-        }))
+        calls(&self.nodes, &self.recursions)
     }
 
     /// How often each of the map's routines was entered.
@@ -201,6 +212,14 @@ impl Frame {
     /// The routines of files that a profile does not include.
     pub const ABSENT: Self = Self::Foreign { object: 0, routine: 0 };
 
+    /// What the subject of a context record stands for in `map`.
+    pub(super) fn of_subject(map: &ProgramMap, subject: u32) -> Option<Self> {
+        match (subject as usize).checked_sub(map.routines.len()) {
+            None => Some(Self::Routine(subject as usize)),
+            Some(index) => (map.has_transfers && index < map.routines.len()).then_some(Self::AfterJumps(index)),
+        }
+    }
+
     /// The name of the routine, or the label of the root.
     pub fn name(self, map: &ProgramMap) -> Cow<'_, str> {
         match self {
@@ -208,6 +227,8 @@ impl Frame {
             Self::UnknownCaller => "[unknown caller]".into(),
             Self::Folded => "[folded]".into(),
             Self::Foreign { .. } => "[other file]".into(),
+            Self::TailCalls => "[tail calls]".into(),
+            Self::AfterJumps(index) => format!("{} [after tail calls]", map.routines[index].display_name()).into(),
             Self::Routine(index) => map.routines[index].display_name(),
         }
     }

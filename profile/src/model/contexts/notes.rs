@@ -3,7 +3,7 @@
 use eelrs_runtime::format::{Encoder, Entry, Sink, Sums};
 use eelrs_runtime::interface::{CallSum, Kind, MAX_CHANNELS};
 
-use super::{ContextTree, NodeId};
+use super::{ContextTree, Frame, NodeId};
 use crate::map::ProgramMap;
 use crate::model::costs::{CallCosts, Costs, Merge};
 
@@ -61,7 +61,10 @@ impl Notes {
                 self.path_costs.0.push(((node(cell)?, (end, number)), Costs::from_fn(|channel| sums[channel])));
             }
             Entry::Outside { cell, count } => self.outside_calls.0.push(((node(cell)?, site(cell)), count)),
-            Entry::CallCost { routine: Some(routine), .. } if routine as usize >= map.routines.len() => return None,
+            // A jumper that stands in for a chain is never entered, and costs nothing.
+            Entry::CallCost { routine: Some(routine), .. } if routine as usize >= map.routines.len() => {
+                Frame::of_subject(map, routine)?;
+            }
             Entry::CallCost { cell, routine, value, sums } => {
                 // Code without probes counts as a part of its caller.
                 let (caller, callee) = (node(cell)?, node(if routine.is_some() { value } else { cell })?);
@@ -147,7 +150,8 @@ impl ContextTree {
         self.notes.call_costs.iter()
     }
 
-    /// How often contexts called code without probes, by the number of the site. Only metrics count these.
+    /// How often contexts called code without probes, by the number of the site. Jumps are always counted, and calls
+    /// only with metrics.
     pub(crate) fn outside_calls(&self) -> impl Iterator<Item = (NodeId, u32, &u64)> {
         self.notes.outside_calls.iter()
     }

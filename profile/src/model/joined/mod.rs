@@ -3,13 +3,16 @@
 //! An object's own tree has every ancestor of its contexts, those in other objects as [`Frame::Foreign`]. So the trees
 //! are joined by merging equal chains of calls, whichever processes they come from.
 
+mod adoption;
+
 use std::borrow::Cow;
 
 use eelrs_runtime::interface::short_identity;
 use rustc_hash::FxHashMap;
 
-use super::contexts::with_callees;
-use super::{ContextTree, Frame, Node, NodeId, Object, Recursion, add};
+use self::adoption::Origin;
+use super::contexts::{calls, with_callees};
+use super::{ContextCall, ContextTree, Frame, Node, NodeId, Object, Recursion, RoutineKey, add};
 
 /// The contexts of a whole profile.
 #[derive(Debug)]
@@ -23,35 +26,43 @@ pub struct JoinedTree<'a> {
     pub recursions: Vec<(Recursion, u64)>,
     /// For each object, where its nodes are here. Empty if these are simply the only object's.
     places: Vec<Vec<NodeId>>,
+    /// The node of [`Frame::TailCalls`] under each call that has one, while the tree is being made.
+    labels: FxHashMap<Origin, NodeId>,
+    /// Where the entries of a routine that were counted at a call have been [moved](adoption).
+    moved: FxHashMap<(Origin, RoutineKey), Origin>,
 }
 
 impl<'a> JoinedTree<'a> {
     /// Joins the trees of a profile's objects.
     pub fn of(objects: impl IntoIterator<Item = &'a Object>) -> Self {
         let objects: Vec<_> = objects.into_iter().collect();
-        if let [Object { contexts, .. }] = objects[..]
-            && !contexts.nodes().iter().any(|node| matches!(node.frame, Frame::Foreign { .. }))
-        {
-            let (nodes, recursions) = (contexts.nodes(), contexts.recursions().collect());
-            return Self { nodes: nodes.into(), owners: vec![0; nodes.len()], recursions, places: Vec::new() };
+        let is_as_shown = |node: &Node| !matches!(node.frame, Frame::Foreign { .. } | Frame::AfterJumps(_));
+        let mut joined = match objects[..] {
+            [Object { contexts, .. }] if contexts.nodes().iter().all(is_as_shown) => {
+                Self::with_nodes(contexts.nodes().into(), contexts.recursions().collect())
+            }
+            _ => Self::merged(&objects),
+        };
+        if adoption::adopt(&mut joined, &objects) {
+            joined.settle_moves();
         }
+        joined
+    }
+
+    fn with_nodes(nodes: Cow<'a, [Node]>, recursions: Vec<(Recursion, u64)>) -> Self {
+        let (places, labels, moved) = Default::default();
+        Self { owners: vec![0; nodes.len()], nodes, recursions, places, labels, moved }
+    }
+
+    fn merged(objects: &[&'a Object]) -> Self {
         let identities = objects.iter().map(|object| short_identity(object.map.identity));
         let positions: FxHashMap<u64, usize> = identities.zip(0..).collect();
-        let roots = ContextTree::default().nodes().to_vec();
-        let mut joined =
-            Self { owners: vec![0; roots.len()], nodes: roots.into(), recursions: Vec::new(), places: Vec::new() };
+        let mut joined = Self::with_nodes(ContextTree::default().nodes().to_vec().into(), Vec::new());
         let mut children = FxHashMap::default();
         for (position, object) in objects.iter().enumerate() {
             let (nodes, mut places) = (object.contexts.nodes(), Vec::<NodeId>::new());
-            let site_in = |joined: &Self, caller: NodeId, place: NodeId, site: Option<u64>| match (
-                nodes[caller].frame,
-                joined.nodes[place].frame,
-            ) {
-                (Frame::Foreign { .. }, Frame::Routine(routine)) => {
-                    let sites = &objects[joined.owners[place]].map.routines[routine].call_sites;
-                    sites.get(site?.checked_sub(1)? as usize).copied()
-                }
-                (Frame::Foreign { .. }, _) => None,
+            let site_in = |joined: &Self, caller: NodeId, place: NodeId, site: Option<u64>| match nodes[caller].frame {
+                Frame::Foreign { .. } => joined.address_of_site(objects, place, site?),
                 _ => site,
             };
             for (id, node) in nodes.iter().enumerate() {
@@ -59,16 +70,17 @@ impl<'a> JoinedTree<'a> {
                     places.push(id);
                     continue;
                 };
-                let (owner, frame) = match node.frame {
-                    Frame::Foreign { object, routine } => match positions.get(&object) {
-                        Some(&owner) if (routine as usize) < objects[owner].map.routines.len() => {
-                            (owner, Frame::Routine(routine as usize))
-                        }
-                        _ => (position, Frame::ABSENT),
-                    },
+                let (owner, mut frame) = match node.frame {
+                    Frame::Foreign { object, routine } => {
+                        let known = |&owner: &usize| Some((owner, Frame::of_subject(&objects[owner].map, routine)?));
+                        positions.get(&object).and_then(known).unwrap_or((position, Frame::ABSENT))
+                    }
                     own => (position, own),
                 };
-                let (parent, site) = (places[caller], site_in(&joined, caller, places[caller], node.site));
+                let (mut parent, mut site) = (places[caller], site_in(&joined, caller, places[caller], node.site));
+                if let Frame::AfterJumps(routine) = frame {
+                    (parent, site, frame) = (joined.label_of_tail_calls((parent, site)), None, Frame::Routine(routine));
+                }
                 let place = if frame == Frame::ABSENT && joined.nodes[parent].frame == frame {
                     parent
                 } else {
@@ -86,6 +98,68 @@ impl<'a> JoinedTree<'a> {
             joined.places.push(places);
         }
         joined
+    }
+
+    fn label_of_tail_calls(&mut self, origin @ (node, site): Origin) -> NodeId {
+        if let Some(&label) = self.labels.get(&origin) {
+            return label;
+        }
+        let label = self.push(node, site, self.owners[node], Frame::TailCalls);
+        self.labels.insert(origin, label);
+        label
+    }
+
+    /// Moves the recursive calls too, and numbers the nodes so that each comes after its parent again.
+    fn settle_moves(&mut self) {
+        let order = adoption::parents_first(self);
+        let mut numbers = vec![0; order.len()];
+        for (number, &id) in order.iter().enumerate() {
+            numbers[id] = number;
+        }
+        let renumbered = |(node, site): Origin| (numbers[node], site);
+        for index in 0..self.recursions.len() {
+            let Recursion { from, site, to } = self.recursions[index].0;
+            let origin = self.routine_of(to).map_or((from, site), |callee| self.origin_of((from, site), callee));
+            self.recursions[index].0 = Recursion { from: numbers[origin.0], site: origin.1, to: numbers[to] };
+        }
+        let moved = self.moved.iter().map(|(&(old, callee), &new)| ((renumbered(old), callee), renumbered(new)));
+        self.moved = moved.collect();
+        let node =
+            |&id: &NodeId| Node { parent: self.nodes[id].parent.map(|parent| numbers[parent]), ..self.nodes[id] };
+        self.nodes = order.iter().map(node).collect();
+        self.owners = order.iter().map(|&id| self.owners[id]).collect();
+        for place in self.places.iter_mut().flatten() {
+            *place = numbers[*place];
+        }
+        if self.places.is_empty() {
+            self.places.push(numbers);
+        }
+    }
+
+    /// The calls into each node from its parent, and then the recursive ones.
+    pub fn calls(&self) -> impl Iterator<Item = ContextCall> {
+        calls(&self.nodes, &self.recursions)
+    }
+
+    /// The routine that runs in `node`, if it is one's.
+    pub(crate) fn routine_of(&self, node: NodeId) -> Option<RoutineKey> {
+        if let Frame::Routine(index) = self.nodes[node].frame { Some((self.owners[node], index)) } else { None }
+    }
+
+    /// Where a node of the object at `position` is here.
+    pub(crate) fn place(&self, position: usize, node: NodeId) -> NodeId {
+        self.places.get(position).map_or(node, |places| places[node])
+    }
+
+    /// The address of the site that has this `number` in the routine of `node`.
+    pub(crate) fn address_of_site(&self, objects: &[&Object], node: NodeId, number: u64) -> Option<u64> {
+        let (position, routine) = self.routine_of(node)?;
+        objects[position].map.routines[routine].call_sites.get(number.checked_sub(1)? as usize).copied()
+    }
+
+    /// The node and site of the entries to `callee` that its own object has at `counted`.
+    pub(crate) fn origin_of(&self, counted: Origin, callee: RoutineKey) -> Origin {
+        self.moved.get(&(counted, callee)).copied().unwrap_or(counted)
     }
 
     /// Sums the weights that `weigh` gives to the nodes of the object at each position.
