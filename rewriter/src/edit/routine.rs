@@ -212,7 +212,7 @@ impl<'e> Routine<'e> {
     pub fn room_for_variable(self) -> Vec<bool> {
         let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.liveness());
         let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
-        let has_stack_home = std::cell::LazyCell::new(|| self.red_zone().stack_home.is_some());
+        let has_stack_home = self.red_zone().stack_home.is_some();
         let has_room = |block| {
             let (instructions, live) = (graph.instructions(block), liveness.within(block));
             let length = liveness.length_before_leaving(block);
@@ -220,8 +220,8 @@ impl<'e> Routine<'e> {
             let free = live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy);
             // After a call the variable comes back from where it has waited.
             let is_call = graph.last(block).flow.is_routine_call();
-            let can_return = || !is_call || !(usable - live[length + 1]).is_empty() || *has_stack_home;
-            !free.is_empty() && can_return() || *has_stack_home && (0..length).all(|index| self.can_carry(block, index))
+            let can_return = || !is_call || !(usable - live[length + 1]).is_empty() || has_stack_home;
+            !free.is_empty() && can_return() || has_stack_home && (0..length).all(|index| self.can_carry(block, index))
         };
         graph.blocks().map(has_room).collect()
     }

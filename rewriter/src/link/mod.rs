@@ -27,7 +27,7 @@ pub use runtime::Runtime;
 use self::unit::Unit;
 use crate::analysis::{Analysis, RoutineId};
 use crate::edit::Selection;
-use crate::elf::{Additions, Extension, NewSection, NewSymbol, Role};
+use crate::elf::{Additions, Extension, Image, NewSection, NewSymbol, Role};
 use crate::splice::{self, Spliced};
 use crate::unwind::{MovedFrame, Tables};
 use crate::{Error, Result};
@@ -80,7 +80,9 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
 
     let above = Extension::plan(image).and_then(|plan| Ok((additions(selection, &mut units, extras, &plan)?, plan)));
     let (additions, extension) = match above {
-        Err(Error::Unsupported(_)) if image.end() >= HIGH_END => below(selection, &mut units, extras)?,
+        Err(Error::Unsupported(_)) if image.end() >= HIGH_END => {
+            below(selection, &mut units, extras).map_err(|error| blame_the_larger(error, image, &units))?
+        }
         // Below, there may be a better place for the program headers.
         Ok(above) if !above.1.survives_stripping() => {
             below(selection, &mut units, extras).ok().filter(|below| below.1.survives_stripping()).unwrap_or(above)
@@ -89,6 +91,20 @@ pub(crate) fn file(selection: &Selection<'_>, mut code: Vec<Spliced>, extras: &E
     };
     drop(units);
     extension.write(additions)
+}
+
+/// A refusal for lack of room blames the original's data, which is wrong where the new code is larger still.
+fn blame_the_larger(error: Error, image: &Image<'_>, units: &[Unit]) -> Error {
+    let new_code: u64 = units.iter().map(|unit| u64::from(unit.size)).sum();
+    let original = image.end() - image.segments()[0].address;
+    match error {
+        Error::Unsupported(_) if new_code > original => Error::Unsupported(format!(
+            "{} MiB of new code are more than can reach the original; choose a cheaper --mode, or instrument fewer \
+             routines, with --only",
+            new_code >> 20
+        )),
+        other => other,
+    }
 }
 
 /// Where additions below the original start depends on their size, which is known only once they are laid out.

@@ -266,8 +266,8 @@ impl Jump<'_> {
         }
     }
 
-    /// For a callee that takes no note. Nothing tells when it returns, unless the caller is watching. If it is not, the routine's time ends
-    /// here: it would otherwise take in all that its caller goes on to do.
+    /// For a callee that takes no note. Nothing tells when it returns, unless the caller is watching. If it is not, the
+    /// routine's time ends here: it would otherwise take in all that its caller goes on to do.
     fn leave_probes(&self, s: &mut Snippet, callee: Callee) {
         let state = self.contexts.state;
         let record = needs_site(callee).then(|| {

@@ -85,10 +85,14 @@ impl<'a> Splicer<'a> {
         let cases = self.cases(block);
         let entry = |(index, &(old, _)): (usize, &(Addr, bool))| {
             let case = cases.binary_search_by_key(&old, |&(address, _)| address);
-            (index as u32, case.map_or(Target::Original(old), |case| cases[case].1), switch.addend)
+            (index as u32, case.map_or(Target::Original(old), |case| cases[case].1), switch.format.addend)
         };
         let entries = switch.entries.iter().enumerate().map(entry).collect();
-        self.spliced.tables.push(Table { entry_size: switch.entry_size, length: switch.entries.len() as u32, entries });
+        self.spliced.tables.push(Table {
+            entry_size: switch.format.size,
+            length: switch.entries.len() as u32,
+            entries,
+        });
         true
     }
 

@@ -338,8 +338,12 @@ impl<'a> Walk<'a> {
         let cases = self.cases(line);
         for (index, (old, _)) in (0..).zip(&switch.entries) {
             let Some(&case) = cases.get(old) else { continue };
-            let place = (switch.table.0 as i64).wrapping_add(shift) + index * i64::from(switch.entry_size);
-            self.follow_case(jump, case, self.entry(jump, place, switch.entry_size)?.wrapping_add(switch.addend))?;
+            let place = (switch.table.0 as i64).wrapping_add(shift) + index * i64::from(switch.format.size);
+            self.follow_case(
+                jump,
+                case,
+                self.entry(jump, place, switch.format.size)?.wrapping_add(switch.format.addend),
+            )?;
         }
         Ok(())
     }

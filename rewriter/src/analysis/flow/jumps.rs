@@ -16,16 +16,30 @@ pub(crate) struct Switch {
     /// The instruction that reads the table.
     pub(crate) load: Addr,
     pub(crate) table: Addr,
-    pub(crate) entry_size: u8,
-    signed: bool,
-    /// What is added to an entry to get its target.
-    pub(crate) addend: i64,
+    pub(crate) format: EntryFormat,
     /// Each entry's target, and whether that is a place where code starts.
     pub(crate) entries: Vec<(Addr, bool)>,
     /// The program keeps the index within the entries.
     pub(crate) is_whole: bool,
     /// How the load can be sent to a copy of the table, if it can.
     pub(crate) cloning: Option<Cloning>,
+}
+
+/// How an entry of a table names its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EntryFormat {
+    pub(crate) size: u8,
+    signed: bool,
+    /// What is added to an entry to get its target.
+    pub(crate) addend: i64,
+}
+
+impl EntryFormat {
+    /// Where the bytes at `place` would lead as an entry.
+    fn target(self, image: &Image<'_>, place: Addr) -> Option<Addr> {
+        let target = extend(image.read(place, self.size)?, self.size, self.signed).wrapping_add(self.addend);
+        Some(Addr(extend(target as u64, image.word, false) as u64))
+    }
 }
 
 /// What reading from a copy of a table takes.
@@ -42,15 +56,13 @@ impl Switch {
         self.entries.iter().filter(|(_, is_code)| *is_code).map(|&(target, _)| target)
     }
 
-    /// Where the bytes at `place` would lead as an entry.
+    /// Where the bytes at `place` would lead as an entry, if they cannot change.
     pub(super) fn target_of(&self, image: &Image<'_>, place: Addr) -> Option<Addr> {
-        let entry = image.read(place, self.entry_size).filter(|_| image.is_constant(place))?;
-        let target = extend(entry, self.entry_size, self.signed).wrapping_add(self.addend);
-        Some(Addr(extend(target as u64, image.word, false) as u64))
+        self.format.target(image, place).filter(|_| image.is_constant(place))
     }
 
     pub(crate) fn bytes(&self) -> std::ops::Range<Addr> {
-        self.table..self.table + self.entries.len() as u64 * u64::from(self.entry_size)
+        self.table..self.table + self.entries.len() as u64 * u64::from(self.format.size)
     }
 }
 
@@ -72,9 +84,7 @@ pub(super) enum Source {
 pub(super) struct TableRead {
     load: Point,
     pub(super) table: Addr,
-    entry_size: u8,
-    signed: bool,
-    addend: i64,
+    format: EntryFormat,
     bound: Bound,
     /// The register that the load adds to the table's address, and its scale there.
     offset: Option<(Reg, u8)>,
@@ -139,8 +149,7 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                 match (indexed(slicer, at, size, point), signed) {
                     (Some(read), Some(signed)) => {
                         return Source::Table(TableRead {
-                            signed,
-                            addend,
+                            format: EntryFormat { size, signed, addend },
                             is_private: is_private(slicer, &chain),
                             ..read
                         });
@@ -272,9 +281,7 @@ fn indexed(slicer: &Slicer<'_>, at: Sum, size: u8, load: Point) -> Option<TableR
     (stride == size).then(|| TableRead {
         load,
         table: Addr(table as u64),
-        entry_size: size,
-        signed: false,
-        addend: 0,
+        format: EntryFormat { size, signed: false, addend: 0 },
         bound: slicer.bound(index, point, load),
         offset: (table == outer).then_some(offset),
         is_private: false,
@@ -300,13 +307,12 @@ fn is_private(slicer: &Slicer<'_>, chain: &[Point]) -> bool {
 impl TableRead {
     /// Whether the entries are addresses rather than distances.
     pub(super) fn is_absolute(&self) -> bool {
-        self.addend == 0
+        self.format.addend == 0
     }
 
     /// Where the entry with this index would lead.
     pub(super) fn target(&self, image: &Image<'_>, index: u64) -> Option<Addr> {
-        let entry = image.read(self.table + index * u64::from(self.entry_size), self.entry_size)?;
-        Some(Addr(extend(entry, self.entry_size, self.signed).wrapping_add(self.addend) as u64))
+        self.format.target(image, self.table + index * u64::from(self.format.size))
     }
 
     /// Reads the entries, and takes them off the `budget`. Without a check in the program, the table ends at
@@ -318,9 +324,9 @@ impl TableRead {
         budget: &mut u64,
         pointee: impl Fn(Addr) -> Pointee,
     ) -> Option<Switch> {
-        let (image, size) = (&slicer.program.image, u64::from(self.entry_size));
+        let (image, size) = (&slicer.program.image, u64::from(self.format.size));
         // The loader relocates tables of addresses, and their entries are labels that can be reached from anywhere.
-        if self.is_absolute() && (image.kind != Kind::Fixed || self.entry_size < 4) {
+        if self.is_absolute() && (image.kind != Kind::Fixed || self.format.size < 4) {
             return None;
         }
         let room = (next_object - self.table) / size;
@@ -332,9 +338,7 @@ impl TableRead {
         let mut switch = Switch {
             load: slicer.instruction(self.load).address,
             table: self.table,
-            entry_size: self.entry_size,
-            signed: self.signed,
-            addend: self.addend,
+            format: self.format,
             entries: Vec::new(),
             is_whole: false,
             cloning: None,
@@ -356,7 +360,8 @@ impl TableRead {
             Cloning::Guarded(register, (entries.len() as u64 * size / u64::from(scale)) as u32)
         };
         // An entry of the copy has to hold the distance to new code, which may be anywhere and in either direction.
-        let has_room = self.entry_size == image.word || self.entry_size == 4 && (self.signed || self.is_absolute());
+        let has_room =
+            self.format.size == image.word || self.format.size == 4 && (self.format.signed || self.is_absolute());
         let cloning = if is_whole { Some(Cloning::Checked) } else { self.offset.map(guard) };
         // A table of other routines makes tail calls, and a table of distances to them is still a table.
         let is_switch = has_own || !self.is_absolute() && !entries.is_empty();

@@ -5,6 +5,9 @@
 //! once failed is never tried again.
 
 mod bases;
+mod body;
+mod checks;
+mod findings;
 mod handovers;
 mod jumps;
 mod labels;
@@ -14,21 +17,21 @@ mod tables;
 mod unproven;
 mod walk;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
-use eelrs_arch::{Addr, Flow, Instruction, SystemCall, Traits};
+use eelrs_arch::graph::{Entrances, Graph};
+use eelrs_arch::{Addr, Flow, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::body::Dispatch;
+pub(crate) use self::body::{Body, CallSites};
 pub(crate) use self::handovers::Handover;
 use self::handovers::Made;
-use self::jumps::Source;
 pub(crate) use self::jumps::{Cloning, Switch};
 use self::labels::Coverage;
-use self::slice::{Point, Slicer};
+use self::slice::Slicer;
 use self::walk::{Facts, Walker};
-use super::{Callee, Doubt, Library, Program, Recovery, Survey, frame};
+use super::{Doubt, Program, Recovery, Survey, frame};
 use crate::ranges;
 use crate::unwind::FrameTable;
 
@@ -76,161 +79,6 @@ pub(crate) trait Surroundings {
     fn is_orphan(&self, address: Addr, outline: &Outline, table: &Range<Addr>) -> bool;
     /// Whether the code there is certainly a fragment of some routine.
     fn is_cold(&self, address: Addr) -> bool;
-}
-
-/// Where the indirect jumps of a routine that have no table may land within it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Dispatch {
-    /// Nowhere: they are tail calls, or there are none.
-    #[default]
-    None,
-    /// At labels whose address is taken.
-    Labels,
-    /// At any instruction, so each is a block with a label, and targets are translated at run time.
-    Anywhere,
-}
-
-/// An explored routine.
-#[derive(Clone, Default)]
-pub(crate) struct Body {
-    pub(crate) graph: Graph,
-    /// For each block, what its last instruction calls, or jumps to indirectly.
-    callees: Vec<Callee>,
-    /// The calls and jumps that load the address of an import, each with the word that it is in. Sorted.
-    pub(crate) import_slots: Vec<(Addr, Addr)>,
-    /// What its calls through pointers reach if the pointer was only spilled, and not changed by other code.
-    pub(crate) likely_callees: Vec<Addr>,
-    /// By the address of the jump.
-    pub(crate) switches: BTreeMap<Addr, Switch>,
-    pub(crate) dispatch: Dispatch,
-    /// The labels whose address is taken, sorted.
-    pub(crate) labels: Vec<Addr>,
-    /// Instructions that are only a guess, and might be data. Their bytes must stay as they are.
-    pub(crate) guessed: FxHashSet<Addr>,
-    /// Its original code may still run, entered through bytes that were taken for data.
-    pub(crate) may_leak: bool,
-    /// Landing pads outside it, each with the start of the fragment that uses it.
-    pub(crate) foreign_pads: Vec<(Addr, Addr)>,
-    /// Code outside it that its tables lead to, where the graph has no edge for that. Each comes after its jump.
-    pub(crate) foreign_cases: Vec<(Addr, Addr)>,
-    /// Code outside it that its computed jumps count their targets from.
-    pub(crate) foreign_bases: Vec<Addr>,
-    /// A jump or call through a table of distances that does not start where the code says, and leads out of it.
-    pub(crate) stray_jump: Option<Addr>,
-    /// The jumps and returns that go with a return address of its own making.
-    pub(crate) handovers: BTreeMap<Addr, Handover>,
-    /// The code outside it that those addresses lead to, each after its jump or return.
-    pub(crate) handed_to: Vec<(Addr, Addr)>,
-    /// The last instructions of blocks that may be left by an exception or by a jump out of a signal handler, whatever
-    /// they call.
-    pub(crate) side_exits: FxHashSet<Addr>,
-    pub(crate) call_sites: CallSites,
-    pub(crate) doubt: Option<Doubt>,
-}
-
-/// How many call sites of a routine have a landing pad.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct CallSites {
-    pub(crate) all: usize,
-    /// Those that are there for an instruction which may fault.
-    pub(crate) without_call: usize,
-}
-
-impl Body {
-    pub(crate) fn callee(&self, block: BlockId) -> Callee {
-        self.callees[block.index()]
-    }
-
-    /// The name of the import that the last instruction of `block` calls or jumps to.
-    pub(crate) fn import_name<'a>(&self, program: &Program<'a>, block: BlockId) -> Option<&'a str> {
-        let last = self.graph.last(block);
-        let slot = match last.flow {
-            Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => {
-                program.isa.linkage_slot(program.image.bytes_at(stub), stub)?
-            }
-            _ => self.import_slots[self.import_slots.binary_search_by_key(&last.address, |&(site, _)| site).ok()?].1,
-        };
-        Some(program.image.import_at(slot)?.name)
-    }
-
-    /// Whether `block` ends in a jump whose target is known only at run time.
-    pub(crate) fn is_computed(&self, block: BlockId) -> bool {
-        self.callee(block) == Callee::Unknown
-            && self.graph.edges_from(block).any(|edge| self.graph[edge].to == Destination::Computed)
-    }
-
-    /// What `edge` jumps to, if it is a tail call or a computed jump.
-    pub(crate) fn tail_callee(&self, program: &Program<'_>, edge: EdgeId) -> Option<Callee> {
-        match self.graph[edge].to {
-            Destination::Outside(target) => Some(program.callee_at(target)),
-            Destination::Computed => Some(self.callee(self.graph[edge].from)),
-            _ => None,
-        }
-    }
-
-    /// What its tail calls and computed jumps lead to, with repeats.
-    pub(crate) fn tail_callees(&self, program: &Program<'_>) -> impl Iterator<Item = Callee> {
-        self.graph.edges().filter_map(move |edge| self.tail_callee(program, edge))
-    }
-
-    /// The blocks that end in a call, each with what it calls.
-    pub(crate) fn calls(&self) -> impl Iterator<Item = (BlockId, Callee)> {
-        let calls = self.graph.blocks().filter(|&block| self.graph.last(block).flow.is_call());
-        calls.map(|block| (block, self.callee(block)))
-    }
-
-    /// The same routine with `graph`, whose blocks are copies of the `origins`.
-    pub(crate) fn with_graph(&self, graph: Graph, origins: &[BlockId]) -> Self {
-        let callees = origins.iter().map(|&origin| self.callee(origin)).collect();
-        Self { graph, callees, ..self.clone() }
-    }
-
-    /// Whether some of its code may be missing from the graph.
-    pub(crate) fn is_opaque(&self) -> bool {
-        use Doubt::*;
-        matches!(
-            self.doubt,
-            Some(
-                Undecodable(_)
-                    | UnknownExtension(..)
-                    | TooInvolved
-                    | MayRunUncounted(_)
-                    | AmongStrayJumps(_)
-                    | CallsInside(_)
-                    | CalleeChangesReturn(_)
-                    | NamedByTable(_)
-                    | UsedAsData(_)
-                    | Restartable(_)
-            )
-        )
-    }
-
-    /// The end of the last of its instructions in `range`.
-    pub(crate) fn end_within(&self, range: &Range<Addr>) -> Option<Addr> {
-        let lasts = self.graph.blocks().rev().map(|block| self.graph.last(block));
-        lasts.filter(|last| range.contains(&last.address)).map(Instruction::end).next()
-    }
-
-    pub(crate) fn instruction_at(&self, address: Addr) -> Option<&Instruction> {
-        let all = self.graph.all_instructions();
-        let near = all.partition_point(|instruction| instruction.address < address);
-        // Where blocks overlap, instructions are slightly out of order.
-        all[near.saturating_sub(4)..].iter().take(8).find(|instruction| instruction.address == address)
-    }
-}
-
-/// What slicing one graph found.
-#[derive(Default)]
-struct Findings {
-    callees: Vec<Callee>,
-    import_slots: Vec<(Addr, Addr)>,
-    switches: BTreeMap<Addr, Switch>,
-    stops: FxHashSet<Addr>,
-    /// Jumps whose target is not known.
-    computed: Vec<Addr>,
-    /// Those of them whose target is the result of arithmetic.
-    arithmetic: Vec<Addr>,
-    stray_jump: Option<Addr>,
 }
 
 struct Explorer<'a, S> {
@@ -508,118 +356,5 @@ impl<S: Surroundings> Explorer<'_, S> {
 
     fn table_at(&self, address: Addr) -> Option<&FrameTable<'_>> {
         self.frames[self.outline.fragment_at(address)?].as_ref()
-    }
-
-    fn slice(&self, slicer: &Slicer<'_>) -> Findings {
-        let (graph, program) = (slicer.graph, slicer.program);
-        let mut found = Findings { callees: vec![Callee::Unknown; graph.len()], ..Findings::default() };
-        let mut reads = Vec::new();
-        for block in graph.blocks() {
-            let (last, point) = (graph.last(block), Point::before_last(graph, block));
-            let is_open = !self.refuted.contains(&last.address) && !self.facts.all_are_labels;
-            let callee = match last.flow {
-                Flow::Call(target) => program.callee_at(target),
-                // A breakpoint or another interrupt does not go by that number.
-                Flow::SystemCall if last.traits.intersects(Traits::PADDING | Traits::UNUSUAL) => Callee::System(None),
-                Flow::SystemCall => {
-                    let number = slicer.constant(program.abi().system_call_number, point);
-                    Callee::System(number.map(|number| (program.abi().system_call)(number as u64)))
-                }
-                Flow::IndirectCall | Flow::IndirectJump => match jumps::source(slicer, block) {
-                    Source::Fixed(Callee::Routine(target))
-                        if last.flow == Flow::IndirectJump && self.outline.contains(target) =>
-                    {
-                        found.computed.push(last.address);
-                        found.arithmetic.push(last.address);
-                        Callee::Unknown
-                    }
-                    Source::Fixed(callee) => callee,
-                    Source::Bound(slot) => {
-                        found.import_slots.push((last.address, slot));
-                        program.import_at(slot).unwrap_or(Callee::Unknown)
-                    }
-                    Source::Table(read) => {
-                        if self.strays(last.address, &read) {
-                            found.stray_jump = Some(last.address);
-                        }
-                        if last.flow == Flow::IndirectJump {
-                            reads.push((last.address, read));
-                        }
-                        Callee::Unknown
-                    }
-                    _ if last.flow == Flow::IndirectCall => Callee::Unknown,
-                    source => {
-                        found.computed.push(last.address);
-                        if matches!(source, Source::Arithmetic) {
-                            found.arithmetic.push(last.address);
-                        }
-                        Callee::Unknown
-                    }
-                },
-                _ => continue,
-            };
-            found.callees[block.index()] = callee;
-            if is_open && last.flow.is_call() && self.stops(slicer, point, callee) {
-                found.stops.insert(last.address);
-            }
-        }
-        self.read_tables(slicer, reads, &mut found);
-        found
-    }
-
-    /// Whether a call whose callee or arguments took slicing to find does not return.
-    fn stops(&self, slicer: &Slicer<'_>, call: Point, callee: Callee) -> bool {
-        let is_indirect = slicer.instruction(call).flow == Flow::IndirectCall;
-        match callee {
-            Callee::Import(Library::ExitOnStatus) => {
-                slicer.argument(slicer.program.abi().first_argument, call).is_some_and(|status| status as i32 != 0)
-            }
-            Callee::Import(import) => is_indirect && !import.may_return(),
-            Callee::Routine(routine) => is_indirect && self.around.never_returns(routine),
-            Callee::System(call) => matches!(call, Some(SystemCall::ExitProcess | SystemCall::ExitThread)),
-            Callee::Unknown => false,
-        }
-    }
-
-    /// Unwinders look up the last byte of a call, and new code gets the call site of the first.
-    fn splits_call_site(&self, call: &Instruction) -> bool {
-        let slot_size = u64::from(self.around.program().abi().slot_size);
-        let end = if slot_size == 0 { call.end() } else { call.address + 2 * slot_size };
-        let (first, last) = (call.address, end.offset(-1));
-        self.outline.fragment_at(first) == self.outline.fragment_at(last)
-            && self.table_at(first).is_some_and(|table| table.call_site_at(first) != table.call_site_at(last))
-    }
-
-    /// What is wrong with the finished graph, if anything.
-    fn check(&self) -> Option<Doubt> {
-        let graph = &self.body.graph;
-        let is_inside = |target: Addr| self.outline.has_size && self.outline.contains(target);
-        let ends = self.around.program().image.segments().iter().map(|segment| segment.address + segment.memory_size);
-        let end = ends.max().unwrap_or(Addr(0));
-        let is_beyond = |target: Addr| target >= end && target - end < 1 << 31;
-        let in_instructions = graph.all_instructions().iter().find_map(|instruction| match instruction.flow {
-            _ if instruction.traits.contains(Traits::IMMOVABLE) => Some(Doubt::Immovable(instruction.address)),
-            // The new segments go there.
-            Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) if is_beyond(target) => {
-                Some(Doubt::Immovable(instruction.address))
-            }
-            _ if instruction.flow.is_call() && self.splits_call_site(instruction) => {
-                Some(Doubt::Unwind(format!("a call site starts or ends within a call, at {}", instruction.address)))
-            }
-            Flow::Call(target) if is_inside(target) && target != self.outline.entries[0] => {
-                Some(Doubt::CallsInside(instruction.address))
-            }
-            Flow::Call(target) if target == instruction.end() && graph.block_at(target).is_some() => {
-                Some(Doubt::CallsInside(instruction.address))
-            }
-            _ => None,
-        });
-        let in_instructions = in_instructions.or_else(|| nonsense::find(self.around.program(), &self.body));
-        let returns_from_signal = self.body.callees.contains(&Callee::System(Some(SystemCall::SignalReturn)));
-        let foreign_pad = self.body.foreign_pads.first();
-        in_instructions
-            .or(returns_from_signal.then_some(Doubt::SignalReturn))
-            .or(foreign_pad.map(|(_, pad)| Doubt::Unwind(format!("a landing pad is in another routine, at {pad}"))))
-            .or(self.missing.map(Doubt::MayRunUncounted))
     }
 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 use eelrs_arch::Addr;
 use rustc_hash::FxHashMap;
 
+use super::findings::Findings;
 use super::jumps::{Pointee, TableRead};
 use super::slice::Slicer;
-use super::{Explorer, Findings, Surroundings};
+use super::{Explorer, Surroundings};
 
 /// How many of the rounds of exploring may go to making tables longer.
 const MAX_LENGTHENINGS: usize = 8;

@@ -71,7 +71,7 @@ impl<S: Surroundings> Coverage<'_, S> {
         if switch.is_whole {
             return None;
         }
-        let (Range { start, end }, size) = (switch.bytes(), i64::from(switch.entry_size));
+        let (Range { start, end }, size) = (switch.bytes(), i64::from(switch.format.size));
         let target =
             |place: Addr| switch.target_of(&self.around.program().image, place).filter(|_| !self.in_table(place));
         let next_object = self.around.survey().next_mention(end.offset(-1)).unwrap_or(Addr(u64::MAX));
@@ -100,9 +100,9 @@ impl<S: Surroundings> Coverage<'_, S> {
         let (image, survey) = (&self.around.program().image, self.around.survey());
         let Some(start) = survey.last_mention(place).filter(|&start| start != switch.table) else { return false };
         let is_own = survey.mentions_in(start..start + 1).iter().any(|mention| self.outline.contains(mention.from));
-        if switch.addend != switch.table.0 as i64 {
+        if switch.format.addend != switch.table.0 as i64 {
             // Distances from a label of another routine cannot be checked.
-            return self.outline.contains(Addr(switch.addend as u64))
+            return self.outline.contains(Addr(switch.format.addend as u64))
                 || is_own && switch.target_of(image, start).is_some_and(|first| self.outline.contains(first));
         }
         // Distances count from the start of their own table.

@@ -4,6 +4,7 @@
 mod homes;
 mod padding;
 mod red_zone;
+mod sharing;
 mod usage;
 
 use std::sync::OnceLock;
@@ -11,6 +12,7 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 pub(crate) use self::red_zone::{RedZone, RedZoneUse, StackMove};
+use self::sharing::{Accesses, Sharing};
 use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
 
 /// A longer chain of tail calls is taken to end in a routine with arguments on the stack.
@@ -20,8 +22,10 @@ const MAX_TAIL_CALLEES: usize = 16;
 pub(crate) struct Stacks {
     /// For each routine, whether it or a caller keeps values where the convention lets a callee write.
     is_crowded: Vec<bool>,
-    /// For each routine, whether values may come to it or leave it in the red zone.
-    shares_red_zone: Vec<bool>,
+    /// For each routine, who uses its red zone.
+    red_zone_users: Vec<(Accesses, Sharing)>,
+    /// For each routine that has its red zone to itself, a word that it leaves free there.
+    unused_words: Vec<OnceLock<Option<i32>>>,
     /// For each routine, whether its own code may touch the words above its return address.
     has_arguments: Vec<OnceLock<bool>>,
 }
@@ -50,8 +54,12 @@ impl Stacks {
                 }
             }
         }
-        let shares_red_zone = red_zone::handed_over(program, routines);
-        Self { is_crowded, shares_red_zone, has_arguments: vec![OnceLock::new(); routines.len()] }
+        Self {
+            is_crowded,
+            red_zone_users: sharing::of_all(program, survey, routines),
+            unused_words: vec![OnceLock::new(); routines.len()],
+            has_arguments: vec![OnceLock::new(); routines.len()],
+        }
     }
 }
 
@@ -73,11 +81,18 @@ impl Analysis<'_> {
     pub(crate) fn red_zone(&self, id: RoutineId) -> RedZone {
         // Where there are homes for arguments, it is those that a routine crowds.
         let is_crowded = self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0;
-        if is_crowded || self.stacks.shares_red_zone[id.index()] {
-            RedZone { used: RedZoneUse::Always, stack_home: None }
+        let (accesses, sharing) = self.stacks.red_zone_users[id.index()];
+        let (used, stack_home) = if is_crowded || sharing == Sharing::HandedOver {
+            (RedZoneUse::Always, None)
+        } else if sharing == Sharing::OtherPieces {
+            (RedZoneUse::WithinRoutine, None)
+        } else if accesses.may_reach_below {
+            let find = || red_zone::unused_word(&self.program, &self.routines[id]);
+            (RedZoneUse::WithinRoutine, *self.stacks.unused_words[id.index()].get_or_init(find))
         } else {
-            red_zone::of(&self.program, &self.survey, &self.routines, id)
-        }
+            (RedZoneUse::Never, self.program.abi().stack_home.map(|home| home.offsets[0]))
+        };
+        RedZone { used, stack_home }
     }
 
     /// Whether `callee` may touch a word of its caller's frame that the caller has not written for it.

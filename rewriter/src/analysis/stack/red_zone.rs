@@ -2,19 +2,16 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, Graph};
 use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::usage::{Usage, displacement, offsets_from};
-use crate::analysis::{Body, Callee, Found, Program, RoutineFrames, RoutineId, Routines, Survey};
+use crate::analysis::{Body, Found, Program, RoutineFrames};
 
 /// How many bytes a routine has to stay above the lowest word of the red zone for that to count as unused. What it
 /// keeps there sinks as it pops.
 const MARGIN: i64 = 32;
-/// More routines than this that jump into each other are taken to use the red zone.
-const MAX_PIECES: usize = 32;
 
 /// When the program may keep values in the red zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,27 +75,15 @@ impl StackMove {
     }
 }
 
-pub(super) fn of(program: &Program<'_>, survey: &Survey, routines: &Routines, id: RoutineId) -> RedZone {
-    let body = &routines[id].body;
-    let offsets = program.abi().stack_home.map_or(&[][..], |home| home.offsets);
-    let in_use = |stack_home| RedZone { used: RedZoneUse::WithinRoutine, stack_home };
-    if other_pieces_may_use_it(program, survey, routines, id) {
-        return in_use(None);
-    }
-    if !may_reach_below(body) {
-        return RedZone { used: RedZoneUse::Never, stack_home: offsets.first().copied() };
+/// For a routine that [may reach below](super::sharing::Accesses) the stack pointer, and has the red zone to itself.
+pub(super) fn unused_word(program: &Program<'_>, routine: &Found) -> Option<i32> {
+    let (body, offsets) = (&routine.body, program.abi().stack_home?.offsets);
+    if body.may_leak {
+        return None;
     }
     let margin = if pops_only_to_return(program, body) { i64::from(program.abi().word) } else { MARGIN };
-    match offsets.first() {
-        Some(_) if body.may_leak => in_use(None),
-        Some(&lowest) if stays_above(program, body, i64::from(lowest) + margin) => in_use(Some(lowest)),
-        Some(_) => in_use(gap(program, &routines[id], offsets)),
-        None => in_use(None),
-    }
-}
-
-fn may_reach_below(body: &Body) -> bool {
-    body.graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::BELOW_STACK))
+    let lowest = *offsets.first()?;
+    if stays_above(program, body, i64::from(lowest) + margin) { Some(lowest) } else { gap(program, routine, offsets) }
 }
 
 /// Whether the routine is done with memory once its stack pointer rises, as in `add $96, %rsp; pop %rbx; ret`.
@@ -115,37 +100,6 @@ fn pops_only_to_return(program: &Program<'_>, body: &Body) -> bool {
             None => true,
         }
     })
-}
-
-/// A routine that is entered or left by jumps into the middle shares its frame with the code at their other ends.
-fn other_pieces_may_use_it(program: &Program<'_>, survey: &Survey, routines: &Routines, id: RoutineId) -> bool {
-    let (mut pieces, mut next) = (vec![id], 0);
-    while let Some(&piece) = pieces.get(next) {
-        next += 1;
-        let (main_entry, body) = (routines[piece].fragments[0].start, &routines[piece].body);
-        if piece != id && (body.is_opaque() || may_reach_below(body)) || pieces.len() > MAX_PIECES {
-            return true;
-        }
-        let mut other_ends = Vec::new();
-        for entry in body.graph.entered_by(Entrances::CALL).map(|block| body.graph.address(block)) {
-            let jumps = survey.transfers_into(entry..entry + 1).iter().filter(|it| !it.is_call && entry != main_entry);
-            other_ends.extend(jumps.map(|jump| jump.from));
-        }
-        for callee in body.tail_callees(program) {
-            if let (Callee::Routine(target), Some(other)) = (callee, routines.called(callee))
-                && routines[other].fragments[0].start != target
-            {
-                other_ends.push(target);
-            }
-        }
-        for address in other_ends {
-            let Some(other) = routines.holding(address) else { return true };
-            if !pieces.contains(&other) {
-                pieces.push(other);
-            }
-        }
-    }
-    false
 }
 
 /// One of the `offsets` at which a routine that reaches deep into the red zone leaves a gap.
@@ -178,48 +132,6 @@ pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
     let before_loads = blocks_with(Traits::LOADS).into_iter().flat_map(|block| graph.predecessors(block)).collect();
     meets_call(graph, before_loads, |block| graph.predecessors(block))
         || meets_call(graph, blocks_with(Traits::STORES), |block| graph.successors(block))
-}
-
-/// For each routine, whether values may come to it or leave it in the red zone, by a jump or by falling through.
-/// Assembly without symbols is cut into routines wherever other code jumps to:
-///
-/// ```text
-///     movdqa %xmm1, -24(%rsp)
-/// renormalise:
-///     movzwl -24(%rsp,%rax), %esi
-/// ```
-pub(super) fn handed_over(program: &Program<'_>, routines: &Routines) -> Vec<bool> {
-    let reaches_below = |id: RoutineId, unless: Traits| {
-        let is_below = |it: &Instruction| {
-            it.traits.contains(Traits::BELOW_STACK)
-                && it.traits & (Traits::LOADS | Traits::STORES) != unless
-                && offsets_from(program, it, program.abi().stack_pointer).iter().any(|&offset| offset < 0)
-        };
-        routines[id].body.graph.all_instructions().iter().any(is_below)
-    };
-    let jumps_of = |id: RoutineId| routines[id].body.tail_callees(program).filter_map(|it| routines.called(it));
-
-    let mut follows_store: Vec<bool> = routines.par_ids().map(|id| reaches_below(id, Traits::LOADS)).collect();
-    routines.settle_downwards(|id, again| {
-        if follows_store[id.index()] {
-            again.extend(jumps_of(id).filter(|next| !std::mem::replace(&mut follows_store[next.index()], true)));
-        }
-    });
-    let mut leads_to_load: Vec<bool> = routines.par_ids().map(|id| reaches_below(id, Traits::STORES)).collect();
-    routines.settle_upwards(|id| {
-        let is_news = !leads_to_load[id.index()] && jumps_of(id).any(|next| leads_to_load[next.index()]);
-        leads_to_load[id.index()] |= is_news;
-        is_news
-    });
-
-    let mut handed_over = vec![false; routines.len()];
-    for id in routines.ids().filter(|id| follows_store[id.index()]) {
-        for next in jumps_of(id).filter(|next| leads_to_load[next.index()]) {
-            handed_over[id.index()] = true;
-            handed_over[next.index()] = true;
-        }
-    }
-    handed_over
 }
 
 /// Whether one of the `pending` blocks ends in a call that returns, or one that `next` leads to from them.
