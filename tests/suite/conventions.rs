@@ -75,7 +75,7 @@ fn poison_overwrites_dead_registers_and_the_red_zone() {
         outcome.stdout.split_whitespace().map(str::to_owned).collect::<Vec<_>>()
     };
     assert_eq!(found(&[])[1..], ["0", "0", "0"]);
-    assert_eq!(found(&["--poison"]), ["deadbebf", "deadbe8f", "ffffffffffffffff", "ffffffffffffffff"]);
+    assert_eq!(found(&["--poison"]), ["deadbeef", "deadbeef", "ffffffffffffffff", "ffffffffffffffff"]);
 }
 
 #[test]

@@ -47,6 +47,14 @@ asm(".globl forwards; .type forwards, @function; forwards: .cfi_startproc\n"
     "add $1, %rdi; js seldom.cold; ret; .cfi_endproc; .size seldom, . - seldom\n"
     ".type seldom.cold, @function; seldom.cold: .cfi_startproc; jmp forwards; .cfi_endproc\n"
     ".size seldom.cold, . - seldom.cold");
+// Both of its jumps lead into a call site that starts with the argument, as Clang's do.
+asm(".globl padded; .type padded, @function; padded: .cfi_startproc\n"
+    ".cfi_personality 0x9b, DW.ref.__gxx_personality_v0; .cfi_lsda 0x1b, 4f\n"
+    "push %rax; .cfi_def_cfa_offset 16; test %esi, %esi; jz 0f; jmp 1f; 0: jmp 1f\n"
+    "1: mov $1, %edi; call thrower; 2: xor %eax, %eax; 3: pop %rcx; .cfi_def_cfa_offset 8; ret\n"
+    ".cfi_endproc; .size padded, . - padded\n"
+    ".pushsection .gcc_except_table, \"a\"; 4: .byte 0xff, 0xff, 1, 4, 1b - padded, 2b - 1b, 3b - padded, 0\n"
+    ".popsection");
 int main(int count, char **) { std::printf("%ld\n", arithmetic(count, 2) + catcher(count) + cases(count) + distances(0)); }
 "#;
 
@@ -73,9 +81,12 @@ static ON_MIPS: LazyLock<Option<Subject>> = LazyLock::new(|| {
 
 impl Subject {
     fn new(input: Vec<u8>) -> Self {
+        Self::with(input, &Options { paths: true, contexts: true, ..Options::default() })
+    }
+
+    fn with(input: Vec<u8>, options: &Options) -> Self {
         let executable = Executable::parse(input.leak()).unwrap();
-        let options = Options { paths: true, contexts: true, ..Options::default() };
-        let bytes = profiler::rewrite(&executable, &options, &|_| true, &|_, _| ()).unwrap().bytes;
+        let bytes = profiler::rewrite(&executable, options, &|_| true, &|_, _| ()).unwrap().bytes;
         Self { executable, output: Program::new(Image::parse_any(bytes.leak()).unwrap()).unwrap() }
     }
 
@@ -148,6 +159,18 @@ fn a_sound_rewrite_passes_and_all_of_it_is_covered() {
     let verified = check(&subject.executable, subject.output.image.bytes).unwrap();
     assert_eq!(verified.routines, subject.executable.routines().filter(|it| it.doubt().is_none()).count());
     assert!(verified.instructions > 150, "{verified:?}");
+}
+
+#[test]
+fn a_probe_may_look_like_the_first_instruction_of_the_call_site_that_it_leads_to() {
+    let Some(subject) = &*SUBJECT else { return };
+    let subject = Subject::with(subject.executable.image().bytes.to_vec(), &Options { edges: true, ..Options::default() });
+    let copy = subject.copy("padded");
+    let after_branch = copy.iter().skip_while(|(_, text)| !text.starts_with("test"));
+    let (count, _) = after_branch.take_while(|(_, text)| !text.contains("%edi")).find(|it| it.1.contains("inc")).unwrap();
+    let mut bytes = vec![0x90; count.size.into()];
+    bytes[..5].copy_from_slice(&[0xbf, 1, 0, 0, 0]); // mov $1, %edi
+    assert_eq!(subject.verdict(count.address, &bytes), None);
 }
 
 #[test]

@@ -8,16 +8,24 @@ use crate::x86_64::abi::{FLAGS, RED_ZONE, RSP, STACK_HOME, SYSTEM_V, to_iced};
 use crate::x86_64::encode::{self, Memory};
 
 /// No address, and no small number.
-const JUNK: u32 = 0xdead_be00;
+const JUNK: u32 = 0xdead_beef;
 const VECTOR_SIZE: i32 = 16;
 
 pub(crate) fn poison(out: &mut Assembler, site: &Site<'_>) {
-    for register in (site.dead & SYSTEM_V.scratch).iter() {
-        let junk = JUNK | (u32::from(register.0) << 4) | 0xf;
-        encode::plain(out, Iced::with2(Code::Mov_r32_imm32, to_iced(register).full_register32(), junk));
+    // Copies of the first register are shorter, which keeps a whole compiler within the reach of a branch.
+    let mut general = (site.dead & SYSTEM_V.scratch).iter().map(|register| to_iced(register).full_register32());
+    if let Some(first) = general.next() {
+        encode::plain(out, Iced::with2(Code::Mov_r32_imm32, first, JUNK));
+        for register in general {
+            encode::plain(out, Iced::with2(Code::Mov_r32_rm32, register, first));
+        }
     }
-    for register in (site.dead & SYSTEM_V.spare).iter().map(to_iced) {
-        encode::plain(out, Iced::with2(Code::Pcmpeqd_xmm_xmmm128, register, register));
+    let mut vectors = (site.dead & SYSTEM_V.spare).iter().map(to_iced);
+    if let Some(first) = vectors.next() {
+        encode::plain(out, Iced::with2(Code::Pcmpeqd_xmm_xmmm128, first, first));
+        for register in vectors {
+            encode::plain(out, Iced::with2(Code::Movaps_xmm_xmmm128, register, first));
+        }
     }
     if (FLAGS - site.dead).is_empty() {
         // Equal and below at once, which no comparison gives.
