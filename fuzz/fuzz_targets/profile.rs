@@ -6,7 +6,7 @@
 #![no_main]
 
 use std::fs;
-use std::io::sink;
+use std::io::{Read, sink};
 use std::sync::LazyLock;
 
 use eelrs_profile::export::{self, Format};
@@ -14,6 +14,8 @@ use eelrs_profile::load::Sources;
 use eelrs_profile::map::{ALIGNMENT, IDENTITY_OFFSET};
 use eelrs_profile::report::{self, Options, View};
 use eelrs_runtime::format::{Checksum, Form, Header};
+use flate2::Compression;
+use flate2::bufread::ZlibEncoder;
 use tempfile::TempDir;
 
 /// Where a profile has the identity of its binary.
@@ -54,7 +56,8 @@ fn read(input: &[u8]) -> Option<()> {
     let (size, rest) = input.split_first_chunk()?;
     let (profile, map) = rest.split_at_checked(u16::from_le_bytes(*size).into())?;
     let (head, plain) = map.split_at_checked(IDENTITY_OFFSET)?;
-    let body = miniz_oxide::deflate::compress_to_vec_zlib(plain, 0);
+    let mut body = Vec::new();
+    ZlibEncoder::new(plain, Compression::none()).read_to_end(&mut body).unwrap();
     let sizes = [plain.len(), body.len()].map(|size| (size as u64).to_le_bytes());
     let map = [head, profile.get(IDENTITY)?, sizes.as_flattened(), &body].concat();
 

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use crate::support::{files_in, repository};
 
-const NEUTRAL_CRATES: [&str; 4] = ["src", "profile/src", "rewriter/src", "runtime/src"];
+const NEUTRAL_CRATES: [&str; 5] = ["src", "map/src", "profile/src", "rewriter/src", "runtime/src"];
 
 /// The runtime's system layer and the table of ELF relocations, as prefixes of paths.
 const EXEMPT: [&str; 2] = ["runtime/src/system", "rewriter/src/elf/relocations"];

@@ -34,7 +34,7 @@ pub use files::SourceMap;
 pub(crate) use image::Image;
 use rustc_hash::FxHashMap;
 pub(crate) use source::{Reading, SourceLine, SourceLines};
-pub use symbols::{Symbols, mini_debug_info};
+pub use symbols::Symbols;
 
 use crate::map::{Arrival, Block, Routine};
 use crate::model::{Object, Profile};

@@ -1,16 +1,12 @@
 //! All names of each routine, from wherever GDB finds them: the file, its debug file and its MiniDebugInfo.
 
-use std::io::Read;
 use std::path::Path;
 
 use object::{File, Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::FxHashMap;
 
-use super::debug::{DebugInfo, build_id};
-use crate::map::{Location, SHIFT_SECTION};
-
-/// MiniDebugInfo holds only a symbol table, and that of a browser takes a fifth of this.
-const MAX_MINI_DEBUG_INFO: u64 = 512 << 20;
+use super::debug::DebugInfo;
+use crate::map::{Location, SHIFT_SECTION, mini_debug_info};
 
 /// The symbols in a binary's code, by their addresses in the original.
 #[derive(Debug, Default)]
@@ -108,15 +104,4 @@ impl<'a> Ranked<'a> {
             name,
         })
     }
-}
-
-/// The ELF file that Fedora and others pack into `.gnu_debugdata`, with the symbols that `strip` took from `image`.
-pub fn mini_debug_info(image: &[u8]) -> Option<Vec<u8>> {
-    let binary = File::parse(image).ok()?;
-    let packed = binary.section_by_name(".gnu_debugdata")?.data().ok()?;
-    let mut bytes = Vec::new();
-    lzma_rust2::XzReader::new(packed, false).take(MAX_MINI_DEBUG_INFO).read_to_end(&mut bytes).ok()?;
-    let file = File::parse(&bytes[..]).ok()?;
-    let is_of_another_build = build_id(&file).zip(build_id(&binary)).is_some_and(|(own, binary)| own != binary);
-    (file.architecture() == binary.architecture() && !is_of_another_build).then_some(bytes)
 }

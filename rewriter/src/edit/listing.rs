@@ -11,7 +11,7 @@ impl Routine<'_> {
     /// Its control-flow graph in the DOT language. Back edges are bold, and fall-throughs dashed.
     pub fn listing(self) -> String {
         let (graph, program, loops) = (self.graph(), &self.analysis.program, Loops::of(self.graph()));
-        let name = eelrs_profile::routine_name(self.name(), self.address().0);
+        let name = eelrs_map::routine_name(self.name(), self.address().0);
         let mut dot = format!("digraph \"{}\" {{\n  node [shape=box, fontname=monospace];\n", escaped(&name));
         for block in graph.blocks() {
             let mut label = String::new();
@@ -31,7 +31,7 @@ impl Routine<'_> {
             let way_out = match edge.to {
                 Destination::Block(_) | Destination::Return | Destination::Nowhere => None,
                 Destination::Outside(target) => {
-                    Some(eelrs_profile::routine_name(program.names_at(target).next(), target.0))
+                    Some(eelrs_map::routine_name(program.names_at(target).next(), target.0))
                 }
                 Destination::Computed => Some("computed".into()),
             };
@@ -55,5 +55,5 @@ impl Routine<'_> {
 }
 
 fn escaped(text: &str) -> String {
-    eelrs_profile::printable(text).replace('\\', "\\\\").replace('"', "\\\"")
+    eelrs_map::printable(text).replace('\\', "\\\\").replace('"', "\\\"")
 }

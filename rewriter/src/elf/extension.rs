@@ -1,7 +1,7 @@
 //! Adding segments to a file.
 
 use eelrs_arch::{Addr, NewAddr};
-use eelrs_profile::map;
+use eelrs_map as map;
 use object::elf;
 
 use super::headers::{HeaderField, ProgramHeader};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::{Addr, FileOffset};
-use eelrs_profile::map;
+use eelrs_map as map;
 use object::elf;
 
 use super::dynamic::Dynamic;

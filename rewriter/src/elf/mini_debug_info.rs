@@ -18,7 +18,7 @@ pub(super) struct MiniSymbols {
 impl MiniSymbols {
     pub fn read(image: &Image<'_>) -> Self {
         let read = || {
-            let bytes = eelrs_profile::mini_debug_info(image.bytes)?;
+            let bytes = eelrs_map::mini_debug_info(image.bytes)?;
             let file = File::parse(&bytes[..]).ok()?;
             let contents = |name| Some(file.section_by_name(name)?.data().ok()?.to_vec());
             Some(Self { table: contents(".symtab")?, names: contents(".strtab")?, shift: 0 })

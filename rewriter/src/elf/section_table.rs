@@ -3,7 +3,7 @@
 //! The input's sections keep their indices. Tables that grow are written anew at the end of the file.
 
 use eelrs_arch::Addr;
-use eelrs_profile::map;
+use eelrs_map as map;
 use object::elf;
 
 use super::headers::{HeaderField, PT_GNU_SFRAME, ProgramHeader, SectionHeader};

@@ -4,7 +4,7 @@
 //! loader reads: in the headers, the dynamic table, the symbols and the relocations. DWARF is not among them.
 
 use eelrs_arch::Addr;
-use eelrs_profile::map;
+use eelrs_map as map;
 use object::elf;
 
 use super::headers::{HeaderField, SectionHeader};

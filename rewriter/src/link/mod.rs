@@ -17,7 +17,7 @@ use std::ops::Range;
 pub use added::Added;
 use eelrs_arch::assembler::{Placement, Reference, Target};
 use eelrs_arch::{Addr, Isa, NewAddr, Snippet};
-use eelrs_profile::map;
+use eelrs_map as map;
 use eelrs_runtime::interface::Config;
 pub(crate) use hooks::distance_fields;
 pub(crate) use patches::Patches;
@@ -347,8 +347,7 @@ impl<'a> Layout<'a> {
         let pieces = self.units.iter().flat_map(|unit| unit.spliced.pieces.iter().map(move |piece| (unit, piece)));
         let symbol = |(unit, piece): (&Unit, &splice::Piece)| {
             let name = program.names_at(piece.original).next();
-            let name =
-                name.map_or_else(|| eelrs_profile::routine_name(None, piece.original.0).into_owned(), str::to_owned);
+            let name = name.map_or_else(|| eelrs_map::routine_name(None, piece.original.0).into_owned(), str::to_owned);
             NewSymbol { name, address: unit.label(piece.start), size: unit.label(piece.end) - unit.label(piece.start) }
         };
         pieces.map(symbol).collect()

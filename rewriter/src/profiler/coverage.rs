@@ -5,7 +5,7 @@
 
 use eelrs_arch::Snippet;
 use eelrs_arch::graph::{BlockId, EdgeId};
-use eelrs_profile::map::Witness;
+use eelrs_map::Witness;
 
 use super::calls::Calls;
 use super::paths::Ranks;

@@ -4,7 +4,7 @@ use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::Entrances;
 use eelrs_arch::snippet::{Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
-use eelrs_profile::map::{Area, ProgramMap};
+use eelrs_map::{Area, ProgramMap};
 use eelrs_runtime::interface::Variable;
 use rayon::iter::Either;
 use rayon::prelude::*;

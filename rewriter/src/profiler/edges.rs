@@ -5,7 +5,7 @@
 
 use eelrs_arch::Snippet;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId};
-use eelrs_profile::map::{Link, Passage};
+use eelrs_map::{Link, Passage};
 use petgraph::unionfind::UnionFind;
 
 use super::calls::Calls;

@@ -1,8 +1,7 @@
 //! What an earlier profile says about how often each edge runs.
 
 use eelrs_arch::graph::{EdgeId, Graph};
-use eelrs_profile::map::{self, ProgramMap};
-use eelrs_profile::model::Flow;
+use eelrs_map as map;
 use rustc_hash::FxHashMap;
 
 use crate::edit::Routine;
@@ -12,7 +11,7 @@ const GUESS: f32 = 1e-4;
 const LARGEST_GUESS: f32 = 1e3;
 
 /// The block and edge counts of an earlier run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Guide {
     /// By the routine's address.
     routines: FxHashMap<u64, Counts>,
@@ -29,21 +28,16 @@ struct Counts {
 }
 
 impl Guide {
-    /// From the `flows` of the routines of `map` that ran, by index.
-    pub fn new(map: &ProgramMap, flows: impl Iterator<Item = (usize, Flow)>) -> Self {
-        let counts = |(index, flow): (usize, Flow)| {
-            let map::Routine { address, blocks, .. } = &map.routines[index];
-            let start = |block: u32| blocks[block as usize].address;
-            let edges = flow.edges.iter().map(|(&(from, to), &count)| ((start(from), start(to)), count)).collect();
-            let total = flow.blocks.iter().copied().fold(0, u64::saturating_add);
-            (
-                *address,
-                Counts { blocks: blocks.iter().map(|block| block.address).zip(flow.blocks).collect(), edges, total },
-            )
+    /// Adds a routine that ran: the count of each of its `blocks`, and of `edges` between those with these indices.
+    pub fn add(&mut self, routine: &map::Routine, blocks: &[u64], edges: impl Iterator<Item = ((u32, u32), u64)>) {
+        let start = |block: u32| routine.blocks[block as usize].address;
+        let counts = Counts {
+            blocks: routine.blocks.iter().map(|block| block.address).zip(blocks.iter().copied()).collect(),
+            edges: edges.map(|((from, to), count)| ((start(from), start(to)), count)).collect(),
+            total: blocks.iter().copied().fold(0, u64::saturating_add),
         };
-        let routines: FxHashMap<u64, Counts> = flows.map(counts).collect();
-        let total = routines.values().map(|counts| counts.total).fold(0, u64::saturating_add);
-        Self { routines, total }
+        self.total = self.total.saturating_add(counts.total);
+        self.routines.insert(routine.address, counts);
     }
 
     /// How many blocks of `routine` were executed.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use eelrs_arch::Snippet;
 use eelrs_arch::snippet::{Local, Op, Operand};
-use eelrs_profile::map;
+use eelrs_map as map;
 use eelrs_runtime::interface::{Event, MAX_EVENTS, Service, Step};
 
 use super::contexts::needs_site;
@@ -119,7 +119,7 @@ pub(super) fn outside_callees(selection: &Selection<'_>, routine: Routine<'_>) -
     let calls = (1..).zip(routine.calls()).filter(|&(_, (_, callee))| is_outside(selection, callee));
     let name = |block, callee| match (callee, selection.executable().called(callee)) {
         (Callee::Routine(address), routine) => {
-            eelrs_profile::routine_name(routine.and_then(Routine::name), address.0).into_owned()
+            eelrs_map::routine_name(routine.and_then(Routine::name), address.0).into_owned()
         }
         (Callee::System(_), _) => "[system call]".into(),
         _ => routine.import(block).map_or("[library]", |(name, _)| name).into(),

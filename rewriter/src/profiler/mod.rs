@@ -22,7 +22,7 @@ mod weights;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use eelrs_arch::Addr;
-use eelrs_profile::map::{self, IDENTITY_OFFSET, ProgramMap};
+use eelrs_map::{self as map, IDENTITY_OFFSET, ProgramMap};
 use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

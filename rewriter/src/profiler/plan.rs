@@ -1,6 +1,6 @@
 //! What is decided about a routine before counters have their places.
 
-use eelrs_profile::map;
+use eelrs_map as map;
 use eelrs_runtime::interface::trace_code::Codes;
 
 use super::Options;

@@ -2,7 +2,7 @@
 
 use eelrs_arch::Addr;
 use eelrs_arch::graph::{BlockId, Entrances};
-use eelrs_profile::map::{Target, Transfer};
+use eelrs_map::{Target, Transfer};
 use rustc_hash::FxHashMap;
 
 use super::paths::Ranks;

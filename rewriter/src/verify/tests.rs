@@ -164,10 +164,12 @@ fn a_sound_rewrite_passes_and_all_of_it_is_covered() {
 #[test]
 fn a_probe_may_look_like_the_first_instruction_of_the_call_site_that_it_leads_to() {
     let Some(subject) = &*SUBJECT else { return };
-    let subject = Subject::with(subject.executable.image().bytes.to_vec(), &Options { edges: true, ..Options::default() });
+    let subject =
+        Subject::with(subject.executable.image().bytes.to_vec(), &Options { edges: true, ..Options::default() });
     let copy = subject.copy("padded");
     let after_branch = copy.iter().skip_while(|(_, text)| !text.starts_with("test"));
-    let (count, _) = after_branch.take_while(|(_, text)| !text.contains("%edi")).find(|it| it.1.contains("inc")).unwrap();
+    let (count, _) =
+        after_branch.take_while(|(_, text)| !text.contains("%edi")).find(|it| it.1.contains("inc")).unwrap();
     let mut bytes = vec![0x90; count.size.into()];
     bytes[..5].copy_from_slice(&[0xbf, 1, 0, 0, 0]); // mov $1, %edi
     assert_eq!(subject.verdict(count.address, &bytes), None);

@@ -25,5 +25,9 @@ pub(super) fn read(path: &Path, executable: &Executable<'_>) -> Result<Guide> {
     for warning in &profile.warnings {
         output::warning(warning);
     }
-    Ok(Guide::new(&object.map, object.flows()))
+    let mut guide = Guide::default();
+    for (index, flow) in object.flows() {
+        guide.add(&object.map.routines[index], &flow.blocks, flow.edges.into_iter());
+    }
+    Ok(guide)
 }

@@ -2,7 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use eelrs_arch::{Addr, NewAddr};
-use eelrs_profile::map;
+use eelrs_map as map;
 use object::elf;
 
 use super::without_sections;

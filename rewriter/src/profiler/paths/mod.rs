@@ -11,7 +11,7 @@ mod tracing;
 mod versions;
 
 use eelrs_arch::graph::BlockId;
-use eelrs_profile::map;
+use eelrs_map as map;
 use eelrs_runtime::interface::trace_code::Codes;
 pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};

@@ -2,7 +2,7 @@
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
 use eelrs_arch::{Addr, Instruction, Slot};
-use eelrs_profile::map::{self, Arrival, Departure, EndKind};
+use eelrs_map::{self as map, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
 
 use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan, Uses};

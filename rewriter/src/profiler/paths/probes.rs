@@ -3,7 +3,7 @@
 use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
 use eelrs_arch::snippet::{Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
-use eelrs_profile::map::EndKind;
+use eelrs_map::EndKind;
 use eelrs_runtime::interface::{Kind, Service, Step};
 
 use super::placement::Potentials;

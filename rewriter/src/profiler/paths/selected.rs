@@ -1,7 +1,7 @@
 //! Selective path profiling: each listed path gets versions of its blocks and one counter, and nothing else is counted.
 
 use eelrs_arch::graph::BlockId;
-use eelrs_profile::map::{Arrival, EndKind, Numbering, Pin};
+use eelrs_map::{Arrival, EndKind, Numbering, Pin};
 use rustc_hash::FxHashMap;
 
 use super::{Counters, Keeping, Onward, PathPlan};

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Entrances, Graph};
-use eelrs_profile::map::{EndKind, Pin};
+use eelrs_map::{EndKind, Pin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{BlockPlan, Counters, EdgePlan, Keeping, Onward, PathPlan};

@@ -24,15 +24,19 @@ pub fn stored_shift(bytes: &[u8]) -> Option<u64> {
 }
 
 /// The added segment that holds the map.
-pub(crate) struct Location<'a> {
+pub struct Location<'a> {
+    /// Where the segment is in memory.
     pub segment_address: u64,
+    /// Where it is in the file.
     pub segment_offset: usize,
+    /// Its bytes.
     pub segment: &'a [u8],
     /// Where the map starts in `segment`.
     pub start: usize,
 }
 
 impl<'a> Location<'a> {
+    /// Finds it, with or without section headers.
     pub fn find(file: &File<'a>) -> Result<Self, DecodeError> {
         let address = file.section_by_name(SECTION).map(|section| section.address());
         let code: Vec<_> = file.segments().filter(|segment| segment.permissions().executable()).collect();

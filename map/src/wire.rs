@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::map;
+use crate as map;
 
 /// The stored form of a value of the map.
 pub(super) trait Stored {
@@ -32,7 +32,7 @@ macro_rules! stored_as_is {
 macro_rules! stored_struct {
     ($name:ident for $live:ident { $($field:ident: $type:ty),* $(; ..$rest:expr)? }) => {
         #[derive(Serialize, Deserialize)]
-        pub(in crate::map) struct $name { $(pub $field: $type),* }
+        pub(crate) struct $name { $(pub $field: $type),* }
 
         impl Stored for $name {
             type Live = map::$live;
@@ -50,7 +50,7 @@ macro_rules! stored_struct {
 macro_rules! stored_enum {
     ($name:ident { $($variant:ident $(($($field:ident: $type:ty),*))?),* }) => {
         #[derive(Serialize, Deserialize)]
-        pub(in crate::map) enum $name { $($variant $(($($type),*))?),* }
+        pub(crate) enum $name { $($variant $(($($type),*))?),* }
 
         impl Stored for $name {
             type Live = map::$name;

@@ -11,8 +11,12 @@
 //!
 //! Addresses and block indices are stored as distances, which are short and repeat.
 
+use std::io::{Read, Write};
+
 use eelrs_runtime::interface::MAX_CHANNELS;
-use miniz_oxide::{deflate, inflate};
+use flate2::Compression;
+use flate2::bufread::ZlibDecoder;
+use flate2::write::ZlibEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{Stored, v1, v2};
@@ -33,7 +37,6 @@ const VERSION_OFFSET: usize = 8;
 const INFLATED_SIZE_OFFSET: usize = 32;
 const BODY_SIZE_OFFSET: usize = 40;
 const HEADER_SIZE: usize = 48;
-const FASTEST_DEFLATE: u8 = 1;
 /// Enough for tens of millions of blocks, and a limit on what a damaged header can make us allocate.
 const MAX_INFLATED_SIZE: u64 = 1 << 30;
 
@@ -51,20 +54,46 @@ pub enum DecodeError {
     Damaged(&'static str),
 }
 
+/// One routine's part of a stored map. It takes a tenth of the memory of a [`Routine`].
+pub struct EncodedRoutine(Box<[u8]>);
+
 impl ProgramMap {
     /// The contents of [`SECTION`]. Equal maps give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
-        let mut plain = append(Vec::new(), &(v1::Settings::store(self), self.routines.len()));
+        let (mut routines, mut previous) = (Vec::new(), 0);
+        for routine in &self.routines {
+            routines.push(self.encode_routine(routine, previous));
+            previous = routine.address;
+        }
+        self.encode_with(routines)
+    }
+
+    /// A part for [`Self::encode_with`]. `previous` is the address of the routine before it, or zero.
+    pub fn encode_routine(&self, routine: &Routine, previous: u64) -> EncodedRoutine {
+        let mut stored = v1::Routine::store(routine);
+        rebase(&mut stored, previous, Direction::Store);
+        if !self.has_transfers {
+            return EncodedRoutine(append(Vec::new(), &stored).into());
+        }
+        stored.call_sites.clear();
+        let mut supplement = v2::Supplement::store(routine);
+        rebase_transfers(&mut supplement, routine.address, Direction::Store);
+        EncodedRoutine(append(Vec::new(), &(stored, supplement)).into())
+    }
+
+    /// As [`Self::encode`], with these `routines` in place of its own.
+    pub fn encode_with(&self, routines: Vec<EncodedRoutine>) -> Vec<u8> {
+        let mut plain = append(Vec::new(), &(v1::Settings::store(self), routines.len()));
         if self.has_transfers {
             plain = append(plain, &self.imports);
         }
-        let mut previous = 0;
-        for routine in &self.routines {
-            plain = append_routine(plain, routine, previous, self.has_transfers);
-            previous = routine.address;
+        for routine in routines {
+            plain.extend_from_slice(&routine.0);
         }
         let plain = append(plain, &self.replaced);
-        let body = deflate::compress_to_vec_zlib(&plain, FASTEST_DEFLATE);
+
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        let body = encoder.write_all(&plain).and_then(|()| encoder.finish()).expect("a vector has room for any bytes");
         let version = if self.has_transfers { VERSION } else { 1 };
         let (inflated_size, body_size) = ((plain.len() as u64).to_le_bytes(), (body.len() as u64).to_le_bytes());
         [&MAGIC[..], &version.to_le_bytes(), &self.identity, &inflated_size, &body_size, &body].concat()
@@ -95,19 +124,6 @@ impl ProgramMap {
         map.replaced = take(&mut rest)?;
         Ok(map)
     }
-}
-
-/// `previous` is the address of the routine before it.
-fn append_routine(bytes: Vec<u8>, routine: &Routine, previous: u64, has_transfers: bool) -> Vec<u8> {
-    let mut stored = v1::Routine::store(routine);
-    rebase(&mut stored, previous, Direction::Store);
-    if !has_transfers {
-        return append(bytes, &stored);
-    }
-    stored.call_sites.clear();
-    let mut supplement = v2::Supplement::store(routine);
-    rebase_transfers(&mut supplement, routine.address, Direction::Store);
-    append(bytes, &(stored, supplement))
 }
 
 fn take_routine(bytes: &mut &[u8], previous: u64, map: &ProgramMap) -> Result<Routine, DecodeError> {
@@ -152,8 +168,11 @@ fn inflated_body(bytes: &[u8]) -> Result<Vec<u8>, DecodeError> {
     let body_size = usize::try_from(u64::from_le_bytes(field(bytes, BODY_SIZE_OFFSET)?)).map_err(|_| CUT_SHORT)?;
     require(inflated_size <= MAX_INFLATED_SIZE, "too large")?;
     let body = bytes[HEADER_SIZE..].get(..body_size).ok_or(CUT_SHORT)?;
-    inflate::decompress_to_vec_zlib_with_limit(body, inflated_size as usize)
-        .map_err(|_| DecodeError::Damaged("bad compressed data"))
+    let mut plain = Vec::new();
+    // Only by reading beyond the end does the decoder get to the checksum.
+    let read = ZlibDecoder::new(body).take(inflated_size + 1).read_to_end(&mut plain);
+    require(read.is_ok_and(|size| size as u64 == inflated_size), "bad compressed data")?;
+    Ok(plain)
 }
 
 fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
@@ -274,7 +293,7 @@ fn validate(routine: &Routine) -> Result<(), DecodeError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::map::{Block, End, Transfer};
+    use crate::{Block, End, Transfer};
 
     fn example() -> ProgramMap {
         let from = |block| Departure { block, slot: 0 };

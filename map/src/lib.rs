@@ -4,18 +4,19 @@
 //! link-time addresses of the original.
 
 mod location;
+mod mini_debug_info;
+mod names;
 mod numbering;
 mod storage;
 mod wire;
 
 use std::borrow::Cow;
 
-pub(crate) use location::Location;
-pub use location::{SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
+pub use location::{Location, SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
+pub use mini_debug_info::mini_debug_info;
+pub use names::{demangle, lasting_name, printable, routine_name};
 pub use numbering::{Numbering, Path};
-pub use storage::{ALIGNMENT, DecodeError, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
-
-use crate::routine_name;
+pub use storage::{ALIGNMENT, DecodeError, EncodedRoutine, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
 
 /// Describes one rewritten file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +50,7 @@ pub struct ProgramMap {
     /// The symbols of other files that transfers lead to.
     pub imports: Vec<String>,
     /// Every routine that was found, by address. A context record's subject is an index into this, or the number of
-    /// routines more than that for a routine [deep in a chain of tail calls](crate::model::Frame::AfterJumps).
+    /// routines more than that for a routine deep in a chain of tail calls.
     pub routines: Vec<Routine>,
     /// The original's bytes wherever the rewritten file has others, by address.
     pub replaced: Vec<(u64, Vec<u8>)>,
