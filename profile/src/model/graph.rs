@@ -89,9 +89,7 @@ pub(crate) fn possible_paths(routine: &Routine) -> u64 {
     sum(ends.map(|end| paths_to[end.from.block as usize]))
 }
 
-impl Block {
-    /// The address of each instruction.
-    pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.sizes.iter().scan(self.address, |next, &size| Some(std::mem::replace(next, *next + u64::from(size))))
-    }
+/// The address of each instruction of `block`.
+pub(crate) fn addresses_in(block: &Block) -> impl Iterator<Item = u64> {
+    block.sizes.iter().scan(block.address, |next, &size| Some(std::mem::replace(next, *next + u64::from(size))))
 }
