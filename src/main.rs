@@ -1,11 +1,12 @@
 //! The `eelrs` command.
 
-mod commands;
+mod cli;
+mod launch;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use commands::{browse, diff, documents, export, inspect, link, merge, output, report, rewrite, run};
+use cli::{browse, diff, documents, export, inspect, link, merge, output, report, rewrite, run};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use eelrs_runtime::format;
 
 use crate::map::DecodeError;
-use crate::merged;
 
 /// A reason to give up. Paths in the message may come from a profile: pass it through [`printable`](crate::printable).
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +22,7 @@ pub enum Error {
     BadProfile(PathBuf, format::Error),
     /// This file is not a sound merged profile.
     #[error("{}: {}", .0.display(), .1)]
-    BadMerged(PathBuf, merged::Fault),
+    BadMerged(PathBuf, MergedFault),
     /// This binary has no usable map.
     #[error("{}: {}; {}", .0.display(), .1, binary_remedy(.1))]
     BadBinary(PathBuf, DecodeError),
@@ -98,13 +97,61 @@ pub enum Error {
     Mixed(PathBuf),
     /// This file of pixie's cannot be used.
     #[error("{}: {}", .0.display(), .1)]
-    BadPixie(PathBuf, crate::pixie::Fault),
+    BadPixie(PathBuf, PixieFault),
     /// A view needs more than pixie's files hold.
     #[error("pixie's files have only block counts; use --view summary, functions or blocks")]
     OnlyBlocks,
     /// The result cannot be written.
     #[error(transparent)]
     Output(#[from] io::Error),
+}
+
+/// Why a merged profile cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MergedFault {
+    /// It is in another format.
+    #[error(
+        "merged by another version of eelrs (format {found}, where this one reads up to {newest}); use that version"
+    )]
+    Version {
+        /// In the file.
+        found: u32,
+        /// The last that can be read.
+        newest: u32,
+    },
+    /// It is not as it was written.
+    #[error("the merged profile is damaged or cut short; copy it again")]
+    Damaged,
+    /// A map in it cannot be read.
+    #[error("a binary in this merged profile cannot be used: {0}; merge the profiles again")]
+    Map(DecodeError),
+}
+
+/// What is wrong with one of pixie's files.
+#[derive(Debug, thiserror::Error)]
+pub enum PixieFault {
+    /// There is no binary, or more than one.
+    #[error("pixie's files need the program that they are of; pass it, rewritten or not, with one --binary")]
+    NoBinary,
+    /// It does not start as it should.
+    #[error("not one of pixie's files, or not in the binary's byte order; export them again")]
+    Magic,
+    /// It is of other code.
+    #[error(
+        "its hash is {found:#010x}, and that of the binary's text {expected:#010x}; pass the program that it is of"
+    )]
+    Hash {
+        /// In the file.
+        found: u32,
+        /// Of the text.
+        expected: u32,
+    },
+    /// The offsets make no sense.
+    #[error("damaged: its blocks are out of order, or do not end with the text; export them again")]
+    Blocks,
+    /// There are too many counts, or too few.
+    #[error("damaged: it does not have one count for each block; export them again")]
+    Counts,
 }
 
 /// The result of reading or showing profiles.

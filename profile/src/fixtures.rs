@@ -2,9 +2,9 @@
 
 use eelrs_runtime::format::Entry;
 
+use crate::image::Image;
 use crate::map::{Arrival, Block, Departure, End, EndKind, ProgramMap, Routine};
 use crate::model::{Object, Profile};
-use crate::original::Image;
 
 const SITE_BITS: u32 = 4;
 

@@ -10,7 +10,7 @@ use crate::diff::{Comparison, RoutinePair, Verdict};
 use crate::map::Routine;
 use crate::model::{ContextTree, Costs, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
 use crate::original::Original;
-use crate::report::json::Address;
+use crate::render::json::Address;
 use crate::report::{Instrumented, Options};
 
 const MOST_ROUTINES: usize = 10_000;

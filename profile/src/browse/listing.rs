@@ -8,7 +8,7 @@ use super::index::Entry;
 use super::shown;
 use crate::model::{Graph, Way};
 use crate::original::{SourceFile, SourceLine};
-use crate::report::json::Address;
+use crate::render::json::Address;
 
 /// Lines around those that have code are shown too.
 const CONTEXT_LINES: u32 = 2;

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{ComparedPath, Comparison, Finding, Kind, Member};
 use crate::original::SourceLine;
+use crate::render::json::{Address, Document, FunctionKeys, PathRow};
 use crate::report::Options;
-use crate::report::json::{Address, Document, FunctionKeys, PathRow};
 
 #[derive(Serialize)]
 struct FindingRow<'a> {

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use super::{ComparedPath, Comparison, Finding, SIDES};
 use crate::model::{Graph, Need};
+use crate::render::text::{Column, Page, Table, counted, grouped, percent};
 use crate::report::Options;
 use crate::report::story::Story;
-use crate::report::text::{Column, Page, Table, counted, grouped, percent};
 
 const FINDINGS: usize = 5;
 const PATH_ROWS: usize = 8;

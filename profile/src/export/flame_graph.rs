@@ -10,7 +10,7 @@ use super::stacks::Stacks;
 use crate::model::{Profile, Weight, sum};
 use crate::names::{fit_for_xml, shortened};
 use crate::printable;
-use crate::report::text::grouped;
+use crate::render::text::grouped;
 
 /// A fiftieth of a pixel. Zooming in still finds detail, and the image stays small.
 const LEAST_SHARE: f64 = 2e-5;

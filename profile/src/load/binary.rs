@@ -7,9 +7,9 @@ use memmap2::Mmap;
 use object::{Object as _, ObjectKind, ObjectSection};
 
 use super::{Identity, map_file};
+use crate::image::Image;
 use crate::map::{self, DecodeError, Location, ProgramMap};
 use crate::model::Object;
-use crate::original::Image;
 use crate::{Error, Result};
 
 /// A rewritten file whose map is not yet decoded.
@@ -77,7 +77,7 @@ pub fn is_rewritten(path: &Path) -> bool {
 }
 
 /// The file at `path` with nothing counted. If it is not rewritten, its map is empty.
-pub(crate) fn any_binary(path: &Path) -> Result<Object> {
+pub(super) fn any_binary(path: &Path) -> Result<Object> {
     match Binary::open(path) {
         Err(Error::BadBinary(_, DecodeError::Absent)) => {
             let image = map_file(path).map_err(|error| Error::Unreadable(path.into(), error))?;

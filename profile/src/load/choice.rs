@@ -15,9 +15,9 @@ use eelrs_runtime::format;
 use rustc_hash::FxHashMap;
 
 use super::Identity;
-use super::files::read_profile;
+use super::profiles::read_profile;
 use super::survey::{Choice, Input, Sum};
-use crate::runs::{Run, RunId, Stage};
+use crate::model::runs::{Run, RunId, Stage};
 
 /// What all the sums together have of one run.
 struct Offers {

@@ -7,14 +7,14 @@ use eelrs_runtime::format;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::{Absence, Binary};
-use super::files::read_profile;
+use super::merged;
 use super::objects::{Objects, Search};
+use super::profiles::read_profile;
 use super::survey::{Choice, Input, Sum, is_absence};
 use super::warnings::{MAY_HOLD_OTHERS, STRAYS, TAKEN_FOR_COPY, Warnings, some_of};
 use super::{Identity, Purpose};
-use crate::merged;
+use crate::model::runs::{EarlierBuild, Run, RunId, count_processes};
 use crate::model::{Object, Profile};
-use crate::runs::{EarlierBuild, Run, RunId, count_processes};
 use crate::{Error, Result};
 
 /// The sum of `inputs`, and the given binaries that no profile claimed.

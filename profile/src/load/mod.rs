@@ -5,9 +5,11 @@
 
 mod binary;
 mod choice;
-mod files;
 mod loader;
+pub mod merged;
 mod objects;
+pub mod pixie;
+mod profiles;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -17,15 +19,16 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
+pub use crate::file::{FileId, map_file};
+use crate::image::is_debug_file_of;
 use crate::model::Profile;
-use crate::original::is_debug_file_of;
-use crate::{Error, Result, SourceMap, pixie};
+use crate::{Error, Result, SourceMap};
+pub(crate) use binary::Binary;
 pub use binary::is_rewritten;
-pub(crate) use binary::{Binary, any_binary};
-pub(crate) use files::read_profile;
-pub use files::{FileId, ProfileKind, map_file};
 use objects::Objects;
 pub(crate) use objects::recorded_paths;
+pub use profiles::ProfileKind;
+pub(crate) use profiles::read_profile;
 use survey::Input;
 
 /// How often loading starts, if running programs or merges keep replacing the files.
@@ -68,7 +71,7 @@ impl Sources {
         Ok(self.load_groups(&[&self.profiles], self.purpose())?.remove(0))
     }
 
-    /// Like [`Self::load`], but only good for [writing](crate::merged::write): live runs stay out of the sums, and saved
+    /// Like [`Self::load`], but only good for [writing](merged::write): live runs stay out of the sums, and saved
     /// runs of earlier builds are kept.
     pub fn load_for_merge(&self) -> Result<Profile> {
         Ok(self.load_groups(&[&self.profiles], Purpose::Merging)?.remove(0))
@@ -79,7 +82,7 @@ impl Sources {
         survey::include(&self.profiles, path)
     }
 
-    /// Like [`Self::load`], but also takes [pixie's files](crate::pixie), which are only good for reports.
+    /// Like [`Self::load`], but also takes [pixie's files](pixie), which are only good for reports.
     pub fn load_for_report(&self) -> Result<Profile> {
         if !self.profiles.iter().any(|path| pixie::is_pair(path)) {
             return self.load();

@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::Identity;
 use super::binary::{Absence, Binary};
+use super::merged::Member;
+use crate::error::MergedFault;
+use crate::image::Image;
 use crate::map::ProgramMap;
-use crate::merged::{Fault, Member};
 use crate::model::Object;
-use crate::original::Image;
-use crate::runs::build_tag;
+use crate::model::runs::build_tag;
 use crate::{Error, Result};
 
 /// The objects that have turned up so far.
@@ -126,7 +127,7 @@ impl<'a> Objects<'a> {
         let object = match claimed {
             Some(binary) => binary.into_object()?,
             None => {
-                let map = ProgramMap::decode(member.map).map_err(|error| bad(Fault::Map(error)))?;
+                let map = ProgramMap::decode(member.map).map_err(|error| bad(MergedFault::Map(error)))?;
                 Object::new(member.path().into(), map, member.is_executable, image())
             }
         };

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use eelrs_runtime::format::Header;
 
-use super::files::{FileId, read_runs};
+use super::merged;
+use super::profiles::read_runs;
 use super::{EXTENSION, Identity};
-use crate::merged;
-use crate::runs::Run;
+use crate::file::FileId;
+use crate::model::runs::Run;
 use crate::{Error, Result};
 
 /// A profile file, merged or not.

@@ -6,9 +6,9 @@ use eelrs_runtime::format::{Checksum, Encoder, Entry, Form, Header};
 use tempfile::TempDir;
 
 use super::*;
+use crate::fixtures;
 use crate::map::ProgramMap;
 use crate::report::{self, Options, View};
-use crate::{fixtures, merged};
 
 /// Each profile that a test writes is of another run.
 static NEXT_PID: AtomicU32 = AtomicU32::new(1);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use eelrs_runtime::format::Header;
 
 use crate::model::Object;
-use crate::runs::EarlierBuild;
+use crate::model::runs::EarlierBuild;
 
 /// A header flag that only merged profiles have: some counts had no place in the map.
 pub(super) const STRAYS: u32 = 1 << 31;

@@ -8,7 +8,9 @@ mod flow;
 mod gotos;
 mod graph;
 mod joined;
+mod kept;
 mod paths;
+pub mod runs;
 mod tallies;
 #[cfg(test)]
 mod tests;
@@ -27,20 +29,20 @@ pub use gotos::Goto;
 pub use graph::{Graph, Way};
 pub(crate) use graph::{addresses_in, possible_paths};
 pub use joined::JoinedTree;
+pub(crate) use kept::KeptSource;
 pub use paths::{PathId, PathTally, RoutinePaths, Run};
 use rustc_hash::FxHashMap;
 pub use traces::{Step, Thread, TraceReader};
 pub(crate) use transfers::{Exports, RoutineKey};
 
+use crate::image::Image;
 use crate::map::{ProgramMap, Routine};
-use crate::original::Image;
-use crate::runs::{EarlierBuild, Runs};
-use crate::source_filter::KeptSource;
 use crate::{Error, Result};
 use contexts::{ContextEntry, Notes};
 use costs::Facts;
 use gotos::GotoCounters;
 use paths::PathCounters;
+use runs::{EarlierBuild, Runs};
 use tallies::Tallies;
 use traces::Traces;
 
@@ -281,7 +283,7 @@ impl Object {
     pub(crate) fn escapes(&self) -> impl Iterator<Item = String> {
         self.facts.escapes().map(|(index, count)| {
             let (path, routine) = (self.path.display(), &self.map.routines[index]);
-            let name = crate::names::routine_name(routine.name.as_deref(), routine.address);
+            let name = crate::routine_name(routine.name.as_deref(), routine.address);
             format!(
                 "{path}: the counts of {name} are incomplete: {count} of its jumps went beyond the known end of a jump \
                  table, and on in the original code; leave it out with --skip"

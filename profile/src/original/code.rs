@@ -11,7 +11,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::debug;
+use crate::image::{build_id, hexadecimal};
 use crate::map::{self, Location};
 use crate::model::Object;
 
@@ -129,7 +129,7 @@ impl<'a> Code<'a> {
     }
 
     pub fn build_id(&self) -> Option<String> {
-        debug::build_id(&self.file).map(debug::hexadecimal)
+        build_id(&self.file).map(hexadecimal)
     }
 
     /// The size that all instructions have, if they do.

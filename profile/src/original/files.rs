@@ -2,34 +2,16 @@
 
 use std::cell::RefCell;
 use std::cmp::Ordering;
-use std::ffi::OsStr;
 use std::fs;
 use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
-/// Leading directories of source paths, and what to put in their place.
-#[derive(Clone, Debug, Default)]
-pub struct SourceMap(Vec<(PathBuf, PathBuf)>);
-
-impl SourceMap {
-    /// Adds a rule. An `old` of `.` stands for the start of every relative path.
-    pub fn add(&mut self, old: &Path, new: &Path) {
-        self.0.push((tidy(old), new.into()));
-    }
-
-    /// `path` under the rule with the longest directory that it lies in, if there is one.
-    pub(super) fn apply(&self, path: &Path) -> Option<PathBuf> {
-        let path = tidy(path);
-        let fitting = self.0.iter().filter(|(old, _)| old.is_absolute() == path.is_absolute() && path.starts_with(old));
-        let (old, new) = fitting.max_by_key(|(old, _)| old.as_os_str().len())?;
-        Some(new.join(path.strip_prefix(old).ok()?))
-    }
-}
+use crate::image::{SourceMap, tidy};
 
 /// A source file. Two are equal, and are ordered, by their paths, even if they come from different binaries.
 #[derive(Debug)]
@@ -141,10 +123,6 @@ impl<'a> Files<'a> {
     }
 }
 
-pub(super) fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 /// The one path of a file. A relative path stays so, since the build asked for that.
 fn resolve(path: &Path) -> PathBuf {
     let tidied = tidy(path);
@@ -153,19 +131,6 @@ fn resolve(path: &Path) -> PathBuf {
     }
     // Only the file system knows where `link/..` leads. But `build/../a.c` outlives its build directory.
     fs::canonicalize(path).or_else(|_| fs::canonicalize(&tidied)).unwrap_or(tidied)
-}
-
-/// `path` without `.`, doubled slashes, and `..` after a name.
-fn tidy(path: &Path) -> PathBuf {
-    let mut tidied = PathBuf::new();
-    for component in path.components() {
-        match (component, tidied.components().next_back()) {
-            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => _ = tidied.pop(),
-            _ => tidied.push(component),
-        }
-    }
-    tidied
 }
 
 #[cfg(test)]

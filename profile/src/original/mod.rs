@@ -5,16 +5,13 @@
 mod call_table;
 mod calls;
 mod code;
-mod debug;
 mod decision;
 mod dwarf;
 mod exits;
 mod files;
-mod gaps;
 mod hints;
-mod image;
 mod source;
-mod symbols;
+mod source_filter;
 mod text;
 
 use std::borrow::Cow;
@@ -24,18 +21,15 @@ use std::path::PathBuf;
 pub(crate) use call_table::{CallRow, Callee, call_table};
 pub(crate) use calls::{Call, Route, Site, calls_by_block};
 pub(crate) use code::Code;
-pub(crate) use debug::is_debug_file_of;
 pub(crate) use decision::Branch;
 pub(crate) use dwarf::{Compiler, FunctionCopy, LineRow, Listing, Place};
 use eelrs_arch::Instruction;
 pub(crate) use exits::{Destination, Exit};
 pub(crate) use files::SourceFile;
-pub use files::SourceMap;
-pub(crate) use image::Image;
 use rustc_hash::FxHashMap;
 pub(crate) use source::{Reading, SourceLine, SourceLines};
-pub use symbols::Symbols;
 
+use crate::image::{Gaps, SourceMap};
 use crate::map::{Arrival, Block, Routine};
 use crate::model::{Object, Profile};
 
@@ -104,7 +98,7 @@ impl<'a> Original<'a> {
     }
 
     /// Where a result notes what it had to do without.
-    pub fn gaps(&self) -> &'a gaps::Gaps {
+    pub fn gaps(&self) -> &'a Gaps {
         &self.object.image.gaps
     }
 
@@ -127,6 +121,14 @@ impl<'a> Original<'a> {
     pub fn missing_lines(&self) -> Option<String> {
         let advice = "if it was stripped, pass the unstripped file or its debug file with --debug-info";
         (!self.lines.exist()).then(|| format!("{} has no source lines: {advice}.", self.object.name()))
+    }
+}
+
+impl Profile {
+    /// What the results that were made so far lack of the source, one line each.
+    pub fn source_warnings(&self) -> Vec<String> {
+        let gaps: Vec<_> = self.objects.iter().map(|object| &object.image.gaps).collect();
+        Gaps::warnings(&gaps)
     }
 }
 

@@ -10,7 +10,7 @@ use md5::{Digest, Md5};
 
 use super::dwarf::{Index, NamePlace};
 use super::files::{Checksum, SourceFile};
-use crate::load::map_file;
+use crate::file::map_file;
 use crate::model::Object;
 
 /// Larger files are not taken for source code.

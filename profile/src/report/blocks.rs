@@ -5,11 +5,11 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Address, Document};
-use super::text::{Column, Table, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
 use crate::map::Block;
 use crate::original::SourceLine;
+use crate::render::json::{Address, Document};
+use crate::render::text::{Column, Table, grouped, percent};
 
 struct HotBlock<'r, 'a> {
     function: &'r Function<'a>,

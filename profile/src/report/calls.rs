@@ -6,12 +6,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::json::{Address, Document};
-use super::text::{Column, Page, Table, bytes, duration, grouped};
 use super::{Listing, ObjectView, Options, Report};
 use crate::model::Profile;
 use crate::original::{CallRow, Callee, Original, call_table};
 use crate::printable;
+use crate::render::json::{Address, Document, SCHEMA};
+use crate::render::text::{Column, Page, Table, bytes, duration, grouped};
 
 #[derive(Clone, Copy, Serialize)]
 struct Times {
@@ -166,7 +166,7 @@ pub(crate) fn xml(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let number = |number: Option<u64>| number.map(|number| number.to_string());
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     let facts = [("time_ns", number(run.time)), ("peak_memory", number(run.peak_memory))];
-    writeln!(out, r#"<calls schema="{}"{}>"#, super::json::SCHEMA, attributes(facts))?;
+    writeln!(out, r#"<calls schema="{}"{}>"#, SCHEMA, attributes(facts))?;
     for row in Calls::new(&report).rows(usize::MAX) {
         let fields = [
             ("caller", Some(row.caller.into())),

@@ -7,13 +7,13 @@ use std::io;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::json::{Address, Document};
 use super::metrics::Metric;
 use super::outline::{Chains, Row, WeighedTree, outline};
-use super::text::{Column, Table, bar, counted, grouped, percent};
 use super::{Listing, ObjectView, Report};
 use crate::model::{ContextTree, Frame, Need, NodeId, Weight};
 use crate::original::SourceLine;
+use crate::render::json::{Address, Document};
+use crate::render::text::{Column, Table, bar, counted, grouped, percent};
 
 /// Deeper rows state their depth instead of moving further right.
 const DEEPEST_INDENT: usize = 40;

@@ -5,10 +5,10 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Address, Document};
-use super::text::{Column, Table, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
 use crate::model::Need;
+use crate::render::json::{Address, Document};
+use crate::render::text::{Column, Table, grouped, percent};
 
 struct HotEdge<'r, 'a> {
     function: &'r Function<'a>,

@@ -7,12 +7,12 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::Document;
-use super::text::{Column, Table, bar, grouped, percent};
 use super::{Function, FunctionKeys, Listing, Report};
 use crate::demangle;
 use crate::model::{Need, Weight};
 use crate::original::SourceLine;
+use crate::render::json::Document;
+use crate::render::text::{Column, Table, bar, grouped, percent};
 
 /// The routines that ran, costliest first: by a metric, instructions or calls, whichever was collected.
 fn hottest<'r, 'a>(report: &'r Report<'a>, limit: usize) -> impl Iterator<Item = &'r Function<'a>> {

@@ -5,12 +5,12 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Document, FunctionKeys};
 use super::metrics::Metric;
 use super::paths::HotPath;
-use super::text::{Column, Page, Table, counted, grouped, percent};
 use super::{Function, Report};
 use crate::model::{add, sum};
+use crate::render::json::{Document, FunctionKeys};
+use crate::render::text::{Column, Page, Table, counted, grouped, percent};
 
 /// "Most" is this many hundredths.
 const MOST_PERCENT: u128 = 80;

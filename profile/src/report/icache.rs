@@ -4,11 +4,11 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Document, FunctionKeys};
-use super::text::{Column, Page, Table, bar, counted, grouped, percent};
 use super::{Function, Report};
 use crate::icache::{self, Cache};
 use crate::model::sum;
+use crate::render::json::{Document, FunctionKeys};
+use crate::render::text::{Column, Page, Table, bar, counted, grouped, percent};
 
 const FUNCTION_ROWS: usize = 10;
 /// Unless caches are named, the routines are shown for the one that most processors have.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::text::{counted, percent};
 use crate::map::Routine;
 use crate::model::add;
+use crate::render::text::{counted, percent};
 
 /// Routines and their code, by whether they are instrumented.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -5,10 +5,10 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::Document;
-use super::text::{Page, duration, grouped};
 use super::{ObjectView, Report};
 use crate::model::{Costs, Measurement, sum};
+use crate::render::json::Document;
+use crate::render::text::{Page, duration, grouped};
 
 /// A metric that has values.
 pub(super) struct Metric<'a> {

@@ -9,7 +9,6 @@ mod functions;
 mod hot_paths;
 mod icache;
 mod instrumented;
-pub mod json;
 mod metrics;
 mod outline;
 mod paths;
@@ -17,7 +16,6 @@ pub(crate) mod story;
 mod summary;
 #[cfg(test)]
 mod tests;
-pub mod text;
 mod trace;
 
 use std::borrow::Cow;
@@ -33,10 +31,10 @@ use crate::icache::Cache;
 use crate::map::{ProgramMap, Routine};
 use crate::model::{Costs, Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, Weight, add, sum};
 use crate::original::{Original, SourceLine};
+use crate::render::json::{Document, FunctionKeys};
+use crate::render::text::{Page, Table, Terminal};
 use crate::{Result, name_matches};
-use json::{Document, FunctionKeys};
 use metrics::Metric;
-use text::{Page, Table, Terminal};
 
 /// A terminal shows this many rows of a table, unless told otherwise.
 const TERMINAL_ROWS: usize = 40;

@@ -6,11 +6,11 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Address, Document, PathRow};
 use super::story::Story;
-use super::text::{Column, Page, Table, counted, grouped, percent};
 use super::{Function, Listing, ObjectView, Report};
 use crate::model::{ContextTree, Frame, Graph, Need, NodeId, RoutinePaths, Run};
+use crate::render::json::{Address, Document, PathRow};
+use crate::render::text::{Column, Page, Table, counted, grouped, percent};
 
 /// Unless `--top` says how many, this many paths are spelled out.
 const SPELLED_OUT: usize = 5;

@@ -1,9 +1,9 @@
 //! A path, told as its branch decisions.
 
-use super::text::{Column, Table, grouped, percent};
 use crate::map::Routine;
 use crate::model::{Flow, Graph, Run, Way};
 use crate::original::{Branch, Original};
+use crate::render::text::{Column, Table, grouped, percent};
 
 /// One path through one routine.
 pub(crate) struct Story<'o, 'a> {

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::json::Document;
 use super::outline::Chains;
 use super::paths::HotPath;
-use super::text::{Page, Terminal, counted, grouped, percent};
 use super::{Report, context, functions, hot_paths, metrics, paths};
 use crate::model::{Frame, Need, Weight, sum};
+use crate::render::json::Document;
+use crate::render::text::{Page, Terminal, counted, grouped, percent};
 
 const HEADLINE_NAMES: usize = 3;
 const PATH_ROWS: usize = 8;

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::fixtures::{self, call};
 use crate::map::ProgramMap;
+use crate::render::json;
 
 fn example() -> Profile {
     fixtures::profile(fixtures::program(), fixtures::run())

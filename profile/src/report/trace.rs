@@ -4,12 +4,12 @@ use std::io;
 
 use serde::Serialize;
 
-use super::json::{Document, FunctionKeys, PathRow};
 use super::story::Story;
-use super::text::{Column, Page, Table, counted, grouped};
 use super::{ObjectView, Report};
 use crate::map::EndKind;
 use crate::model::{Graph, RoutinePaths, Step, Thread, TraceReader};
+use crate::render::json::{Address, Document, FunctionKeys, PathRow};
+use crate::render::text::{Column, Page, Table, counted, grouped};
 
 /// Unless `--top` says how many, text has this many rows for a thread.
 const ROWS: usize = 30;
@@ -144,7 +144,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
     #[derive(Serialize)]
     struct StepRow<'a> {
         function: &'a str,
-        address: super::json::Address,
+        address: Address,
         id: String,
         depth: usize,
     }
@@ -158,7 +158,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
             let older = if limit == usize::MAX { 0 } else { traces.whole_paths(thread).count().saturating_sub(limit) };
             let steps = traces.whole_paths(thread).skip(older).map(move |step| StepRow {
                 function: &names[step.routine],
-                address: super::json::Address(traces.paths_of(&step).routine().address),
+                address: Address(traces.paths_of(&step).routine().address),
                 id: step.path.to_string(),
                 depth: step.depth,
             });

@@ -7,8 +7,8 @@ use gimli::{AttributeValue, Dwarf, DwoId, UnitOffset, UnitRef};
 use super::Index;
 use super::scopes::{Declaration, Scope, file_number, number};
 use super::units::Units;
-use crate::original::debug::Reader;
-use crate::original::files::{SourceFile, path_of};
+use crate::image::{Reader, path_of};
+use crate::original::files::SourceFile;
 
 /// A copy refers to its function, and that to its declaration. A longer chain than this is a cycle.
 const MAX_REFERENCES: usize = 16;

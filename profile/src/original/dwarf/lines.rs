@@ -11,7 +11,7 @@ use gimli::{ColumnType, CompleteLineProgram, LineSequence};
 use rustc_hash::FxHashMap;
 
 use super::units::Units;
-use crate::original::debug::Reader;
+use crate::image::Reader;
 
 pub(super) struct LineIndex<'a> {
     pub tables: Vec<Table<'a>>,

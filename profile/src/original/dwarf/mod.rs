@@ -16,10 +16,9 @@ use gimli::{DwarfPackage, DwoId};
 use object::{Object as _, ObjectSection, SectionKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::debug::{DebugInfo, Reader};
 use super::files::{Files, SourceFile};
 use super::source::{CopyId, SourceFrame, SourceLine};
-use super::{Image, Symbols};
+use crate::image::{DebugInfo, Image, Reader, Symbols};
 use crate::map::{Location, Routine};
 use crate::model::Object;
 use lines::LineIndex;

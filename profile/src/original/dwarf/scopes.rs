@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset, UnitRef};
 
-use crate::original::debug::Reader;
+use crate::image::Reader;
 use crate::original::files::SourceFile;
 
 /// A function with code, or an inlined copy of one.

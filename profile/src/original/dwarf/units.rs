@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use gimli::{AttributeValue, Dwarf, UnitOffset, UnitRef, UnitSectionOffset};
 
-use crate::original::debug::Reader;
-use crate::original::files::{Files, SourceFile, path_of};
+use crate::image::{Reader, path_of};
+use crate::original::files::{Files, SourceFile};
 
 /// The contents of one `.debug_info`.
 pub(super) struct Units<'a> {

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{FileRow, RoutineRow, Survey};
 use crate::coverage::{CodeFigures, Function, Runs, SourceFigures};
 use crate::original::SourceFile;
+use crate::render::json::{Address, Document, FunctionKeys};
 use crate::report::Report;
-use crate::report::json::{Address, Document, FunctionKeys};
 
 #[derive(Serialize)]
 struct Totals {

@@ -7,7 +7,7 @@ use super::{FileRow, RoutineRow, Survey};
 use crate::coverage::{CodeFigures, Coverage, Ratio, SourceFigures};
 use crate::model::addresses_in;
 use crate::original::SourceLine;
-use crate::report::text::{Column, Page, Table, bar, counted, grouped, percent};
+use crate::render::text::{Column, Page, Table, bar, counted, grouped, percent};
 use crate::report::{Listing, Report};
 
 /// A row names this many of the places that never ran.

@@ -1,0 +1,57 @@
+//! Tells profiles from other files, and reads their bytes.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use eelrs_runtime::format::{self, Header};
+
+use super::merged;
+use crate::file::{open_input, open_regular};
+
+/// The two kinds of file that hold counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProfileKind {
+    /// A process wrote it.
+    OfProcess,
+    /// It is a [merged] one.
+    Merged,
+}
+
+impl ProfileKind {
+    /// What the file at `path` is by its first bytes, if it is a profile. That does not count as reading it.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        let mut magic = [0; format::MAGIC.len()];
+        open_regular(path).ok()?.read_exact(&mut magic).ok()?;
+        Self::of(&magic)
+    }
+
+    fn of(bytes: &[u8]) -> Option<Self> {
+        match *bytes.first_chunk()? {
+            format::MAGIC => Some(Self::OfProcess),
+            merged::MAGIC => Some(Self::Merged),
+            _ => None,
+        }
+    }
+}
+
+/// Copies rather than maps, because a running process may still be counting in the file.
+pub(crate) fn read_profile(path: &Path) -> io::Result<Vec<u8>> {
+    read_whole_if(open_input(path)?, |kind| kind.is_some())
+}
+
+/// As much as tells which runs a file has: the header of a process's profile, or all of a merged one.
+///
+/// That does not count as reading it.
+pub(super) fn read_runs(path: &Path) -> io::Result<Vec<u8>> {
+    read_whole_if(open_regular(path)?, |kind| kind == Some(ProfileKind::Merged))
+}
+
+fn read_whole_if(mut file: File, is_wanted: impl Fn(Option<ProfileKind>) -> bool) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(Header::SIZE);
+    file.by_ref().take(Header::SIZE as u64).read_to_end(&mut bytes)?;
+    if is_wanted(ProfileKind::of(&bytes)) {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,4 @@
+//! What all views are written with: [`text`] for people, and [`json`] for programs.
+
+pub mod json;
+pub mod text;

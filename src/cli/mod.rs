@@ -1,0 +1,14 @@
+//! A module for each subcommand, and what they share.
+
+pub mod browse;
+pub mod diff;
+pub mod documents;
+pub mod export;
+pub mod inspect;
+pub mod link;
+pub mod merge;
+mod names;
+pub mod output;
+pub mod report;
+pub mod rewrite;
+pub mod run;

@@ -1,0 +1,6 @@
+//! Running a program: where its copy goes, how it finds its libraries, and how it ends. Nothing here prints.
+
+pub mod emulator;
+pub mod loader;
+pub mod process;
+pub mod workspace;
