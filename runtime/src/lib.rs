@@ -18,21 +18,23 @@ pub mod interface;
 
 // Only images hold this code. Its unit tests run on hosts for which there is a system layer.
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
-mod commons;
-#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod config;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod contexts;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod entry;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod meter;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod pool;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod process;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod services;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod storage;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod system;
-#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
-mod tree;
 
 /// The linked runtime for the target `name`, such as `"x86_64"`.
 ///

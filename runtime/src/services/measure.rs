@@ -6,16 +6,16 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::shard::Shard;
-use super::{find_record, process, threads, tree_of};
-use crate::commons::Commons;
+use super::{find_record, lifecycle, threads, tree_of};
 use crate::interface::{Fact, Kind, MAX_CHANNELS, Step};
 use crate::meter::channels::{self, Values};
 use crate::meter::frames::{Frame, State};
 use crate::meter::sums::{self, Sums};
 use crate::meter::{FRACTION_BITS, Meter};
+use crate::process::Shared;
 use crate::storage::units::Unit;
 use crate::system::{self, BlockedSignals, HAS_COUNTERS};
-use crate::{config, tree};
+use crate::{config, contexts};
 
 /// The time of probes goes to the profile in portions of this many nanoseconds.
 const PORTION: i64 = 1 << 17;
@@ -31,7 +31,7 @@ struct Own {
 
 struct OwnState {
     meter: Meter,
-    /// The process, the thread and the epoch of the commons for which it was last made fit.
+    /// The process, the thread and the shared epoch for which it was last made fit.
     pid: u32,
     thread: usize,
     epoch: u32,
@@ -60,8 +60,8 @@ fn own() -> Option<(&'static Own, usize)> {
 #[cold]
 fn choose_tag() -> Option<usize> {
     let numbers = config::events().into_iter().flat_map(|event| [event.source, event.low, event.high]);
-    let tag = numbers.fold(config::channels() << 1 | usize::from(config::pauses()), tree::hash) | 1;
-    (config::channels() != 0 && !Commons::current().is_early()).then(|| {
+    let tag = numbers.fold(config::channels() << 1 | usize::from(config::pauses()), contexts::hash) | 1;
+    (config::channels() != 0 && !Shared::current().is_early()).then(|| {
         TAG.store(tag, Relaxed);
         tag
     })
@@ -114,7 +114,7 @@ pub fn uncharged(work: &dyn Fn() -> usize) -> usize {
 
 /// Brings the profile up to date with the calling thread. If the process `is_ending`, its open calls end here.
 pub fn before_profile_ends(is_ending: bool) {
-    let Some((own, thread)) = (config::channels() != 0 && process::has_profile()).then(own).flatten() else { return };
+    let Some((own, thread)) = (config::channels() != 0 && lifecycle::has_profile()).then(own).flatten() else { return };
     own.with(|state| {
         if state.is_fit(thread) {
             state.meter.advance();
@@ -129,14 +129,14 @@ pub fn before_profile_ends(is_ending: bool) {
 }
 
 fn owner() -> (u32, u32) {
-    (Commons::current().member(), process::generation())
+    (Shared::current().member(), lifecycle::generation())
 }
 
 #[cold]
 #[inline(never)]
 fn make_fit(own: &Own, thread: usize) {
     let _signals = BlockedSignals::new();
-    let (_, generation) = process::prepare_to_allocate();
+    let (_, generation) = lifecycle::prepare_to_allocate();
     if ANNOUNCED.swap(generation, Relaxed) != generation {
         // A fault in the new code is none of the program's.
         config::additions().into_iter().for_each(|start| system::populate(start, config::address()));
@@ -166,7 +166,8 @@ fn calibrate(own: &Own) {
             *round = state.meter.frames.clock;
         });
         // The lowest stack pointer closes no frame but its own.
-        (0..PAIRS_IN_ROUND).for_each(|_| steps.iter().for_each(|&step| system::measure_as_probe(1, step as usize)));
+        (0..PAIRS_IN_ROUND)
+            .for_each(|_| steps.iter().for_each(|&step| system::measure_as_probe(measure, 1, step as usize)));
         own.with(|state| {
             for (cost, now) in round.iter_mut().zip(state.meter.frames.clock) {
                 *cost = ((now - *cost) << FRACTION_BITS) / readings;
@@ -186,26 +187,26 @@ fn calibrate(own: &Own) {
 impl OwnState {
     #[inline(always)]
     fn is_fit(&self, thread: usize) -> bool {
-        process::generation_of(Shard::current()) == Some(ANNOUNCED.load(Relaxed))
-            && (self.pid, self.thread, self.epoch) == (process::pid(), thread, Commons::current().epoch.load(Acquire))
+        lifecycle::generation_of(Shard::current()) == Some(ANNOUNCED.load(Relaxed))
+            && (self.pid, self.thread, self.epoch) == (lifecycle::pid(), thread, Shared::current().epoch.load(Acquire))
     }
 
     /// Returns whether the meter has never been used.
     fn renew(&mut self, thread: usize) -> bool {
-        let (meter, pid, is_new) = (&mut self.meter, process::pid(), self.pid == 0);
+        let (meter, pid, is_new) = (&mut self.meter, lifecycle::pid(), self.pid == 0);
         if (self.pid, self.thread) != (pid, thread) {
             if HAS_COUNTERS && CALIBRATION[0].load(Relaxed) == 0 {
                 CALIBRATION[0].store(channels::measure_rate() as usize, Relaxed);
             }
             meter.channels.set_rate(CALIBRATION[0].load(Relaxed) as u64);
-            meter.channels.open(config::channels(), config::events(), self.pid == pid, process::notices_forks());
+            meter.channels.open(config::channels(), config::events(), self.pid == pid, lifecycle::notices_forks());
             meter.frames.channels = meter.channels.count;
             if self.pid == pid {
                 meter.frames.clear();
             }
             meter.restart();
         }
-        let epoch = Commons::current().epoch.load(Acquire);
+        let epoch = Shared::current().epoch.load(Acquire);
         for frame in meter.frames.all().iter_mut().filter(|frame| epoch != self.epoch && frame.owner != owner()) {
             let Frame { stack_pointer, routine, .. } = *frame;
             *frame = Frame { stack_pointer, routine, state: State::Found, ..Frame::default() };

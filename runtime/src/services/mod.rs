@@ -1,8 +1,8 @@
 //! The [`Service`](crate::interface::Service)s, as the trampolines call them.
 
 mod control;
+mod lifecycle;
 mod measure;
-mod process;
 mod shard;
 mod threads;
 pub mod tool;
@@ -16,13 +16,13 @@ use shard::Shard;
 pub use tool::{add, add_to_counter};
 pub use trace::trace;
 
-use crate::commons::Commons;
 use crate::config;
+use crate::contexts::{Entries, Entry, Key, Tree};
 use crate::format::{Header, UNIT};
 use crate::interface::{FIRST_NODE, FOLDED_NODE, Kind, MAX_ARRAY, MAX_CONTEXTS, Record};
 use crate::meter::sums;
+use crate::process::Shared;
 use crate::storage::units::{self, LINE, Unit};
-use crate::tree::{Entries, Entry, Key, Tree};
 
 static ENTRIES: Entries = Entries::new();
 
@@ -36,13 +36,13 @@ static SPARE_ARRAY: SpareArray = SpareArray([const { AtomicUsize::new(0) }; _]);
 /// `stack` must be the stack pointer with which the program was entered.
 pub unsafe extern "C" fn start(stack: usize, _: usize) -> usize {
     // SAFETY: the caller vouches for the stack.
-    unsafe { process::start(stack) };
+    unsafe { lifecycle::start(stack) };
     tool::at_start();
     0
 }
 
 pub extern "C" fn attach(_: usize, _: usize) -> usize {
-    process::attach();
+    lifecycle::attach();
     threads::attach();
     0
 }
@@ -52,7 +52,7 @@ pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
         tool::at_exit();
     }
     measure::before_profile_ends(before_exec == 0);
-    process::flush(before_exec != 0);
+    lifecycle::flush(before_exec != 0);
     0
 }
 
@@ -66,12 +66,12 @@ pub extern "C" fn path_in_context(number: usize, b: usize) -> usize {
 
 fn find_record(key: Key) -> usize {
     let shard = Shard::current();
-    if let Some(generation) = process::generation_of(shard)
+    if let Some(generation) = lifecycle::generation_of(shard)
         && let Some(entry) = ENTRIES.find(&shard.private().roots, key)
         && let Some(record) = entry.record(generation)
     {
         shard.cache(key, record);
-        if process::generation() == generation {
+        if lifecycle::generation() == generation {
             return record;
         }
     }
@@ -81,14 +81,14 @@ fn find_record(key: Key) -> usize {
 pub extern "C" fn array(length: usize, b: usize) -> usize {
     let length = length.min(MAX_ARRAY as usize);
     loop {
-        let (_, generation) = process::prepare_to_allocate();
+        let (_, generation) = lifecycle::prepare_to_allocate();
         let Some(address) = take_units((UNIT + length * 8).next_multiple_of(LINE)) else {
             units::set_flag(Header::COUNTS_MISSING);
             return SPARE_ARRAY.0.as_ptr() as usize;
         };
         // SAFETY: the unit was just taken from a segment.
         let counters = unsafe { Unit::at(address) }.publish(length, b as u32, 0) + UNIT;
-        if process::generation() == generation {
+        if lifecycle::generation() == generation {
             return counters;
         }
     }
@@ -98,13 +98,13 @@ pub extern "C" fn array(length: usize, b: usize) -> usize {
 #[inline(never)]
 fn make_record(key: Key) -> usize {
     loop {
-        let (shard, generation) = process::prepare_to_allocate();
+        let (shard, generation) = lifecycle::prepare_to_allocate();
         let tree = tree_of(shard);
         let record = tree.intern(key).and_then(|entry| {
             let (a, b) = entry.key();
             profile_record(shard, &tree, entry, generation).inspect(|&record| shard.cache((a, b, key.2), record))
         });
-        if process::generation() == generation {
+        if lifecycle::generation() == generation {
             return record.unwrap_or_else(|| {
                 units::set_flag(Header::COUNTS_MISSING);
                 SPARE_RECORD.publish(0, 0, tree.cell(FOLDED_NODE))
@@ -127,7 +127,7 @@ fn profile_record(shard: Shard, tree: &Tree<'static>, entry: &'static Entry, gen
         // SAFETY: the unit is taken from a segment.
         let unit = unsafe { Unit::at(address) };
         if member != 0 {
-            unit.set_count(Commons::current().identity_of(member as usize));
+            unit.set_count(Shared::current().identity_of(member as usize));
         }
         if value == tree.cell(FOLDED_NODE) && matches!(Kind::split(b as u32), Some((Kind::Context, _))) {
             units::set_flag(Header::CONTEXTS_FOLDED);
@@ -138,19 +138,19 @@ fn profile_record(shard: Shard, tree: &Tree<'static>, entry: &'static Entry, gen
 }
 
 fn take_units(size: usize) -> Option<usize> {
-    units::take(size).or_else(|| process::take_units_slowly(size))
+    units::take(size).or_else(|| lifecycle::take_units_slowly(size))
 }
 
 fn tree_of(shard: Shard) -> Tree<'static> {
     let capacity = if usize::BITS == 64 { MAX_CONTEXTS } else { MAX_CONTEXTS / 4 } as usize;
-    let commons = Commons::current();
+    let shared = Shared::current();
     Tree {
         entries: &ENTRIES,
         roots: &shard.private().roots,
-        nodes: &commons.nodes,
-        member: commons.member(),
+        nodes: &shared.nodes,
+        member: shared.member(),
         // A profile may hold nodes from before and after its file has joined the others.
-        first_node: FIRST_NODE as usize + if commons.is_early() { capacity } else { 0 },
+        first_node: FIRST_NODE as usize + if shared.is_early() { capacity } else { 0 },
         site_bits: config::site_bits(),
         capacity,
     }

@@ -4,10 +4,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::trace::TraceOwner;
+use crate::contexts::{self, Key, Roots};
 use crate::interface::{GUARD_OWNER, Variable};
 use crate::storage::Storage;
 use crate::storage::units::Reserve;
-use crate::tree::{self, Key, Roots};
 use crate::{config, system};
 
 const WORD: usize = size_of::<usize>();
@@ -123,7 +123,7 @@ impl Shard {
     /// Puts the record with key `(a, b)` where probes look first.
     #[inline]
     pub fn cache(self, (a, b, value): Key, record: usize) {
-        if let Some(index) = tree::hash(a.wrapping_add(value), b).checked_shr(usize::BITS - config::cache_bits()) {
+        if let Some(index) = contexts::hash(a.wrapping_add(value), b).checked_shr(usize::BITS - config::cache_bits()) {
             self.word(config::cells() + index * WORD).store(record, Release);
         }
     }

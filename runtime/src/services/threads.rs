@@ -3,9 +3,9 @@
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::shard::Shard;
-use crate::commons::{Commons, Thread};
 use crate::format::Header;
 use crate::interface::{Kind, Variable};
+use crate::process::{Shared, Thread};
 use crate::storage::units;
 use crate::{config, system};
 
@@ -25,7 +25,7 @@ pub fn pointer() -> usize {
 
 /// The record of the calling thread, whose thread pointer is `pointer`, put where probes look for it.
 pub fn record(pointer: usize) -> usize {
-    let (thread, threads) = (find(pointer), &Commons::current().threads);
+    let (thread, threads) = (find(pointer), &Shared::current().threads);
     if core::ptr::eq(thread, threads.main()) {
         publish_main();
     } else {
@@ -36,7 +36,7 @@ pub fn record(pointer: usize) -> usize {
 
 /// Lets probes find the main thread's record without a search.
 pub fn publish_main() {
-    let (shard, main) = (Shard::first(), Commons::current().threads.main());
+    let (shard, main) = (Shard::first(), Shared::current().threads.main());
     shard.variable(Variable::MainRecord).store(main.address(), Release);
     shard.variable(Variable::MainThread).store(main.pointer(), Release);
 }
@@ -57,7 +57,7 @@ pub fn settle_in(shard: Shard) {
     shard.variable(Variable::TraceLimit).store(0, Release);
     if config::has_contexts() && config::is_per_thread() {
         let thread = find(pointer());
-        if !core::ptr::eq(thread, Commons::current().threads.main()) {
+        if !core::ptr::eq(thread, Shared::current().threads.main()) {
             thread.claim();
         }
         thread.move_to(shard.variable(Variable::Context));
@@ -77,7 +77,7 @@ pub fn current_cell() -> usize {
 
 #[inline]
 fn find(pointer: usize) -> &'static Thread {
-    let threads = &Commons::current().threads;
+    let threads = &Shared::current().threads;
     threads.of(pointer).unwrap_or_else(|| {
         units::set_flag(Header::COUNTS_MISSING);
         threads.main()

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::process;
+use super::lifecycle;
 use crate::interface::ToolTable;
 use crate::meter::sums;
 use crate::{config, system};
@@ -42,7 +42,7 @@ pub fn at_start() {
 
 pub fn at_exit() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    let table = table().filter(|table| table.exit != 0 && process::has_profile() && !HAS_RUN.swap(true, Relaxed));
+    let table = table().filter(|table| table.exit != 0 && lifecycle::has_profile() && !HAS_RUN.swap(true, Relaxed));
     table.into_iter().for_each(|table| call(table.exit));
 }
 

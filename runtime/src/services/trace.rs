@@ -7,11 +7,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::shard::Shard;
-use super::{process, take_units, threads};
-use crate::commons::Commons;
+use super::{lifecycle, take_units, threads};
 use crate::format::{Header, UNIT};
 use crate::interface::trace_code::{PART, PARTS, THREAD_ENDED, has_number};
 use crate::interface::{Kind, Variable};
+use crate::process::Shared;
 use crate::storage::units::{self, LINE, Unit};
 use crate::system::BlockedSignals;
 use crate::{config, system};
@@ -44,11 +44,11 @@ pub extern "C" fn trace(code: usize, number: usize) -> usize {
         Cursor { position, limit, base, owner: &shard.private().trace_owner }
     } else {
         // SAFETY: even tags are those of cursors, for which zeros are valid.
-        let attached = unsafe { thread.attachment((Commons::current().member() as usize) << 1) };
+        let attached = unsafe { thread.attachment((Shared::current().member() as usize) << 1) };
         let Some(Attached([position, limit, base], owner)) = attached else { return give_up() };
         Cursor { position, limit, base, owner }
     };
-    let is_fit = process::generation_of(shard) == Some(cursor.owner.generation.load(Acquire))
+    let is_fit = lifecycle::generation_of(shard) == Some(cursor.owner.generation.load(Acquire))
         && cursor.owner.thread.load(Relaxed) == thread.watched();
     if !is_fit && cursor.make_fit(thread.watched()).is_none() {
         return give_up();
@@ -73,7 +73,8 @@ impl Cursor {
     fn make_fit(&self, thread: usize) -> Option<()> {
         static BUFFERS: AtomicU32 = AtomicU32::new(0);
         let _signals = BlockedSignals::new();
-        let ((_, generation), words, id) = (process::prepare_to_allocate(), config::trace_words(), system::thread_id());
+        let ((_, generation), words, id) =
+            (lifecycle::prepare_to_allocate(), config::trace_words(), system::thread_id());
         if self.owner.generation.load(Relaxed) != generation {
             let address = take_units((UNIT + 4 * words).next_multiple_of(LINE))?;
             let key = Kind::Trace.key(BUFFERS.fetch_add(1, Relaxed) % Kind::MAX_SUBJECT);
@@ -119,7 +120,7 @@ impl Cursor {
                     let header = Unit::new();
                     header.set_count(record.count - (words - piece) as u64);
                     header.publish(piece, record.b as u32, record.value);
-                    process::spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
+                    lifecycle::spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
                 }
                 // From the oldest word on, so that a kill leaves no gap.
                 for index in 0..piece / 2 {

@@ -1,11 +1,10 @@
-//! Linux on MIPS, under o32 and n64: system calls, the thread pointer, and the way in from probes.
+//! Linux on MIPS, under o32 and n64: system calls and the thread pointer.
 //!
 //! There is no spare register to find shards through, so all threads share the state area.
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
 use super::{Errno, Result};
-use crate::services;
 
 const IS_O32: bool = usize::BITS == 32;
 
@@ -168,163 +167,6 @@ pub unsafe fn read_counter(_number: u32) -> u64 {
 }
 
 /// The trampoline costs little beside the system calls that read the clock.
-pub fn measure_as_probe(a: usize, b: usize) {
-    services::measure(a, b);
+pub fn measure_as_probe(measure: extern "C" fn(usize, usize) -> usize, a: usize, b: usize) {
+    measure(a, b);
 }
-
-/// The mnemonic that works on a whole word.
-#[cfg(target_pointer_width = "32")]
-macro_rules! by_width {
-    ($o32:literal, $n64:literal) => {
-        $o32
-    };
-}
-#[cfg(target_pointer_width = "64")]
-macro_rules! by_width {
-    ($o32:literal, $n64:literal) => {
-        $n64
-    };
-}
-
-// A probe puts two arguments at the top of the stack and calls one of these symbols. The result replaces the first
-// argument, and every register but `$ra` is kept; the runtime itself uses no floating-point registers.
-//
-// The frame has a word for each general register by its number, then `hi` and `lo`, above the 16 bytes that an o32
-// callee may use. The global offset table is among the zeros, and the first call fills it from its template.
-global_asm!(
-    ".set push",
-    ".set noreorder",
-    ".set noat",
-    concat!(".macro load operands:vararg\n", by_width!("lw", "ld"), " \\operands\n.endm"),
-    concat!(".macro store operands:vararg\n", by_width!("sw", "sd"), " \\operands\n.endm"),
-    concat!(".macro sum operands:vararg\n", by_width!("addu", "daddu"), " \\operands\n.endm"),
-    concat!(".macro step operands:vararg\n", by_width!("addiu", "daddiu"), " \\operands\n.endm"),
-    // Fills the table if need be, and puts the address of the service in `$t9`. Changes `$2`, `$8-12` and `$ra`.
-    ".macro prepare service",
-    "bal 2f",
-    "nop",
-    ".word \\service - .",
-    ".word got_start - . + 4",
-    ".word got_end - . + 8",
-    ".word got_template - . + 12",
-    ".word image_start - . + 16",
-    "2:",
-    "lw $25, 0($ra)",
-    "lw $8, 4($ra)",
-    "sum $25, $25, $ra",
-    "sum $8, $8, $ra",
-    // The table's first word is the loader's, and here says that the rest is filled in. Threads that race to fill
-    // it all write the same.
-    "load $2, 0($8)",
-    "bnez $2, 4f",
-    "lw $9, 8($ra)",
-    "lw $10, 12($ra)",
-    "lw $11, 16($ra)",
-    "sum $9, $9, $ra",
-    "sum $10, $10, $ra",
-    "sum $11, $11, $ra",
-    "step $12, $8, {word}",
-    "3:",
-    "load $2, {word}($10)",
-    "step $12, $12, {word}",
-    "sum $2, $2, $11",
-    "store $2, -{word}($12)",
-    "bne $12, $9, 3b",
-    "step $10, $10, {word}",
-    "sync",
-    "store $8, 0($8)",
-    "4:",
-    "sync",
-    ".endm",
-    ".macro hook name, function",
-    ".pushsection .text.\\name, \"ax\", @progbits",
-    ".globl \\name",
-    ".type \\name, @function",
-    ".p2align 2",
-    "\\name:",
-    ".cfi_startproc",
-    "move $3, $ra",
-    ".cfi_register 31, 3",
-    "prepare \\function",
-    "jr $25",
-    "move $ra, $3",
-    ".cfi_endproc",
-    ".size \\name, . - \\name",
-    ".popsection",
-    ".endm",
-    ".macro trampoline name, service",
-    ".pushsection .text.\\name, \"ax\", @progbits",
-    ".globl \\name",
-    ".type \\name, @function",
-    ".p2align 2",
-    "\\name:",
-    ".cfi_startproc",
-    "step $sp, $sp, -{frame}",
-    ".cfi_adjust_cfa_offset {frame}",
-    // The interrupted routine's own unwind rules may name any register.
-    ".irp number, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 28, 31",
-    "store $\\number, 16 + \\number * {word}($sp)",
-    ".cfi_rel_offset \\number, 16 + \\number * {word}",
-    ".endr",
-    "mfhi $2",
-    "mflo $3",
-    "store $2, 16 + 32 * {word}($sp)",
-    "store $3, 16 + 33 * {word}($sp)",
-    "prepare \\service",
-    "load $4, {frame}($sp)",
-    "jalr $25",
-    "load $5, {frame} + {word}($sp)",
-    "store $2, {frame}($sp)",
-    "load $2, 16 + 32 * {word}($sp)",
-    "load $3, 16 + 33 * {word}($sp)",
-    "mthi $2",
-    "mtlo $3",
-    ".irp number, 31, 28, 25, 24, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1",
-    "load $\\number, 16 + \\number * {word}($sp)",
-    ".endr",
-    "jr $ra",
-    "step $sp, $sp, {frame}",
-    ".cfi_endproc",
-    ".size \\name, . - \\name",
-    ".popsection",
-    ".endm",
-    "trampoline eelrs_start, {start}",
-    "trampoline eelrs_attach, {attach}",
-    "trampoline eelrs_flush, {flush}",
-    "trampoline eelrs_record, {record}",
-    "trampoline eelrs_array, {array}",
-    "trampoline eelrs_path_in_context, {path_in_context}",
-    "trampoline eelrs_measure, {measure}",
-    "trampoline eelrs_trace, {trace}",
-    "trampoline eelrs_add, {add}",
-    "trampoline eelrs_add_to_counter, {add_to_counter}",
-    "hook eelrs_init, {init}",
-    "hook eelrs_fini, {fini}",
-    "hook eelrs_control, {control}",
-    "hook eelrs_copy, {copy}",
-    "hook eelrs_fill, {fill}",
-    "hook eelrs_compare, {compare}",
-    "hook eelrs_write, {write}",
-    "hook eelrs_yield, {yield_processor}",
-    ".set pop",
-    word = const size_of::<usize>(),
-    frame = const 16 + 36 * size_of::<usize>(),
-    start = sym services::start,
-    attach = sym services::attach,
-    flush = sym services::flush,
-    record = sym services::record,
-    array = sym services::array,
-    path_in_context = sym services::path_in_context,
-    measure = sym services::measure,
-    trace = sym services::trace,
-    add = sym services::add,
-    add_to_counter = sym services::add_to_counter,
-    init = sym services::init,
-    fini = sym services::fini,
-    control = sym services::control,
-    copy = sym services::tool::copy,
-    fill = sym services::tool::fill,
-    compare = sym services::tool::compare,
-    write = sym services::tool::write,
-    yield_processor = sym services::tool::yield_processor,
-);

@@ -1,4 +1,4 @@
-//! What the runtime asks of Linux. All that depends on the machine is in one file per architecture.
+//! What the runtime asks of Linux. What of that depends on the machine is in one file per architecture.
 
 mod file;
 mod loader;

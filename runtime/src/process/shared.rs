@@ -1,34 +1,29 @@
-//! What the rewritten files of one process have in common: the nodes of the context tree, each thread's current
-//! context, and the directory of the profiles.
+//! The one [`Shared`] of a process.
 //!
-//! Each file brings its own copy of the runtime. The first to start leaves the address of the commons in the unused
+//! Each file brings its own copy of the runtime. The first to start leaves the address of the shared state in the unused
 //! value of the auxiliary vector's terminator, where the others find it with no symbol, library or `/proc`.
-
-mod remains;
-mod threads;
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-pub use remains::Remains;
-pub use threads::{Thread, Threads};
-
+use super::remains::Remains;
+use super::threads::Threads;
 use crate::config;
+use crate::contexts::Nodes;
 use crate::interface::{Request, short_identity};
 use crate::pool::{Pool, Zeroed};
 use crate::storage::{Directory, Environment};
 use crate::system::{self, BlockedSignals};
-use crate::tree::Nodes;
 
-/// Runtimes of other versions keep apart. Raise the low byte when the meaning of anything in the commons changes.
-const LAYOUT: u32 = 0xee00_0001 + ((size_of::<Commons>() as u32) << 8);
+/// Runtimes of other versions keep apart. Raise the low byte when the meaning of anything shared changes.
+const LAYOUT: u32 = 0xee00_0001 + ((size_of::<Shared>() as u32) << 8);
 
 /// Passes a request to one file's runtime.
 pub type Control = extern "C" fn(Request);
 
 #[repr(C)]
-pub struct Commons {
+pub struct Shared {
     layout: AtomicU32,
     /// The process in which a thread is calling or removing a [`Control`], or zero.
     controller: AtomicU32,
@@ -41,8 +36,8 @@ pub struct Commons {
     directory: UnsafeCell<Directory>,
 }
 
-// SAFETY: the directory is written only before others can find the commons.
-unsafe impl Sync for Commons {}
+// SAFETY: the directory is written only before others can find it.
+unsafe impl Sync for Shared {}
 
 /// A file that has joined.
 struct Member {
@@ -56,15 +51,15 @@ struct Member {
 unsafe impl Zeroed for Member {}
 
 /// This file's own, until it starts. The loader can call into it before that.
-static EARLY: Commons = Commons::new();
-/// The commons that a program founds. A library's must outlive it, and are mapped.
-static OF_PROGRAM: Commons = Commons::new();
-/// The address of the commons that this file has joined, or zero.
+static EARLY: Shared = Shared::new();
+/// What a program founds. A library's must outlive it, and is mapped.
+static OF_PROGRAM: Shared = Shared::new();
+/// The address of the shared state that this file has joined, or zero.
 static JOINED: AtomicUsize = AtomicUsize::new(0);
 /// This file's number among the members, from 1. A library that is loaded again gets a new one.
 static MEMBER: AtomicU32 = AtomicU32::new(0);
 
-impl Commons {
+impl Shared {
     const fn new() -> Self {
         Self {
             layout: AtomicU32::new(0),
@@ -80,7 +75,7 @@ impl Commons {
 
     #[inline]
     pub fn current() -> &'static Self {
-        // SAFETY: commons that have been joined stay for good.
+        // SAFETY: what has been joined stays for good.
         unsafe { (JOINED.load(Acquire) as *const Self).as_ref() }.unwrap_or(&EARLY)
     }
 
@@ -88,27 +83,27 @@ impl Commons {
         core::ptr::eq(self, &EARLY)
     }
 
-    /// This file's number in these commons.
+    /// This file's number among the members.
     pub fn member(&self) -> u32 {
         if self.is_early() { 0 } else { MEMBER.load(Relaxed) }
     }
 
-    /// Joins the commons of the process, or founds them. Fails only for lack of memory.
+    /// Joins the shared state of the process, or founds it. Fails only for lack of memory.
     #[inline(never)]
     pub fn join(environment: &Environment, control: Control) -> Option<&'static Self> {
-        let commons = match environment.spare_word.and_then(|word| Self::at(word.load(Acquire))) {
+        let shared = match environment.spare_word.and_then(|word| Self::at(word.load(Acquire))) {
             Some(found) => found,
             None => Self::found(environment)?,
         };
-        commons.remains.release();
-        let (index, member) = commons.members.push()?;
+        shared.remains.release();
+        let (index, member) = shared.members.push()?;
         let identity = short_identity(config::identity());
         member.identity[0].store(identity as u32, Relaxed);
         member.identity[1].store((identity >> 32) as u32, Relaxed);
         member.control.store(control as usize, Release);
         MEMBER.store(index as u32 + 1, Relaxed);
-        JOINED.store(core::ptr::from_ref(commons) as usize, Release);
-        Some(commons)
+        JOINED.store(core::ptr::from_ref(shared) as usize, Release);
+        Some(shared)
     }
 
     fn at(address: usize) -> Option<&'static Self> {
@@ -118,17 +113,17 @@ impl Commons {
     }
 
     fn found(environment: &Environment) -> Option<&'static Self> {
-        let commons = match config::is_library() {
-            // SAFETY: zeros are valid commons, and the pages are never unmapped.
+        let shared = match config::is_library() {
+            // SAFETY: zeros are a valid `Shared`, and the pages are never unmapped.
             true => unsafe { &*(system::map(0, size_of::<Self>()).ok()? as *const Self) },
             false => &OF_PROGRAM,
         };
-        // SAFETY: nobody else knows of these commons yet.
-        unsafe { &mut *commons.directory.get() }.choose(environment);
-        commons.layout.store(LAYOUT, Relaxed);
-        let address = core::ptr::from_ref(commons) as usize;
+        // SAFETY: nobody else knows of it yet.
+        unsafe { &mut *shared.directory.get() }.choose(environment);
+        shared.layout.store(LAYOUT, Relaxed);
+        let address = core::ptr::from_ref(shared) as usize;
         let winner = environment.spare_word.and_then(|word| word.compare_exchange(0, address, AcqRel, Acquire).err());
-        Some(winner.and_then(Self::at).unwrap_or(commons))
+        Some(winner.and_then(Self::at).unwrap_or(shared))
     }
 
     /// The short identity of the member with this number.

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::interface::{Kind, ROOT_NODE, Record};
 use crate::pool::{Pool, Zeroed};
-use crate::{system, tree};
+use crate::{contexts, system};
 
 const BUCKET_BITS: u32 = 8;
 
@@ -156,7 +156,7 @@ impl Threads {
         if pointer == 0 || pointer == self.main.pointer() {
             return Some(self.main());
         }
-        let bucket = &self.buckets[tree::hash(pointer, 0) >> (usize::BITS - BUCKET_BITS)];
+        let bucket = &self.buckets[contexts::hash(pointer, 0) >> (usize::BITS - BUCKET_BITS)];
         self.search(bucket.load(Acquire), pointer).or_else(|| self.add(bucket, pointer))
     }
 

@@ -11,10 +11,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::shard::{Placement, Shard};
 use super::{threads, tool};
-use crate::commons::Commons;
 use crate::config;
 use crate::format::Header;
 use crate::interface::Request;
+use crate::process::Shared;
 use crate::storage::units::{self, Unit};
 use crate::storage::{Environment, Storage};
 use crate::system::{self, BlockedSignals};
@@ -90,15 +90,15 @@ pub unsafe fn start(stack: usize) {
     process.notice_new_generation();
     // SAFETY: the caller vouches for the stack, and for a library the loader is busy with it.
     let environment = unsafe { Environment::read(stack as *const usize).with_library() };
-    if Commons::current().is_early() {
-        let Some(commons) = Commons::join(&environment, obey) else {
+    if Shared::current().is_early() {
+        let Some(shared) = Shared::join(&environment, obey) else {
             return system::write_standard_error(b"eelrs: out of memory; the profile is lost\n");
         };
         if has_run {
             Shard::all().for_each(Shard::forget_keys);
         }
         let pid = process.pid;
-        process.storage.start(&environment, commons.directory(), pid);
+        process.storage.start(&environment, shared.directory(), pid);
     }
     process.attach_thread();
     if has_run {
@@ -218,7 +218,7 @@ impl Process {
     fn begin_generation(&mut self) {
         self.flusher = 0;
         if generation() != 0 {
-            Commons::current().epoch.fetch_add(1, Release);
+            Shared::current().epoch.fetch_add(1, Release);
         }
         self.storage.restart(self.pid);
         PID.store(self.pid, Relaxed);
@@ -268,13 +268,13 @@ impl Process {
     }
 }
 
-struct Shared(UnsafeCell<Process>);
+struct Locked(UnsafeCell<Process>);
 
 // SAFETY: only a `Lock` reaches inside.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for Locked {}
 
-static PROCESS: Shared =
-    Shared(UnsafeCell::new(Process { pid: 0, flusher: 0, placement: Placement::new(), storage: Storage::new() }));
+static PROCESS: Locked =
+    Locked(UnsafeCell::new(Process { pid: 0, flusher: 0, placement: Placement::new(), storage: Storage::new() }));
 
 /// The runtime's one lock. Signals are blocked while it is held, so a handler cannot wait for its own thread.
 struct Lock {
