@@ -25,7 +25,8 @@ pub struct Process {
 
 /// What the counters mean, and those of each profile at `source`, by process id.
 pub fn load(source: &Path) -> Result<(Vec<Area>, Vec<Process>)> {
-    let (mut map, mut processes) = (None, Vec::new());
+    let mut map = None;
+    let mut processes = Vec::new();
     for path in &distinct_profiles(source)? {
         let bytes = read_profile(path).map_err(|error| Error::Unreadable(path.into(), error))?;
         let bad = |error| Error::BadProfile(path.into(), error);

@@ -28,7 +28,9 @@ pub struct Roots([Link; 1 << ROOT_BITS]);
 impl Roots {
     /// Forgets every key.
     pub fn clear(&self) {
-        self.0.iter().for_each(|link| link.store(0, Release));
+        for link in &self.0 {
+            link.store(0, Release);
+        }
     }
 }
 
@@ -199,7 +201,8 @@ impl<'a> Tree<'a> {
             // The site is no more to be trusted than the node.
             a = self.cell(LOST_NODE);
         }
-        let (folded, site) = (self.cell(FOLDED_NODE), a & (self.cell(1) - 1));
+        let folded = self.cell(FOLDED_NODE);
+        let site = a & (self.cell(1) - 1);
         if a - site != folded
             && let Some(entry) = self.entries.insert(self.roots, (a, b, 0), || self.push_context(a, b))
         {
@@ -214,9 +217,10 @@ impl<'a> Tree<'a> {
         let (a, b) = entry.key();
         let has_cell = [Kind::Context, Kind::PathInContext, Kind::Outside].into_iter().any(|kind| is(kind, b));
         let ancestors = self.lineage(if has_cell { a } else { 0 }).map_while(|(cell, node)| {
-            match node.member.load(Relaxed) == self.member {
-                true => self.entries.0.get(node.entry.load(Relaxed) as usize),
-                false => self.plain_entry(cell, Kind::Foreign.key(0), cell),
+            if node.member.load(Relaxed) == self.member {
+                self.entries.0.get(node.entry.load(Relaxed) as usize)
+            } else {
+                self.plain_entry(cell, Kind::Foreign.key(0), cell)
             }
         });
         core::iter::once(entry).chain(ancestors).take_while(|entry| entry.record(generation).is_none()).last()
@@ -224,12 +228,14 @@ impl<'a> Tree<'a> {
 
     /// The record that stands for `entry` in a profile. That of a foreign node has the node's member as its count.
     pub fn describe(&self, entry: &Entry) -> Record<usize> {
-        let ((a, b), value) = (entry.key(), entry.value());
+        let (a, b) = entry.key();
+        let value = entry.value();
         let Some(node) = self.node(a).filter(|_| b == Kind::Foreign.key(0)) else {
             return Record { count: 0, a, b: b as usize, value };
         };
         let routine = Kind::split(node.key.load(Relaxed)).map_or(0, |(_, routine)| routine);
-        let (a, b) = (node.parent.load(Relaxed), Kind::Foreign.key(routine) as usize);
+        let a = node.parent.load(Relaxed);
+        let b = Kind::Foreign.key(routine) as usize;
         Record { count: node.member.load(Relaxed).into(), a, b, value }
     }
 

@@ -30,8 +30,8 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let ([a, b], options) =
-            (self.binaries.load_both(&[self.a], vec![self.b])?, self.rows.for_stream(&Term::stdout()));
+        let [a, b] = self.binaries.load_both(&[self.a], vec![self.b])?;
+        let options = self.rows.for_stream(&Term::stdout());
         output::write_stdout(|out| Ok(diff::write(&a, &b, &options, out)?))?;
         warn_of_sources([&a, &b]);
         Ok(())

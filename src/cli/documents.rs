@@ -64,11 +64,14 @@ fn write_manual(command: &Command, out: &mut dyn Write) -> io::Result<()> {
     for subcommand in command.get_subcommands() {
         let about = subcommand.get_about().map(ToString::to_string).unwrap_or_default();
         writeln!(out, ".SH \"EELRS {}\"\n{about}.\n.PP", subcommand.get_name().to_uppercase())?;
-        let (page, mut sections) = (Man::new(subcommand.clone()), Vec::new());
+        let page = Man::new(subcommand.clone());
+        let mut sections = Vec::new();
         page.render_synopsis_section(&mut sections)?;
         page.render_options_section(&mut sections)?;
         let sections = String::from_utf8_lossy(&sections);
-        sections.lines().filter(|line| !line.starts_with(".SH")).try_for_each(|line| writeln!(out, "{line}"))?;
+        for line in sections.lines().filter(|line| !line.starts_with(".SH")) {
+            writeln!(out, "{line}")?;
+        }
         write_examples(subcommand, ".PP", out)?;
     }
     Ok(())
@@ -77,9 +80,9 @@ fn write_manual(command: &Command, out: &mut dyn Write) -> io::Result<()> {
 fn write_examples(command: &Command, opening: &str, out: &mut dyn Write) -> io::Result<()> {
     let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     writeln!(out, "{opening}\n.nf")?;
-    text.lines().try_for_each(|line| {
-        writeln!(out, "\\&{}", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))
-    })?;
+    for line in text.lines() {
+        writeln!(out, "\\&{}", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq"))?;
+    }
     writeln!(out, ".fi")
 }
 

@@ -122,7 +122,9 @@ impl Args {
         }
         let profile = only_source(self.profiles.load()?, self.source)?;
         let files = pixie::pair(&profile, self.branch_counts)?;
-        files.warning.iter().for_each(|warning| output::warning(warning));
+        if let Some(warning) = &files.warning {
+            output::warning(warning);
+        }
         let path = |suffix| self.output.iter().map(|prefix| prefix.as_os_str()).chain([suffix]).collect::<OsString>();
         let [addrs, counts] = pixie::SUFFIXES.map(|suffix| PathBuf::from(path(OsStr::new(suffix))));
         report::require_fit_to_replace(&profile, Some(&counts))?;
@@ -137,7 +139,9 @@ impl Args {
         let profile = only_source(self.profiles.load()?, self.source)?;
         report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let files = pixie::mon(&profile)?;
-        files.warning.iter().for_each(|warning| output::warning(warning));
+        if let Some(warning) = &files.warning {
+            output::warning(warning);
+        }
         output::write_result(self.output.as_deref(), true, |out| Ok(out.write_all(&files.contents[0])?))
     }
 }

@@ -67,7 +67,8 @@ fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
 /// The files that a compiler driver or linker may write, given these words. The likeliest is last.
 fn outputs_of(words: &[OsString]) -> Vec<PathBuf> {
     let mut words = words.iter().map(|word| word.as_bytes());
-    let (mut outputs, mut is_certain) = (Vec::new(), false);
+    let mut outputs = Vec::new();
+    let mut is_certain = false;
     while let Some(word) = words.next() {
         if word == b"-o" || word == b"--output" {
             outputs.extend(words.next());
@@ -108,7 +109,10 @@ fn linker_words(arguments: Vec<OsString>, depth: usize) -> Vec<OsString> {
 
 /// As GCC splits a response file: at white space, but not within quotes or after a backslash.
 fn response_words(text: &[u8]) -> Vec<OsString> {
-    let (mut words, mut word, mut quote, mut bytes) = (Vec::new(), None::<Vec<u8>>, None, text.iter().copied());
+    let mut words = Vec::new();
+    let mut word = None::<Vec<u8>>;
+    let mut quote = None;
+    let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {
         match (byte, quote) {
             (b'\\', _) => word.get_or_insert_default().extend(bytes.next()),

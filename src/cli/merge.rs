@@ -32,7 +32,8 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let (sources, path) = (self.profiles.sources(false), &self.output);
+        let sources = self.profiles.sources(false);
+        let path = &self.output;
         if output::is_stdout(path) {
             output::refuse_terminal()?;
             let profile = load(&sources)?;

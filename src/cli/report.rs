@@ -141,7 +141,9 @@ impl Args {
         if let Some(least) = self.fail_under.filter(|_| written.as_ref().err().is_none_or(output::is_closed_pipe)) {
             for report::Covered { unit, ran, total } in report::covered_code(&profile, &options)? {
                 if 100.0 * (ran as f64) < least * total.max(1) as f64 {
-                    let (share, ran, total) = (percent(ran, total), grouped(ran), grouped(total));
+                    let share = percent(ran, total);
+                    let ran = grouped(ran);
+                    let total = grouped(total);
                     bail!("{share} of the code ran ({ran} of {total} {unit}), and --fail-under asks for {least}%");
                 }
             }
@@ -177,7 +179,9 @@ impl Profiles {
 impl Binaries {
     pub fn load_both(self, a: &[PathBuf], b: Vec<PathBuf>) -> Result<[Profile; 2]> {
         let both = self.sources(b).load_beside(a)?;
-        both.iter().for_each(warn);
+        for profile in &both {
+            warn(profile);
+        }
         Ok(both)
     }
 
@@ -197,7 +201,9 @@ pub fn load(sources: &Sources) -> Result<Profile> {
 }
 
 pub fn warn(profile: &Profile) {
-    profile.warnings.iter().for_each(|warning| output::warning(warning));
+    for warning in &profile.warnings {
+        output::warning(warning);
+    }
 }
 
 /// Says what the results had to do without, once they are written.
@@ -244,7 +250,9 @@ impl ReportOptions {
             View::Coverage => report::View::Coverage,
             View::Icache => report::View::Icache,
         };
-        let (caches, sort, by_caller) = (self.cache.clone(), self.sort.clone(), self.by_caller);
+        let caches = self.cache.clone();
+        let sort = self.sort.clone();
+        let by_caller = self.by_caller;
         Ok(report::Options {
             view,
             caches,
@@ -258,7 +266,9 @@ impl ReportOptions {
 
 impl RowOptions {
     pub fn for_stream(&self, stream: &Term) -> report::Options {
-        let (function, top, json) = (self.function.clone(), self.top, self.json);
+        let function = self.function.clone();
+        let top = self.top;
+        let json = self.json;
         report::Options { function, top, json, terminal: output::terminal(stream), ..report::Options::default() }
     }
 }

@@ -27,8 +27,8 @@ pub fn command(
 ) -> Result<Command> {
     let bytes = map_file(original)?;
     let image = Image::parse(&bytes)?;
-    let (mut machine, mut root) =
-        (machine, sysroot.map(Path::to_owned).or(env::var_os("QEMU_LD_PREFIX").map(PathBuf::from)));
+    let mut machine = machine;
+    let mut root = sysroot.map(Path::to_owned).or(env::var_os("QEMU_LD_PREFIX").map(PathBuf::from));
     let wanted = image.interpreter().map(|path| Path::new(OsStr::from_bytes(path)));
     if let Some(wanted) = wanted.filter(|&path| root.is_none() && loader_machine(path, &image, machine).is_none()) {
         let found = library_directories().into_iter().find_map(|directory| {
@@ -37,13 +37,16 @@ pub fn command(
         let advice = "install that target's C library, or pass --sysroot";
         let (newer, directory) =
             found.with_context(|| format!("its loader {} is missing; {advice}", wanted.display()))?;
-        (machine, root) = (newer, Some(root_with(&directory, wanted, spare)?));
+        machine = newer;
+        root = Some(root_with(&directory, wanted, spare)?);
     }
     let found =
         ["", "-static"].into_iter().find_map(|suffix| find_program(Path::new(&format!("qemu-{machine}{suffix}"))).ok());
     let mut command =
         Command::new(found.with_context(|| format!("it needs qemu-{machine}; install the package qemu-user"))?);
-    root.into_iter().for_each(|root| _ = command.arg("-L").arg(root));
+    if let Some(root) = root {
+        command.arg("-L").arg(root);
+    }
     command.arg("-0").arg(name);
     Ok(command)
 }

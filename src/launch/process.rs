@@ -90,7 +90,8 @@ fn catch(signal: c_int) -> libc::sigaction {
     unsafe {
         let [mut action, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
         libc::sigaction(signal, ptr::null(), &mut earlier);
-        (action.sa_sigaction, action.sa_flags) = (pass_on as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+        action.sa_sigaction = pass_on as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         if earlier.sa_sigaction != libc::SIG_IGN {
             libc::sigaction(signal, &action, ptr::null_mut());
         }

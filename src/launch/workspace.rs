@@ -28,10 +28,12 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(original: &Path) -> io::Result<Self> {
-        let (directory, original) = (tempfile::Builder::new().prefix("eelrs-").tempdir()?, fs::canonicalize(original)?);
+        let directory = tempfile::Builder::new().prefix("eelrs-").tempdir()?;
+        let original = fs::canonicalize(original)?;
         // The program may change its directory.
         let home = std::path::absolute(directory.path())?;
-        let (binary, profiles) = (mirror(&original, &home.join("root"))?, home.join("profiles"));
+        let binary = mirror(&original, &home.join("root"))?;
+        let profiles = home.join("profiles");
         fs::create_dir(&profiles)?;
         Ok(Self { directory, original, binary, profiles, libraries: Vec::new() })
     }
@@ -76,7 +78,8 @@ impl Workspace {
     /// The original's debug file may be beside it.
     pub fn sources(&self) -> Sources {
         let home = self.original.parent().map(Path::to_owned);
-        let (profiles, binaries) = (vec![self.profiles.clone()], vec![self.binary.clone()]);
+        let profiles = vec![self.profiles.clone()];
+        let binaries = vec![self.binary.clone()];
         Sources { profiles, binaries, debug_info: home.into_iter().collect(), ..Sources::default() }
     }
 

@@ -56,7 +56,8 @@ impl<'c, 'a> Entry<'c, 'a> {
                 else {
                     continue;
                 };
-                let (calls, executed) = (if map.contexts { calls } else { flow.entries }, flow.executed(routine));
+                let calls = if map.contexts { calls } else { flow.entries };
+                let executed = flow.executed(routine);
                 entries.push(Self {
                     original,
                     object,
@@ -95,7 +96,9 @@ impl<'c, 'a> Entry<'c, 'a> {
     fn own_blocks(&self) -> Option<Vec<u32>> {
         let (pair, _) = self.pair.filter(|(pair, _)| pair.shared.is_some())?;
         let mut own = vec![0; self.routine().blocks.len()];
-        (0..own.len() as u32).for_each(|block| own[pair.common(1, block) as usize] = block);
+        for block in 0..own.len() as u32 {
+            own[pair.common(1, block) as usize] = block;
+        }
         Some(own)
     }
 }
@@ -172,7 +175,8 @@ impl Index {
                 Weight::Instructions => entry.executed,
                 Weight::Metric(name) => entry.value(name, &costs[entry.object][entry.index]),
             });
-            let (name, hint) = (shown(&entry.routine().display_name()), entry.original.hint(entry.index));
+            let name = shown(&entry.routine().display_name());
+            let hint = entry.original.hint(entry.index);
             RoutineRow(
                 name,
                 hint.as_deref().map(shown),
@@ -215,7 +219,8 @@ fn paths(
         Reverse((names.first().map(|name| entry.value(name, &run.costs)), run.executed()))
     };
     let counted: Vec<_> = entries.iter().map(|entry| entry.original.object.paths(entry.index)).collect();
-    let (mut in_baseline, mut only_baseline) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+    let mut in_baseline = FxHashMap::default();
+    let mut only_baseline = FxHashMap::<_, Vec<_>>::default();
     for path in comparison.iter().flat_map(|comparison| &comparison.paths).filter(|path| path.side == 0) {
         match path.verdict {
             Verdict::Common(own) => _ = in_baseline.insert((path.pair, own.id), path.run.count),
@@ -223,11 +228,14 @@ fn paths(
         }
     }
     // Each routine's hottest path comes before all others, so that every routine has one to show.
-    let (mut candidates, mut all_paths, mut all_runs) = (Vec::new(), 0, 0);
+    let mut candidates = Vec::new();
+    let mut all_paths = 0;
+    let mut all_runs = 0;
     for (number, (entry, paths)) in entries.iter().zip(&counted).enumerate() {
         let own = paths.iter().flat_map(|paths| paths.runs()).map(|run| (run, None));
         let mut runs: Vec<_> = own.collect();
-        (all_paths, all_runs) = (all_paths + runs.len(), sum(runs.iter().map(|(run, _)| run.count).chain([all_runs])));
+        all_paths += runs.len();
+        all_runs = sum(runs.iter().map(|(run, _)| run.count).chain([all_runs]));
         let lost = entry.pair.filter(|(pair, _)| pair.shared.is_some()).and_then(|(_, pair)| only_baseline.get(&pair));
         runs.extend(lost.into_iter().flatten().map(|path| (path.run, Some(&path.blocks))));
         runs.sort_by_key(|(run, _)| heat(entry, run));
@@ -240,11 +248,13 @@ fn paths(
     }
     candidates.sort_by_key(|&(is_later, number, run, _)| (is_later, heat(&entries[number], &run)));
 
-    let (mut rows, mut used, mut own_blocks) = (Vec::new(), 0, FxHashMap::default());
+    let mut rows = Vec::new();
+    let mut used = 0;
+    let mut own_blocks = FxHashMap::default();
     for (_, number, run, lost) in candidates {
-        let (entry, row) = (&entries[number], |id, count, before, blocks, next| {
-            let values =
-                names.iter().map(|name| if lost.is_some() { 0 } else { entries[number].value(name, &run.costs) });
+        let entry = &entries[number];
+        let row = |id, count, before, blocks, next| {
+            let values = names.iter().map(|name| if lost.is_some() { 0 } else { entry.value(name, &run.costs) });
             PathRow(
                 number,
                 id,
@@ -257,14 +267,12 @@ fn paths(
                 next,
                 values.collect(),
             )
-        });
+        };
         let row = match (lost, &counted[number]) {
             (Some(blocks), _) => {
                 let own = own_blocks.entry(number).or_insert_with(|| entry.own_blocks().unwrap_or_default());
-                let (blocks, next) = (
-                    blocks.iter().map(|&block| own[block as usize]).collect(),
-                    next_block(&run).map(|block| own[block as usize]),
-                );
+                let blocks = blocks.iter().map(|&block| own[block as usize]).collect();
+                let next = next_block(&run).map(|block| own[block as usize]);
                 row(format!("A{}", run.id), 0, Some(run.count), blocks, next)
             }
             (None, Some(paths)) => {
@@ -293,15 +301,20 @@ fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[We
     let column =
         |&weight: &Weight<'_>| tree.with_callees(tree.weights(|at| originals[at].object.context_weights(weight)));
     let columns: Vec<_> = weights.iter().map(column).collect();
-    let cutoff = |column: &Vec<u64>| match column.len() > MOST_CONTEXTS {
-        true => *column.clone().select_nth_unstable_by_key(MOST_CONTEXTS, |&weight| Reverse(weight)).1,
-        false => 0,
+    let cutoff = |column: &Vec<u64>| {
+        if column.len() > MOST_CONTEXTS {
+            *column.clone().select_nth_unstable_by_key(MOST_CONTEXTS, |&weight| Reverse(weight)).1
+        } else {
+            0
+        }
     };
     let cutoffs: Vec<_> = columns.iter().map(cutoff).collect();
-    let (mut rows, mut row_of) = (Vec::new(), vec![None; tree.nodes.len()]);
+    let mut rows = Vec::new();
+    let mut row_of = vec![None; tree.nodes.len()];
     for (id, node) in tree.nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
         if columns.iter().zip(&cutoffs).any(|(column, &cutoff)| column[id] > cutoff) {
-            let (owner, caller) = (tree.owners[id], &originals[tree.owner_of_site(id)]);
+            let owner = tree.owners[id];
+            let caller = &originals[tree.owner_of_site(id)];
             let number = if let Frame::Routine(index) = node.frame { numbers.get(&(owner, index)) } else { None };
             let name = || Label::Other(shown(&node.frame.name(&originals[owner].object.map)));
             let label = number.copied().map_or_else(name, Label::Routine);

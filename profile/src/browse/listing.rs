@@ -42,7 +42,8 @@ struct FileRow(String, Vec<(u32, String)>);
 
 impl Listing {
     pub fn new(entry: &Entry<'_, '_>) -> Self {
-        let (original, routine) = (entry.original, entry.routine());
+        let original = entry.original;
+        let routine = entry.routine();
         let baseline = entry.pair.and_then(|(pair, _)| Some((pair, &pair.shared.as_ref()?.flows[0])));
         // For each file, its index, an instruction from it, and its lines.
         let mut files = BTreeMap::<&SourceFile, (usize, u64, BTreeSet<u32>)>::new();
@@ -51,7 +52,9 @@ impl Listing {
             let instructions = original.instructions(block).into_iter().map(|instruction| {
                 let mut text = original.code().map(|code| code.text(&instruction)).unwrap_or_default();
                 text.extend(original.comment(&instruction).map(|comment| format!("  # {comment}")));
-                let (offset, text, next) = (instruction.address.0 - block.address, shown(&text), files.len());
+                let offset = instruction.address.0 - block.address;
+                let text = shown(&text);
+                let next = files.len();
                 let Some(SourceLine { file, line }) = original.lines.at(instruction.address.0) else {
                     return InstructionRow::Bare(offset, text);
                 };

@@ -61,7 +61,8 @@ impl<'c, 'o, 'a> Compiled<'c, 'o, 'a> {
 
     fn survey_copies(&mut self) {
         for copy in &self.listing.copies {
-            let (mut symbol, mut start) = (copy.symbol, copy.declaration);
+            let mut symbol = copy.symbol;
+            let mut start = copy.declaration;
             if copy.parent.is_none() {
                 symbol = symbol.or_else(|| symbol_among(self.symbols(), copy));
                 start = start.or(self.braces.opening);
@@ -112,9 +113,8 @@ impl<'c, 'o, 'a> Compiled<'c, 'o, 'a> {
             let is_unreachable = self.is_instrumented && !self.counts.is_left_alone(row.code.start);
             return if is_closing_brace { None } else { Some(is_unreachable.then_some(0)) };
         }
-        let is_source = |stretch: &&Stretch| match is_closing_brace {
-            true => self.is_more_than_epilogue(row, stretch),
-            false => !self.is_unwinding(stretch),
+        let is_source = |stretch: &&Stretch| {
+            if is_closing_brace { self.is_more_than_epilogue(row, stretch) } else { !self.is_unwinding(stretch) }
         };
         stretches.filter(is_source).map(|stretch| stretch.runs).max()
     }

@@ -197,7 +197,9 @@ fn without_overlaps(mut stretches: Vec<Stretch>) -> Vec<Stretch> {
     let mut bounds: Vec<u64> = stretches.iter().flat_map(|stretch| [stretch.code.start, stretch.code.end]).collect();
     bounds.sort_unstable();
     bounds.dedup();
-    let (mut waiting, mut open, mut parts) = (stretches.into_iter().peekable(), Vec::new(), Vec::new());
+    let mut waiting = stretches.into_iter().peekable();
+    let mut open = Vec::new();
+    let mut parts = Vec::new();
     for pair in bounds.windows(2) {
         open.extend(std::iter::from_fn(|| waiting.next_if(|stretch| stretch.code.start <= pair[0])));
         open.retain(|stretch| stretch.code.end > pair[0]);

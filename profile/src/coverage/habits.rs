@@ -139,7 +139,8 @@ impl<'o> Compiled<'_, 'o, '_> {
             return None;
         }
         let before = self.row_at(row.code.start.checked_sub(1)?).filter(|before| before.copy == row.copy)?;
-        let (own, operand) = (row.place?.line, before.place?);
+        let own = row.place?.line;
+        let operand = before.place?;
         if operand.line.file != own.file || operand.line <= own {
             return None;
         }

@@ -71,7 +71,8 @@ pub(crate) fn unite_routines(
     originals: &[&Original<'_>],
     is_selected: impl Fn(usize, usize) -> bool,
 ) -> Vec<UnitedRoutine> {
-    let (mut unions, mut known) = (Vec::<Union>::new(), FxHashMap::default());
+    let mut unions = Vec::<Union>::new();
+    let mut known = FxHashMap::default();
     for (position, original) in originals.iter().enumerate().filter(|(_, it)| it.object.has(Need::Coverage)) {
         let object = original.object;
         for (index, routine) in object.map.routines.iter().enumerate().filter(|it| is_selected(position, it.0)) {
@@ -160,7 +161,8 @@ impl Union {
 
     /// `routine` is the first copy.
     fn finish(self, routine: &Routine) -> UnitedRoutine {
-        let (ranks, graph) = (Ranks::of(routine), Graph::of(routine));
+        let ranks = Ranks::of(routine);
+        let graph = Graph::of(routine);
         let mut figures = CodeFigures { routines: Ratio::of([!self.blocks.is_empty()]), ..CodeFigures::default() };
         let mut missed = Vec::new();
         for (rank, &block) in (0..).zip(&ranks.blocks) {

@@ -171,7 +171,8 @@ impl<'o> Reader<'_, 'o, '_> {
     /// Notes the function, the line of its name and that of its call.
     fn read_copy(&mut self, index: usize) {
         let compiled = self.compiled;
-        let (copy, facts) = (&compiled.listing.copies[index], &compiled.copies[index]);
+        let copy = &compiled.listing.copies[index];
+        let facts = &compiled.copies[index];
         let is_unwinding = compiled.counts.stretch_at(copy.entry).is_some_and(|it| compiled.is_unwinding(it));
         if is_unwinding && self.busiest[index].is_none() {
             return;

@@ -29,12 +29,17 @@ pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<Opti
             "pass the unstripped rewritten file with --binary",
         ));
     }
-    let (routines, flows) = (&original.object.map.routines, original.object.flows().collect::<Vec<_>>());
-    let (mut counts, mut unknown_gotos) = (BTreeMap::new(), 0);
+    let routines = &original.object.map.routines;
+    let flows = original.object.flows().collect::<Vec<_>>();
+    let mut counts = BTreeMap::new();
+    let mut unknown_gotos = 0;
     for (index, flow) in &flows {
-        let (blocks, graph) = (&routines[*index].blocks, Graph::of(&routines[*index]));
+        let blocks = &routines[*index].blocks;
+        let graph = Graph::of(&routines[*index]);
         let mut ways_in = vec![0; blocks.len()];
-        graph.all().iter().filter_map(|(_, way)| way.block()).for_each(|to| ways_in[to as usize] += 1);
+        for to in graph.all().iter().filter_map(|(_, way)| way.block()) {
+            ways_in[to as usize] += 1;
+        }
         for (&(from, to), &count) in &flow.edges {
             let Some(last) = original.instructions(&blocks[from as usize]).pop() else { continue };
             // BOLT's blocks end only at branches and joins, and it takes an edge within a block for a stale profile.
@@ -69,7 +74,8 @@ impl Functions {
     fn new(code: &Code<'_>) -> Self {
         let mut symbols: Vec<_> = code.symbols().filter(|&(address, _)| address != 0).collect();
         symbols.sort_by_key(|(address, symbol)| (*address, symbol.kind() != SymbolKind::Text));
-        let (mut functions, mut namesakes) = (BTreeMap::new(), FxHashMap::<_, u32>::default());
+        let mut functions = BTreeMap::new();
+        let mut namesakes = FxHashMap::<_, u32>::default();
         for (start, symbol) in symbols {
             let Ok(name) = symbol.name() else { continue };
             let mut text = printable(name).replace('\\', "\\\\").replace(' ', "\\ ");

@@ -23,7 +23,8 @@ pub(super) fn write(original: &Original<'_>, out: &mut dyn Write) -> Result<Opti
     // The format has no escapes, and `#` starts a comment.
     let is_plain = |symbol: &&str| printable(symbol) == *symbol && !symbol.contains([' ', '#']) && !symbol.is_empty();
     let symbol = |index: usize| routines[index].name.as_deref().filter(is_plain);
-    let (places, mut ambiguous) = (places_by_name(original), BTreeSet::new());
+    let places = places_by_name(original);
+    let mut ambiguous = BTreeSet::new();
     let mut counts = BTreeMap::new();
     for call in original.calls(&original.object.counted_flows().collect::<Vec<_>>()) {
         let Some(site) = call.caller().filter(|site| site.routine != call.callee) else { continue };

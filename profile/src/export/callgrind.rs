@@ -48,9 +48,10 @@ struct Writer<'w, 'o> {
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let originals = Original::all(profile);
-    let table = match profile.has(Need::Contexts) {
-        true => call_table(&originals.iter().collect::<Vec<_>>(), Some(Weight::Instructions)),
-        false => Vec::new(),
+    let table = if profile.has(Need::Contexts) {
+        call_table(&originals.iter().collect::<Vec<_>>(), Some(Weight::Instructions))
+    } else {
+        Vec::new()
     };
     let (functions, from_outside) = functions(profile, &table);
 
@@ -76,7 +77,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 
 /// Each routine that ran, calls or is called; and the calls that need [`UNKNOWN_CALLER`].
 fn functions<'t>(profile: &Profile, table: &'t [CallRow]) -> (BTreeMap<RoutineKey, Function<'t>>, Function<'t>) {
-    let (mut functions, mut from_outside) = (BTreeMap::<_, Function<'_>>::new(), Function::default());
+    let mut functions = BTreeMap::<_, Function<'_>>::new();
+    let mut from_outside = Function::default();
     for (position, object) in profile.objects.iter().enumerate() {
         for (index, flow) in object.counted_flows() {
             functions.entry((position, index)).or_default().flow = Some(flow);
@@ -183,9 +185,13 @@ impl<'o> Writer<'_, 'o> {
             return Ok(());
         }
         self.file = UNKNOWN_FILE;
-        let (file, name) = (self.files.of(UNKNOWN_FILE, UNKNOWN_FILE), self.functions.of(None, UNKNOWN_CALLER));
+        let file = self.files.of(UNKNOWN_FILE, UNKNOWN_FILE);
+        let name = self.functions.of(None, UNKNOWN_CALLER);
         writeln!(self.out, "\nfl={file}\nfn={name}\n0 0 0")?;
-        function.calls.iter().try_for_each(|&(row, callee)| self.call(row, callee, 0, 0))
+        for &(row, callee) in &function.calls {
+            self.call(row, callee, 0, 0)?;
+        }
+        Ok(())
     }
 
     /// Goes on in `file`, within a routine whose own is `home`.

@@ -8,9 +8,11 @@ use crate::original::Original;
 use crate::{Result, printable};
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let (mut modules, mut records) = (String::new(), Vec::<[u8; 8]>::new());
+    let mut modules = String::new();
+    let mut records = Vec::<[u8; 8]>::new();
     for (module, original) in (0u16..).zip(Original::all(profile)) {
-        let (object, span) = (original.object, code_of(&original)?.span());
+        let object = original.object;
+        let span = code_of(&original)?.span();
         // Readers split at a comma and a space, even in the last column.
         let path = printable(&object.path.to_string_lossy()).replace(", ", ",");
         modules += &format!("{module}, {:#018x}, {:#018x}, {:#018x}, {path}\n", span.start, span.end, 0);
@@ -19,7 +21,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
             for block in blocks.filter_map(|(block, &count)| (count > 0).then_some(block)) {
                 let end = block.address + block.size();
                 for start in (block.address..end).step_by(u16::MAX.into()) {
-                    let (offset, size) = (start.wrapping_sub(span.start) as u32, (end - start).min(u16::MAX.into()));
+                    let offset = start.wrapping_sub(span.start) as u32;
+                    let size = (end - start).min(u16::MAX.into());
                     records.push((u64::from(offset) | size << 32 | u64::from(module) << 48).to_le_bytes());
                 }
             }

@@ -39,10 +39,12 @@ struct Frame<'s> {
 pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) -> io::Result<()> {
     let stacks = Stacks::new(profile, weight, spelled);
     let frames = lay_out(&stacks);
-    let (whole, rows) = (frames[0].total, frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(1));
+    let whole = frames[0].total;
+    let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(1);
     let height = HEADING_HEIGHT + rows * ROW_HEIGHT + FOOTER_HEIGHT;
     let names: Vec<_> = (0..profile.objects.len()).map(|position| spelled(&profile.object_name(position))).collect();
-    let (title, unit) = (escape(names.join(", ")), escape(spelled(weight.unit())));
+    let title = escape(names.join(", "));
+    let unit = escape(spelled(weight.unit()));
 
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(
@@ -57,10 +59,12 @@ pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) 
     writeln!(out, r#"<g id="frames">"#)?;
     for frame in &frames {
         let share = |weight: u64| 100.0 * weight as f64 / whole.max(1) as f64;
-        let (left, width) = (share(frame.offset), if frame.depth == 0 { 100.0 } else { share(frame.total) });
+        let left = share(frame.offset);
+        let width = if frame.depth == 0 { 100.0 } else { share(frame.total) };
         let (x, y) = (percentage(left), height - FOOTER_HEIGHT - (frame.depth + 1) * ROW_HEIGHT);
         write!(out, "<g><title>{} ({} {unit}, {width:.2}%)</title>", escape(frame.name), grouped(frame.total))?;
-        let (size, colour) = (percentage(width), colour(frame.name));
+        let size = percentage(width);
+        let colour = colour(frame.name);
         write!(out, r#"<rect x="{x}" y="{y}" width="{size}" height="15" fill="{colour}"/>"#)?;
         let room = (width / 100.0 * WIDTH / CHARACTER_WIDTH) as usize;
         if room > SHORTEST_LABEL {
@@ -82,13 +86,15 @@ fn lay_out(Stacks { names, stacks }: &Stacks) -> Vec<Frame<'_>> {
         totals[id] = sum(stack.children.iter().map(|&child| totals[child]).chain([stack.weight]));
     }
     let least = ((totals[0] as f64 * LEAST_SHARE) as u64).max(1);
-    let (mut frames, mut pending) = (Vec::new(), vec![(0, 0, 0u64)]);
+    let mut frames = Vec::new();
+    let mut pending = vec![(0, 0, 0u64)];
     while let Some((id, depth, offset)) = pending.pop() {
         let name = if id == 0 { "all" } else { &names[stacks[id].name] };
         frames.push(Frame { name, depth, offset, total: totals[id] });
         let mut children: Vec<usize> = stacks[id].children.iter().copied().filter(|&it| totals[it] >= least).collect();
         children.sort_unstable_by_key(|&child| &names[stacks[child].name]);
-        let (first, mut left) = (pending.len(), offset);
+        let first = pending.len();
+        let mut left = offset;
         for child in children {
             pending.push((child, depth + 1, left));
             left = left.saturating_add(totals[child]);

@@ -63,7 +63,8 @@ impl Records {
         // A bin has 16 bits, so a sample is as many instructions as that takes.
         let most = bins.iter().map(|&(_, count)| count).max().unwrap_or(0);
         let digits = (most / u64::from(u16::MAX)).checked_ilog10().map_or(0, |digits| digits + 1);
-        let (per_sample, unit) = (10u64.pow(digits), digits.div_ceil(3));
+        let per_sample = 10u64.pow(digits);
+        let unit = digits.div_ceil(3);
         let mut carried = 0;
         for run in bins.chunk_by(|a, b| (b.0 - a.0) * BIN_BYTES <= LONGEST_GAP) {
             let (first, end) = (run[0].0, run[run.len() - 1].0 + 1);
@@ -79,7 +80,9 @@ impl Records {
             self.number(end - first, 4);
             self.number(1000u64.pow(unit) / per_sample, 4);
             self.bytes.extend(format!("{:\0<15}i", UNITS[unit as usize]).bytes());
-            samples.into_iter().for_each(|count| self.number(count, 2));
+            for count in samples {
+                self.number(count, 2);
+            }
         }
     }
 
@@ -88,9 +91,10 @@ impl Records {
     }
 
     fn number(&mut self, value: u64, size: usize) {
-        match self.machine.big_endian {
-            true => self.bytes.extend(&value.to_be_bytes()[8 - size..]),
-            false => self.bytes.extend(&value.to_le_bytes()[..size]),
+        if self.machine.big_endian {
+            self.bytes.extend(&value.to_be_bytes()[8 - size..])
+        } else {
+            self.bytes.extend(&value.to_le_bytes()[..size])
         }
     }
 }

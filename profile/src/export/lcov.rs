@@ -51,7 +51,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
 
 fn write_file(file: &SourceFile, coverage: &FileCoverage<'_>, lines: &Lines, out: &mut dyn Write) -> io::Result<()> {
     // Readers open the path, so its bytes stay as they are, unless they would break the record or steer a terminal.
-    let (path, text) = (file.path().as_os_str().as_bytes(), printable(file.name()));
+    let path = file.path().as_os_str().as_bytes();
+    let text = printable(file.name());
     out.write_all(b"TN:\nSF:")?;
     out.write_all(if text == file.name() { path } else { text.as_bytes() })?;
     writeln!(out)?;
@@ -65,7 +66,8 @@ fn write_file(file: &SourceFile, coverage: &FileCoverage<'_>, lines: &Lines, out
 }
 
 fn write_functions(functions: &BTreeMap<u32, Vec<&Function<'_>>>, out: &mut dyn Write) -> io::Result<()> {
-    let (mut records, mut names) = (Vec::new(), FxHashSet::default());
+    let mut records = Vec::new();
+    let mut names = FxHashSet::default();
     for (&line, function) in functions.iter().flat_map(|(line, all)| all.iter().map(move |it| (line, it))) {
         for instance in function.instances() {
             let Some(calls) = instance.calls else { continue };
@@ -115,8 +117,10 @@ fn place_functions<'c, 'o>(coverage: &'c FileCoverage<'o>, lines: &Lines) -> BTr
     for function in coverage.functions().filter(|function| function.calls.is_some()) {
         by_line.entry(function.line).or_default().push(function);
     }
-    let (mut placed, mut displaced) = (BTreeMap::new(), Vec::new());
-    let (mut last, mut first_that_ran) = (u32::MAX, None);
+    let mut placed = BTreeMap::new();
+    let mut displaced = Vec::new();
+    let mut last = u32::MAX;
+    let mut first_that_ran = None;
     for (line, mut functions) in by_line.into_iter().rev() {
         if functions.iter().any(|function| function.calls > Some(0)) {
             functions.append(&mut displaced);

@@ -182,7 +182,8 @@ impl Writer<'_> {
         weights: &[Weight<'_>],
     ) -> io::Result<()> {
         let column = |&weight: &Weight<'_>| tree.weights(|position| originals[position].object.context_weights(weight));
-        let (nodes, columns): (_, Vec<_>) = (&tree.nodes, weights.iter().map(column).collect());
+        let nodes = &tree.nodes;
+        let columns: Vec<_> = weights.iter().map(column).collect();
         // For each node that has a caller, the location of its call.
         let mut calls = vec![None; nodes.len()];
         for (id, node) in nodes.iter().enumerate() {

@@ -22,8 +22,10 @@ pub(super) struct Stack {
 impl Stacks {
     /// `spell` makes a name fit for the format.
     pub fn new(profile: &Profile, weight: Weight<'_>, spell: fn(&str) -> String) -> Self {
-        let (mut names, mut stacks) = (Vec::new(), vec![Stack::default()]);
-        let (mut name_ids, mut stack_ids) = (FxHashMap::default(), FxHashMap::default());
+        let mut names = Vec::new();
+        let mut stacks = vec![Stack::default()];
+        let mut name_ids = FxHashMap::default();
+        let mut stack_ids = FxHashMap::default();
         let tree = JoinedTree::of(&profile.objects);
         let weights = tree.weights(|position| profile.objects[position].context_weights(weight));
         let mut name_of = |owner: usize, frame: Frame| {
@@ -32,9 +34,11 @@ impl Stacks {
                 names.len() - 1
             })
         };
-        let (mut frame_names, mut merged) = (FxHashMap::default(), vec![0; tree.nodes.len()]);
+        let mut frame_names = FxHashMap::default();
+        let mut merged = vec![0; tree.nodes.len()];
         for (id, node) in tree.nodes.iter().enumerate().filter(|&(id, _)| id != ContextTree::START) {
-            let (parent, owner) = (node.parent.map_or(0, |parent| merged[parent]), tree.owners[id]);
+            let parent = node.parent.map_or(0, |parent| merged[parent]);
+            let owner = tree.owners[id];
             let name = *frame_names.entry((owner, node.frame)).or_insert_with(|| name_of(owner, node.frame));
             merged[id] = *stack_ids.entry((parent, name)).or_insert_with(|| {
                 let new = stacks.len();

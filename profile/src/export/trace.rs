@@ -16,7 +16,9 @@ pub(super) fn instructions(object: &Object, out: &mut dyn Write) -> io::Result<(
         writeln!(out, "# process {} thread {}", thread.process, thread.id)?;
         for step in reader.steps(thread, &paths).filter(|step| object.is_kept(step.routine)) {
             let addresses = paths[step.routine].as_ref().expect(ONLY_TRACED).segment_addresses(step.path);
-            addresses.into_iter().try_for_each(|address| writeln!(out, "{address:#x}"))?;
+            for address in addresses {
+                writeln!(out, "{address:#x}")?;
+            }
         }
     }
     Ok(())
@@ -25,7 +27,8 @@ pub(super) fn instructions(object: &Object, out: &mut dyn Write) -> io::Result<(
 /// Writes Chrome's trace events, with a slice for each call. A trace has no times, so an instruction is a nanosecond.
 pub(super) fn chrome(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
-    let (mut separator, mut tracks) = ("\n", 1u64..);
+    let mut separator = "\n";
+    let mut tracks = 1u64..;
     let mut put = |event: serde_json::Value| write!(out, "{}{event}", std::mem::replace(&mut separator, ",\n"));
     for (position, object) in profile.objects.iter().enumerate() {
         let reader = TraceReader::new(object);
@@ -34,10 +37,12 @@ pub(super) fn chrome(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let names: Vec<_> = paths.iter().map(name).collect();
         // Each object has a clock of its own, and so a track of its own.
         for (thread, track) in reader.threads().iter().zip(&mut tracks) {
-            let (pid, title) = (thread.process, format!("{} thread {}", profile.object_name(position), thread.id));
+            let pid = thread.process;
+            let title = format!("{} thread {}", profile.object_name(position), thread.id);
             put(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": track, "args": {"name": title}}))?;
             // For each open call, whether it has a slice.
-            let (mut clock, mut open) = (0u64, Vec::new());
+            let mut clock = 0u64;
+            let mut open = Vec::new();
             let end = |clock: u64| json!({"ph": "E", "pid": pid, "tid": track, "ts": clock as f64 / 1000.0});
             for step in reader.steps(thread, &paths) {
                 while open.len() > step.depth - usize::from(step.opens_call) {
@@ -47,12 +52,17 @@ pub(super) fn chrome(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                 }
                 open.resize(step.depth, object.is_kept(step.routine));
                 if step.opens_call && object.is_kept(step.routine) {
-                    let (name, time) = (&names[step.routine], clock as f64 / 1000.0);
+                    let name = &names[step.routine];
+                    let time = clock as f64 / 1000.0;
                     put(json!({"ph": "B", "name": name, "pid": pid, "tid": track, "ts": time}))?;
                 }
                 clock += paths[step.routine].as_ref().expect(ONLY_TRACED).segment_length(step.path);
             }
-            open.iter().filter(|&&has_slice| has_slice).try_for_each(|_| put(end(clock)))?;
+            for &has_slice in &open {
+                if has_slice {
+                    put(end(clock))?;
+                }
+            }
         }
     }
     writeln!(out, "\n]}}")

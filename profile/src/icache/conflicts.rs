@@ -69,14 +69,18 @@ impl Conflicts {
 
     /// Counts touches that miss in every cache.
     pub fn miss(&mut self, line: u32, count: f64) {
-        self.misses.iter_mut().for_each(|misses| misses[line as usize] += count);
+        for misses in &mut self.misses {
+            misses[line as usize] += count;
+        }
     }
 
     /// Counts the reuses after one kind of stretch. Each line comes at most once.
     pub fn stretch(&mut self, touches: impl Iterator<Item = Touch>) {
         let touches: Vec<_> = touches.filter(|touch| touch.reuses > 0.0 || touch.chance > NEGLIGIBLE_CHANCE).collect();
         for Geometry { sets, caches } in &self.geometries {
-            touches.iter().for_each(|&touch| self.by_set[sets[touch.line as usize] as usize].push(touch));
+            for &touch in touches.iter() {
+                self.by_set[sets[touch.line as usize] as usize].push(touch);
+            }
             for touch in &touches {
                 let set = &mut self.by_set[sets[touch.line as usize] as usize];
                 let too_small = caches.partition_point(|&(ways, _)| ways < set.len());

@@ -49,8 +49,8 @@ impl Lines {
 
     /// Of a block that ran.
     fn of(&self, block: &Block) -> RangeInclusive<u32> {
-        let (numbers, dense) =
-            (numbers_of(block, self.size), |number| self.numbers.partition_point(|&lower| lower < number) as u32);
+        let numbers = numbers_of(block, self.size);
+        let dense = |number| self.numbers.partition_point(|&lower| lower < number) as u32;
         dense(*numbers.start())..=dense(*numbers.end())
     }
 }
@@ -180,8 +180,10 @@ impl Composer<'_> {
 
     /// Tells how often `block` enters each of its lines. Going on within a line always hits, unless a call came between.
     fn enter_lines(&mut self, body: &Body<'_>, part: &Loop, block: u32, mut enter: impl FnMut(u32, u64)) {
-        let (lines, count) = (self.lines.of(&body.routine.blocks[block as usize]), body.flow.blocks[block as usize]);
-        let (first, mut staying) = (*lines.start(), 0u64);
+        let lines = self.lines.of(&body.routine.blocks[block as usize]);
+        let count = body.flow.blocks[block as usize];
+        let first = *lines.start();
+        let mut staying = 0u64;
         for &(from, taken) in body.sources[block as usize].iter().filter(|_| part.header != Some(block)) {
             if *self.lines.of(&body.routine.blocks[from as usize]).end() == first {
                 staying = staying.saturating_add(taken);
@@ -190,7 +192,9 @@ impl Composer<'_> {
                 }
             }
         }
-        lines.for_each(|line| enter(line, if line == first { count.saturating_sub(staying) } else { count }));
+        for line in lines {
+            enter(line, if line == first { count.saturating_sub(staying) } else { count });
+        }
     }
 }
 
@@ -199,7 +203,8 @@ impl Composer<'_> {
 fn one_pass(mut uses: Uses, mut parts: Vec<Part>, passes: u64, store: &Store, conflicts: &mut Conflicts) -> Footprint {
     parts.sort_by_key(|part| (part.count, part.block));
     for together in parts.chunk_by(|a, b| a.count == b.count) {
-        let (count, mut joint) = (together[0].count, Uses::default());
+        let count = together[0].count;
+        let mut joint = Uses::default();
         if let [only] = together {
             include(&mut uses, store.lines(only.footprint), count as f64 / passes as f64);
             continue;
@@ -221,15 +226,17 @@ fn one_pass(mut uses: Uses, mut parts: Vec<Part>, passes: u64, store: &Store, co
 /// Adds a part that runs this often in a pass.
 fn include(uses: &mut Uses, part: &Footprint, rate: f64) {
     for &(line, chance) in part {
-        let (used, touches) = (uses.entry(line).or_default(), chance * rate);
-        (used.inner, used.any_inner) = (used.inner + touches, either(used.any_inner, touches.min(1.0)));
+        let used = uses.entry(line).or_default();
+        let touches = chance * rate;
+        used.inner += touches;
+        used.any_inner = either(used.any_inner, touches.min(1.0));
     }
 }
 
 /// Where several parts of one pass touch a line, they are taken to be spread evenly over the pass.
 fn within_passes(uses: Uses, passes: u64, conflicts: &mut Conflicts) -> Footprint {
-    let (uses, passes): (Vec<_>, _) =
-        (uses.into_iter().filter(|(_, used)| used.chance() > 0.0).collect(), passes as f64);
+    let uses: Vec<_> = uses.into_iter().filter(|(_, used)| used.chance() > 0.0).collect();
+    let passes = passes as f64;
     let reuse =
         |used: Use| (passes * (used.touches() - used.chance()), 1.0 / (used.touches() / used.chance()).max(2.0));
     let chance = |used: Use, gap: f64| used.chance() * within(gap, used.touches() / used.chance());
@@ -263,7 +270,9 @@ fn by_gap<T: Copy>(
     let mut totals = BTreeMap::<i32, f64>::new();
     for &reuse in reuses.iter().filter(|reuse| reuse.0 > 0.0) {
         let below = reuse.1.floor() as i32;
-        [below, below + 1].into_iter().for_each(|power| *totals.entry(power).or_default() += at(power, reuse));
+        for power in [below, below + 1] {
+            *totals.entry(power).or_default() += at(power, reuse);
+        }
     }
     totals.retain(|_, total| conflicts.matters(*total));
     for power in totals.into_keys() {

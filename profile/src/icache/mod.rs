@@ -106,7 +106,9 @@ pub(crate) fn predict(original: &Original<'_>, caches: &[Cache]) -> Prediction {
         footprint::compose(&structure, &lines, largest, &mut conflicts);
         for (position, by_line) in positions.into_iter().zip(conflicts.into_misses()) {
             let mut by_routine: Vec<_> = structure.routines.iter().map(|routine| (routine.index, 0.0)).collect();
-            lines.owners.iter().zip(by_line).for_each(|(&owner, misses)| by_routine[owner].1 += misses);
+            for (&owner, misses) in lines.owners.iter().zip(by_line) {
+                by_routine[owner].1 += misses;
+            }
             misses[position] = by_routine;
         }
     }

@@ -30,7 +30,8 @@ pub(super) fn callees_first(routines: usize, calls: &[(usize, usize)]) -> Vec<us
     }
 
     let mut within = Reach::new(routines, SEARCH_STEPS + STEPS_FOR_EACH_CALL * calls.len());
-    let (mut callers, mut waits_for) = (vec![Vec::new(); routines], vec![0usize; routines]);
+    let mut callers = vec![Vec::new(); routines];
+    let mut waits_for = vec![0usize; routines];
     for &(caller, callee) in calls {
         if components[caller] != components[callee] || within.add_unless_cyclic(caller, callee) {
             callers[callee].push(caller);
@@ -41,7 +42,8 @@ pub(super) fn callees_first(routines: usize, calls: &[(usize, usize)]) -> Vec<us
     let ranks = post_order(&graph);
     let leaves = (0..routines).filter(|&routine| waits_for[routine] == 0);
     let mut ready: BinaryHeap<_> = leaves.map(|routine| Reverse((ranks[routine], routine))).collect();
-    let (mut places, mut next) = (vec![0; routines], 0);
+    let mut places = vec![0; routines];
+    let mut next = 0;
     while let Some(Reverse((_, routine))) = ready.pop() {
         places[routine] = next;
         next += 1;
@@ -57,7 +59,9 @@ pub(super) fn callees_first(routines: usize, calls: &[(usize, usize)]) -> Vec<us
 
 /// The rank of each node as a depth-first search leaves it.
 fn post_order(graph: &DiGraph<(), ()>) -> Vec<usize> {
-    let (mut search, mut ranks, mut next) = (DfsPostOrder::empty(graph), vec![0; graph.node_count()], 0);
+    let mut search = DfsPostOrder::empty(graph);
+    let mut ranks = vec![0; graph.node_count()];
+    let mut next = 0;
     for root in graph.externals(petgraph::Incoming).chain(graph.node_indices()) {
         search.move_to(root);
         while let Some(node) = search.next(graph) {

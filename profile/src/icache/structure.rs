@@ -44,7 +44,8 @@ pub(super) struct Loop {
 
 impl<'a> Structure<'a> {
     pub fn new(original: &Original<'a>) -> Self {
-        let (flows, routines) = (original.object.counted_flows().collect::<Vec<_>>(), &original.object.map.routines);
+        let flows = original.object.counted_flows().collect::<Vec<_>>();
+        let routines = &original.object.map.routines;
         let fetches = sum(flows.iter().map(|(index, flow)| flow.executed(&routines[*index])));
         let node = |routine| flows.binary_search_by_key(&routine, |flow| flow.0).ok();
         let mut calls = original.calls(&flows);
@@ -91,7 +92,8 @@ fn guess_indirect_calls(original: &Original<'_>, flows: &[(usize, Flow)], known:
             }
         }
     }
-    let (mut calls, mut callees) = (Vec::new(), BinaryHeap::new());
+    let mut calls = Vec::new();
+    let mut callees = BinaryHeap::new();
     for &call in known.iter().filter(|call| call.from.is_none()) {
         match sites.get_mut(&call.count).and_then(Vec::pop) {
             Some(site) => calls.push(Call { from: Some(site), ..call }),
@@ -102,8 +104,11 @@ fn guess_indirect_calls(original: &Original<'_>, flows: &[(usize, Flow)], known:
         sites.into_iter().flat_map(|(count, sites)| sites.into_iter().map(move |site| (count, site))).collect();
     while let (Some((made @ 1.., site)), Some((taken, callee))) = (sites.pop(), callees.pop()) {
         calls.push(Call { from: Some(site), callee, count: made.min(taken), route: Route::Straight });
-        sites.extend((made > taken).then(|| (made - taken, site)));
-        callees.extend((taken > made).then(|| (taken - made, callee)));
+        if made > taken {
+            sites.push((made - taken, site));
+        } else if taken > made {
+            callees.push((taken - made, callee));
+        }
     }
     calls
 }
@@ -112,8 +117,12 @@ impl<'a> Body<'a> {
     /// `entries` are those from the callers that it is placed under.
     fn new(index: usize, routine: &'a Routine, flow: Flow, entries: u64) -> Self {
         let mut sources = vec![Vec::new(); routine.blocks.len()];
-        flow.edges.iter().for_each(|(&(from, to), &count)| sources[to as usize].push((from, count)));
-        sources.iter_mut().for_each(|sources| sources.sort_unstable());
+        for (&(from, to), &count) in &flow.edges {
+            sources[to as usize].push((from, count));
+        }
+        for sources in sources.iter_mut() {
+            sources.sort_unstable();
+        }
         let mut body =
             Self { index, routine, flow, sources, callees: FxHashMap::default(), loops: Vec::new(), callers: 0 };
         body.find_loops(entries);
@@ -131,11 +140,13 @@ impl<'a> Body<'a> {
             }
         }
         // For each block, the header of the outermost loop so far that it is in; and for each header, its loop.
-        let (mut outer, mut headed): (Vec<u32>, _) = ((0..latches.len() as u32).collect(), vec![None; latches.len()]);
+        let mut outer: Vec<u32> = (0..latches.len() as u32).collect();
+        let mut headed = vec![None; latches.len()];
         for (header, mut pending) in latches.into_iter().enumerate().rev().filter(|(_, latches)| !latches.is_empty()) {
             pending.sort_unstable();
             pending.dedup();
-            let (header, iterations) = (header as u32, self.flow.blocks[header]);
+            let iterations = self.flow.blocks[header];
+            let header = header as u32;
             let entries =
                 iterations.saturating_sub(sum(pending.iter().map(|&latch| self.flow.edges[&(latch, header)])));
             let mut new = Loop { header: Some(header), blocks: vec![header], inner: Vec::new(), entries, iterations };

@@ -75,9 +75,10 @@ impl DebugInfo {
         }
         roots.push(SYSTEM_DIRECTORY.into());
 
-        let (main, home) = match has_lines(&binary) {
-            true => (DebugFile::default(), path.to_owned()),
-            false => find_debug_file(&binary, path, &roots)?,
+        let (main, home) = if has_lines(&binary) {
+            (DebugFile::default(), path.to_owned())
+        } else {
+            find_debug_file(&binary, path, &roots)?
         };
         // Files under `.build-id` are often links, and relative names start from where those lead.
         let home = fs::canonicalize(&home).unwrap_or(home);
@@ -88,7 +89,8 @@ impl DebugInfo {
         let mut places = given.to_vec();
         places.extend([path, &home].map(|file| directory_of(file).to_owned()));
         places.dedup();
-        let (packages, split_files) = (OnceLock::new(), OnceLock::new());
+        let packages = OnceLock::new();
+        let split_files = OnceLock::new();
         Some(Self { main, supplement, missing_supplement, places, packages, split_files })
     }
 
@@ -304,7 +306,8 @@ impl<'a> SupplementLink<'a> {
     fn standard(file: &File<'a>) -> Option<Self> {
         let bytes = section(file, ".debug_sup")?.data().ok()?;
         let mut fields = reader(file, bytes);
-        let (_version, _is_supplement) = (fields.read_u16().ok()?, fields.read_u8().ok()?);
+        let _version = fields.read_u16().ok()?;
+        let _is_supplement = fields.read_u8().ok()?;
         let path = path_of(fields.read_null_terminated_slice().ok()?.slice());
         let length = usize::try_from(fields.read_uleb128().ok()?).ok()?;
         Some(Self { path, id: fields.split(length).ok()?.slice() })

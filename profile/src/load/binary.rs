@@ -39,7 +39,8 @@ impl Binary {
     /// another machine.
     pub fn find(profile: &Path, identity: Identity, recorded: &[PathBuf]) -> std::result::Result<Self, Absence> {
         let beside = recorded.iter().filter_map(|path| Some(profile.with_file_name(path.file_name()?)));
-        let (mut successor, mut first_fault) = (None, None);
+        let mut successor = None;
+        let mut first_fault = None;
         for path in recorded.iter().cloned().chain(beside) {
             let fault = match Self::open(&path) {
                 Ok(binary) if binary.identity == identity => return Ok(binary),

@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 use eelrs_runtime::format;
 use rustc_hash::FxHashMap;
 
-use super::Identity;
 use super::profiles::read_profile;
 use super::survey::{Choice, Input, Sum};
+use super::{Identity, Purpose};
 use crate::model::runs::{Run, RunId, Stage};
 
 /// What all the sums together have of one run.
@@ -54,8 +54,8 @@ pub(super) fn mark_earlier_builds(inputs: &mut [Input], wanted: impl Fn(&Path, I
     }
 }
 
-/// Marks all sums but one for each run. With `needs_traces`, merged profiles give way where they can, as they have none.
-pub(super) fn mark_repeats(inputs: &mut [Input], needs_traces: bool) {
+/// Marks all sums but one for each run. Where traces are wanted, merged profiles give way where they can, as they have none.
+pub(super) fn mark_repeats(inputs: &mut [Input], purpose: Purpose) {
     measure_rival_snapshots(inputs);
     let mut catalogue = catalogue(inputs);
 
@@ -65,7 +65,7 @@ pub(super) fn mark_repeats(inputs: &mut [Input], needs_traces: bool) {
         for (position, sum) in input.sums.iter().enumerate().filter(|(_, sum)| sum.choice == Choice::Count) {
             let mut offers = sum.runs.iter().map(|run| &catalogue[&(sum.identity, run.id)]);
             let is_indispensable = offers.clone().any(|offers| offers.copies == 1);
-            let gives_way = needs_traces && input.is_merged && offers.all(|offers| offers.is_unmerged);
+            let gives_way = purpose == Purpose::Traces && input.is_merged && offers.all(|offers| offers.is_unmerged);
             candidates.push((gives_way, !is_indispensable, Reverse(sum.runs.len()), index, position));
         }
     }
@@ -92,7 +92,8 @@ pub(super) fn mark_repeats(inputs: &mut [Input], needs_traces: bool) {
 }
 
 fn why_left(sum: &Sum, catalogue: &Catalogue, inputs: &[Input]) -> Choice {
-    let (mut rival, mut has_uncounted) = (None, false);
+    let mut rival = None;
+    let mut has_uncounted = false;
     for run in &sum.runs {
         let offers = &catalogue[&(sum.identity, run.id)];
         let is_latest = offers.latest == run.stage;

@@ -81,7 +81,8 @@ impl Loader {
 
     /// Adds the profile of a process, or says why its binary is not to be had.
     fn add_profile(&mut self, input: &Input, objects: &mut Objects<'_>) -> Result<Option<Absence>> {
-        let (path, sum) = (&input.path, &input.sums[0]);
+        let path = &input.path;
+        let sum = &input.sums[0];
         // Even a repeat is read, so that it is checked, and may lead to a better copy of the binary.
         let bytes = read_again(path)?;
         let file = parse(path, &bytes)?;
@@ -203,9 +204,8 @@ pub(super) fn is_counted(path: &Path, sum: &Sum) -> Result<bool> {
 
 /// Reads a file that the survey has seen.
 fn read_again(path: &Path) -> Result<Vec<u8>> {
-    read_profile(path).map_err(|error| match is_absence(&error) {
-        true => Error::Changed(path.into()),
-        false => Error::Unreadable(path.into(), error),
+    read_profile(path).map_err(|error| {
+        if is_absence(&error) { Error::Changed(path.into()) } else { Error::Unreadable(path.into(), error) }
     })
 }
 

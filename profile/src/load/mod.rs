@@ -88,7 +88,9 @@ impl Sources {
             return self.load();
         }
         let mut profile = pixie::load(&self.profiles, &self.binaries)?;
-        profile.objects.iter_mut().for_each(|object| object.find_sources(&self.debug_info, &self.source_map));
+        for object in &mut profile.objects {
+            object.find_sources(&self.debug_info, &self.source_map);
+        }
         Ok(profile)
     }
 
@@ -103,11 +105,14 @@ impl Sources {
     }
 
     fn load_groups(&self, groups: &[&[PathBuf]], purpose: Purpose) -> Result<Vec<Profile>> {
-        let (mut profiles, mut unclaimed) = (Vec::new(), self.binaries.clone());
+        let mut profiles = Vec::new();
+        let mut unclaimed = self.binaries.clone();
         for &group in groups {
             let (mut profile, left) = self.load_group(group, purpose)?;
             unclaimed.retain(|path| left.iter().any(|binary| binary.path == *path));
-            profile.objects.iter_mut().for_each(|object| object.find_sources(&self.debug_info, &self.source_map));
+            for object in &mut profile.objects {
+                object.find_sources(&self.debug_info, &self.source_map);
+            }
             profiles.push(profile);
         }
         if let Some(path) = unclaimed.pop() {
@@ -133,7 +138,7 @@ impl Sources {
             if purpose != Purpose::Merging {
                 choice::mark_earlier_builds(&mut inputs, |path, identity| objects.wants(path, identity));
             }
-            choice::mark_repeats(&mut inputs, purpose == Purpose::Traces);
+            choice::mark_repeats(&mut inputs, purpose);
             match loader::sum(&inputs, objects, purpose) {
                 Err(Error::Changed(_)) if attempt < ATTEMPTS => attempt += 1,
                 result => return result,
@@ -145,7 +150,7 @@ impl Sources {
 /// The file `source`, or the profiles in that directory, with one for each run.
 pub(crate) fn distinct_profiles(source: &Path) -> Result<Vec<PathBuf>> {
     let mut inputs = survey::survey(&[source.into()])?;
-    choice::mark_repeats(&mut inputs, false);
+    choice::mark_repeats(&mut inputs, Purpose::Counts);
     let mut paths = Vec::new();
     for input in inputs {
         if input.is_merged || loader::is_counted(&input.path, &input.sums[0])? {

@@ -60,7 +60,9 @@ pub(super) fn survey(sources: &[PathBuf]) -> Result<Vec<Input>> {
             }
         }
     }
-    if let (true, Some(source)) = (inputs.is_empty(), sources.first()) {
+    if inputs.is_empty()
+        && let Some(source) = sources.first()
+    {
         return Err(Error::NoProfiles(source.clone()));
     }
     inputs.sort_by(|a, b| a.path.cmp(&b.path));

@@ -188,7 +188,9 @@ fn a_merged_file_reports_the_same_without_the_binaries() {
     let expected = views(&["a", "b", "c", "d"]);
     merge(&scene, &["a", "d"], "ad");
     merge(&scene, &["ad", "b", "c"], "all");
-    ["app", "copy", "tool"].into_iter().for_each(|binary| fs::remove_file(scene.path(binary)).unwrap());
+    for binary in ["app", "copy", "tool"] {
+        fs::remove_file(scene.path(binary)).unwrap();
+    }
     assert_eq!(views(&["all"]), expected);
     assert_eq!(views(&["b", "c", "ad"]), expected);
 }

@@ -52,13 +52,15 @@ impl Warnings {
             lines.push(format!("{}: {message}", some_of(&Vec::from_iter(files), 1)));
         }
         for EarlierBuild { binary, profiles, is_superseded } in earlier_builds {
-            let (profiles, binary) = (some_of(profiles, NAMED_PROFILES), binary.display());
+            let profiles = some_of(profiles, NAMED_PROFILES);
+            let binary = binary.display();
             let rest = if *is_superseded { "" } else { ", and the present one has no profile" };
             lines.push(format!("{profiles}: passed over, as of an earlier build of {binary}{rest}"));
         }
         for builds in objects.chunk_by(|a, b| a.path == b.path).filter(|builds| builds.len() > 1) {
             let latest = builds.iter().max_by_key(|object| object.runs.all().filter_map(|run| run.began()).max());
-            let (count, latest) = (builds.len(), latest.expect("there are several").build_name());
+            let count = builds.len();
+            let latest = latest.expect("there are several").build_name();
             lines.push(format!(
                 "{count} builds of one file are summed; for the one that ran last, pass --object {latest}"
             ));

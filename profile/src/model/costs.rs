@@ -46,7 +46,9 @@ impl Merge for Costs {
 impl std::iter::Sum for Costs {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         let mut total = Self::default();
-        all.for_each(|costs| total.merge(&costs));
+        for costs in all {
+            total.merge(&costs);
+        }
         total
     }
 }
@@ -70,8 +72,11 @@ impl CallCosts {
 
     pub(super) fn sums(&self) -> Sums {
         let mut sums = Sums::default();
-        (sums[CallSum::Least.index()], sums[CallSum::Greatest.index()]) = (self.least, self.greatest);
-        (0..MAX_CHANNELS).for_each(|channel| sums[CallSum::Total(channel).index()] = self.total.0[channel]);
+        sums[CallSum::Least.index()] = self.least;
+        sums[CallSum::Greatest.index()] = self.greatest;
+        for channel in 0..MAX_CHANNELS {
+            sums[CallSum::Total(channel).index()] = self.total.0[channel];
+        }
         sums
     }
 
@@ -83,7 +88,8 @@ impl CallCosts {
     /// Takes in other calls.
     pub fn add(&mut self, other: &Self) {
         self.total.merge(&other.total);
-        (self.least, self.greatest) = (self.least.max(other.least), self.greatest.max(other.greatest));
+        self.least = self.least.max(other.least);
+        self.greatest = self.greatest.max(other.greatest);
     }
 }
 
@@ -117,7 +123,9 @@ impl Facts {
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        self.0.iter().for_each(|(&(fact, channel), &value)| encoder.fact(fact, channel as u64, value));
+        for (&(fact, channel), &value) in &self.0 {
+            encoder.fact(fact, channel as u64, value);
+        }
     }
 }
 
@@ -173,7 +181,9 @@ impl Profile {
     pub fn measurements(&self) -> Vec<Measurement<'_>> {
         let mut metrics: Vec<&Metric> = Vec::new();
         for metric in self.objects.iter().flat_map(|object| &object.map.metrics) {
-            metrics.extend(metrics.iter().all(|other| other.name != metric.name).then_some(metric));
+            if metrics.iter().all(|other| other.name != metric.name) {
+                metrics.push(metric);
+            }
         }
         metrics.into_iter().map(|metric| self.measurement(metric)).collect()
     }

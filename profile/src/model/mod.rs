@@ -131,7 +131,9 @@ impl Profile {
         let measured = self.measurements().into_iter().filter(|it| it.has_values).map(|it| Weight::Metric(it.name));
         let mut weights: Vec<_> = measured.collect();
         let is_measured = weights.contains(&Weight::Metric(Weight::Instructions.unit()));
-        weights.extend((self.has(Need::Flow) && !is_measured).then_some(Weight::Instructions));
+        if self.has(Need::Flow) && !is_measured {
+            weights.push(Weight::Instructions);
+        }
         weights.push(Weight::Calls);
         weights
     }
@@ -201,7 +203,8 @@ impl Profile {
 impl Object {
     /// An object with nothing counted. `map` is sound, as [`ProgramMap::decode`] vouches.
     pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Image) -> Self {
-        let (counters, tallies) = (PathCounters::new(&map), Tallies::new(&map));
+        let counters = PathCounters::new(&map);
+        let tallies = Tallies::new(&map);
         Self {
             gotos: GotoCounters::new(&map),
             transfer_positions: OnceLock::new(),
@@ -226,7 +229,8 @@ impl Object {
     pub(crate) fn keep_only_blocks(&mut self, routines: Vec<Routine>, flows: Vec<Flow>) {
         let replaced = std::mem::take(&mut self.map.replaced);
         self.map = ProgramMap { edges: true, routines, replaced, ..ProgramMap::default() };
-        (self.counters, self.tallies) = (PathCounters::new(&self.map), Tallies::new(&self.map));
+        self.counters = PathCounters::new(&self.map);
+        self.tallies = Tallies::new(&self.map);
         self.gotos = GotoCounters::default();
         self.only_blocks = Some(flows);
     }
@@ -235,7 +239,9 @@ impl Object {
     ///
     /// The contexts may not show until [`Self::settle`].
     pub(crate) fn add_counts(&mut self, entries: impl IntoIterator<Item = Entry>) -> usize {
-        let (mut contexts, mut notes, mut strays) = (Vec::new(), Notes::default(), 0);
+        let mut contexts = Vec::new();
+        let mut notes = Notes::default();
+        let mut strays = 0;
         for entry in entries {
             let placed = match entry {
                 Entry::Static { index, count } if self.gotos.has(index) => {
@@ -282,7 +288,8 @@ impl Object {
     /// A warning for each routine that has run without its probes for a while.
     pub(crate) fn escapes(&self) -> impl Iterator<Item = String> {
         self.facts.escapes().map(|(index, count)| {
-            let (path, routine) = (self.path.display(), &self.map.routines[index]);
+            let path = self.path.display();
+            let routine = &self.map.routines[index];
             let name = crate::routine_name(routine.name.as_deref(), routine.address);
             format!(
                 "{path}: the counts of {name} are incomplete: {count} of its jumps went beyond the known end of a jump \
@@ -379,7 +386,9 @@ impl Object {
             Weight::Calls => self.contexts.nodes().iter().map(|node| node.calls).collect(),
             Weight::Instructions => {
                 let mut totals = vec![0; self.map.routines.len()];
-                self.counted_flows().for_each(|(index, flow)| totals[index] = flow.executed(&self.map.routines[index]));
+                for (index, flow) in self.counted_flows() {
+                    totals[index] = flow.executed(&self.map.routines[index]);
+                }
                 self.contexts.apportion(&self.map, totals)
             }
         }
@@ -395,10 +404,14 @@ impl Object {
         let mut tallies = BTreeMap::<_, PathTally>::new();
         let find = |(end, number)| self.counters.find(end, number).filter(|&(routine, _)| wanted(routine));
         for (node, key, &count) in self.contexts.path_counts() {
-            find(key).and_then(|(routine, id)| tallies.entry((routine, node)).or_default().counts.insert(id, count));
+            if let Some((routine, id)) = find(key) {
+                tallies.entry((routine, node)).or_default().counts.insert(id, count);
+            }
         }
         for (node, key, &costs) in self.contexts.path_costs() {
-            find(key).and_then(|(routine, id)| tallies.entry((routine, node)).or_default().costs.insert(id, costs));
+            if let Some((routine, id)) = find(key) {
+                tallies.entry((routine, node)).or_default().costs.insert(id, costs);
+            }
         }
         tallies
     }

@@ -55,7 +55,8 @@ struct EndPlace {
 
 impl PathCounters {
     pub fn new(map: &ProgramMap) -> Self {
-        let (mut ends, mut static_ends) = (Vec::new(), Vec::new());
+        let mut ends = Vec::new();
+        let mut static_ends = Vec::new();
         for (index, routine) in map.routines.iter().enumerate() {
             let numbering = Numbering::new(&routine.blocks);
             let pinned = |pin: &Pin| Some((pin.counter?.into(), ends.len() as u32 + pin.end, pin.number));
@@ -113,7 +114,9 @@ impl PathCounters {
             let first_end = self.ends.partition_point(|place| place.routine < routine) as u32;
             let mut sorted: Vec<_> = counts.iter().collect();
             sorted.sort_unstable();
-            sorted.into_iter().for_each(|(id, &count)| encoder.path(first_end + id.end, id.number, count));
+            for (id, &count) in sorted {
+                encoder.path(first_end + id.end, id.number, count);
+            }
             let mut sorted: Vec<_> = costs.iter().collect();
             sorted.sort_unstable_by_key(|&(id, _)| id);
             for (id, costs) in sorted {
@@ -212,6 +215,13 @@ impl Run {
     }
 }
 
+/// Instructions that a path runs in a row.
+enum Piece<'a> {
+    Block(&'a Block),
+    /// The annulled delay slot that follows this block.
+    SlotAfter(&'a Block),
+}
+
 /// Where the last segment of a path begins.
 pub(super) enum SegmentStart {
     /// At the start of the path, in this block.
@@ -272,9 +282,9 @@ impl<'a> RoutinePaths<'a> {
     /// The addresses of the instructions of a path's last segment, in the order in which they run.
     pub fn segment_addresses(&self, id: PathId) -> Vec<u64> {
         let mut backwards = Vec::new();
-        self.walk_segment_pieces(id, |block, is_slot| match is_slot {
-            true => backwards.push(block.address + block.size()),
-            false => backwards.extend(addresses_in(block).collect::<Vec<_>>().into_iter().rev()),
+        self.walk_segment_pieces(id, |piece| match piece {
+            Piece::SlotAfter(block) => backwards.push(block.address + block.size()),
+            Piece::Block(block) => backwards.extend(addresses_in(block).collect::<Vec<_>>().into_iter().rev()),
         });
         backwards.reverse();
         backwards
@@ -283,17 +293,24 @@ impl<'a> RoutinePaths<'a> {
     /// How many of those there are.
     pub fn segment_length(&self, id: PathId) -> u64 {
         let mut length = 0;
-        self.walk_segment_pieces(id, |block, is_slot| length += if is_slot { 1 } else { block.sizes.len() as u64 });
+        self.walk_segment_pieces(id, |piece| match piece {
+            Piece::SlotAfter(_) => length += 1,
+            Piece::Block(block) => length += block.sizes.len() as u64,
+        });
         length
     }
 
-    /// Visits the last segment backwards: each block, and each annulled slot with the block that it follows.
-    fn walk_segment_pieces(&self, id: PathId, mut visit: impl FnMut(&Block, bool)) {
+    /// Visits the last segment backwards.
+    fn walk_segment_pieces(&self, id: PathId, mut visit: impl FnMut(Piece<'_>)) {
         let mut take = |block: Option<u32>, edge: Option<Departure>| {
-            block.into_iter().for_each(|block| visit(&self.routine.blocks[block as usize], false));
-            edge.into_iter()
-                .filter(|from| from.slot != 0)
-                .for_each(|from| visit(&self.routine.blocks[from.block as usize], true));
+            if let Some(block) = block {
+                visit(Piece::Block(&self.routine.blocks[block as usize]));
+            }
+            if let Some(from) = edge
+                && from.slot != 0
+            {
+                visit(Piece::SlotAfter(&self.routine.blocks[from.block as usize]));
+            }
         };
         take(None, Some(self.end(id).from));
         let start = self.walk_last_segment(id, |block, edge| take(Some(block), edge));
@@ -304,7 +321,8 @@ impl<'a> RoutinePaths<'a> {
 
     /// One execution of a path that has been counted, without costs.
     pub fn run(&self, id: PathId) -> Run {
-        let (path, end) = (self.decode(id), self.end(id));
+        let path = self.decode(id);
+        let end = self.end(id);
         let slot = |from: &Departure| u64::from(from.slot != 0);
         let block_and_slot =
             |from: &Departure| self.routine.blocks[from.block as usize].sizes.len() as u64 + slot(from);

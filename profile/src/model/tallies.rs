@@ -23,6 +23,17 @@ fn counters(routine: &Routine) -> impl Iterator<Item = u32> {
     routine.links.iter().filter_map(|link| link.counter).chain(of_witnesses)
 }
 
+/// What is known of the links at one block.
+#[derive(Clone, Copy, Default)]
+struct Balance {
+    /// What flows in, less what flows out.
+    surplus: i128,
+    /// How many links have no count yet.
+    unknown: usize,
+    /// The exclusive or of their indices, which is the index of the last one.
+    which: usize,
+}
+
 impl Tallies {
     pub fn new(map: &ProgramMap) -> Self {
         let last = map.routines.iter().flat_map(counters).max();
@@ -48,7 +59,9 @@ impl Tallies {
         for (link, count) in routine.links.iter().zip(self.conserved(routine)) {
             // A thread that was stopped between two counters leaves its routine out of balance by one.
             let count @ 1.. = count.clamp(0, u64::MAX.into()) as u64 else { continue };
-            link.way.ends()[1].into_iter().for_each(|to| add(&mut flow.blocks[to as usize], count));
+            if let [_, Some(to)] = link.way.ends() {
+                add(&mut flow.blocks[to as usize], count);
+            }
             match link.way {
                 Passage::Entry(_) => add(&mut flow.entries, count),
                 Passage::Edge(from, to) => flow.take_edge(from, to, count),
@@ -64,26 +77,32 @@ impl Tallies {
         let outside = routine.blocks.len();
         let ends =
             |link: usize| routine.links[link].way.ends().map(|block| block.map_or(outside, |block| block as usize));
-        // For each node: what flows in less what flows out, its number of unknown links, and their indices xor'ed.
-        let mut nodes = vec![(0i128, 0usize, 0usize); outside + 1];
+        let mut nodes = vec![Balance::default(); outside + 1];
         let mut counts = vec![0; routine.links.len()];
         for (index, link) in routine.links.iter().enumerate() {
             counts[index] = link.counter.and_then(|counter| self.counts.get(&counter)).map_or(0, |&count| count.into());
             for (node, sign) in ends(index).into_iter().zip([-1, 1]) {
-                let (surplus, unknown, which) = &mut nodes[node];
-                *surplus += sign * counts[index];
+                let balance = &mut nodes[node];
+                balance.surplus += sign * counts[index];
                 if link.counter.is_none() {
-                    (*unknown, *which) = (*unknown + 1, *which ^ index);
+                    balance.unknown += 1;
+                    balance.which ^= index;
                 }
             }
         }
         let mut leaves: Vec<usize> = (0..outside).collect();
         while let Some(leaf) = leaves.pop() {
-            let ((surplus, 1, link), true) = (nodes[leaf], leaf != outside) else { continue };
+            let Balance { surplus, unknown, which: link } = nodes[leaf];
+            if unknown != 1 || leaf == outside {
+                continue;
+            }
             let [from, to] = ends(link);
             counts[link] = if from == leaf { surplus } else { -surplus };
             let other = if from == leaf { to } else { from };
-            (nodes[leaf].1, nodes[other]) = (0, (nodes[other].0 + surplus, nodes[other].1 - 1, nodes[other].2 ^ link));
+            nodes[other].surplus += surplus;
+            nodes[other].unknown -= 1;
+            nodes[other].which ^= link;
+            nodes[leaf].unknown = 0;
             leaves.push(other);
         }
         counts
@@ -91,11 +110,17 @@ impl Tallies {
 
     /// Sets to 1 the blocks that ran.
     fn add_witnessed(&self, routine: &Routine, blocks: &mut [u64]) {
-        let (mut implies, mut ran) = (vec![Vec::new(); routine.witnesses.len()], Vec::new());
+        let mut implies = vec![Vec::new(); routine.witnesses.len()];
+        let mut ran = Vec::new();
         for (block, witness) in routine.witnesses.iter().enumerate() {
             match witness {
-                Witness::Counter(counter) => ran.extend(self.counts.contains_key(counter).then_some(block)),
-                Witness::AnyOf(others) => others.iter().for_each(|&other| implies[other as usize].push(block)),
+                Witness::Counter(counter) if self.counts.contains_key(counter) => ran.push(block),
+                Witness::Counter(_) => {}
+                Witness::AnyOf(others) => {
+                    for &other in others {
+                        implies[other as usize].push(block);
+                    }
+                }
             }
         }
         while let Some(block) = ran.pop() {

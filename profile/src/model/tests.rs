@@ -152,7 +152,8 @@ struct Graph {
 
 impl Graph {
     fn new(dice: &mut Dice) -> Self {
-        let (mut graph, size) = (Self::default(), 1 + dice.below(12));
+        let mut graph = Self::default();
+        let size = 1 + dice.below(12);
         let block = |index| Block { address: u64::from(index) * 16, sizes: vec![4, 4], arrivals: Vec::new() };
         graph.routine.blocks = (0..size).map(block).collect();
         graph.arrive(0, Arrival::Entry);
@@ -282,7 +283,7 @@ proptest! {
             flow: Flow { blocks: vec![0; graph.routine.blocks.len()], ..Flow::default() },
             paths: BTreeMap::new(),
         };
-        (0..20).for_each(|_| walker.walk(&mut dice, 30));
+        for _ in 0..20 { walker.walk(&mut dice, 30); }
 
         let map = ProgramMap { routines: vec![graph.routine.clone()], ..fixtures::routines_named(&[]) };
         let object = object(ProgramMap::decode(&map.encode()).unwrap(), walker.entries);

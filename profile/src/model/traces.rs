@@ -38,11 +38,15 @@ pub(crate) struct Traces {
 
 impl Traces {
     pub(super) fn begin_piece(&mut self, buffer: u32, start: u64, thread: u64) {
-        self.pieces.extend(self.are_kept.then(|| Piece { buffer, start, thread, words: Vec::new() }));
+        if self.are_kept {
+            self.pieces.push(Piece { buffer, start, thread, words: Vec::new() });
+        }
     }
 
     pub(super) fn add_word(&mut self, word: u32) {
-        self.pieces.last_mut().into_iter().for_each(|piece| piece.words.push(word));
+        if let Some(piece) = self.pieces.last_mut() {
+            piece.words.push(word);
+        }
     }
 
     /// Joins the pieces so far, which are those of one process.
@@ -51,15 +55,20 @@ impl Traces {
         // After a kill, a piece that was streamed may also be in the ring, half cleared.
         pieces.sort_by_key(|piece| (piece.buffer, piece.start, piece.words.len()));
         for buffer in pieces.chunk_by_mut(|a, b| a.buffer == b.buffer) {
-            let (mut words, mut next, mut is_whole, mut id) = (Vec::new(), 0, true, 0);
+            let mut words = Vec::new();
+            let mut next = 0;
+            let mut is_whole = true;
+            let mut id = 0;
             for piece in buffer {
                 if piece.start > next {
-                    (words, is_whole) = (Vec::new(), false);
+                    words = Vec::new();
+                    is_whole = false;
                 }
-                let (seen, end) =
-                    (next.saturating_sub(piece.start), piece.start.saturating_add(piece.words.len() as u64));
+                let seen = next.saturating_sub(piece.start);
+                let end = piece.start.saturating_add(piece.words.len() as u64);
                 words.extend(std::mem::take(&mut piece.words).into_iter().skip(seen as usize));
-                (next, id) = (next.max(end), piece.thread);
+                next = next.max(end);
+                id = piece.thread;
             }
             self.split(Thread { process, id, is_whole, words });
         }
@@ -71,7 +80,8 @@ impl Traces {
         for (end, _, id) in items(&last.words).filter(|&(_, code, _)| code == THREAD_ENDED) {
             let words = last.words[start..end - PARTS].to_vec();
             self.threads.push(Thread { id, words, ..last });
-            (start, last.is_whole) = (end + 1, true);
+            start = end + 1;
+            last.is_whole = true;
         }
         last.words.drain(..start);
         self.threads.push(last);
@@ -129,7 +139,8 @@ pub struct TraceReader<'a> {
 impl<'a> TraceReader<'a> {
     /// For the traces of `object`, if they were [kept](crate::load::Sources::traces).
     pub fn new(object: &'a Object) -> Self {
-        let (counters, mut codes) = (PathCounters::new(&object.map), Codes::default());
+        let counters = PathCounters::new(&object.map);
+        let mut codes = Codes::default();
         let firsts = counters.paths_by_end().zip(0..).filter_map(|(paths, end)| Some((codes.next(paths.max(1))?, end)));
         let mut reader = Self { object, codes: firsts.collect(), counters };
         for (_, code, number) in object.traces.threads.iter().flat_map(|thread| items(&thread.words)) {
@@ -181,7 +192,8 @@ impl<'a> TraceReader<'a> {
             let (routine, path) = self.key(code, number).and_then(|(end, number)| self.counters.find(end, number))?;
             Some((routine, path, paths[routine].as_ref()?))
         });
-        let (mut stack, mut open) = (Vec::<Call>::new(), vec![0usize; paths.len()]);
+        let mut stack = Vec::<Call>::new();
+        let mut open = vec![0usize; paths.len()];
         found.enumerate().map(move |(index, (routine, path, paths))| {
             let start = paths.walk_last_segment(path, |_, _| ());
             let is_entry = matches!(start, SegmentStart::Start(Arrival::Entry, _));
@@ -202,7 +214,9 @@ impl<'a> TraceReader<'a> {
             let kept = resumed.unwrap_or(if is_entry { stack.len() } else { 0 });
             let continues = resumed.map(|call| stack[call].latest);
             let is_tail_call = resumed.map_or(follows_jump, |call| stack[call].is_tail_call);
-            stack.drain(kept..).for_each(|call| open[call.routine] -= 1);
+            for call in stack.drain(kept..) {
+                open[call.routine] -= 1;
+            }
             stack.push(Call { routine, latest: (path, index), end: paths.end(path), is_tail_call });
             open[routine] += 1;
             let is_prefix =
@@ -221,7 +235,9 @@ mod tests {
         let mut traces = Traces { are_kept: true, ..Traces::default() };
         for &(start, words) in pieces {
             traces.begin_piece(0, start, 9);
-            words.iter().for_each(|&word| traces.add_word(word));
+            for &word in words.iter() {
+                traces.add_word(word);
+            }
         }
         traces.end_process(1);
         let codes = |words| items(words).map(|(_, code, _)| code).collect();

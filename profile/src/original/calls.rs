@@ -59,7 +59,8 @@ pub(crate) fn calls_by_block(calls: &[Call]) -> FxHashMap<(usize, u32), Vec<Call
 impl Original<'_> {
     /// The calls, by site. `flows` are the [object's](crate::model::Object::counted_flows). They add up to each routine's entries.
     pub fn calls(&self, flows: &[(usize, Flow)]) -> Vec<Call> {
-        let (map, exports) = (&self.object.map, Exports::of(&[self.object]));
+        let map = &self.object.map;
+        let exports = Exports::of(&[self.object]);
         let mut unexplained = self.object.contexts.calls_by_routine(map);
         if !map.contexts {
             for (index, flow) in flows {

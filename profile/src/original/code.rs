@@ -80,7 +80,8 @@ impl<'a> Code<'a> {
         let image = object.image.bytes();
         let file = File::parse(image).ok()?;
         let FileFlags::Elf { e_flags, .. } = file.flags() else { return None };
-        let (number, big_endian) = (*image.get(MACHINE_OFFSET..)?.first_chunk()?, !file.is_little_endian());
+        let number = *image.get(MACHINE_OFFSET..)?.first_chunk()?;
+        let big_endian = !file.is_little_endian();
         let added = Location::find(&file).ok();
         let shift = added.as_ref().map_or(0, Location::shift);
         let mut segments = original_segments(&file, added.map(|added| added.segment_address));
@@ -148,7 +149,8 @@ impl<'a> Code<'a> {
 
     /// The instructions from `start` up to `end`, or up to bytes that are none. What they name goes to `mentions`.
     pub fn decode(&self, start: u64, end: u64, mentions: &mut Vec<Mention>) -> Vec<Instruction> {
-        let (mut instructions, mut address) = (Vec::new(), start);
+        let mut instructions = Vec::new();
+        let mut address = start;
         while (start..end).contains(&address)
             && let Some(next) =
                 self.isa.as_ref().and_then(|isa| isa.decode(self.bytes_at(address), Addr(address), mentions))

@@ -24,8 +24,10 @@ pub(crate) struct Branch<'o, 'a> {
 impl<'o, 'a> Branch<'o, 'a> {
     pub fn new(original: &'o Original<'a>, routine: &'o Routine, block: u32) -> Self {
         let block = &routine.blocks[block as usize];
-        let (instructions, address) = (original.instructions(block), original.last_address(block));
-        let (end, line) = (block.address + block.size(), original.lines.at(address));
+        let instructions = original.instructions(block);
+        let address = original.last_address(block);
+        let end = block.address + block.size();
+        let line = original.lines.at(address);
         Self { original, routine, instructions, end, address, line }
     }
 

@@ -63,7 +63,8 @@ impl<'a> Original<'a> {
         for ((number, block), is_jump) in (0..).zip(&routine.blocks).zip(jumps_out) {
             let last = self.instructions(block).pop().filter(|last| is_jump || last.flow.is_call());
             if let Some(last) = last {
-                let (site, is_jump) = (site(last.address.0, Some(number)), !last.flow.is_call());
+                let site = site(last.address.0, Some(number));
+                let is_jump = !last.flow.is_call();
                 exits.push(Exit { site, is_jump, destination: self.destination(&last) });
             }
         }

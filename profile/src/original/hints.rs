@@ -58,7 +58,8 @@ impl<'a> Original<'a> {
 
     fn summarise(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Option<String> {
         let code = self.code()?;
-        let (mut strings, mut callees) = (Vec::new(), Vec::new());
+        let mut strings = Vec::new();
+        let mut callees = Vec::new();
         for instruction in ranges.into_iter().flat_map(|range| code.decode(range.start, range.end, &mut Vec::new())) {
             let (list, limit, text) = match self.clue(&instruction) {
                 Some(Clue::String(text)) => (&mut strings, MOST_STRINGS, text),
@@ -84,7 +85,8 @@ impl<'a> Original<'a> {
     }
 
     fn clue(&self, instruction: &Instruction) -> Option<Clue> {
-        let (code, mut mentions) = (self.code()?, Vec::new());
+        let code = self.code()?;
+        let mut mentions = Vec::new();
         code.decode(instruction.address.0, instruction.end().0, &mut mentions);
         let callee = match instruction.flow {
             Flow::Call(target) | Flow::Jump(target) | Flow::Branch(target) => {

@@ -60,7 +60,9 @@ impl Table {
     pub fn with_numbers(mut self, at: usize, titles: Vec<String>, cells: impl Iterator<Item = Vec<String>>) -> Self {
         self.columns.splice(at..at, titles.iter().map(|_| Column::Number("")));
         self.titles.splice(at..at, titles.iter().map(|title| printable(title).into_owned()));
-        self.rows.iter_mut().zip(cells).for_each(|(row, cells)| drop(row.splice(at..at, cells)));
+        for (row, cells) in self.rows.iter_mut().zip(cells) {
+            row.splice(at..at, cells);
+        }
         self
     }
 
@@ -113,14 +115,19 @@ impl Column {
 /// Keeps as many words as fit, from the two ends in turn.
 fn without_middle(text: &str, width: usize) -> String {
     let words: Vec<_> = text.split(' ').collect();
-    let (mut head, mut tail, mut used) = (0, words.len(), 1);
+    let mut head = 0;
+    let mut tail = words.len();
+    let mut used = 1;
     while head < tail {
         let from_head = head <= words.len() - tail;
         used += words[if from_head { head } else { tail - 1 }].chars().count() + 1;
-        match from_head {
-            _ if used > width => break,
-            true => head += 1,
-            false => tail -= 1,
+        if used > width {
+            break;
+        }
+        if from_head {
+            head += 1;
+        } else {
+            tail -= 1;
         }
     }
     [&words[..head], &["…"], &words[tail..]].concat().join(" ")
@@ -151,7 +158,8 @@ impl<'a> Page<'a> {
 
     /// Writes a line that starts in bold.
     pub fn heading(&mut self, title: &str, rest: &str) -> io::Result<()> {
-        let (title, rest) = (printable(title), printable(rest));
+        let title = printable(title);
+        let rest = printable(rest);
         let title = self.fit(&title, NARROWEST_CUT);
         writeln!(self.out, "{}{}", self.paint(BOLD, &title), self.fit(&rest, title.chars().count()))
     }

@@ -47,10 +47,13 @@ pub(super) fn listing(report: &Report<'_>, limit: usize, chains: Chains) -> List
         Column::Text("called at"),
         Column::Name("hint"),
     ];
-    let (tree, mut guides) = (WeighedTree::new(report), Guides::default());
-    let (shown, whole) = (outline(&tree, limit, chains), tree.total);
+    let tree = WeighedTree::new(report);
+    let mut guides = Guides::default();
+    let shown = outline(&tree, limit, chains);
+    let whole = tree.total;
     let rows = shown.iter().map(|&row| {
-        let (node, weight) = (tree.joined.nodes[row.node], tree.weights[row.node]);
+        let node = tree.joined.nodes[row.node];
+        let weight = tree.weights[row.node];
         let [owner, caller] = owners(report, &tree, row);
         let name = frame_name(report, owner, node.frame);
         let mut context = guides.before(row);
@@ -180,7 +183,8 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
     let metrics: Vec<_> = names.map(|name| (name, Sums::new(report, &tree, Weight::Metric(name)))).collect();
     let executed = Sums::executed(report, &tree);
     let contexts = rows.iter().map(|row| {
-        let (node, [owner, caller]) = (tree.joined.nodes[row.node], owners(report, &tree, *row));
+        let node = tree.joined.nodes[row.node];
+        let [owner, caller] = owners(report, &tree, *row);
         let routine =
             if let Frame::Routine(index) = node.frame { Some(&owner.object.map.routines[index]) } else { None };
         ContextRow {

@@ -23,9 +23,10 @@ fn hottest<'r, 'a>(report: &'r Report<'a>, limit: usize) -> impl Iterator<Item =
 
 /// Its weight, and that of all.
 fn share(report: &Report<'_>, function: &Function<'_>) -> (u64, u64) {
-    let counted = match report.has(Need::Flow) && report.options.sort.as_deref() != Some(Weight::Calls.unit()) {
-        true => (function.instructions, report.instructions),
-        false => (function.calls, report.calls),
+    let counted = if report.has(Need::Flow) && report.options.sort.as_deref() != Some(Weight::Calls.unit()) {
+        (function.instructions, report.instructions)
+    } else {
+        (function.calls, report.calls)
     };
     report.rank(function.owner, function.costs(), counted)
 }
@@ -106,7 +107,8 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
         source: Option<SourceLine<'a>>,
     }
     let rows = hottest(report, limit).map(|function| {
-        let (executed, paths) = (function.executed(), function.distinct_paths());
+        let executed = function.executed();
+        let paths = function.distinct_paths();
         let source = function.owner.original.lines.at(function.routine.address);
         Row {
             function: function.keys(),

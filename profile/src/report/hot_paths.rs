@@ -34,7 +34,8 @@ impl<'p, 'r, 'a> HotSet<'p, 'r, 'a> {
         let mut paths: Vec<_> = valued.collect();
         paths.sort_by_key(|&(_, value)| Reverse(value));
         let selected = sum(paths.iter().map(|path| path.1));
-        let (enough, mut so_far) = (u128::from(selected) * MOST_PERCENT, 0);
+        let enough = u128::from(selected) * MOST_PERCENT;
+        let mut so_far = 0;
         paths.retain(|&(_, value)| {
             let is_needed = u128::from(so_far) * 100 < enough;
             add(&mut so_far, value);
@@ -74,9 +75,12 @@ fn rate(path: &HotPath<'_, '_>, value: u64) -> f64 {
 /// A section for each metric, with at most `limit` of its paths.
 pub(super) fn text(report: &Report<'_>, all: &[HotPath<'_, '_>], limit: usize, page: &mut Page<'_>) -> io::Result<()> {
     for metric in &report.metrics {
-        let (set, title) = (HotSet::new(report, metric, all), format!("Hot paths by {}", metric.title()));
-        let (hot, whole) = (grouped(set.paths.len() as u64), grouped(all.len() as u64));
-        let (share, total) = (percent(set.total(), set.whole), metric.show(metric.total));
+        let set = HotSet::new(report, metric, all);
+        let title = format!("Hot paths by {}", metric.title());
+        let hot = grouped(set.paths.len() as u64);
+        let whole = grouped(all.len() as u64);
+        let share = percent(set.total(), set.whole);
+        let total = metric.show(metric.total);
         let average = metric.show_fraction(set.average);
         page.heading(
             &title,

@@ -65,7 +65,8 @@ pub(super) fn text(report: &Report<'_>, page: &mut Page<'_>) -> io::Result<()> {
     page.table(&Table::new(columns, rows))?;
     page.line("")?;
 
-    let ((cache, total), limit) = (forecast.caches[forecast.chosen], report.options.limit(FUNCTION_ROWS));
+    let (cache, total) = forecast.caches[forecast.chosen];
+    let limit = report.options.limit(FUNCTION_ROWS);
     page.heading("The routines that miss most", &format!(", with --cache {cache}"))?;
     let columns = [
         Column::Number("share"),

@@ -42,7 +42,8 @@ pub struct Reason<'a> {
 impl<'a> Instrumented<'a> {
     /// Tallies `routines`.
     pub fn of(routines: impl IntoIterator<Item = &'a Routine>) -> Self {
-        let (mut tally, mut reasons) = (Self::default(), BTreeMap::<&str, Amount>::new());
+        let mut tally = Self::default();
+        let mut reasons = BTreeMap::<&str, Amount>::new();
         for routine in routines {
             tally.all.include(routine);
             if let Some(reason) = &routine.left_alone {
@@ -66,7 +67,8 @@ impl<'a> Instrumented<'a> {
         if routines == 0 {
             return "No routine was left alone.".into();
         }
-        let (routines, share) = (counted(routines, "routine"), percent(bytes, self.all.bytes));
+        let routines = counted(routines, "routine");
+        let share = percent(bytes, self.all.bytes);
         format!("Left alone, and so not counted: {routines}, {share} of the code.")
     }
 }

@@ -342,9 +342,10 @@ impl<'a> ObjectView<'a> {
                 .or_else(|| (context_calls > 0 || paths.is_some()).then(|| Flow::idle(routine)))?;
             // Contexts are counted on entry, so they also have the call in which a process was killed.
             let calls = if map.contexts { context_calls } else { flow.entries };
-            let instructions = match self.object.has(Need::Flow) {
-                true => flow.executed(routine),
-                false => sum(paths.iter().flat_map(RoutinePaths::runs).map(|run| run.executed())),
+            let instructions = if self.object.has(Need::Flow) {
+                flow.executed(routine)
+            } else {
+                sum(paths.iter().flat_map(RoutinePaths::runs).map(|run| run.executed()))
             };
             let name = routine.display_name();
             Some(Function {

@@ -49,10 +49,12 @@ impl<'a> WeighedTree<'a> {
     pub fn new(report: &Report<'a>) -> Self {
         let joined = JoinedTree::of(report.objects.iter().map(|view| view.object));
         let nodes = &joined.nodes;
-        let (mut weights, mut visible) = (vec![0; nodes.len()], vec![false; nodes.len()]);
+        let mut weights = vec![0; nodes.len()];
+        let mut visible = vec![false; nodes.len()];
         let mut within = vec![false; nodes.len()];
         let own_weights = joined.weights(|position| {
-            let (owner, object) = (&report.objects[position], report.objects[position].object);
+            let owner = &report.objects[position];
+            let object = report.objects[position].object;
             let total = |index| report.function(owner, index).map_or(0, |function| function.instructions);
             match report.context_weight() {
                 Weight::Instructions if !object.has(Need::ContextPaths) => {
@@ -80,7 +82,9 @@ impl<'a> WeighedTree<'a> {
                 visible[id] = node.calls > 0 || weights[id] > 0;
             }
         }
-        let (mut roots, mut family, mut size) = (Vec::new(), vec![[ContextTree::START; 2]; nodes.len()], 0);
+        let mut roots = Vec::new();
+        let mut family = vec![[ContextTree::START; 2]; nodes.len()];
+        let mut size = 0;
         for (id, node) in nodes.iter().enumerate().rev() {
             if !visible[id] || id == ContextTree::START {
                 continue;
@@ -147,7 +151,8 @@ pub(super) fn outline(tree: &WeighedTree<'_>, limit: usize, chains: Chains) -> V
         candidates.push(tree, Row { node, depth: 0, is_last: false, skipped: 0 }, None);
     }
     // Each chosen row has the indices of those that hang under it, and `top` those of the rest.
-    let (mut chosen, mut top) = (Vec::<(Row, Vec<usize>)>::new(), Vec::new());
+    let mut chosen = Vec::<(Row, Vec<usize>)>::new();
+    let mut top = Vec::new();
     while chosen.len() < limit
         && let Some((row, parent)) = candidates.pop()
     {
@@ -156,16 +161,22 @@ pub(super) fn outline(tree: &WeighedTree<'_>, limit: usize, chains: Chains) -> V
         parent.map_or(&mut top, |parent| &mut chosen[parent].1).push(index);
         let mut offer =
             |node, skipped| candidates.push(tree, Row { node, depth: row.depth + 1, skipped, ..row }, Some(index));
-        match (chains == Chains::Shortened).then(|| tree.chain_end(row.node)).flatten() {
-            Some((end, skipped)) => offer(end, skipped),
-            None => tree.children(row.node).into_iter().for_each(|child| offer(child, 0)),
+        if chains == Chains::Shortened
+            && let Some((end, skipped)) = tree.chain_end(row.node)
+        {
+            offer(end, skipped);
+        } else {
+            for child in tree.children(row.node) {
+                offer(child, 0);
+            }
         }
     }
     depth_first(&chosen, &top)
 }
 
 fn depth_first(chosen: &[(Row, Vec<usize>)], top: &[usize]) -> Vec<Row> {
-    let (mut rows, mut pending) = (Vec::with_capacity(chosen.len()), vec![top]);
+    let mut rows = Vec::with_capacity(chosen.len());
+    let mut pending = vec![top];
     while let Some(siblings) = pending.pop() {
         if let Some((&first, later)) = siblings.split_first() {
             let (row, children) = &chosen[first];

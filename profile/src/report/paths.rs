@@ -39,7 +39,9 @@ pub(super) fn hottest<'r, 'a>(report: &'r Report<'a>) -> Vec<HotPath<'r, 'a>> {
         match tallies.get(function.owner.position).filter(|_| function.owner.object.has(Need::ContextPaths)) {
             Some(tallies) => {
                 let own = tallies.range((function.index, 0)..(function.index + 1, 0));
-                own.for_each(|(&(_, node), tally)| take(paths.runs_in(tally), Some(node)));
+                for (&(_, node), tally) in own {
+                    take(paths.runs_in(tally), Some(node));
+                }
             }
             None => take(paths.runs(), None),
         }
@@ -55,11 +57,13 @@ pub(super) fn text(report: &Report<'_>, limit: usize, page: &mut Page<'_>) -> io
     }
     report.list(&listing(report, &paths, limit), page)?;
     page.line("")?;
-    paths
-        .iter()
-        .take(report.options.limit(SPELLED_OUT))
-        .try_for_each(|path| path.spell_out(report, usize::MAX, page))?;
-    report.objects.iter().filter_map(|view| view.original.missing_lines()).try_for_each(|advice| page.note(&advice))
+    for path in paths.iter().take(report.options.limit(SPELLED_OUT)) {
+        path.spell_out(report, usize::MAX, page)?;
+    }
+    for advice in report.objects.iter().filter_map(|view| view.original.missing_lines()) {
+        page.note(&advice)?;
+    }
+    Ok(())
 }
 
 pub(super) fn listing(report: &Report<'_>, paths: &[HotPath<'_, '_>], limit: usize) -> Listing {
@@ -133,7 +137,8 @@ impl<'a> HotPath<'_, 'a> {
     pub fn spell_out(&self, report: &Report<'_>, limit: usize, page: &mut Page<'_>) -> io::Result<()> {
         let Self { function, run, .. } = self;
         let hint = function.hint().map(|hint| format!(" ({hint})")).unwrap_or_default();
-        let (times, share) = (counted(run.count, "time"), percent(run.executed(), report.instructions));
+        let times = counted(run.count, "time");
+        let share = percent(run.executed(), report.instructions);
         let title = format!("Path {} of {}", run.id, report.label(function.owner, &function.name));
         page.heading(&title, &format!("{hint}: {times}, {share} of the instructions"))?;
         self.callers().map_or(Ok(()), |callers| page.line(&callers))?;

@@ -31,7 +31,8 @@ impl<'o, 'a> Story<'o, 'a> {
         let count = self.blocks[..length].iter().fold(0, |count, &block| {
             count + usize::from(self.decisions.get(count).is_some_and(|decision| decision.0 == block))
         });
-        let (mut steps, mut previous) = (String::new(), self.original.lines.at(self.start()));
+        let mut steps = String::new();
+        let mut previous = self.original.lines.at(self.start());
         for &(block, way) in &self.decisions[..count] {
             let branch = Branch::new(self.original, self.routine, block);
             steps += " ";

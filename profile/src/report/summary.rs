@@ -62,7 +62,8 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if report.has(Need::Paths) && report.ranking().is_none() {
         let shown = &hot_paths[..limit.min(hot_paths.len())];
         let share = percent(sum(shown.iter().map(|path| path.run.executed())), report.instructions);
-        let (shown, all) = (grouped(shown.len() as u64), grouped(hot_paths.len() as u64));
+        let shown = grouped(shown.len() as u64);
+        let all = grouped(hot_paths.len() as u64);
         page.heading("Hot paths", &format!(": {shown} of {all}, with {share} of the instructions"))?;
         page.table(&paths::listing(report, &hot_paths, limit).table)?;
         page.line("")?;
@@ -104,7 +105,8 @@ fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Re
         names.push(format!("and {others} more"));
     }
     let executed = totals.executed.map(|executed| format!("{} and ", counted(executed, "instruction")));
-    let (calls, processes) = (counted(totals.calls, "call"), counted(totals.processes, "process"));
+    let calls = counted(totals.calls, "call");
+    let processes = counted(totals.processes, "process");
     page.heading(&names.join(", "), &format!(": {}{calls} in {processes}", executed.unwrap_or_default()))?;
 
     let code = report.instrumented();

@@ -43,7 +43,9 @@ impl<'r, 'a> Traces<'r, 'a> {
         let mut is_continued = Vec::new();
         for step in self.reader.steps(thread, &self.paths) {
             is_continued.push(false);
-            step.continues.into_iter().for_each(|earlier| is_continued[earlier] = true);
+            if let Some(earlier) = step.continues {
+                is_continued[earlier] = true;
+            }
         }
         let steps = self.reader.steps(thread, &self.paths).zip(is_continued);
         steps.filter(|(step, is_continued)| !is_continued && self.selected[step.routine]).map(|(step, _)| step)
@@ -55,7 +57,8 @@ impl<'r, 'a> Traces<'r, 'a> {
 
     /// The routines that had not returned at the end, innermost first.
     fn open_calls(&self, thread: &Thread) -> Vec<usize> {
-        let (mut stack, mut has_returned) = (Vec::new(), false);
+        let mut stack = Vec::new();
+        let mut has_returned = false;
         for step in self.reader.steps(thread, &self.paths) {
             stack.truncate(step.depth - 1);
             stack.push(step.routine);
@@ -65,7 +68,9 @@ impl<'r, 'a> Traces<'r, 'a> {
     }
 
     fn write_thread(&self, report: &Report<'_>, thread: &'r Thread, page: &mut Page<'_>) -> io::Result<()> {
-        let (limit, mut rows, mut total) = (report.options.limit(ROWS), std::collections::VecDeque::new(), 0);
+        let limit = report.options.limit(ROWS);
+        let mut rows = std::collections::VecDeque::new();
+        let mut total = 0;
         for step in self.whole_paths(thread) {
             total += 1;
             match rows.back_mut() {
@@ -81,13 +86,16 @@ impl<'r, 'a> Traces<'r, 'a> {
             }
         }
         let title = report.label(self.owner, &format!("Thread {} of process {}", thread.id, thread.process));
-        let (shown, kept) = (grouped(rows.iter().map(|row| row.1).sum()), counted(total, "path"));
+        let shown = grouped(rows.iter().map(|row| row.1).sum());
+        let kept = counted(total, "path");
         let kept = if thread.is_whole { format!("all {kept}") } else { format!("the {kept} that are left") };
         page.heading(&title, &format!(": the last {shown} of {kept}, oldest first"))?;
         let shallowest = rows.iter().map(|row| row.0.depth).min().unwrap_or(0);
         let cells = rows.iter().map(|(step, times)| {
-            let (paths, original) = (self.paths_of(step), &self.owner.original);
-            let (run, graph) = (paths.run(step.path), Graph::of(paths.routine()));
+            let paths = self.paths_of(step);
+            let original = &self.owner.original;
+            let run = paths.run(step.path);
+            let graph = Graph::of(paths.routine());
             [
                 if *times > 1 { format!("{}×", grouped(*times)) } else { String::new() },
                 "  ".repeat((step.depth - shallowest).min(DEEPEST_INDENT)) + &original.name(step.routine),
@@ -113,13 +121,14 @@ fn readers<'a>(report: &Report<'a>) -> Vec<TraceReader<'a>> {
 pub(super) fn text(report: &Report<'_>, page: &mut Page<'_>) -> io::Result<()> {
     let readers = readers(report);
     for traces in Traces::all(report, &readers) {
-        traces.reader.threads().iter().try_for_each(|thread| traces.write_thread(report, thread, page))?;
-    }
-    match readers.iter().all(|reader| reader.threads().is_empty()) {
-        true => page.note("These profiles hold no trace. Merged ones never do."),
-        false => {
-            page.note("A path is recorded at its end and at its calls, so a crash loses what came after the last.")
+        for thread in traces.reader.threads().iter() {
+            traces.write_thread(report, thread, page)?;
         }
+    }
+    if readers.iter().all(|reader| reader.threads().is_empty()) {
+        page.note("These profiles hold no trace. Merged ones never do.")
+    } else {
+        page.note("A path is recorded at its end and at its calls, so a crash loses what came after the last.")
     }
 }
 
@@ -162,7 +171,8 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
                 id: step.path.to_string(),
                 depth: step.depth,
             });
-            let (object, whole) = (&traces.owner.name, thread.is_whole && older == 0);
+            let object = &traces.owner.name;
+            let whole = thread.is_whole && older == 0;
             ThreadRow { object, process: thread.process, thread: thread.id, whole, paths: Streamed(Some(steps).into()) }
         })
     });

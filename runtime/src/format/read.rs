@@ -307,7 +307,10 @@ impl Entries<'_> {
             return Ok(None);
         }
         let word = usize::from(self.profile.header.word_size);
-        let (count, a, b, value) = (self.fixed(8)?, self.fixed(word)?, self.fixed(word)?, self.fixed(word)?);
+        let count = self.fixed(8)?;
+        let a = self.fixed(word)?;
+        let b = self.fixed(word)?;
+        let value = self.fixed(word)?;
         self.offset = start + UNIT;
         if b == 0 {
             return Ok(None);
@@ -363,14 +366,17 @@ impl Entries<'_> {
         }
         match split_key(key, start)? {
             (Kind::Path, end) => {
-                let (number, count) = (self.leb128()?, self.leb128()?);
+                let number = self.leb128()?;
+                let count = self.leb128()?;
                 Ok((count != 0).then_some(Entry::Path { end, number, count }))
             }
             (Kind::Context, routine) => {
                 Ok(Some(Entry::Context { cell: self.leb128()?, routine, value: self.leb128()?, count: self.leb128()? }))
             }
             (Kind::Foreign, routine) => {
-                let (cell, value, object) = (self.leb128()?, self.leb128()?, self.leb128()?);
+                let cell = self.leb128()?;
+                let value = self.leb128()?;
+                let object = self.leb128()?;
                 Ok(Some(Entry::Foreign { cell, routine, value, object }))
             }
             (kind @ (Kind::PathInContext | Kind::Outside | Kind::Fact), subject) => {
@@ -426,7 +432,8 @@ impl Entries<'_> {
     }
 
     fn trace_word(&mut self) -> Step {
-        let (position, (buffer, length)) = (self.piece.positions.start, self.piece.buffer);
+        let position = self.piece.positions.start;
+        let (buffer, length) = self.piece.buffer;
         self.piece.positions.start += 1;
         let word = match self.profile.form() {
             Form::Live => Self { offset: buffer + 4 * (position % length) as usize, ..self.clone() }.fixed(4)?,

@@ -33,22 +33,30 @@ type Unit<'a> = (u64, u64, u32, u64, &'a [u64]);
 
 fn live(big_endian: bool, word_size: u8, units: &[Unit]) -> Vec<u8> {
     let mut body = Vec::new();
-    let put = |body: &mut Vec<u8>, number: u64, width: usize| match big_endian {
-        true => body.extend(&number.to_be_bytes()[8 - width..]),
-        false => body.extend(&number.to_le_bytes()[..width]),
+    let put = |body: &mut Vec<u8>, number: u64, width: usize| {
+        if big_endian {
+            body.extend(&number.to_be_bytes()[8 - width..])
+        } else {
+            body.extend(&number.to_le_bytes()[..width])
+        }
     };
     for &(count, a, b, value, counters) in units {
         put(&mut body, count, 8);
-        [a, b.into(), value].into_iter().for_each(|word| put(&mut body, word, word_size.into()));
+        for word in [a, b.into(), value] {
+            put(&mut body, word, word_size.into());
+        }
         body.resize(body.len().next_multiple_of(UNIT), 0);
-        counters.iter().for_each(|&counter| put(&mut body, counter, 8));
+        for &counter in counters.iter() {
+            put(&mut body, counter, 8);
+        }
         body.resize(body.len().next_multiple_of(UNIT), 0);
     }
     file(Form::Live, big_endian, word_size, &body)
 }
 
 fn samples(big_endian: bool, word_size: u8) -> [Vec<u8>; 2] {
-    let (array, statics) = ([5, 0, 0, 0, 300], [0, 1 << 40, 1, 0]);
+    let array = [5, 0, 0, 0, 300];
+    let statics = [0, 1 << 40, 1, 0];
     let units: [Unit; 6] = [
         (u64::MAX, 0xfedc_ba98, Kind::Path.key(9), 0, &[]),
         (0, 1, Kind::Path.key(9), 0, &[]),
@@ -142,7 +150,8 @@ fn entries_are_written_as_they_were_read() {
         Entry::CallCost { cell: 1, routine: None, value: 3, sums },
         Entry::Fact { fact: crate::interface::Fact::Elapsed, channel: 1, value: 2 },
     ];
-    let (entries, mut body) = ([&EXPECTED[..], &others].concat(), Vec::new());
+    let entries = [&EXPECTED[..], &others].concat();
+    let mut body = Vec::new();
     let mut encoder = Encoder::new(|byte| body.push(byte));
     for &entry in &entries {
         encoder.entry(entry);

@@ -75,13 +75,17 @@ impl<S: Sink> Encoder<S> {
     /// Writes a record of [`Kind::PathCost`] or [`Kind::CallCost`].
     pub fn sums(&mut self, key: u32, a: u64, value: u64, sums: &mut dyn ExactSizeIterator<Item = i64>) {
         self.numbers(&[key.into(), a, value, sums.len() as u64]);
-        sums.for_each(|sum| self.numbers(&[((sum << 1) ^ (sum >> 63)) as u64]));
+        for sum in sums {
+            self.numbers(&[((sum << 1) ^ (sum >> 63)) as u64]);
+        }
     }
 
     /// Writes the `words` that a trace buffer has from the position `start` on.
     pub fn trace(&mut self, buffer: u32, start: u64, thread: u64, words: &mut dyn ExactSizeIterator<Item = u32>) {
         self.numbers(&[Kind::Trace.key(buffer).into(), start, thread, words.len() as u64]);
-        words.for_each(|word| self.numbers(&[word.into()]));
+        for word in words {
+            self.numbers(&[word.into()]);
+        }
     }
 
     /// Writes an entry that was read from another profile, unless it is part of a trace.

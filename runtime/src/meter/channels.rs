@@ -27,8 +27,10 @@ pub struct Channels {
 impl Channels {
     /// Opens the events for the calling thread. The last ones were opened `in_this_process` or in its parent.
     pub fn open(&mut self, count: usize, events: [Event; MAX_EVENTS], in_this_process: bool, may_map: bool) {
-        (self.count, self.events) = (count.min(MAX_CHANNELS), events);
-        (self.failures, self.is_multiplexed) = Default::default();
+        self.count = count.min(MAX_CHANNELS);
+        self.events = events;
+        self.failures = [0; _];
+        self.is_multiplexed = [false; _];
         for (channel, (counter, event)) in (1..self.count).zip(self.counters.iter_mut().zip(events)) {
             counter.close(in_this_process);
             if event.source < Event::PAGE_FAULTS {
@@ -47,9 +49,10 @@ impl Channels {
 
     #[inline(always)]
     pub fn time(&self) -> i64 {
-        match HAS_COUNTERS {
-            true => ((u128::from(system::ticks()) * u128::from(self.rate)) >> RATE_SHIFT) as i64,
-            false => usage::nanoseconds(usage::MONOTONIC) as i64,
+        if HAS_COUNTERS {
+            ((u128::from(system::ticks()) * u128::from(self.rate)) >> RATE_SHIFT) as i64
+        } else {
+            usage::nanoseconds(usage::MONOTONIC) as i64
         }
     }
 

@@ -132,7 +132,8 @@ impl Frames {
 
     #[inline]
     pub fn close(&mut self) {
-        let (channels, clock) = (self.channels, self.clock);
+        let channels = self.channels;
+        let clock = self.clock;
         let Some(top) = self.top() else { return };
         top.settle(channels);
         if top.state != State::Found {

@@ -57,7 +57,8 @@ impl Meter {
     #[inline(always)]
     fn charge(&mut self, channel: usize, now: i64) -> i64 {
         let owed = self.owed[channel] + self.probe_cost[channel];
-        let (cost, last) = (owed >> FRACTION_BITS, core::mem::replace(&mut self.last[channel], now));
+        let cost = owed >> FRACTION_BITS;
+        let last = core::mem::replace(&mut self.last[channel], now);
         self.owed[channel] = owed - (cost << FRACTION_BITS);
         self.frames.charge(channel, now - last - cost);
         cost

@@ -13,7 +13,8 @@ use crate::{config, system};
 /// The unit that is to follow `record`, if any.
 pub fn header_for(record: &Record<usize>) -> Option<Record<usize>> {
     let channels = Some(config::channels()).filter(|&channels| channels != 0)?;
-    let (&Record { a, value, .. }, sites) = (record, (1 << config::site_bits()) - 1);
+    let &Record { a, value, .. } = record;
+    let sites = (1 << config::site_bits()) - 1;
     let of_call = CallSum::Own(channels).index();
     let (key, a, value, count) = match Kind::split(record.b as u32)? {
         (Kind::Path, end) => (Kind::PathCost.key(end), 0, a, channels),
@@ -109,7 +110,12 @@ pub unsafe fn raise(address: usize, value: u64) {
         unsafe { AtomicUsize::from_ptr(address as *mut usize) }.fetch_max(value as usize, Relaxed);
         return;
     }
-    (0..PATIENCE).take_while(|_| IS_TAKEN.swap(true, Acquire)).for_each(|_| system::yield_processor());
+    for _ in 0..PATIENCE {
+        if !IS_TAKEN.swap(true, Acquire) {
+            break;
+        }
+        system::yield_processor();
+    }
     if is_lower() {
         // SAFETY: as above.
         unsafe { (address as *mut u64).write_volatile(value) };

@@ -31,8 +31,11 @@ impl Remains {
         let Ok(address) = system::map(0, size_of::<List>()) else { return };
         // SAFETY: the pages are new, and zeros are a valid list.
         let list = unsafe { &mut *(address as *mut List) };
-        (list.witness, list.value) = (witness.as_ptr() as usize, witness.load(Relaxed));
-        list.mappings.iter_mut().zip(mappings).for_each(|(place, mapping)| *place = mapping);
+        list.witness = witness.as_ptr() as usize;
+        list.value = witness.load(Relaxed);
+        for (place, mapping) in list.mappings.iter_mut().zip(mappings) {
+            *place = mapping;
+        }
         self.push(list);
     }
 

@@ -1,6 +1,6 @@
 //! The one [`Shared`] of a process.
 //!
-//! Each file brings its own copy of the runtime. The first to start leaves the address of the shared state in the unused
+//! Each file brings its own copy of the runtime. The first to start leaves the address of that state in the unused
 //! value of the auxiliary vector's terminator, where the others find it with no symbol, library or `/proc`.
 
 use core::cell::UnsafeCell;
@@ -113,10 +113,11 @@ impl Shared {
     }
 
     fn found(environment: &Environment) -> Option<&'static Self> {
-        let shared = match config::is_library() {
+        let shared = if config::is_library() {
             // SAFETY: zeros are a valid `Shared`, and the pages are never unmapped.
-            true => unsafe { &*(system::map(0, size_of::<Self>()).ok()? as *const Self) },
-            false => &OF_PROGRAM,
+            unsafe { &*(system::map(0, size_of::<Self>()).ok()? as *const Self) }
+        } else {
+            &OF_PROGRAM
         };
         // SAFETY: nobody else knows of it yet.
         unsafe { &mut *shared.directory.get() }.choose(environment);
@@ -162,7 +163,8 @@ impl Shared {
     }
 
     fn exclusively(&self, work: impl FnOnce()) {
-        let (_signals, pid) = (BlockedSignals::new(), system::process_id());
+        let _signals = BlockedSignals::new();
+        let pid = system::process_id();
         // A holder in another process is one that did not live on after a fork.
         while self.controller.fetch_update(Acquire, Relaxed, |holder| (holder != pid).then_some(pid)).is_err() {
             system::yield_processor();

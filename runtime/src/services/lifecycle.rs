@@ -95,7 +95,9 @@ pub unsafe fn start(stack: usize) {
             return system::write_standard_error(b"eelrs: out of memory; the profile is lost\n");
         };
         if has_run {
-            Shard::all().for_each(Shard::forget_keys);
+            for shard in Shard::all() {
+                shard.forget_keys();
+            }
         }
         let pid = process.pid;
         process.storage.start(&environment, shared.directory(), pid);
@@ -208,7 +210,9 @@ impl Process {
             let first = Shard::first();
             FORK_WIPES.store(first.wipe_guard_on_fork() && !system::advice_is_ignored(first.address()), Relaxed);
         } else if !FORK_WIPES.load(Relaxed) && self.pid != PID.load(Relaxed) {
-            Shard::all().for_each(|shard| shard.guard_owner().store(0, Relaxed));
+            for shard in Shard::all() {
+                shard.guard_owner().store(0, Relaxed);
+            }
         } else if unwiped().load(Relaxed) != 0 && !self.has_flushed() {
             return;
         }

@@ -108,7 +108,9 @@ pub fn uncharged(work: &dyn Fn() -> usize) -> usize {
     let mut start = None;
     own.with(|state| start = Some(state.meter.channels.time()));
     let result = work();
-    own.with(|OwnState { meter, .. }| start.into_iter().for_each(|start| meter.skip(meter.channels.time() - start)));
+    if let Some(start) = start {
+        own.with(|OwnState { meter, .. }| meter.skip(meter.channels.time() - start));
+    }
     result
 }
 
@@ -139,7 +141,9 @@ fn make_fit(own: &Own, thread: usize) {
     let (_, generation) = lifecycle::prepare_to_allocate();
     if ANNOUNCED.swap(generation, Relaxed) != generation {
         // A fault in the new code is none of the program's.
-        config::additions().into_iter().for_each(|start| system::populate(start, config::address()));
+        if let Some(start) = config::additions() {
+            system::populate(start, config::address());
+        }
     }
     let mut is_new = false;
     own.with(|state| is_new = state.renew(thread));
@@ -166,8 +170,11 @@ fn calibrate(own: &Own) {
             *round = state.meter.frames.clock;
         });
         // The lowest stack pointer closes no frame but its own.
-        (0..PAIRS_IN_ROUND)
-            .for_each(|_| steps.iter().for_each(|&step| system::measure_as_probe(measure, 1, step as usize)));
+        for _ in 0..PAIRS_IN_ROUND {
+            for step in steps {
+                system::measure_as_probe(measure, 1, step as usize);
+            }
+        }
         own.with(|state| {
             for (cost, now) in round.iter_mut().zip(state.meter.frames.clock) {
                 *cost = ((now - *cost) << FRACTION_BITS) / readings;
@@ -193,7 +200,9 @@ impl OwnState {
 
     /// Returns whether the meter has never been used.
     fn renew(&mut self, thread: usize) -> bool {
-        let (meter, pid, is_new) = (&mut self.meter, lifecycle::pid(), self.pid == 0);
+        let meter = &mut self.meter;
+        let pid = lifecycle::pid();
+        let is_new = self.pid == 0;
         if (self.pid, self.thread) != (pid, thread) {
             if HAS_COUNTERS && CALIBRATION[0].load(Relaxed) == 0 {
                 CALIBRATION[0].store(channels::measure_rate() as usize, Relaxed);
@@ -224,7 +233,8 @@ impl OwnState {
 
     #[inline(always)]
     fn take(&mut self, step: Step, stack_pointer: usize, subject: usize) {
-        let (meter, number) = (&mut self.meter, (subject >> Step::BITS) as u32);
+        let meter = &mut self.meter;
+        let number = (subject >> Step::BITS) as u32;
         // SAFETY: for the steps that ask, probes pass a record that they have just looked up.
         let sums = || unsafe { Sums::of(subject) };
         match step {
@@ -249,7 +259,8 @@ impl OwnState {
                 frames.enter(Frame { stack_pointer, routine, owner: owner(), call, ..Frame::default() });
             }
             Step::CallOut => {
-                let (state, routine) = (State::Outside, u32::MAX);
+                let state = State::Outside;
+                let routine = u32::MAX;
                 frames.push(Frame { stack_pointer, state, routine, owner: owner(), call: sums(), ..Frame::default() });
             }
             Step::Leave => {
@@ -258,10 +269,18 @@ impl OwnState {
                     self.find_context();
                 }
             }
-            Step::Jump => frames.top().into_iter().for_each(|top| top.state = top.state.after_jump()),
+            Step::Jump => {
+                if let Some(top) = frames.top() {
+                    top.state = top.state.after_jump();
+                }
+            }
             Step::Land => self.land(stack_pointer, number),
             Step::PathEnd => frames.end_path(sums()),
-            Step::Checkpoint => frames.top().into_iter().for_each(|top| top.path = sums()),
+            Step::Checkpoint => {
+                if let Some(top) = frames.top() {
+                    top.path = sums();
+                }
+            }
             Step::Pause | Step::Resume => meter.is_paused = true,
         }
         if self.meter.profiling > PORTION {
@@ -291,7 +310,8 @@ impl OwnState {
         let record = key.map_or(0, |(a, b)| find_record((a, b, 0)));
         if let Some(top) = self.meter.frames.top() {
             // SAFETY: the record is a context's.
-            (top.call, top.owner) = (unsafe { Sums::of(record) }, owner());
+            top.call = unsafe { Sums::of(record) };
+            top.owner = owner();
         }
     }
 

@@ -161,7 +161,9 @@ impl Shard {
         let cells = config::cells()..config::counters();
         // SAFETY: the pages are the cells, where zero means empty.
         if !cells.is_empty() && unsafe { system::map_zeros_over(self.0 + cells.start, cells.len()) }.is_err() {
-            cells.step_by(WORD).for_each(|offset| self.word(offset).store(0, Relaxed));
+            for offset in cells.step_by(WORD) {
+                self.word(offset).store(0, Relaxed);
+            }
         }
     }
 
@@ -197,7 +199,8 @@ impl Placement {
     /// The kernel's choice is too low for a static PIE, after `ld.so program`, and with an unlimited stack. Shards
     /// then go between the program and its stack, leaving a part of that gap to the heap and half to the stack.
     fn map_above_state_area(&mut self) -> Option<usize> {
-        let (state, size) = (config::state(), config::size());
+        let state = config::state();
+        let size = config::size();
         let gap = (if self.stack > state { self.stack } else { system::ADDRESS_SPACE_END }).saturating_sub(state);
         let mut stride = size;
         loop {

@@ -25,7 +25,8 @@ pub fn pointer() -> usize {
 
 /// The record of the calling thread, whose thread pointer is `pointer`, put where probes look for it.
 pub fn record(pointer: usize) -> usize {
-    let (thread, threads) = (find(pointer), &Shared::current().threads);
+    let thread = find(pointer);
+    let threads = &Shared::current().threads;
     if core::ptr::eq(thread, threads.main()) {
         publish_main();
     } else {
@@ -36,7 +37,8 @@ pub fn record(pointer: usize) -> usize {
 
 /// Lets probes find the main thread's record without a search.
 pub fn publish_main() {
-    let (shard, main) = (Shard::first(), Shared::current().threads.main());
+    let shard = Shard::first();
+    let main = Shared::current().threads.main();
     shard.variable(Variable::MainRecord).store(main.address(), Release);
     shard.variable(Variable::MainThread).store(main.pointer(), Release);
 }

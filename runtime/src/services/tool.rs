@@ -16,8 +16,8 @@ fn table() -> Option<&'static ToolTable> {
 /// Gives the tool's writable data their first contents.
 pub fn load() {
     let Some(table) = table() else { return };
-    let (contents, data) =
-        (core::ptr::from_ref(table).wrapping_add(1).cast::<u8>(), config::state() + table.data as usize);
+    let contents = core::ptr::from_ref(table).wrapping_add(1).cast::<u8>();
+    let data = config::state() + table.data as usize;
     // SAFETY: the rewriter has reserved the data, and the table says what follows it.
     unsafe {
         (data as *mut u8).copy_from_nonoverlapping(contents, table.size as usize);
@@ -37,13 +37,20 @@ fn call(distance: u32) {
 }
 
 pub fn at_start() {
-    table().into_iter().for_each(|table| call(table.start));
+    if let Some(table) = table() {
+        call(table.start);
+    }
 }
 
 pub fn at_exit() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    let table = table().filter(|table| table.exit != 0 && lifecycle::has_profile() && !HAS_RUN.swap(true, Relaxed));
-    table.into_iter().for_each(|table| call(table.exit));
+    if let Some(table) = table()
+        && table.exit != 0
+        && lifecycle::has_profile()
+        && !HAS_RUN.swap(true, Relaxed)
+    {
+        call(table.exit);
+    }
 }
 
 /// # Safety

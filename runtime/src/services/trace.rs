@@ -37,7 +37,8 @@ struct Cursor {
 }
 
 pub extern "C" fn trace(code: usize, number: usize) -> usize {
-    let (shard, thread) = (Shard::current(), threads::current());
+    let shard = Shard::current();
+    let thread = threads::current();
     let cursor = if config::is_per_thread() {
         let [position, limit, base] =
             [Variable::TracePosition, Variable::TraceLimit, Variable::TraceBase].map(|word| shard.variable(word));
@@ -73,8 +74,9 @@ impl Cursor {
     fn make_fit(&self, thread: usize) -> Option<()> {
         static BUFFERS: AtomicU32 = AtomicU32::new(0);
         let _signals = BlockedSignals::new();
-        let ((_, generation), words, id) =
-            (lifecycle::prepare_to_allocate(), config::trace_words(), system::thread_id());
+        let (_, generation) = lifecycle::prepare_to_allocate();
+        let words = config::trace_words();
+        let id = system::thread_id();
         if self.owner.generation.load(Relaxed) != generation {
             let address = take_units((UNIT + 4 * words).next_multiple_of(LINE))?;
             let key = Kind::Trace.key(BUFFERS.fetch_add(1, Relaxed) % Kind::MAX_SUBJECT);
@@ -99,7 +101,9 @@ impl Cursor {
             self.clear_up_to(first.wrapping_add(parts));
         }
         let words = (0..parts).map(|part| PART | (number >> (31 * part)) as u32).chain([code]);
-        words.enumerate().for_each(|(offset, word)| self.word(first.wrapping_add(offset)).store(word, Release));
+        for (offset, word) in words.enumerate() {
+            self.word(first.wrapping_add(offset)).store(word, Release);
+        }
     }
 
     fn word(&self, position: usize) -> &'static AtomicU32 {
@@ -111,7 +115,8 @@ impl Cursor {
     #[inline(never)]
     fn clear_up_to(&self, position: usize) {
         let _signals = BlockedSignals::new();
-        let (words, mut record) = (config::trace_words(), self.record().read());
+        let words = config::trace_words();
+        let mut record = self.record().read();
         let piece = words / PIECES;
         while is_beyond(position, record.count as usize) {
             let oldest = self.word(record.count as usize).as_ptr();

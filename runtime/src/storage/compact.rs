@@ -85,7 +85,9 @@ impl Source<'_> {
         let checksum = Checksum::default();
         let mut output = Output { file, buffer, written: 0, pending: Header::SIZE, checksum, outcome: Ok(()) };
         for path in destination.binary_paths() {
-            path.iter().for_each(|&byte| (&mut output).push(byte));
+            for &byte in path.iter() {
+                (&mut output).push(byte);
+            }
         }
         let mut encoder = Encoder::new(&mut output);
         for segment in (self.first_segment..SEGMENTS.length()).filter_map(|index| SEGMENTS.get(index)) {
@@ -111,7 +113,8 @@ impl Source<'_> {
     #[inline(never)]
     fn encode_counters(&self, encoder: &mut Encoder<impl Sink>, segment: &Segment) {
         let (address, size) = (segment.address.load(Relaxed), segment.size.load(Relaxed));
-        let (offset, page) = (segment.counters_offset.load(Relaxed), self.page_size);
+        let offset = segment.counters_offset.load(Relaxed);
+        let page = self.page_size;
         let mut encode = |bytes: Range<usize>| {
             // SAFETY: the counters are within the segment.
             unsafe { encode_array(encoder, Kind::Static.key(0), address, bytes.start / 8..bytes.end / 8) }
@@ -186,7 +189,8 @@ unsafe fn encode_units(encoder: &mut Encoder<impl Sink>, mut range: Range<usize>
                 range.start += (length * 8).next_multiple_of(UNIT);
             }
             Some((Kind::Trace, buffer)) if record.a.is_power_of_two() && record.a <= range.len() / 4 => {
-                let (start, mask) = (record.count.saturating_sub(record.a as u64), record.a - 1);
+                let start = record.count.saturating_sub(record.a as u64);
+                let mask = record.a - 1;
                 let index = |offset: usize| (start as usize).wrapping_add(offset) & mask;
                 // SAFETY: the words are within the range.
                 let word = |offset| unsafe { (range.start as *const u32).add(index(offset)).read_volatile() };

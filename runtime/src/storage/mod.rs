@@ -140,7 +140,7 @@ impl Storage {
     #[inline(never)]
     pub fn add_counters(&mut self, address: usize, size: usize, is_used: bool) {
         let segment = SEGMENTS.push().map(|(_, segment)| segment);
-        let offset = segment.and_then(|_| self.append(Some(address), size, Contents::Counters, false));
+        let offset = segment.and_then(|_| self.append(Mapping::ZerosAt(address), size, Contents::Counters));
         // A failed attempt to map the file may have left a hole.
         if offset.is_none() && (is_used || self.live.is_some()) {
             // SAFETY: the pages are counters.
@@ -163,7 +163,7 @@ impl Storage {
             let least = (size + UNIT).next_multiple_of(config::page());
             let doubled = (self.growth * 2).clamp(SMALLEST_GROWTH, LARGEST_GROWTH).next_multiple_of(config::page());
             self.growth = doubled.max(least);
-            let address = match self.append(None, self.growth, Contents::Units, false) {
+            let address = match self.append(Mapping::Anywhere, self.growth, Contents::Units) {
                 Some(placed) => placed.address,
                 None => system::map(0, self.growth).ok().or_else(|| {
                     self.growth = least;
@@ -246,7 +246,11 @@ impl Storage {
         self.destination.begin(pid);
         let earlier_segments = self.first_segment..SEGMENTS.length();
         match self.create_live_file() {
-            Ok(()) => earlier_segments.filter_map(|index| SEGMENTS.get(index)).for_each(|old| self.move_to_file(old)),
+            Ok(()) => {
+                for old in earlier_segments.filter_map(|index| SEGMENTS.get(index)) {
+                    self.move_to_file(old);
+                }
+            }
             Err(error) => self.destination.warn(error, b"it is lost unless it can be written at exit"),
         }
     }
@@ -273,8 +277,13 @@ impl Storage {
             .inspect_err(|_| self.destination.remove())?;
         // SAFETY: the header starts the segment that was just added.
         unsafe { units::mirror_flags(address + offset_of!(Header, flags)) };
-        let [ends_in_units, is_whole, has_spills] = [true, true, false].map(Cell::new);
-        self.live = Some(Live { header: address, size, ends_in_units, is_whole, has_spills });
+        self.live = Some(Live {
+            header: address,
+            size,
+            ends_in_units: Cell::new(true),
+            is_whole: Cell::new(true),
+            has_spills: Cell::new(false),
+        });
         self.file = Some(file);
         Ok(())
     }
@@ -282,25 +291,29 @@ impl Storage {
     /// The pages keep their address, so every pointer to them stays good.
     fn move_to_file(&mut self, segment: &Segment) {
         let contents = if segment.holds_counters.load(Relaxed) { Contents::Counters } else { Contents::Units };
-        let placed = self.append(Some(segment.address.load(Relaxed)), segment.size.load(Relaxed), contents, true);
+        let placed = self.append(Mapping::Over(segment.address.load(Relaxed)), segment.size.load(Relaxed), contents);
         if let (Some(placed), Contents::Counters) = (placed, contents) {
             segment.counters_offset.store(placed.offset, Relaxed);
         }
     }
 
-    /// Adds `size` bytes to the live file if it can, and maps them over the segment at `address` or anywhere. With
-    /// `keep`, they start as what is at that address; otherwise as zeros.
+    /// Adds `size` bytes to the live file if it can, and maps them.
     #[inline(never)]
-    fn append(&mut self, address: Option<usize>, size: usize, contents: Contents, keep: bool) -> Option<Placed> {
+    fn append(&mut self, mapping: Mapping, size: usize, contents: Contents) -> Option<Placed> {
         let live = self.live.as_mut().filter(|live| live.is_whole.get())?;
         if self.file.is_none() {
             self.file = self.destination.reopen().ok();
         }
         let placed = self.file.as_ref().and_then(|file| {
             let offset = live.grow(file, size, contents).ok()?;
-            if let Some(address) = address.filter(|_| keep) {
-                copy_used_pages(file, offset, address, size).ok()?;
-            }
+            let address = match mapping {
+                Mapping::Anywhere => None,
+                Mapping::ZerosAt(address) => Some(address),
+                Mapping::Over(address) => {
+                    copy_used_pages(file, offset, address, size).ok()?;
+                    Some(address)
+                }
+            };
             // SAFETY: what is replaced is a segment, by its own contents or by zeros.
             Some(Placed { address: unsafe { file.map(address, offset, size) }.ok()?, offset })
         });
@@ -310,6 +323,17 @@ impl Storage {
         }
         placed
     }
+}
+
+/// Where new bytes of the live file are mapped, and what they start as.
+#[derive(Clone, Copy)]
+enum Mapping {
+    /// As zeros.
+    Anywhere,
+    /// As zeros, in the place of the segment at this address.
+    ZerosAt(usize),
+    /// As a copy of the segment at this address, and in its place.
+    Over(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -371,8 +395,8 @@ fn copy_used_pages(file: &File, offset: usize, address: usize, size: usize) -> R
     // SAFETY: the page is in a segment.
     let is_used =
         |start: &usize| (0..page / 8).any(|index| unsafe { units::read_counter(address + start + index * 8) } != 0);
-    (0..size)
-        .step_by(page)
-        .filter(is_used)
-        .try_for_each(|start| file.write_memory(offset + start, address + start, page))
+    for start in (0..size).step_by(page).filter(is_used) {
+        file.write_memory(offset + start, address + start, page)?;
+    }
+    Ok(())
 }

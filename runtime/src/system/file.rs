@@ -75,9 +75,12 @@ impl File {
         static ZEROS: [AtomicUsize; 2048] = [const { AtomicUsize::new(0) }; _];
         match self.allocate(offset, length) {
             result @ (Ok(()) | Err(Errno::TOO_LARGE | Errno::NO_SPACE | Errno::OVER_QUOTA)) => result,
-            Err(_) => (0..length).step_by(size_of_val(&ZEROS)).try_for_each(|done| {
-                self.write_memory(offset + done, ZEROS.as_ptr() as usize, size_of_val(&ZEROS).min(length - done))
-            }),
+            Err(_) => {
+                for done in (0..length).step_by(size_of_val(&ZEROS)) {
+                    self.write_memory(offset + done, ZEROS.as_ptr() as usize, size_of_val(&ZEROS).min(length - done))?;
+                }
+                Ok(())
+            }
         }
     }
 

@@ -24,7 +24,8 @@ const STACK_FIELD: usize = 26;
 pub fn initial_stack(count: usize, arguments: usize) -> Option<usize> {
     // SAFETY: the kernel has just read the word.
     let word = |at: usize| (at.is_multiple_of(WORD) && is_readable(at)).then(|| unsafe { *(at as *const usize) });
-    let (count, stack) = (count as u32 as usize, arguments.wrapping_sub(WORD));
+    let count = count as u32 as usize;
+    let stack = arguments.wrapping_sub(WORD);
     let end = arguments.wrapping_add(count.wrapping_mul(WORD));
     if count != 0 && word(stack) == Some(count) && word(end) == Some(0) {
         return Some(stack);

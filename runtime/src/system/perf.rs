@@ -56,7 +56,8 @@ impl Counter {
             // SAFETY: any eight bytes are a number.
             attributes[0] = unsafe { core::mem::transmute::<[u32; 2], u64>(head) };
             attributes[1] = u64::from(event.high) << 32 | u64::from(event.low);
-            (attributes[4], attributes[5]) = (WITH_TIMES, flags);
+            attributes[4] = WITH_TIMES;
+            attributes[5] = flags;
             let arguments = [attributes.as_ptr() as usize, 0, usize::MAX, usize::MAX, FLAG_CLOSE_ON_EXEC];
             // SAFETY: the call only reads the attributes.
             unsafe { syscall(call::PERF_EVENT_OPEN, arguments) }
@@ -180,7 +181,8 @@ mod tests {
 
     #[test]
     fn a_change_during_the_reading_makes_it_start_again() {
-        let (mut moving, mut asked) = (page(1, 100), std::vec::Vec::new());
+        let mut moving = page(1, 100);
+        let mut asked = std::vec::Vec::new();
         let moving = &raw mut moving;
         let reading = read(moving, |number| {
             asked.push(number);

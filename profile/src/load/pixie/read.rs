@@ -58,13 +58,18 @@ fn read_pair(prefix: &Path, text: &Text<'_, '_>) -> Result<Counts> {
         let bytes = map_file(&paths[file]).map_err(|error| Error::Unreadable(paths[file].clone(), error))?;
         let (words, rest) = bytes.as_chunks();
         let mut words = words.iter().map(|&word| text.decode(word));
-        match (words.next() == Some(MAGIC[file]) && rest.is_empty(), words.next(), text.hash()) {
-            (true, Some(found), expected) if found == expected => Ok(words.collect::<Vec<u32>>()),
-            (true, Some(found), expected) => Err(bad(file, PixieFault::Hash { found, expected })),
-            _ => Err(bad(file, PixieFault::Magic)),
+        if words.next() != Some(MAGIC[file]) || !rest.is_empty() {
+            return Err(bad(file, PixieFault::Magic));
         }
+        let found = words.next().ok_or_else(|| bad(file, PixieFault::Magic))?;
+        let expected = text.hash();
+        if found != expected {
+            return Err(bad(file, PixieFault::Hash { found, expected }));
+        }
+        Ok(words.collect::<Vec<u32>>())
     };
-    let (mut offsets, counts) = (body(0)?, body(1)?);
+    let mut offsets = body(0)?;
+    let counts = body(1)?;
     offsets.pop().filter(|&length| length == text.len()).ok_or_else(|| bad(0, PixieFault::Blocks))?;
     if offsets.len() != counts.len() {
         return Err(bad(1, PixieFault::Counts));
@@ -88,8 +93,12 @@ fn total(pairs: &[Counts]) -> Counts {
     for pair in pairs {
         let ends = pair.keys().skip(1).copied().chain([u32::MAX]);
         for ((&start, &(runs, taken)), end) in pair.iter().zip(ends) {
-            total.range_mut(start..end).for_each(|(_, sums)| add(&mut sums.0, runs));
-            total.range_mut(start..end).next_back().into_iter().for_each(|(_, sums)| add(&mut sums.1, taken));
+            for (_, sums) in total.range_mut(start..end) {
+                add(&mut sums.0, runs);
+            }
+            if let Some((_, last)) = total.range_mut(start..end).next_back() {
+                add(&mut last.1, taken);
+            }
         }
     }
     total
@@ -125,7 +134,8 @@ fn blocks(text: &Text<'_, '_>, counts: &Counts, start: u32, end: u32) -> (Vec<Bl
     let first = counts.range(..=start).next_back().map_or((0, 0), |(_, &counts)| counts);
     let all: Vec<_> =
         [(start, first)].into_iter().chain(counts.range(start + 1..end).map(|(&at, &it)| (at, it))).collect();
-    let (mut blocks, mut flow) = (Vec::new(), Flow { entries: first.0, ..Flow::default() });
+    let mut blocks = Vec::new();
+    let mut flow = Flow { entries: first.0, ..Flow::default() };
     for (&(from, (runs, taken)), to) in all.iter().zip(all.iter().skip(1).map(|next| next.0).chain([end])) {
         let last = text.code.decode(text.address(from), text.address(to), &mut Vec::new()).pop();
         flow.entries = flow.entries.saturating_sub(match last.map(|last| last.flow) {

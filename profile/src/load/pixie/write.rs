@@ -23,7 +23,8 @@ pub fn pair(profile: &Profile, with_branch_counts: bool) -> Result<Files<2>> {
     let original = counted(profile)?;
     let text = Text::of(&original)?;
     let taken = if with_branch_counts { taken_branches(&original, &text) } else { BTreeMap::new() };
-    let (blocks, mut entries) = (blocks(original.object, &text), Vec::new());
+    let blocks = blocks(original.object, &text);
+    let mut entries = Vec::new();
     let ends = blocks.iter().skip(1).map(|&(start, _)| start).chain([text.len()]);
     for (&(start, count), end) in blocks.iter().zip(ends) {
         entries.push((start, count));
@@ -50,7 +51,8 @@ pub fn mon(profile: &Profile) -> Result<Files<1>> {
     for (start, count) in blocks(original.object, &text) {
         add(&mut pairs[start as usize / 2], count);
     }
-    let (low, size) = (text.start as u32, pairs.len() as u32 * WORD as u32);
+    let low = text.start as u32;
+    let size = pairs.len() as u32 * WORD as u32;
     let (counts, warning) = saturated(pairs);
     let header = [MON_MAGIC, low, low.wrapping_add(size.wrapping_mul(2)), 0, size];
     Ok(Files { contents: [text.encode(header.into_iter().chain(counts))], warning })

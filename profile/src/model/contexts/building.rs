@@ -92,7 +92,9 @@ impl ContextTree {
             ..link
         }));
         self.numbers = self.numbers.max(renumbered(highest) + 1);
-        notes.nodes().for_each(|node| *node = renumbered(*node));
+        for node in notes.nodes() {
+            *node = renumbered(*node);
+        }
         self.notes.append(notes);
         if self.links.len() + self.notes.len() > 2 * (self.settled_links() + self.settled_notes) + SMALL_COLLECTION {
             self.settle(map);
@@ -106,17 +108,23 @@ impl ContextTree {
         }
         let Self { mut links, numbers, mut notes, .. } = std::mem::take(self);
         let mut has_parent = vec![false; numbers];
-        links.iter().filter(|link| link.descends()).for_each(|link| has_parent[link.to] = true);
+        for link in links.iter().filter(|link| link.descends()) {
+            has_parent[link.to] = true;
+        }
         links.sort_unstable_by_key(|link| link.from);
         let mut first_link = vec![links.len(); numbers];
-        links.iter().enumerate().rev().for_each(|(index, link)| first_link[link.from] = index);
+        for (index, link) in links.iter().enumerate().rev() {
+            first_link[link.from] = index;
+        }
 
         // The numbers that each node stands for, node by node. The calls of a missing node are an unknown caller's.
         let orphans =
             (Self::ROOTS..numbers).filter(|&number| !has_parent[number]).map(|number| (Self::UNKNOWN_CALLER, number));
         let mut queue: Vec<_> = (0..Self::ROOTS).zip(0..).chain(orphans).collect();
         queue.sort_unstable();
-        let (mut merged, mut next, mut calls) = (vec![UNMERGED; numbers], 0, Vec::new());
+        let mut merged = vec![UNMERGED; numbers];
+        let mut next = 0;
+        let mut calls = Vec::new();
         self.nodes.reserve(links.len());
         while let Some(&(node, _)) = queue.get(next) {
             while let Some(&(_, number)) = queue.get(next).filter(|member| member.0 == node) {
@@ -129,7 +137,9 @@ impl ContextTree {
             *node = Some(merged[*node]).filter(|&node| node != UNMERGED).unwrap_or(Self::UNKNOWN_CALLER);
         }
         notes.settle();
-        (self.numbers, self.settled_notes, self.notes) = (self.nodes.len(), notes.len(), notes);
+        self.numbers = self.nodes.len();
+        self.settled_notes = notes.len();
+        self.notes = notes;
     }
 
     /// Empties `calls`, which are all from `node`. Each number that they enter is `merged` and joins the `queue`.
@@ -159,8 +169,8 @@ impl ContextTree {
         while let Some(first) = rest.first() {
             let key = |call: &Link| (call.site, call.frame(map), ancestor(call, &self.nodes, merged));
             let (alike, later) = rest.split_at(rest.iter().take_while(|call| key(call) == key(first)).count());
-            let (count, site) =
-                (sum(alike.iter().map(|call| call.count)), (first.site != 0).then(|| place(first.site)));
+            let count = sum(alike.iter().map(|call| call.count));
+            let site = (first.site != 0).then(|| place(first.site));
             match key(first).2 {
                 Some(_) if count == 0 => {}
                 Some(to) => {
@@ -170,7 +180,8 @@ impl ContextTree {
                     self.links.push(Link { from: node, to, count, ..*first });
                 }
                 None => {
-                    let (to, frame) = (self.nodes.len(), first.frame(map));
+                    let to = self.nodes.len();
+                    let frame = first.frame(map);
                     self.nodes.push(Node { parent: Some(node), site, frame, calls: count, recursive_calls: 0 });
                     self.links.push(Link { from: node, to, count, ..*first });
                     for call in alike {

@@ -186,11 +186,13 @@ impl ContextTree {
         let mut calls = self.calls_by_routine(map);
         let share = |node: &Node| {
             let Frame::Routine(routine) = node.frame else { return 0 };
-            let (total, calls) = (&mut totals[routine], &mut calls[routine]);
+            let total = &mut totals[routine];
+            let calls = &mut calls[routine];
             // After a fork, a routine can run without having been called.
             let share = (u128::from(*total) * u128::from(node.calls.min(*calls))).checked_div(u128::from(*calls));
             let share = share.map_or(*total, |share| share as u64);
-            (*total, *calls) = (*total - share, calls.saturating_sub(node.calls));
+            *total -= share;
+            *calls = calls.saturating_sub(node.calls);
             share
         };
         self.nodes.iter().map(share).collect()

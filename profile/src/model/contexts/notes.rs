@@ -67,12 +67,16 @@ impl Notes {
             }
             Entry::CallCost { cell, routine, value, sums } => {
                 // Code without probes counts as a part of its caller.
-                let (caller, callee) = (node(cell)?, node(if routine.is_some() { value } else { cell })?);
-                let (own, whole) = (Costs::from_fn(|it| sums[CallSum::Own(it).index()]), CallCosts::new(&sums));
-                self.own_costs.0.extend((own != Costs::default()).then_some(((callee, ()), own)));
-                self.call_costs
-                    .0
-                    .extend((whole != CallCosts::default()).then_some(((caller, (site(cell), routine)), whole)));
+                let caller = node(cell)?;
+                let callee = node(if routine.is_some() { value } else { cell })?;
+                let own = Costs::from_fn(|it| sums[CallSum::Own(it).index()]);
+                let whole = CallCosts::new(&sums);
+                if own != Costs::default() {
+                    self.own_costs.0.push(((callee, ()), own));
+                }
+                if whole != CallCosts::default() {
+                    self.call_costs.0.push(((caller, (site(cell), routine)), whole));
+                }
             }
             _ => return None,
         }
@@ -117,7 +121,9 @@ impl Notes {
         }
         for (node, (), costs) in self.own_costs.iter() {
             let mut sums = Sums::default();
-            (0..MAX_CHANNELS).for_each(|channel| sums[CallSum::Own(channel).index()] = costs.0[channel]);
+            for channel in 0..MAX_CHANNELS {
+                sums[CallSum::Own(channel).index()] = costs.0[channel];
+            }
             encoder.sums(Kind::CallCost.key(0), cell(node, 0), 0, &mut sums.into_iter());
         }
         for (node, (site, callee), costs) in self.call_costs.iter() {

@@ -93,7 +93,8 @@ impl<'a> Adoption<'_, 'a> {
         }
         let mut by_call = FxHashMap::<Origin, Vec<Exit<'a>>>::default();
         for exit in self.exits() {
-            let (mut pending, mut seen) = (vec![(exit.node, true)], FxHashSet::default());
+            let mut pending = vec![(exit.node, true)];
+            let mut seen = FxHashSet::default();
             while let Some((id, is_below)) = pending.pop() {
                 let node = self.tree.nodes[id];
                 let descent = node.parent.map(|parent| ((parent, node.site), is_below));
@@ -156,7 +157,8 @@ impl<'a> Adoption<'_, 'a> {
         self.tree.moved.insert(((call.from, call.site), callee), origin);
         if !call.is_recursive() {
             let node = &mut self.tree.nodes.to_mut()[call.to];
-            (node.parent, node.site) = (Some(origin.0), origin.1);
+            node.parent = Some(origin.0);
+            node.site = origin.1;
         }
     }
 

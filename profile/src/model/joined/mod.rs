@@ -60,7 +60,8 @@ impl<'a> JoinedTree<'a> {
         let mut joined = Self::with_nodes(ContextTree::default().nodes().to_vec().into(), Vec::new());
         let mut children = FxHashMap::default();
         for (position, object) in objects.iter().enumerate() {
-            let (nodes, mut places) = (object.contexts.nodes(), Vec::<NodeId>::new());
+            let nodes = object.contexts.nodes();
+            let mut places = Vec::<NodeId>::new();
             let site_in = |joined: &Self, caller: NodeId, place: NodeId, site: Option<u64>| match nodes[caller].frame {
                 Frame::Foreign { .. } => joined.address_of_site(objects, place, site?),
                 _ => site,
@@ -77,9 +78,12 @@ impl<'a> JoinedTree<'a> {
                     }
                     own => (position, own),
                 };
-                let (mut parent, mut site) = (places[caller], site_in(&joined, caller, places[caller], node.site));
+                let mut parent = places[caller];
+                let mut site = site_in(&joined, caller, places[caller], node.site);
                 if let Frame::AfterJumps(routine) = frame {
-                    (parent, site, frame) = (joined.label_of_tail_calls((parent, site)), None, Frame::Routine(routine));
+                    parent = joined.label_of_tail_calls((parent, site));
+                    site = None;
+                    frame = Frame::Routine(routine);
                 }
                 let place = if frame == Frame::ABSENT && joined.nodes[parent].frame == frame {
                     parent
@@ -169,7 +173,9 @@ impl<'a> JoinedTree<'a> {
         }
         let mut weights = vec![0; self.nodes.len()];
         for (position, places) in self.places.iter().enumerate() {
-            places.iter().zip(weigh(position)).for_each(|(&place, weight)| add(&mut weights[place], weight));
+            for (&place, weight) in places.iter().zip(weigh(position)) {
+                add(&mut weights[place], weight);
+            }
         }
         weights
     }
@@ -211,7 +217,8 @@ mod tests {
         let entries = own.into_iter().chain([foreign(8, (3, 2, 0, 4, 0))]);
         let mut profile = fixtures::profile(fixtures::routines_named(&["main", "leaf"]), entries);
         let mut library = fixtures::routines_named(&["visit"]);
-        (library.identity, library.routines[0].call_sites) = ([8; 16], vec![0x51, 0x52]);
+        library.identity = [8; 16];
+        library.routines[0].call_sites = vec![0x51, 0x52];
         let entries = [foreign(7, (0, 0, 0, 3, 0)), fixtures::call((3, 2, 0, 4, 3))];
         profile.objects.extend(fixtures::profile(library, entries).objects);
         profile

@@ -79,7 +79,8 @@ impl<'a> Index<'a> {
 
     /// Each attribute comes from the first entry on the chain that has it.
     fn read_declaration(&self, home: Home<'_, 'a>, offset: UnitOffset) -> Declaration {
-        let (mut found, mut next) = (Declaration::default(), Some((home, offset)));
+        let mut found = Declaration::default();
+        let mut next = Some((home, offset));
         for _ in 0..MAX_REFERENCES {
             let Some((home, offset)) = next else { break };
             let Ok(entry) = home.unit().entry(offset) else { break };

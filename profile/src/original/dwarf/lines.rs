@@ -55,7 +55,8 @@ impl<'a> LineIndex<'a> {
     /// `code` are the sections of code, and `is_entry` tells where routines start.
     pub fn read(units: &Units<'a>, code: &[Range<u64>], is_entry: impl Fn(u64) -> bool) -> Self {
         let is_code = |address: u64| address != 0 && (code.is_empty() || code.iter().any(|it| it.contains(&address)));
-        let (mut tables, mut sequences) = (Vec::<Table<'a>>::new(), Vec::new());
+        let mut tables = Vec::<Table<'a>>::new();
+        let mut sequences = Vec::new();
         let mut by_offset = FxHashMap::<usize, Option<usize>>::default();
         for (index, unit) in units.all.iter().enumerate() {
             let Some(program) = &unit.raw.line_program else { continue };
@@ -74,7 +75,8 @@ impl<'a> LineIndex<'a> {
         }
         sequences.sort_by_key(|sequence| sequence.raw.start);
 
-        let (mut bodies, mut next) = (Vec::<Body>::new(), 0);
+        let mut bodies = Vec::<Body>::new();
+        let mut next = 0;
         for group in sequences.chunk_by(|a, b| a.raw.start == b.raw.start) {
             let (start, end) = (group[0].raw.start, group.iter().map(|it| it.raw.end).fold(0, u64::max));
             // gold leaves the offset within a dropped section, which may look like an address in other code.
@@ -96,7 +98,8 @@ impl<'a> LineIndex<'a> {
     pub fn rows(&self, sequence: usize) -> &[Row] {
         let sequence = &self.sequences[sequence];
         sequence.rows.get_or_init(|| {
-            let (mut program, mut rows) = (self.tables[sequence.table].program.resume_from(&sequence.raw), Vec::new());
+            let mut program = self.tables[sequence.table].program.resume_from(&sequence.raw);
+            let mut rows = Vec::new();
             while let Ok(Some((_, row))) = program.next_row()
                 && !row.end_sequence()
             {

@@ -65,7 +65,8 @@ impl Scopes {
         unit: UnitRef<'_, Reader<'_>>,
         is_live: impl Fn(&Range<u64>) -> bool,
     ) -> gimli::Result<()> {
-        let (mut entries, mut entry) = (unit.entries_raw(None)?, DebuggingInformationEntry::null());
+        let mut entries = unit.entries_raw(None)?;
+        let mut entry = DebuggingInformationEntry::null();
         // The depth of each enclosing function or copy, and its index if it has code.
         let mut open: Vec<(isize, Option<usize>)> = Vec::new();
         while !entries.is_empty() {
@@ -83,7 +84,9 @@ impl Scopes {
             let mut ranges = Vec::new();
             if let Ok(mut list) = unit.die_ranges(&entry) {
                 while let Ok(Some(range)) = list.next() {
-                    ranges.extend((range.begin < range.end).then_some(range.begin..range.end));
+                    if range.begin < range.end {
+                        ranges.push(range.begin..range.end);
+                    }
                 }
             }
             let scope = match (entry.tag(), open.last()) {
@@ -128,7 +131,8 @@ impl Scopes {
             line: number(entry, gimli::DW_AT_call_line),
             column: number(entry, gimli::DW_AT_call_column),
         };
-        let (inlined, declaration) = (Vec::new(), OnceCell::new());
+        let inlined = Vec::new();
+        let declaration = OnceCell::new();
         self.all.push(Scope { unit, offset: entry.offset(), entry: address, call, inlined, declaration });
         self.all.len() - 1
     }

@@ -27,7 +27,8 @@ pub(super) struct Unit<'a> {
 impl<'a> Units<'a> {
     /// Leaves out those that are damaged.
     pub fn read(dwarf: Dwarf<Reader<'a>>) -> Self {
-        let (mut headers, mut all) = (dwarf.units(), Vec::new());
+        let mut headers = dwarf.units();
+        let mut all = Vec::new();
         while let Ok(Some(header)) = headers.next() {
             let is_type = matches!(header.type_(), gimli::UnitType::Type { .. } | gimli::UnitType::SplitType { .. });
             if !is_type && let Ok(raw) = dwarf.unit(header) {

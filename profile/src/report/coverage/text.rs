@@ -165,7 +165,8 @@ fn totals(survey: &Survey<'_, '_>, files: &[FileRow<'_, '_>]) -> Table {
     ];
     let rows = measures.into_iter().filter_map(|(name, ratio, remark)| {
         let Ratio { covered, total } = ratio?;
-        let (share, bar) = (percent(covered, total), bar(covered, total));
+        let share = percent(covered, total);
+        let bar = bar(covered, total);
         Some([name.into(), share, bar, grouped(covered), total_text(total), remark.into()])
     });
     Table::new(columns, rows)

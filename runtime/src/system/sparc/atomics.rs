@@ -24,7 +24,8 @@ fn swap_holder(mut pid: u32) -> u32 {
 /// # Safety
 /// `place` must be aligned and writable.
 unsafe fn update<T: Copy>(place: *mut T, change: impl FnOnce(T) -> T) -> T {
-    let (_signals, pid) = (BlockedSignals::new(), system::process_id());
+    let _signals = BlockedSignals::new();
+    let pid = system::process_id();
     while swap_holder(pid) == pid {
         system::yield_processor();
     }
