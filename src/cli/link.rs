@@ -1,15 +1,16 @@
 //! `eelrs link`.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use eelrs_profile::load::is_rewritten;
+use eelrs_profile::load::{is_rewritten, map_file};
+use object::read::elf::FileHeader;
+use object::{Endianness, elf};
 
 use super::output;
 use super::rewrite::RewriteOptions;
@@ -127,10 +128,17 @@ fn response_words(text: &[u8]) -> Vec<OsString> {
 
 /// Whether it is a program or a shared library, rather than an object or text, and no inner wrapper has rewritten it.
 fn needs_rewriting(path: &Path) -> bool {
-    let mut header = [0; 18];
-    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok();
-    // `e_type`, in either byte order.
-    is_read && header.starts_with(b"\x7fELF") && matches!(header[16..], [2 | 3, 0] | [0, 2 | 3]) && !is_rewritten(path)
+    map_file(path).is_ok_and(|bytes| is_linked_elf(&bytes)) && !is_rewritten(path)
+}
+
+/// Only the file header decides, so that damage further on is reported by the rewriter instead of passed over.
+fn is_linked_elf(bytes: &[u8]) -> bool {
+    fn is_linked<Header: FileHeader>(bytes: &[u8]) -> object::Result<bool> {
+        let header = Header::parse(bytes)?;
+        Ok([elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(header.endian()?)))
+    }
+    let narrow = is_linked::<elf::FileHeader32<Endianness>>(bytes);
+    narrow.or_else(|_| is_linked::<elf::FileHeader64<Endianness>>(bytes)).unwrap_or(false)
 }
 
 #[cfg(test)]
@@ -146,5 +154,22 @@ mod tests {
         assert_eq!(output("-Wl,-z,now,-o,'x y'\n"), Path::new("x y"));
         assert_eq!(output("-Xlinker -o -Xlinker app"), Path::new("app"));
         assert_eq!(output("--for-linker=-o --for-linker app"), Path::new("app"));
+    }
+
+    #[test]
+    fn programs_and_libraries_are_recognised_in_each_class_and_byte_order() {
+        for class in [1, 2] {
+            for (order, low_byte) in [(1, 16), (2, 17)] {
+                let mut header = [0; 64];
+                header[..7].copy_from_slice(&[0x7f, b'E', b'L', b'F', class, order, 1]);
+                // An object, a program, a library and a core.
+                for (file_type, is_linked) in [(1, false), (2, true), (3, true), (4, false)] {
+                    header[low_byte] = file_type;
+                    assert_eq!(is_linked_elf(&header), is_linked, "class {class}, order {order}, type {file_type}");
+                }
+            }
+        }
+        assert!(!is_linked_elf(b""));
+        assert!(!is_linked_elf(&[b'#'; 64]));
     }
 }

@@ -29,16 +29,9 @@ pub fn error(error: &anyhow::Error) {
 }
 
 /// Options that do not go together, which ends in status 2 as other wrong usage does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Misuse(String);
-
-impl std::fmt::Display for Misuse {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Misuse {}
 
 /// A [`Misuse`].
 pub fn misuse(text: &str) -> anyhow::Error {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
-use object::{Object as _, ObjectKind, ObjectSection};
+use object::{Object as _, ObjectKind, ObjectSection, elf};
 
 use super::{Identity, map_file};
 use crate::image::Image;
@@ -90,7 +90,7 @@ pub(super) fn any_binary(path: &Path) -> Result<Object> {
 
 fn parse(image: &[u8]) -> std::result::Result<object::File<'_>, DecodeError> {
     let fault =
-        if image.starts_with(b"\x7fELF") { DecodeError::Damaged("bad ELF headers") } else { DecodeError::Absent };
+        if image.starts_with(&elf::ELFMAG) { DecodeError::Damaged("bad ELF headers") } else { DecodeError::Absent };
     object::File::parse(image).map_err(|_| fault)
 }
 

@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use eelrs_arch::{Addr, Instruction, Isa, Machine, Mention};
+use object::read::elf::FileHeader;
 use object::{
-    File, FileFlags, Object as _, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
-    RelocationTarget, Symbol, SymbolKind, elf,
+    File, Object as _, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+    Symbol, SymbolKind, elf,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,8 +16,6 @@ use crate::image::{build_id, hexadecimal};
 use crate::map::{self, Location};
 use crate::model::Object;
 
-/// Where `e_machine` is in every ELF header.
-const MACHINE_OFFSET: usize = 18;
 /// Shorter runs of printable bytes are too often something else.
 const SHORTEST_STRING: usize = 3;
 const LONGEST_STRING: usize = 4096;
@@ -79,9 +78,11 @@ impl<'a> Code<'a> {
     pub(super) fn new(object: &'a Object) -> Option<Self> {
         let image = object.image.bytes();
         let file = File::parse(image).ok()?;
-        let FileFlags::Elf { e_flags, .. } = file.flags() else { return None };
-        let number = *image.get(MACHINE_OFFSET..)?.first_chunk()?;
-        let big_endian = !file.is_little_endian();
+        let (number, flags) = match &file {
+            File::Elf32(elf) => (elf.elf_header().e_machine(elf.endian()), elf.elf_header().e_flags(elf.endian())),
+            File::Elf64(elf) => (elf.elf_header().e_machine(elf.endian()), elf.elf_header().e_flags(elf.endian())),
+            _ => return None,
+        };
         let added = Location::find(&file).ok();
         let shift = added.as_ref().map_or(0, Location::shift);
         let mut segments = original_segments(&file, added.map(|added| added.segment_address));
@@ -89,10 +90,10 @@ impl<'a> Code<'a> {
             segment.address = segment.address.wrapping_sub(shift);
         }
         let machine = Machine {
-            number: if big_endian { u16::from_be_bytes(number) } else { u16::from_le_bytes(number) },
-            flags: e_flags.0,
+            number: number.0,
+            flags: flags.0,
             word: if file.is_64() { 8 } else { 4 },
-            big_endian,
+            big_endian: !file.is_little_endian(),
             fixed: file.kind() == ObjectKind::Executable,
             end: file.segments().map(|segment| segment.address().saturating_add(segment.size())).max().unwrap_or(0),
         };

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 use crate::printable;
 
 const INDENT: &str = "  ";
@@ -18,7 +20,7 @@ const CYAN: &str = "36";
 /// What text is fitted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terminal {
-    /// Characters in a line.
+    /// Cells in a line. A wide character takes two, and a combining one none.
     pub width: usize,
     /// It shows colour, and the user wants it.
     pub color: bool,
@@ -74,8 +76,8 @@ impl Table {
     /// The width of each column, or zero if it is empty.
     fn widths(&self, line: Option<usize>) -> Vec<usize> {
         let natural = |(index, title): (usize, &String)| {
-            let widest = self.rows.iter().map(|row| row[index].chars().count()).max().unwrap_or(0);
-            if widest == 0 { 0 } else { widest.max(title.chars().count()).min(line.unwrap_or(WIDEST_PADDING)) }
+            let widest = self.rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
+            if widest == 0 { 0 } else { widest.max(title.width()).min(line.unwrap_or(WIDEST_PADDING)) }
         };
         let mut widths: Vec<_> = self.titles.iter().enumerate().map(natural).collect();
         let used: usize = widths.iter().filter(|&&width| width > 0).map(|width| width + GAP.len()).sum();
@@ -104,12 +106,26 @@ impl Column {
 
     fn cut(self, text: &str, width: usize) -> Cow<'_, str> {
         match self {
-            _ if text.chars().count() <= width => text.into(),
-            Self::Name(_) => text.chars().take(width - 1).chain(['…']).collect(),
+            _ if text.width() <= width => text.into(),
+            Self::Name(_) => without_end(text, width).into(),
             Self::Steps(_) => without_middle(text, width).into(),
             Self::Number(_) | Self::Text(_) | Self::Bar => text.into(),
         }
     }
+}
+
+/// Keeps as many characters as fit, each with its combining marks.
+fn without_end(text: &str, width: usize) -> String {
+    let mut kept = String::new();
+    let mut used = 1;
+    for character in text.chars() {
+        used += character.width().unwrap_or(0);
+        if used > width {
+            break;
+        }
+        kept.push(character);
+    }
+    kept + "…"
 }
 
 /// Keeps as many words as fit, from the two ends in turn.
@@ -120,7 +136,7 @@ fn without_middle(text: &str, width: usize) -> String {
     let mut used = 1;
     while head < tail {
         let from_head = head <= words.len() - tail;
-        used += words[if from_head { head } else { tail - 1 }].chars().count() + 1;
+        used += words[if from_head { head } else { tail - 1 }].width() + 1;
         if used > width {
             break;
         }
@@ -161,7 +177,7 @@ impl<'a> Page<'a> {
         let title = printable(title);
         let rest = printable(rest);
         let title = self.fit(&title, NARROWEST_CUT);
-        writeln!(self.out, "{}{}", self.paint(BOLD, &title), self.fit(&rest, title.chars().count()))
+        writeln!(self.out, "{}{}", self.paint(BOLD, &title), self.fit(&rest, title.width()))
     }
 
     /// Writes a faint line.
@@ -196,10 +212,11 @@ impl<'a> Page<'a> {
         let mut line = String::from(INDENT);
         for ((cell, &column), &width) in cells.zip(&table.columns).zip(widths).filter(|&(_, &width)| width > 0) {
             let cell = if self.terminal.is_some() { column.cut(cell, width) } else { cell.into() };
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
             line += &match column {
-                Column::Number(_) => format!("{cell:>width$}"),
-                Column::Bar if !cell.is_empty() => self.paint(CYAN, &format!("{cell:width$}")),
-                _ => format!("{cell:width$}"),
+                Column::Number(_) => format!("{padding}{cell}"),
+                Column::Bar if !cell.is_empty() => self.paint(CYAN, &format!("{cell}{padding}")),
+                _ => format!("{cell}{padding}"),
             };
             line += GAP;
         }
@@ -305,6 +322,27 @@ mod tests {
             "      7  f                 one",
         ];
         assert_eq!(fitted.lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn wide_and_combining_characters_keep_the_columns_straight() {
+        let render = |terminal| {
+            let names = ["関数を呼び出す回数を数える", "re\u{301}sume\u{301}", "abcdefghijklmno\u{301}pqrstuvwxyz"];
+            let rows = names.map(|name| [name.to_owned(), "1".to_owned()]);
+            let mut out = Vec::new();
+            let table = Table::new([Column::Name("name"), Column::Number("n")], rows);
+            Page::new(&mut out, terminal).table(&table).unwrap();
+            String::from_utf8(out).unwrap().lines().skip(1).map(String::from).collect::<Vec<_>>()
+        };
+        let whole = [
+            "  関数を呼び出す回数を数える  1",
+            "  re\u{301}sume\u{301}                      1",
+            "  abcdefghijklmno\u{301}pqrstuvwxyz  1",
+        ];
+        assert_eq!(render(None), whole);
+        // The eighth wide character would take the place of the ellipsis, and the accent stays with its letter.
+        let cut = ["  関数を呼び出す…   1", "  re\u{301}sume\u{301}            1", "  abcdefghijklmno\u{301}…  1"];
+        assert_eq!(render(Some(Terminal { width: 21, color: false })), cut);
     }
 
     #[test]
