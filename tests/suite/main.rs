@@ -9,6 +9,7 @@ mod differential;
 mod files;
 mod foreign;
 mod library;
+mod listings;
 mod manual;
 mod oracle;
 mod random_graphs;

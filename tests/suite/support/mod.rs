@@ -46,7 +46,8 @@ fn announce(message: &str) {
     io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
 }
 
-fn switched_on(variable: &str) -> bool {
+/// Whether an environment variable is set, and not to 0.
+pub fn switched_on(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
