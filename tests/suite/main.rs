@@ -8,6 +8,7 @@ mod damage;
 mod differential;
 mod files;
 mod foreign;
+mod layers;
 mod library;
 mod listings;
 mod manual;
