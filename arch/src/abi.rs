@@ -2,7 +2,8 @@
 
 use crate::{Reg, RegSet};
 
-/// The C convention, and which registers edits may borrow.
+/// All that machine-neutral code may know of a target. Each part is a property that some decision rests on; none may
+/// stand in for the name of a machine.
 #[derive(Debug)]
 pub struct Abi {
     /// The target's name, which is also that of its runtime image.
@@ -11,40 +12,52 @@ pub struct Abi {
     pub word: u8,
     /// Instructions start at multiples of this.
     pub instruction_alignment: u8,
-    /// Bytes in a delay slot.
-    pub slot_size: u8,
-    /// Whether a spare register can lead each thread to counters of its own.
-    pub has_shard_register: bool,
-    /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd) without the runtime.
-    pub adds_to_memory: bool,
-    /// Whether an address takes several instructions, none of which mentions it.
-    pub builds_addresses: bool,
-    /// How far either way from an address in a register one instruction reaches, where it is worth keeping one.
-    pub anchor_reach: u16,
-    /// Holds a routine's own address when it is called.
-    pub entry_register: Option<Reg>,
-    /// Leads to the global offset table, from which code loads the addresses of what it calls.
-    pub global_pointer: Option<Reg>,
-    /// Gets the return address from a call, and may hold anything once the routine has saved that.
-    pub link_register: Option<Reg>,
+    /// Bytes in a delay slot, on machines that have them.
+    pub delay_slot: Option<u8>,
+    /// What the registers are good for.
+    pub registers: Registers,
+    /// How C calls.
+    pub convention: Convention,
+    /// How code names an address.
+    pub addresses: AddressForm,
+    /// On machines that have them.
+    pub windows: Option<Windows>,
+    /// What makes code cheaper, but never wrong.
+    pub tuning: Tuning,
+}
+
+/// The registers with a fixed role, and those that edits may borrow.
+#[derive(Debug)]
+pub struct Registers {
     /// The stack pointer.
     pub stack_pointer: Reg,
-    /// Every caller leaves this many bytes just above the stack pointer to its callee, which may keep its arguments there.
-    pub argument_homes: u8,
+    /// Gets the return address from a call, and may hold anything once the routine has saved that.
+    pub link_register: Option<Reg>,
+    /// What arithmetic changes besides its result, and snippets can save.
+    pub flags: RegSet,
+    /// Registers that snippets may borrow while they are dead.
+    pub scratch: RegSet,
+    /// Slower registers, for variables that find no room in [`Self::scratch`].
+    pub spare: RegSet,
+    /// The last resort for a variable, on machines that have a red zone.
+    pub stack_home: Option<StackHome>,
+    /// Whether a spare register can lead each thread to counters of its own.
+    pub has_shard_register: bool,
     /// The stack pointer's number in unwind tables.
     pub dwarf_stack_pointer: u16,
     /// The register that has this number in unwind tables.
     pub from_dwarf: fn(u16) -> Option<Reg>,
-    /// Holds a call's first integer argument.
-    pub first_argument: Reg,
+}
+
+/// The calling convention of C.
+#[derive(Debug)]
+pub struct Convention {
     /// Hold a call's first integer arguments. Further ones lie above the [homes](Self::argument_homes).
     pub integer_arguments: &'static [Reg],
     /// Holds its integer result.
     pub integer_result: Reg,
     /// Hold the rest of wider results, as far as they are tracked.
     pub wide_results: RegSet,
-    /// What the arguments and results are called once the callee has turned its register window.
-    pub window_arguments: RegSet,
     /// What a routine of C may read.
     pub arguments: RegSet,
     /// Arguments that only a few callers pass, and that they set just before the call.
@@ -62,20 +75,50 @@ pub struct Abi {
     pub linkage_scratch: Reg,
     /// The general registers that a routine of the C library leaves without meaning: neither kept nor a result.
     pub clobbered: RegSet,
-    /// What arithmetic changes besides its result, and snippets can save.
-    pub flags: RegSet,
-    /// Registers that snippets may borrow while they are dead.
-    pub scratch: RegSet,
-    /// Slower registers, for variables that find no room in [`Self::scratch`].
-    pub spare: RegSet,
-    /// The last resort for a variable, on machines that have a red zone.
-    pub stack_home: Option<StackHome>,
-    /// Registers of which each window has its own, and that carry neither arguments nor results.
-    pub window_locals: RegSet,
+    /// Every caller leaves this many bytes just above the stack pointer to its callee, which may keep its arguments there.
+    pub argument_homes: u8,
+    /// Holds a routine's own address when it is called.
+    pub entry_register: Option<Reg>,
+    /// Leads to the global offset table, from which code loads the addresses of what it calls.
+    pub global_pointer: Option<Reg>,
     /// Holds the number of a system call.
     pub system_call_number: Reg,
     /// What the system call with this number does to the flow of control.
     pub system_call: fn(u64) -> SystemCall,
+    /// Nothing in how code is reached tells a routine from a label. On SPARC, C has no unwind entries as on x86-64, and
+    /// no [entry register](Self::entry_register) as on MIPS.
+    pub has_unmarked_routines: bool,
+}
+
+/// How code names an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressForm {
+    /// One instruction holds it: `lea table(%rip), %rax`.
+    Whole,
+    /// Several build it, and none mentions it: `lui $2, %hi(table); addiu $2, %lo(table)`.
+    InSteps,
+}
+
+/// Register windows: a call renames registers, and gives the callee some of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    /// Registers of which each window has its own, and that carry neither arguments nor results.
+    pub locals: RegSet,
+    /// What the arguments and results are called once the callee has turned its window.
+    pub arguments: RegSet,
+}
+
+/// What is cheap on a machine.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd) without the runtime.
+    pub adds_to_memory: bool,
+    /// How far either way from an address in a register one instruction reaches, where it is worth keeping one.
+    pub anchor_reach: u16,
+    /// Keeping and counting a path's number takes many instructions, so that more paths are worth code of their own.
+    pub has_costly_numbers: bool,
+    /// Calls load their target or may not reach it, so that new code gains by [linking](crate::Emit::link) them anew.
+    pub relinks_calls: bool,
 }
 
 /// A word of the red zone, which a variable can have as if it were a register.
@@ -88,6 +131,23 @@ pub struct StackHome {
 }
 
 impl Abi {
+    /// Bytes in a delay slot, or zero.
+    pub fn slot_size(&self) -> u8 {
+        self.delay_slot.unwrap_or(0)
+    }
+
+    /// Whether addresses are built [in steps](AddressForm::InSteps).
+    pub fn builds_addresses(&self) -> bool {
+        self.addresses == AddressForm::InSteps
+    }
+
+    /// [`Windows::arguments`], or none.
+    pub fn window_arguments(&self) -> RegSet {
+        self.windows.map_or(RegSet::NONE, |windows| windows.arguments)
+    }
+}
+
+impl Convention {
     /// All that a routine of the C library leaves without meaning.
     pub fn destroyed_by_c(&self) -> RegSet {
         self.clobbered | self.temporaries

@@ -1,13 +1,15 @@
 //! Code on its way out: bytes, with holes for whatever depends on where it ends up.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Addr, NewAddr};
 
 /// A place in the new code of one routine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label(pub u32);
 
 /// Something whose address is known only after layout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     /// New code of the same routine.
     Label(Label),
@@ -32,7 +34,7 @@ pub enum Target {
 }
 
 /// A hole in the code: a field or a whole branch. Only the back end that made it knows what goes there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reference {
     /// What it refers to.
     pub target: Target,
@@ -69,6 +71,25 @@ pub struct FrameNote {
     pub link_keeper: Option<u8>,
 }
 
+/// What in the original a piece of new code stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It has the same bytes as the instructions from this address on.
+    Same(Addr),
+    /// It does the work of the instruction at this address.
+    Rewritten(Addr),
+    /// It was added, and runs beside the instruction at this address.
+    Added(Addr),
+}
+
+impl Origin {
+    /// Its address.
+    pub fn address(self) -> Addr {
+        let (Self::Same(address) | Self::Rewritten(address) | Self::Added(address)) = self;
+        address
+    }
+}
+
 /// Something that stands between two bytes of a [`Stream`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
@@ -80,6 +101,8 @@ pub enum Mark {
     Align(u8),
     /// The code from here on has this frame.
     Frame(FrameNote),
+    /// The code from here on stands for this.
+    Origin(Origin),
 }
 
 /// A run of code.
@@ -100,6 +123,7 @@ pub struct Assembler {
     in_cold: bool,
     labels: u32,
     frame: FrameNote,
+    origin: Option<Origin>,
     stack_home: Option<i32>,
 }
 
@@ -117,6 +141,14 @@ impl Assembler {
         Self { stack_home, ..Self::default() }
     }
 
+    /// Makes room for the copy of a routine of this many instructions.
+    pub fn reserve(&mut self, instructions: usize) {
+        self.hot.bytes.reserve(32 * instructions);
+        self.hot.marks.reserve(4 * instructions);
+        self.cold.bytes.reserve(4 * instructions);
+        self.cold.marks.reserve(2 * instructions);
+    }
+
     /// The offset of the stack home from the present stack pointer.
     pub fn stack_home(&self) -> Option<i32> {
         self.stack_home.map(|offset| offset + self.lowered() as i32)
@@ -129,6 +161,7 @@ impl Assembler {
     }
 
     /// Puts `label` here.
+    #[inline]
     pub fn bind(&mut self, label: Label) {
         self.mark(Mark::Bind(label));
     }
@@ -139,12 +172,20 @@ impl Assembler {
     }
 
     /// Adds settled bytes.
+    #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) {
+        self.settled().extend_from_slice(bytes);
+    }
+
+    /// The settled bytes so far, in order to add to them.
+    #[inline]
+    pub(crate) fn settled(&mut self) -> &mut Vec<u8> {
         self.note_frame();
-        self.stream().bytes.extend_from_slice(bytes);
+        &mut self.stream().bytes
     }
 
     /// Adds a hole.
+    #[inline]
     pub fn reference(&mut self, reference: Reference) {
         self.note_frame();
         self.mark(Mark::Reference(reference));
@@ -153,6 +194,18 @@ impl Assembler {
     /// Says which state of the original's frame the following code runs in.
     pub fn set_frame_state(&mut self, state: u32) {
         self.frame.state = state;
+    }
+
+    /// Says what the following code stands for.
+    pub fn set_origin(&mut self, origin: Origin) {
+        if self.origin.replace(origin) == Some(origin) {
+            return;
+        }
+        let stream = self.stream();
+        if matches!(stream.marks.last(), Some(&(offset, Mark::Origin(_))) if offset as usize == stream.bytes.len()) {
+            stream.marks.pop();
+        }
+        self.mark(Mark::Origin(origin));
     }
 
     /// How far the stack pointer is below the original's.
@@ -178,15 +231,19 @@ impl Assembler {
     /// Sends the following code to the part that seldom runs, or back to the main part.
     pub fn set_cold(&mut self, cold: bool) {
         self.in_cold = cold;
+        if let Some(origin) = self.origin.filter(|_| cold) {
+            self.mark(Mark::Origin(origin));
+        }
     }
 
     /// Appends the code that was held back.
     pub fn flush_cold(&mut self) {
-        let cold = std::mem::take(&mut self.cold);
         let base = self.hot.bytes.len() as u32;
-        self.hot.bytes.extend(cold.bytes);
-        self.hot.marks.extend(cold.marks.into_iter().map(|(offset, mark)| (base + offset, mark)));
+        self.hot.bytes.append(&mut self.cold.bytes);
+        self.hot.marks.extend(self.cold.marks.drain(..).map(|(offset, mark)| (base + offset, mark)));
+        self.cold.frame = None;
         self.hot.frame = None;
+        self.origin = None;
     }
 
     /// The present state.
@@ -208,8 +265,6 @@ impl Assembler {
     /// All the code, and the number of labels.
     pub fn finish(mut self) -> (Stream, u32) {
         self.flush_cold();
-        self.hot.bytes.shrink_to_fit();
-        self.hot.marks.shrink_to_fit();
         (self.hot, self.labels)
     }
 
@@ -217,14 +272,17 @@ impl Assembler {
         if self.in_cold { &mut self.cold } else { &mut self.hot }
     }
 
+    #[inline]
     fn mark(&mut self, mark: Mark) {
         let stream = self.stream();
         stream.marks.push((stream.bytes.len() as u32, mark));
     }
 
+    #[inline]
     fn note_frame(&mut self) {
         let frame = self.frame;
-        if self.stream().frame.replace(frame) != Some(frame) {
+        if self.stream().frame != Some(frame) {
+            self.stream().frame = Some(frame);
             self.mark(Mark::Frame(frame));
         }
     }

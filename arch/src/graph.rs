@@ -41,6 +41,30 @@ bitflags::bitflags! {
     }
 }
 
+/// A way into a block other than along an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entrance {
+    /// A call through a pointer or from code that has not moved. It goes on as a [`Self::Call`].
+    Outside,
+    /// Any call or tail call.
+    Call,
+    /// An indirect jump.
+    Label,
+    /// An exception.
+    LandingPad,
+}
+
+impl Entrance {
+    /// Whether a block with these `entrances` can be entered in this way. A jump to an entry counts as a call.
+    pub fn applies(self, entrances: Entrances) -> bool {
+        match self {
+            Self::Outside | Self::Call => entrances.contains(Entrances::CALL),
+            Self::Label => entrances & (Entrances::CALL | Entrances::LABEL) == Entrances::LABEL,
+            Self::LandingPad => entrances.contains(Entrances::LANDING_PAD),
+        }
+    }
+}
+
 /// A basic block. Only its last instruction can branch or call.
 #[derive(Clone, Debug)]
 pub struct Block {
@@ -126,13 +150,18 @@ impl Graph {
     }
 
     /// The edges, in the order of the blocks that they leave.
-    pub fn edges(&self) -> impl ExactSizeIterator<Item = EdgeId> + use<> {
+    pub fn edges(&self) -> impl DoubleEndedIterator<Item = EdgeId> + ExactSizeIterator + use<> {
         (0..self.edges.len() as u32).map(EdgeId)
     }
 
     /// The edges that leave `block`: a taken branch before its fall-through.
     pub fn edges_from(&self, block: BlockId) -> impl DoubleEndedIterator<Item = EdgeId> + ExactSizeIterator + use<> {
         self[block].edges.clone().map(EdgeId)
+    }
+
+    /// The first of those.
+    pub fn first_edge(&self, block: BlockId) -> EdgeId {
+        EdgeId(self[block].edges.start)
     }
 
     /// The edges that lead to `block`.
@@ -162,8 +191,12 @@ impl Graph {
 
     /// The instructions of `block`; at least one.
     pub fn instructions(&self, block: BlockId) -> &[Instruction] {
-        let range = &self[block].instructions;
-        &self.instructions[range.start as usize..range.end as usize]
+        &self.instructions[self.span(block)]
+    }
+
+    /// Where those of `block` are among [all](Self::all_instructions).
+    pub fn span(&self, block: BlockId) -> Range<usize> {
+        self[block].instructions.start as usize..self[block].instructions.end as usize
     }
 
     /// The last instruction of `block`.
@@ -212,7 +245,8 @@ impl GraphBuilder {
     /// A builder with room for this many instructions and blocks.
     pub fn with_capacity(instructions: usize, blocks: usize) -> Self {
         let (instructions, blocks) = (Vec::with_capacity(instructions), Vec::with_capacity(blocks));
-        Self(Graph { instructions, blocks, ..Graph::default() })
+        let edges = Vec::with_capacity(2 * blocks.capacity());
+        Self(Graph { instructions, blocks, edges, ..Graph::default() })
     }
 
     /// Starts the next block.
@@ -225,6 +259,12 @@ impl GraphBuilder {
     pub fn instruction(&mut self, instruction: Instruction) {
         self.0.instructions.push(instruction);
         self.current().instructions.end += 1;
+    }
+
+    /// Adds several.
+    pub fn instructions(&mut self, instructions: &[Instruction]) {
+        self.0.instructions.extend_from_slice(instructions);
+        self.current().instructions.end += instructions.len() as u32;
     }
 
     /// Adds an edge from the current block.
@@ -240,11 +280,24 @@ impl GraphBuilder {
     /// The finished graph.
     pub fn finish(self) -> Graph {
         let mut graph = self.0;
-        let mut incoming: Vec<_> = graph.edges().filter_map(|edge| Some((graph[edge].target()?, edge))).collect();
-        incoming.sort_unstable();
-        let start = |block: u32| incoming.partition_point(|&(target, _)| target.0 < block) as u32;
-        graph.incoming_starts = (0..=graph.blocks.len() as u32).map(start).collect();
-        graph.incoming = incoming.iter().map(|&(_, edge)| edge).collect();
+        // A counting sort: each block's number first becomes the end of its part, and then sinks to the start.
+        let mut starts = vec![0; graph.blocks.len() + 1];
+        for target in graph.edges.iter().filter_map(Edge::target) {
+            starts[target.index()] += 1;
+        }
+        let mut total = 0;
+        for start in &mut starts {
+            total += *start;
+            *start = total;
+        }
+        graph.incoming = vec![EdgeId(0); total as usize];
+        for edge in graph.edges().rev() {
+            if let Some(target) = graph[edge].target() {
+                starts[target.index()] -= 1;
+                graph.incoming[starts[target.index()] as usize] = edge;
+            }
+        }
+        graph.incoming_starts = starts;
         graph.edges.shrink_to_fit();
         graph
     }

@@ -1,21 +1,32 @@
 //! What the analyses know of an instruction, whatever the machine.
 
-use crate::{Addr, RegSet};
+use std::ops::Deref;
+
+use crate::{Addr, RegSet, forms};
 
 /// One instruction. A branch and its delay slot are one instruction here, with the effects of both, so that graphs
 /// have no slots; a branch into the slot decodes it again by itself.
+///
+/// It dereferences to its [`Form`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     /// Where it is.
     pub address: Addr,
+    /// Where control goes.
+    pub flow: Flow,
+    pub(crate) form: &'static Form,
+}
+
+/// What an instruction is, wherever it stands and whatever numbers it holds. The millions of instructions of a large
+/// program have a few thousand forms, of which each is stored once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Form {
     /// Its bytes, up to where control goes on if it does not branch.
     pub size: u8,
     /// Whether a delay slot is part of it.
     pub slot: Slot,
     /// Anything out of the ordinary.
     pub traits: Traits,
-    /// Where control goes.
-    pub flow: Flow,
     /// Registers whose old value it uses. Those that a callee uses are not among them.
     pub reads: RegSet,
     /// Registers that it may change.
@@ -24,7 +35,26 @@ pub struct Instruction {
     pub kills: RegSet,
 }
 
+impl Deref for Instruction {
+    type Target = Form;
+
+    fn deref(&self) -> &Form {
+        self.form
+    }
+}
+
 impl Instruction {
+    /// The instruction of this `form` at `address`.
+    pub fn new(address: Addr, flow: Flow, form: Form) -> Self {
+        Self { address, flow, form: forms::shared(form) }
+    }
+
+    /// This instruction with another form.
+    #[must_use]
+    pub fn with(self, form: Form) -> Self {
+        Self::new(self.address, self.flow, form)
+    }
+
     /// The address after it.
     pub fn end(&self) -> Addr {
         self.address + u64::from(self.size)
@@ -77,9 +107,10 @@ impl Flow {
 }
 
 /// When the instruction after a branch runs as part of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Slot {
     /// There is no delay slot, or it never runs.
+    #[default]
     None,
     /// Whichever way the branch goes.
     Always,
@@ -89,7 +120,7 @@ pub enum Slot {
 
 bitflags::bitflags! {
     /// Properties that few instructions have.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Traits: u32 {
         /// Reads memory.
         const LOADS = 1;
@@ -129,6 +160,8 @@ bitflags::bitflags! {
         const RENAMES = Self::OPENS_WINDOW.bits() | Self::CLOSES_WINDOW.bits();
         /// Puts its own address in a register, or adds it to one.
         const READS_COUNTER = 1 << 17;
+        /// Control goes on after it, and a copy of it has the same bytes.
+        const VERBATIM = 1 << 18;
         /// Always sets the low part of the register that it writes, and keeps the rest.
         const WRITES_PART = 1 << 24;
         /// Raises a signal, whose handler may read any register and go on after it.

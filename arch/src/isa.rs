@@ -50,7 +50,7 @@ pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
 /// An instruction set and its conventions.
 pub trait Isa: Decode + Emit + Send + Sync {
     /// The conventions.
-    fn abi(&self) -> &Abi;
+    fn abi(&self) -> &'static Abi;
 
     /// Shows the back end a stretch of the program's code. It sees them all before it decodes anything.
     fn survey(&mut self, _code: &[u8], _address: Addr) {}
@@ -63,6 +63,19 @@ pub trait Isa: Decode + Emit + Send + Sync {
 pub trait Decode {
     /// The instruction at `address`, if there is one. The addresses that it names are added to `mentions`.
     fn decode(&self, code: &[u8], address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction>;
+
+    /// Decodes one instruction after the other from `address` on. `take` gets each with the addresses that it names, and
+    /// says whether to go on. Bytes that are no instruction end the run too.
+    fn decode_run(&self, code: &[u8], address: Addr, take: &mut dyn FnMut(Instruction, &mut Vec<Mention>) -> bool) {
+        let (mut next, mut mentions) = (address, Vec::new());
+        while let Some(rest) = code.get((next - address) as usize..)
+            && let Some(instruction) = self.decode(rest, next, &mut mentions)
+            && take(instruction, &mut mentions)
+        {
+            next = instruction.end();
+            mentions.clear();
+        }
+    }
 
     /// The steps of `instruction` that can be explained, in order.
     fn effects(&self, instruction: &Instruction, code: &[u8]) -> smallvec::SmallVec<[Effect; 2]>;
@@ -237,14 +250,24 @@ pub trait Emit {
     /// Fills the hole `out`, of `reference.size` bytes. Returns false if this form does not reach.
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool;
 
+    /// Whether what fills `reference` depends only on how far away its target is.
+    fn is_relative(&self, _reference: &Reference) -> bool {
+        false
+    }
+
     /// Changes `reference` to the next form that reaches further. Returns false if there is none.
     fn widen(&self, reference: &mut Reference) -> bool;
 
     /// The jumps that lead from the original's text to `target`.
     fn patching(&self, target: Target) -> Patching;
 
+    /// An instruction that traps.
+    fn trap(&self) -> &'static [u8] {
+        self.patching(Target::Original(Addr(0))).trap
+    }
+
     /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers. If there is an
-    /// `origin`, the [entry register](Abi::entry_register) holds that address.
+    /// `origin`, the [entry register](crate::Convention::entry_register) holds that address.
     fn far_patch(&self, target: Target, _dead: RegSet, _origin: Option<Addr>) -> Reference {
         self.patching(target).far
     }

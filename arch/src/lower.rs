@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::assembler::{Assembler, Label, Target};
 use crate::snippet::{Invocation, Local, MAX_ARGUMENTS, Place};
 use crate::{Reg, RegSet, Site, Snippet};
+
+const TOO_FEW_REGISTERS: &str = "a snippet needs more registers than there are";
 
 /// Why one attempt at a snippet failed.
 pub(crate) enum Shortage {
@@ -39,6 +41,8 @@ pub(crate) struct Supply {
     pub(crate) savable: RegSet,
     /// The flags that arithmetic changes.
     pub(crate) flags: RegSet,
+    /// Whether a snippet is certain to change them.
+    pub(crate) changes_flags: fn(&Snippet) -> bool,
 }
 
 /// Makes an `attempt` with dead registers alone, and another with more saved for as long as it runs short.
@@ -47,33 +51,37 @@ pub(crate) fn with_enough_saved(
     snippet: &Snippet,
     site: &Site<'_>,
     supply: Supply,
-    mut attempt: impl FnMut(&mut Assembler, Locals, Saves) -> Attempt,
+    mut attempt: impl FnMut(&mut Assembler, Locals<'_>, Saves) -> Attempt,
 ) -> Result<(), &'static str> {
     let named = named_registers(snippet, site) | site.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
-    let (start, mut saves) = (out.checkpoint(), Saves::default());
+    let victim = |free: RegSet| (supply.savable - site.pinned - named - free).last().ok_or(TOO_FEW_REGISTERS);
+    let dead = (site.dead & supply.scratch) - named;
+
+    // What is certain to run short takes no attempt to find out.
+    let mut saves =
+        Saves { registers: RegSet::NONE, flags: supply.flags.overlaps(!site.dead) && (supply.changes_flags)(snippet) };
+    for _ in dead.len()..snippet.most_scratch() {
+        saves.registers |= victim(dead | saves.registers)?;
+    }
+    let start = out.checkpoint();
     loop {
-        let free = ((site.dead & supply.scratch) | saves.registers) - named;
-        let lifetimes: SmallVec<_> =
-            snippet.scratch_lifetimes().iter().map(|steps| steps.start.into()..steps.end.into()).collect();
+        let (free, lifetimes) = (dead | saves.registers, snippet.scratch_lifetimes());
         let locals = Locals {
             free,
             free_before_step: free,
             supply,
             step: 0,
             flags_are_free: saves.flags || (supply.flags - site.dead).is_empty(),
-            scratch: lifetimes.iter().map(|_| None).collect(),
+            scratch: smallvec![None; lifetimes.len()],
             lifetimes,
-            variables: site.variables.into(),
+            variables: SmallVec::from_slice(site.variables),
             places: (0..snippet.place_count()).map(|_| out.label()).collect(),
         };
         match attempt(out, locals, saves) {
             Ok(()) => return Ok(()),
             Err(Shortage::Impossible(reason)) => return Err(reason),
             Err(Shortage::Flags) => saves.flags = true,
-            Err(Shortage::Register) => {
-                let victim = (supply.savable - site.pinned - named - free).last();
-                saves.registers |= victim.ok_or("a snippet needs more registers than there are")?;
-            }
+            Err(Shortage::Register) => saves.registers |= victim(free)?,
         }
         out.rewind(start);
     }
@@ -95,14 +103,14 @@ pub(crate) fn repeated_state(snippet: &Snippet) -> Option<u32> {
 }
 
 /// Where the locals and places of a snippet are, during one attempt.
-pub(crate) struct Locals {
+pub(crate) struct Locals<'a> {
     /// Registers that hold nothing at the moment.
     free: RegSet,
     free_before_step: RegSet,
     supply: Supply,
-    step: usize,
+    step: u16,
     flags_are_free: bool,
-    lifetimes: SmallVec<[Range<usize>; 8]>,
+    lifetimes: &'a [Range<u16>],
     /// The register of each scratch local, from its first step to its last.
     scratch: SmallVec<[Option<Reg>; 8]>,
     /// The register of each variable: its home, or a stand-in.
@@ -110,7 +118,7 @@ pub(crate) struct Locals {
     places: SmallVec<[Label; 8]>,
 }
 
-impl Locals {
+impl Locals<'_> {
     /// Gives a stand-in to each variable of the snippet whose home is a spare register, and has `copy` fill it.
     pub(crate) fn load_variables(
         &mut self,
@@ -146,8 +154,9 @@ impl Locals {
 
     /// Gives registers to the scratch locals that `step` is the first to mention.
     pub(crate) fn begin_step(&mut self, step: usize) -> Attempt {
-        for number in 0..self.lifetimes.len() {
-            if !self.lifetimes[number].is_empty() && self.lifetimes[number].start == step {
+        let step = step as u16;
+        for (number, lifetime) in self.lifetimes.iter().enumerate() {
+            if lifetime.start == step && !lifetime.is_empty() {
                 self.scratch[number] = Some(self.take()?);
             }
         }
@@ -161,8 +170,15 @@ impl Locals {
     }
 
     fn free_at_end_of_step(&self) -> RegSet {
-        let ended = self.lifetimes.iter().zip(&self.scratch).filter(|(lifetime, _)| lifetime.end == self.step + 1);
-        self.free_before_step | ended.filter_map(|(_, &register)| register).collect::<RegSet>()
+        let mut free = self.free_before_step;
+        for (number, lifetime) in self.lifetimes.iter().enumerate() {
+            if lifetime.end == self.step + 1
+                && let Some(register) = self.scratch[number]
+            {
+                free |= register;
+            }
+        }
+        free
     }
 
     /// The registers of the arguments, that of the result, and those of `changed` that the caller has to keep.

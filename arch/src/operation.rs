@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Effect, Expression, Flow, Instruction, Reg, RegSet, Slot, Sum, Traits};
+use crate::{Effect, Expression, Flow, Form, Instruction, Reg, RegSet, Slot, Sum, Traits};
 
 /// An instruction, or a part of one that could also stand alone.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ impl Operation {
     pub(crate) fn with_slot(mut self, slot: Option<Self>) -> SmallVec<[Self; 2]> {
         let head = &mut self.instruction;
         if slot.is_none() || head.slot == Slot::Always {
-            head.slot = Slot::None;
+            *head = head.with(Form { slot: Slot::None, ..**head });
         }
         let Some(mut slot) = slot else { return smallvec![self] };
         if head.slot == Slot::IfTaken || head.flow == Flow::Next {
@@ -58,7 +58,9 @@ impl Operation {
         let renames = slot.instruction.traits.intersects(Traits::RENAMES);
         if head.reads.overlaps(if renames { RegSet::ALL } else { slot.instruction.writes }) {
             // The branch has to have read its registers by then, which it has if this stays its slot.
-            slot.instruction.reads |= std::mem::take(&mut head.reads);
+            slot.instruction =
+                slot.instruction.with(Form { reads: slot.instruction.reads | head.reads, ..*slot.instruction });
+            *head = head.with(Form { reads: RegSet::NONE, ..**head });
             self.identity.attachment = slot.word().into();
         }
         smallvec![slot, self]

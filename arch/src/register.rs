@@ -7,7 +7,7 @@ use std::{fmt, ops};
 pub struct Reg(pub u8);
 
 /// A set of registers and flags.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct RegSet(pub u64);
 
 impl RegSet {
@@ -59,9 +59,13 @@ impl RegSet {
     }
 
     /// The members, lowest number first.
-    pub fn iter(self) -> impl DoubleEndedIterator<Item = Reg> {
-        let (first, end) = (self.0.trailing_zeros() as u8, (u64::BITS - self.0.leading_zeros()) as u8);
-        (first..end).map(Reg).filter(move |&register| self.contains(register))
+    pub fn iter(self) -> Members {
+        Members(self)
+    }
+
+    /// The number of members.
+    pub const fn len(self) -> usize {
+        self.0.count_ones() as usize
     }
 
     /// The member with the lowest number.
@@ -72,6 +76,24 @@ impl RegSet {
     /// The member with the highest number.
     pub fn last(self) -> Option<Reg> {
         self.0.checked_ilog2().map(|number| Reg(number as u8))
+    }
+}
+
+/// The members of a [`RegSet`].
+#[derive(Clone, Debug)]
+pub struct Members(RegSet);
+
+impl Iterator for Members {
+    type Item = Reg;
+
+    fn next(&mut self) -> Option<Reg> {
+        self.0.first().inspect(|&register| self.0 -= register)
+    }
+}
+
+impl DoubleEndedIterator for Members {
+    fn next_back(&mut self) -> Option<Reg> {
+        self.0.last().inspect(|&register| self.0 -= register)
     }
 }
 

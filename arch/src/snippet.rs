@@ -4,11 +4,14 @@
 //! back end save and restore a live one. Whatever it does, the program's flags and stack are as before.
 
 mod forwarding;
+mod variables;
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use self::variables::VariableUses;
 use crate::assembler::Target;
 use crate::{Reg, RegSet, Relation};
 
@@ -268,11 +271,11 @@ pub struct Snippet {
     /// For each scratch register, the steps from the first to the last that mentions it.
     lifetimes: SmallVec<[Range<u16>; 4]>,
     places: u8,
-    /// The variables that it reads and that it sets, as masks.
-    variables: [u8; 2],
+    variables: VariableUses,
     /// The program's registers that it names.
     registers: RegSet,
     reads_jump_target: bool,
+    calls: bool,
     raw: Vec<Box<[u8]>>,
     poison: Option<StillJunk>,
 }
@@ -280,8 +283,15 @@ pub struct Snippet {
 impl Snippet {
     /// The snippet that `write` builds.
     pub fn build(write: impl FnOnce(&mut Self)) -> Self {
-        let mut snippet = Self::default();
+        thread_local! {
+            /// Steps are collected here, so that each snippet allocates once and no more than it needs.
+            static BUFFER: Cell<Vec<Op>> = const { Cell::new(Vec::new()) };
+        }
+        let mut snippet = Self { ops: BUFFER.take(), ..Self::default() };
         write(&mut snippet);
+        let exact = snippet.ops.to_vec();
+        snippet.ops.clear();
+        BUFFER.set(std::mem::replace(&mut snippet.ops, exact));
         snippet
     }
 
@@ -302,33 +312,39 @@ impl Snippet {
     }
 
     /// Asks for a scratch register.
+    #[inline]
     pub fn scratch(&mut self) -> Local {
         self.lifetimes.push(0..0);
         Local::Scratch(self.lifetimes.len() as u8 - 1)
     }
 
     /// A place that is not yet bound.
+    #[inline]
     pub fn place(&mut self) -> Place {
         self.places += 1;
         Place(self.places - 1)
     }
 
     /// Puts `place` here.
+    #[inline]
     pub fn bind(&mut self, place: Place) {
         self.push(Op::Bind(place));
     }
 
     /// `local = value`
+    #[inline]
     pub fn set(&mut self, local: Local, value: impl Into<Operand>) {
         self.sum(local, value, 0, 0);
     }
 
     /// `local = a + b`
+    #[inline]
     pub fn add(&mut self, local: Local, a: impl Into<Operand>, b: impl Into<Operand>) {
         self.sum(local, a, b, 0);
     }
 
     /// `local = a + b + constant`
+    #[inline]
     pub fn sum(&mut self, local: Local, a: impl Into<Operand>, b: impl Into<Operand>, constant: i64) {
         // Back ends find constants in the last position only, and a missing operand as a zero in the second.
         let op = match (a.into(), b.into()) {
@@ -344,26 +360,31 @@ impl Snippet {
     }
 
     /// `local = a op b`
+    #[inline]
     pub fn compute(&mut self, local: Local, a: impl Into<Operand>, op: Arithmetic, b: impl Into<Operand>) {
         self.push(Op::Compute(local, op, a.into(), b.into()));
     }
 
     /// Writes a word.
+    #[inline]
     pub fn store(&mut self, at: Location, value: impl Into<Operand>) {
         self.push(Op::Store(at, value.into()));
     }
 
     /// Adds one to a 64-bit counter, exactly, whatever signals and other threads do.
+    #[inline]
     pub fn count(&mut self, at: Location) {
         self.push(Op::Count(at));
     }
 
     /// Goes to `place` if `a` stands in this relation to `b`.
+    #[inline]
     pub fn branch_if(&mut self, a: impl Into<Operand>, relation: Relation, b: impl Into<Operand>, place: Place) {
         self.push(Op::BranchIf(a.into(), relation, b.into(), place));
     }
 
     /// Goes to `place`.
+    #[inline]
     pub fn jump(&mut self, place: Place) {
         self.push(Op::Jump(place));
     }
@@ -403,20 +424,82 @@ impl Snippet {
     }
 
     /// Adds any step.
+    #[inline(always)]
     pub fn push(&mut self, op: Op) {
-        let step = self.ops.len() as u16;
-        let mut note = |local: Local, is_written: bool| match local {
+        match op {
+            Op::Sum(_, a, b, _) | Op::Compute(_, _, a, b) | Op::BranchIf(a, _, b, _) | Op::Call(_, [a, b], _) => {
+                self.note_operand(a);
+                self.note_operand(b);
+            }
+            Op::Store(at, value) | Op::StoreNarrow(at, value, _) | Op::FetchAdd(_, at, value) => {
+                self.note_location(at);
+                self.note_operand(value);
+            }
+            Op::Count(at) => self.note_location(at),
+            Op::Invoke(invocation) => {
+                for argument in invocation.arguments.into_iter().flatten() {
+                    self.note_read(argument);
+                }
+            }
+            Op::Jump(_) | Op::Bind(_) | Op::Cold(_) | Op::Escape(_) | Op::Raw(..) => {}
+        }
+        if let Some(local) = op.writes() {
+            self.note_mention(local);
+        }
+        self.variables.pass(&op);
+        self.calls |= op.calls();
+        self.ops.push(op);
+    }
+
+    #[inline]
+    fn note_operand(&mut self, operand: Operand) {
+        match operand {
+            Operand::Local(local) => self.note_read(local),
+            Operand::Word(at) | Operand::Narrow(at, ..) => self.note_location(at),
+            Operand::JumpTarget => self.reads_jump_target = true,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn note_location(&mut self, at: Location) {
+        if let Base::Local(base) = at.base {
+            self.note_read(base);
+        }
+        if let Some((index, _)) = at.index {
+            self.note_read(index);
+        }
+    }
+
+    #[inline]
+    fn note_read(&mut self, local: Local) {
+        match local {
+            Local::Variable(number) => self.variables.read(number),
+            _ => self.note_mention(local),
+        }
+    }
+
+    #[inline]
+    fn note_mention(&mut self, local: Local) {
+        match local {
             Local::Scratch(number) => {
-                let lifetime = &mut self.lifetimes[usize::from(number)];
+                let (lifetime, step) = (&mut self.lifetimes[usize::from(number)], self.ops.len() as u16);
                 *lifetime = if lifetime.end == 0 { step } else { lifetime.start }..step + 1;
             }
-            Local::Variable(number) => self.variables[usize::from(is_written)] |= 1 << number,
+            Local::Variable(_) => {}
             Local::Register(register) => self.registers |= register,
-        };
-        op.reads().for_each(|local| note(local, false));
-        op.writes().into_iter().for_each(|local| note(local, true));
-        self.reads_jump_target |= op.operands().any(|operand| matches!(operand, Operand::JumpTarget));
-        self.ops.push(op);
+        }
+    }
+
+    /// Whether it calls the runtime or a function.
+    pub fn calls(&self) -> bool {
+        self.calls
+    }
+
+    /// The most scratch registers that are in use at one step.
+    pub(crate) fn most_scratch(&self) -> usize {
+        let in_use_at = |step: u16| self.lifetimes.iter().filter(|lifetime| lifetime.contains(&step)).count();
+        self.lifetimes.iter().map(|lifetime| in_use_at(lifetime.start)).max().unwrap_or(0)
     }
 
     /// The program's registers that it reads or sets by name.
@@ -473,7 +556,7 @@ impl Snippet {
 
     /// One more than the highest number of a variable that it mentions.
     pub fn variable_count(&self) -> u8 {
-        (u8::BITS - (self.variables[0] | self.variables[1]).leading_zeros()) as u8
+        self.variables.count()
     }
 
     /// Whether it does nothing.
@@ -484,7 +567,7 @@ impl Snippet {
     /// Whether some step sets `local`.
     pub fn writes(&self, local: Local) -> bool {
         match local {
-            Local::Variable(number) => self.variables[1] >> number & 1 != 0,
+            Local::Variable(number) => self.variables.is_written(number),
             _ => self.ops.iter().any(|op| op.writes() == Some(local)),
         }
     }
@@ -492,39 +575,20 @@ impl Snippet {
     /// Whether some step reads or sets `local`.
     pub fn mentions(&self, local: Local) -> bool {
         match local {
-            Local::Variable(number) => (self.variables[0] | self.variables[1]) >> number & 1 != 0,
+            Local::Variable(number) => self.variables.is_mentioned(number),
             Local::Register(register) => self.registers.contains(register),
             Local::Scratch(number) => !self.lifetimes[usize::from(number)].is_empty(),
         }
     }
 
-    /// Whether the value that `local` has before the snippet matters, given whether its value afterwards does.
+    /// Whether the value that `local` has before the snippet matters, given whether its value afterwards does. Only
+    /// for a variable is that known exactly.
+    #[inline]
     pub fn needs(&self, local: Local, needed_after: bool) -> bool {
-        if let Local::Variable(number) = local {
-            match self.variables.map(|mask| mask >> number & 1 != 0) {
-                [true, false] => return true,
-                [false, false] => return needed_after,
-                [false, true] if self.places == 0 => return false,
-                _ => {}
-            }
+        match local {
+            Local::Variable(number) => self.variables.is_needed(number, needed_after),
+            _ => needed_after || self.mentions(local),
         }
-        // The places that a branch has gone to while the old value was still there.
-        let mut waiting = [false; 256];
-        let (mut intact, mut intact_before_cold) = (true, false);
-        for op in &self.ops {
-            if intact && op.reads().any(|read| read == local) {
-                return true;
-            }
-            match *op {
-                Op::BranchIf(.., place) => waiting[usize::from(place.0)] |= intact,
-                Op::Jump(place) => waiting[usize::from(place.0)] |= std::mem::take(&mut intact),
-                Op::Bind(place) => intact |= waiting[usize::from(place.0)],
-                Op::Cold(true) => intact_before_cold = std::mem::take(&mut intact),
-                Op::Cold(false) => intact = intact_before_cold,
-                _ => intact &= op.writes() != Some(local),
-            }
-        }
-        intact && needed_after
     }
 }
 

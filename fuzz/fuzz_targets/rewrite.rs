@@ -2,14 +2,14 @@
 
 #![no_main]
 
-use eelrs_rewriter::profiler::{self, Options};
-use eelrs_rewriter::{Error, Executable, Result, verify};
+use eelrs_rewriter::profiler::Options;
+use eelrs_rewriter::{Error, Executable, Result, driver, verify};
 
 fn rewrite(bytes: &[u8]) -> Result<()> {
     let executable = Executable::parse(bytes)?;
     let options = Options { paths: true, contexts: true, trap_original: true, ..Options::default() };
-    let rewritten = profiler::rewrite(&executable, &options, &|_| true, &|_, _| ())?;
-    verify::check(&executable, &rewritten.bytes).map(drop)
+    let rewritten = driver::profile(&executable, &options, &|_| true, &|_, _| ())?;
+    verify::check(&executable, &rewritten.file.into_bytes()).map(drop)
 }
 
 libfuzzer_sys::fuzz_target!(

@@ -15,7 +15,7 @@ const PLACES: u32 = 256;
 const STEP: u32 = 4;
 const STACK_POINTER: u16 = 7;
 
-fn moved(frames: &Frames<'_>, frame: &Frame, start: NewAddr) -> Result<MovedFrame> {
+fn moved(frames: &Frames<'_>, frame: &Frame) -> Result<MovedFrame> {
     let table = frames.evaluate(frame)?;
     let stretch = |index: u32| {
         let old = frame.range.start + u64::from(index);
@@ -23,19 +23,20 @@ fn moved(frames: &Frames<'_>, frame: &Frame, start: NewAddr) -> Result<MovedFram
         Stretch { offset: index * STEP, row, lowered: index % 3 * 8, link_keeper: None, call_site }
     };
     let stretches: Vec<Stretch> = (0..PLACES).map(stretch).collect();
-    table.moved(start, PLACES * STEP, &stretches, STACK_POINTER, &|_| STEP)
+    table.moved(PLACES * STEP, &stretches, STACK_POINTER, &|_| STEP)
 }
 
 fn carry(bytes: &[u8]) -> Result<()> {
     let frames = Frames::parse(&Arc::new(Image::parse(bytes)?))?;
     let (mut copies, mut end) = (Vec::new(), NEW_CODE);
     for frame in frames.all() {
-        match moved(&frames, frame, end) {
+        match moved(&frames, frame) {
             Err(error @ Error::Internal(_)) => return Err(error),
-            copy => copies.extend(copy),
+            copy => copies.extend(copy.map(|copy| (end, copy))),
         }
         end = end + u64::from(PLACES * STEP);
     }
+    let copies: Vec<_> = copies.iter().map(|(start, copy)| (*start, copy)).collect();
     frames.write(end, &copies, None).map(drop)
 }
 

@@ -1,20 +1,24 @@
 //! Analysis, editing and writing of ELF executables, and the profilers.
 //!
-//! Data flows one way: [`elf`] and [`unwind`] read the file, [`analysis`] finds its routines, a tool such as the
-//! [`profiler`] attaches snippets through [`edit`], `splice` makes new code of each routine, and `link` writes it out.
-//! [`verify`] can then hold the result against the input.
+//! [`elf`] and [`unwind`] read the file, and [`analysis`] finds its routines. A [`selection`] settles which of them move.
+//! For each of those, one task of the [`driver`] has the [`profiler`] or a user's tool attach snippets as [`edit`]s, and
+//! has [`splice`] make an object of new code. [`link`] places the objects and writes the file, which [`verify`] can hold
+//! against the input.
 
 pub mod analysis;
+pub mod driver;
 pub mod edit;
 pub mod elf;
 mod error;
-mod link;
+pub mod link;
+mod probes;
 pub mod profiler;
 mod ranges;
-mod splice;
+pub mod selection;
+pub mod splice;
 pub mod unwind;
 pub mod verify;
 
-pub use edit::{Executable, Routine};
+pub use analysis::{Executable, Routine};
 pub use eelrs_arch::Addr;
 pub use error::{Error, Result};

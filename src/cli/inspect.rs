@@ -48,6 +48,7 @@ impl Args {
         }
         // Only a whole rewrite can tell what would be left alone.
         let mut program = RewriteOptions::verifying(self.verify).rewrite(&self.file)?;
+        program.rewritten.map = program.rewritten.whole_map();
         let symbols = Symbols::find(&map_file(&self.file)?, &self.file);
         for routine in program.rewritten.map.routines.iter_mut().filter(|routine| routine.name.is_none()) {
             routine.name = symbols.at(routine.address).first().cloned();

@@ -134,7 +134,12 @@ impl<'e> Instruction<'e> {
     pub fn live_registers(self) -> Vec<Register<'e>> {
         let (executable, live) = (self.routine().executable, self.routine().inner.live_within(self.block.id));
         let abi = executable.abi();
-        let named = abi.scratch | abi.spare | abi.flags | abi.preserved | abi.arguments | abi.stack_pointer;
+        let named = abi.registers.scratch
+            | abi.registers.spare
+            | abi.registers.flags
+            | abi.convention.preserved
+            | abi.convention.arguments
+            | abi.registers.stack_pointer;
         executable.registers((live[self.index] & named).iter())
     }
 

@@ -14,8 +14,9 @@ pub use block::{Block, Edge};
 use eelrs_arch::{Abi, Addr, Reg};
 use eelrs_profile::load::map_file;
 use eelrs_rewriter::Executable as Analysis;
-use eelrs_rewriter::edit::{Fate, Gate, Selection};
-use eelrs_rewriter::profiler::Custom;
+use eelrs_rewriter::analysis::Gate;
+use eelrs_rewriter::driver::movable;
+use eelrs_rewriter::selection::Treatment;
 pub use instruction::{Access, Instruction, Kind, Register};
 use routine::Facts;
 pub use routine::{Loop, Routine};
@@ -36,7 +37,7 @@ pub struct Executable {
     pub(crate) metadata: Metadata,
     analysed: Analysed,
     /// By routine.
-    pub(crate) fates: Vec<Fate>,
+    pub(crate) treatments: Vec<Treatment>,
     facts: Vec<Facts>,
     gates: OnceLock<BTreeMap<String, BTreeSet<Gate>>>,
 }
@@ -61,9 +62,9 @@ impl Executable {
         let (bytes, metadata) = read().map_err(|error| Error::at(path.display(), error))?;
         let refusal = |error| Error::at(path.display(), error);
         let analysed = Analysed::try_new(bytes, |bytes| Analysis::parse(bytes)).map_err(refusal)?;
-        let fates = movable(analysed.borrow_dependent()).map_err(refusal)?;
-        let facts = fates.iter().map(|_| Facts::default()).collect();
-        Ok(Self { path: path.into(), metadata, analysed, fates, facts, gates: OnceLock::new() })
+        let treatments = movable(analysed.borrow_dependent()).map_err(refusal)?;
+        let facts = treatments.iter().map(|_| Facts::default()).collect();
+        Ok(Self { path: path.into(), metadata, analysed, treatments, facts, gates: OnceLock::new() })
     }
 
     /// The name of its target: `x86_64`, `mips`, `mipsel`, `mips64el`, `sparc`, `sparc32plus` or `sparc64`.
@@ -83,11 +84,13 @@ impl Executable {
 
     /// The other routines.
     pub fn left_alone(&self) -> Vec<LeftAlone> {
-        let describe = |(inner, fate): (_, &Fate)| {
-            let (Fate::Left(doubt), routine) = (fate, Routine { executable: self, inner }) else { return None };
+        let describe = |(inner, treatment): (_, &Treatment)| {
+            let (Treatment::Left(doubt), routine) = (treatment, Routine { executable: self, inner }) else {
+                return None;
+            };
             Some(LeftAlone { name: routine.name(), address: routine.address(), reason: doubt.to_string() })
         };
-        self.analysis().routines().zip(&self.fates).filter_map(describe).collect()
+        self.analysis().routines().zip(&self.treatments).filter_map(describe).collect()
     }
 
     /// The one routine that has this symbol or this [name](Routine::name).
@@ -96,8 +99,8 @@ impl Executable {
         let found: Vec<_> = all.filter(|routine| routine.symbol() == Some(name) || routine.name() == name).collect();
         let cause = match found[..] {
             [] => format!("no routine is called `{name}`"),
-            [routine] => match &self.fates[routine.inner.id().index()] {
-                Fate::Left(doubt) => format!("{name} cannot be edited: {doubt}"),
+            [routine] => match &self.treatments[routine.inner.id().index()] {
+                Treatment::Left(doubt) => format!("{name} cannot be edited: {doubt}"),
                 _ => return Ok(routine),
             },
             _ => format!("{} routines are called `{name}`; pick one by its address", found.len()),
@@ -134,12 +137,13 @@ impl Executable {
 
     /// The register that assemblers call `name`, as in `%rdi`, `$4` or `%o0`.
     pub fn register(&self, name: &str) -> Option<Register<'_>> {
-        let general = self.abi().scratch | self.abi().preserved | self.abi().stack_pointer;
+        let general =
+            self.abi().registers.scratch | self.abi().convention.preserved | self.abi().registers.stack_pointer;
         self.registers(general.iter()).into_iter().find(|register| register.to_string() == name)
     }
 
     fn editable<'e>(&'e self, inner: eelrs_rewriter::Routine<'e>) -> Option<Routine<'e>> {
-        (self.fates[inner.id().index()] == Fate::Moved).then_some(Routine { executable: self, inner })
+        (self.treatments[inner.id().index()] == Treatment::Moved).then_some(Routine { executable: self, inner })
     }
 
     fn registers(&self, numbers: impl Iterator<Item = Reg>) -> Vec<Register<'_>> {
@@ -159,15 +163,6 @@ impl std::fmt::Debug for Executable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Executable").field(&self.path).finish()
     }
-}
-
-/// Tries a rewrite without edits, so that whatever fails later is the fault of an edit.
-fn movable(analysis: &Analysis<'_>) -> eelrs_rewriter::Result<Vec<Fate>> {
-    let mut selection = Selection::new(analysis, |_| Fate::Moved);
-    while let Err(doubts) = Custom::new(&selection, 0)?.splice(&selection, |_, _| ()) {
-        selection.leave_alone(doubts);
-    }
-    Ok(analysis.routines().map(|routine| selection.fate(routine.id()).clone()).collect())
 }
 
 /// Gives a handle equality, hashing and order by a key, and `Debug` by its `Display`.

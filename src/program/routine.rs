@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use eelrs_arch::RegSet;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
-use eelrs_rewriter::analysis::{Dispatch, Loops, Reservations};
+use eelrs_rewriter::analysis::{Dispatch, Loops, Reservations, RoutineFacts};
 
 use super::{Block, Edge, Executable, Instruction, handle};
 
@@ -119,7 +119,10 @@ impl<'e> Routine<'e> {
     }
 
     pub(crate) fn quiet_points(self) -> &'e [usize] {
-        self.facts().quiet_points.get_or_init(|| self.inner.quiet_points())
+        self.facts().quiet_points.get_or_init(|| {
+            let facts = RoutineFacts::of(self.inner);
+            self.inner.graph().blocks().map(|block| facts.quiet_point(block)).collect()
+        })
     }
 
     pub(crate) fn kept_for_callers(self) -> RegSet {

@@ -12,7 +12,7 @@ impl<'e> Instruction<'e> {
     /// The slice follows values through registers. It ends at a load, whose address it includes, and at a call.
     pub fn backward_slice(self, register: Register<'e>) -> Vec<Self> {
         let (routine, mut slice) = (self.routine(), BTreeSet::new());
-        let (isa, preserved) = (routine.executable.analysis().isa(), routine.executable.abi().preserved);
+        let (isa, preserved) = (routine.executable.analysis().isa(), routine.executable.abi().convention.preserved);
         // For each block, what has been followed back from its end.
         let mut followed = vec![RegSet::NONE; self.block.graph().len()];
         let mut pending = vec![(self.block, self.index, RegSet::from(register.number))];

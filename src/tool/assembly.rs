@@ -27,12 +27,13 @@ impl Snippet<'_> {
     /// ```
     pub fn assembly<'s, const N: usize>(&'s self, text: &str, values: [Value<'s>; N]) -> [Value<'s>; N] {
         let abi = self.abi();
-        let linkage: RegSet = [abi.link_register, abi.global_pointer].into_iter().flatten().collect();
-        let candidates = (abi.scratch & (abi.clobbered | abi.arguments))
-            - abi.preserved
+        let linkage: RegSet =
+            [abi.registers.link_register, abi.convention.global_pointer].into_iter().flatten().collect();
+        let candidates = (abi.registers.scratch & (abi.convention.clobbered | abi.convention.arguments))
+            - abi.convention.preserved
             - linkage
-            - abi.linkage_scratch
-            - abi.unclaimed;
+            - abi.convention.linkage_scratch
+            - abi.convention.unclaimed;
         let registers: Vec<Reg> = candidates.iter().take(N.min(MOST_PLACEHOLDERS)).collect();
         self.require(registers.len() == N, "assembly language has at most three placeholders");
         let assembled = assemble(self.tool.executable.analysis().isa(), text, &registers);

@@ -3,7 +3,7 @@
 use eelrs_arch::RegSet;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Invocation, MAX_ARGUMENTS, Op, Operand};
-use eelrs_rewriter::edit::RETURN;
+use eelrs_rewriter::splice::RETURN;
 use eelrs_runtime::interface::Service;
 
 use super::value::Input;
@@ -62,8 +62,8 @@ impl Snippet<'_> {
     /// needs [`Value::sign_extend`].
     pub fn result(&self) -> Value<'_> {
         self.require(matches!(self.context, Context::AfterCall), "there is a result only after a call");
-        self.reserve(self.abi().integer_result.into());
-        self.copy(self.read(self.abi().integer_result))
+        self.reserve(self.abi().convention.integer_result.into());
+        self.copy(self.read(self.abi().convention.integer_result))
     }
 
     /// Changes the [result](Self::result) of a call, or gives one to a call that is [replaced](crate::Tool::replace).
@@ -72,7 +72,7 @@ impl Snippet<'_> {
             matches!(self.context, Context::AfterCall | Context::Instead),
             "there is a result only after a call",
         );
-        self.write(self.abi().integer_result, value);
+        self.write(self.abi().convention.integer_result, value);
     }
 
     /// Calls a [linked](crate::Tool::link) function with up to six words, and gives the word that it returns.
@@ -92,8 +92,12 @@ impl Snippet<'_> {
         let Original { stub, kept } = self.original();
         self.called_in.set(Some(self.scope.get()));
         self.require(stub.is_some(), "it can return twice, so the wrapper's frame would be gone");
-        let result =
-            self.invoke(Target::Stub(stub.unwrap_or(0)), arguments, RegSet::ALL, self.abi().wide_results - kept);
+        let result = self.invoke(
+            Target::Stub(stub.unwrap_or(0)),
+            arguments,
+            RegSet::ALL,
+            self.abi().convention.wide_results - kept,
+        );
         // It may have forked.
         self.emit(|code| code.call(Service::Attach as u8, 0, 0, None));
         result
@@ -101,7 +105,7 @@ impl Snippet<'_> {
 
     /// In a [wrapper](crate::Tool::wrap), returns `value` to the caller. Nothing after this step runs.
     pub fn return_value<'s>(&'s self, value: impl Input<'s>) {
-        let (kept, result) = (self.original().kept, self.abi().integer_result);
+        let (kept, result) = (self.original().kept, self.abi().convention.integer_result);
         // A routine that leaves this register alone has no result.
         if kept.contains(result) {
             _ = self.operand(value)
@@ -141,7 +145,7 @@ impl Snippet<'_> {
             "the original may change its arguments; read them before the call",
         );
         self.require(index < MAX_ARGUMENTS, "only the first six arguments are known");
-        self.abi().integer_arguments.get(index).copied().inspect(|&register| self.reserve(register.into()))
+        self.abi().convention.integer_arguments.get(index).copied().inspect(|&register| self.reserve(register.into()))
     }
 
     /// Where there are fewer than six registers, the stack has a word for each argument.

@@ -16,10 +16,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use eelrs_arch::RegSet;
 use eelrs_arch::assembler::Target;
 use eelrs_profile::load::map_file;
-use eelrs_rewriter::analysis::RoutineId;
-use eelrs_rewriter::edit::Selection;
+use eelrs_rewriter::analysis::{RoutineId, Wish};
+use eelrs_rewriter::driver::ToolRewrite;
 use eelrs_rewriter::elf::{self, Module};
-use eelrs_rewriter::profiler::Custom;
+use eelrs_rewriter::selection::Selection;
 pub use snippet::Snippet;
 pub use value::{Condition, Input, Value};
 pub use wrappers::Callee;
@@ -41,12 +41,16 @@ pub struct Tool<'e> {
     /// Tells its handles from those of other tools.
     id: u32,
     selection: Selection<'e>,
-    custom: Custom,
+    custom: ToolRewrite,
     module: Module,
     edits: BTreeMap<RoutineId, Vec<Edit>>,
     stubs: Stubs,
-    /// Registers that matter to edits even where they are dead to the program.
+    /// Where snippets want registers that may be dead to the program.
+    wishes: Vec<Wish>,
+    /// Those that stubs want. Their values may come from anywhere.
     reserved: RegSet,
+    /// Those of the snippets that have been built, but have no place yet.
+    wanted: RegSet,
     /// The index of each counter, by name and key.
     counters: BTreeMap<String, BTreeMap<u64, u32>>,
     /// The first counter and the bytes of each piece of data.
@@ -81,16 +85,18 @@ impl<'e> Tool<'e> {
     pub fn new(executable: &'e Executable) -> Result<Self> {
         static TOOLS: AtomicU32 = AtomicU32::new(0);
         let analysis = executable.analysis();
-        let selection = Selection::new(analysis, |routine| executable.fates[routine.id().index()].clone());
+        let selection = Selection::new(analysis, |routine| executable.treatments[routine.id().index()].clone());
         Ok(Self {
             executable,
             id: TOOLS.fetch_add(1, Ordering::Relaxed),
-            custom: Custom::new(&selection, 0).map_err(|error| Error::at(executable.path.display(), error))?,
+            custom: ToolRewrite::new(&selection, 0).map_err(|error| Error::at(executable.path.display(), error))?,
             selection,
             module: Module::new(analysis.image(), analysis.isa()),
             edits: BTreeMap::new(),
             stubs: Stubs::default(),
+            wishes: Vec::new(),
             reserved: RegSet::NONE,
+            wanted: RegSet::NONE,
             counters: BTreeMap::new(),
             data: BTreeMap::new(),
             length: 0,

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
-use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
 use eelrs_arch::snippet::{Local, Operand};
 use eelrs_arch::{Addr, Flow, Reach, Slot, Sum, Traits};
-use eelrs_rewriter::edit::{Edits, Entrance};
+use eelrs_rewriter::analysis::Wish;
+use eelrs_rewriter::edit::Edits;
 
 use super::calls::Context;
 use super::{Snippet, Tool, Value};
@@ -23,6 +24,13 @@ pub(super) enum Edit {
     Edge(EdgeId, eelrs_arch::Snippet),
     Entry(BlockId, eelrs_arch::Snippet),
     Delete(Addr),
+}
+
+impl Edit {
+    /// The instruction that it leaves out.
+    pub(super) fn deleted(&self) -> Option<Addr> {
+        if let Self::Delete(address) = *self { Some(address) } else { None }
+    }
 }
 
 pub(super) fn apply(all: &[Edit], edits: &mut Edits<'_>) {
@@ -126,7 +134,9 @@ impl<'e> Tool<'e> {
         self.check_deletable(instruction)?;
         // What it overwrote was dead, and now lives on.
         let live_after = instruction.routine().inner.live_within(instruction.block.id)[instruction.index + 1];
-        self.reserved |= (instruction.inner().writes & live_after) - self.executable.abi().stack_pointer;
+        let registers = (instruction.inner().writes & live_after) - self.executable.abi().registers.stack_pointer;
+        let (routine, block) = (instruction.routine().inner.id(), instruction.block.id);
+        self.wishes.push(Wish { routine, block, index: instruction.index, registers });
         self.add(instruction.routine(), [Edit::Delete(instruction.inner().address)])
     }
 
@@ -141,7 +151,8 @@ impl<'e> Tool<'e> {
     fn check_deletable(&self, instruction: Instruction<'e>) -> Result<()> {
         self.admit(instruction.routine(), &instruction, true)?;
         let inner = instruction.inner();
-        let moves_stack = inner.flow == Flow::Next && inner.writes.contains(self.executable.abi().stack_pointer);
+        let moves_stack =
+            inner.flow == Flow::Next && inner.writes.contains(self.executable.abi().registers.stack_pointer);
         let goes_on = !instruction.is_last() || instruction.block.edges_out().any(|edge| !edge.is_taken());
         let cause = match inner.flow {
             _ if !goes_on => "nothing follows it that control could go on to",
@@ -184,7 +195,25 @@ impl<'e> Tool<'e> {
     }
 
     fn add(&mut self, routine: Routine<'_>, edits: impl IntoIterator<Item = Edit>) -> Result<()> {
-        self.edits.entry(routine.inner.id()).or_default().extend(edits);
+        let (registers, graph) = (std::mem::take(&mut self.wanted), routine.inner.graph());
+        for edit in edits {
+            let place = match edit {
+                Edit::Follow(block, index, _) | Edit::Before(block, index, _) => Some((block, index)),
+                Edit::Entry(block, _) => Some((block, 0)),
+                // The snippet of a way out runs before the jump or the return.
+                Edit::Edge(edge, _)
+                    if graph[edge].target().is_none() && !graph.last(graph[edge].from).flow.is_call() =>
+                {
+                    Some((graph[edge].from, graph.span(graph[edge].from).len() - 1))
+                }
+                Edit::Edge(edge, _) => Some((graph[edge].from, graph.span(graph[edge].from).len())),
+                Edit::Delete(_) => None,
+            };
+            if let Some((block, index)) = place.filter(|_| !registers.is_empty()) {
+                self.wishes.push(Wish { routine: routine.inner.id(), block, index, registers });
+            }
+            self.edits.entry(routine.inner.id()).or_default().push(edit);
+        }
         Ok(())
     }
 }

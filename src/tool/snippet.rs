@@ -62,7 +62,7 @@ impl Tool<'_> {
         write(&snippet);
         snippet.require(snippet.called_in.get().is_none(), "the original would run twice; end with `return_value`");
         let Snippet { code, fault, reserved, .. } = snippet;
-        self.reserved |= reserved.get();
+        self.wanted |= reserved.get();
         fault.into_inner().map_or(Ok(code.into_inner().without_copies()), |cause| Err(Error::at(place, cause)))
     }
 }
@@ -83,7 +83,7 @@ impl Snippet<'_> {
     pub fn count_by<'s>(&'s self, counter: Counter, amount: impl Input<'s>) {
         self.check_owner(counter.tool);
         let amount = self.operand(amount);
-        if self.abi().adds_to_memory {
+        if self.abi().tuning.adds_to_memory {
             self.define(|code, old| code.push(Op::FetchAdd(old, Location::shard(counter.offset), amount)));
         } else {
             let address = Operand::AddressOf(Target::State(counter.offset));
@@ -128,7 +128,7 @@ impl Snippet<'_> {
     /// Adds `amount` to the word at `address` atomically, and gives what the word held.
     pub fn fetch_add<'s>(&'s self, address: Value<'s>, amount: impl Input<'s>) -> Value<'s> {
         let (address, amount) = (self.local(address), self.operand(amount));
-        self.define(|code, old| match self.abi().adds_to_memory {
+        self.define(|code, old| match self.abi().tuning.adds_to_memory {
             true => code.push(Op::FetchAdd(old, Location::at(address, 0), amount)),
             false => code.call(Service::Add as u8, address, amount, Some(old)),
         })
@@ -204,8 +204,9 @@ impl Snippet<'_> {
 
     fn named(&self, register: Register<'_>) -> Reg {
         let (abi, number) = (self.abi(), register.number);
-        let is_integer =
-            (abi.scratch | abi.preserved | abi.stack_pointer).contains(number) && !abi.spare.contains(number);
+        let is_integer = (abi.registers.scratch | abi.convention.preserved | abi.registers.stack_pointer)
+            .contains(number)
+            && !abi.registers.spare.contains(number);
         self.require(std::ptr::eq(register.executable, self.tool.executable), "the register is another executable's");
         self.require(is_integer, format_args!("{register} is no integer register"));
         self.reserve(number.into());
@@ -213,11 +214,15 @@ impl Snippet<'_> {
     }
 
     pub(super) fn read(&self, register: Reg) -> Operand {
-        if register == self.abi().stack_pointer { Operand::StackPointer } else { Local::Register(register).into() }
+        if register == self.abi().registers.stack_pointer {
+            Operand::StackPointer
+        } else {
+            Local::Register(register).into()
+        }
     }
 
     pub(super) fn write<'s>(&'s self, register: Reg, value: impl Input<'s>) {
-        self.require(register != self.abi().stack_pointer, "a snippet cannot change the stack pointer");
+        self.require(register != self.abi().registers.stack_pointer, "a snippet cannot change the stack pointer");
         let value = self.operand(value);
         self.emit(|code| code.set(Local::Register(register), value));
     }
@@ -225,8 +230,11 @@ impl Snippet<'_> {
     /// Keeps other snippets off these registers, in whichever register window they are.
     pub(super) fn reserve(&self, registers: RegSet) {
         let abi = self.abi();
-        let renamed =
-            if registers.overlaps(abi.arguments | abi.window_arguments) { abi.window_arguments } else { RegSet::NONE };
+        let renamed = if registers.overlaps(abi.convention.arguments | abi.window_arguments()) {
+            abi.window_arguments()
+        } else {
+            RegSet::NONE
+        };
         self.reserved.set(self.reserved.get() | registers | renamed);
     }
 

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Local, Location, MAX_ARGUMENTS, Operand};
 use eelrs_arch::{Addr, RegSet};
-use eelrs_rewriter::analysis::Library;
-use eelrs_rewriter::edit::{Gate, Then};
+use eelrs_rewriter::analysis::{Gate, Library};
+use eelrs_rewriter::splice::Then;
 
 use super::calls::{Context, Original};
 use super::{Function, Snippet, Tool};
@@ -98,7 +98,7 @@ impl<'e> Tool<'e> {
         self.admit(to, &to, true)?;
         let (Callee(callee), abi) = (callee.into(), self.executable.abi());
         // `to` may read arguments that the original did not.
-        self.reserved |= abi.arguments | abi.window_arguments;
+        self.reserved |= abi.convention.arguments | abi.window_arguments();
         let onward = self.enter(to.inner.address(), Target::Body(to.inner.address()));
         if !to.inner.changes().overlaps(kept(callee)) {
             return self.divert(callee, Some(onward), |_| ());
@@ -106,7 +106,12 @@ impl<'e> Tool<'e> {
         let stub = self.stubs.add(&to, Vec::new(), onward);
         self.divert(callee, None, |s| {
             let arguments: Vec<_> = (0..MAX_ARGUMENTS).map(|index| s.argument(index)).collect();
-            s.return_value(s.invoke(Target::Stub(stub), &arguments, RegSet::ALL, abi.wide_results - kept(callee)));
+            s.return_value(s.invoke(
+                Target::Stub(stub),
+                &arguments,
+                RegSet::ALL,
+                abi.convention.wide_results - kept(callee),
+            ));
         })
     }
 
@@ -130,6 +135,7 @@ impl<'e> Tool<'e> {
 
     fn at_moment(&mut self, moment: usize, place: &str, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         let code = self.build(&place, Context::Elsewhere, write)?;
+        self.reserved |= std::mem::take(&mut self.wanted);
         let stub = self.stubs.start_and_exit[moment];
         let stub = stub
             .unwrap_or_else(|| self.stubs.add(&place, vec![self.custom.guard()], (Default::default(), Then::Return)));
@@ -141,7 +147,9 @@ impl<'e> Tool<'e> {
     /// Gives `callee` a stub for each way to it, which ends by going `onward` or else to the original.
     fn divert(&mut self, callee: Wrapped<'e>, onward: Option<Onward>, write: impl Fn(&Snippet<'_>)) -> Result<()> {
         let (place, returns_twice) = match callee {
-            Wrapped::Routine(routine) => (format!("the wrapper of {routine}"), routine.inner.conduct().returns_twice),
+            Wrapped::Routine(routine) => {
+                (format!("the wrapper of {routine}"), routine.inner.attributes().returns_twice)
+            }
             Wrapped::Import(name) => (format!("the wrapper of {name}"), Library::returns_twice(name)),
         };
         let mut built = Vec::new();
@@ -150,6 +158,7 @@ impl<'e> Tool<'e> {
             let original = Original { stub: (!returns_twice).then_some(unwrapped), kept: kept(callee) };
             built.push((way, self.build(&place, Context::Wrapper(original), &write)?));
         }
+        self.reserved |= std::mem::take(&mut self.wanted);
         for (way, code) in built {
             let onward = onward.clone().unwrap_or_else(|| self.original(way));
             let stub = self.stubs.add(&place, vec![self.custom.guard(), code], onward);
@@ -189,7 +198,7 @@ impl<'e> Tool<'e> {
             Way::Entry(address) => self.enter(address, Target::Body(address)),
             Way::Import(Gate::Code(stub)) => self.enter(stub, Target::Original(stub)),
             Way::Import(Gate::Word(slot)) => {
-                let register = abi.linkage_scratch;
+                let register = abi.convention.linkage_scratch;
                 let target = Location::fixed(Target::Original(slot));
                 (
                     eelrs_arch::Snippet::build(|code| code.set(Local::Register(register), target)),
@@ -202,7 +211,7 @@ impl<'e> Tool<'e> {
     /// A jump to `code`, which stands for what the original has at `address`.
     fn enter(&self, address: Addr, code: Target) -> Onward {
         let own_address = Operand::AddressOf(Target::Original(address));
-        let register = self.executable.abi().entry_register.map(Local::Register);
+        let register = self.executable.abi().convention.entry_register.map(Local::Register);
         (
             eelrs_arch::Snippet::build(|it| register.into_iter().for_each(|register| it.set(register, own_address))),
             Then::Jump(code),

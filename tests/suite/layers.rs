@@ -19,6 +19,23 @@ const CRATES: &[(&str, Rows)] = &[
     ("src/main.rs", &[&["cli"], &["launch"]]),
     ("src/lib.rs", &[&["tool", "results"], &["program"], &["error"]]),
     (
+        "rewriter/src/lib.rs",
+        &[
+            &["driver"],
+            &["profiler"],
+            &["probes"],
+            &["link"],
+            &["splice"],
+            &["selection"],
+            &["edit"],
+            &["verify"],
+            &["analysis"],
+            &["unwind"],
+            &["elf"],
+            &["error", "ranges"],
+        ],
+    ),
+    (
         "profile/src/lib.rs",
         &[
             &["browse", "export"],

@@ -79,7 +79,9 @@ fn views_and_exports_name_the_jumper() {
 
             let view = report::view(&profiles, "calls");
             assert_eq!(arcs(calls(&view), &callees), expected, "the calls view");
-            assert_eq!(arcs(calls(&view), &["free"]), arcs([("release", "free", 4)], &["free"]));
+            // The n64 convention has `release` call rather than jump, and only blocks count the calls of libraries.
+            let of_free = (mode != "context" || target.name != "mips64el").then_some(("release", "free", 4));
+            assert_eq!(arcs(calls(&view), &["free"]), arcs(of_free, &["free"]));
             let order = export(&profiles, "call-graph-order");
             let rows = order.lines().map(|line| line.split(' ').collect::<Vec<_>>());
             let found = arcs(rows.map(|row| (row[0], row[1], row[2].parse().unwrap())), &callees);

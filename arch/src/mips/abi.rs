@@ -3,7 +3,7 @@
 //! General registers have their encoding as their number, and `hi` and `lo` follow. `$0` is in no set. Floating-point
 //! registers are not tracked, since snippets never touch them.
 
-use crate::{Abi, Reg, RegSet, StackHome, SystemCall};
+use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Tuning};
 
 pub(super) const ZERO: Reg = Reg(0);
 pub(super) const AT: Reg = Reg(1);
@@ -40,14 +40,17 @@ pub(super) static O32_BIG: Abi = o32("mips");
 pub(super) static O32_LITTLE: Abi = o32("mipsel");
 pub(super) static N64: Abi = Abi {
     word: 8,
-    argument_homes: 0,
-    integer_arguments: &[A0, Reg(5), Reg(6), A3, Reg(8), Reg(9)],
-    arguments: RegSet::range(4, 11).with(LINKAGE),
-    results: RESULTS.with(EXCEPTION),
-    preserved: SAVED.with(RegSet::of(&[SP, GP])),
-    temporaries: RegSet::range(12, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
-    clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT),
-    system_call: n64_system_call,
+    convention: Convention {
+        argument_homes: 0,
+        integer_arguments: &[A0, Reg(5), Reg(6), A3, Reg(8), Reg(9)],
+        arguments: RegSet::range(4, 11).with(LINKAGE),
+        results: RESULTS.with(EXCEPTION),
+        preserved: SAVED.with(RegSet::of(&[SP, GP])),
+        temporaries: RegSet::range(12, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
+        clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT),
+        system_call: n64_system_call,
+        ..o32("").convention
+    },
     ..o32("mips64el")
 };
 
@@ -56,41 +59,43 @@ const fn o32(name: &'static str) -> Abi {
         name,
         word: 4,
         instruction_alignment: 4,
-        slot_size: 4,
-        has_shard_register: false,
-        adds_to_memory: false,
-        builds_addresses: true,
-        anchor_reach: 1 << 15,
-        entry_register: Some(T9),
-        global_pointer: Some(GP),
-        link_register: Some(RA),
-        stack_pointer: SP,
-        argument_homes: 16,
-        dwarf_stack_pointer: 29,
-        from_dwarf,
-        first_argument: A0,
-        integer_arguments: &[A0, Reg(5), Reg(6), A3],
-        integer_result: V0,
-        wide_results: RegSet::of(&[V1]),
-        window_arguments: RegSet::NONE,
-        arguments: RegSet::range(4, 7).with(LINKAGE),
-        // `_mcount` takes its caller's return address in `$at`.
-        rare_arguments: RegSet::of(&[AT, T7]),
-        // Code that is not position-independent may never reload `$gp`.
-        results: RESULTS.with(EXCEPTION).with(RegSet::of(&[GP])),
-        preserved: SAVED.with(RegSet::of(&[SP])),
-        temporaries: RegSet::range(8, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
-        // It is the assembler's, and any of its macros may overwrite it.
-        unclaimed: RegSet::of(&[AT]),
-        linkage_scratch: T9,
-        clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
-        flags: PRODUCT,
-        scratch: SCRATCH,
-        spare: RegSet::of(&[AT]),
-        stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-SIGNAL_GAP] }),
-        window_locals: RegSet::NONE,
-        system_call_number: V0,
-        system_call: o32_system_call,
+        delay_slot: Some(4),
+        registers: Registers {
+            stack_pointer: SP,
+            link_register: Some(RA),
+            flags: PRODUCT,
+            scratch: SCRATCH,
+            spare: RegSet::of(&[AT]),
+            stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-SIGNAL_GAP] }),
+            has_shard_register: false,
+            dwarf_stack_pointer: 29,
+            from_dwarf,
+        },
+        convention: Convention {
+            integer_arguments: &[A0, Reg(5), Reg(6), A3],
+            integer_result: V0,
+            wide_results: RegSet::of(&[V1]),
+            arguments: RegSet::range(4, 7).with(LINKAGE),
+            // `_mcount` takes its caller's return address in `$at`.
+            rare_arguments: RegSet::of(&[AT, T7]),
+            // Code that is not position-independent may never reload `$gp`.
+            results: RESULTS.with(EXCEPTION).with(RegSet::of(&[GP])),
+            preserved: SAVED.with(RegSet::of(&[SP])),
+            temporaries: RegSet::range(8, 15).with(RegSet::of(&[AT, T8])).with(PRODUCT),
+            // It is the assembler's, and any of its macros may overwrite it.
+            unclaimed: RegSet::of(&[AT]),
+            linkage_scratch: T9,
+            clobbered: TEMPORARIES.without(RESULTS).with(PRODUCT).with(RegSet::of(&[GP])),
+            argument_homes: 16,
+            entry_register: Some(T9),
+            global_pointer: Some(GP),
+            system_call_number: V0,
+            system_call: o32_system_call,
+            has_unmarked_routines: false,
+        },
+        addresses: AddressForm::InSteps,
+        windows: None,
+        tuning: Tuning { adds_to_memory: false, anchor_reach: 1 << 15, has_costly_numbers: true, relinks_calls: true },
     }
 }
 

@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 use super::abi::{A3, AT, FP, GP, HI, LO, PRODUCT, RA, SP, T9, TEMPORARIES, V0, ZERO};
 use super::encode::{self, NOP, Word, function, op};
 use super::{Mips, effects};
-use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width};
+use crate::{
+    Access, Addr, Decode, Effect, Flow, Form, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width,
+};
 
 /// What assemblers pad with for processors that mistake `nop`.
 const LOONGSON_NOP: Word = encode::copy(AT, AT);
@@ -96,11 +98,13 @@ impl Mips {
 
     /// The instruction `word`, without any slot that it has.
     pub(super) fn single(self, word: Word, address: Addr) -> Option<Instruction> {
-        let (reads, kills) = (RegSet::NONE, RegSet::NONE);
-        let (slot, traits, flow) = (Slot::None, Traits::empty(), Flow::Next);
-        let mut decoded = Decoded(Instruction { address, size: 4, slot, traits, flow, reads, writes: kills, kills });
+        let mut decoded = Decoded { address, flow: Flow::Next, form: Form { size: 4, ..Form::default() } };
         if word == NOP || word == LOONGSON_NOP {
-            return Some(Instruction { traits: Traits::NOP | Traits::PADDING, ..decoded.0 });
+            return Some(Instruction::new(
+                address,
+                Flow::Next,
+                Form { traits: Traits::NOP | Traits::PADDING, ..decoded.form },
+            ));
         }
         if !self.wide && needs_wide_registers(word) {
             return None;
@@ -137,41 +141,45 @@ impl Mips {
 }
 
 /// An instruction that is being described.
-struct Decoded(Instruction);
+struct Decoded {
+    address: Addr,
+    flow: Flow,
+    form: Form,
+}
 
 impl Decoded {
     /// It replaces `result` by something that it makes of `sources`.
     fn uses(&mut self, sources: &[Reg], result: impl Into<RegSet>) -> &mut Self {
         let result = result.into() - ZERO;
-        self.0.reads |= RegSet::of(sources) - ZERO;
-        self.0.writes |= result;
-        self.0.kills |= result;
+        self.form.reads |= RegSet::of(sources) - ZERO;
+        self.form.writes |= result;
+        self.form.kills |= result;
         self
     }
 
     /// It may change `result`, or changes a part of it. The old value matters only if the new one does.
     fn merges(&mut self, sources: &[Reg], result: impl Into<RegSet>) -> &mut Self {
-        self.0.writes |= result.into() - ZERO;
+        self.form.writes |= result.into() - ZERO;
         self.uses(sources, ZERO)
     }
 
     fn is(&mut self, traits: Traits) -> &mut Self {
-        self.0.traits |= traits;
+        self.form.traits |= traits;
         self
     }
 
     fn goes(&mut self, flow: Flow) -> &mut Self {
-        self.0.flow = flow;
+        self.flow = flow;
         self
     }
 
     fn transfer(&mut self, flow: Flow) -> &mut Self {
-        self.0.slot = Slot::Always;
+        self.form.slot = Slot::Always;
         self.goes(flow)
     }
 
     fn branch(&mut self, word: Word, target: Addr) -> &mut Self {
-        self.0.slot = if word.is_likely() { Slot::IfTaken } else { Slot::Always };
+        self.form.slot = if word.is_likely() { Slot::IfTaken } else { Slot::Always };
         self.goes(Flow::Branch(target))
     }
 
@@ -202,7 +210,7 @@ impl Decoded {
             },
             0x0c => {
                 // syscall, whose arguments beyond the fourth are on the stack under o32
-                self.0.reads = RegSet::range(4, if wide { 9 } else { 7 });
+                self.form.reads = RegSet::range(4, if wide { 9 } else { 7 });
                 self.merges(&[], (TEMPORARIES - RegSet::range(4, 6)) | PRODUCT);
                 self.uses(&[V0, SP], RegSet::of(&[V0, A3])).goes(Flow::SystemCall)
             }
@@ -221,7 +229,7 @@ impl Decoded {
 
     /// The instructions whose `rt` field says what they do with `rs`.
     fn against_zero(&mut self, word: Word, target: Addr) -> Option<&mut Self> {
-        let after_slot = self.0.address + 8;
+        let after_slot = self.address + 8;
         Some(match (word.rt().0, word.rs()) {
             (0x01 | 0x03, ZERO) => self.transfer(Flow::Jump(target)),
             (0x00..=0x03, rs) => self.uses(&[rs], ZERO).branch(word, target),
@@ -273,14 +281,14 @@ impl Decoded {
 
     /// Adds the traits that follow from what the instruction touches.
     fn finish(self, word: Word) -> Instruction {
-        let Self(mut instruction) = self;
-        let Instruction { reads, writes, .. } = instruction;
+        let Self { address, flow, mut form } = self;
+        let Form { reads, writes, .. } = form;
         let access = access(word);
         let is_save = access.is_some_and(|access| access.stores) && word.rs() != RA;
         let is_copy =
             word.opcode() == op::SPECIAL && matches!(word.function(), function::OR | function::ADDU | function::DADDU);
         let is_copy = is_copy && (word.rs() == ZERO || word.rt() == ZERO);
-        let reads_link = reads.contains(RA) && instruction.flow == Flow::Next;
+        let reads_link = reads.contains(RA) && flow == Flow::Next;
         for (applies, traits) in [
             (access.is_some_and(|access| access.loads), Traits::LOADS),
             (access.is_some_and(|access| access.stores), Traits::STORES),
@@ -289,10 +297,7 @@ impl Decoded {
                 writes.contains(SP) && (access.is_some() || !reads.overlaps(RegSet::of(&[SP, FP]))),
                 Traits::SWITCHES_STACK,
             ),
-            (
-                writes.contains(RA) && instruction.flow == Flow::Next && instruction.slot != Slot::None,
-                Traits::READS_COUNTER,
-            ),
+            (writes.contains(RA) && flow == Flow::Next && form.slot != Slot::None, Traits::READS_COUNTER),
             (reads_link && is_save && word.rs() != SP, Traits::READS_RETURN_ADDRESS),
             (reads_link && !is_save && !is_copy && !writes.contains(GP), Traits::CHANGES_RETURN_ADDRESS),
             // Loading `$0`, or computing it, is what small numbers and text look like.
@@ -306,10 +311,10 @@ impl Decoded {
             ((reads | writes).overlaps(RegSet::range(26, 27)), Traits::UNUSUAL),
         ] {
             if applies {
-                instruction.traits |= traits;
+                form.traits |= traits;
             }
         }
-        instruction
+        Instruction::new(address, flow, form)
     }
 }
 
@@ -321,14 +326,14 @@ fn with_slot(branch: Instruction, slot: Instruction) -> Instruction {
     if uses_link || slot.flow == Flow::SystemCall || slot.flow == Flow::Trap && branch.slot == Slot::Always {
         traits |= Traits::IMMOVABLE;
     }
-    Instruction {
+    branch.with(Form {
         size: 8,
+        slot: branch.slot,
         traits,
         reads: branch.reads | (slot.reads - branch.kills),
         writes: branch.writes | slot.writes,
         kills: if branch.slot == Slot::Always { branch.kills | slot.kills } else { branch.kills },
-        ..branch
-    }
+    })
 }
 
 /// Whether `word` exists only on 64-bit processors.

@@ -6,7 +6,7 @@ use super::abi::{HI, LO, RA, SIGNAL_GAP, SP, ZERO};
 use super::decode::access;
 use super::encode::{NOP, Word, function, op};
 use super::{Mips, effects};
-use crate::{Explain, Expression, Flow, Instruction, Operation, ProbeRules, Slot, Step, Sum, Traits};
+use crate::{Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Slot, Step, Sum, Traits};
 
 impl Explain for Mips {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
@@ -15,7 +15,8 @@ impl Explain for Mips {
             return smallvec![Operation::of_word(*instruction, word.0)];
         }
         let alone = |word, address| self.single(word, address).expect("the instruction was decoded from these words");
-        let head = Instruction { size: instruction.size, ..alone(word, instruction.address) };
+        let head = alone(word, instruction.address);
+        let head = head.with(Form { size: instruction.size, ..*head });
         let head = match head.flow {
             Flow::Next => Operation::reading_counter(head, instruction.end().0),
             // Neither of the two is a likely branch.

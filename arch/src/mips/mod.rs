@@ -73,7 +73,7 @@ impl Isa for Mips {
         Some(self)
     }
 
-    fn abi(&self) -> &Abi {
+    fn abi(&self) -> &'static Abi {
         match (self.wide, self.big_endian) {
             (true, _) => &abi::N64,
             (false, true) => &abi::O32_BIG,

@@ -8,6 +8,7 @@ use super::decode::access;
 use super::encode::{B, BAL, NOP, Word, function, op};
 use super::reference::Transfer;
 use crate::assembler::{Mark, Stream, Target};
+use crate::fixed_width::Origins;
 use crate::{Addr, Flow, Instruction, RegSet, Slot, Traits};
 
 #[derive(Clone, Copy)]
@@ -24,8 +25,14 @@ enum Item {
 
 pub(super) fn fill(mips: Mips, code: &mut Stream) {
     let mut items = Vec::with_capacity(code.bytes.len() / 4 + code.marks.len());
+    let mut origins = Origins::default();
     for item in parse(mips, code) {
+        if let Item::Other(Mark::Origin(origin)) = item {
+            origins.note(items.len(), origin);
+            continue;
+        }
         let item = fill_from_before(mips, &mut items, item);
+        origins.sink_to(items.len());
         if !fill_retry(mips, &mut items, item) {
             items.push(item);
         }
@@ -35,7 +42,8 @@ pub(super) fn fill(mips: Mips, code: &mut Stream) {
 
     code.bytes.clear();
     code.marks.clear();
-    for item in items {
+    for (index, item) in items.into_iter().enumerate() {
+        origins.restore(index, code);
         let offset = code.bytes.len() as u32;
         match item {
             Item::Plain(word) => code.bytes.extend(mips.bytes(word)),

@@ -25,7 +25,7 @@ fn decode(words: &[u32]) -> Instruction {
 
 /// Capstone's text for each word of `code`.
 fn listing(mips: Mips, code: &[u8], address: Addr) -> String {
-    mips.text(&Instruction { address, size: code.len() as u8, ..decode(&[0]) }, code)
+    mips.text(&Instruction::new(address, Flow::Next, crate::Form { size: code.len() as u8, ..*decode(&[0]) }), code)
 }
 
 /// The general registers that capstone's operands name, in order.

@@ -1,7 +1,8 @@
 //! From words to [`Instruction`]s.
 
 use capstone::Capstone;
-use capstone::arch::{BuildsCapstone, sparc::ArchMode};
+use capstone::arch::BuildsCapstone;
+use capstone::arch::sparc::ArchMode;
 use smallvec::SmallVec;
 
 use super::abi::{G0, GLOBALS, I7, INS, LOCALS, O7, OUTS, SP, WINDOW, ins_as_outs, outs_as_ins};
@@ -10,7 +11,7 @@ use super::uses::{self, Uses};
 use super::word::{ALWAYS, Branch, Word};
 use super::{Sparc, Version, effects};
 use crate::{
-    Access, Addr, Decode, Effect, Flow, Instruction, Mention, Reach, Reg, RegSet, Slot, Sum, Traits, fixed_width,
+    Access, Addr, Decode, Effect, Flow, Form, Instruction, Mention, Reach, Reg, RegSet, Slot, Sum, Traits, fixed_width,
 };
 
 /// The largest alignment that assemblers are taken to pad for.
@@ -146,7 +147,7 @@ impl Sparc {
     fn single(&self, word: Word) -> Option<Uses> {
         let uses = uses::of(word)?;
         Some(uses.with(match self.pc_read(word, Addr(0)) {
-            Some(PcRead::Into(register)) if !super::abi::of(self.version).scratch.contains(register) => {
+            Some(PcRead::Into(register)) if !super::abi::of(self.version).registers.scratch.contains(register) => {
                 Traits::IMMOVABLE
             }
             Some(_) => Traits::READS_COUNTER,
@@ -196,7 +197,7 @@ impl Sparc {
         let mut linking = instruction(address, if drops_link(slot) { jump } else { call }, Slot::Always, uses);
         // The word holds the low 12 bits of the size of a structure.
         if linking.flow == call && !self.is_wide() && Word::at(code, 2).is_some_and(|word| word.0 < 1 << 12) {
-            linking.size += 4;
+            linking = linking.with(Form { size: linking.size + 4, ..*linking });
         }
         Some(linking)
     }
@@ -228,7 +229,8 @@ impl Sparc {
 
 fn instruction(address: Addr, flow: Flow, slot: Slot, uses: Uses) -> Instruction {
     let Uses { reads, writes, kills, traits } = uses;
-    Instruction { address, size: if slot == Slot::None { 4 } else { 8 }, slot, traits, flow, reads, writes, kills }
+    let size = if slot == Slot::None { 4 } else { 8 };
+    Instruction::new(address, flow, Form { size, slot, traits, reads, writes, kills })
 }
 
 /// What it means that `word` reads `%o7`, if that is the return address.

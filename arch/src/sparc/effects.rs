@@ -2,12 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::Sparc;
 use super::abi::{CODES, G0, O7};
 use super::decode::PcRead;
 use super::encode::*;
-use super::uses;
 use super::word::{ALWAYS, Word};
+use super::{Sparc, uses};
 use crate::{Effect, Expression, Flow, Instruction, Reg, Relation, Slot, Sum, Traits};
 
 pub(super) fn of(isa: &Sparc, instruction: &Instruction, code: &[u8]) -> SmallVec<[Effect; 2]> {

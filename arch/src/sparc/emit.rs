@@ -87,7 +87,7 @@ impl Emit for Sparc {
 
     fn load_from_clone(&self, out: &mut Assembler, load: &Instruction, code: &[u8], clone: &TableClone) -> bool {
         let (word, _) = words(load, code);
-        let dead = (((clone.dead | load.kills) & super::abi::of(self.version).scratch) - load.reads).first();
+        let dead = (((clone.dead | load.kills) & super::abi::of(self.version).registers.scratch) - load.reads).first();
         let borrowed = (ARGUMENTS - load.reads - load.writes).last().filter(|_| !load.reads.contains(SP));
         let (Some(distance), Some(opcode), Ok(table)) =
             (dead.or(borrowed), word.opcode(), i32::try_from(clone.table.0))

@@ -9,19 +9,16 @@ use super::encode::*;
 use super::word::{ANNUL, Branch, PREDICT_TAKEN, Word};
 use super::{Sparc, Version, effects, reference, uses};
 use crate::{
-    Addr, Decode, Explain, Expression, Flow, Instruction, Operation, ProbeRules, Reg, RegSet, Slot, Step, Sum, Traits,
+    Addr, Decode, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Reg, RegSet, Slot, Step, Sum,
+    Traits,
 };
 
 impl Explain for Sparc {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
         let word = Word::at(code, 0).expect("the instruction was decoded from these bytes");
         let slot = Word::at(code, 1).filter(|&slot| instruction.slot != Slot::None && slot != NOP);
-        let with = |reads: RegSet, kills: RegSet| Instruction {
-            traits: Traits::empty(),
-            reads,
-            writes: kills,
-            kills,
-            ..*instruction
+        let with = |reads: RegSet, kills: RegSet| {
+            instruction.with(Form { traits: Traits::empty(), reads, writes: kills, kills, ..**instruction })
         };
         if let Some((idiom, size)) = self.codes_idiom(code) {
             let uses = match idiom {
@@ -29,7 +26,7 @@ impl Explain for Sparc {
                 Idiom::Restore(pair) => with(RegSet::of(&pair), CODES.into()),
             };
             // No single instruction of the original is the same as the sequence.
-            let mut whole = Operation::of_word(Instruction { size, ..uses }, word.0);
+            let mut whole = Operation::of_word(uses.with(Form { size, ..*uses }), word.0);
             whole.identity.attachment = size.into();
             return smallvec![whole];
         }
@@ -121,7 +118,7 @@ impl Sparc {
     fn thunk_call(&self, call: &Instruction, slot: Option<Word>, sum: Reg) -> SmallVec<[Operation; 2]> {
         let reading = |reads: RegSet, addend: i32| {
             let (kills, slot, traits) = (reads | O7, Slot::None, Traits::empty());
-            let instruction = Instruction { reads, writes: kills, kills, slot, traits, ..*call };
+            let instruction = call.with(Form { size: call.size, reads, writes: kills, kills, slot, traits });
             Operation::reading_counter(instruction, call.address.offset(addend.into()).0)
         };
         let alone = |word| self.alone(word, call.address + 4);

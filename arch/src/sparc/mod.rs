@@ -91,7 +91,7 @@ impl Isa for Sparc {
         Some(self)
     }
 
-    fn abi(&self) -> &Abi {
+    fn abi(&self) -> &'static Abi {
         abi::of(self.version)
     }
 
@@ -101,7 +101,7 @@ impl Isa for Sparc {
             let [first, add] = [pair[0], pair[1]].map(|bytes| Word(u32::from_be_bytes(bytes)));
             let sum = add.rd();
             let adds_o7 = || [(O7, sum), (sum, O7)].iter().any(|&(a, b)| add == encode::arithmetic(ADD, a, b, sum));
-            if first == RETL && sum != O7 && self.abi().scratch.contains(sum) && adds_o7() {
+            if first == RETL && sum != O7 && self.abi().registers.scratch.contains(sum) && adds_o7() {
                 self.thunks.insert(address + 4 * index as u64, sum);
             }
         }

@@ -9,6 +9,7 @@ use super::word::{ANNUL, Branch, Word};
 use super::{Version, reference, uses};
 use crate::RegSet;
 use crate::assembler::{Mark, Stream, Target};
+use crate::fixed_width::Origins;
 
 #[derive(Clone, Copy)]
 enum Item {
@@ -23,9 +24,17 @@ enum Item {
 
 pub(super) fn fill(code: &mut Stream, version: Version) {
     let mut items: Vec<Item> = Vec::with_capacity(code.bytes.len() / 4 + code.marks.len());
+    let mut origins = Origins::default();
     for item in parse(code) {
+        if let Item::Mark(Mark::Origin(origin)) = item {
+            origins.note(items.len(), origin);
+            continue;
+        }
         match items.last().and_then(|&before| with_filler(item, before)) {
-            Some(filled) => *items.last_mut().expect("the filler is there") = filled,
+            Some(filled) => {
+                *items.last_mut().expect("the filler is there") = filled;
+                origins.sink_to(items.len() - 1);
+            }
             None => items.push(item),
         }
     }
@@ -33,7 +42,8 @@ pub(super) fn fill(code: &mut Stream, version: Version) {
 
     code.bytes.clear();
     code.marks.clear();
-    for item in items {
+    for (index, item) in items.into_iter().enumerate() {
+        origins.restore(index, code);
         match item {
             Item::Plain(word) | Item::Leading(word) => code.bytes.extend(word.0.to_be_bytes()),
             Item::Paired(word, slot) => code.bytes.extend([word.0, slot.0].into_iter().flat_map(u32::to_be_bytes)),

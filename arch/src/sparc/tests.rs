@@ -35,7 +35,8 @@ fn decode(words: &[u32]) -> Instruction {
 
 /// Capstone's text for each word of `code`.
 fn listing(code: &[u8]) -> String {
-    back_end(Version::V9).text(&Instruction { size: code.len() as u8, ..decode(&[NOP.0]) }, code)
+    back_end(Version::V9)
+        .text(&decode(&[NOP.0]).with(crate::Form { size: code.len() as u8, ..Default::default() }), code)
 }
 
 /// The integer registers that some of capstone's operands name.

@@ -5,7 +5,7 @@
 
 use iced_x86::{Register, RflagsBits};
 
-use crate::{Abi, Reg, RegSet, StackHome, SystemCall};
+use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Tuning};
 
 pub(super) const RAX: Reg = Reg(0);
 pub(super) const RCX: Reg = Reg(1);
@@ -42,39 +42,41 @@ pub(super) static SYSTEM_V: Abi = Abi {
     name: "x86_64",
     word: 8,
     instruction_alignment: 1,
-    slot_size: 0,
-    has_shard_register: true,
-    adds_to_memory: true,
-    builds_addresses: false,
-    anchor_reach: 0,
-    entry_register: None,
-    global_pointer: None,
-    link_register: None,
-    stack_pointer: RSP,
-    argument_homes: 0,
-    dwarf_stack_pointer: 7,
-    from_dwarf,
-    first_argument: RDI,
-    integer_arguments: &[RDI, RSI, RDX, RCX, R8, R9],
-    integer_result: RAX,
-    wide_results: RegSet::of(&[RDX]).with(vectors(0, 1)),
-    window_arguments: RegSet::NONE,
-    arguments: RegSet::of(&[RDI, RSI, RDX, RCX, R8, R9, RAX]).with(vectors(0, 7)),
-    rare_arguments: RegSet::of(&[R10]),
-    // Microsoft's convention, which GCC and Clang offer as an attribute, keeps `rsi`, `rdi` and `xmm6-15`.
-    results: RegSet::of(&[RAX, RDX, RSI, RDI]).with(vectors(0, 7)),
-    preserved: PRESERVED,
-    temporaries: RegSet::of(&[R10, R11]).with(vectors(8, 15)).with(FLAGS),
-    unclaimed: RegSet::NONE,
-    linkage_scratch: R11,
-    clobbered: RegSet::of(&[RCX, RSI, RDI, R8, R9, R10, R11]),
-    flags: FLAGS,
-    scratch: GENERAL.without(RegSet::of(&[RSP])),
-    spare: vectors(8, 15),
-    stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-128, -120, -112, -104, -96, -88] }),
-    window_locals: RegSet::NONE,
-    system_call_number: RAX,
-    system_call,
+    delay_slot: None,
+    registers: Registers {
+        stack_pointer: RSP,
+        link_register: None,
+        flags: FLAGS,
+        scratch: GENERAL.without(RegSet::of(&[RSP])),
+        spare: vectors(8, 15),
+        stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-128, -120, -112, -104, -96, -88] }),
+        has_shard_register: true,
+        dwarf_stack_pointer: 7,
+        from_dwarf,
+    },
+    convention: Convention {
+        integer_arguments: &[RDI, RSI, RDX, RCX, R8, R9],
+        integer_result: RAX,
+        wide_results: RegSet::of(&[RDX]).with(vectors(0, 1)),
+        arguments: RegSet::of(&[RDI, RSI, RDX, RCX, R8, R9, RAX]).with(vectors(0, 7)),
+        rare_arguments: RegSet::of(&[R10]),
+        // Microsoft's convention, which GCC and Clang offer as an attribute, keeps `rsi`, `rdi` and `xmm6-15`.
+        results: RegSet::of(&[RAX, RDX, RSI, RDI]).with(vectors(0, 7)),
+        preserved: PRESERVED,
+        temporaries: RegSet::of(&[R10, R11]).with(vectors(8, 15)).with(FLAGS),
+        unclaimed: RegSet::NONE,
+        linkage_scratch: R11,
+        clobbered: RegSet::of(&[RCX, RSI, RDI, R8, R9, R10, R11]),
+        argument_homes: 0,
+        entry_register: None,
+        global_pointer: None,
+        system_call_number: RAX,
+        system_call,
+        has_unmarked_routines: false,
+    },
+    addresses: AddressForm::Whole,
+    windows: None,
+    tuning: Tuning { adds_to_memory: true, anchor_reach: 0, has_costly_numbers: false, relinks_calls: false },
 };
 
 fn from_dwarf(number: u16) -> Option<Reg> {

@@ -3,19 +3,18 @@
 use std::cell::RefCell;
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter, GasFormatter, Instruction as Iced,
-    InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction as Iced, InstructionInfoFactory,
+    Mnemonic, OpKind, Register,
 };
 use smallvec::SmallVec;
 
-use super::abi::{self, FLAGS, GENERAL, R11, RAX, RCX, RSP, SYSTEM_CALL_ARGUMENTS, VECTORS};
+use super::abi::{self, RAX};
+use super::form::{self, is_read, is_write};
 use super::{X86_64, effects};
-use crate::{
-    Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, Reach, Reg, RegSet, Slot, Sum, Traits,
-};
+use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, Reach, Reg, Sum, Traits};
 
 thread_local! {
-    static INFO: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
+    pub(super) static INFO: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
 }
 
 pub(super) fn decoder(code: &[u8], address: Addr) -> Decoder<'_> {
@@ -29,26 +28,20 @@ pub(super) fn again(instruction: &Instruction, code: &[u8]) -> Iced {
 
 impl Decode for X86_64 {
     fn decode(&self, code: &[u8], address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction> {
-        let iced = decoder(code, address).decode();
-        if iced.is_invalid() {
-            return None;
+        self.describe(&decoder(code, address).decode(), code, mentions)
+    }
+
+    /// Setting a decoder up takes longer than decoding does.
+    fn decode_run(&self, code: &[u8], address: Addr, take: &mut dyn FnMut(Instruction, &mut Vec<Mention>) -> bool) {
+        let (mut decoder, mut iced, mut mentions) = (decoder(code, address), Iced::default(), Vec::new());
+        loop {
+            let rest = &code[decoder.position()..];
+            decoder.decode_out(&mut iced);
+            if !self.describe(&iced, rest, &mut mentions).is_some_and(|instruction| take(instruction, &mut mentions)) {
+                return;
+            }
+            mentions.clear();
         }
-        let mut instruction = Instruction {
-            address,
-            size: iced.len() as u8,
-            slot: Slot::None,
-            traits: traits(&iced, code),
-            flow: flow(&iced),
-            reads: RegSet::NONE,
-            writes: RegSet::NONE,
-            kills: RegSet::NONE,
-        };
-        if !instruction.traits.contains(Traits::NOP) {
-            INFO.with_borrow_mut(|factory| add_uses(&mut instruction, &iced, factory.info(&iced)));
-            add_hidden_uses(&mut instruction, &iced);
-            self.add_mentions(&iced, mentions);
-        }
-        Some(instruction)
     }
 
     fn effects(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Effect; 2]> {
@@ -160,6 +153,19 @@ impl Decode for X86_64 {
 }
 
 impl X86_64 {
+    #[inline]
+    fn describe(&self, iced: &Iced, code: &[u8], mentions: &mut Vec<Mention>) -> Option<Instruction> {
+        if iced.is_invalid() {
+            return None;
+        }
+        let form = form::of(iced, code);
+        let is_verbatim = form.traits.contains(Traits::VERBATIM);
+        if !form.traits.contains(Traits::NOP) && (self.fixed || !is_verbatim) {
+            self.add_mentions(iced, mentions);
+        }
+        Some(Instruction { address: Addr(iced.ip()), flow: if is_verbatim { Flow::Next } else { flow(iced) }, form })
+    }
+
     fn add_mentions(&self, iced: &Iced, mentions: &mut Vec<Mention>) {
         for kind in iced.op_kinds() {
             let (address, kind) = match kind {
@@ -182,7 +188,7 @@ impl X86_64 {
     }
 }
 
-fn flow(iced: &Iced) -> Flow {
+pub(super) fn flow(iced: &Iced) -> Flow {
     let target = Addr(iced.near_branch_target());
     match iced.flow_control() {
         FlowControl::UnconditionalBranch => Flow::Jump(target),
@@ -201,142 +207,10 @@ fn flow(iced: &Iced) -> Flow {
     }
 }
 
-fn traits(iced: &Iced, code: &[u8]) -> Traits {
-    use Mnemonic::*;
-    let mut traits = match iced.mnemonic() {
-        Nop => return Traits::NOP | Traits::PADDING,
-        Int3 => Traits::PADDING,
-        Endbr64 => Traits::LANDING,
-        Wrgsbase | Rdgsbase => Traits::USES_SHARD_REGISTER,
-        Retf | Iret | Iretd | Iretq | Sysenter => Traits::IMMOVABLE | Traits::UNUSUAL,
-        Int | Int1 | Enter | Xlatb | Lahf | Sahf | Cmc | Std | Rcl | Rcr | Loope | Loopne | Wait => Traits::UNUSUAL,
-        Pop => Traits::CHANGES_RETURN_ADDRESS,
-        Hlt => Traits::empty(),
-        _ if iced.is_privileged() || code.starts_with(&[0, 0]) => Traits::UNUSUAL,
-        _ => Traits::empty(),
-    };
-    let names = |register| (0..iced.op_count()).any(|operand| iced.op_register(operand) == register);
-    let has_memory = iced.op_kinds().any(|kind| kind == OpKind::Memory);
-    if has_memory && iced.segment_prefix() == Register::GS || names(Register::GS) {
-        traits |= Traits::USES_SHARD_REGISTER | Traits::UNUSUAL;
-    }
-    let is_far = iced.is_jmp_far_indirect() || iced.is_call_far_indirect();
-    if is_far || iced.memory_base() == Register::EIP || iced.code() == Code::Xbegin_rel16 {
-        traits |= Traits::IMMOVABLE | Traits::UNUSUAL;
-    }
-    if iced.encoding() != EncodingKind::Legacy && (0..iced.op_count()).any(|n| iced.op_register(n).is_vector_register())
-    {
-        traits |= Traits::WIDE_VECTORS;
-    }
-    let writes_stack_pointer = iced.op0_register() == Register::RSP;
-    // LLVM's fence, `lock or $0, -64(%rsp)`, keeps nothing there.
-    let is_fence =
-        iced.has_lock_prefix() && matches!(iced.mnemonic(), Or | Add) && iced.try_immediate(1).ok() == Some(0);
-    if has_memory && iced.memory_base() == Register::RSP && !writes_stack_pointer && !is_fence {
-        traits.set(Traits::BELOW_STACK, (iced.memory_displacement64() as i64) < 0);
-    }
-    let copies_stack_pointer = iced.mnemonic() == Lea && iced.memory_base() == Register::RSP || names(Register::RSP);
-    if copies_stack_pointer && !writes_stack_pointer {
-        traits |= Traits::BELOW_STACK;
-    }
-    let from_frame =
-        matches!(iced.memory_base(), Register::RSP | Register::RBP) || iced.op1_register() == Register::RBP;
-    if writes_stack_pointer && (matches!(iced.mnemonic(), Mov | Pop | Xchg) || iced.mnemonic() == Lea && !from_frame) {
-        traits.set(Traits::SWITCHES_STACK, iced.op1_register() != Register::RBP);
-    }
-    traits
-}
-
-fn is_read(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-fn is_write(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-fn add_uses(instruction: &mut Instruction, iced: &Iced, info: &InstructionInfo) {
-    for used in info.used_registers() {
-        let Some(register) = abi::from_iced(used.register()) else { continue };
-        if is_read(used.access()) {
-            instruction.reads |= register;
-        }
-        if is_write(used.access()) {
-            instruction.writes |= register;
-        }
-        // Legacy vector instructions keep the upper half, but so do snippets: only the lower half is tracked.
-        if used.access() == OpAccess::Write && used.register().size() >= 4 {
-            instruction.kills |= register;
-        } else if used.access() == OpAccess::Write {
-            instruction.traits |= Traits::WRITES_PART;
-        }
-    }
-    for memory in info.used_memory() {
-        let (loads, stores) = (is_read(memory.access()), is_write(memory.access()));
-        let is_top_of_stack = iced.memory_base() == Register::RSP
-            && iced.memory_index() == Register::None
-            && iced.memory_displacement64() == 0;
-        for (applies, traits) in [
-            (loads, Traits::LOADS),
-            (stores, Traits::STORES),
-            (loads && is_top_of_stack, Traits::READS_RETURN_ADDRESS),
-            // `lock or $0, (%rsp)` is a fence.
-            (stores && is_top_of_stack && !iced.has_lock_prefix(), Traits::CHANGES_RETURN_ADDRESS),
-        ] {
-            if applies {
-                instruction.traits |= traits;
-            }
-        }
-    }
-    let modified = abi::flags(iced.rflags_modified());
-    instruction.reads |= abi::flags(iced.rflags_read());
-    instruction.writes |= modified;
-    instruction.kills |= modified;
-}
-
-/// Corrects what iced leaves out, or states too boldly for liveness.
-fn add_hidden_uses(instruction: &mut Instruction, iced: &Iced) {
-    use Mnemonic::*;
-    let counts_in_cl = iced.op_count() > 1 && iced.op_register(iced.op_count() - 1) == Register::CL;
-    match iced.mnemonic() {
-        Syscall => {
-            instruction.reads = SYSTEM_CALL_ARGUMENTS | RSP;
-            instruction.kills = RegSet::of(&[RAX, RCX, R11]);
-            instruction.writes = instruction.kills;
-        }
-        // Handlers, debuggers and the kernel's 32-bit entry may look at anything.
-        _ if instruction.flow == Flow::SystemCall || instruction.flow == Flow::Next && iced.is_privileged() => {
-            (instruction.reads, instruction.kills) = (GENERAL | abi::vectors(0, 15) | FLAGS, RegSet::NONE);
-            instruction.writes |= RAX;
-            instruction.traits = (instruction.traits - Traits::WRITES_PART) | Traits::TRAPS;
-        }
-        Fxsave | Fxsave64 | Xsave | Xsave64 | Xsavec | Xsavec64 | Xsaveopt | Xsaveopt64 => instruction.reads |= VECTORS,
-        Fxrstor | Fxrstor64 | Xrstor | Xrstor64 => instruction.writes |= VECTORS,
-        Vzeroupper => (instruction.reads, instruction.writes, instruction.kills) = Default::default(),
-        // With a count of zero these leave the flags as they were.
-        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd if counts_in_cl => instruction.kills -= FLAGS,
-        _ if iced.is_string_instruction() => instruction.kills -= FLAGS,
-        // With a source of zero these keep the destination, and without a shadow stack `rdssp` does; code relies on it.
-        Bsf | Bsr => instruction.kills &= FLAGS,
-        Rdsspd | Rdsspq | Xbegin => instruction.kills = RegSet::NONE,
-        // `sbb %eax, %eax` and `or $-1, %eax` give the same whatever the register held.
-        Sbb | Pcmpeqb | Pcmpeqw | Pcmpeqd if iced.op0_register() == iced.op1_register() => replaces(instruction, iced),
-        Or if iced.try_immediate(1).is_ok_and(|mask| mask as i64 == -1) => replaces(instruction, iced),
-        _ => {}
-    }
-}
-
-fn replaces(instruction: &mut Instruction, iced: &Iced) {
-    if let Some(register) = abi::from_iced(iced.op0_register()).filter(|_| iced.op0_register().size() >= 4) {
-        instruction.reads -= register;
-        instruction.kills |= register;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::x86_64::abi::{CARRY, RDI, SYSTEM_V};
+    use crate::x86_64::abi::{CARRY, FLAGS, RDI, RSP, SYSTEM_V};
 
     fn decode(code: &[u8]) -> Instruction {
         X86_64::default().decode(code, Addr(0x1000), &mut Vec::new()).unwrap()
@@ -370,11 +244,11 @@ mod tests {
     #[test]
     fn vector_instructions_use_vector_registers() {
         let add = decode(&[0xc4, 0x41, 0x35, 0xfe, 0xc2]); // vpaddd %ymm10, %ymm9, %ymm8
-        assert_eq!((add.reads & SYSTEM_V.spare).iter().count(), 2);
-        assert_eq!(add.kills.first(), SYSTEM_V.spare.first());
+        assert_eq!((add.reads & SYSTEM_V.registers.spare).iter().count(), 2);
+        assert_eq!(add.kills.first(), SYSTEM_V.registers.spare.first());
         assert!(add.traits.contains(Traits::WIDE_VECTORS));
         let convert = decode(&[0xf2, 0x44, 0x0f, 0x2a, 0xc7]); // cvtsi2sd %edi, %xmm8
-        assert!(convert.kills.is_empty() && convert.writes.overlaps(SYSTEM_V.spare));
+        assert!(convert.kills.is_empty() && convert.writes.overlaps(SYSTEM_V.registers.spare));
     }
 
     #[test]

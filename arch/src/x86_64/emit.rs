@@ -12,16 +12,24 @@ use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Snippet,
 const AT_LEAST: u8 = 3;
 
 /// The condition field of a `jcc`: the low four bits of its opcode, which comes just before the distance.
-fn condition(iced: &Iced, code: &[u8]) -> Option<u8> {
-    let distance_size = if iced.is_jcc_short() { 1 } else { 4 };
-    iced.is_jcc_short_or_near().then(|| code[iced.len() - distance_size - 1] & 0x0f)
+fn condition(instruction: &Instruction, code: &[u8]) -> Option<u8> {
+    let opcode = match code[..instruction.size.into()] {
+        _ if !matches!(instruction.flow, Flow::Branch(_)) => return None,
+        [opcode @ 0x70..=0x7f, _] | [0x0f, opcode @ 0x80..=0x8f, _, _, _, _] => opcode,
+        // Only the decoder can tell where prefixes end.
+        _ => {
+            let iced = Some(again(instruction, code)).filter(Iced::is_jcc_short_or_near)?;
+            code[iced.len() - if iced.is_jcc_short() { 2 } else { 5 }]
+        }
+    };
+    Some(opcode & 0x0f)
 }
 
 impl Emit for X86_64 {
     fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]) {
         let bytes = &code[..usize::from(instruction.size)];
         // An opcode, a mode byte and a displacement take six bytes.
-        if bytes.len() >= 6 {
+        if bytes.len() >= 6 && !instruction.traits.contains(Traits::VERBATIM) {
             let mut decoder = decoder(code, instruction.address);
             let iced = decoder.decode();
             if iced.is_ip_rel_memory_operand() {
@@ -38,10 +46,9 @@ impl Emit for X86_64 {
         if let Flow::Jump(_) = instruction.flow {
             return self.jump(out, target);
         }
-        let iced = again(instruction, code);
-        if let Some(condition) = condition(&iced, code) {
+        if let Some(condition) = condition(instruction, code) {
             out.reference(reference::branch(condition, target));
-        } else if iced.is_call_near() || iced.mnemonic() == Mnemonic::Xbegin {
+        } else if instruction.flow.is_call() || again(instruction, code).mnemonic() == Mnemonic::Xbegin {
             encode::relative_field(out, bytes, bytes.len() - 4, target, 0);
         } else {
             // `loop` and `jrcxz` have no long form, so they branch to a jump.
@@ -81,7 +88,7 @@ impl Emit for X86_64 {
     }
 
     fn invert(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], target: Target) -> bool {
-        let condition = condition(&again(instruction, code), code);
+        let condition = condition(instruction, code);
         condition.inspect(|condition| out.reference(reference::branch(condition ^ 1, target))).is_some()
     }
 
@@ -146,6 +153,10 @@ impl Emit for X86_64 {
 
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {
         reference::fill(reference, placement, out)
+    }
+
+    fn is_relative(&self, reference: &Reference) -> bool {
+        reference::is_relative(reference)
     }
 
     fn widen(&self, reference: &mut Reference) -> bool {

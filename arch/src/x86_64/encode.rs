@@ -38,7 +38,7 @@ impl Memory {
         self.base == Some(register) || self.index.is_some_and(|(index, _)| index == register)
     }
 
-    fn is_relative(&self) -> bool {
+    pub(super) fn is_relative(&self) -> bool {
         self.target.is_some() && self.base.is_none() && self.index.is_none()
     }
 

@@ -20,11 +20,13 @@
 //! whose first word points to itself. Linux leaves `gs` to programs, and eelrs uses it to find a thread's counters.
 
 mod abi;
+mod common;
 mod decode;
 mod effects;
 mod emit;
 mod encode;
 mod explain;
+mod form;
 mod lower;
 mod reference;
 
@@ -47,7 +49,7 @@ impl X86_64 {
 }
 
 impl Isa for X86_64 {
-    fn abi(&self) -> &Abi {
+    fn abi(&self) -> &'static Abi {
         &abi::SYSTEM_V
     }
 

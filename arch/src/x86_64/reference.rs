@@ -56,6 +56,10 @@ pub(super) fn fill(reference: &Reference, placement: Placement, out: &mut [u8]) 
     if field.len() == 1 { i8::try_from(value).is_ok() } else { i32::try_from(value).is_ok() }
 }
 
+pub(super) fn is_relative(reference: &Reference) -> bool {
+    reference.form != ABSOLUTE
+}
+
 pub(super) fn widen(reference: &mut Reference) -> bool {
     (reference.form, reference.size) = match reference.form {
         SHORT_JUMP => (LONG_JUMP, 5),

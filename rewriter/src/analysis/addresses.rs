@@ -94,11 +94,11 @@ fn return_address_holders(program: &Program<'_>, routine: &Found) -> RegSet {
     let frameless = graph
         .all_instructions()
         .iter()
-        .take_while(|it| it.flow != Flow::Next || !it.writes.contains(abi.stack_pointer));
+        .take_while(|it| it.flow != Flow::Next || !it.writes.contains(abi.registers.stack_pointer));
     let follow = |holders: RegSet, it: &Instruction| match it.traits.contains(Traits::READS_RETURN_ADDRESS)
         || it.reads.overlaps(holders)
     {
-        true => holders | (it.writes & abi.scratch),
+        true => holders | (it.writes & abi.registers.scratch),
         false => holders - it.kills,
     };
     frameless.fold(RegSet::NONE, follow)
@@ -138,11 +138,12 @@ fn has_compared_address(program: &Program<'_>, survey: &Survey, routine: &Found)
     };
     let compares = |it: &Instruction, _| {
         matches!(it.flow, Flow::Branch(_))
-            || !it.writes.is_empty() && !it.writes.overlaps(program.abi().scratch | program.abi().stack_pointer)
+            || !it.writes.is_empty()
+                && !it.writes.overlaps(program.abi().registers.scratch | program.abi().registers.stack_pointer)
     };
     let is_compared = |first: Instruction| {
         compares(&first, RegSet::NONE)
-            || plausible::is_soon_used(program, first.end(), first.writes & program.abi().scratch, compares)
+            || plausible::is_soon_used(program, first.end(), first.writes & program.abi().registers.scratch, compares)
     };
     let pointers = || routine.fragments.iter().flat_map(|fragment| survey.pointers_into(fragment.clone()));
     let frames = RoutineFrames::of(program, routine);

@@ -50,7 +50,7 @@ pub(super) fn doubts(program: &Program<'_>, survey: &Survey, routines: &Routines
                 && !leads_out_of_code(program, routines, from)
                 && is_confirmed(program, routines, from, pointer.target)
             {
-                uses.push((pointer.target..end_of_template(program, survey, routines, pointer.target, from), from));
+                uses.push((pointer.target..end_of_template(survey, routines, pointer.target, from), from));
             }
         }
         uses
@@ -86,7 +86,7 @@ fn is_instruction(routines: &Routines, address: Addr) -> bool {
 
 /// Where addresses are built in steps, the survey imagines some. The graph tells whether `origin` computes `target`.
 fn is_confirmed(program: &Program<'_>, routines: &Routines, origin: Addr, target: Addr) -> bool {
-    if !program.abi().builds_addresses {
+    if !program.abi().builds_addresses() {
         return true;
     }
     let Some((routine, point)) = locate(routines, origin) else { return false };
@@ -175,15 +175,14 @@ fn whole_sections(program: &Program<'_>, survey: &Survey, routines: &Routines) -
 }
 
 /// The end of the bytes from `start` that the code at `user` means: the next address of code that is taken beside it.
-fn end_of_template(program: &Program<'_>, survey: &Survey, routines: &Routines, start: Addr, user: Addr) -> Addr {
+fn end_of_template(survey: &Survey, routines: &Routines, start: Addr, user: Addr) -> Addr {
     let is_beside = |pointer: &&Pointer| match pointer.origin {
         Origin::Code(from) => from.0.abs_diff(user.0) <= NEAR && routines.holding(from) == routines.holding(user),
         _ => false,
     };
     // Where calls go through registers, they take addresses too.
-    let is_called = |target| {
-        routines.holding(user).is_some_and(|id| routines.callees(program, id).any(|it| it == Callee::Routine(target)))
-    };
+    let is_called =
+        |target| routines.holding(user).is_some_and(|id| routines.callees(id).any(|it| it == Callee::Routine(target)));
     let mut ends = survey.pointers_into(start + 1..start + LARGEST_TEMPLATE).iter().filter(is_beside);
     let end = ends.find(|end| !is_called(end.target));
     end.map_or(start + 1, |end| end.target)
@@ -242,7 +241,7 @@ fn assigned(program: &Program<'_>, instruction: &Instruction) -> RegSet {
         Effect::Assign(register, _) => Some(register),
         _ => None,
     });
-    last.into_iter().collect::<RegSet>() - program.abi().stack_pointer
+    last.into_iter().collect::<RegSet>() - program.abi().registers.stack_pointer
 }
 
 impl Trail {
@@ -318,7 +317,7 @@ impl Trail {
     /// The arguments that hold the address once `instruction` has turned the register window.
     fn renamed(&self, program: &Program<'_>, instruction: &Instruction) -> RegSet {
         let (abi, mut renamed) = (program.abi(), RegSet::NONE);
-        for (&outer, inner) in abi.integer_arguments.iter().zip(abi.window_arguments.iter()) {
+        for (&outer, inner) in abi.convention.integer_arguments.iter().zip(abi.window_arguments().iter()) {
             let (old, new) =
                 if instruction.traits.contains(Traits::OPENS_WINDOW) { (outer, inner) } else { (inner, outer) };
             if self.registers.contains(old) && !instruction.kills.contains(new) {
@@ -335,12 +334,14 @@ impl Trail {
         if self.is_empty() || last.flow == Flow::IndirectJump && graph.edges_from(self.block).len() > 1 {
             return false;
         }
-        let passes = |places: Range<usize>| abi.integer_arguments[places].iter().any(|&it| self.registers.contains(it));
+        let passes = |places: Range<usize>| {
+            abi.convention.integer_arguments[places].iter().any(|&it| self.registers.contains(it))
+        };
         let callee = match last.flow.is_routine_call() {
             true => Some(body.callee(self.block)),
             false => graph.edges_from(self.block).find_map(|edge| body.tail_callee(program, edge)),
         };
-        if let Some(callee) = callee.filter(|_| passes(0..abi.integer_arguments.len())) {
+        if let Some(callee) = callee.filter(|_| passes(0..abi.convention.integer_arguments.len())) {
             let name = match callee {
                 Callee::Routine(address) => program.names_at(address).next(),
                 _ => body.import_name(program, self.block),
@@ -355,7 +356,7 @@ impl Trail {
             if let Callee::Routine(address) = callee
                 && let Some((routine, block)) = routines.entry(address).filter(|_| self.depth < DEPTH)
             {
-                let registers = abi.integer_arguments.iter().copied().collect::<RegSet>() & self.registers;
+                let registers = abi.convention.integer_arguments.iter().copied().collect::<RegSet>() & self.registers;
                 pending.push(Self {
                     routine,
                     block,
@@ -367,9 +368,10 @@ impl Trail {
             }
         }
         if last.flow.is_call() {
-            self.registers &= abi.preserved;
-            self.spills
-                .retain(|spill| spill.base.is_some_and(|base| (abi.preserved | abi.stack_pointer).contains(base)));
+            self.registers &= abi.convention.preserved;
+            self.spills.retain(|spill| {
+                spill.base.is_some_and(|base| (abi.convention.preserved | abi.registers.stack_pointer).contains(base))
+            });
         }
         // Only forwards, so that no loop takes up all the steps.
         for block in graph.successors(self.block).filter(|&next| next > self.block) {

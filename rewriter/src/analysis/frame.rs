@@ -8,7 +8,7 @@ use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, RegSet, Slot,
 use super::{Found, Program};
 use crate::unwind::FrameTable;
 
-/// The evaluated unwind table of each fragment of a routine. They are large, so they are made anew when needed.
+/// The evaluated unwind table of each fragment of a routine.
 pub struct RoutineFrames<'a> {
     /// Sorted.
     fragments: Vec<(Range<Addr>, Option<FrameTable<'a>>)>,
@@ -27,6 +27,12 @@ impl<'a> RoutineFrames<'a> {
 
     pub(crate) fn table_at(&self, address: Addr) -> Option<&FrameTable<'a>> {
         self.fragments[self.fragment_at(address)?].1.as_ref()
+    }
+
+    /// The same, with the end of the fragment.
+    pub(crate) fn table_and_end_at(&self, address: Addr) -> Option<(&FrameTable<'a>, Addr)> {
+        let (fragment, table) = &self.fragments[self.fragment_at(address)?];
+        Some((table.as_ref()?, fragment.end))
     }
 
     /// The rank by address of the fragment around `address`.
@@ -68,13 +74,13 @@ impl<'a> RoutineFrames<'a> {
     /// The registers whose values the unwinder reads.
     pub(crate) fn pinned(&self, abi: &Abi) -> RegSet {
         let tables = self.fragments.iter().filter_map(|(_, table)| table.as_ref());
-        tables.flat_map(FrameTable::registers_read).filter_map(abi.from_dwarf).collect()
+        tables.flat_map(FrameTable::registers_read).filter_map(abi.registers.from_dwarf).collect()
     }
 
     /// Those of them that it reads at `address`.
     pub(crate) fn read_at(&self, address: Addr, abi: &Abi) -> RegSet {
         let read = self.table_at(address).map(|table| table.registers_read_at(address));
-        read.into_iter().flatten().filter_map(abi.from_dwarf).collect()
+        read.into_iter().flatten().filter_map(abi.registers.from_dwarf).collect()
     }
 }
 
@@ -83,7 +89,7 @@ impl<'a> RoutineFrames<'a> {
 pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Addr> {
     let is_jump =
         |block: &BlockId| graph.last(*block).flow == Flow::IndirectJump && graph.last(*block).slot != Slot::None;
-    if program.abi().slot_size == 0 || !graph.blocks().any(|block| is_jump(&block)) {
+    if program.abi().delay_slot.is_none() || !graph.blocks().any(|block| is_jump(&block)) {
         return Vec::new();
     }
     let is_framed = ends_within_frame(program, graph);
@@ -97,7 +103,7 @@ pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Ad
 
 /// For each block, whether on every way to its end the stack pointer has last been lowered.
 pub(super) fn ends_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<bool> {
-    let stack_pointer = program.abi().stack_pointer;
+    let stack_pointer = program.abi().registers.stack_pointer;
     let lowers = |instruction: &Instruction| {
         let is_lowering = |effect: &Effect| match *effect {
             Effect::Assign(register, Expression::Sum(sum)) => {

@@ -1,18 +1,23 @@
 //! What a program's code is and does: its routines, their graphs and loops, and which registers matter where.
 
 mod addresses;
+mod attributes;
 mod callee;
 mod code_as_data;
-mod conduct;
+mod copies;
 mod discovery;
 mod dominators;
 mod doubt;
+mod executable;
+mod facts;
 mod flow;
 mod frame;
+mod listing;
 mod liveness;
 mod loops;
 mod program;
 mod reservations;
+mod routine;
 mod routines;
 mod runtimes;
 mod signals;
@@ -21,18 +26,24 @@ mod stack;
 mod thickets;
 mod windows;
 
+pub use attributes::Attributes;
 pub use callee::{Callee, Library};
-pub use conduct::Conduct;
+pub use copies::{BlockCopy, Copies};
 pub(crate) use discovery::survey::Origin;
 pub(crate) use discovery::{Found, Survey};
 pub use doubt::Doubt;
+pub use executable::Executable;
+pub use facts::RoutineFacts;
+pub(crate) use facts::{Facts, WaitingFacts};
 pub use flow::Dispatch;
 pub(crate) use flow::{Body, Cloning, Handover, Switch};
 pub use frame::RoutineFrames;
+pub use liveness::Wish;
 pub(crate) use liveness::{Liveness, Summaries};
 pub use loops::Loops;
 pub(crate) use program::Program;
 pub use reservations::Reservations;
+pub use routine::{Gate, Routine};
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
 pub(crate) use signals::Recovery;
@@ -45,7 +56,7 @@ pub(crate) struct Analysis<'a> {
     pub(crate) survey: Survey,
     pub(crate) routines: Routines,
     pub(crate) recovery: Recovery,
-    pub(crate) conduct: Vec<Conduct>,
+    pub(crate) attributes: Vec<Attributes>,
     pub(crate) summaries: Summaries,
     stacks: stack::Stacks,
 }
@@ -54,24 +65,26 @@ impl<'a> Analysis<'a> {
     pub(crate) fn of(program: Program<'a>) -> crate::Result<Self> {
         let reserved = runtimes::Reserved::find(&program.image)?;
         let (found, mut survey) = discovery::discover(&program, Recovery::None);
-        let mut routines = Routines::new(&program, found);
+        let mut routines = Routines::new(found);
         let recovery = Recovery::of(&program, &survey, &routines);
         if recovery >= Recovery::AtLandingPads {
             // Blocks have to end where faults may leave them.
             let found;
             (found, survey) = discovery::discover(&program, recovery);
-            routines = Routines::new(&program, found);
+            routines = Routines::new(found);
         }
         addresses::doubt_all(&program, &survey, &reserved, &mut routines);
-        let conduct = conduct::of_all(&program, &routines);
-        conduct::doubt_callers(&program, &mut routines, &conduct);
-        let summaries = Summaries::new(&program, &survey, &routines);
-        let stacks = stack::Stacks::new(&program, &survey, &routines);
-        Ok(Self { program, survey, routines, recovery, conduct, summaries, stacks })
+        let attributes = attributes::of_all(&program, &routines);
+        attributes::doubt_callers(&program, &mut routines, &attributes);
+        let (summaries, stacks) = rayon::join(
+            || Summaries::new(&program, &survey, &routines),
+            || stack::Stacks::new(&program, &survey, &routines),
+        );
+        Ok(Self { program, survey, routines, recovery, attributes, summaries, stacks })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {
-        conduct::may_return_again(&self.routines, &self.conduct, callee)
+        attributes::may_return_again(&self.routines, &self.attributes, callee)
     }
 
     pub(crate) fn liveness(&self, routine: RoutineId) -> Liveness<'_> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use eelrs_arch::{Abi, Addr, Effect, Expression, Instruction, Isa, Machine, Mention, Reg, Sum, Traits};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::callee::{Callee, Library};
@@ -11,11 +12,19 @@ use crate::elf::{Code, Image, Kind};
 use crate::unwind::{FrameTable, Frames};
 use crate::{Error, Result};
 
+/// Bytes in a linkage stub, at the least.
+const SHORTEST_STUB: usize = 8;
+
 /// A parsed file and the means to decode it.
 pub(crate) struct Program<'a> {
     pub(crate) image: Arc<Image<'a>>,
     pub(crate) frames: Frames<'a>,
     pub(crate) isa: Box<dyn Isa>,
+    abi: &'static Abi,
+    /// The start and the bytes of the largest segment of code, where nearly every read goes.
+    text: (Addr, &'a [u8]),
+    /// What most linkage stubs lead to, by their address, with the word that each jumps through.
+    stubs: FxHashMap<Addr, (Callee, Addr)>,
 }
 
 impl<'a> Program<'a> {
@@ -29,11 +38,41 @@ impl<'a> Program<'a> {
             let bytes = image.bytes_at(range.start);
             isa.survey(&bytes[..bytes.len().min((range.end - range.start) as usize)], range.start);
         }
-        Ok(Self { frames: Frames::parse(&image)?, image, isa })
+        let largest = image.segments().iter().filter(|it| it.executable).max_by_key(|it| it.memory_size);
+        let text = largest.map_or((Addr(0), &[][..]), |segment| (segment.address, image.bytes_at(segment.address)));
+        let frames = Frames::parse(&image)?;
+        let mut program = Self { frames, image, abi: isa.abi(), isa, text, stubs: FxHashMap::default() };
+        program.stubs = program.read_stubs();
+        Ok(program)
+    }
+
+    fn read_stubs(&self) -> FxHashMap<Addr, (Callee, Addr)> {
+        let linkage = self.image.code().iter().filter(|code| code.is_linkage);
+        let starts = linkage.flat_map(|code| (code.range.start.0..code.range.end.0).step_by(SHORTEST_STUB).map(Addr));
+        starts.filter_map(|address| Some((address, self.read_stub(address)?))).collect()
+    }
+
+    /// What the linkage stub at `address` leads to, and the word that it jumps through.
+    pub(crate) fn stub(&self, address: Addr) -> Option<(Callee, Addr)> {
+        self.stubs.get(&address).copied().or_else(|| self.read_stub(address))
+    }
+
+    fn read_stub(&self, address: Addr) -> Option<(Callee, Addr)> {
+        let slot = self.isa.linkage_slot(self.image.bytes_at(address), address)?;
+        Some((self.import_at(slot).unwrap_or(Callee::Unknown), slot))
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    #[inline]
+    pub(crate) fn bytes_at(&self, address: Addr) -> &'a [u8] {
+        match self.text.1.get((address - self.text.0) as usize..) {
+            Some(rest) if !rest.is_empty() => rest,
+            _ => self.image.bytes_at(address),
+        }
     }
 
     pub(crate) fn abi(&self) -> &Abi {
-        self.isa.abi()
+        self.abi
     }
 
     /// The stretch of code, linkage stubs included, that holds `address`.
@@ -44,12 +83,12 @@ impl<'a> Program<'a> {
 
     /// Whether a routine could be at `address`. Linkage stubs are not routines: loaders know and patch them.
     pub(crate) fn is_text(&self, address: Addr) -> bool {
-        address.0.is_multiple_of(self.abi().instruction_alignment.into())
+        address.0 & (u64::from(self.abi.instruction_alignment) - 1) == 0
             && self.code_around(address).is_some_and(|code| !code.is_linkage)
     }
 
     pub(crate) fn bytes(&self, instruction: &Instruction) -> &'a [u8] {
-        self.image.bytes_at(instruction.address)
+        self.bytes_at(instruction.address)
     }
 
     pub(crate) fn decode(&self, address: Addr) -> Option<Instruction> {
@@ -59,7 +98,7 @@ impl<'a> Program<'a> {
     /// Decodes an instruction, and leaves in `mentions` the addresses that it names.
     pub(crate) fn decode_noting(&self, address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction> {
         mentions.clear();
-        self.isa.decode(self.image.bytes_at(address), address, mentions)
+        self.isa.decode(self.bytes_at(address), address, mentions)
     }
 
     pub(crate) fn effects(&self, instruction: &Instruction) -> SmallVec<[Effect; 2]> {
@@ -109,7 +148,7 @@ impl<'a> Program<'a> {
 
     /// Whether `expression` is a word of the routine's own frame.
     pub(crate) fn is_reload(&self, expression: Expression) -> bool {
-        let frame = (Some(self.abi().stack_pointer), None, self.image.word);
+        let frame = (Some(self.abi().registers.stack_pointer), None, self.image.word);
         matches!(expression, Expression::Load { at, size, .. } if (at.base, at.index, size) == frame)
     }
 
@@ -125,7 +164,9 @@ impl<'a> Program<'a> {
         }
         let is_safe = |at: Sum| {
             at.index.is_none()
-                && at.base.is_none_or(|base| base == abi.stack_pointer || Some(base) == abi.global_pointer)
+                && at.base.is_none_or(|base| {
+                    base == abi.registers.stack_pointer || Some(base) == abi.convention.global_pointer
+                })
         };
         self.isa.accesses(instruction, code).iter().any(|access| !access.at.is_some_and(is_safe))
             || self.isa.divides(instruction, code)
@@ -148,8 +189,7 @@ impl<'a> Program<'a> {
         if self.is_text(address) {
             return Callee::Routine(address);
         }
-        let slot = self.code_around(address).and_then(|_| self.isa.linkage_slot(self.image.bytes_at(address), address));
-        slot.and_then(|slot| self.import_at(slot)).unwrap_or(Callee::Unknown)
+        self.code_around(address).and_then(|_| self.stub(address)).map_or(Callee::Unknown, |(callee, _)| callee)
     }
 
     /// The import that the word at `slot` is bound to.

@@ -8,7 +8,7 @@ use petgraph::graph::DiGraph;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Callee, Found, Program};
+use super::{Callee, Found};
 
 /// A routine of an executable. Routines are numbered by the address of their main entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +34,7 @@ pub(crate) struct Routines {
 }
 
 impl Routines {
-    pub(crate) fn new(program: &Program<'_>, all: Vec<Found>) -> Self {
+    pub(crate) fn new(all: Vec<Found>) -> Self {
         let with_ids = all.iter().zip((0..).map(RoutineId));
         let mut fragments: Vec<_> =
             with_ids.flat_map(|(found, id)| found.fragments.iter().map(move |range| (range.clone(), id))).collect();
@@ -46,7 +46,7 @@ impl Routines {
         let mut routines =
             Self { callers: vec![Vec::new(); all.len()], all, fragments, entries, bottom_up: Vec::new() };
 
-        let callees: Vec<Vec<RoutineId>> = routines.par_ids().map(|id| routines.direct_callees(program, id)).collect();
+        let callees: Vec<Vec<RoutineId>> = routines.par_ids().map(|id| routines.direct_callees(id)).collect();
         let mut graph = DiGraph::<(), ()>::with_capacity(callees.len(), 0);
         let nodes: Vec<_> = callees.iter().map(|_| graph.add_node(())).collect();
         for (caller, callees) in routines.ids().zip(callees) {
@@ -60,8 +60,8 @@ impl Routines {
         routines
     }
 
-    fn direct_callees(&self, program: &Program<'_>, id: RoutineId) -> Vec<RoutineId> {
-        let mut callees: Vec<_> = self.callees(program, id).filter_map(|callee| self.called(callee)).collect();
+    fn direct_callees(&self, id: RoutineId) -> Vec<RoutineId> {
+        let mut callees: Vec<_> = self.callees(id).filter_map(|callee| self.called(callee)).collect();
         callees.sort_unstable();
         callees.dedup();
         callees
@@ -118,15 +118,20 @@ impl Routines {
         self.entry(address).map(|(id, _)| id)
     }
 
+    /// The routines that call it or jump to it directly.
+    pub(crate) fn callers(&self, id: RoutineId) -> &[RoutineId] {
+        &self.callers[id.index()]
+    }
+
     /// Whether some other routine calls it or jumps to it directly.
     pub(crate) fn has_other_callers(&self, id: RoutineId) -> bool {
         self.callers[id.index()].iter().any(|&caller| caller != id)
     }
 
     /// What the routine calls or jumps to, with repeats.
-    pub(crate) fn callees<'s>(&'s self, program: &'s Program<'_>, id: RoutineId) -> impl Iterator<Item = Callee> + 's {
+    pub(crate) fn callees(&self, id: RoutineId) -> impl Iterator<Item = Callee> {
         let body = &self[id].body;
-        body.calls().map(|(_, callee)| callee).chain(body.tail_callees(program))
+        body.calls().map(|(_, callee)| callee).chain(body.tail_callees())
     }
 
     /// Runs `update` on each routine, callees first, and again on the callers of each for which it returns true.
@@ -148,12 +153,23 @@ impl Routines {
         order: impl Iterator<Item = &'s RoutineId>,
         mut update: impl FnMut(RoutineId, &mut Vec<RoutineId>),
     ) {
-        let mut queue: std::collections::VecDeque<RoutineId> = order.copied().collect();
+        // Later rounds are each of one class of size, the smallest that waits. So a large routine is done again only once
+        // the small ones have settled.
+        let class_of = |id: RoutineId| self[id].body.graph.len().max(1).ilog(16) as usize;
+        let mut waiting: [Vec<RoutineId>; 8] = Default::default();
         let (mut is_queued, mut again) = (vec![true; self.len()], Vec::new());
-        while let Some(id) = queue.pop_front() {
-            is_queued[id.index()] = false;
-            update(id, &mut again);
-            queue.extend(again.drain(..).filter(|id| !std::mem::replace(&mut is_queued[id.index()], true)));
+        let mut round: Vec<RoutineId> = order.copied().collect();
+        while !round.is_empty() {
+            for id in round {
+                is_queued[id.index()] = false;
+                update(id, &mut again);
+                for id in again.drain(..) {
+                    if !std::mem::replace(&mut is_queued[id.index()], true) {
+                        waiting[class_of(id)].push(id);
+                    }
+                }
+            }
+            round = waiting.iter_mut().find(|class| !class.is_empty()).map(std::mem::take).unwrap_or_default();
         }
     }
 }

@@ -11,6 +11,10 @@ use super::flow::slice::{Point, Slicer};
 use super::{Body, Callee, Origin, Program, RoutineId, Routines, Survey};
 
 const INSTALLERS: [&str; 6] = ["sigaction", "signal", "sysv_signal", "bsd_signal", "sigset", "sigvec"];
+/// Those of them whose second argument is the handler.
+const DIRECT_INSTALLERS: [&str; 4] = ["signal", "sysv_signal", "bsd_signal", "sigset"];
+/// `SIG_DFL` and `SIG_IGN`.
+const DISPOSITIONS: [i64; 2] = [0, 1];
 const JUMPERS: [&str; 8] = [
     "longjmp",
     "siglongjmp",
@@ -79,16 +83,29 @@ impl Recovery {
             let body = &routines[id].body;
             let slicer = Slicer::new(program, &body.graph);
             let mut callees: Vec<(BlockId, Callee)> = body.calls().collect();
-            for edge in body.graph.edges() {
-                callees.extend(body.tail_callee(program, edge).map(|callee| (body.graph[edge].from, callee)));
-            }
+            callees.extend(body.tail_calls().map(|(edge, callee)| (body.graph[edge].from, callee)));
             for (block, callee) in callees {
                 let is_installer = calls_import(program, body, block, &INSTALLERS)
                     || routines.called(callee).is_some_and(|callee| installs[callee.index()]);
                 if !is_installer {
                     continue;
                 }
-                let signal = slicer.argument(program.abi().first_argument, Point::before_last(&body.graph, block));
+                let argument = |index: usize| {
+                    slicer.argument(
+                        program.abi().convention.integer_arguments[index],
+                        Point::before_last(&body.graph, block),
+                    )
+                };
+                // A `main` takes the addresses of many routines, and `signal(SIGSEGV, report)` says which one it means.
+                let handler = calls_import(program, body, block, &DIRECT_INSTALLERS).then(|| argument(1)).flatten();
+                let may_leave = |handler: i64| match routines.entry(Addr(handler as u64)) {
+                    Some((handler, _)) => jumps[handler.index()],
+                    None => !DISPOSITIONS.contains(&handler),
+                };
+                if !handler.is_none_or(may_leave) {
+                    continue;
+                }
+                let signal = argument(0);
                 recovery = recovery.max(match signal {
                     Some(CANCEL) => Self::None,
                     Some(signal) if FAULTS.contains(&signal) => Self::FromFaults,
@@ -111,15 +128,17 @@ fn calls_import(program: &Program<'_>, body: &Body, block: BlockId, names: &[&st
 }
 
 fn is_or_calls(program: &Program<'_>, routines: &Routines, id: RoutineId, names: &[&str]) -> bool {
-    let routine = &routines[id];
+    let (routine, body) = (&routines[id], &routines[id].body);
+    let jumps = body.tail_calls().map(|(edge, callee)| (body.graph[edge].from, callee));
+    let is_named_import =
+        |(block, callee)| matches!(callee, Callee::Import(_)) && calls_import(program, body, block, names);
     program.names_at(routine.fragments[0].start).any(|name| names.contains(&name.trim_start_matches('_')))
-        || routine.body.graph.blocks().any(|block| calls_import(program, &routine.body, block, names))
+        || body.calls().chain(jumps).any(is_named_import)
 }
 
 /// Whether the routine loads another stack pointer and jumps, as `longjmp` and the unwinder do.
 fn is_jumper(body: &Body) -> bool {
-    body.graph.all_instructions().iter().any(|instruction| instruction.traits.contains(Traits::SWITCHES_STACK))
-        && body.graph.blocks().any(|block| body.is_computed(block))
+    body.traits.contains(Traits::SWITCHES_STACK) && body.graph.blocks().any(|block| body.is_computed(block))
 }
 
 /// For each routine, whether it is a `sigaction` or leads to one. That gives the kernel the code that handlers return

@@ -29,10 +29,9 @@ fn after(is_open: bool, instruction: &Instruction) -> bool {
 
 impl Windows {
     pub(crate) fn of(abi: &Abi, body: &Body) -> Self {
-        if abi.window_locals.is_empty() {
-            return Self::default();
-        }
-        let (graph, all, windowed) = (&body.graph, body.graph.all_instructions(), abi.preserved & abi.scratch);
+        let Some(windows) = abi.windows else { return Self::default() };
+        let (graph, all, windowed) =
+            (&body.graph, body.graph.all_instructions(), abi.convention.preserved & abi.registers.scratch);
         let names =
             |it: &Instruction| it.reads | if it.traits.intersects(Traits::RENAMES) { it.kills } else { it.writes };
         let unnamed = all.iter().fold(windowed, |unnamed, it| unnamed - names(it));
@@ -54,7 +53,7 @@ impl Windows {
         });
         // No edge shows how a deeper frame gets to a landing pad or a label, nor what has to last until then.
         let own = if has_labels && body.dispatch == Dispatch::None || has(Entrances::LANDING_PAD) {
-            unnamed & abi.window_locals
+            unnamed & windows.locals
         } else {
             windowed
         };

@@ -1,98 +1,163 @@
-//! The editing API: open an [`Executable`], walk its [`Routine`]s and their graphs, and attach snippets.
-//!
-//! A rewrite takes three steps. A [`Selection`] settles which routines move. [`Selection::splice`] turns one routine
-//! and its [`Edits`] into new code, and may run in parallel. [`Selection::link`] writes the file.
+//! What is to be added to one routine.
 
-mod copies;
-mod edits;
-mod listing;
 mod poison;
-mod routine;
-mod selection;
 
-pub(crate) use copies::Live;
-pub use copies::{BlockCopy, Copies};
-pub(crate) use edits::Tally;
-pub use edits::{Edits, Entrance};
-use eelrs_arch::{Abi, Addr, Isa};
-pub use routine::{Gate, Routine};
-pub use selection::{Fate, Selection};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analysis::{Analysis, Callee, Program, RoutineId};
-use crate::elf::Image;
-pub use crate::link::{Added, Extras, Runtime};
-pub use crate::splice::{RETURN, Spliced, Then};
-use crate::{Error, Result};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Graph};
+use eelrs_arch::snippet::Location;
+use eelrs_arch::{Addr, Flow, Slot, Snippet};
 
-/// A program or shared object, analysed.
-pub struct Executable<'a> {
-    pub(crate) analysis: Analysis<'a>,
+/// A counter that a service of the runtime finds by its key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyedCounter {
+    pub(crate) service: u8,
+    pub(crate) key: [i64; 2],
 }
 
-impl<'a> Executable<'a> {
-    /// Analyses a file, which need not be trusted.
-    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let program = Program::new(Image::parse(bytes)?)?;
-        if program.image.has_text_relocations() {
-            return Err(Error::Unsupported(
-                "the loader patches its code (DT_TEXTREL), which copies would miss; build it with -fPIC".into(),
-            ));
+impl KeyedCounter {
+    pub(crate) fn count(self, s: &mut Snippet) {
+        let record = s.scratch();
+        s.call(self.service, self.key[0], self.key[1], Some(record));
+        s.count(Location::at(record, 0));
+    }
+}
+
+/// The snippets for one routine. Those at one place run in the order in which they were added.
+#[derive(Debug)]
+pub struct Edits<'g> {
+    graph: &'g Graph,
+    /// For each block, its snippets in order, each with the index of the instruction that it comes before. Those of
+    /// a block's only way out have the index after the last, though they run before the jump or return.
+    pub(crate) inside: Vec<Vec<(u32, Snippet)>>,
+    pub(crate) on_edges: Vec<Vec<Snippet>>,
+    pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
+    /// Counts the jumps that take an entry beyond the known end of their table, and so go on in the original code.
+    pub(crate) escapes: Option<KeyedCounter>,
+    /// The instructions that are left out.
+    pub(crate) deleted: BTreeSet<Addr>,
+    /// How often each edge is thought to run, if the tool knows better than the analysis.
+    pub(crate) weights: Option<Vec<f32>>,
+}
+
+impl<'g> Edits<'g> {
+    /// No edit yet.
+    pub fn new(graph: &'g Graph) -> Self {
+        let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);
+        Self {
+            graph,
+            inside,
+            on_edges,
+            on_entrances: BTreeMap::new(),
+            escapes: None,
+            deleted: BTreeSet::new(),
+            weights: None,
         }
-        Ok(Self { analysis: Analysis::of(program)? })
     }
 
-    /// The name of its target, such as `x86_64`.
-    pub fn machine(&self) -> &'static str {
-        self.abi().name
+    /// Says how often each edge runs, so that the busy ones get the cheap places.
+    pub fn set_weights(&mut self, weights: Vec<f32>) {
+        assert_eq!(weights.len(), self.on_edges.len(), "there is one weight for each edge");
+        self.weights = Some(weights);
     }
 
-    /// A hash of the file.
-    pub fn hash(&self) -> [u8; 16] {
-        xxhash_rust::xxh3::xxh3_128(self.image().bytes).to_le_bytes()
+    /// Runs `snippet` before the instruction of `block` that has this index.
+    pub fn before(&mut self, block: BlockId, index: usize, snippet: Snippet) {
+        assert!(index < self.graph.instructions(block).len(), "the block has no such instruction");
+        self.insert(block, index, snippet);
     }
 
-    /// The conventions of its target.
-    pub fn abi(&self) -> &Abi {
-        self.analysis.program.abi()
+    /// Runs `snippet` before the last instruction of `block`.
+    pub fn before_last(&mut self, block: BlockId, snippet: Snippet) {
+        self.insert(block, self.graph.instructions(block).len() - 1, snippet);
     }
 
-    /// The back end for its target.
-    pub fn isa(&self) -> &dyn Isa {
-        &*self.analysis.program.isa
+    /// Runs `snippet` whenever control takes `edge`. After a call, that is once the call has returned.
+    pub fn on_edge(&mut self, edge: EdgeId, snippet: Snippet) {
+        let from = self.graph[edge].from;
+        let is_only_way = self.graph.edges_from(from).len() == 1;
+        match self.graph.last(from).flow {
+            _ if snippet.is_empty() || self.graph[edge].to == Destination::Nowhere => {}
+            Flow::Jump(_) | Flow::IndirectJump | Flow::Return if is_only_way => {
+                self.insert(from, self.graph.instructions(from).len(), snippet);
+            }
+            _ => self.on_edges[edge.index()].push(snippet),
+        }
     }
 
-    /// The file as the loader sees it.
-    pub fn image(&self) -> &Image<'a> {
-        &self.analysis.program.image
+    /// As [`Self::on_edge`], but after the delay slot of a jump that stays in the routine, which takes another jump.
+    pub fn past_slot(&mut self, edge: EdgeId, snippet: Snippet) {
+        let jump = self.graph.last(self.graph[edge].from);
+        match jump.flow {
+            Flow::Jump(_) if jump.slot != Slot::None && self.graph[edge].target().is_some() && !snippet.is_empty() => {
+                self.on_edges[edge.index()].push(snippet);
+            }
+            _ => self.on_edge(edge, snippet),
+        }
     }
 
-    /// Its routines, by address.
-    pub fn routines(&self) -> impl ExactSizeIterator<Item = Routine<'_>> {
-        self.analysis.routines.ids().map(|id| self.routine(id))
+    /// Runs `snippet` whenever `block` is entered in this way, if it can be.
+    pub fn on_entrance(&mut self, block: BlockId, entrance: Entrance, snippet: Snippet) {
+        if !snippet.is_empty() && entrance.applies(self.graph[block].entrances) {
+            self.on_entrances.entry((block, entrance)).or_default().push(snippet);
+        }
     }
 
-    /// One of its routines.
-    pub fn routine(&self, id: RoutineId) -> Routine<'_> {
-        Routine { analysis: &self.analysis, id, copies: None }
+    /// Leaves out the instruction at `address`, after which control has to go on. A delay slot that always runs stays.
+    pub fn delete(&mut self, address: Addr) {
+        self.deleted.insert(address);
     }
 
-    /// The routine that has an entry at `address`.
-    pub fn routine_at(&self, address: Addr) -> Option<Routine<'_>> {
-        self.called(Callee::Routine(address))
+    /// At each place, puts `first` before the first snippet that is `wanted`, and `last` after all.
+    pub fn enclose(&mut self, [first, last]: [&Snippet; 2], wanted: impl Fn(&Snippet) -> bool) {
+        let enclose = |snippets: &mut Vec<Snippet>| {
+            if let Some(position) = snippets.iter().position(&wanted) {
+                snippets.insert(position, first.clone());
+                snippets.push(last.clone());
+            }
+        };
+        self.on_edges.iter_mut().chain(self.on_entrances.values_mut()).for_each(enclose);
+        for in_block in &mut self.inside {
+            for place in std::mem::take(in_block).chunk_by(|a, b| a.0 == b.0) {
+                let mut snippets = place.iter().map(|(_, snippet)| snippet.clone()).collect();
+                enclose(&mut snippets);
+                in_block.extend(snippets.into_iter().map(|snippet| (place[0].0, snippet)));
+            }
+        }
     }
 
-    /// The routine in whose code `address` lies.
-    pub fn routine_holding(&self, address: Addr) -> Option<Routine<'_>> {
-        self.analysis.routines.holding(address).map(|id| self.routine(id))
+    fn insert(&mut self, block: BlockId, index: usize, snippet: Snippet) {
+        if !snippet.is_empty() {
+            let snippets = &mut self.inside[block.index()];
+            snippets.insert(snippets.partition_point(|(other, _)| *other as usize <= index), (index as u32, snippet));
+        }
     }
 
-    /// The routine that `callee` is, if it is one of this file's.
-    pub fn called(&self, callee: Callee) -> Option<Routine<'_>> {
-        self.analysis.routines.called(callee).map(|id| self.routine(id))
+    /// The snippets of `block` in order, each with the index of the instruction that it comes before.
+    pub(crate) fn within(&self, block: BlockId) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
+        self.from(block, 0)
     }
 
-    /// Runs `update` on each routine, callees first, and again on the callers of each for which it returns true.
-    pub fn settle_upwards(&self, mut update: impl FnMut(Routine<'_>) -> bool) {
-        self.analysis.routines.settle_upwards(|id| update(self.routine(id)));
+    /// Those of them that come no earlier than just before the instruction with the index `first`.
+    pub(crate) fn from(&self, block: BlockId, first: usize) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
+        let (last, all) = (self.graph.instructions(block).len() - 1, &self.inside[block.index()]);
+        all[all.partition_point(|(index, _)| last.min(*index as usize) < first)..]
+            .iter()
+            .map(move |(index, snippet)| (last.min(*index as usize), snippet))
+    }
+
+    pub(crate) fn at_entrance(&self, block: BlockId, entrance: Entrance) -> &[Snippet] {
+        self.on_entrances.get(&(block, entrance)).map_or(&[], Vec::as_slice)
+    }
+
+    /// How many snippets there are, leaving aside those for calls from outside the new code.
+    pub(crate) fn count_inner(&self) -> usize {
+        let outside = self.on_entrances.iter().filter(|((_, entrance), _)| *entrance == Entrance::Outside);
+        self.snippets().count() - outside.map(|(_, snippets)| snippets.len()).sum::<usize>()
+    }
+
+    pub(crate) fn snippets(&self) -> impl Iterator<Item = &Snippet> {
+        let inside = self.inside.iter().flatten().map(|(_, snippet)| snippet);
+        inside.chain(self.on_edges.iter().flatten()).chain(self.on_entrances.values().flatten())
     }
 }

@@ -3,29 +3,30 @@
 //! Vectors and the red zone take most of their code, and seldom change. So those are overwritten again only once the
 //! program may have touched them, which keeps the copy of a whole compiler within the reach of a branch.
 
-use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, Entrance, Entrances, Graph};
 use eelrs_arch::snippet::{Local, Location, StillJunk};
 use eelrs_arch::{Instruction, Snippet, Traits};
 
-use super::{Edits, Entrance, Routine};
-use crate::analysis::RedZoneUse;
+use super::Edits;
+use crate::analysis::{Facts, RedZoneUse};
 
 const JUNK: i64 = -0x2152_4111;
 
-impl<'e> Routine<'e> {
+impl<'g> Edits<'g> {
     /// Edits that poison the start of each block, and both sides of each call and each way out.
-    pub fn poisoned(self) -> Edits<'e> {
-        let (graph, spare_words) = (self.graph(), self.spare_words());
-        let stack_pointer = Local::Register(self.abi().stack_pointer);
-        let (liveness, keeps_red_zone) = (self.liveness(), self.red_zone().used != RedZoneUse::Never);
-        let vectors = self.abi().spare - self.abi().scratch;
+    pub(crate) fn poisoning(facts: Facts<'g>) -> Self {
+        let (routine, graph, abi) = (facts.routine, facts.routine.graph(), facts.routine.abi());
+        let spare_words = facts.original.spare_words();
+        let stack_pointer = Local::Register(abi.registers.stack_pointer);
+        let keeps_red_zone = facts.original.red_zone.used != RedZoneUse::Never;
+        let vectors = abi.registers.spare - abi.registers.scratch;
         // Once these first instructions of a block have run.
         let still_junk = |block: BlockId, instructions: &[Instruction]| {
-            let mut junk = StillJunk { registers: vectors - liveness.at_start(block), stack: !keeps_red_zone };
+            let mut junk = StillJunk { registers: vectors - facts.live_at_start(block), stack: !keeps_red_zone };
             for instruction in instructions {
                 junk.registers -= instruction.writes;
                 junk.stack &= !instruction.traits.contains(Traits::STORES)
-                    && !instruction.writes.contains(self.abi().stack_pointer);
+                    && !instruction.writes.contains(abi.registers.stack_pointer);
             }
             junk
         };
@@ -59,7 +60,7 @@ impl<'e> Routine<'e> {
                 already.stack &= !keeps_red_zone;
                 edits.before_last(block, Snippet::poison(already));
             }
-            if let Some(offset) = spare_words[block.index()] {
+            if let Some(offset) = spare_words[routine.origin(block).index()] {
                 edits.before_last(block, Snippet::build(|s| s.store(Location::at(stack_pointer, offset), JUNK)));
             }
             for edge in graph.edges_from(block).filter(|_| last.flow.is_call()) {

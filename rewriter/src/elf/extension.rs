@@ -9,7 +9,7 @@ use super::payload::Payload;
 use super::placement::{Placement, Side, Table};
 use super::program_table::ProgramTable;
 use super::section_table::SectionTable;
-use super::{Image, Kind};
+use super::{Image, Kind, Output};
 use crate::{Error, Result};
 
 /// What an added section is for.
@@ -44,16 +44,26 @@ pub struct NewSection {
     pub role: Role,
     /// Where it starts.
     pub address: NewAddr,
-    /// Its contents, unless it is [`Role::Zero`].
-    pub bytes: Vec<u8>,
-    /// Its size if it is [`Role::Zero`]; otherwise ignored.
+    /// Its size in memory.
     pub size: u64,
+    /// Its contents, in any number of parts. A section of [`Role::Zero`] has none.
+    pub parts: Vec<Vec<u8>>,
 }
 
 impl NewSection {
+    /// A section with these contents.
+    pub fn new(name: &'static str, role: Role, address: NewAddr, bytes: Vec<u8>) -> Self {
+        Self { name, role, address, size: bytes.len() as u64, parts: vec![bytes] }
+    }
+
+    /// A section of zeros, or one whose contents come later.
+    pub fn empty(name: &'static str, role: Role, address: NewAddr, size: u64) -> Self {
+        Self { name, role, address, size, parts: Vec::new() }
+    }
+
     /// Where it ends in memory.
     pub fn end(&self) -> NewAddr {
-        self.address + if self.role == Role::Zero { self.size } else { self.bytes.len() as u64 }
+        self.address + self.size
     }
 }
 
@@ -138,7 +148,7 @@ impl<'a> Extension<'a> {
     }
 
     /// The bytes of the extended file.
-    pub fn write(self, mut additions: Additions) -> Result<Vec<u8>> {
+    pub fn write(self, mut additions: Additions) -> Result<Output> {
         additions.sections.retain(|section| section.end() != section.address);
         self.check_layout(&additions.sections)?;
         let mut original = self.image.bytes.to_vec();
@@ -150,7 +160,7 @@ impl<'a> Extension<'a> {
 
         let bytes = map::encode_shift(shift);
         let address = NewAddr(self.start().0.wrapping_sub(bytes.len() as u64));
-        let record = NewSection { name: map::SHIFT_SECTION, role: Role::ReadOnly, address, bytes, size: 0 };
+        let record = NewSection::new(map::SHIFT_SECTION, Role::ReadOnly, address, bytes);
         additions.sections.insert(0, record);
         additions.shift(shift);
         let shifted = Image::parse_any(&original)?.shifted(shift)?;
@@ -164,7 +174,7 @@ impl<'a> Extension<'a> {
     }
 
     /// `original` is the input with its patches.
-    fn extend(&self, mut original: Vec<u8>, additions: Additions, shifted: Shifted) -> Result<Vec<u8>> {
+    fn extend(&self, mut original: Vec<u8>, mut additions: Additions, shifted: Shifted) -> Result<Output> {
         let (image, placement, format) = (self.image, &self.placement, self.image.format());
         let mut segments = self.added_segments(&additions.sections);
         placement.room.redirect_dynamic_entries(image, &mut original);
@@ -188,16 +198,18 @@ impl<'a> Extension<'a> {
             front.resize(original_offset as usize, 0);
             file.splice(..0, front);
         }
-        file.resize(file.len().max(added_end as usize), 0);
+        // Headers and tables that make way for them come before the first added section.
+        file.resize(file.len().max(placement.offset_of(self.start()).min(added_end) as usize), 0);
         placement.room.carry_out(&mut file);
+        let mut file = Output::starting_with(file);
 
         let mut sections = SectionTable::new(image, placement, original_offset);
         let mut headers = ProgramTable::new(image, placement, original_offset);
         headers.add_segments(placement.side, &segments);
-        for section in &additions.sections {
+        for section in &mut additions.sections {
             let offset = placement.offset_of(section.address);
             if section.role != Role::Zero {
-                file[offset as usize..][..section.bytes.len()].copy_from_slice(&section.bytes);
+                file.put(offset, std::mem::take(&mut section.parts));
             }
             sections.add(section, offset.min(added_end));
             if section.role == Role::EhFrameHeader {
@@ -205,17 +217,18 @@ impl<'a> Extension<'a> {
             }
         }
         if let Some((header, bytes)) = dynamic_table {
-            file[header.offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+            file.put(header.offset, vec![bytes]);
             sections.move_dynamic_table(&header);
             headers.replace(header);
         }
+        file.pad_to(added_end);
         if shifted == Shifted::Yes {
             sections.hide_debug_information();
         }
 
-        HeaderField::Entry.set(&mut file, format, additions.entry.map_or(image.entry.0, |entry| entry.0));
+        HeaderField::Entry.set(&mut file.head, format, additions.entry.map_or(image.entry.0, |entry| entry.0));
         let frames = additions.sections.iter().find(|section| section.role == Role::EhFrame);
-        headers.write(frames.map(|section| section.address), &mut file)?;
+        headers.write(frames.map(|section| section.address), &mut file.head)?;
         let payload = Payload::find(image);
         sections.write(&additions.symbols, payload.as_ref(), &mut file)?;
         if let Some(payload) = payload {

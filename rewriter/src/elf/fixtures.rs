@@ -99,7 +99,7 @@ pub(crate) fn save(path: &Path, bytes: &[u8]) {
 }
 
 pub(crate) fn section(name: &'static str, role: Role, address: NewAddr, bytes: Vec<u8>) -> NewSection {
-    NewSection { name, role, address, size: 0, bytes }
+    NewSection::new(name, role, address, bytes)
 }
 
 /// Calls `check` with copies of `original` that have a few bytes changed, the same ones in every run.

@@ -173,6 +173,11 @@ impl<'a> Image<'a> {
         rest.unwrap_or_default()
     }
 
+    /// Whether there are any. Most numbers that might be addresses are too small to be.
+    pub(crate) fn has_bytes_at(&self, address: Addr) -> bool {
+        self.segments.first().is_some_and(|first| first.address <= address) && !self.bytes_at(address).is_empty()
+    }
+
     /// The unsigned integer of `size` bytes at `address`, before any relocation.
     pub fn read(&self, address: Addr, size: u8) -> Option<u64> {
         let bytes = self.bytes_at(address).get(..usize::from(size)).filter(|_| size <= 8)?;

@@ -188,7 +188,7 @@ impl Module {
             }
             self.symbols.entry(name.into()).or_insert(place.clone());
             if let (Place::Fixed(offset), object::SymbolKind::Text) = (place, symbol.kind()) {
-                let clobbers = clobbers - isa.abi().preserved;
+                let clobbers = clobbers - isa.abi().convention.preserved;
                 self.functions.entry(name.into()).or_insert(Function { offset: *offset as u32, clobbers });
             }
         }

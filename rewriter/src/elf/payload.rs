@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::{Format, Image};
+use super::{Format, Image, Output};
 
 /// The copy keeps its place within a page of this size, so that it can still be mapped.
 const LARGEST_PAGE: u64 = 1 << 16;
@@ -70,15 +70,15 @@ impl<'a> Payload<'a> {
     }
 
     /// Appends the copy.
-    pub fn append_to(&self, file: &mut Vec<u8>) {
-        let start = self.place_from(file.len() as u64);
-        file.resize(start as usize, 0);
-        file.extend_from_slice(self.bytes);
-        let distance = start - self.start;
+    pub fn append_to(&self, file: &mut Output) {
+        let start = self.place_from(file.size());
+        let mut copy = self.bytes.to_vec();
         for field in self.offsets_in_trailer() {
-            let place = &mut file[(field.offset + distance) as usize..][..field.format.word.into()];
-            field.format.set(place, field.value + distance);
+            let place = &mut copy[(field.offset - self.start) as usize..][..field.format.word.into()];
+            field.format.set(place, field.value + (start - self.start));
         }
+        file.pad_to(start);
+        file.append(copy);
     }
 
     fn end(&self) -> u64 {

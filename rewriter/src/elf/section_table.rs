@@ -11,7 +11,7 @@ use super::payload::Payload;
 use super::placement::{Placement, Table};
 use super::room::Room;
 use super::symbols::RawSymbol;
-use super::{Image, NewSection, NewSymbol, Role, damaged, relocations};
+use super::{Image, NewSection, NewSymbol, Output, Role, damaged, relocations};
 use crate::{Error, Result};
 
 pub(super) struct SectionTable<'a> {
@@ -101,12 +101,12 @@ impl<'a> SectionTable<'a> {
     }
 
     /// Appends the symbols, the names and the section headers to `file`. They end where the `payload` can start.
-    pub fn write(mut self, symbols: &[NewSymbol], payload: Option<&Payload>, file: &mut Vec<u8>) -> Result<()> {
+    pub fn write(mut self, symbols: &[NewSymbol], payload: Option<&Payload>, file: &mut Output) -> Result<()> {
         let format = self.image.format();
         if self.sections.len() + 3 >= usize::from(elf::SHN_LORESERVE) {
             return Err(Error::Unsupported(format!("{} sections are too many", self.sections.len())));
         }
-        self.update_dynamic_symbols(file);
+        self.update_dynamic_symbols(&mut file.head);
         let symbol_names = self.write_symbols(symbols, file)?;
 
         // A table that also held the symbols' names now holds only those.
@@ -121,18 +121,21 @@ impl<'a> SectionTable<'a> {
             let suffix = if is_dwarf && self.hides_debug_information { map::UNSHIFTED_SUFFIX } else { "" };
             name_offsets.push(add_name(&mut names, &[section.name, suffix.as_bytes()].concat()));
         }
-        self.append_contents(names_index, &names, file);
+        self.append_contents(names_index, names, file);
 
-        let mut start = (file.len() as u64).next_multiple_of(8);
+        let mut start = file.size().next_multiple_of(8);
         if let Some(payload) = payload {
             let size = self.sections.len() as u64 * format.section_header_size();
             let latest = payload.place_from(start + size) - size;
             start = latest - latest % u64::from(format.word);
         }
-        file.resize(start as usize, 0);
+        file.pad_to(start);
+        let mut headers = Vec::new();
         for (section, name_offset) in self.sections.iter().zip(name_offsets) {
-            section.encode(name_offset, format, file);
+            section.encode(name_offset, format, &mut headers);
         }
+        file.append(headers);
+        let file = &mut file.head;
         HeaderField::SectionTable.set(file, format, start);
         HeaderField::SectionHeaderSize.set(file, format, format.section_header_size());
         HeaderField::SectionCount.set(file, format, self.sections.len() as u64);
@@ -145,11 +148,11 @@ impl<'a> SectionTable<'a> {
         self.sections.len() - 1
     }
 
-    fn append_contents(&mut self, index: usize, contents: &[u8], file: &mut Vec<u8>) {
-        file.resize(file.len().next_multiple_of(8), 0);
+    fn append_contents(&mut self, index: usize, contents: Vec<u8>, file: &mut Output) {
+        file.pad_to(file.size().next_multiple_of(8));
         let section = &mut self.sections[index];
-        (section.offset, section.size) = (file.len() as u64, contents.len() as u64);
-        file.extend_from_slice(contents);
+        (section.offset, section.size) = (file.size(), contents.len() as u64);
+        file.append(contents);
     }
 
     /// The section that holds `address`, among those from index `first` on.
@@ -192,7 +195,7 @@ impl<'a> SectionTable<'a> {
     }
 
     /// Writes `.symtab` and its string table, and returns the index of the latter.
-    fn write_symbols(&mut self, added: &[NewSymbol], file: &mut Vec<u8>) -> Result<usize> {
+    fn write_symbols(&mut self, added: &[NewSymbol], file: &mut Output) -> Result<usize> {
         let (image, format) = (self.image, self.image.format());
         let (index, old, mut names) = match self.sections.iter().position(|it| it.kind == elf::SHT_SYMTAB) {
             Some(index) => {
@@ -224,11 +227,11 @@ impl<'a> SectionTable<'a> {
         old[locals..].iter().for_each(|&symbol| self.updated(symbol).encode(format, &mut table));
 
         let inserted = added.len() + 1;
-        self.shift_relocations(index, locals as u64, inserted as u64, file);
+        self.shift_relocations(index, locals as u64, inserted as u64, &mut file.head);
         self.sections[index].info += inserted as u32;
         let names_index = self.sections[index].link as usize;
-        self.append_contents(index, &table, file);
-        self.append_contents(names_index, &names, file);
+        self.append_contents(index, table, file);
+        self.append_contents(names_index, names, file);
         Ok(names_index)
     }
 

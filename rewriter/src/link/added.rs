@@ -4,7 +4,8 @@ use eelrs_arch::{Addr, NewAddr};
 use eelrs_runtime::interface::{Config, ToolTable};
 use rustc_hash::FxHashMap;
 
-use super::{Layout, Runtime};
+use super::Runtime;
+use super::layout::Layout;
 use crate::Result;
 use crate::elf::{Module, NewSection, Places, Role};
 
@@ -50,7 +51,7 @@ impl Added<'_> {
         }
         bytes.extend(linked.data);
         linked.pointers.into_iter().for_each(|offset| format.put(&mut bytes, 4, offset));
-        let section = NewSection { name: ".eelrs.tool", role: Role::Code, address: layout.module, bytes, size: 0 };
+        let section = NewSection::new(".eelrs.tool", Role::Code, layout.module, bytes);
         Ok((section, layout.module + self.table_offset()))
     }
 }

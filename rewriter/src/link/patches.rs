@@ -1,320 +1,49 @@
-//! Where the jumps from the original's text to the new code go.
-//!
-//! A jump may only cover bytes that nothing runs or reads any more: instructions of copied routines, and the padding
-//! after them. Where there is no room for a jump that reaches the new code, a short one leads to a hop nearby.
+//! The bytes that lead from the original's text and tables to the new code.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use eelrs_arch::assembler::{Placement, Reference, Target};
+use eelrs_arch::{Addr, NewAddr};
 
-use eelrs_arch::assembler::{Reference, Target};
-use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Slot, Traits};
-use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use super::layout::Layout;
+use crate::selection::Patches;
+use crate::{Error, Result};
 
-use super::labels::{self, LabelWord};
-use crate::analysis::{Analysis, Callee, Cloning, Dispatch, Doubt, RoutineId};
-use crate::edit::Fate;
+impl Layout<'_> {
+    fn traps(&self, size: u64) -> Vec<u8> {
+        let trap = self.isa.trap();
+        trap.repeat(size as usize / trap.len())
+    }
 
-/// One jump, or two.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Patch {
-    pub(super) routine: RoutineId,
-    /// The entry or label.
-    pub(super) site: Addr,
-    /// Where the jump goes: after the mark of a legal target, if there is one.
-    pub(super) at: Addr,
-    pub(super) far: Reference,
-    /// Where the far jump goes, if that at `at` is a near one.
-    pub(super) hop: Option<Addr>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Patches {
-    pub(super) all: Vec<Patch>,
-    /// The bytes that nothing runs or reads any more, those of the patches aside.
-    pub(super) unused: Vec<Range<Addr>>,
-    pub(super) label_words: Vec<LabelWord>,
-    lacking_labels: FxHashSet<RoutineId>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
-    /// Without it, control would stay in the original.
-    Entry,
-    /// The routine's own jumps can do without it, if they are translated.
-    Label,
-    /// Nothing is known to lead there but new code.
-    Precaution,
-}
-
-#[derive(Clone, Copy)]
-struct Site {
-    patch: Patch,
-    need: Need,
-}
-
-/// Bytes that may be overwritten, as the end of each range by its start.
-struct Room(BTreeMap<Addr, Addr>);
-
-impl Patches {
-    /// The patches for routines with these fates, or else the routines for whose patches there is no room.
-    pub(crate) fn plan(analysis: &Analysis<'_>, fates: &[Fate]) -> Result<Self, Vec<(RoutineId, Doubt)>> {
-        let copied = || analysis.routines.par_ids().filter(|id| fates[id.index()].is_copied());
-        let entered = entered_from_original(analysis, fates);
-        let mut sites: Vec<Site> = copied().flat_map_iter(|id| sites(analysis, id, &entered)).collect();
-        sites.sort_unstable_by_key(|site| site.patch.site);
-        let mut room = Room::new(copied().flat_map_iter(|id| unused_bytes(analysis, id)).collect());
-        analysis.survey.read_code.iter().for_each(|read| room.remove(read.clone()));
-        let shared: Vec<_> = analysis.routines.par_ids().flat_map_iter(|id| overhangs(analysis, id)).collect();
-        shared.into_iter().for_each(|bytes| room.remove(bytes));
-
-        let patching = analysis.program.isa.patching(Target::Original(Addr(0)));
-        let (near, reach) =
-            patching.near.map_or((patching.far.size.into(), 0), |(near, reach)| (near.size.into(), reach));
-        // First each site gets its own first bytes, so that no jump covers another site, even one that goes without.
-        let mut held = Vec::with_capacity(sites.len());
-        for (index, site) in sites.iter().enumerate() {
-            let (Patch { site: start, at, .. }, far) = (site.patch, u64::from(site.patch.far.size));
-            let limit = sites.get(index + 1).map_or(Addr(u64::MAX), |next| next.patch.site);
-            let size = [far, near].into_iter().find(|&size| at + size <= limit && room.has(at..at + size));
-            let first = analysis.program.decode(at).map_or(at + 1, |first| first.end());
-            let end = size.map_or(first.min(limit), |size| at + size);
-            // A label may yet go without its hop, and then keeps its first instruction whole.
-            let may_go_without = site.need == Need::Label && size != Some(far);
-            room.remove(start..if may_go_without { end.max(first.min(limit)) } else { end });
-            held.push(size);
-        }
-
-        let mut order: Vec<usize> = (0..sites.len()).collect();
-        order.sort_by_key(|&index| sites[index].need);
-        let (mut patches, mut without_room) = (Self::default(), Vec::new());
-        for index in order {
-            let Site { mut patch, need } = sites[index];
-            let far = u64::from(patch.far.size);
-            if held[index].is_some_and(|size| size < far)
-                && let Some(first) = analysis.program.decode(patch.at)
-            {
-                // The verifier tells a patch by its changed bytes, so a near jump must differ from the original's.
-                if let Flow::Jump(target) = first.flow {
-                    room.remove(target..target + 1);
-                }
-                patch.hop = room.take_near(patch.at, reach, far);
-                // For the same reason, an instruction that gets no patch is not half filled with traps.
-                if patch.hop.is_none() {
-                    room.remove(patch.at..first.end());
-                }
+    pub(super) fn patches(&self, planned: &Patches, trap_original: bool) -> Result<Vec<(Addr, Vec<u8>)>> {
+        let unused = planned.unused.iter().filter(|_| trap_original);
+        let mut patches: Vec<_> = unused.map(|range| (range.start, self.traps(range.end - range.start))).collect();
+        let mut jump = |reference: Reference, at: Addr, target: NewAddr| {
+            let mut bytes = vec![0; reference.size.into()];
+            let reaches = self.isa.fill(&reference, Placement { at: at.into(), target }, &mut bytes);
+            patches.push((at, bytes));
+            reaches.then_some(()).ok_or_else(|| {
+                Error::Unsupported(format!(
+                    "a jump at {at} cannot reach the new code; instrument fewer routines, with --only"
+                ))
+            })
+        };
+        for patch in &planned.all {
+            let new = self.way_in(patch.routine, patch.site)?;
+            let patching = self.isa.patching(Target::Entry(patch.site));
+            if let Some((near, _)) = patching.near.filter(|&(_, reach)| new.0.abs_diff(patch.at.0) <= reach) {
+                jump(near, patch.at, new)?;
+                continue;
             }
-            match need {
-                _ if held[index] == Some(far) || patch.hop.is_some() => patches.all.push(patch),
-                Need::Entry => without_room.push((patch.routine, Doubt::NoRoom(patch.site))),
-                Need::Label => _ = patches.lacking_labels.insert(patch.routine),
-                Need::Precaution => {}
+            jump(patch.far, patch.hop.unwrap_or(patch.at), new)?;
+            if let (Some(hop), Some((near, _))) = (patch.hop, patching.near) {
+                jump(near, patch.at, hop.into())?;
             }
         }
-        patches.label_words = labels::words(analysis, fates);
-        patches.unused = room.0.into_iter().map(|(start, end)| start..end).collect();
-        if without_room.is_empty() { Ok(patches) } else { Err(without_room) }
-    }
-
-    /// The bytes of the original that the rewritten file will not have.
-    pub(crate) fn replaced(&self, isa: &dyn Isa, trap_original: bool) -> Vec<Range<Addr>> {
-        let patching = isa.patching(Target::Original(Addr(0)));
-        let near = patching.near.map_or(0, |(near, _)| near.size.into());
-        let jumps = self.all.iter().flat_map(|patch| match patch.hop {
-            Some(hop) => [Some(patch.at..patch.at + near), Some(hop..hop + patch.far.size.into())],
-            None => [Some(patch.at..patch.at + patch.far.size.into()), None],
-        });
-        let mut ranges: Vec<_> = jumps.flatten().chain(self.unused.iter().filter(|_| trap_original).cloned()).collect();
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges
-    }
-
-    /// Whether some label of the routine has no patch.
-    pub(crate) fn lacks_label(&self, routine: RoutineId) -> bool {
-        self.lacking_labels.contains(&routine)
-    }
-}
-
-/// The addresses that code which is not among the moved is known to call or jump to.
-fn entered_from_original(analysis: &Analysis<'_>, fates: &[Fate]) -> FxHashSet<Addr> {
-    let routines = &analysis.routines;
-    let is_moved = |address| {
-        let is_instruction =
-            |id: RoutineId| !routines[id].body.may_leak || routines[id].body.instruction_at(address).is_some();
-        routines.holding(address).is_some_and(|id| fates[id.index()] == Fate::Moved && is_instruction(id))
-    };
-    let is_hooked = |address| routines.holding(address).is_some_and(|id| fates[id.index()] == Fate::Hooked);
-    let transfers = analysis.survey.all_transfers().par_iter().filter(|it| !is_moved(it.from) || is_hooked(it.target));
-    let unmoved = routines.ids().filter(|id| fates[id.index()] != Fate::Moved);
-    let callees = unmoved.flat_map(|id| routines.callees(&analysis.program, id));
-    let addresses =
-        callees.filter_map(|callee| if let Callee::Routine(address) = callee { Some(address) } else { None });
-    let mut entered: FxHashSet<Addr> = addresses.collect();
-    entered.extend(transfers.map(|transfer| transfer.target).collect::<Vec<_>>());
-    // These go by the original's addresses even from new code.
-    for body in routines.ids().map(|id| &routines[id].body) {
-        entered.extend(body.foreign_cases.iter().chain(&body.handed_to).map(|&(_, target)| target));
-    }
-    entered
-}
-
-fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<Addr>) -> impl Iterator<Item = Site> {
-    let body = &analysis.routines[id].body;
-    let abi = analysis.program.abi();
-    let liveness = abi.builds_addresses.then(|| analysis.liveness(id));
-    body.graph.entered_by(Entrances::CALL | Entrances::LABEL).filter_map(move |block| {
-        let (first, is_entry) =
-            (body.graph.instructions(block)[0], body.graph[block].entrances.contains(Entrances::CALL));
-        let is_reached = entered.contains(&first.address) || !analysis.survey.pointers_to(first.address).is_empty();
-        let need = match (is_entry, body.labels.binary_search(&first.address).is_ok()) {
-            // New code must not be entered at a label without having been entered at an entry.
-            (true, _) if is_reached || !body.labels.is_empty() => Need::Entry,
-            (true, _) => Need::Precaution,
-            (false, true) if body.dispatch == Dispatch::None || !body.handovers.is_empty() => Need::Entry,
-            (false, true) => Need::Label,
-            (false, false) => return None,
-        };
-        let at = if first.traits.contains(Traits::LANDING) { first.end() } else { first.address };
-        let live = liveness.as_ref().map_or(RegSet::ALL, |liveness| liveness.at_start(block));
-        // A call through a pointer sets the entry register, and so must any other if the routine reads it.
-        let is_set =
-            |register| is_reached && !entered.contains(&at) || first_reads(body.graph.instructions(block), register);
-        let is_main_entry =
-            first.address == analysis.routines[id].fragments[0].start && body.labels.binary_search(&at).is_err();
-        // The kernel starts a program without.
-        let is_called = is_main_entry && at != analysis.program.image.entry;
-        let origin = abi.entry_register.filter(|&register| is_called && is_set(register)).map(|_| at);
-        let far = analysis.program.isa.far_patch(Target::Entry(first.address), !live, origin);
-        Some(Site { patch: Patch { routine: id, site: first.address, at, far, hop: None }, need })
-    })
-}
-
-/// Whether `instructions` compute with what `register` holds before them.
-fn first_reads(instructions: &[Instruction], register: Reg) -> bool {
-    let first = instructions.iter().find(|instruction| (instruction.reads | instruction.writes).contains(register));
-    first.is_some_and(|it| it.flow == Flow::Next && it.reads.contains(register) && !it.traits.contains(Traits::STORES))
-}
-
-/// The bytes of a copied routine that can be overwritten, and the padding after them.
-fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
-    let body = &analysis.routines[id].body;
-    let graph = &body.graph;
-    let is_guarded = body.switches.values().any(|switch| matches!(switch.cloning, Some(Cloning::Guarded(..))));
-    let mut ranges: Vec<Range<Addr>> = Vec::new();
-    let mut add = |range: Range<Addr>| match ranges.last_mut() {
-        Some(last) if last.end == range.start => last.end = range.end,
-        _ => ranges.push(range),
-    };
-    for block in graph.blocks() {
-        // Where the original may still run, only blocks that start with a patch are certain not to.
-        let starts_with_patch = graph[block].entrances.contains(Entrances::CALL)
-            || body.labels.binary_search(&graph.address(block)).is_ok();
-        let is_unused = starts_with_patch || !(body.may_leak || is_guarded);
-        let is_sure = |instruction: &&Instruction| {
-            is_unused && !body.guessed.contains(&instruction.address) && !instruction.may_be_data()
-        };
-        graph.instructions(block).iter().filter(is_sure).for_each(|it| add(it.address..code_end(analysis, it)));
-
-        let (last, mut edges) = (graph.last(block), graph.edges_from(block).map(|edge| graph[edge]));
-        // What follows guessed code is no padding if the survey has decoded it as part of another instruction.
-        if body.guessed.contains(&last.address) && !analysis.survey.is_boundary(last.end()) {
-            continue;
+        let image = &self.analysis.program.image;
+        for word in &planned.label_words {
+            let mut bytes = Vec::new();
+            image.format().put(&mut bytes, image.word, self.way_in(word.routine, word.label)?.0);
+            patches.push((word.at, bytes));
         }
-        if edges.all(|edge| edge.kind != EdgeKind::Next && edge.to != Destination::Nowhere)
-            || is_unused && is_stuck(body, block)
-        {
-            let next_block = (block.index() + 1 < graph.len()).then(|| graph.address(BlockId(block.0 + 1)));
-            add(last.end()..padding_end(analysis, last.end(), next_block));
-        }
-    }
-    ranges
-}
-
-/// A word that a call returns past may be the first of a table, and so is left out.
-fn code_end(analysis: &Analysis<'_>, instruction: &Instruction) -> Addr {
-    let with_slot = 2 * u64::from(analysis.program.abi().slot_size);
-    if instruction.slot == Slot::None { instruction.end() } else { instruction.address + with_slot }
-}
-
-/// The first bytes of other routines that an instruction of this one, or its delay slot, reaches into. Both own them.
-fn overhangs<'a>(analysis: &'a Analysis<'_>, id: RoutineId) -> impl Iterator<Item = Range<Addr>> + 'a {
-    let routine = &analysis.routines[id];
-    let graph = &routine.body.graph;
-    graph.blocks().filter_map(move |block| {
-        let (start, end) = (graph.last(block).address, code_end(analysis, graph.last(block)));
-        routine.fragments.iter().find(|fragment| start < fragment.end && fragment.end < end)?;
-        Some(analysis.routines.next_start(start + 1)?..end).filter(|shared| !shared.is_empty())
-    })
-}
-
-fn is_stuck(body: &crate::analysis::Body, block: BlockId) -> bool {
-    matches!(body.callee(block), Callee::Import(import) if !import.may_return())
-}
-
-/// Where the padding that starts at `start` ends.
-fn padding_end(analysis: &Analysis<'_>, start: Addr, next_block: Option<Addr>) -> Addr {
-    let Some(code) = analysis.program.code_around(start).filter(|code| !code.is_linkage) else { return start };
-    let limit = [next_block, analysis.routines.next_start(start)].into_iter().flatten().fold(code.range.end, Addr::min);
-    let mut end = start;
-    while end < limit
-        && let Some(filler) = analysis.program.decode(end)
-        && filler.traits.contains(Traits::PADDING)
-        && filler.end() <= limit
-        && analysis.survey.pointers_into(end..filler.end()).is_empty()
-        && analysis.survey.transfers_into(end..filler.end()).is_empty()
-    {
-        end = filler.end();
-    }
-    end
-}
-
-impl Room {
-    fn new(mut ranges: Vec<Range<Addr>>) -> Self {
-        ranges.retain(|range| !range.is_empty());
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            last.end = if touches { last.end.max(next.end) } else { last.end };
-            touches
-        });
-        Self(ranges.into_iter().map(|range| (range.start, range.end)).collect())
-    }
-
-    fn has(&self, range: Range<Addr>) -> bool {
-        self.0.range(..=range.start).next_back().is_some_and(|(_, &end)| range.end <= end)
-    }
-
-    fn remove(&mut self, range: Range<Addr>) {
-        while let Some((&start, &end)) = self.0.range(..range.end).next_back().filter(|&(_, &end)| end > range.start) {
-            self.0.remove(&start);
-            let rests = [(start, range.start), (range.end, end)];
-            self.0.extend(rests.into_iter().filter(|(start, end)| start < end));
-        }
-    }
-
-    /// Takes `size` bytes that start within `reach` of `address`.
-    fn take_near(&mut self, address: Addr, reach: u64, size: u64) -> Option<Addr> {
-        let (lowest, highest) = (Addr(address.0.saturating_sub(reach)), address + reach);
-        let nearby = self.0.range(..=highest).rev().take_while(|&(_, &end)| end > lowest);
-        // The lowest, since sites come in the order of their addresses.
-        let start =
-            nearby.filter_map(|(&start, &end)| Some(start.max(lowest)).filter(|&at| at + size <= end)).last()?;
-        self.remove(start..start + size);
-        Some(start)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn room_is_taken_only_once_and_only_within_reach() {
-        let mut room = Room::new(vec![Addr(10)..Addr(14), Addr(14)..Addr(22), Addr(200)..Addr(300)]);
-        room.remove(Addr(11)..Addr(12));
-        assert!(room.has(Addr(12)..Addr(22)) && !room.has(Addr(10)..Addr(12)));
-        let taken: Vec<_> = std::iter::from_fn(|| room.take_near(Addr(100), 100, 5)).collect();
-        assert_eq!(taken, [12, 17, 200].map(Addr));
+        Ok(patches)
     }
 }

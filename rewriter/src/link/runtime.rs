@@ -96,8 +96,8 @@ impl Runtime {
         bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
         let size = self.state(bias) + u64::from(config.size) + tool.map_or(0, |(_, size)| size) - zeros;
         Ok([
-            NewSection { name: ".eelrs.runtime", role: Role::Code, address: start, bytes, size: 0 },
-            NewSection { name: ".eelrs.bss", role: Role::Zero, address: zeros, bytes: Vec::new(), size },
+            NewSection::new(".eelrs.runtime", Role::Code, start, bytes),
+            NewSection::empty(".eelrs.bss", Role::Zero, zeros, size),
         ])
     }
 

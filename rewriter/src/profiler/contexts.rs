@@ -13,11 +13,10 @@ use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::{Kind, LOST_NODE, Step, Variable};
 
 use super::metrics;
-use super::slots::Slot;
-use super::state::{Field, State};
 use super::tail_calls::{self, Arrival};
-use crate::analysis::{Callee, Loops, RoutineFrames};
-use crate::edit::Routine;
+use crate::analysis::{Callee, Routine, RoutineFacts};
+use crate::probes::slots::FrameSlot;
+use crate::probes::state::{Field, State};
 
 /// The context probes of one routine.
 pub(super) struct Contexts<'a> {
@@ -34,12 +33,12 @@ pub(super) fn needs_site(callee: Callee) -> bool {
 
 impl<'a> Contexts<'a> {
     /// A routine that `has_paths` in each context always needs its own node.
-    pub(super) fn new(routine: Routine<'a>, state: &'a State, frames: &'a RoutineFrames<'a>, has_paths: bool) -> Self {
-        let graph = routine.graph();
+    pub(super) fn new(facts: &RoutineFacts<'a>, state: &'a State, has_paths: bool) -> Self {
+        let (routine, graph, frames) = (facts.routine, facts.routine.graph(), facts.frames());
         let descends = has_paths
             || routine.calls().any(|(_, callee)| needs_site(callee))
             || routine.tail_calls().any(|(_, callee)| needs_site(callee))
-            || !Loops::of(graph).is_empty()
+            || !facts.loops.is_empty()
             || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
             // A piece of a routine has to leave as the whole would.
             || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
@@ -97,7 +96,7 @@ impl<'a> Contexts<'a> {
                 s.set(record, self.state.field(record, Field::Value));
                 s.store(current, record);
                 if !has_frame {
-                    Slot::find(s, self.state, Operand::CallersStackPointer, 0).save_context(s, cell);
+                    FrameSlot::find(s, self.state, Operand::CallersStackPointer, 0).save_context(s, cell);
                 }
             }
         })
@@ -106,7 +105,7 @@ impl<'a> Contexts<'a> {
     /// For a return or a tail call, before which the routine has `pushed` this many bytes.
     pub(super) fn leave(&self, s: &mut Snippet, pushed: u64) {
         if self.descends {
-            let slot = Slot::find(s, self.state, Operand::CallersStackPointer, pushed as i64);
+            let slot = FrameSlot::find(s, self.state, Operand::CallersStackPointer, pushed as i64);
             let spare = s.scratch();
             self.reload(s, slot, spare);
         }
@@ -144,12 +143,12 @@ impl<'a> Contexts<'a> {
         Snippet::build(|s| {
             let (current, cell) = (self.current(s), s.scratch());
             s.set(cell, current);
-            Slot::find(s, self.state, Operand::StackPointer, above as i64).save_context(s, cell);
+            FrameSlot::find(s, self.state, Operand::StackPointer, above as i64).save_context(s, cell);
         })
     }
 
     /// Makes the cell in `slot` current. `spare` is overwritten.
-    pub(super) fn reload(&self, s: &mut Snippet, slot: Slot, spare: Local) {
+    pub(super) fn reload(&self, s: &mut Snippet, slot: FrameSlot, spare: Local) {
         let (cell, lost) = (s.scratch(), s.place());
         slot.load_context(s, cell, spare, lost);
         s.seldom(lost, |s| s.set(cell, i64::from(LOST_NODE) << self.state.config.site_bits));
@@ -160,7 +159,7 @@ impl<'a> Contexts<'a> {
     /// For where an exception or a jump from a deeper frame lands.
     pub(super) fn land(&self) -> Snippet {
         Snippet::build(|s| {
-            let (slot, spare) = (Slot::find(s, self.state, Operand::StackPointer, 0), s.scratch());
+            let (slot, spare) = (FrameSlot::find(s, self.state, Operand::StackPointer, 0), s.scratch());
             self.reload(s, slot, spare);
         })
     }

@@ -7,11 +7,10 @@ use eelrs_arch::Snippet;
 use eelrs_arch::graph::{BlockId, EdgeId};
 use eelrs_map::Witness;
 
-use super::calls::Calls;
 use super::paths::Ranks;
-use super::state::State;
-use crate::analysis::{Loops, Reservations};
-use crate::edit::{Edits, Routine};
+use crate::analysis::{Loops, RoutineFacts};
+use crate::edit::Edits;
+use crate::probes::state::State;
 
 /// How far up the dominator tree a loop's header is looked for, which keeps the work linear.
 const MAX_CLIMB: usize = 256;
@@ -26,7 +25,8 @@ pub(super) struct CoveragePlan {
 }
 
 impl CoveragePlan {
-    pub(super) fn new(routine: Routine<'_>, calls: &Calls<'_>, loops: &Loops, ranks: &Ranks) -> Self {
+    pub(super) fn new(facts: &RoutineFacts<'_>, ranks: &Ranks) -> Self {
+        let (routine, loops) = (facts.routine, &facts.loops);
         let (graph, dominators) = (routine.graph(), Loops::immediate_dominators(routine.graph()));
         let dominates = |header: BlockId, block: BlockId| {
             std::iter::successors(Some(block), |block| dominators[block.index()]).take(MAX_CLIMB).any(|it| it == header)
@@ -34,11 +34,7 @@ impl CoveragePlan {
         let successors = |block: BlockId| {
             let dominated =
                 |edge: EdgeId| graph[edge].target().filter(|next: &BlockId| dominators[next.index()] == Some(block));
-            graph
-                .edges_from(block)
-                .map(dominated)
-                .collect::<Option<Vec<_>>>()
-                .filter(|_| calls.conserves_flow(routine, block))
+            graph.edges_from(block).map(dominated).collect::<Option<Vec<_>>>().filter(|_| routine.conserves_flow(block))
         };
         let predecessors = |block: BlockId| {
             let first_ways = graph
@@ -47,7 +43,7 @@ impl CoveragePlan {
                 .filter(|&&edge| !loops.is_back_edge(edge) || !dominates(block, graph[edge].from));
             let certain = |&edge: &EdgeId| {
                 let from = graph[edge].from;
-                let is_certain = graph.edges_from(from).len() == 1 && calls.conserves_flow(routine, from);
+                let is_certain = graph.edges_from(from).len() == 1 && routine.conserves_flow(from);
                 (is_certain && !loops.is_back_edge(edge)).then_some(from)
             };
             // With one way in, that block may as well look at this one.
@@ -72,21 +68,24 @@ impl CoveragePlan {
         Self { witnesses, probed, first_counter: 0 }
     }
 
-    /// Numbers its counters from `first` on, and returns how many there are.
-    pub(super) fn allocate(&mut self, first: u32) -> u64 {
+    pub(super) fn counters(&self) -> u64 {
+        self.probed.len() as u64
+    }
+
+    /// Numbers its counters from `first` on.
+    pub(super) fn assign(&mut self, first: u32) {
         self.first_counter = first;
         for witness in &mut self.witnesses {
             if let Witness::Counter(counter) = witness {
                 *counter += first;
             }
         }
-        self.probed.len() as u64
     }
 
-    pub(super) fn add_probes(&self, routine: Routine<'_>, state: &State, edits: &mut Edits<'_>) {
-        let (graph, reservations) = (routine.graph(), Reservations::of(routine.graph()));
+    pub(super) fn add_probes(&self, facts: &RoutineFacts<'_>, state: &State, edits: &mut Edits<'_>) {
+        let graph = facts.routine.graph();
         for (counter, &block) in (self.first_counter..).zip(&self.probed) {
-            let is_free = |&index: &usize| reservations.as_ref().is_none_or(|all| !all.before(block, index));
+            let is_free = |&index: &usize| !facts.view().is_reserved_before(block, index);
             let index = (0..graph.instructions(block).len()).find(is_free).unwrap_or(0);
             edits.before(block, index, Snippet::build(|s| s.store(state.counter(counter), 1)));
         }

@@ -4,27 +4,26 @@
 //! ways cannot be counted, so they are in the tree.
 
 use eelrs_arch::Snippet;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance};
 use eelrs_map::{Link, Passage};
 use petgraph::unionfind::UnionFind;
 
-use super::calls::Calls;
 use super::paths::Ranks;
-use super::state::State;
 use super::weights::{Weights, is_only_way_in};
-use crate::analysis::Reservations;
-use crate::edit::{Edits, Entrance, Routine};
+use crate::analysis::RoutineFacts;
+use crate::edit::Edits;
+use crate::probes::state::State;
 
 /// The edge counters of one routine.
 pub(super) struct EdgePlan {
     pub(super) links: Vec<Link>,
     /// Where each counter goes, in the order of the counters.
-    places: Vec<Place>,
+    places: Vec<CounterSite>,
     first_counter: u32,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum CounterSite {
     /// Anywhere in the block.
     Block(BlockId),
     Edge(EdgeId),
@@ -32,36 +31,36 @@ enum Place {
 }
 
 impl EdgePlan {
-    pub(super) fn new(routine: Routine<'_>, calls: &Calls<'_>, weights: &Weights, ranks: &Ranks) -> Self {
-        let graph = routine.graph();
-        let reservations = Reservations::of(graph);
+    pub(super) fn new(facts: &RoutineFacts<'_>, weights: &Weights, ranks: &Ranks) -> Self {
+        let (routine, graph) = (facts.routine, facts.routine.graph());
         // Each passage with where it would be counted, and at what cost.
-        let mut candidates: Vec<(Passage, Option<Place>, f32)> = Vec::new();
+        let mut candidates: Vec<(Passage, Option<CounterSite>, f32)> = Vec::new();
         for block in graph.blocks() {
             let (rank, entrances) = (ranks.of(block), graph[block].entrances);
             for entrance in [Entrance::Call, Entrance::Label, Entrance::LandingPad] {
                 let passage = if entrance == Entrance::Call { Passage::Entry(rank) } else { Passage::Landing(rank) };
-                let candidate = (passage, Some(Place::Entrance(block, entrance)), weights.of_entrances(graph, block));
+                let candidate =
+                    (passage, Some(CounterSite::Entrance(block, entrance)), weights.of_entrances(graph, block));
                 candidates.extend(entrance.applies(entrances).then_some(candidate));
             }
-            let is_whole = calls.conserves_flow(routine, block);
+            let is_whole = routine.conserves_flow(block);
             candidates.extend((!is_whole).then_some((Passage::Unreturned(rank), None, f32::INFINITY)));
             for edge in graph.edges_from(block).filter(|&edge| graph[edge].to != Destination::Nowhere) {
                 let (departure, target) = (ranks.departure(routine, edge), graph[edge].target());
                 let place = match target {
-                    Some(target) if is_only_way_in(graph, edge) => Place::Block(target),
-                    _ if is_whole && graph.edges_from(block).len() == 1 => Place::Block(block),
-                    _ => Place::Edge(edge),
+                    Some(target) if is_only_way_in(graph, edge) => CounterSite::Block(target),
+                    _ if is_whole && graph.edges_from(block).len() == 1 => CounterSite::Block(block),
+                    _ => CounterSite::Edge(edge),
                 };
                 let passage =
                     target.map_or(Passage::Exit(departure), |target| Passage::Edge(departure, ranks.of(target)));
-                let is_reserved = reservations.as_ref().is_some_and(|all| all.on_edge(edge));
+                let is_reserved = facts.view().is_reserved_on(edge);
                 candidates.push((passage, Some(place), if is_reserved { f32::MAX } else { weights.cost(graph, edge) }));
             }
         }
         candidates.sort_by(|a, b| b.2.total_cmp(&a.2));
         let (mut tree, mut places) = (UnionFind::new(graph.len() + 1), Vec::new());
-        let link = |(way, place, _): (Passage, Option<Place>, f32)| {
+        let link = |(way, place, _): (Passage, Option<CounterSite>, f32)| {
             let [from, to] = way.ends().map(|block| block.map_or(graph.len(), |block| block as usize));
             let place = Some(tree.union(from, to)).filter(|&is_in_tree| !is_in_tree).and(place);
             places.extend(place);
@@ -70,21 +69,25 @@ impl EdgePlan {
         Self { links: candidates.into_iter().map(link).collect(), places, first_counter: 0 }
     }
 
-    /// Numbers its counters from `first` on, and returns how many there are.
-    pub(super) fn allocate(&mut self, first: u32) -> u64 {
-        self.first_counter = first;
-        self.links.iter_mut().filter_map(|link| link.counter.as_mut()).for_each(|counter| *counter += first);
+    pub(super) fn counters(&self) -> u64 {
         self.places.len() as u64
     }
 
-    pub(super) fn add_probes(&self, routine: Routine<'_>, state: &State, edits: &mut Edits<'_>) {
-        let quiet_points = routine.quiet_points();
+    /// Numbers its counters from `first` on.
+    pub(super) fn assign(&mut self, first: u32) {
+        self.first_counter = first;
+        for counter in self.links.iter_mut().filter_map(|link| link.counter.as_mut()) {
+            *counter += first;
+        }
+    }
+
+    pub(super) fn add_probes(&self, facts: &RoutineFacts<'_>, state: &State, edits: &mut Edits<'_>) {
         for (counter, &place) in (self.first_counter..).zip(&self.places) {
             let snippet = Snippet::build(|s| s.count(state.counter(counter)));
             match place {
-                Place::Block(block) => edits.before(block, quiet_points[block.index()], snippet),
-                Place::Edge(edge) => edits.on_edge(edge, snippet),
-                Place::Entrance(block, entrance) => edits.on_entrance(block, entrance, snippet),
+                CounterSite::Block(block) => edits.before(block, facts.quiet_point(block), snippet),
+                CounterSite::Edge(edge) => edits.on_edge(edge, snippet),
+                CounterSite::Entrance(block, entrance) => edits.on_entrance(block, entrance, snippet),
             }
         }
     }

@@ -12,16 +12,16 @@
 //! Where threads share the state area, the number waits in a frame slot.
 
 use eelrs_arch::Snippet;
-use eelrs_arch::graph::{BlockId, Entrances};
+use eelrs_arch::graph::{BlockId, Entrance, Entrances};
 use eelrs_arch::snippet::Operand;
 
+use super::allocation::Numbers;
 use super::paths::Ranks;
-use super::plan::Demand;
-use super::slots::{KeptNumber, Slot};
-use super::state::State;
 use super::transfers;
-use crate::analysis::Dispatch;
-use crate::edit::{Edits, Entrance, Routine};
+use crate::analysis::{Dispatch, Routine};
+use crate::edit::Edits;
+use crate::probes::slots::{FrameSlot, KeptNumber};
+use crate::probes::state::State;
 
 /// The largest matrix: that of a thousand jumps and labels, in 8 MiB of which only the pages in use are touched.
 const MOST_COUNTERS: usize = 1 << 20;
@@ -59,15 +59,12 @@ impl GotoPlan {
         self.jumps.len() + 1
     }
 
-    fn counters(&self) -> usize {
+    pub(super) fn counters(&self) -> usize {
         self.columns() * self.labels.len()
     }
 
-    pub(super) fn allocate(&mut self, demand: &mut Demand) {
-        (self.first_counter, self.cell) = (demand.counters as u32, demand.arrays as u32);
-        demand.counters += self.counters() as u64;
-        demand.arrays += 1;
-        demand.has_gotos = true;
+    pub(super) fn assign(&mut self, numbers: &Numbers) {
+        (self.first_counter, self.cell) = (numbers.goto_counter, numbers.goto_cell);
     }
 
     fn kept(&self, routine: Routine<'_>) -> KeptNumber {
@@ -83,7 +80,7 @@ impl GotoPlan {
                 if state.is_per_thread() {
                     return s.store(state.array_cell(self.cell), column);
                 }
-                let (slot, number) = (Slot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.scratch());
+                let (slot, number) = (FrameSlot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.scratch());
                 s.set(number, column);
                 slot.save_number(s, self.kept(routine), number, 0);
             });
@@ -101,7 +98,7 @@ impl GotoPlan {
                     s.set(column, state.array_cell(self.cell));
                     s.store(state.array_cell(self.cell), 0);
                 } else {
-                    let (slot, lost) = (Slot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.place());
+                    let (slot, lost) = (FrameSlot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.place());
                     slot.load_number(s, self.kept(routine), column, lost);
                     s.seldom(lost, |s| s.set(column, 0));
                 }

@@ -4,7 +4,7 @@ use eelrs_arch::graph::{EdgeId, Graph};
 use eelrs_map as map;
 use rustc_hash::FxHashMap;
 
-use crate::edit::Routine;
+use crate::analysis::Routine;
 
 /// How much the analysis's guess still weighs beside a count, so that it orders the edges which never ran.
 const GUESS: f32 = 1e-4;

@@ -8,8 +8,9 @@ use eelrs_map as map;
 use eelrs_runtime::interface::{Event, MAX_EVENTS, Service, Step};
 
 use super::contexts::needs_site;
-use crate::analysis::Callee;
-use crate::edit::{Edits, Routine, Selection};
+use crate::analysis::{Callee, Routine};
+use crate::edit::Edits;
+use crate::selection::Selection;
 
 const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;

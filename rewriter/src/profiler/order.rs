@@ -5,7 +5,7 @@ use eelrs_arch::graph::{BlockId, EdgeKind, Entrances};
 use petgraph::unionfind::UnionFind;
 
 use super::weights::Weights;
-use crate::edit::{BlockCopy, Routine};
+use crate::analysis::{BlockCopy, Routine};
 
 /// A chain whose busiest block runs less often than this share of the routine's busiest is put out of the way.
 const COLD: f32 = 1.0 / 4096.0;

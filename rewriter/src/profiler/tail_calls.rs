@@ -23,11 +23,11 @@ use eelrs_runtime::interface::{Kind, Step};
 use rustc_hash::FxHashSet;
 
 use super::contexts::{Contexts, needs_site};
-use super::slots::Slot;
-use super::state::{Field, State};
 use super::{metrics, transfers};
-use crate::analysis::Callee;
-use crate::edit::{Fate, Routine, Selection};
+use crate::analysis::{Callee, Routine};
+use crate::probes::slots::FrameSlot;
+use crate::probes::state::{Field, State};
+use crate::selection::{Selection, Treatment};
 
 const BELOW_CALLER: i64 = -8;
 const STATE_BITS: i64 = 4;
@@ -58,7 +58,8 @@ pub(super) struct Arrival {
 impl JumpTargets {
     pub(super) fn new(selection: &Selection<'_>) -> Self {
         let (mut targets, mut start, mut end) = (Self::default(), u64::MAX, 0);
-        for routine in selection.executable().routines().filter(|it| *selection.fate(it.id()) == Fate::Moved) {
+        for routine in selection.executable().routines().filter(|it| *selection.treatment(it.id()) == Treatment::Moved)
+        {
             // `_init` lies before the linkage table, whose stubs are outside code.
             let is_init = selection.executable().image().init() == Some(routine.address());
             for fragment in routine.fragments().iter().filter(|_| !is_init) {
@@ -101,7 +102,7 @@ struct Note {
 
 impl Note {
     fn find(s: &mut Snippet, state: &State, stack_pointer: Operand) -> Self {
-        let [cell, check] = Slot::find(s, state, stack_pointer, BELOW_CALLER).context_words();
+        let [cell, check] = FrameSlot::find(s, state, stack_pointer, BELOW_CALLER).context_words();
         Self { cell, check }
     }
 
@@ -204,12 +205,12 @@ impl Jump<'_> {
         let routine = self.contexts.routine;
         let is_known = |effect: &Effect| match *effect {
             Effect::Transfer(Expression::Sum(sum)) => {
-                ![sum.base, sum.index].contains(&Some(routine.abi().stack_pointer))
+                ![sum.base, sum.index].contains(&Some(routine.abi().registers.stack_pointer))
             }
             Effect::Transfer(Expression::Load { .. }) => true,
             _ => false,
         };
-        let runs_slot = routine.abi().slot_size == 0 || self.instruction.slot == DelaySlot::Always;
+        let runs_slot = routine.abi().delay_slot.is_none() || self.instruction.slot == DelaySlot::Always;
         self.instruction.flow == Flow::IndirectJump
             && runs_slot
             && routine.analysis.program.effects(self.instruction).iter().any(is_known)

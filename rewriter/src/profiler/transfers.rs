@@ -3,29 +3,42 @@
 use eelrs_arch::Addr;
 use eelrs_arch::graph::{BlockId, Entrances};
 use eelrs_map::{Target, Transfer};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::paths::Ranks;
-use crate::analysis::Callee;
-use crate::edit::Routine;
+use crate::analysis::{Callee, Routine};
+use crate::selection::{Selection, Treatment};
 
-/// Numbers the imports as they are met.
+/// The imports that moved routines call or jump to, numbered in the order of those routines.
 #[derive(Default)]
-pub(super) struct Imports<'e> {
-    numbers: FxHashMap<&'e str, u32>,
-    names: Vec<String>,
-}
+pub(super) struct Imports<'e>(FxHashMap<&'e str, u32>);
 
 impl<'e> Imports<'e> {
-    fn number_of(&mut self, name: &'e str) -> u32 {
-        *self.numbers.entry(name).or_insert_with(|| {
-            self.names.push(name.into());
-            self.names.len() as u32 - 1
-        })
+    pub(super) fn new(selection: &Selection<'e>) -> Self {
+        let moved: Vec<Routine<'e>> = selection
+            .executable()
+            .routines()
+            .filter(|routine| *selection.treatment(routine.id()) == Treatment::Moved)
+            .collect();
+        let imports_of = |&routine: &Routine<'e>| {
+            let sites = routine.calls().chain(jumps(routine)).filter(|(_, callee)| matches!(callee, Callee::Import(_)));
+            sites.filter_map(move |(block, _)| Some(routine.import(block)?.0))
+        };
+        let mut numbers = FxHashMap::default();
+        for name in moved.par_iter().flat_map_iter(imports_of).collect::<Vec<_>>() {
+            let next = numbers.len() as u32;
+            numbers.entry(name).or_insert(next);
+        }
+        Self(numbers)
     }
 
-    pub(super) fn into_names(self) -> Vec<String> {
-        self.names
+    pub(super) fn names(&self) -> Vec<String> {
+        let mut names = vec![String::new(); self.0.len()];
+        for (&name, &number) in &self.0 {
+            names[number as usize] = name.into();
+        }
+        names
     }
 }
 
@@ -65,7 +78,7 @@ fn target<'e>(routine: Routine<'e>, block: BlockId, callee: Callee, import: impl
 }
 
 /// `ranks` are there if the map has the routine's blocks.
-pub(super) fn describe<'e>(routine: Routine<'e>, ranks: Option<&Ranks>, imports: &mut Imports<'e>) -> Vec<Transfer> {
+pub(super) fn describe(routine: Routine<'_>, ranks: Option<&Ranks>, imports: &Imports<'_>) -> Vec<Transfer> {
     let mut transfers = Vec::new();
     for (is_jump, sites) in [(false, routine.calls().collect()), (true, jumps(routine))] {
         for (block, callee) in sites {
@@ -73,7 +86,7 @@ pub(super) fn describe<'e>(routine: Routine<'e>, ranks: Option<&Ranks>, imports:
                 address: routine.graph().last(block).address.0,
                 block: ranks.map(|ranks| ranks.of(block)),
                 is_jump,
-                target: target(routine, block, callee, |name| imports.number_of(name)),
+                target: target(routine, block, callee, |name| imports.0[name]),
             });
         }
     }

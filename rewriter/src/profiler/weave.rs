@@ -1,22 +1,27 @@
 //! Putting the probes of paths, contexts and guards into one routine, in the order that they need.
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Operand, Place};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::Step;
 
 use super::contexts::{self, Contexts};
 use super::paths::{NUMBER, PathProbes};
-use super::plan::Method;
-use super::slots::Slot;
+use super::plan::{Method, Plan};
 use super::tail_calls::{self, Arrival, Jump};
-use super::{Profiler, guards, metrics, transfers};
-use crate::analysis::{Callee, Dispatch, Handover, RoutineFrames};
-use crate::edit::{Edits, Entrance, Fate, Routine};
+use super::{Profiler, metrics, transfers};
+use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames};
+use crate::edit::Edits;
+use crate::probes::calls::Calls;
+use crate::probes::guards;
+use crate::probes::slots::FrameSlot;
+use crate::selection::Selection;
 
-struct Weaver<'a> {
-    profiler: &'a Profiler<'a>,
+struct Weaver<'a, 'e> {
+    profiler: &'a Profiler<'e>,
+    selection: &'a Selection<'a>,
+    calls: &'a Calls<'a>,
     routine: Routine<'a>,
     frames: &'a RoutineFrames<'a>,
     paths: Option<PathProbes<'a>>,
@@ -25,22 +30,29 @@ struct Weaver<'a> {
     receives_jumps: bool,
 }
 
-/// Adds the probes of `routine`, which has the graph that its plan asks for.
-pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &mut Edits<'_>) {
-    let (graph, state) = (routine.graph(), &profiler.state);
-    if *profiler.selection.fate(routine.id()) == Fate::Moved {
-        let (frames, plan) = (routine.frames(), profiler.plans[routine.id().index()].as_ref());
+impl Profiler<'_> {
+    /// Adds the probes of a moved routine, which has the graph that its `plan` asks for.
+    pub fn add_probes(
+        &self,
+        selection: &Selection<'_>,
+        calls: &Calls<'_>,
+        facts: Facts<'_>,
+        plan: Option<&Plan>,
+        edits: &mut Edits<'_>,
+    ) {
+        let (routine, state, options) = (facts.routine, &self.state, self.options);
+        let has_labels = routine.graph().entered_by(Entrances::LABEL).next().is_some();
+        let contexts = options.contexts.then(|| Contexts::new(facts.original, state, options.context_paths));
         let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
-        let options = profiler.options;
-        let contexts =
-            options.contexts.then(|| Contexts::new(routine.original(), state, &frames, options.context_paths));
         let weaver = Weaver {
-            profiler,
+            profiler: self,
+            selection,
+            calls,
             routine,
-            frames: &frames,
+            frames: facts.original.frames(),
             paths: paths.map(|plan| PathProbes::new(&plan.paths, routine, state, &plan.weights, contexts.as_ref())),
             contexts: contexts.as_ref(),
-            receives_jumps: routine.dispatch() == Dispatch::None && graph.entered_by(Entrances::LABEL).next().is_some(),
+            receives_jumps: has_labels && routine.dispatch() == Dispatch::None,
         };
         // At a label they come before a path has started, and at a jump after it has ended, to have its register.
         let gotos = plan.and_then(|plan| plan.gotos.as_ref());
@@ -52,8 +64,8 @@ pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &m
             gotos.add_to_jumps(routine, state, edits);
         }
         match plan.map(|plan| &plan.method) {
-            Some(Method::Edges(plan)) => plan.add_probes(routine, state, edits),
-            Some(Method::Coverage(plan)) => plan.add_probes(routine, state, edits),
+            Some(Method::Edges(plan)) => plan.add_probes(facts.original, state, edits),
+            Some(Method::Coverage(plan)) => plan.add_probes(facts.original, state, edits),
             Some(Method::Paths) | None => {}
         }
         if plan.is_some() || options.contexts {
@@ -62,22 +74,13 @@ pub(super) fn add_edits(profiler: &Profiler<'_>, routine: Routine<'_>, edits: &m
         if options.pauses() {
             metrics::add_pauses(edits);
         }
-        plan.into_iter().for_each(|plan| edits.set_weights(plan.weights.edges.clone()));
-    }
-    add_flushes(routine, edits);
-}
-
-/// These come last at their places, so that all that has run is in the profile.
-pub(super) fn add_flushes(routine: Routine<'_>, edits: &mut Edits<'_>) {
-    for (block, callee) in routine.calls() {
-        guards::flush_before(callee).into_iter().for_each(|flush| edits.before_last(block, flush));
-    }
-    for (edge, callee) in routine.tail_calls() {
-        guards::flush_before(callee).into_iter().for_each(|flush| edits.on_edge(edge, flush));
+        if let Some(plan) = plan {
+            edits.set_weights(plan.weights.edges.clone());
+        }
     }
 }
 
-impl Weaver<'_> {
+impl Weaver<'_, '_> {
     fn add_probes(&self, edits: &mut Edits<'_>) {
         let graph = self.routine.graph();
         graph.entered_by(Entrances::all()).for_each(|block| self.add_to_entrances(block, edits));
@@ -122,7 +125,7 @@ impl Weaver<'_> {
     /// For a jump or a return that goes with a return address of the routine's own making.
     fn hand_over(&self, handover: Handover) -> Snippet {
         let Some(contexts) = self.contexts else { return Snippet::default() };
-        let is_pushed = self.profiler.selection.executable().isa().return_link().is_none();
+        let is_pushed = self.selection.executable().isa().return_link().is_none();
         let pushed = if is_pushed { self.routine.abi().word.into() } else { 0 };
         match handover {
             Handover::ComesBack => contexts.keep_above(pushed),
@@ -156,7 +159,7 @@ impl Weaver<'_> {
             let stays = may_stay.then(|| self.skip_if_within_routine(s));
             match self.contexts {
                 Some(contexts) => {
-                    let (selection, targets) = (self.profiler.selection, &self.profiler.jump_targets);
+                    let (selection, targets) = (self.selection, &self.profiler.jump_targets);
                     Jump { contexts, selection, targets, instruction, site }.leave_for(s, callee);
                 }
                 None => self.measure(s, Step::Jump, Operand::CallersStackPointer),
@@ -170,7 +173,7 @@ impl Weaver<'_> {
     /// Goes to the place that it returns if the jump that follows is a computed goto.
     fn skip_if_within_routine(&self, s: &mut Snippet) -> Place {
         let (offset, stays) = (s.scratch(), s.place());
-        if self.routine.dispatch() == Dispatch::Labels && !self.routine.abi().builds_addresses {
+        if self.routine.dispatch() == Dispatch::Labels && !self.routine.abi().builds_addresses() {
             // Its tables may hold the labels' new addresses, and no other pointer leads into the new code. That lies
             // between the constants and the state area.
             let old = s.place();
@@ -197,7 +200,6 @@ impl Weaver<'_> {
     fn add_to_entrances(&self, block: BlockId, edits: &mut Edits<'_>) {
         let has = |entrance: Entrance| entrance.applies(self.routine.graph()[block].entrances);
         if has(Entrance::Call) {
-            edits.on_entrance(block, Entrance::Outside, guards::on_arrival(&self.profiler.state));
             let has_frame = self.frames.has_frame_at(self.routine.graph().address(block)) == Some(true);
             let enter = match self.contexts {
                 Some(contexts) => contexts.enter(has_frame, self.arrival(block).filter(|_| !has_frame)),
@@ -208,7 +210,6 @@ impl Weaver<'_> {
         }
         for entrance in [Entrance::Label, Entrance::LandingPad] {
             if has(entrance) && (entrance == Entrance::LandingPad || self.receives_jumps) {
-                edits.on_entrance(block, entrance, guards::on_arrival(&self.profiler.state));
                 self.contexts.iter().for_each(|contexts| edits.on_entrance(block, entrance, contexts.land()));
                 let land = Snippet::build(|s| self.measure(s, Step::Land, Operand::StackPointer));
                 edits.on_entrance(block, entrance, land);
@@ -229,15 +230,16 @@ impl Weaver<'_> {
     }
 
     fn add_around_call(&self, block: BlockId, callee: Callee, site: usize, edits: &mut Edits<'_>) {
-        let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, &self.profiler.calls);
-        let (call, aftermath) = (graph.last(block).address, calls.aftermath(callee));
-        let may_land = self.frames.landing_pad(call).is_some() || self.receives_jumps && !calls.is_plain(callee);
+        let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, self.calls);
+        let (call, effects) = (graph.last(block).address, calls.effects_of(callee));
+        let may_land =
+            self.frames.landing_pad(call).is_some() || self.receives_jumps && !self.routine.analysis.is_plain(callee);
         let paths = self.paths.as_ref().filter(|paths| paths.uses_slot(block));
         let contexts = self.contexts.filter(|_| contexts::needs_site(callee) || may_land);
-        let keeps_context = contexts.is_some() && (aftermath.upsets_context || may_land);
+        let keeps_context = contexts.is_some() && (effects.upsets_context || may_land);
 
         let before = Snippet::build(|s| {
-            let slot = (paths.is_some() || keeps_context).then(|| Slot::find(s, state, Operand::StackPointer, 0));
+            let slot = (paths.is_some() || keeps_context).then(|| FrameSlot::find(s, state, Operand::StackPointer, 0));
             paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.save(s, block, slot));
             if let Some(contexts) = contexts {
                 let cell = if paths.is_some() { NUMBER } else { s.scratch() };
@@ -250,24 +252,24 @@ impl Weaver<'_> {
             edits.before_last(block, contexts.keep_above(above));
         }
         let is_outside =
-            state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.profiler.selection, callee);
+            state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.selection, callee);
         contexts.filter(|_| is_outside).into_iter().for_each(|contexts| edits.before_last(block, contexts.call_out()));
 
-        let sees_return = contexts::needs_site(callee) && (aftermath.upsets_context || aftermath.returns_unseen);
-        let may_be_moved = callee == Callee::Unknown || self.profiler.selection.moved(callee).is_some();
+        let sees_return = contexts::needs_site(callee) && (effects.upsets_context || effects.returns_unseen);
+        let may_be_moved = callee == Callee::Unknown || self.selection.moved(callee).is_some();
         let tells_callee = state.has_metrics() && contexts.is_some() && sees_return && may_be_moved;
         if tells_callee {
             edits.before_last(block, tail_calls::announce_watch(state));
         }
 
         let edge = graph.edges_from(block).next().expect("every block has an edge");
-        edits.on_edge(edge, guards::after_call(aftermath.forks));
         if tells_callee {
             edits.on_edge(edge, tail_calls::end_watch(state));
         }
-        let contexts = contexts.filter(|_| aftermath.upsets_context);
+        let contexts = contexts.filter(|_| effects.upsets_context);
         let after = Snippet::build(|s| {
-            let slot = (paths.is_some() || contexts.is_some()).then(|| Slot::find(s, state, Operand::StackPointer, 0));
+            let slot =
+                (paths.is_some() || contexts.is_some()).then(|| FrameSlot::find(s, state, Operand::StackPointer, 0));
             if let Some((contexts, slot)) = contexts.zip(slot) {
                 let spare = if paths.is_some() { NUMBER } else { s.scratch() };
                 contexts.reload(s, slot, spare);

@@ -6,13 +6,12 @@
 //! group gets an anchor only if its snippets run more often than control enters it.
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
 use eelrs_arch::snippet::{Local, Operand};
 use eelrs_arch::{Flow, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
 use super::homes::{Allocator, Homes};
-use crate::edit::Entrance;
 
 /// An anchor points to a multiple of this, as counters are aligned.
 const ALIGNMENT: i64 = 8;
@@ -84,7 +83,7 @@ impl Allocator<'_> {
         let mut balances = self.balances(&groups);
         let anchor = |(free, balance): (Option<RegSet>, &mut Balance)| {
             let register = free?.last().filter(|_| balance.gain > 0.0)?;
-            Some((register, balance.best_offset(self.abi.anchor_reach.into())))
+            Some((register, balance.best_offset(self.abi.tuning.anchor_reach.into())))
         };
         let anchors: Vec<_> = free.into_iter().zip(&mut balances).map(anchor).collect();
         groups.iter().map(|&group| anchors[group as usize]).collect()
@@ -93,7 +92,7 @@ impl Allocator<'_> {
     /// Whether an anchor is still there on `edge`.
     pub(super) fn carries_anchor(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
-        !self.graph.last(from).flow.is_routine_call() || !self.liveness.lasting(from).is_empty()
+        !self.graph.last(from).flow.is_routine_call() || !self.facts.lasting(from).is_empty()
     }
 
     /// For each block, whether a snippet may use the state area between its start and the next call.
@@ -116,17 +115,18 @@ impl Allocator<'_> {
 
     /// The registers that could be the anchor throughout `block` and on its edges, if one would be left for snippets.
     fn room(&self, block: BlockId, usable: RegSet, homes: &[Homes]) -> Option<RegSet> {
-        let (graph, live) = (self.graph, self.liveness.within(block));
+        let (graph, live) = (self.graph, self.facts.live_within(block));
         let instructions = graph.instructions(block);
         let lasting =
-            Some(self.liveness.lasting(block)).filter(|it| graph.last(block).flow.is_routine_call() && !it.is_empty());
-        let length = if lasting.is_some() { instructions.len() } else { self.liveness.length_before_leaving(block) };
+            Some(self.facts.lasting(block)).filter(|it| graph.last(block).flow.is_routine_call() && !it.is_empty());
+        let length = if lasting.is_some() { instructions.len() } else { self.facts.length_before_leaving(block) };
         let written = instructions[..length].iter().map(|instruction| instruction.writes);
         let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
         let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block.index()]));
         // No snippet borrows the link register, so it makes the best anchor once its value has been saved.
-        let link = (usable - self.abi.scratch) & self.abi.link_register.into_iter().collect::<RegSet>();
-        let usable = (usable & self.abi.scratch) - variables.collect::<RegSet>();
+        let link =
+            (usable - self.abi.registers.scratch) & self.abi.registers.link_register.into_iter().collect::<RegSet>();
+        let usable = (usable & self.abi.registers.scratch) - variables.collect::<RegSet>();
         let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
         let candidates = (usable | link) & lasting.unwrap_or(RegSet::ALL);
         let free = live[..=length].iter().copied().chain(written).fold(candidates, |free, busy| free - busy);

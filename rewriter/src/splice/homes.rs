@@ -5,13 +5,13 @@
 //! edges that are left, the variable is moved. Where no register is free, a [word of the stack](super::stack_home)
 //! may serve as one.
 
-use eelrs_arch::graph::{BlockId, EdgeId, Graph};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrance, Graph};
 use eelrs_arch::snippet::Local;
 use eelrs_arch::{Abi, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
-use crate::analysis::Doubt;
-use crate::edit::{Edits, Entrance, Live, Routine};
+use crate::analysis::{Doubt, Facts, Routine};
+use crate::edit::Edits;
 
 /// A variable gives up a fast home rather than move on an edge that runs at least this share of the time that it
 /// spends in that home's busiest block.
@@ -23,6 +23,8 @@ pub(super) struct Homes {
     pub(super) in_block: Vec<Option<Reg>>,
     /// Whether its value matters at the start of each block.
     needed_at_start: Vec<bool>,
+    /// And at the end of each, before the snippets of its edges.
+    needed_at_end: Vec<bool>,
     /// The registers that it may have.
     pub(super) candidates: RegSet,
 }
@@ -32,7 +34,7 @@ pub(super) struct Allocator<'a> {
     pub(super) routine: Routine<'a>,
     pub(super) graph: &'a Graph,
     pub(super) edits: &'a Edits<'a>,
-    pub(super) liveness: &'a Live<'a>,
+    pub(super) facts: Facts<'a>,
     pub(super) weights: &'a [f32],
     pub(super) abi: &'a Abi,
     /// What stands for the word of the stack that a variable can have, if there is one.
@@ -52,7 +54,7 @@ impl Allocator<'_> {
     /// The homes of each variable that the edits mention, among the registers in `usable`.
     pub(super) fn allocate(&self, usable: RegSet) -> Result<Vec<Homes>, Doubt> {
         let count = self.edits.snippets().map(Snippet::variable_count).max().unwrap_or(0);
-        let mut candidates = (usable & (self.abi.scratch | self.abi.spare)) | self.stack_home;
+        let mut candidates = (usable & (self.abi.registers.scratch | self.abi.registers.spare)) | self.stack_home;
         let allocate_next = |number| {
             let homes = self.homes(Local::Variable(number), candidates)?;
             // Variables that never share a register cannot get in each other's way when they move.
@@ -64,11 +66,17 @@ impl Allocator<'_> {
 
     fn homes(&self, variable: Local, candidates: RegSet) -> Result<Homes, Doubt> {
         let graph = self.graph;
-        let mut homes = Homes { variable, in_block: Vec::new(), needed_at_start: vec![false; graph.len()], candidates };
+        let none = vec![false; graph.len()];
+        let mut homes =
+            Homes { variable, in_block: Vec::new(), needed_at_start: none.clone(), needed_at_end: none, candidates };
         let mut pending: Vec<BlockId> = graph.blocks().collect();
         while let Some(block) = pending.pop() {
+            let is_needed_on = |edge: EdgeId| {
+                needed_before(self.edits.on_edges[edge.index()].iter(), variable, homes.needed_after(graph, edge))
+            };
+            homes.needed_at_end[block.index()] = graph.edges_from(block).any(is_needed_on);
             let snippets = self.edits.within(block).map(|(_, snippet)| snippet);
-            if !homes.needed_at_start(block) && needed_before(snippets, variable, homes.needed_at_end(self, block)) {
+            if !homes.needed_at_start(block) && needed_before(snippets, variable, homes.needed_at_end(block)) {
                 homes.needed_at_start[block.index()] = true;
                 pending.extend(graph.predecessors(block));
             }
@@ -88,15 +96,15 @@ impl Allocator<'_> {
 
     /// The registers that could be the variable's home in `block`; `None` if it needs none there.
     fn free_in(&self, block: BlockId, homes: &Homes) -> Result<Option<RegSet>, Doubt> {
-        let mut needed = homes.needed_at_end(self, block);
+        let mut needed = homes.needed_at_end(block);
         if !needed && !self.edits.within(block).any(|(_, snippet)| snippet.mentions(homes.variable)) {
             return Ok(None);
         }
-        let (instructions, live) = (self.graph.instructions(block), self.liveness.within(block));
+        let (instructions, live) = (self.graph.instructions(block), self.facts.live_within(block));
         let (mut free, mut snippets) = (homes.candidates, self.edits.within(block).rev().peekable());
         for (index, instruction) in instructions.iter().enumerate().rev() {
             if needed && instruction.flow.is_routine_call() {
-                free &= self.liveness.lasting(block);
+                free &= self.facts.lasting(block);
                 if free.is_empty() {
                     return Err(Doubt::Edit(instruction.address, "a variable would have to outlive the call"));
                 }
@@ -157,7 +165,7 @@ pub(super) fn best(free: RegSet, abi: &Abi) -> Option<Reg> {
 
 /// Those of the `free` homes that are of the fastest kind among them.
 fn fastest(free: RegSet, abi: &Abi) -> RegSet {
-    [free & abi.scratch, free & abi.spare].into_iter().find(|kind| !kind.is_empty()).unwrap_or(free)
+    [free & abi.registers.scratch, free & abi.registers.spare].into_iter().find(|kind| !kind.is_empty()).unwrap_or(free)
 }
 
 impl Homes {
@@ -170,10 +178,7 @@ impl Homes {
         graph[edge].target().is_some_and(|target| self.needed_at_start(target))
     }
 
-    pub(super) fn needed_at_end(&self, allocator: &Allocator<'_>, block: BlockId) -> bool {
-        allocator.graph.edges_from(block).any(|edge| {
-            let snippets = allocator.edits.on_edges[edge.index()].iter();
-            needed_before(snippets, self.variable, self.needed_after(allocator.graph, edge))
-        })
+    pub(super) fn needed_at_end(&self, block: BlockId) -> bool {
+        self.needed_at_end[block.index()]
     }
 }

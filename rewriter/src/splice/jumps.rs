@@ -10,16 +10,16 @@
 use std::ops::Range;
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{
-    Addr, Effect, Expression, Instruction, Reg, RegSet, Relation, Slot, Snippet, Sum, TableClone, Traits,
+    Addr, Effect, Expression, Form, Instruction, Reg, RegSet, Relation, Slot, Snippet, Sum, TableClone, Traits,
 };
 
 use super::layout::Stub;
 use super::{Splicer, Table};
 use crate::analysis::{Cloning, Dispatch, Doubt, Switch};
-use crate::edit::{Entrance, Tally};
+use crate::edit::KeyedCounter;
 
 const DISTANCE_SIZE: u8 = 4;
 
@@ -68,10 +68,10 @@ impl<'a> Splicer<'a> {
         if switch.load != self.graph.last(block).address && self.graph.successors(block).all(is_marked) {
             return false;
         }
-        let escape = self.escapes(block).map(|tally| (tally, self.out.label()));
+        let escape = self.escapes(block).map(|counter| (counter, self.out.label()));
         let clone = TableClone {
             table: switch.table,
-            clone: Target::Table(self.spliced.tables.len() as u32),
+            clone: Target::Table(self.draft.tables.len() as u32),
             guard: if let Cloning::Guarded(register, limit) = cloning { Some((register, limit)) } else { None },
             beyond: escape.map_or(Target::Original(switch.load), |(_, label)| Target::Label(label)),
             dead: self.dead_before_last(block, live),
@@ -79,8 +79,8 @@ impl<'a> Splicer<'a> {
         if !self.isa.load_from_clone(&mut self.out, instruction, self.program.bytes(instruction), &clone) {
             return false;
         }
-        if let Some((tally, label)) = escape {
-            self.waiting.push(Stub::Escape { label, block, load: switch.load, live, tally });
+        if let Some((counter, label)) = escape {
+            self.waiting.push(Stub::Escape { label, block, load: switch.load, live, counter });
         }
         let cases = self.cases(block);
         let entry = |(index, &(old, _)): (usize, &(Addr, bool))| {
@@ -88,23 +88,19 @@ impl<'a> Splicer<'a> {
             (index as u32, case.map_or(Target::Original(old), |case| cases[case].1), switch.format.addend)
         };
         let entries = switch.entries.iter().enumerate().map(entry).collect();
-        self.spliced.tables.push(Table {
-            entry_size: switch.format.size,
-            length: switch.entries.len() as u32,
-            entries,
-        });
+        self.draft.tables.push(Table { entry_size: switch.format.size, length: switch.entries.len() as u32, entries });
         true
     }
 
     /// What counts the escapes from the table of `block`, if there can be any.
-    fn escapes(&self, block: BlockId) -> Option<Tally> {
+    fn escapes(&self, block: BlockId) -> Option<KeyedCounter> {
         self.edits.escapes.filter(|_| self.switch(block).is_some_and(|switch| !switch.is_whole))
     }
 
     /// Whether some case looks at what was loaded from the table, which a copy would change.
     fn cases_read_entry(&self, block: BlockId, load: &Instruction) -> bool {
         let jump = self.graph.last(block);
-        let changed = ((load.writes | self.operands_of(jump)) - jump.kills) & self.program.abi().scratch;
+        let changed = ((load.writes | self.operands_of(jump)) - jump.kills) & self.program.abi().registers.scratch;
         let reads_changed = |case| {
             let mut changed = changed;
             self.graph.instructions(case).iter().any(|instruction| {
@@ -146,8 +142,8 @@ impl<'a> Splicer<'a> {
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
         isa.move_variable(&mut self.out, register, spare, surroundings);
-        let size = if jump.slot != Slot::None { abi.slot_size } else { jump.size };
-        isa.copy(&mut self.out, &Instruction { slot: Slot::None, size, ..*jump }, code);
+        let size = if jump.slot != Slot::None { abi.slot_size() } else { jump.size };
+        isa.copy(&mut self.out, &jump.with(Form { slot: Slot::None, size, ..**jump }), code);
         Ok(())
     }
 
@@ -157,15 +153,15 @@ impl<'a> Splicer<'a> {
         let slot = self.routine.slot_of(jump);
         let (slot_reads, slot_writes) = slot.map_or_else(Default::default, |slot| (slot.reads, slot.writes));
         let turns_window = jump.traits.intersects(Traits::RENAMES);
-        let only_for_jump = if turns_window { RegSet::NONE } else { (jump.reads & abi.scratch) - slot_reads };
-        let dead_after = self.dead_before_last(block, self.allocator.liveness.within(block).pop()?);
-        if let Some(register) = (only_for_jump & dead_after).first().or((dead & abi.scratch).first()) {
+        let only_for_jump = if turns_window { RegSet::NONE } else { (jump.reads & abi.registers.scratch) - slot_reads };
+        let dead_after = self.dead_before_last(block, *self.facts.live_within(block).last()?);
+        if let Some(register) = (only_for_jump & dead_after).first().or((dead & abi.registers.scratch).first()) {
             return Some(Carrier::Dead(register));
         }
 
-        let programs = self.dead_before_last(block, RegSet::NONE) & abi.scratch;
-        let borrowed = (programs - abi.preserved - jump.reads - jump.writes).last();
-        let spare = (dead & abi.spare).first().or(self.vacant_stack_home(block));
+        let programs = self.dead_before_last(block, RegSet::NONE) & abi.registers.scratch;
+        let borrowed = (programs - abi.convention.preserved - jump.reads - jump.writes).last();
+        let spare = (dead & abi.registers.spare).first().or(self.vacant_stack_home(block));
         // On a miss the jump is made again, after its slot has run.
         let can_repeat = !turns_window && !self.operands_of(jump).overlaps(slot_writes);
         if let (Some(register), Some(spare), true) = (borrowed, spare, can_repeat) {
@@ -241,8 +237,8 @@ impl<'a> Splicer<'a> {
                 entries.push((((old - range.start) / step) as u32, new, old.0 as i64));
             }
             let length = ((range.end - range.start) / step) as u32;
-            translation.push((range, self.spliced.tables.len() as u32));
-            self.spliced.tables.push(Table { entry_size: DISTANCE_SIZE, length, entries });
+            translation.push((range, self.draft.tables.len() as u32));
+            self.draft.tables.push(Table { entry_size: DISTANCE_SIZE, length, entries });
         }
         translation
     }
@@ -254,10 +250,10 @@ impl<'a> Splicer<'a> {
             s.set(target, Operand::JumpTarget);
             self.look_up(s, translation, target, distance);
             s.add(target, target, distance);
-            if let Some(tally) = self.escapes(block) {
+            if let Some(counter) = self.escapes(block) {
                 let miss = s.place();
                 s.branch_if(distance, Relation::Equal, 0, miss);
-                s.seldom(miss, |s| tally.count(s));
+                s.seldom(miss, |s| counter.count(s));
             }
         })
     }
@@ -270,8 +266,8 @@ impl<'a> Splicer<'a> {
             self.look_up(s, translation, target, distance);
             s.add(target, target, distance);
             s.branch_if(distance, Relation::NotEqual, 0, found);
-            if let Some(tally) = self.escapes(block) {
-                tally.count(s);
+            if let Some(counter) = self.escapes(block) {
+                counter.count(s);
             }
             s.set(target, Operand::AddressOf(miss));
             s.bind(found);

@@ -6,16 +6,16 @@
 
 use std::ops::Range;
 
-use eelrs_arch::assembler::{Assembler, Label, Target};
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrances};
+use eelrs_arch::assembler::{Assembler, Label, Origin, Target};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances};
 use eelrs_arch::{Addr, Flow, Instruction, RegSet, Slot, Snippet, Traits};
 use rustc_hash::FxHashMap;
 
 use super::jumps::Carrier;
-use super::snippets::Place;
+use super::snippets::Position;
 use super::{Piece, Splicer};
-use crate::analysis::{Callee, Doubt};
-use crate::edit::{Entrance, Gate, Tally};
+use crate::analysis::{Callee, Doubt, Gate};
+use crate::edit::KeyedCounter;
 
 const ROUTINE_ALIGNMENT: u8 = 16;
 
@@ -37,7 +37,7 @@ pub(super) enum Stub {
         block: BlockId,
         load: Addr,
         live: RegSet,
-        tally: Tally,
+        counter: KeyedCounter,
     },
 }
 
@@ -63,16 +63,16 @@ impl Splicer<'_> {
             let pads = self.fragment(fragment, blocks, &landings)?;
             self.out.flush_cold();
             self.out.bind(end);
-            self.spliced.pieces.push(Piece { original: fragment.start, start, end, pads });
+            self.draft.pieces.push(Piece { original: fragment.start, start, end, pads });
         }
         for block in self.graph.entered_by(Entrances::CALL | Entrances::LABEL) {
             let (address, is_entry) =
                 (self.graph.address(block), self.graph[block].entrances.contains(Entrances::CALL));
             let label = self.entrance_label(block, if is_entry { Entrance::Outside } else { Entrance::Label });
-            self.spliced.ways_in.push((address, label));
+            self.draft.ways_in.push((address, label));
             if is_entry {
                 let label = self.entrance_label(block, Entrance::Call);
-                self.spliced.entries.push((address, label));
+                self.draft.entries.push((address, label));
             }
         }
         Ok(())
@@ -95,7 +95,7 @@ impl Splicer<'_> {
         self.unwind_like(fragment.start);
         if !pads.is_empty() && fragment.start != self.routine.address() {
             // To the unwinder, a landing pad at the very start is none.
-            self.out.bytes(self.isa.patching(Target::Original(fragment.start)).trap);
+            self.out.bytes(self.isa.trap());
         }
         let mut falls_in = false;
         for (index, &block) in blocks.iter().enumerate() {
@@ -285,11 +285,11 @@ impl Splicer<'_> {
                 self.give_back(block, carrier, target)?;
                 Ok(then)
             }
-            Stub::Escape { label, block, load, live, tally } => {
+            Stub::Escape { label, block, load, live, counter } => {
                 self.unwind_like(load);
                 self.out.bind(label);
-                let place = Place { address: load, live, transfer: None, ..self.before_last(block) };
-                self.without_variables(&Snippet::build(|s| tally.count(s)), place)?;
+                let place = Position { address: load, live, transfer: None, ..self.before_last(block) };
+                self.without_variables(&Snippet::build(|s| counter.count(s)), place)?;
                 Ok(Target::Original(load))
             }
         }
@@ -333,18 +333,15 @@ impl Splicer<'_> {
         let (graph, isa) = (self.graph, self.isa);
         self.out.bind(self.block_labels[block.index()]);
         let instructions = graph.instructions(block);
-        let has_snippets = !self.edits.inside[block.index()].is_empty();
         let is_indirect = graph.last(block).flow == Flow::IndirectJump;
         let linked = self.diverted_import(block).or_else(|| self.linked_callee(block));
         let uses_stack_home = self.uses_stack_home(block);
-        let live = if has_snippets || uses_stack_home || is_indirect || linked.is_some() {
-            self.allocator.liveness.within(block)
-        } else {
-            Vec::new()
-        };
+        let live = self.facts.live_within(block);
         let mut positions = self.edits.within(block).map(|(position, _)| position).peekable();
         let mut is_cloned = false;
-        for (index, instruction) in instructions.iter().enumerate() {
+        let mut rest = instructions.iter().enumerate();
+        let copies_runs = !uses_stack_home && !is_indirect && self.edits.deleted.is_empty();
+        while let Some((index, instruction)) = rest.next() {
             self.unwind_like(instruction.address);
             if uses_stack_home {
                 self.carry_down(block, index, live[index])?;
@@ -352,9 +349,18 @@ impl Splicer<'_> {
             if std::iter::from_fn(|| positions.next_if_eq(&index)).count() > 0 {
                 self.snippets_inside(block, index, live[index])?;
             }
+            if copies_runs && instruction.traits.contains(Traits::VERBATIM) {
+                let next_snippet = positions.peek().copied().unwrap_or(instructions.len());
+                let copied = self.copy_run(&instructions[index..next_snippet]);
+                if copied > 1 {
+                    rest.nth(copied - 2);
+                }
+                continue;
+            }
             if uses_stack_home {
                 self.carry_up(block, index, live[index])?;
             }
+            self.out.set_origin(Origin::Rewritten(instruction.address));
             if self.edits.deleted.contains(&instruction.address) {
                 self.copy_slot(instruction);
                 continue;
@@ -409,6 +415,17 @@ impl Splicer<'_> {
         Ok(falls)
     }
 
+    /// Copies the first of `instructions` as bytes, with those after it that allow that. Returns how many that makes.
+    fn copy_run(&mut self, instructions: &[Instruction]) -> usize {
+        let joins =
+            |it: &&Instruction| it.traits.contains(Traits::VERBATIM) && self.unwinding_alike.contains(&it.address);
+        let count = 1 + instructions[1..].iter().take_while(joins).count();
+        let size = instructions[count - 1].end() - instructions[0].address;
+        self.out.set_origin(Origin::Same(instructions[0].address));
+        self.out.bytes(&self.program.bytes(&instructions[0])[..size as usize]);
+        count
+    }
+
     /// Keeps the delay slot of a deleted `instruction`, if that ran whichever way it went.
     fn copy_slot(&mut self, instruction: &Instruction) {
         if let Some(slot) = self.routine.slot_of(instruction).filter(|_| instruction.slot == Slot::Always) {
@@ -426,7 +443,7 @@ impl Splicer<'_> {
     /// The routine that `block` ends by calling or jumping to, on machines where the way there is worth a choice.
     fn linked_callee(&self, block: BlockId) -> Option<Target> {
         let (graph, body) = (self.graph, self.routine.body());
-        let edge = graph.edges_from(block).next().filter(|_| self.program.abi().builds_addresses)?;
+        let edge = graph.edges_from(block).next().filter(|_| self.program.abi().tuning.relinks_calls)?;
         match (graph.last(block).flow, graph[edge].to, body.callee(block)) {
             (Flow::Call(target), ..) | (Flow::Jump(_), Destination::Outside(target), _) => Some(self.outside(target)),
             (Flow::IndirectCall | Flow::IndirectJump, _, Callee::Routine(target)) => {

@@ -1,76 +1,43 @@
-//! From a routine and its edits to new code that does not yet have an address.
+//! From a routine and its edits to an object: new code that does not yet have an address.
 
+mod address_map;
 mod anchors;
+mod draft;
 mod homes;
 mod jumps;
 mod layout;
+mod object;
 mod snippets;
 mod stack_home;
 mod stubs;
 
-use eelrs_arch::assembler::{Assembler, Label, Stream, Target};
-use eelrs_arch::graph::{BlockId, EdgeId, Graph};
-use eelrs_arch::{Addr, Isa, RegSet, Traits};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
+use eelrs_arch::assembler::{Assembler, Label, Origin, Target};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrance, Graph};
+use eelrs_arch::{Addr, Isa, NewAddr, RegSet, Traits};
+use rustc_hash::FxHashMap;
+
+pub use self::address_map::AddressMap;
 use self::anchors::Anchor;
+pub(crate) use self::draft::Table;
+use self::draft::{Draft, FrameState, Piece};
 use self::homes::{Allocator, Homes};
 use self::jumps::Translations;
 use self::layout::Stub;
-pub use self::stubs::{RETURN, Then};
-pub(crate) use self::stubs::{start, stub};
-use crate::analysis::{Doubt, Loops, Program, RedZone, Reservations, RoutineFrames, RoutineId};
-use crate::edit::{Edits, Entrance, Fate, Gate, Routine, Selection};
-use crate::unwind::{CallSiteIndex, RowIndex};
-
-/// The new code of one routine.
-#[derive(Default)]
-pub struct Spliced {
-    /// `None` for a stub.
-    pub(crate) routine: Option<RoutineId>,
-    pub(crate) code: Stream,
-    pub(crate) label_count: u32,
-    pub(crate) pieces: Vec<Piece>,
-    /// What the numbers in the code's frame notes stand for.
-    pub(crate) frame_states: Vec<FrameState>,
-    /// For each entry of the original, where calls from new code go. Sorted.
-    pub(crate) entries: Vec<(Addr, Label)>,
-    /// For each entry and label of the original, where a jump patched in there goes. Sorted.
-    pub(crate) ways_in: Vec<(Addr, Label)>,
-    pub(crate) tables: Vec<Table>,
-    snippets: u64,
-}
-
-impl Spliced {
-    /// How many snippets it holds, leaving aside those for calls from outside the new code.
-    pub fn snippets(&self) -> u64 {
-        self.snippets
-    }
-}
-
-/// The copy of one fragment.
-pub(crate) struct Piece {
-    pub(crate) original: Addr,
-    pub(crate) start: Label,
-    pub(crate) end: Label,
-    /// The landing pads that its calls use, sorted.
-    pub(crate) pads: Vec<(Addr, Label)>,
-}
-
-/// How to unwind from an instruction of the original.
-pub(crate) type FrameState = (RowIndex, Option<CallSiteIndex>);
-
-/// Read-only numbers that lead to code. Those that are not listed are zero.
-pub(crate) struct Table {
-    pub(crate) entry_size: u8,
-    pub(crate) length: u32,
-    /// Each entry's index, its target, and what is subtracted from the target's address.
-    pub(crate) entries: Vec<(u32, Target, i64)>,
-}
+pub use self::object::Object;
+pub(crate) use self::stubs::start;
+pub use self::stubs::{RETURN, Then, stub};
+use crate::analysis::{Doubt, Facts, Gate, Program, RedZone, Routine, RoutineFrames};
+use crate::edit::Edits;
+use crate::selection::{Selection, Treatment};
 
 /// The work on one routine.
 struct Splicer<'a> {
     selection: &'a Selection<'a>,
     routine: Routine<'a>,
+    facts: Facts<'a>,
     program: &'a Program<'a>,
     isa: &'a dyn Isa,
     graph: &'a Graph,
@@ -80,7 +47,6 @@ struct Splicer<'a> {
     homes: &'a [Homes],
     /// By block; empty on machines that need none.
     anchors: Vec<Option<Anchor>>,
-    reservations: Option<Reservations<'a>>,
     /// For each block, those of all its instructions.
     traits: Vec<Traits>,
     borrowable: RegSet,
@@ -101,46 +67,48 @@ struct Splicer<'a> {
     waiting: Vec<Stub>,
     translations: Translations,
     /// The labels of entrances that have been asked for.
-    entrance_labels: std::collections::BTreeMap<(BlockId, Entrance), Label>,
-    spliced: Spliced,
-    state_numbers: rustc_hash::FxHashMap<FrameState, u32>,
+    entrance_labels: BTreeMap<(BlockId, Entrance), Label>,
+    draft: Draft,
+    state_numbers: FxHashMap<FrameState, u32>,
+    /// The instructions of the original that unwind as the code now being added does.
+    unwinding_alike: Range<Addr>,
 }
 
+/// The new code of a routine that is copied. `per_thread` says that each thread has its own state area.
 pub(crate) fn routine(
     selection: &Selection<'_>,
-    routine: Routine<'_>,
+    facts: Facts<'_>,
     edits: &Edits<'_>,
     per_thread: bool,
-) -> Result<Spliced, Doubt> {
-    let (program, graph) = (&routine.analysis.program, routine.graph());
-    let (frames, liveness) = (routine.frames(), routine.liveness());
-    let guessed = edits.weights.is_none().then(|| Loops::of(graph).weights(graph));
+) -> Result<Object, Doubt> {
+    let (routine, original) = (facts.routine, facts.original);
+    let (program, graph, abi) = (&routine.analysis.program, routine.graph(), routine.abi());
+    let guessed = edits.weights.is_none().then(|| original.loops.weights(graph));
     let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
-    let red_zone = routine.red_zone();
-    let stack_home = red_zone.stack_home.and(program.abi().stack_home).map_or(RegSet::NONE, |it| it.register.into());
-    let allocator = Allocator { routine, graph, edits, liveness: &liveness, weights, abi: program.abi(), stack_home };
-    let reserved = if selection.exempt.contains(&routine.id()) { RegSet::NONE } else { selection.reserved };
-    let borrowable = routine.borrowable(&frames) - reserved;
+    let red_zone = original.red_zone;
+    let stack_home = red_zone.stack_home.and(abi.registers.stack_home).map_or(RegSet::NONE, |it| it.register.into());
+    let allocator = Allocator { routine, graph, edits, facts, weights, abi, stack_home };
+    let borrowable = original.borrowable - selection.reserved.get(&routine.id()).copied().unwrap_or_default();
     let homes = allocator.allocate(borrowable)?;
-    let reservations = Reservations::of(graph);
-    let has_anchors = program.abi().anchor_reach > 0 && reservations.is_none();
+    let has_anchors = abi.tuning.anchor_reach > 0 && !facts.has_reservations();
     let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { Vec::new() };
     let mut out = Assembler::with_stack_home(red_zone.stack_home);
+    out.reserve(graph.all_instructions().len());
     let mut splicer = Splicer {
         selection,
         routine,
+        facts,
         program,
         isa: &*program.isa,
         graph,
         edits,
         allocator: &allocator,
-        frames: &frames,
+        frames: original.frames(),
         homes: &homes,
         anchors,
-        reservations,
         traits: graph.blocks().map(|block| graph.instructions(block).iter().map(|it| it.traits).collect()).collect(),
         borrowable,
-        pinned: frames.pinned(program.abi()),
+        pinned: original.pinned,
         per_thread,
         red_zone,
         stack_home,
@@ -152,18 +120,26 @@ pub(crate) fn routine(
         waiting: Vec::new(),
         translations: Translations::default(),
         entrance_labels: Default::default(),
-        spliced: Spliced { routine: Some(routine.id()), ..Spliced::default() },
-        state_numbers: Default::default(),
+        draft: Draft::default(),
+        state_numbers: FxHashMap::default(),
+        unwinding_alike: Range::default(),
     };
     splicer.lay_out()?;
-    let Splicer { out, mut spliced, .. } = splicer;
-    (spliced.code, spliced.label_count) = out.finish();
-    program.isa.fill_slots(&mut spliced.code);
-    let outside = edits.on_entrances.iter().filter(|((_, entrance), _)| *entrance == Entrance::Outside);
-    spliced.snippets = (edits.snippets().count() - outside.map(|(_, snippets)| snippets.len()).sum::<usize>()) as u64;
-    spliced.entries.sort_unstable_by_key(|&(address, _)| address);
-    spliced.ways_in.sort_unstable_by_key(|&(address, _)| address);
-    Ok(spliced)
+
+    let Splicer { out, mut draft, .. } = splicer;
+    (draft.code, draft.label_count) = out.finish();
+    program.isa.fill_slots(&mut draft.code);
+    draft.entries.sort_unstable_by_key(|&(address, _)| address);
+    draft.ways_in.sort_unstable_by_key(|&(address, _)| address);
+    let mut object = Object::new(draft, first_guess(program), program, Some(original.frames()))?;
+    object.routine = Some(routine.id());
+    object.snippets = edits.count_inner() as u64;
+    Ok(object)
+}
+
+/// Where an object is taken to be until the linker knows better.
+fn first_guess(program: &Program<'_>) -> NewAddr {
+    program.image.segments()[0].address.into()
 }
 
 impl Splicer<'_> {
@@ -173,14 +149,20 @@ impl Splicer<'_> {
             return Target::Stub(stub);
         }
         let stays_in_new_code =
-            *self.selection.fate(self.routine.id()) == Fate::Moved && self.selection.is_moved_entry(address);
+            *self.selection.treatment(self.routine.id()) == Treatment::Moved && self.selection.is_moved_entry(address);
         if stays_in_new_code { Target::Entry(address) } else { Target::Original(address) }
     }
 
-    /// Says that the following code unwinds like the instruction at `address`.
+    /// Says that the following code is added beside the instruction at `address`, and unwinds like that.
     fn unwind_like(&mut self, address: Addr) {
-        let Some(table) = self.frames.table_at(address) else { return };
-        let (state, states) = ((table.row_at(address), table.call_site_at(address)), &mut self.spliced.frame_states);
+        self.out.set_origin(Origin::Added(address));
+        if self.unwinding_alike.contains(&address) {
+            return;
+        }
+        let Some((table, end)) = self.frames.table_and_end_at(address) else { return };
+        let (state, alike) = table.state_at(address);
+        self.unwinding_alike = alike.start..alike.end.min(end);
+        let states = &mut self.draft.frame_states;
         let number = self.state_numbers.entry(state).or_insert_with(|| {
             states.push(state);
             states.len() as u32 - 1

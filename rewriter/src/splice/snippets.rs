@@ -1,6 +1,6 @@
 //! Splicing snippets in: what is dead at each place, and where the variables are.
 
-use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
 use eelrs_arch::snippet::StillJunk;
 use eelrs_arch::{Addr, Flow, Instruction, Reg, RegSet, Site, Snippet, Traits};
 use smallvec::SmallVec;
@@ -9,13 +9,12 @@ use super::Splicer;
 use super::anchors::{self, Anchor};
 use super::homes::{self, needed_before};
 use crate::analysis::{Doubt, RedZoneUse};
-use crate::edit::Entrance;
 
 const STARVES: &str = "a probe could keep an atomic update from ever succeeding";
 
 /// A place where snippets run one after the other.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct Position<'a> {
     pub(super) address: Addr,
     pub(super) live: RegSet,
     /// The block whose instructions are nearest.
@@ -44,19 +43,19 @@ impl<'a> Splicer<'a> {
         let here = edits.from(block, index).take_while(|&(position, _)| position == index).map(|(_, snippet)| snippet);
         let passage = |homes: &homes::Homes| {
             let later = edits.from(block, index + 1).map(|(_, snippet)| snippet);
-            let is_needed_after = needed_before(later, homes.variable, homes.needed_at_end(self.allocator, block));
+            let is_needed_after = needed_before(later, homes.variable, homes.needed_at_end(block));
             Passage { homes: [homes.in_block[block.index()]; 2], is_needed_after }
         };
         let instruction = &instructions[index];
         let is_at_frame_edge = instruction.flow.is_routine_call() || instruction.flow == Flow::Return;
-        let place = Place {
+        let place = Position {
             address: instruction.address,
             live,
             block,
             uses_red_zone: self.uses_red_zone_unless(is_at_frame_edge),
             transfer: Some(instruction).filter(|instruction| instruction.flow != Flow::Next),
             anchor: self.anchor(block),
-            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.before(block, index)),
+            is_reserved: self.facts.is_reserved_before(block, index),
         };
         self.snippets(&here.collect::<SmallVec<[_; 4]>>(), self.homes.iter().map(passage).collect(), place)
     }
@@ -74,23 +73,23 @@ impl<'a> Splicer<'a> {
         let last = self.graph.last(from);
         self.unwind_after(from, edge);
         let [before, after] = self.anchors_along(edge);
-        let place = Place {
+        let place = Position {
             address: last.address,
-            live: self.allocator.liveness.on_edge(edge),
+            live: self.facts.live_on_edge(edge),
             block: from,
             uses_red_zone: self.uses_red_zone_unless(last.flow.is_routine_call()),
             transfer: None,
             anchor: before.or(after),
-            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.on_edge(edge)),
+            is_reserved: self.facts.is_reserved_on(edge),
         };
         let (snippets, passages): (SmallVec<[_; 4]>, _) =
             (self.edits.on_edges[edge.index()].iter().collect(), self.passages_along(edge));
         let homes = |side: usize| passages.iter().filter_map(|passage| passage.homes[side]).collect::<RegSet>();
-        self.cast_anchor(after.filter(|_| before.is_none()), Place { live: place.live | homes(0), ..place })?;
+        self.cast_anchor(after.filter(|_| before.is_none()), Position { live: place.live | homes(0), ..place })?;
         self.snippets(&snippets, passages.clone(), place)?;
         self.cast_anchor(
             after.filter(|_| before.is_some() && before != after),
-            Place { live: place.live | homes(1), ..place },
+            Position { live: place.live | homes(1), ..place },
         )
     }
 
@@ -104,9 +103,9 @@ impl<'a> Splicer<'a> {
         [before, self.graph[edge].target().and_then(|target| self.anchor(target))]
     }
 
-    fn cast_anchor(&mut self, anchor: Option<Anchor>, place: Place<'a>) -> Result<(), Doubt> {
+    fn cast_anchor(&mut self, anchor: Option<Anchor>, place: Position<'a>) -> Result<(), Doubt> {
         anchor.map_or(Ok(()), |anchor| {
-            self.snippets(&[&anchors::cast(anchor)], Passages::new(), Place { anchor: None, ..place })
+            self.snippets(&[&anchors::cast(anchor)], Passages::new(), Position { anchor: None, ..place })
         })
     }
 
@@ -133,9 +132,9 @@ impl<'a> Splicer<'a> {
             // Without an unwind entry, this may be a label that a computed jump leads to.
             && self.frames.table_at(address).is_some()
             && self.routine.analysis.survey.transfers_into(address..address + 1).iter().all(|it| it.is_call);
-        let place = Place {
+        let place = Position {
             address,
-            live: self.allocator.liveness.at_start(block),
+            live: self.facts.live_at_start(block),
             block,
             uses_red_zone: self.uses_red_zone_unless(is_fresh_frame),
             transfer: None,
@@ -149,7 +148,7 @@ impl<'a> Splicer<'a> {
 
     /// What a snippet of the splicer's own may overwrite before the last instruction of `block`, if `live` is live.
     pub(super) fn dead_before_last(&self, block: BlockId, live: RegSet) -> RegSet {
-        let needed = self.homes.iter().filter(|homes| homes.needed_at_end(self.allocator, block));
+        let needed = self.homes.iter().filter(|homes| homes.needed_at_end(block));
         let anchor = self.anchor(block).map(|(register, _)| register);
         self.borrowable
             - live
@@ -158,13 +157,13 @@ impl<'a> Splicer<'a> {
 
     /// A snippet of the splicer's own, which has no variables, before the last instruction of `block`.
     pub(super) fn own_snippet(&mut self, block: BlockId, snippet: &Snippet, dead: RegSet) -> Result<(), Doubt> {
-        self.without_variables(snippet, Place { live: self.borrowable - dead, ..self.before_last(block) })
+        self.without_variables(snippet, Position { live: self.borrowable - dead, ..self.before_last(block) })
     }
 
     /// The place before the last instruction of `block`, with all registers live.
-    pub(super) fn before_last(&self, block: BlockId) -> Place<'a> {
+    pub(super) fn before_last(&self, block: BlockId) -> Position<'a> {
         let last = self.graph.last(block);
-        Place {
+        Position {
             address: last.address,
             live: RegSet::ALL,
             block,
@@ -176,7 +175,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// The homes of the variables have to be among what is live at `place`.
-    pub(super) fn without_variables(&mut self, snippet: &Snippet, place: Place<'a>) -> Result<(), Doubt> {
+    pub(super) fn without_variables(&mut self, snippet: &Snippet, place: Position<'a>) -> Result<(), Doubt> {
         self.snippets(&[snippet], Passages::new(), place)
     }
 
@@ -205,7 +204,7 @@ impl<'a> Splicer<'a> {
         self.isa.poison(&mut self.out, &site);
     }
 
-    fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Place<'a>) -> Result<(), Doubt> {
+    fn snippets(&mut self, snippets: &[&Snippet], passages: Passages, place: Position<'a>) -> Result<(), Doubt> {
         let surroundings = self.surroundings(place.block);
         let anchor = place.anchor.map_or(RegSet::NONE, |(register, _)| register.into());
         let stack_home = if place.is_reserved { RegSet::NONE } else { self.stack_home };
@@ -244,8 +243,8 @@ impl<'a> Splicer<'a> {
                 }
             }
             // Without a register to spare, the snippet may have to save one.
-            let may_use_memory = snippet.uses_memory() || !dead.overlaps(self.program.abi().scratch);
-            if place.is_reserved && may_use_memory && !snippet.is_poison() {
+            let may_use_memory = || snippet.uses_memory() || !dead.overlaps(self.program.abi().registers.scratch);
+            if place.is_reserved && may_use_memory() && !snippet.is_poison() {
                 return Err(Doubt::Edit(place.address, STARVES));
             }
             let site = Site {

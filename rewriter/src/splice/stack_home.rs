@@ -9,7 +9,7 @@ use eelrs_arch::{Instruction, Reg, RegSet, Snippet};
 
 use super::Splicer;
 use super::homes::needed_before;
-use super::snippets::Place;
+use super::snippets::Position;
 use crate::analysis::{Doubt, StackMove};
 
 /// After a longer move the variable may be at the very top of the red zone, where a snippet saves registers.
@@ -23,7 +23,7 @@ impl<'a> Splicer<'a> {
 
     /// The stack home, if there is one that lasts through the jump at the end of `block` and that no variable has there.
     pub(super) fn vacant_stack_home(&self, block: BlockId) -> Option<Reg> {
-        let needed = self.homes.iter().filter(|homes| homes.needed_at_end(self.allocator, block));
+        let needed = self.homes.iter().filter(|homes| homes.needed_at_end(block));
         let taken: RegSet = needed.filter_map(|homes| homes.in_block[block.index()]).collect();
         let stays = StackMove::of(self.program, self.graph.last(block)).is_none();
         (self.stack_home - taken).first().filter(|_| stays)
@@ -33,7 +33,7 @@ impl<'a> Splicer<'a> {
     pub(super) fn carry_down(&mut self, block: BlockId, index: usize, live: RegSet) -> Result<(), Doubt> {
         let Some(previous) = index.checked_sub(1) else { return Ok(()) };
         let Some(StackMove::Down(bytes)) = self.move_to_follow(block, previous) else { return Ok(()) };
-        let stack_pointer = Local::Register(self.program.abi().stack_pointer);
+        let stack_pointer = Local::Register(self.program.abi().registers.stack_pointer);
         let ends = [Location::at(stack_pointer, bytes), Location::at(stack_pointer, 0)];
         self.carry(block, &self.graph.instructions(block)[index], live, ends, bytes)
     }
@@ -41,7 +41,7 @@ impl<'a> Splicer<'a> {
     /// Adds what has to come just before instruction `index`, if that moves the stack up.
     pub(super) fn carry_up(&mut self, block: BlockId, index: usize, live: RegSet) -> Result<(), Doubt> {
         let Some(StackMove::Up(base, offset)) = self.move_to_follow(block, index) else { return Ok(()) };
-        let stack_pointer = self.program.abi().stack_pointer;
+        let stack_pointer = self.program.abi().registers.stack_pointer;
         let ends = [Location::at(Local::Register(stack_pointer), 0), Location::at(Local::Register(base), offset)];
         let distance = if base == stack_pointer { offset } else { i32::MAX };
         self.carry(block, &self.graph.instructions(block)[index], live, ends, distance)
@@ -54,7 +54,7 @@ impl<'a> Splicer<'a> {
         let is_on_stack = |home: Option<_>| home.is_some_and(|home| self.stack_home.contains(home));
         let homes = self.homes.iter().find(|homes| is_on_stack(homes.in_block[block.index()]))?;
         let later = self.edits.from(block, index + 1).map(|(_, snippet)| snippet);
-        let is_needed = needed_before(later, homes.variable, homes.needed_at_end(self.allocator, block));
+        let is_needed = needed_before(later, homes.variable, homes.needed_at_end(block));
         (is_needed && !self.edits.deleted.contains(&instruction.address)).then_some(step)
     }
 
@@ -75,14 +75,14 @@ impl<'a> Splicer<'a> {
         });
         let index = self.graph.instructions(block).partition_point(|earlier| earlier.address < next.address);
         let variables: RegSet = self.homes.iter().filter_map(|homes| homes.in_block[block.index()]).collect();
-        let place = Place {
+        let place = Position {
             address: next.address,
             live: live | variables,
             block,
             uses_red_zone: self.uses_red_zone() || distance > SHORT_MOVE,
             transfer: None,
             anchor: self.anchor(block),
-            is_reserved: self.reservations.as_ref().is_some_and(|reservations| reservations.before(block, index)),
+            is_reserved: self.facts.is_reserved_before(block, index),
         };
         self.without_variables(&snippet, place)
     }

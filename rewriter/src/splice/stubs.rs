@@ -3,9 +3,9 @@
 use eelrs_arch::assembler::{Assembler, Label, Target};
 use eelrs_arch::{Reg, Site, Snippet, Traits};
 
-use super::Spliced;
+use super::{Draft, Object};
 use crate::Error;
-use crate::analysis::Program;
+use crate::analysis::{Executable, Program};
 
 /// Where a snippet of a stub escapes to in order to return to the stub's caller.
 pub const RETURN: Target = Target::Label(Label(0));
@@ -21,12 +21,14 @@ pub enum Then {
     JumpThrough(Reg),
 }
 
-pub(crate) fn stub(
-    program: &Program<'_>,
+/// Code that is entered like a routine. It has no unwind information.
+pub fn stub(
+    executable: &Executable<'_>,
     snippets: &[&Snippet],
     site: &Site<'_>,
     then: Then,
-) -> Result<Spliced, &'static str> {
+) -> Result<Object, &'static str> {
+    let program = &executable.analysis.program;
     let (isa, mut out) = (&program.isa, Assembler::default());
     let way_back = out.label();
     snippets.iter().try_for_each(|snippet| isa.snippet(&mut out, snippet, site))?;
@@ -37,11 +39,11 @@ pub(crate) fn stub(
     }
     out.bind(way_back);
     isa.leave(&mut out, None);
-    Ok(finished(out))
+    finished(program, out)
 }
 
 /// Code that runs `snippet` and then goes to the program's entry point.
-pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<Spliced> {
+pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<Object> {
     let mut out = Assembler::default();
     // The loader gets here by an indirect jump.
     if let Some(mark) = program.decode(program.image.entry).filter(|first| first.traits.contains(Traits::LANDING)) {
@@ -50,10 +52,11 @@ pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<S
     let lowered = program.isa.snippet(&mut out, snippet, &Site::default());
     lowered.map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
     program.isa.jump(&mut out, Target::Original(program.image.entry));
-    Ok(finished(out))
+    finished(program, out).map_err(|reason| Error::BadEdit(reason.into()))
 }
 
-fn finished(out: Assembler) -> Spliced {
+fn finished(program: &Program<'_>, out: Assembler) -> Result<Object, &'static str> {
     let (code, label_count) = out.finish();
-    Spliced { code, label_count, ..Spliced::default() }
+    let draft = Draft { code, label_count, ..Draft::default() };
+    Object::new(draft, super::first_guess(program), program, None).map_err(|_| "it is longer than a branch can reach")
 }

@@ -1,6 +1,7 @@
 //! The numbers and pointers of unwind tables.
 
 use eelrs_arch::Addr;
+use gimli::leb128::write::Leb128;
 use gimli::{DwEhPe, EndianSlice, Reader as _, RunTimeEndian};
 
 use super::{damaged, unsupported};
@@ -138,20 +139,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(super) fn put_uleb(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
+pub(super) fn put_uleb(out: &mut Vec<u8>, value: u64) {
+    out.extend_from_slice(Leb128::unsigned(value).bytes());
 }
 
-pub(super) fn put_sleb(out: &mut Vec<u8>, mut value: i64) {
-    while !(-0x40..0x40).contains(&value) {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8 & 0x7f);
+pub(super) fn put_sleb(out: &mut Vec<u8>, value: i64) {
+    out.extend_from_slice(Leb128::signed(value).bytes());
 }
 
 /// Appends `bytes`, preceded by their number.

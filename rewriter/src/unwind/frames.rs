@@ -80,6 +80,12 @@ impl<'a> Frames<'a> {
         self.frames[..after].last().filter(|frame| frame.range.contains(&address))
     }
 
+    /// The addresses in `range` at which frames start.
+    pub(crate) fn starts_within(&self, range: Range<Addr>) -> impl Iterator<Item = Addr> {
+        let rest = &self.frames[self.frames.partition_point(|frame| frame.range.start < range.start)..];
+        rest.iter().map(|frame| frame.range.start).take_while(move |&start| start < range.end)
+    }
+
     pub(super) fn instructions(&self, frame: &Frame) -> Result<Reader<'a>> {
         Reader::at(&self.image, frame.instructions.start).take(frame.instructions.end - frame.instructions.start)
     }

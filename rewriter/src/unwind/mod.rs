@@ -23,7 +23,7 @@ mod write;
 pub use frames::{Frame, Frames};
 pub use moved::{MovedFrame, Stretch};
 pub use table::{CallSiteIndex, FrameTable, RowIndex};
-pub use write::Tables;
+pub use write::{RuntimeFrames, Tables};
 
 use crate::Error;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, NewAddr};
+use eelrs_arch::Addr;
 use gimli::DwCfa;
 
 use super::encoding::{put_block, put_sleb, put_uleb};
@@ -29,7 +29,6 @@ pub struct Stretch {
 
 /// The unwind information of moved code, ready for [`Frames::write`](super::Frames::write).
 pub struct MovedFrame {
-    pub(super) start: NewAddr,
     pub(super) size: u32,
     pub(super) cie: usize,
     pub(super) instructions: Box<[u8]>,
@@ -37,20 +36,19 @@ pub struct MovedFrame {
 }
 
 impl FrameTable<'_> {
-    /// Describes a copy of this frame's code, of `size` bytes at `start`.
+    /// Describes a copy of this frame's code that has `size` bytes.
     ///
     /// The `stretches` ascend from offset zero; of several at one offset the last counts. `stack_pointer` is a DWARF
     /// register number. `pad_offset` maps each landing pad in use to its copy's offset, which must not be zero.
     pub fn moved(
         &self,
-        start: NewAddr,
         size: u32,
         stretches: &[Stretch],
         stack_pointer: u16,
         pad_offset: &dyn Fn(Addr) -> u32,
     ) -> Result<MovedFrame> {
         if stretches.first().is_none_or(|first| first.offset != 0) || !stretches.is_sorted_by_key(|it| it.offset) {
-            return Err(Error::Internal(format!("the unwind rows for {start} are out of order")));
+            return Err(Error::Internal("unwind rows are out of order".into()));
         }
         let ends = stretches.iter().skip(1).map(|next| next.offset.min(size)).chain([size]);
         let spans = stretches.iter().zip(ends).map(|(stretch, end)| (stretch, stretch.offset..end));
@@ -62,7 +60,7 @@ impl FrameTable<'_> {
             Some(lsda) => Some(lsda.moved(&self.moved_call_sites(spans, pad_offset)?)),
             None => None,
         };
-        Ok(MovedFrame { start, size, cie: self.cie, instructions: encoder.out.into(), lsda })
+        Ok(MovedFrame { size, cie: self.cie, instructions: encoder.out.into(), lsda })
     }
 
     fn moved_call_sites<'s>(
@@ -236,6 +234,11 @@ impl<'t, 'a> Encoder<'t, 'a> {
     }
 
     fn change_rules(&mut self, old: &Row, new: &Row, lowered: u32) {
+        // Most changes are a probe's pushes and pops, to which these rules are blind.
+        if std::ptr::eq(old, new) && new.rules.iter().all(|(_, rule)| matches!(rule, Rule::Offset(_) | Rule::Undefined))
+        {
+            return;
+        }
         // Only registers without a rule in the CIE can lose theirs. That is as well: libgcc restores to none.
         for &(register, _) in old.rules.iter().filter(|(register, _)| new.rule(*register).is_none()) {
             match inline(gimli::DW_CFA_restore, register) {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use eelrs_arch::Addr;
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 use super::encoding::Reader;
 use super::frames::Cie;
@@ -15,6 +16,9 @@ use crate::elf::Image;
 // With these, the memory for rows stays in proportion to the instructions.
 const MAX_RULES: usize = 128;
 const MAX_REMEMBERED: usize = 256;
+
+/// Enough for a frame that saves every preserved register.
+const USUAL_ROWS: usize = 14;
 
 /// The registers that `DW_CFA_GNU_window_save` finds in the save area at the CFA.
 const WINDOW_REGISTERS: Range<u16> = 16..32;
@@ -86,27 +90,24 @@ impl<'a> Rows<'a> {
             return Err(damaged("an alignment factor is zero"));
         }
         let mut machine = Machine::start(image, cie)?;
-        let mut indices = FxHashMap::from_iter([(machine.row.clone(), RowIndex(0))]);
-        let mut changes: Vec<(Addr, RowIndex)> = Vec::new();
+        let mut distinct = IndexSet::with_capacity_and_hasher(USUAL_ROWS, FxBuildHasher);
+        distinct.insert(machine.row.clone());
+        let mut changes: Vec<(Addr, RowIndex)> = Vec::with_capacity(USUAL_ROWS);
         let mut location = code.start;
         while location < code.end {
             let next = machine.run(&mut program, location)?.unwrap_or(code.end);
             if machine.row.cfa == Cfa::Undefined {
                 return Err(damaged("a frame does not define its CFA"));
             }
-            let index = indices.get(&machine.row).copied().unwrap_or_else(|| {
-                let index = RowIndex(indices.len() as u32);
-                indices.insert(machine.row.clone(), index);
-                index
-            });
+            let index =
+                distinct.get_index_of(&machine.row).unwrap_or_else(|| distinct.insert_full(machine.row.clone()).0);
+            let index = RowIndex(index as u32);
             if changes.last().is_none_or(|last| last.1 != index) {
                 changes.push((location, index));
             }
             location = next;
         }
-        let mut distinct: Vec<_> = indices.into_iter().collect();
-        distinct.sort_unstable_by_key(|(_, index)| index.0);
-        Ok(Self { distinct: distinct.into_iter().map(|(row, _)| row).collect(), changes })
+        Ok(Self { distinct: distinct.into_iter().collect(), changes })
     }
 }
 

@@ -115,6 +115,20 @@ impl<'a> FrameTable<'a> {
         self.call_sites().get(index)?.range.contains(&address).then_some(CallSiteIndex(index as u32))
     }
 
+    /// The row and the call site at `address`, and the addresses from there on that have the same.
+    pub(crate) fn state_at(&self, address: Addr) -> ((RowIndex, Option<CallSiteIndex>), Range<Addr>) {
+        let (changes, sites) = (&self.rows.changes, self.call_sites());
+        let next_row = changes.partition_point(|change| change.0 <= address);
+        let row_end = changes.get(next_row).map_or(Addr(u64::MAX), |change| change.0);
+        let index = sites.partition_point(|site| site.range.end <= address);
+        let (site, site_end) = match sites.get(index) {
+            Some(site) if site.range.start <= address => (Some(CallSiteIndex(index as u32)), site.range.end),
+            Some(site) => (None, site.range.start),
+            None => (None, Addr(u64::MAX)),
+        };
+        ((changes[next_row.saturating_sub(1)].1, site), address..row_end.min(site_end))
+    }
+
     /// Where an exception from this call site lands, unless it just passes through.
     pub fn landing_pad(&self, site: CallSiteIndex) -> Option<Addr> {
         self.call_site(site).landing_pad

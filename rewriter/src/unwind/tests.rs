@@ -6,7 +6,7 @@ use eelrs_arch::{Addr, NewAddr};
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameOffset, RegisterRule, UnwindContext, UnwindSection};
 
 use super::encoding::{fixed_size, gimli_slice};
-use super::{Frame, FrameTable, Frames, MovedFrame, Stretch};
+use super::{Frame, FrameTable, Frames, MovedFrame, RuntimeFrames, Stretch};
 use crate::Result;
 use crate::elf::fixtures::{
     CROSS_TARGETS, Target, X86_64, compile, for_each_mutant, installed, quietly, save, section,
@@ -58,22 +58,26 @@ fn identity(frame: &Frame, table: &FrameTable) -> Vec<Stretch> {
     changes.into_iter().map(stretch).collect()
 }
 
-fn shifted(frames: &Frames, frame: &Frame, distance: u64) -> Result<MovedFrame> {
+fn shifted(frames: &Frames, frame: &Frame, distance: u64) -> Result<(NewAddr, MovedFrame)> {
     let (table, start) = (frames.evaluate(frame)?, frame.range.start);
     let size = (frame.range.end - start) as u32;
-    table.moved((start + distance).into(), size, &identity(frame, &table), RSP, &|pad| (pad - start) as u32)
+    Ok(((start + distance).into(), table.moved(size, &identity(frame, &table), RSP, &|pad| (pad - start) as u32)?))
+}
+
+fn borrowed(moved: &[(NewAddr, MovedFrame)]) -> Vec<(NewAddr, &MovedFrame)> {
+    moved.iter().map(|(start, frame)| (*start, frame)).collect()
 }
 
 /// Extends a file by room for a copy of its code, and by the frames that `describe` makes from the distance to that.
-fn with_copy(frames: &Frames, describe: impl Fn(u64) -> Vec<MovedFrame>) -> (Vec<u8>, u64) {
+fn with_copy(frames: &Frames, describe: impl Fn(u64) -> Vec<(NewAddr, MovedFrame)>) -> (Vec<u8>, u64) {
     let image = &frames.image;
     let extension = Extension::plan(image).unwrap();
     let (first, end) = (image.code()[0].range.start, image.code().last().unwrap().range.end);
     let distance = extension.start() - NewAddr::from(first);
     let code = section(".eelrs.text", Role::Code, extension.start(), vec![0; (end - first) as usize]);
-    let mut sections = frames.write(code.end(), &describe(distance), None).unwrap().sections;
+    let mut sections = frames.write(code.end(), &borrowed(&describe(distance)), None).unwrap().sections;
     sections.insert(0, code);
-    (extension.write(Additions { sections, ..Additions::default() }).unwrap(), distance)
+    (extension.write(Additions { sections, ..Additions::default() }).unwrap().into_bytes(), distance)
 }
 
 /// The rows for the code at `start` in gimli's reading, as offsets and text, without repetitions.
@@ -175,11 +179,11 @@ fn check_exceptions(target: Target, program: &[u8], case: &str) {
         patches.push((frame.entry + 8, vec![0; start_size.into()]));
         patches.extend(frame.lsda.map(|lsda| (lsda, vec![0xff, 0xff, 1, 0])));
     }
-    assert!(moved.iter().any(|frame| frame.lsda.is_some()), "{case}");
+    assert!(moved.iter().any(|(_, frame)| frame.lsda.is_some()), "{case}");
     frames.frames = kept;
     let extension = Extension::plan(&image).unwrap();
-    let sections = frames.write(extension.start(), &moved, None).unwrap().sections;
-    let output = extension.write(Additions { sections, patches, ..Additions::default() }).unwrap();
+    let sections = frames.write(extension.start(), &borrowed(&moved), None).unwrap().sections;
+    let output = extension.write(Additions { sections, patches, ..Additions::default() }).unwrap().into_bytes();
 
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("program");
@@ -236,7 +240,7 @@ fn rearranged(image: &Arc<Image>, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec
         call_site: None,
     };
     let stretches: Vec<_> = pieces.iter().map(stretch).collect();
-    let describe = |distance| vec![table.moved((start + distance).into(), size, &stretches, RSP, &|_| 1).unwrap()];
+    let describe = |distance| vec![((start + distance).into(), table.moved(size, &stretches, RSP, &|_| 1).unwrap())];
     let (output, distance) = with_copy(&frames, describe);
     (output, start + distance)
 }
@@ -310,8 +314,14 @@ fn the_frames_of_a_runtime_are_placed_at_its_bias() {
     let (frames, runtime_frames) = (Frames::parse(&image).unwrap(), Frames::parse(&runtime).unwrap());
     let extension = Extension::plan(&image).unwrap();
     let (old, new) = (runtime_frames.all()[0].range.start, Addr(extension.start().0));
-    let tables = frames.write(extension.start() + 2, &[], Some((&runtime_frames, (new - old) as i64))).unwrap();
-    let output = extension.write(Additions { sections: tables.sections, ..Additions::default() }).unwrap();
+    let tables = frames
+        .write(
+            extension.start() + 2,
+            &[],
+            Some(RuntimeFrames { frames: &runtime_frames, bias: &|_| (new - old) as i64 }),
+        )
+        .unwrap();
+    let output = extension.write(Additions { sections: tables.sections, ..Additions::default() }).unwrap().into_bytes();
     assert_eq!(gimli_rows(&parse(&output), new), gimli_rows(&runtime, old));
 }
 
@@ -327,7 +337,7 @@ fn damaged_tables_are_moved_or_refused() {
         let image = Image::parse(bytes).unwrap();
         let tables = Frames::parse(&Arc::new(image)).and_then(|frames| {
             let moved: Vec<_> = frames.all().iter().filter_map(|frame| shifted(&frames, frame, 1 << 20).ok()).collect();
-            frames.write(NewAddr(1 << 21), &moved, None)
+            frames.write(NewAddr(1 << 21), &borrowed(&moved), None)
         });
         *(if tables.is_ok() { &mut written } else { &mut refused }) += 1;
     });

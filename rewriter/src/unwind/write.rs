@@ -17,13 +17,27 @@ pub struct Tables {
     pub end: NewAddr,
 }
 
+/// The frames of a runtime that lies behind the tables.
+#[derive(Clone, Copy)]
+pub struct RuntimeFrames<'a> {
+    /// As its image has them.
+    pub frames: &'a Frames<'a>,
+    /// Its load bias, given where the tables end.
+    pub bias: &'a dyn Fn(NewAddr) -> i64,
+}
+
 impl Frames<'_> {
-    /// Lays out tables from `at` on for the original code, the `moved` code, and a `runtime` at its load bias.
+    /// Lays out tables from `at` on for the original code, the `moved` code with the start of each, and a `runtime`.
     /// They need no relocation.
-    pub fn write(&self, at: NewAddr, moved: &[MovedFrame], runtime: Option<(&Frames<'_>, i64)>) -> Result<Tables> {
+    pub fn write(
+        &self,
+        at: NewAddr,
+        moved: &[(NewAddr, &MovedFrame)],
+        runtime: Option<RuntimeFrames<'_>>,
+    ) -> Result<Tables> {
         let format = self.image.format();
         let mut except_table = Output::at(at, format);
-        let lsdas = moved.iter().map(|frame| {
+        let lsdas = moved.iter().map(|(_, frame)| {
             let Some(lsda) = &frame.lsda else { return Ok(None) };
             let (start, address) = (except_table.bytes.len(), except_table.end());
             except_table.bytes.extend_from_slice(&lsda.bytes);
@@ -34,11 +48,17 @@ impl Frames<'_> {
 
         let mut writer = FrameWriter { out: Output::at(except_table.end().align_up(8), format), index: Vec::new() };
         let cies = writer.copy(self, 0)?;
-        for (frame, lsda) in moved.iter().zip(lsdas).filter(|(frame, _)| frame.size > 0) {
-            writer.add_fde(cies[frame.cie], frame.start, frame.size.into(), lsda, &frame.instructions)?;
+        for (&(start, frame), lsda) in moved.iter().zip(lsdas).filter(|((_, frame), _)| frame.size > 0) {
+            writer.add_fde(cies[frame.cie], start, frame.size.into(), lsda, &frame.instructions)?;
         }
-        if let Some((frames, bias)) = runtime {
-            writer.copy(frames, bias)?;
+        if let Some(RuntimeFrames { frames, bias }) = runtime {
+            // The size of its entries does not depend on where the runtime is, so any bias serves to measure them.
+            let (size, indexed) = (writer.out.bytes.len(), writer.index.len());
+            writer.copy(frames, bias(writer.out.end()))?;
+            let end = writer.end();
+            writer.out.bytes.truncate(size);
+            writer.index.truncate(indexed);
+            writer.copy(frames, bias(end))?;
         }
         let (eh_frame, header) = writer.finish()?;
 
@@ -48,7 +68,7 @@ impl Frames<'_> {
             eh_frame.into_section(".eh_frame", Role::EhFrame),
             header.into_section(".eh_frame_hdr", Role::EhFrameHeader),
         ];
-        sections.retain(|section| !section.bytes.is_empty());
+        sections.retain(|section| section.size > 0);
         Ok(Tables { sections, end })
     }
 
@@ -121,7 +141,7 @@ impl Output {
     }
 
     fn into_section(self, name: &'static str, role: Role) -> NewSection {
-        NewSection { name, role, address: self.start, size: self.bytes.len() as u64, bytes: self.bytes }
+        NewSection::new(name, role, self.start, self.bytes)
     }
 }
 
@@ -203,6 +223,11 @@ impl FrameWriter {
         })?;
         self.index.push((start, address));
         Ok(())
+    }
+
+    /// Where the tables would end if they were finished now: after a terminator, a header of three words and the index.
+    fn end(&self) -> NewAddr {
+        self.out.end() + 4 * (1 + 3 + 2 * self.index.len() as u64)
     }
 
     /// The terminated `.eh_frame`, and `.eh_frame_hdr`.

@@ -63,7 +63,7 @@ pub(super) fn check_unchanged(files: &Files<'_>, redirected: &BTreeMap<Addr, Cla
     let read_code = files.analysis.survey.read_code.iter().cloned();
     let is_pointer =
         |at: Addr| redirected.range(..=at).next_back().is_some_and(|(&place, _)| at - place < input.word.into());
-    let hooks = crate::link::distance_fields(input);
+    let hooks = input.marks().into_iter().map(|mark| mark.distance).collect::<Vec<_>>();
     let is_hook = |at: Addr| ranges::contain(&hooks, at);
     if let Some(address) =
         input.data().chain(read_code).flat_map(|range| files.changes(range)).find(|&at| !is_pointer(at) && !is_hook(at))
@@ -127,7 +127,7 @@ pub(super) fn check_replaced(files: &Files<'_>, has_new_code: impl Fn(RoutineId)
     };
     let (replaced, kept): (Vec<_>, Vec<_>) = routines.par_ids().partition(|&id| has_changed(id));
     let still_runs = kept.into_iter().filter(|&id| !has_new_code(id));
-    let callees = still_runs.flat_map(|id| routines.callees(program, id));
+    let callees = still_runs.flat_map(|id| routines.callees(id));
     let entered: FxHashSet<Addr> =
         callees.filter_map(|callee| if let Callee::Routine(address) = callee { Some(address) } else { None }).collect();
 

@@ -45,15 +45,15 @@ impl<'a> Unwinding<'a> {
     ) -> Checked<bool> {
         let (new, abi) = (self.table_index(at)?, self.files.input().abi());
         let keeps = |keeper, kept| {
-            let [keeper, kept] = [keeper, kept].map(abi.from_dwarf);
+            let [keeper, kept] = [keeper, kept].map(abi.registers.from_dwarf);
             keeper.map(|keeper| state.value(keeper)) == kept.map(Value::of)
-                || kept == abi.link_register && kept.is_some_and(|link| !live.contains(link))
+                || kept == abi.registers.link_register && kept.is_some_and(|link| !live.contains(link))
         };
         Ok(match (self.old.table_at(old), new.map(|index| &self.new[index].1)) {
             (Some(table), Some(copy)) => table.row_agrees(
                 table.row_at(old),
                 (copy, copy.row_at(Addr(at.0))),
-                abi.dwarf_stack_pointer,
+                abi.registers.dwarf_stack_pointer,
                 lowered,
                 keeps,
             ),

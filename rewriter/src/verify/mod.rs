@@ -31,9 +31,9 @@ use eelrs_arch::{Addr, Explain, NewAddr, ProbeRules};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::analysis::{Analysis, Program, RoutineId};
+use crate::analysis::{Analysis, Executable, Program, RoutineId};
 use crate::elf::Image;
-use crate::{Error, Executable, Result};
+use crate::{Error, Result};
 
 /// How much a check has covered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
 use eelrs_arch::{Addr, Flow, Operation, RegSet, Slot, Traits};
 
 use super::Files;
-use crate::Routine;
+use crate::analysis::Routine;
 
 /// How far the original has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,8 +8,8 @@ use super::check;
 use crate::analysis::Program;
 use crate::elf::Image;
 use crate::elf::fixtures::{CROSS_TARGETS, X86_64};
-use crate::profiler::{self, Options};
-use crate::{Error, Executable};
+use crate::profiler::Options;
+use crate::{Error, Executable, driver};
 
 const SOURCE: &str = r#"
 #include <cstdio>
@@ -86,7 +86,7 @@ impl Subject {
 
     fn with(input: Vec<u8>, options: &Options) -> Self {
         let executable = Executable::parse(input.leak()).unwrap();
-        let bytes = profiler::rewrite(&executable, options, &|_| true, &|_, _| ()).unwrap().bytes;
+        let bytes = driver::profile(&executable, options, &|_| true, &|_, _| ()).unwrap().file.into_bytes();
         Self { executable, output: Program::new(Image::parse_any(bytes.leak()).unwrap()).unwrap() }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eelrs_arch::graph::{BlockId, EdgeKind, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, EdgeKind, Entrance, Entrances, Graph};
 use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, RegSet, Step, Sum, Traits};
 
 use super::script::{Line, Position};
@@ -10,7 +10,6 @@ use super::state::{self, JUMP_TARGET, RedZone, State, Value};
 use super::walk::{Path, Walk};
 use super::{Checked, Claim, fault};
 use crate::analysis::{Callee, Program, Switch};
-use crate::edit::Entrance;
 
 /// Bytes in an entry of a table that translates targets.
 const DISTANCE_SIZE: u8 = 4;
@@ -77,7 +76,8 @@ impl<'a> Walk<'a> {
     /// The value of `sum`, if it is known. A patch may count on the register in which callers pass the entry's address.
     fn number(&self, path: &Path, sum: Sum) -> Option<i64> {
         let is_patch = !self.files.text.contains(&path.at) && path.previous.is_none();
-        let entry = self.routine.abi().entry_register.filter(|_| is_patch).zip(self.script.address(path.position));
+        let entry =
+            self.routine.abi().convention.entry_register.filter(|_| is_patch).zip(self.script.address(path.position));
         let from_entry =
             |(register, entry): (_, Addr)| state::distance(sum, Sum::offset(register, (entry.0 as i64).wrapping_neg()));
         Value::Sum(sum).constant().or_else(|| from_entry(entry?))
@@ -141,7 +141,7 @@ impl<'a> Walk<'a> {
     fn run_as_probe(&mut self, path: &mut Path, operation: &Operation) -> Checked {
         self.check_probe_frame(path)?;
         // What a call does to the stack is among the steps of the service.
-        path.state.spoil(operation.instruction.writes - self.routine.abi().stack_pointer);
+        path.state.spoil(operation.instruction.writes - self.routine.abi().registers.stack_pointer);
         Ok(())
     }
 
@@ -220,7 +220,7 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn check_live(&self, path: &Path, live: RegSet) -> Checked {
-        match (live | self.routine.abi().stack_pointer) - path.state.intact {
+        match (live | self.routine.abi().registers.stack_pointer) - path.state.intact {
             RegSet::NONE => Ok(()),
             lost => fault(path.at, format!("a probe has overwritten the live registers {lost:?}")),
         }
@@ -231,7 +231,7 @@ impl<'a> Walk<'a> {
         let line = &self.script.lines[index as usize];
         // A far call finds its target with the link register, which it is about to overwrite anyway.
         let original = &line.operation.instruction;
-        let link: RegSet = self.routine.abi().link_register.into_iter().collect();
+        let link: RegSet = self.routine.abi().registers.link_register.into_iter().collect();
         self.check_live(path, line.live - ((link & original.kills) - original.reads))?;
         self.find(path, index, operation)
     }

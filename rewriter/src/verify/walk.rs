@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, Entrance};
 use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -18,9 +18,7 @@ use super::script::{Line, Position, Script};
 use super::state::{self, RedZone, State, Value};
 use super::transfers::Translations;
 use super::{Checked, Claim, Fault, Files, fault};
-use crate::analysis::StackMove;
-use crate::edit::Entrance;
-use crate::{Executable, Routine};
+use crate::analysis::{Executable, Routine, StackMove};
 
 /// How many walks in a row may get no further than an earlier one.
 const PATIENCE: usize = 64;
@@ -123,7 +121,7 @@ impl<'a> Walk<'a> {
             script,
             translations: Translations::default(),
             findings: Findings::default(),
-            pinned: unwinding.old.pinned(routine.abi()) | routine.abi().stack_pointer,
+            pinned: unwinding.old.pinned(routine.abi()) | routine.abi().registers.stack_pointer,
             unwinding,
             has_frames: true,
             is_past_slot: false,
@@ -155,8 +153,14 @@ impl<'a> Walk<'a> {
         let position = self.script.start_of(block);
         self.entered.push(block);
         let mut state = self.fresh_state(position, red_zone);
-        state.intact |=
-            self.routine.abi().entry_register.filter(|_| claim.new == claim.old.into()).into_iter().collect::<RegSet>();
+        state.intact |= self
+            .routine
+            .abi()
+            .convention
+            .entry_register
+            .filter(|_| claim.new == claim.old.into())
+            .into_iter()
+            .collect::<RegSet>();
         self.go(Path { at: claim.new, position, state, previous: None });
         Ok(())
     }
@@ -232,7 +236,7 @@ impl<'a> Walk<'a> {
     /// Calls from other routines may come in at any place that is passed with no more known than at an entry.
     fn note_way_in(&mut self, path: &Path) {
         if let (None, Some(line), true) = (path.previous, self.script.line(path.position), path.state.is_plain())
-            && path.state.intact.contains(self.routine.abi().stack_pointer)
+            && path.state.intact.contains(self.routine.abi().registers.stack_pointer)
         {
             self.findings.proven.push(Claim { new: path.at, old: line.address });
         }
@@ -251,7 +255,7 @@ impl<'a> Walk<'a> {
 
     /// Whether the registers that `line` reads, and the stack pointer, are intact.
     pub(super) fn is_ready(&self, path: &Path, line: &Line) -> bool {
-        ((line.operation.instruction.reads | self.routine.abi().stack_pointer) - path.state.intact).is_empty()
+        ((line.operation.instruction.reads | self.routine.abi().registers.stack_pointer) - path.state.intact).is_empty()
     }
 
     /// Runs an operation after which control goes on.
@@ -306,7 +310,7 @@ impl<'a> Walk<'a> {
     fn suspect_if_probes_do_it(&mut self, found: Option<(u32, NewAddr)>) {
         let Some((index, at)) = found else { return };
         let instruction = &self.script.lines[index as usize].operation.instruction;
-        let moves_stack = instruction.writes.contains(self.routine.abi().stack_pointer);
+        let moves_stack = instruction.writes.contains(self.routine.abi().registers.stack_pointer);
         let sets_constant = (instruction.reads - self.pinned).is_empty();
         if moves_stack || sets_constant {
             self.suspects.push(at);
@@ -319,7 +323,7 @@ impl<'a> Walk<'a> {
             && let [Step::Set(register, Expression::Sum(wanted))] = self.files.explainer.steps(&line.operation, &[])[..]
             && let Some(error) = path.state.value(register).sum().and_then(|found| state::distance(found, wanted))
             && self.files.address(error).0 == 0
-            && path.state.intact.contains(self.routine.abi().stack_pointer)
+            && path.state.intact.contains(self.routine.abi().registers.stack_pointer)
         {
             path.state.run(&line.operation.instruction, false, None);
             path.previous = Some((index, path.at));
@@ -362,7 +366,7 @@ impl<'a> Walk<'a> {
             path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused);
         }
         let stack_home = self.stack_home.get().copied().flatten().map(i64::from);
-        let stays = !instruction.writes.contains(self.routine.abi().stack_pointer);
+        let stays = !instruction.writes.contains(self.routine.abi().registers.stack_pointer);
         path.state.run(instruction, lowered > 0, stack_home.filter(|_| stays));
         path.previous = Some((index, at));
         self.is_found[index as usize] = true;
@@ -399,20 +403,22 @@ impl<'a> Walk<'a> {
     /// Whether the new code has the unwind rules that the original has at `old`, and the registers that they read.
     fn unwinds_like(&mut self, path: &Path, old: Addr, lowered: u32) -> Checked<bool> {
         let abi = self.routine.abi();
-        let moved = if lowered == 0 { RegSet::NONE } else { abi.stack_pointer.into() };
+        let moved = if lowered == 0 { RegSet::NONE } else { abi.registers.stack_pointer.into() };
         let lost = self.pinned - moved - path.state.intact;
-        let misses_none = lost.is_empty() || !lost.overlaps(self.unwinding.old.read_at(old, abi) | abi.stack_pointer);
+        let misses_none =
+            lost.is_empty() || !lost.overlaps(self.unwinding.old.read_at(old, abi) | abi.registers.stack_pointer);
         let live = self.script.live(path.position) | self.pinned;
         Ok(self.unwinding.agrees(path.at, old, lowered, &path.state, live)? && misses_none)
     }
 
     /// The offset of `sum` from the original's stack pointer.
     fn on_stack(&self, sum: Sum) -> Option<i64> {
-        state::distance(sum, Sum::offset(self.routine.abi().stack_pointer, 0))
+        state::distance(sum, Sum::offset(self.routine.abi().registers.stack_pointer, 0))
     }
 
     fn lowered(&self, path: &Path) -> Checked<u32> {
-        let offset = path.state.value(self.routine.abi().stack_pointer).sum().and_then(|sum| self.on_stack(sum));
+        let offset =
+            path.state.value(self.routine.abi().registers.stack_pointer).sum().and_then(|sum| self.on_stack(sum));
         let lowered = offset.and_then(|offset| u32::try_from(offset.checked_neg()?).ok());
         lowered.map_or_else(|| fault(path.at, "a probe has lost the stack pointer, or raised it"), Ok)
     }
@@ -544,15 +550,16 @@ impl<'a> Walk<'a> {
         let Some(home) = home.filter(|_| size == u16::from(abi.word)) else { return false };
         let is_home_of = |base, offset: i32| at == Sum::offset(base, i64::from(offset) + i64::from(home));
         let next_move = || StackMove::of(self.files.input(), &self.expected(path)?.1.operation.instruction);
-        is_home_of(abi.stack_pointer, 0)
+        is_home_of(abi.registers.stack_pointer, 0)
             || matches!(next_move(), Some(StackMove::Up(base, offset)) if is_home_of(base, offset))
     }
 
     /// Whether this is the word of the frame that nothing uses during the call that comes next.
     fn is_spare_word(&self, path: &Path, offset: i64, size: u16) -> bool {
         let call = self.expected(path).filter(|(_, line)| self.script.graph.last(line.block).address == line.address);
-        let spare =
-            call.and_then(|(_, line)| self.spare_words.get_or_init(|| self.routine.spare_words())[line.block.index()]);
+        let spare = call.and_then(|(_, line)| {
+            self.spare_words.get_or_init(|| self.routine.spare_words(&self.routine.frames()))[line.block.index()]
+        });
         spare.map(i64::from) == Some(offset) && size == u16::from(self.routine.abi().word)
     }
 

@@ -11,7 +11,8 @@ use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
-use eelrs_rewriter::profiler::{self, Metric, NOT_SELECTED, Rewritten, Trace};
+use eelrs_rewriter::driver::{self, Rewritten};
+use eelrs_rewriter::profiler::{self, Metric, NOT_SELECTED, Trace};
 use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
@@ -219,11 +220,11 @@ impl RewriteOptions {
             bar.set_length(total);
             bar.set_position(done);
         };
-        let rewritten = profiler::rewrite(&executable, &options, &|routine| self.wants(routine, &symbols), &progress);
-        let rewritten = rewritten.with_context(name)?;
+        let rewritten = driver::profile(&executable, &options, &|routine| self.wants(routine, &symbols), &progress);
+        let mut rewritten = rewritten.with_context(name)?;
         if self.verify {
             bar.set_message("verifying");
-            eelrs_rewriter::verify::check(&executable, &rewritten.bytes).with_context(name)?;
+            eelrs_rewriter::verify::check(&executable, rewritten.file.join()).with_context(name)?;
         }
         bar.finish_and_clear();
         self.warn_of_idle_patterns(&executable, &symbols);
@@ -258,7 +259,7 @@ impl RewriteOptions {
 impl Program {
     /// Writes it atomically, with the original's permissions.
     pub fn write(&self, path: &Path) -> Result<()> {
-        output::replace(path, Some(&self.original), |out| Ok(out.write_all(&self.rewritten.bytes)?))
+        output::replace(path, Some(&self.original), |out| Ok(self.rewritten.file.write_to(out)?))
     }
 
     fn summary(&self, original: Option<&Path>) -> String {

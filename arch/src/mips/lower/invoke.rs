@@ -13,7 +13,8 @@ impl Lowering<'_> {
     pub(super) fn invoke(&mut self, call: &Invocation) -> Attempt {
         let (mips, width) = (self.mips, self.mips.width());
         call.clobbers.overlaps(PRODUCT).then(|| self.locals.clobber_flags()).transpose()?;
-        let homes = mips.abi().integer_arguments.iter().copied().take(call.arguments.iter().flatten().count());
+        let homes =
+            mips.abi().convention.integer_arguments.iter().copied().take(call.arguments.iter().flatten().count());
         let changed = call.clobbers | T9 | RA | homes.clone().collect::<RegSet>();
         let (arguments, result, kept) = self.locals.for_call(call, self.site, changed & (TEMPORARIES | GP | RA))?;
         let slots = || (MAX_ARGUMENTS as i64..).map(|index| index * width).zip(kept.iter());

@@ -3,17 +3,22 @@
 mod invoke;
 mod ops;
 
-use super::Mips;
 use super::abi::{PRODUCT, RA, SCRATCH, SIGNAL_GAP, SP, STACK_HOME, TEMPORARIES, ZERO};
 use super::encode::{self, Word, function, high, lui};
-use super::reference;
+use super::{Mips, reference};
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
 use crate::snippet::{Op, Operand};
 use crate::{Emit, Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
-const SUPPLY: Supply = Supply { general: RegSet::range(1, 31), scratch: SCRATCH, savable: TEMPORARIES, flags: PRODUCT };
+const SUPPLY: Supply = Supply {
+    general: RegSet::range(1, 31),
+    scratch: SCRATCH,
+    savable: TEMPORARIES,
+    flags: PRODUCT,
+    changes_flags: |_| false,
+};
 const STACK_ALIGNMENT: usize = 16;
 
 pub(super) fn snippet(mips: Mips, out: &mut Assembler, snippet: &Snippet, site: &Site<'_>) -> Result<(), &'static str> {
@@ -51,7 +56,7 @@ struct Lowering<'a> {
     mips: Mips,
     out: &'a mut Assembler,
     site: &'a Site<'a>,
-    locals: Locals,
+    locals: Locals<'a>,
     /// A register that holds the address of this offset into the state area.
     anchor: Option<(Reg, u32)>,
 }

@@ -12,11 +12,11 @@ impl Lowering<'_> {
     /// The frame has a slot for each argument, one for `%y`, and then those for what is kept.
     pub(super) fn invoke(&mut self, call: &Invocation) -> Attempt {
         self.locals.clobber_flags()?;
-        let (isa, conventions) = (self.isa, abi::of(self.isa.version));
+        let (isa, abi) = (self.isa, abi::of(self.isa.version));
         let homes = ARGUMENTS.iter().take(call.arguments.iter().flatten().count());
         let changed = call.clobbers | O7 | homes.collect::<RegSet>();
         let (arguments, result, kept) = self.locals.for_call(call, self.site, changed)?;
-        let (keeps_y, kept) = (kept.contains(Y), kept & (conventions.scratch - conventions.preserved));
+        let (keeps_y, kept) = (kept.contains(Y), kept & (abi.registers.scratch - abi.convention.preserved));
         let [load, store] = if isa.version == Version::V8 { [LDUW, STW] } else { [LDX, STX] };
         let (y_slot, first_kept) = (isa.frame_slot(MAX_ARGUMENTS as i32), MAX_ARGUMENTS as i32 + 1);
         let slots = || (first_kept..).map(|index| isa.frame_slot(index)).zip(kept.iter());

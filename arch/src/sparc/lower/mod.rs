@@ -23,12 +23,13 @@ pub(super) fn snippet(
     snippet: &Snippet,
     site: &Site<'_>,
 ) -> Result<(), &'static str> {
-    let scratch = abi::of(isa.version).scratch;
+    let scratch = abi::of(isa.version).registers.scratch;
     let supply = Supply {
         general: RegSet::range(1, 31),
         scratch,
         savable: (GLOBALS | ARGUMENTS) & scratch,
         flags: CODES.into(),
+        changes_flags: |_| false,
     };
     lower::with_enough_saved(out, snippet, site, supply, |out, locals, saves| {
         Lowering { isa, out, site, locals, anchor: site.anchor, is_last_step: false }.run(snippet, saves)
@@ -37,11 +38,11 @@ pub(super) fn snippet(
 
 pub(super) fn poison(isa: &Sparc, out: &mut Assembler, site: &Site<'_>) {
     const JUNK: i32 = -0x151;
-    let conventions = abi::of(isa.version);
-    for register in (site.dead & conventions.scratch).iter() {
+    let abi = abi::of(isa.version);
+    for register in (site.dead & abi.registers.scratch).iter() {
         put(out, &[arithmetic(OR, G0, JUNK - 4 * i32::from(register.0), register)]);
     }
-    for register in (site.dead & (conventions.spare | Y)).iter() {
+    for register in (site.dead & (abi.registers.spare | Y)).iter() {
         isa.copy_register(out, register, SP);
     }
     if site.dead.contains(CODES) {
@@ -117,7 +118,7 @@ struct Lowering<'a> {
     isa: &'a Sparc,
     out: &'a mut Assembler,
     site: &'a Site<'a>,
-    locals: Locals,
+    locals: Locals<'a>,
     /// A register that points to this offset in the state area throughout the snippet.
     anchor: Option<(Reg, u32)>,
     is_last_step: bool,

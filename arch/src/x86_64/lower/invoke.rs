@@ -15,7 +15,7 @@ const VECTOR_SIZE: i32 = 16;
 impl Lowering<'_> {
     pub(super) fn invoke(&mut self, call: &Invocation) -> Attempt {
         self.locals.clobber_flags()?;
-        let homes = &SYSTEM_V.integer_arguments[..call.arguments.iter().flatten().count()];
+        let homes = &SYSTEM_V.convention.integer_arguments[..call.arguments.iter().flatten().count()];
         let changed = call.clobbers | R11 | homes.iter().copied().collect::<RegSet>();
         let (arguments, result, kept) = self.locals.for_call(call, self.site, changed)?;
         let (general, wide) = (kept & (GENERAL - PRESERVED), kept & vectors(0, 15));

@@ -8,14 +8,24 @@ use iced_x86::{Code, Instruction as Iced};
 
 pub(super) use self::poison::poison;
 use super::abi::{FLAGS, GENERAL, PRESERVED, RAX, RED_ZONE, RSP, STACK_HOME, SYSTEM_V, to_iced};
+use super::common;
 use super::encode::{self, Memory};
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
 use crate::snippet::{Local, Op, Operand};
 use crate::{Reg, RegSet, Site, Snippet, Traits};
 
-const SUPPLY: Supply =
-    Supply { general: GENERAL, scratch: SYSTEM_V.scratch, savable: GENERAL.without(PRESERVED), flags: FLAGS };
+const SUPPLY: Supply = Supply {
+    general: GENERAL,
+    scratch: SYSTEM_V.registers.scratch,
+    savable: GENERAL.without(PRESERVED),
+    flags: FLAGS,
+    changes_flags,
+};
+
+fn changes_flags(snippet: &Snippet) -> bool {
+    snippet.ops().iter().any(|op| matches!(op, Op::Compute(..) | Op::Count(_) | Op::BranchIf(..)))
+}
 
 pub(super) fn snippet(
     out: &mut Assembler,
@@ -27,7 +37,7 @@ pub(super) fn snippet(
         return Ok(());
     }
     // Saved registers never reach down to a variable in the red zone, but a callee's frame would.
-    let endangers_variable = site.variables.contains(&Some(STACK_HOME)) && snippet.ops().iter().any(Op::calls);
+    let endangers_variable = site.variables.contains(&Some(STACK_HOME)) && snippet.calls();
     let site = &Site { below_stack_in_use: site.below_stack_in_use || endangers_variable, ..*site };
     lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
         Lowering { out, site, is_low, locals }.run(snippet, saves)
@@ -39,7 +49,7 @@ fn update_vector_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_
     let &[Op::Sum(local @ Local::Variable(number), source, Operand::Constant(0), addend)] = snippet.ops() else {
         return false;
     };
-    let Some(home) = site.variables[usize::from(number)].filter(|&home| SYSTEM_V.spare.contains(home)) else {
+    let Some(home) = site.variables[usize::from(number)].filter(|&home| SYSTEM_V.registers.spare.contains(home)) else {
         return false;
     };
     let (home, is_wide) = (to_iced(home), site.surroundings.contains(Traits::WIDE_VECTORS));
@@ -69,15 +79,15 @@ fn update_stack_variable(out: &mut Assembler, snippet: &Snippet, site: &Site<'_>
     let &[Op::Sum(local @ Local::Variable(number), source, Operand::Constant(0), addend)] = snippet.ops() else {
         return false;
     };
-    let (code, constant) = match source {
-        Operand::Constant(constant) => (Code::Mov_rm64_imm32, constant),
-        _ if source == Operand::Local(local) && (FLAGS - site.dead).is_empty() => (Code::Add_rm64_imm32, addend),
+    let (opcode, constant) = match source {
+        Operand::Constant(constant) => (common::STORE_NUMBER, constant),
+        _ if source == Operand::Local(local) && (FLAGS - site.dead).is_empty() => (common::ADD.long, addend),
         _ => return false,
     };
     let (Some(STACK_HOME), Ok(constant)) = (site.variables[usize::from(number)], i32::try_from(constant)) else {
         return false;
     };
-    encode::with_memory(out, stack_home(out), |at| Iced::with2(code, at, constant));
+    opcode.with_number(out, stack_home(out), constant);
     true
 }
 
@@ -90,14 +100,14 @@ struct Lowering<'a> {
     out: &'a mut Assembler,
     site: &'a Site<'a>,
     is_low: bool,
-    locals: Locals,
+    locals: Locals<'a>,
 }
 
 impl Lowering<'_> {
     fn run(&mut self, snippet: &Snippet, saves: Saves) -> Attempt {
         let pushes_flags = self.pushes_flags(saves);
         let flags = if saves.flags && !pushes_flags { Some(self.locals.take()?) } else { None };
-        let calls = snippet.ops().iter().any(Op::calls);
+        let calls = snippet.calls();
         // A call's return address would land on registers that were put below the stack pointer.
         let moves_stack = pushes_flags || !saves.registers.is_empty() && (calls || self.site.below_stack_in_use);
         self.save(saves.registers, moves_stack);
@@ -165,7 +175,7 @@ impl Lowering<'_> {
                 self.push(register);
             } else {
                 let slot = Memory::at(RSP, -8 * (index as i32 + 1));
-                encode::with_memory(self.out, slot, |at| Iced::with2(Code::Mov_rm64_r64, at, to_iced(register)));
+                common::STORE.with_register(self.out, register, slot);
             }
         }
     }
@@ -197,21 +207,21 @@ impl Lowering<'_> {
     }
 
     fn push(&mut self, register: Reg) {
-        encode::plain(self.out, Iced::with1(Code::Push_r64, to_iced(register)));
+        common::push(self.out, register);
         self.out.lower_stack(8);
     }
 
     fn pop(&mut self, register: Reg) {
-        encode::plain(self.out, Iced::with1(Code::Pop_r64, to_iced(register)));
+        common::pop(self.out, register);
         self.out.lower_stack(-8);
     }
 
     fn lea(&mut self, register: Reg, memory: Memory) {
-        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Lea_r64_m, to_iced(register), at));
+        common::LEA.with_register(self.out, register, memory);
     }
 
     fn load(&mut self, register: Reg, memory: Memory) {
-        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_r64_rm64, to_iced(register), at));
+        common::LOAD.with_register(self.out, register, memory);
     }
 }
 

@@ -7,6 +7,7 @@ use crate::assembler::Target;
 use crate::lower::{Attempt, Shortage};
 use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand, Place};
 use crate::x86_64::abi::{RSP, to_iced};
+use crate::x86_64::common::{self, ADD, AND, CMP, Forms, OR, SUB, XOR};
 use crate::x86_64::decode::again;
 use crate::x86_64::encode::{self, Memory};
 use crate::x86_64::{effects, reference};
@@ -18,26 +19,6 @@ enum Source {
     Register(Reg),
     Immediate(i32),
     Memory(Memory),
-}
-
-/// The encodings of one two-operand instruction.
-struct Forms {
-    register: Code,
-    byte: Code,
-    long: Code,
-}
-
-const ADD: Forms = Forms { register: Code::Add_r64_rm64, byte: Code::Add_rm64_imm8, long: Code::Add_rm64_imm32 };
-const SUB: Forms = Forms { register: Code::Sub_r64_rm64, byte: Code::Sub_rm64_imm8, long: Code::Sub_rm64_imm32 };
-const AND: Forms = Forms { register: Code::And_r64_rm64, byte: Code::And_rm64_imm8, long: Code::And_rm64_imm32 };
-const OR: Forms = Forms { register: Code::Or_r64_rm64, byte: Code::Or_rm64_imm8, long: Code::Or_rm64_imm32 };
-const XOR: Forms = Forms { register: Code::Xor_r64_rm64, byte: Code::Xor_rm64_imm8, long: Code::Xor_rm64_imm32 };
-const CMP: Forms = Forms { register: Code::Cmp_r64_rm64, byte: Code::Cmp_rm64_imm8, long: Code::Cmp_rm64_imm32 };
-
-impl Forms {
-    fn immediate(&self, number: i32) -> Code {
-        if i8::try_from(number).is_ok() { self.byte } else { self.long }
-    }
 }
 
 impl Lowering<'_> {
@@ -167,17 +148,14 @@ impl Lowering<'_> {
     }
 
     fn move_to(&mut self, register: Reg, source: Source) {
-        let (wide, narrow) = (to_iced(register), to_iced(register).full_register32());
         match source {
             Source::Register(source) if source == register => {}
-            Source::Register(source) => encode::plain(self.out, Iced::with2(Code::Mov_r64_rm64, wide, to_iced(source))),
+            Source::Register(source) => common::LOAD.with_register(self.out, register, source),
             Source::Immediate(0) if self.locals.flags_are_free() => {
-                encode::plain(self.out, Iced::with2(Code::Xor_r32_rm32, narrow, narrow))
+                common::XOR_NARROW.with_register(self.out, register, register)
             }
-            Source::Immediate(number @ 0..) => {
-                encode::plain(self.out, Iced::with2(Code::Mov_r32_imm32, narrow, number))
-            }
-            Source::Immediate(number) => encode::plain(self.out, Iced::with2(Code::Mov_rm64_imm32, wide, number)),
+            Source::Immediate(number @ 0..) => common::set_narrow(self.out, register, number),
+            Source::Immediate(number) => common::STORE_NUMBER.with_number(self.out, register, number),
             Source::Memory(memory) => self.load(register, memory),
         }
     }
@@ -194,13 +172,10 @@ impl Lowering<'_> {
 
     fn apply(&mut self, forms: &Forms, register: Reg, source: Source) -> Attempt {
         self.locals.clobber_flags()?;
-        let register = to_iced(register);
         match source {
-            Source::Register(source) => encode::plain(self.out, Iced::with2(forms.register, register, to_iced(source))),
-            Source::Immediate(number) => {
-                encode::plain(self.out, Iced::with2(forms.immediate(number), register, number))
-            }
-            Source::Memory(at) => encode::with_memory(self.out, at, |at| Iced::with2(forms.register, register, at)),
+            Source::Register(source) => forms.register.with_register(self.out, register, source),
+            Source::Immediate(number) => forms.for_number(number).with_number(self.out, register, number),
+            Source::Memory(at) => forms.register.with_register(self.out, register, at),
         }
         Ok(())
     }
@@ -261,12 +236,11 @@ impl Lowering<'_> {
 
     fn compute(&mut self, register: Reg, operation: Arithmetic, a: Operand, b: Operand) -> Attempt {
         self.locals.clobber_flags()?;
-        let wide = to_iced(register);
         if let (Arithmetic::ShiftLeft, Some((source, 0)), Operand::Constant(bits @ 1..7)) =
             (operation, self.displaced(a)?, b)
             && source != register
         {
-            encode::plain(self.out, Iced::with3(Code::Imul_r64_rm64_imm8, wide, to_iced(source), 1 << bits));
+            common::MULTIPLY.byte.with_both(self.out, register, source, 1 << bits);
             return Ok(());
         }
         let b = self.two_address(register, a, b)?;
@@ -276,19 +250,14 @@ impl Lowering<'_> {
             (Arithmetic::Or, _) => self.apply(&OR, register, b)?,
             (Arithmetic::Xor, _) => self.apply(&XOR, register, b)?,
             (Arithmetic::Multiply, Source::Immediate(number)) => {
-                encode::plain(self.out, Iced::with3(Code::Imul_r64_rm64_imm32, wide, wide, number));
+                common::MULTIPLY.long.with_both(self.out, register, register, number)
             }
-            (Arithmetic::Multiply, Source::Register(b)) => {
-                encode::plain(self.out, Iced::with2(Code::Imul_r64_rm64, wide, to_iced(b)));
-            }
-            (Arithmetic::Multiply, Source::Memory(at)) => {
-                encode::with_memory(self.out, at, |at| Iced::with2(Code::Imul_r64_rm64, wide, at));
-            }
+            (Arithmetic::Multiply, _) => self.apply(&common::MULTIPLY, register, b)?,
             (Arithmetic::ShiftLeft, Source::Immediate(bits @ 0..64)) => {
-                encode::plain(self.out, Iced::with2(Code::Shl_rm64_imm8, wide, bits));
+                common::SHIFT_LEFT.with_number(self.out, register, bits)
             }
             (Arithmetic::ShiftRight, Source::Immediate(bits @ 0..64)) => {
-                encode::plain(self.out, Iced::with2(Code::Shr_rm64_imm8, wide, bits));
+                common::SHIFT_RIGHT.with_number(self.out, register, bits)
             }
             _ => return Err(Shortage::Impossible("a shift needs a constant that is less than the width of a word")),
         }
@@ -300,10 +269,10 @@ impl Lowering<'_> {
         if let Operand::Constant(number) = value
             && let Ok(number) = i32::try_from(number)
         {
-            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm64_imm32, at, number));
+            common::STORE_NUMBER.with_number(self.out, memory, number);
         } else {
-            let value = to_iced(self.in_register(value)?);
-            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm64_r64, at, value));
+            let value = self.in_register(value)?;
+            common::STORE.with_register(self.out, value, memory);
         }
         Ok(())
     }
@@ -343,7 +312,7 @@ impl Lowering<'_> {
         if !self.site.per_thread {
             self.out.bytes(&[0xf0]); // lock
         }
-        encode::with_memory(self.out, memory, |at| Iced::with1(Code::Inc_rm64, at));
+        common::INCREMENT.alone(self.out, memory);
         Ok(())
     }
 
@@ -352,11 +321,11 @@ impl Lowering<'_> {
         match (a, self.source(b, None)?) {
             (Operand::Word(at), Source::Immediate(number)) => {
                 let memory = self.memory(at, None)?;
-                encode::with_memory(self.out, memory, |at| Iced::with2(CMP.immediate(number), at, number));
+                CMP.for_number(number).with_number(self.out, memory, number);
             }
             (_, Source::Immediate(0)) => {
-                let register = to_iced(self.in_register(a)?);
-                encode::plain(self.out, Iced::with2(Code::Test_rm64_r64, register, register));
+                let register = self.in_register(a)?;
+                common::TEST.with_register(self.out, register, register);
             }
             (_, b) => {
                 let a = self.in_register(a)?;
@@ -381,10 +350,9 @@ impl Lowering<'_> {
         self.move_stack(red_zone);
         for argument in arguments {
             match self.source(argument, None)? {
-                Source::Register(register) => encode::plain(self.out, Iced::with1(Code::Push_r64, to_iced(register))),
-                Source::Immediate(number @ -128..128) => encode::plain(self.out, Iced::with1(Code::Pushq_imm8, number)),
-                Source::Immediate(number) => encode::plain(self.out, Iced::with1(Code::Pushq_imm32, number)),
-                Source::Memory(at) => encode::with_memory(self.out, at, |at| Iced::with1(Code::Push_rm64, at)),
+                Source::Register(register) => common::push(self.out, register),
+                Source::Immediate(number) => common::push_number(self.out, number),
+                Source::Memory(at) => common::PUSH.alone(self.out, at),
             }
             self.out.lower_stack(8);
         }

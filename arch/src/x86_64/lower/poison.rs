@@ -13,14 +13,15 @@ const VECTOR_SIZE: i32 = 16;
 
 pub(crate) fn poison(out: &mut Assembler, site: &Site<'_>) {
     // Copies of the first register are shorter, which keeps a whole compiler within the reach of a branch.
-    let mut general = (site.dead & SYSTEM_V.scratch).iter().map(|register| to_iced(register).full_register32());
+    let mut general =
+        (site.dead & SYSTEM_V.registers.scratch).iter().map(|register| to_iced(register).full_register32());
     if let Some(first) = general.next() {
         encode::plain(out, Iced::with2(Code::Mov_r32_imm32, first, JUNK));
         for register in general {
             encode::plain(out, Iced::with2(Code::Mov_r32_rm32, register, first));
         }
     }
-    let mut vectors = (site.dead & SYSTEM_V.spare).iter().map(to_iced);
+    let mut vectors = (site.dead & SYSTEM_V.registers.spare).iter().map(to_iced);
     if let Some(first) = vectors.next() {
         encode::plain(out, Iced::with2(Code::Pcmpeqd_xmm_xmmm128, first, first));
         for register in vectors {
@@ -36,7 +37,7 @@ pub(crate) fn poison(out: &mut Assembler, site: &Site<'_>) {
         encode::with_memory(out, super::stack_home(out), |at| Iced::with2(Code::Mov_rm64_r64, at, Register::RSP));
     }
     if !site.below_stack_in_use {
-        let junk = (site.dead & SYSTEM_V.spare).first().map_or(Register::XMM0, to_iced);
+        let junk = (site.dead & SYSTEM_V.registers.spare).first().map_or(Register::XMM0, to_iced);
         let deepest = out.stack_home().map_or(RED_ZONE, |home| -home - 8);
         for depth in (1..=RED_ZONE / VECTOR_SIZE).map(|index| (index * VECTOR_SIZE).min(deepest)) {
             encode::with_memory(out, Memory::at(RSP, -depth), |at| Iced::with2(Code::Movups_xmmm128_xmm, at, junk));

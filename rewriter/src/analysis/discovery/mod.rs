@@ -81,14 +81,21 @@ fn discover_from(
     starts.sort_unstable();
     starts.dedup();
     let survey = Survey::new(program, starts);
-    let (regions, candidates, never_return) = Default::default();
-    let mut discovery = Discovery { program, survey: &survey, recovery, regions, candidates, never_return };
+    let mut discovery = Discovery {
+        program,
+        survey: &survey,
+        recovery,
+        regions: BTreeMap::new(),
+        candidates: Vec::new(),
+        never_return: FxHashSet::default(),
+    };
     for region in declared {
         discovery.add(region.clone());
     }
     for &entry in program.image.called_by_loader().iter().chain(&survey.entries) {
         discovery.note_transfer(entry, entry, true);
     }
+    discovery.anticipate();
     discovery.settle();
     while Leads::IN_ORDER.into_iter().any(|leads| discovery.try_pointers(leads)) {
         discovery.settle();
@@ -121,6 +128,10 @@ impl Discovery<'_> {
         self.region_at(address).map(|&(_, owner)| owner)
     }
 
+    fn is_main_entry(&self, address: Addr) -> bool {
+        self.regions.get(&address).is_some_and(|&(_, owner)| self.candidates[owner].regions[0] == address)
+    }
+
     /// From `start` to the next region or the end of the code.
     fn room_at(&self, start: Addr) -> Range<Addr> {
         let next = self.regions.range(start + 1..).next().map(|(&next, _)| next);
@@ -145,17 +156,60 @@ impl Discovery<'_> {
         self.candidates.last_mut().expect("one was just added").side_entries = inherited;
     }
 
+    /// Learns from the survey the two kinds of news that would otherwise have most of the code explored twice: which cold
+    /// fragment a routine jumps to, and that routines such as `fatal` never return.
+    fn anticipate(&mut self) {
+        let is_declared =
+            |address| self.region_at(address).is_some_and(|(region, _)| region.has_size && !region.is_cold);
+        let mut jumps = Vec::new();
+        for (region, _) in self.regions.values().filter(|(region, _)| region.is_cold) {
+            let transfers = self.survey.transfers_into(region.range.clone());
+            if let Some(first) = transfers.first().filter(|first| is_declared(first.from))
+                && transfers.iter().all(|it| !it.is_call && self.owner(it.from) == self.owner(first.from))
+            {
+                jumps.push(Exit {
+                    from: first.from,
+                    target: first.target,
+                    is_call: false,
+                    is_conditional: false,
+                    is_case: false,
+                });
+            }
+        }
+        jumps.sort_unstable_by_key(|jump| jump.from);
+        for jump in &jumps {
+            self.try_join(jump);
+        }
+
+        let is_alone = |start: &Addr| {
+            let (region, owner) = self.regions.get(start).filter(|(region, _)| region.has_size)?;
+            let has_one_entry = self.survey.transfers_into(*start + 1..region.range.end).is_empty();
+            (has_one_entry && self.candidates[*owner].regions == [*start]).then_some(*owner)
+        };
+        let dead_ends: Vec<usize> = self.survey.dead_ends.iter().filter_map(is_alone).collect();
+        self.explore(&dead_ends);
+        self.find_routines_that_never_return();
+        // They are explored again in their turn, so that their calls and jumps are noted like all others.
+        for index in dead_ends {
+            self.candidates[index].body = None;
+        }
+    }
+
     /// Explores until there is no news.
     fn settle(&mut self) {
+        let mut has_new_graphs = false;
         loop {
             let explored = self.explore_waiting();
-            if explored.is_empty() && !self.find_routines_that_never_return() {
+            if explored.is_empty() && !(std::mem::take(&mut has_new_graphs) && self.find_routines_that_never_return()) {
                 return;
             }
-            let mut transfers = Vec::new();
-            for body in explored.iter().filter_map(|&index| self.candidates[index].body.as_ref()) {
-                transfers.extend(transfers_out(body));
-            }
+            has_new_graphs |= !explored.is_empty();
+            let bodies = explored.par_iter().filter_map(|&index| self.candidates[index].body.as_ref());
+            // A call of what is known to be a routine is no news, unless that may yet be joined to another.
+            let is_named = |address| self.is_main_entry(address) && self.regions[&address].0.is_named;
+            let may_be_news =
+                |exit: &Exit| !(exit.is_call && (is_named(exit.target) || !self.program.is_text(exit.target)));
+            let transfers: Vec<Exit> = bodies.flat_map_iter(transfers_out).filter(may_be_news).collect();
             // Joins come first, so that a cold fragment's jumps back are not taken for entries.
             for transfer in transfers.iter().filter(|transfer| !transfer.is_call) {
                 self.try_join(transfer);
@@ -169,11 +223,15 @@ impl Discovery<'_> {
     fn explore_waiting(&mut self) -> Vec<usize> {
         let is_waiting = |candidate: &Candidate| candidate.body.is_none() && !candidate.regions.is_empty();
         let waiting: Vec<usize> = (0..self.candidates.len()).filter(|&i| is_waiting(&self.candidates[i])).collect();
-        let bodies: Vec<Body> = waiting.par_iter().map(|&index| flow::explore(self, &self.outline(index))).collect();
-        for (&index, body) in waiting.iter().zip(bodies) {
+        self.explore(&waiting);
+        waiting
+    }
+
+    fn explore(&mut self, candidates: &[usize]) {
+        let bodies: Vec<Body> = candidates.par_iter().map(|&index| flow::explore(self, &self.outline(index))).collect();
+        for (&index, body) in candidates.iter().zip(bodies) {
             self.candidates[index].body = Some(body);
         }
-        waiting
     }
 
     fn outline(&self, index: usize) -> Outline {
@@ -270,14 +328,17 @@ impl Discovery<'_> {
         let bodies: Vec<_> = self.candidates.iter().map(|candidate| candidate.body.as_ref()).collect();
         let returns = returns::find(self.program, &bodies, |address| self.owner(address));
         let stuck = self.candidates.iter().zip(returns).filter(|(_, returns)| !returns);
+        let known = self.never_return.len();
         self.never_return.extend(stuck.map(|(candidate, _)| candidate.regions[0]));
+        if self.never_return.len() == known {
+            return false;
+        }
         let mut any = false;
         for candidate in &mut self.candidates {
             let goes_on_in_vain = |body: &mut Body| {
-                body.graph.edges().map(|edge| body.graph[edge]).any(|edge| {
-                    let is_stuck =
-                        matches!(body.callee(edge.from), Callee::Routine(a) if self.never_return.contains(&a));
-                    is_stuck && edge.kind == EdgeKind::Next && edge.to != Destination::Nowhere
+                body.calls().any(|(block, callee)| {
+                    matches!(callee, Callee::Routine(callee) if self.never_return.contains(&callee))
+                        && body.graph[body.graph.first_edge(block)].kind == EdgeKind::Next
                 })
             };
             any |= candidate.body.take_if(goes_on_in_vain).is_some();
@@ -287,7 +348,10 @@ impl Discovery<'_> {
 
     /// Code that no routine covers stays where it is, so the instructions that it jumps to have to be entries.
     fn admit_transfers_from_unknown_code(&mut self) {
-        for transfer in self.survey.all_transfers() {
+        let to_one_place = self.survey.all_transfers().chunk_by(|a, b| a.target == b.target);
+        let to_other_places: Vec<_> =
+            to_one_place.filter(|transfers| !self.is_main_entry(transfers[0].target)).collect();
+        for transfer in to_other_places.into_iter().flatten() {
             let body =
                 |address| self.candidates[self.owner(address)?].body.as_ref().filter(|body| body.doubt.is_none());
             let is_known = |address| body(address).is_some_and(|body| body.instruction_at(address).is_some());
@@ -298,10 +362,11 @@ impl Discovery<'_> {
     }
 
     fn finish(mut self) -> Vec<Found> {
-        // What a pointer leads to just after a jump table is no part of that.
         for index in 0..self.candidates.len() {
             let candidate = &self.candidates[index];
-            if candidate.may_be_data && candidate.regions.first().is_some_and(|&start| self.follows_table(start)) {
+            // What a pointer leads to just after a jump table is no part of that.
+            let follows_table = || candidate.regions.first().is_some_and(|&start| self.follows_table(start));
+            if candidate.may_be_data && (follows_table() || self.jumps_to_known_routine(index)) {
                 self.candidates[index].may_be_data = false;
             }
         }

@@ -101,7 +101,7 @@ pub(crate) fn as_code(
 pub(crate) fn is_dereferenced(program: &Program<'_>, pointer: &Pointer) -> bool {
     let Origin::Code(origin) = pointer.origin else { return false };
     let Some(first) = program.decode(origin) else { return false };
-    let holders = first.writes & program.abi().scratch;
+    let holders = first.writes & program.abi().registers.scratch;
     is_soon_used(program, first.end(), holders, |instruction, holders| goes_through(program, instruction, holders))
 }
 
@@ -111,11 +111,12 @@ pub(crate) fn is_kept_for_jump(program: &Program<'_>, pointer: &Pointer) -> bool
     let Origin::Code(origin) = pointer.origin else { return false };
     let Some(first) = program.decode(origin) else { return false };
     let is_use = |it: &Instruction, _| it.flow == Flow::IndirectJump || it.traits.contains(Traits::STORES);
-    is_use(&first, RegSet::NONE) || is_soon_used(program, first.end(), first.writes & program.abi().scratch, is_use)
+    is_use(&first, RegSet::NONE)
+        || is_soon_used(program, first.end(), first.writes & program.abi().registers.scratch, is_use)
 }
 
 pub(crate) fn stores_stack_pointer(program: &Program<'_>, instruction: &Instruction) -> bool {
-    let stack_pointer = program.abi().stack_pointer;
+    let stack_pointer = program.abi().registers.stack_pointer;
     let is_elsewhere = |access: &Access| access.at.is_some_and(|at| at.base != Some(stack_pointer));
     instruction.traits.contains(Traits::STORES)
         && instruction.reads.contains(stack_pointer)
@@ -126,7 +127,7 @@ pub(crate) fn stores_stack_pointer(program: &Program<'_>, instruction: &Instruct
 pub(crate) fn builds_landing(program: &Program<'_>, origin: Addr) -> bool {
     let following = std::iter::successors(program.decode(origin), |last| program.decode(last.end()));
     let mut straight = following.take(USE_DISTANCE).take_while(|it| it.flow == Flow::Next);
-    program.abi().builds_addresses && straight.any(|it| stores_stack_pointer(program, &it))
+    program.abi().builds_addresses() && straight.any(|it| stores_stack_pointer(program, &it))
 }
 
 /// Whether `instruction` reads or writes memory by way of one of these registers.
@@ -149,7 +150,7 @@ pub(crate) fn is_soon_used(
             if is_use(&instruction, holders) {
                 return true;
             }
-            holders |= instruction.writes & program.abi().scratch;
+            holders |= instruction.writes & program.abi().registers.scratch;
         } else {
             holders -= instruction.kills;
         }
@@ -162,20 +163,14 @@ pub(crate) fn is_soon_used(
     false
 }
 
-/// Whether nothing in the way that code is reached tells a label from a routine. Elsewhere unwind entries do, or the
-/// register in which a routine finds its own address.
-fn labels_pass_for_routines(program: &Program<'_>) -> bool {
-    program.abi().builds_addresses && program.abi().entry_register.is_none()
-}
-
 /// Whether the code at `start` soon reads a register in which no call passes anything, and so is probably a label.
 pub(crate) fn continues_a_routine(program: &Program<'_>, start: Addr) -> bool {
     let abi = program.abi();
-    let mut unset = abi.scratch - abi.arguments - abi.rare_arguments;
+    let mut unset = abi.registers.scratch - abi.convention.arguments - abi.convention.rare_arguments;
     let goes_on = |it: &&Instruction| matches!(it.flow, Flow::Next | Flow::Branch(_));
     let run = std::iter::successors(program.decode(start), |last| program.decode(Some(last).filter(goes_on)?.end()));
     let mut run = run.take(USE_DISTANCE).take_while(|it| !it.traits.intersects(Traits::RENAMES));
-    labels_pass_for_routines(program)
+    program.abi().convention.has_unmarked_routines
         && run.any(|instruction| {
             let reads = instruction.reads.overlaps(unset);
             unset -= instruction.kills;
@@ -186,7 +181,7 @@ pub(crate) fn continues_a_routine(program: &Program<'_>, start: Addr) -> bool {
 /// Whether the code before `start` goes on there, as the last of a routine would not. Only words of one size can be read
 /// backwards.
 pub(crate) fn is_run_into(program: &Program<'_>, start: Addr) -> bool {
-    let size = i64::from(program.abi().slot_size);
+    let size = i64::from(program.abi().slot_size());
     let [before_last, last] = [2, 1].map(|words| program.decode(start.offset(-words * size)));
     let goes_on = |it: Instruction| {
         (it.flow.is_call() || matches!(it.flow, Flow::Next | Flow::Branch(_))) && !it.traits.contains(Traits::PADDING)
@@ -196,7 +191,7 @@ pub(crate) fn is_run_into(program: &Program<'_>, start: Addr) -> bool {
 
 /// Whether the code at `origin` runs straight into a jump through the register that it sets, as no tail call would.
 pub(crate) fn builds_label(program: &Program<'_>, origin: Addr) -> bool {
-    if !labels_pass_for_routines(program) {
+    if !program.abi().convention.has_unmarked_routines {
         return false;
     }
     let Some(first) = program.decode(origin).filter(|first| first.flow == Flow::Next) else { return false };

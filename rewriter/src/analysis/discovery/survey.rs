@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Instruction, MentionKind, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, Mention, MentionKind, Slot, Traits};
 use rayon::prelude::*;
 
 use super::tracker::Tracker;
@@ -55,6 +55,8 @@ pub(crate) struct Survey {
     pub(crate) read_code: Vec<Range<Addr>>,
     /// Routines whose code shows that they start here.
     pub(super) entries: Vec<Addr>,
+    /// The starts of the pieces that have no return and no jump out.
+    pub(super) dead_ends: Vec<Addr>,
     /// For each piece, its start and a bit for each of its bytes at which an instruction starts.
     boundaries: Vec<(Addr, Vec<u64>)>,
 }
@@ -81,10 +83,11 @@ impl Survey {
             survey.mentions.extend(part.mentions);
             survey.read_code.extend(part.read_code);
             survey.entries.extend(part.entries);
+            survey.dead_ends.extend(part.dead_ends);
             survey.boundaries.extend(part.boundaries);
         }
-        survey.pointers.sort_unstable();
-        survey.transfers.sort_unstable();
+        survey.pointers.par_sort_unstable();
+        survey.transfers.par_sort_unstable();
         survey.mentions.par_sort_by_key(|mention| mention.target);
         survey.read_code.sort_unstable_by_key(|range| (range.start, range.end));
         survey
@@ -92,43 +95,68 @@ impl Survey {
 
     fn sweep(&mut self, program: &Program<'_>, piece: Range<Addr>) {
         let mut boundaries = vec![0u64; (piece.end - piece.start).div_ceil(64) as usize];
-        let (mut address, mut mentions) = (piece.start, Vec::new());
-        let mut tracker = program.abi().builds_addresses.then(|| Tracker::new(program, piece.start));
+        let mut tracker = program.abi().builds_addresses().then(|| Tracker::new(program, piece.start));
+        let (mut address, mut has_way_out) = (piece.start, false);
         while address < piece.end {
-            let Some(instruction) = program.decode_noting(address, &mut mentions) else {
+            let start = address;
+            program.isa.decode_run(program.bytes_at(start), start, &mut |instruction, mentions| {
+                if let Some(tracker) = &mut tracker {
+                    tracker.step(&instruction, mentions);
+                }
+                let mut mark =
+                    |at: Addr| boundaries[(at - piece.start) as usize / 64] |= 1 << ((at - piece.start) % 64);
+                mark(instruction.address);
+                // A delay slot is also an instruction by itself.
+                let slot = instruction.address + program.abi().slot_size().into();
+                if instruction.slot != Slot::None && slot < piece.end {
+                    mark(slot);
+                }
+                has_way_out |= self.note(program, &piece, &instruction, mentions);
+                address = after_zero_fill(program, &instruction);
+                address == instruction.end() && address < piece.end
+            });
+            if address == start {
                 address = address + program.abi().instruction_alignment.into();
-                continue;
-            };
-            tracker.iter_mut().for_each(|tracker| tracker.step(&instruction, &mut mentions));
-            // A delay slot is also an instruction by itself.
-            let slot = (instruction.slot != eelrs_arch::Slot::None).then(|| address + program.abi().slot_size.into());
-            for offset in [Some(address), slot].into_iter().flatten().filter(|at| *at < piece.end) {
-                boundaries[(offset - piece.start) as usize / 64] |= 1 << ((offset - piece.start) % 64);
             }
-            match instruction.flow {
-                Flow::Call(target) => self.transfers.push(Transfer { target, from: address, is_call: true }),
-                Flow::Jump(_) if instruction.traits.contains(Traits::PADDING) => {}
-                Flow::Jump(target) | Flow::Branch(target) if !piece.contains(&target) => {
-                    self.transfers.push(Transfer { target, from: address, is_call: false });
-                }
-                _ => {
-                    let thunk = program.thunk_of(&instruction);
-                    self.transfers.extend(thunk.map(|target| Transfer { target, from: address, is_call: true }));
-                }
-            }
-            for mention in mentions.iter().filter(|mention| !program.image.bytes_at(mention.address).is_empty()) {
-                let target = mention.address;
-                self.mentions.push(Reference { target, from: address, kind: mention.kind });
-                match mention.kind {
-                    _ if !program.is_text(target) => {}
-                    MentionKind::Taken => self.pointers.push(Pointer { target, origin: Origin::Code(address) }),
-                    MentionKind::Accessed(size) => self.read_code.push(target..target + size.into()),
-                }
-            }
-            address = after_zero_fill(program, &instruction);
         }
         self.entries.extend(tracker.into_iter().flat_map(|tracker| tracker.entries));
+        self.dead_ends.extend((!has_way_out).then_some(piece.start));
         self.boundaries.push((piece.start, boundaries));
+    }
+
+    /// Notes what `instruction` names, and returns whether it may leave its `piece` other than by a call.
+    #[inline]
+    fn note(
+        &mut self,
+        program: &Program<'_>,
+        piece: &Range<Addr>,
+        instruction: &Instruction,
+        mentions: &[Mention],
+    ) -> bool {
+        let from = instruction.address;
+        for mention in mentions.iter().filter(|mention| program.image.has_bytes_at(mention.address)) {
+            let target = mention.address;
+            self.mentions.push(Reference { target, from, kind: mention.kind });
+            match mention.kind {
+                _ if !program.is_text(target) => {}
+                MentionKind::Taken => self.pointers.push(Pointer { target, origin: Origin::Code(from) }),
+                MentionKind::Accessed(size) => self.read_code.push(target..target + size.into()),
+            }
+        }
+        match instruction.flow {
+            Flow::Call(target) => self.transfers.push(Transfer { target, from, is_call: true }),
+            Flow::Jump(_) if instruction.traits.contains(Traits::PADDING) => {}
+            Flow::Jump(target) | Flow::Branch(target) if !piece.contains(&target) => {
+                self.transfers.push(Transfer { target, from, is_call: false });
+                return true;
+            }
+            _ => self.transfers.extend(program.thunk_of(instruction).map(|target| Transfer {
+                target,
+                from,
+                is_call: true,
+            })),
+        }
+        matches!(instruction.flow, Flow::Return | Flow::IndirectJump)
     }
 
     /// Whether decoding straight through meets an instruction at `address`.
@@ -197,7 +225,7 @@ fn after_zero_fill(program: &Program<'_>, instruction: &Instruction) -> Addr {
     if !may_end_routine || program.abi().instruction_alignment > 1 {
         return end;
     }
-    let zeros = program.image.bytes_at(end).iter().take_while(|&&byte| byte == 0).count() as u64;
+    let zeros = program.bytes_at(end).iter().take_while(|&&byte| byte == 0).count() as u64;
     // A single zero can also start an instruction.
     let is_fill = zeros > 1 || (end + zeros).0.is_multiple_of(ROUTINE_ALIGNMENT);
     if is_fill { end + zeros } else { end }

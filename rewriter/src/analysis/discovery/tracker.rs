@@ -98,7 +98,7 @@ impl<'a> Tracker<'a> {
         for effect in program.effects(instruction) {
             self.follow_frame(effect);
             let Effect::Assign(register, expression) = effect else { continue };
-            if abi.preserved.contains(register) && program.is_reload(expression) {
+            if abi.convention.preserved.contains(register) && program.is_reload(expression) {
                 self.before_reloads.extend(self.held(register).map(|value| (register, value)));
             }
             if program.is_reload(expression) || self.is_stale_copy(expression) {
@@ -151,7 +151,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn follow_frame(&mut self, effect: Effect) {
-        let stack_pointer = self.program.abi().stack_pointer;
+        let stack_pointer = self.program.abi().registers.stack_pointer;
         match effect {
             Effect::Store(at, source) if at == Sum::offset(stack_pointer, at.offset) => match self.held(source) {
                 Some(value) => _ = self.spills.insert(at.offset, value),
@@ -172,7 +172,7 @@ impl<'a> Tracker<'a> {
             self.ahead.entry(target).or_insert_with(|| self.values.clone());
         }
         if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
-            self.values.retain(|(register, _)| self.program.abi().preserved.contains(*register));
+            self.values.retain(|(register, _)| self.program.abi().convention.preserved.contains(*register));
             self.fresh = RegSet::NONE;
             match instruction.flow.is_call() {
                 true => {}
@@ -193,7 +193,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn get(&self, register: Reg) -> Option<Value> {
-        let standing = self.global_pointer.filter(|_| Some(register) == self.program.abi().global_pointer);
+        let standing = self.global_pointer.filter(|_| Some(register) == self.program.abi().convention.global_pointer);
         self.held(register).or(standing.map(|address| Value::Address(address.0 as i64)))
     }
 
@@ -201,7 +201,8 @@ impl<'a> Tracker<'a> {
         if let (Expression::Load { at, .. }, true) = (expression, self.program.is_reload(expression)) {
             return self.spills.get(&at.offset).copied();
         }
-        let entry_register = self.program.abi().entry_register.filter(|&register| self.held(register).is_none());
+        let entry_register =
+            self.program.abi().convention.entry_register.filter(|&register| self.held(register).is_none());
         if let Expression::Sum(Sum { base: Some(base), index, scale: 1, offset }) = expression {
             match (self.get(base)?, index) {
                 (Value::FromEntry(distance), None) => return Some(Value::FromEntry(distance.wrapping_add(offset))),

@@ -4,7 +4,7 @@ use eelrs_arch::{Addr, Traits};
 
 use super::plausible::{self, Known};
 use super::{Discovery, survey};
-use crate::analysis::{Body, Dispatch};
+use crate::analysis::{Body, Callee, Dispatch};
 
 /// Bytes that only a pointer leads to count as a routine if this many sound instructions follow, or a call.
 const FEWEST_INSTRUCTIONS: usize = 4;
@@ -78,6 +78,21 @@ impl Discovery<'_> {
         let mut switches = self.candidates[owner].body.iter().flat_map(|body| body.switches.values());
         !self.survey.pointers_to(start).is_empty()
             && switches.any(|switch| self.after_padding(switch.bytes().end, start) == start)
+    }
+
+    /// Whether the candidate with this index jumps to a routine that something else leads to as well. That may have
+    /// been found only after it, and is all that speaks for a thunk: `j target; addiu $4, 1`.
+    pub(super) fn jumps_to_known_routine(&self, index: usize) -> bool {
+        let is_known = |start: Addr| {
+            let is_sure =
+                self.is_main_entry(start) && self.owner(start).is_some_and(|it| !self.candidates[it].may_be_data);
+            let mut transfers = self.survey.transfers_into(start..start + 1).iter();
+            is_sure
+                && (!self.survey.pointers_to(start).is_empty()
+                    || transfers.any(|it| self.owner(it.from) != Some(index)))
+        };
+        let mut callees = self.candidates[index].body.iter().flat_map(Body::tail_callees);
+        callees.any(|callee| matches!(callee, Callee::Routine(start) if is_known(start)))
     }
 
     fn after_padding(&self, mut address: Addr, limit: Addr) -> Addr {

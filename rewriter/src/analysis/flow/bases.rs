@@ -25,7 +25,7 @@ pub(super) fn of(slicer: &Slicer<'_>, block: BlockId) -> Vec<Addr> {
         next += 1;
         let instruction = slicer.instruction(point);
         let (mut constants, mut varies) = (Vec::new(), false);
-        for register in (instruction.reads - slicer.program.abi().stack_pointer).iter() {
+        for register in (instruction.reads - slicer.program.abi().registers.stack_pointer).iter() {
             if let Some(value) = slicer.constant(register, point) {
                 constants.push(value);
                 continue;

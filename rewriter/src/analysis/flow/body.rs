@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Graph};
-use eelrs_arch::{Addr, Flow, Instruction};
+use eelrs_arch::{Addr, Flow, Instruction, Traits};
 use rustc_hash::FxHashSet;
 
 use super::{Handover, Switch};
@@ -26,8 +26,14 @@ pub enum Dispatch {
 #[derive(Clone, Default)]
 pub(crate) struct Body {
     pub(crate) graph: Graph,
+    /// Those of all its instructions together.
+    pub(crate) traits: Traits,
     /// For each block, what its last instruction calls, or jumps to indirectly.
     pub(super) callees: Vec<Callee>,
+    /// The blocks that end in a call.
+    pub(super) call_blocks: Vec<BlockId>,
+    /// The edges that jump out of it or through a pointer, each with where it leads.
+    pub(super) tail_calls: Vec<(EdgeId, Callee)>,
     /// The calls and jumps that load the address of an import, each with the word that it is in. Sorted.
     pub(crate) import_slots: Vec<(Addr, Addr)>,
     /// What its calls through pointers reach if the pointer was only spilled, and not changed by other code.
@@ -77,9 +83,7 @@ impl Body {
     pub(crate) fn import_name<'a>(&self, program: &Program<'a>, block: BlockId) -> Option<&'a str> {
         let last = self.graph.last(block);
         let slot = match last.flow {
-            Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => {
-                program.isa.linkage_slot(program.image.bytes_at(stub), stub)?
-            }
+            Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => program.stub(stub)?.1,
             _ => self.import_slots[self.import_slots.binary_search_by_key(&last.address, |&(site, _)| site).ok()?].1,
         };
         Some(program.image.import_at(slot)?.name)
@@ -100,21 +104,46 @@ impl Body {
         }
     }
 
-    /// What its tail calls and computed jumps lead to, with repeats.
-    pub(crate) fn tail_callees(&self, program: &Program<'_>) -> impl Iterator<Item = Callee> {
-        self.graph.edges().filter_map(move |edge| self.tail_callee(program, edge))
+    /// The edges that jump out of it or through a pointer, each with where it leads.
+    pub(crate) fn tail_calls(&self) -> impl Iterator<Item = (EdgeId, Callee)> {
+        self.tail_calls.iter().copied()
+    }
+
+    /// What those lead to, with repeats.
+    pub(crate) fn tail_callees(&self) -> impl Iterator<Item = Callee> {
+        self.tail_calls().map(|(_, callee)| callee)
     }
 
     /// The blocks that end in a call, each with what it calls.
     pub(crate) fn calls(&self) -> impl Iterator<Item = (BlockId, Callee)> {
-        let calls = self.graph.blocks().filter(|&block| self.graph.last(block).flow.is_call());
-        calls.map(|block| (block, self.callee(block)))
+        self.call_blocks.iter().map(|&block| (block, self.callee(block)))
+    }
+
+    /// Lists the calls and tail calls of its finished graph.
+    pub(super) fn with_calls_listed(self, program: &Program<'_>) -> Self {
+        let call_blocks = self.graph.blocks().filter(|&block| self.graph.last(block).flow.is_call()).collect();
+        let tail_calls = self.graph.edges().filter_map(|edge| Some((edge, self.tail_callee(program, edge)?))).collect();
+        Self { call_blocks, tail_calls, ..self }
     }
 
     /// The same routine with `graph`, whose blocks are copies of the `origins`.
-    pub(crate) fn with_graph(&self, graph: Graph, origins: &[BlockId]) -> Self {
+    pub(crate) fn with_graph(&self, program: &Program<'_>, graph: Graph, origins: &[BlockId]) -> Self {
         let callees = origins.iter().map(|&origin| self.callee(origin)).collect();
-        Self { graph, callees, ..self.clone() }
+        Self {
+            graph,
+            traits: self.traits,
+            callees,
+            import_slots: self.import_slots.clone(),
+            switches: self.switches.clone(),
+            dispatch: self.dispatch,
+            labels: self.labels.clone(),
+            may_leak: self.may_leak,
+            handovers: self.handovers.clone(),
+            side_exits: self.side_exits.clone(),
+            // The rest serves the analysis and the patches, which look only at the original.
+            ..Self::default()
+        }
+        .with_calls_listed(program)
     }
 
     /// Whether some of its code may be missing from the graph.
@@ -144,9 +173,13 @@ impl Body {
     }
 
     pub(crate) fn instruction_at(&self, address: Addr) -> Option<&Instruction> {
+        self.instructions_near(address).find(|instruction| instruction.address == address)
+    }
+
+    /// A few instructions on either side of `address`. Where blocks overlap, they are slightly out of order.
+    pub(super) fn instructions_near(&self, address: Addr) -> impl Iterator<Item = &Instruction> {
         let all = self.graph.all_instructions();
         let near = all.partition_point(|instruction| instruction.address < address);
-        // Where blocks overlap, instructions are slightly out of order.
-        all[near.saturating_sub(4)..].iter().take(8).find(|instruction| instruction.address == address)
+        all[near.saturating_sub(4)..].iter().take(8)
     }
 }

@@ -8,7 +8,7 @@ use crate::analysis::{Callee, Doubt};
 impl<S: Surroundings> Explorer<'_, S> {
     /// Unwinders look up the last byte of a call, and new code gets the call site of the first.
     fn splits_call_site(&self, call: &Instruction) -> bool {
-        let slot_size = u64::from(self.around.program().abi().slot_size);
+        let slot_size = u64::from(self.around.program().abi().slot_size());
         let end = if slot_size == 0 { call.end() } else { call.address + 2 * slot_size };
         let (first, last) = (call.address, end.offset(-1));
         self.outline.fragment_at(first) == self.outline.fragment_at(last)
@@ -39,7 +39,8 @@ impl<S: Surroundings> Explorer<'_, S> {
             }
             _ => None,
         });
-        let in_instructions = in_instructions.or_else(|| nonsense::find(self.around.program(), &self.body));
+        let in_instructions =
+            in_instructions.or_else(|| nonsense::find(self.around.program(), &self.body, &self.outline.fragments));
         let returns_from_signal = self.body.callees.contains(&Callee::System(Some(SystemCall::SignalReturn)));
         let foreign_pad = self.body.foreign_pads.first();
         in_instructions

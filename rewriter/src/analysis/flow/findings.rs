@@ -37,8 +37,8 @@ impl<S: Surroundings> Explorer<'_, S> {
                 // A breakpoint or another interrupt does not go by that number.
                 Flow::SystemCall if last.traits.intersects(Traits::PADDING | Traits::UNUSUAL) => Callee::System(None),
                 Flow::SystemCall => {
-                    let number = slicer.constant(program.abi().system_call_number, point);
-                    Callee::System(number.map(|number| (program.abi().system_call)(number as u64)))
+                    let number = slicer.constant(program.abi().convention.system_call_number, point);
+                    Callee::System(number.map(|number| (program.abi().convention.system_call)(number as u64)))
                 }
                 Flow::IndirectCall | Flow::IndirectJump => match jumps::source(slicer, block) {
                     Source::Fixed(Callee::Routine(target))
@@ -86,9 +86,9 @@ impl<S: Surroundings> Explorer<'_, S> {
     fn stops(&self, slicer: &Slicer<'_>, call: Point, callee: Callee) -> bool {
         let is_indirect = slicer.instruction(call).flow == Flow::IndirectCall;
         match callee {
-            Callee::Import(Library::ExitOnStatus) => {
-                slicer.argument(slicer.program.abi().first_argument, call).is_some_and(|status| status as i32 != 0)
-            }
+            Callee::Import(Library::ExitOnStatus) => slicer
+                .argument(slicer.program.abi().convention.integer_arguments[0], call)
+                .is_some_and(|status| status as i32 != 0),
             Callee::Import(import) => is_indirect && !import.may_return(),
             Callee::Routine(routine) => is_indirect && self.around.never_returns(routine),
             Callee::System(call) => matches!(call, Some(SystemCall::ExitProcess | SystemCall::ExitThread)),

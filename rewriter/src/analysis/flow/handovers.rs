@@ -90,7 +90,7 @@ fn linked(slicer: &Slicer<'_>, block: BlockId, register: Reg, offset: i64) -> Op
 }
 
 fn pushed(slicer: &Slicer<'_>, block: BlockId) -> Option<Made> {
-    let (program, stack_pointer) = (slicer.program, slicer.program.abi().stack_pointer);
+    let (program, stack_pointer) = (slicer.program, slicer.program.abi().registers.stack_pointer);
     let point = last_change_of_top(slicer, block)?;
     let push = slicer.instruction(point);
     if push.flow != Flow::Next || !push.traits.contains(Traits::STORES) {
@@ -121,7 +121,7 @@ fn pushed(slicer: &Slicer<'_>, block: BlockId) -> Option<Made> {
 
 /// The last instruction before the end of `block` that moves the stack pointer, or stores where that points.
 fn last_change_of_top(slicer: &Slicer<'_>, block: BlockId) -> Option<Point> {
-    let (program, graph, stack_pointer) = (slicer.program, slicer.graph, slicer.program.abi().stack_pointer);
+    let (program, graph, stack_pointer) = (slicer.program, slicer.graph, slicer.program.abi().registers.stack_pointer);
     let is_top = |access: &Access| access.stores && access.at == Some(Sum::offset(stack_pointer, 0));
     let changes_top = |it: &Instruction| {
         it.writes.contains(stack_pointer)
@@ -142,7 +142,7 @@ fn last_change_of_top(slicer: &Slicer<'_>, block: BlockId) -> Option<Point> {
 /// Whether the routine pushes a true return address: its own, which it has popped first, or that of another stack.
 fn puts_own_back(program: &Program<'_>, graph: &Graph) -> bool {
     let at_entries = graph.entered_by(Entrances::CALL).flat_map(|entry| graph.instructions(entry));
-    let mut moves = at_entries.filter(|it| it.writes.contains(program.abi().stack_pointer));
+    let mut moves = at_entries.filter(|it| it.writes.contains(program.abi().registers.stack_pointer));
     moves.next().is_some_and(|first| first.traits.contains(Traits::CHANGES_RETURN_ADDRESS))
         || graph.all_instructions().iter().any(|it| it.traits.contains(Traits::SWITCHES_STACK))
 }

@@ -120,7 +120,7 @@ pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
 
 /// The addresses that are called from the frame, in the blocks whose `callees` are not known.
 pub(super) fn likely_callees(slicer: &Slicer<'_>, callees: &[Callee]) -> Vec<Addr> {
-    let Some(register) = slicer.program.abi().entry_register else { return Vec::new() };
+    let Some(register) = slicer.program.abi().convention.entry_register else { return Vec::new() };
     let graph = slicer.graph;
     let is_open = |block: &BlockId| {
         matches!(graph.last(*block).flow, Flow::IndirectCall | Flow::IndirectJump)
@@ -238,7 +238,7 @@ fn combines(program: &Program<'_>, instruction: &Instruction, register: Reg) -> 
     let is_variable = |at: Sum| at.base.is_some() || at.index.is_some();
     let accesses = program.isa.accesses(instruction, program.bytes(instruction));
     instruction.reads.contains(register)
-        && instruction.writes.overlaps(program.abi().flags)
+        && instruction.writes.overlaps(program.abi().registers.flags)
         && accesses.iter().all(|access| access.at.is_some_and(is_variable))
 }
 

@@ -102,8 +102,8 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
         };
         let mut labels = Labels::default();
         let mut all: Vec<Pointer> = self.extents().flat_map(|extent| survey.pointers_into(extent)).copied().collect();
-        let awaits_jump = program.abi().builds_addresses && keeps_stack_pointer(slicer);
-        if program.abi().builds_addresses && dispatches || awaits_jump {
+        let awaits_jump = program.abi().builds_addresses() && keeps_stack_pointer(slicer);
+        if program.abi().builds_addresses() && dispatches || awaits_jump {
             all.extend(self.own_pointers(slicer));
         }
         if !self.outline.has_size && (computes || awaits_jump) {
@@ -269,6 +269,6 @@ fn jumps_within_itself(slicer: &Slicer<'_>) -> bool {
     let computed = graph.edges().map(|edge| graph[edge]).filter(|edge| edge.to == Destination::Computed);
     computed.map(|edge| graph.last(edge.from)).any(|jump| {
         framed.contains(&jump.address)
-            || program.abi().entry_register.is_some_and(|register| !jump.reads.contains(register))
+            || program.abi().convention.entry_register.is_some_and(|register| !jump.reads.contains(register))
     })
 }

@@ -7,6 +7,7 @@
 mod bases;
 mod body;
 mod checks;
+mod decoded;
 mod findings;
 mod handovers;
 mod jumps;
@@ -56,10 +57,6 @@ impl Outline {
 
     pub(crate) fn contains(&self, address: Addr) -> bool {
         self.fragment_at(address).is_some()
-    }
-
-    fn starts_fragment(&self, address: Addr) -> bool {
-        self.fragment_at(address).is_some_and(|index| self.fragments[index].start == address)
     }
 
     fn ends_fragment(&self, address: Addr) -> bool {
@@ -183,7 +180,7 @@ impl<S: Surroundings> Explorer<'_, S> {
         };
         let returns_anywhere = self.facts.handovers.values().any(|made| !matches!(made, Made::Constant(_)));
         let dispatches = !found.computed.is_empty() || returns_anywhere;
-        let awaits_jump = slicer.program.abi().builds_addresses && labels::keeps_stack_pointer(&slicer);
+        let awaits_jump = slicer.program.abi().builds_addresses() && labels::keeps_stack_pointer(&slicer);
         let may_have_labels = dispatches || awaits_jump || self.outline.fragments.iter().any(has_pointers);
         let has_open_table = self.facts.switches.values().any(|switch| !switch.is_whole);
         let has_trap = graph.blocks().any(|block| graph.last(block).flow == Flow::Trap);
@@ -298,6 +295,7 @@ impl<S: Surroundings> Explorer<'_, S> {
 
     fn finish(mut self) -> Body {
         let graph = &self.body.graph;
+        self.body.traits = graph.all_instructions().iter().map(|instruction| instruction.traits).collect();
         for last in graph.blocks().map(|block| graph.last(block)) {
             let may_throw = last.flow.is_routine_call() && ranges::contain(&self.padded, last.address);
             if may_throw || last.flow == Flow::Trap || self.facts.may_be_left_at(self.around.program(), last) {
@@ -316,7 +314,7 @@ impl<S: Surroundings> Explorer<'_, S> {
             }
             self.body.handovers.insert(address, if comes_back { Handover::ComesBack } else { Handover::Leaves });
         }
-        Body { switches: self.facts.switches, ..self.body }
+        Body { switches: self.facts.switches, ..self.body }.with_calls_listed(self.around.program())
     }
 
     fn note_foreign_bases(&mut self, slicer: &Slicer<'_>, jumps: &[Addr]) {
@@ -350,7 +348,7 @@ impl<S: Surroundings> Explorer<'_, S> {
     /// Whether the unwind table says that the routine has a frame at `address`, so that a jump there is no tail call.
     fn has_frame_at(&self, address: Addr) -> bool {
         // A delay slot may still take the frame down.
-        let has_slot = self.around.program().abi().slot_size > 0;
+        let has_slot = self.around.program().abi().delay_slot.is_some();
         !has_slot && self.table_at(address).is_some_and(|table| !table.is_entry_row(table.row_at(address)))
     }
 

@@ -1,12 +1,17 @@
 //! Code that decodes, but that contradicts itself or its unwind information. Damaged files have it.
 
+use std::ops::Range;
+
 use eelrs_arch::graph::{BlockId, Entrances};
-use eelrs_arch::{Flow, Instruction, Slot, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, Slot, Traits};
 
 use super::{Body, Dispatch};
 use crate::analysis::{Doubt, Program};
 
-pub(super) fn find(program: &Program<'_>, body: &Body) -> Option<Doubt> {
+/// In bytes, on any machine.
+const LONGEST_INSTRUCTION: u64 = 15;
+
+pub(super) fn find(program: &Program<'_>, body: &Body, fragments: &[Range<Addr>]) -> Option<Doubt> {
     let graph = &body.graph;
     for block in graph.blocks() {
         let last = graph.last(block);
@@ -27,7 +32,10 @@ pub(super) fn find(program: &Program<'_>, body: &Body) -> Option<Doubt> {
             return Some(Doubt::NoRoom(first.address));
         }
     }
-    let split = graph.all_instructions().iter().find(|instruction| is_split_by_frame(program, instruction))?;
+    let starts =
+        fragments.iter().flat_map(|it| program.frames.starts_within(it.start + 1..it.end + LONGEST_INSTRUCTION));
+    let mut candidates = starts.flat_map(|start| body.instructions_near(start));
+    let split = candidates.find(|instruction| is_split_by_frame(program, instruction))?;
     Some(Doubt::Unwind(format!("a frame starts within an instruction, at {}", split.address)))
 }
 

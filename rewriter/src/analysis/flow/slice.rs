@@ -41,7 +41,7 @@ pub(crate) enum Bound {
 
 /// Where a value is kept.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
+enum Storage {
     Register(Reg),
     /// The word at this distance from the stack pointer.
     Frame(i64),
@@ -72,7 +72,7 @@ pub(crate) struct Slicer<'a> {
     /// A word of the frame is taken to change only where the routine is seen to store it.
     trusts_frame: Cell<bool>,
     /// Where every call needs the global pointer, tracing it afresh each time would take quadratic time.
-    constants: RefCell<FxHashMap<(Place, BlockEnd, bool), i64>>,
+    constants: RefCell<FxHashMap<(Storage, BlockEnd, bool), i64>>,
     saved_global_pointer: Cell<Option<Option<i64>>>,
 }
 
@@ -108,23 +108,23 @@ impl<'a> Slicer<'a> {
 
     /// The instructions that may be the last to write `register` before `point`. `None` if it may come from elsewhere.
     pub(crate) fn definitions(&self, register: Reg, point: Point) -> Option<SmallVec<[Point; 2]>> {
-        let trace = self.trace(Place::Register(register), point, false)?;
+        let trace = self.trace(Storage::Register(register), point, false)?;
         Some(trace.writers).filter(|writers| !writers.is_empty() && trace.entry.is_none())
     }
 
-    fn trace(&self, place: Place, point: Point, stops_at_constants: bool) -> Option<Trace> {
+    fn trace(&self, place: Storage, point: Point, stops_at_constants: bool) -> Option<Trace> {
         let (abi, graph, constants) = (self.program.abi(), self.graph, self.constants.borrow());
         let (mut trace, mut pending) = (Trace::default(), SmallVec::<[Point; 8]>::from_slice(&[point]));
         let (mut has_dispatched, mut has_landed) = (false, false);
         'paths: while let Some(Point { block, index }) = pending.pop() {
             self.steps_left.set(self.steps_left.get().checked_sub(index + 1)?);
             for (index, instruction) in graph.instructions(block)[..index].iter().enumerate().rev() {
-                if let Place::Register(register) = place
+                if let Storage::Register(register) = place
                     && instruction.flow.is_routine_call()
-                    && !abi.preserved.contains(register)
+                    && !abi.convention.preserved.contains(register)
                 {
                     // No compiler counts on an unknown callee to keep it, so this path is one that never runs.
-                    match (abi.clobbered.contains(register), self.may_be_known(instruction)) {
+                    match (abi.convention.clobbered.contains(register), self.may_be_known(instruction)) {
                         (true, false) => continue 'paths,
                         (true, true) => {}
                         (false, _) => return None,
@@ -157,7 +157,7 @@ impl<'a> Slicer<'a> {
                 self.dispatchers.iter().for_each(|&block| visit(block, false));
             }
             // Where calls go through registers, a landing pad has to find the table that they are loaded from.
-            let lands = entrances.contains(Entrances::LANDING_PAD) && abi.global_pointer.is_some();
+            let lands = entrances.contains(Entrances::LANDING_PAD) && abi.convention.global_pointer.is_some();
             if lands && !std::mem::replace(&mut has_landed, true) {
                 graph
                     .blocks()
@@ -170,18 +170,18 @@ impl<'a> Slicer<'a> {
 
     /// Whether the compiler may have known which registers the callee of `call` leaves alone.
     fn may_be_known(&self, call: &Instruction) -> bool {
-        match (call.flow, self.program.abi().entry_register) {
+        match (call.flow, self.program.abi().convention.entry_register) {
             (_, Some(_)) => true,
             (Flow::Call(target), None) => self.program.is_text(target),
             _ => false,
         }
     }
 
-    fn writes(&self, instruction: &Instruction, place: Place) -> bool {
-        let (program, stack_pointer) = (self.program, self.program.abi().stack_pointer);
+    fn writes(&self, instruction: &Instruction, place: Storage) -> bool {
+        let (program, stack_pointer) = (self.program, self.program.abi().registers.stack_pointer);
         let offset = match place {
-            Place::Register(register) => return instruction.writes.contains(register),
-            Place::Frame(offset) => offset,
+            Storage::Register(register) => return instruction.writes.contains(register),
+            Storage::Frame(offset) => offset,
         };
         let overlaps = |access: &Access| {
             let at = access.at.filter(|at| access.stores && at.base == Some(stack_pointer));
@@ -196,11 +196,11 @@ impl<'a> Slicer<'a> {
     }
 
     /// What the instruction at `point` puts in `place`.
-    fn assigned(&self, place: Place, point: Point) -> Option<Expression> {
-        let stack_pointer = self.program.abi().stack_pointer;
+    fn assigned(&self, place: Storage, point: Point) -> Option<Expression> {
+        let stack_pointer = self.program.abi().registers.stack_pointer;
         self.program.effects(self.instruction(point)).into_iter().rev().find_map(|effect| match (effect, place) {
-            (Effect::Assign(written, value), Place::Register(register)) if written == register => Some(value),
-            (Effect::Store(at, source), Place::Frame(offset)) if at == Sum::offset(stack_pointer, offset) => {
+            (Effect::Assign(written, value), Storage::Register(register)) if written == register => Some(value),
+            (Effect::Store(at, source), Storage::Frame(offset)) if at == Sum::offset(stack_pointer, offset) => {
                 Some(Expression::Sum(Sum::offset(source, 0)))
             }
             _ => None,
@@ -209,7 +209,7 @@ impl<'a> Slicer<'a> {
 
     /// The instructions that may give `register` its value at `point`, each with that value.
     pub(crate) fn assignments(&self, register: Reg, point: Point) -> Option<SmallVec<[(Point, Expression); 2]>> {
-        let with_value = |at| Some((at, self.assigned(Place::Register(register), at)?));
+        let with_value = |at| Some((at, self.assigned(Storage::Register(register), at)?));
         self.definitions(register, point)?.into_iter().map(with_value).collect()
     }
 
@@ -223,19 +223,19 @@ impl<'a> Slicer<'a> {
 
     /// The value of `register` at `point`, if it is always the same. Addresses are link-time addresses.
     pub(crate) fn constant(&self, register: Reg, point: Point) -> Option<i64> {
-        self.constant_within(Place::Register(register), point, MAX_DEPTH)
+        self.constant_within(Storage::Register(register), point, MAX_DEPTH)
     }
 
     /// The value that the callee of the call at `point` finds in `register`, which a delay slot may set.
     pub(crate) fn argument(&self, register: Reg, call: Point) -> Option<i64> {
         if self.instruction(call).writes.contains(register) {
-            self.written(Place::Register(register), call, MAX_DEPTH)
+            self.written(Storage::Register(register), call, MAX_DEPTH)
         } else {
             self.constant(register, call)
         }
     }
 
-    fn constant_within(&self, place: Place, point: Point, depth: u32) -> Option<i64> {
+    fn constant_within(&self, place: Storage, point: Point, depth: u32) -> Option<i64> {
         let depth = depth.checked_sub(1)?;
         let trace = self.trace(place, point, true).filter(|trace| trace.entry.is_none())?;
         let written = trace.writers.iter().map(|&at| self.written(place, at, depth));
@@ -246,10 +246,12 @@ impl<'a> Slicer<'a> {
     }
 
     /// What the instruction at `point` puts in `place`, if it is always the same.
-    fn written(&self, place: Place, point: Point, depth: u32) -> Option<i64> {
+    fn written(&self, place: Storage, point: Point, depth: u32) -> Option<i64> {
         let (abi, expression) = (self.program.abi(), self.assigned(place, point)?);
         match (expression, place) {
-            (Expression::Load { at, .. }, Place::Register(register)) if Some(register) == abi.global_pointer => {
+            (Expression::Load { at, .. }, Storage::Register(register))
+                if Some(register) == abi.convention.global_pointer =>
+            {
                 self.saved_global_pointer(register).filter(|_| at.base != Some(register))
             }
             _ => self.evaluate_within(expression, point, depth),
@@ -280,10 +282,10 @@ impl<'a> Slicer<'a> {
     fn evaluate_within(&self, expression: Expression, point: Point, depth: u32) -> Option<i64> {
         match expression {
             Expression::Load { at, .. } if self.trusts_frame.get() && self.program.is_reload(expression) => {
-                self.constant_within(Place::Frame(at.offset), point, depth)
+                self.constant_within(Storage::Frame(at.offset), point, depth)
             }
             _ => self.program.evaluate(expression, |register| {
-                let constant = || self.constant_within(Place::Register(register), point, depth);
+                let constant = || self.constant_within(Storage::Register(register), point, depth);
                 self.own_address(register, expression, point).or_else(constant)
             }),
         }
@@ -294,10 +296,10 @@ impl<'a> Slicer<'a> {
     fn own_address(&self, register: Reg, expression: Expression, point: Point) -> Option<i64> {
         let is_added =
             matches!(expression, Expression::Sum(Sum { base: Some(_), index, .. }) if index == Some(register));
-        if !is_added || Some(register) != self.program.abi().entry_register {
+        if !is_added || Some(register) != self.program.abi().convention.entry_register {
             return None;
         }
-        let trace = self.trace(Place::Register(register), point, false).filter(|trace| trace.writers.is_empty())?;
+        let trace = self.trace(Storage::Register(register), point, false).filter(|trace| trace.writers.is_empty())?;
         let mut entries = self.graph.entered_by(Entrances::CALL);
         let entry = trace.entry.filter(|&entry| entry == point.block || entries.all(|other| other == entry))?;
         Some(self.graph.address(entry).0 as i64)
@@ -325,7 +327,7 @@ impl<'a> Slicer<'a> {
             for (index, instruction) in self.graph.instructions(point.block)[..point.index].iter().enumerate().rev() {
                 let here = Point { index, ..point };
                 if let Some(subject) = subject.as_mut().filter(|subject| is_changed_by(**subject, instruction)) {
-                    let value = register_of(*subject).and_then(|it| self.assigned(Place::Register(it), here));
+                    let value = register_of(*subject).and_then(|it| self.assigned(Storage::Register(it), here));
                     match value.filter(|_| !instruction.flow.is_call()) {
                         Some(Expression::And(source, mask)) if masked.is_none() => {
                             let limit = mask.saturating_add(1);

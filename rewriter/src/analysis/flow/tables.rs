@@ -54,7 +54,7 @@ impl<S: Surroundings> Explorer<'_, S> {
     /// Whether the code at `address` has no unwind entry, on a machine where a table's address cannot be misread.
     fn is_undeclared(&self, address: Addr) -> bool {
         let program = self.around.program();
-        !program.abi().builds_addresses && program.frames.covering(address).is_none()
+        !program.abi().builds_addresses() && program.frames.covering(address).is_none()
     }
 
     /// Whether the table of `jump` has no first entry, which no compiler's lacks, and then leads out of the routine.

@@ -34,7 +34,7 @@ impl<S: Surroundings> Coverage<'_, S> {
     /// Whether such code speaks for a jump that leads to it. Where compilers fill delay slots, they leave dead pieces
     /// behind, which only jump back into the rest.
     pub(super) fn needs_a_jump(&self, start: Addr) -> bool {
-        self.around.program().abi().slot_size == 0 || self.as_code(start).is_some_and(|code| code.ends)
+        self.around.program().abi().delay_slot.is_none() || self.as_code(start).is_some_and(|code| code.ends)
     }
 
     /// Whether the code at `address`, which is not in the graph, comes after a call that never returns.

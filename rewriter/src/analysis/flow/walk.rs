@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances, Graph, GraphBuilder};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::decoded::Decoded;
 use super::handovers::Made;
 use super::jumps::Switch;
 use super::{Outline, Surroundings};
@@ -44,9 +45,17 @@ impl Facts {
 pub(super) struct Walker<'a, S> {
     pub(super) around: &'a S,
     pub(super) outline: &'a Outline,
-    /// Each instruction that has been decoded, with the last walk that reached it.
-    decoded: FxHashMap<Addr, (Option<Instruction>, u32)>,
-    walks: u32,
+    decoded: Decoded,
+    /// For each of those, what the present walk has found it to be.
+    roles: Vec<Role>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Unreached,
+    Inner,
+    /// It starts a block, which gets its number once all are known.
+    Leader(BlockId),
 }
 
 /// Where control goes from the last instruction of a block.
@@ -57,35 +66,42 @@ enum Exit {
 
 impl<'a, S: Surroundings> Walker<'a, S> {
     pub(super) fn new(around: &'a S, outline: &'a Outline) -> Self {
-        Self { around, outline, decoded: FxHashMap::default(), walks: 0 }
+        let size = outline.fragments.iter().map(|fragment| fragment.end - fragment.start).sum::<u64>();
+        let decoded = Decoded::with_capacity(if outline.has_size { size.min(1 << 20) as usize } else { 0 });
+        Self { around, outline, decoded, roles: Vec::new() }
     }
 
     /// The graph, and the first address at which control meets something other than an instruction.
     pub(super) fn walk(&mut self, facts: &Facts) -> (Graph, Option<Addr>) {
-        let (mut leaders, reached, undecodable) = self.reach(facts);
-        leaders.sort_unstable();
-        leaders.dedup();
-        let block_at = |address: Addr| leaders.binary_search(&address).ok().map(|index| BlockId(index as u32));
+        let (reached, undecodable) = self.reach(facts);
+        let mut leaders: Vec<usize> =
+            (0..self.roles.len()).filter(|&it| matches!(self.roles[it], Role::Leader(_))).collect();
+        leaders.sort_by_key(|&leader| self.decoded.all[leader].address);
+        for (number, &leader) in (0..).zip(&leaders) {
+            self.roles[leader] = Role::Leader(BlockId(number));
+        }
+
         let mut builder = GraphBuilder::with_capacity(reached, leaders.len());
-        for (index, &leader) in leaders.iter().enumerate() {
-            let label = if facts.all_are_labels { Entrances::LABEL } else { Entrances::empty() };
-            builder.block(facts.roots.get(&leader).copied().unwrap_or_default() | label);
-            let mut address = leader;
-            let last = loop {
-                let instruction = self.decoded[&address].0.expect("leaders are instructions");
-                builder.instruction(instruction);
-                address = instruction.end();
-                let next_leader = leaders.get(index + 1);
-                let is_leader = next_leader.is_some_and(|&next| address >= next && block_at(address).is_some());
-                if instruction.flow != Flow::Next || is_leader || !self.is_instruction(address) {
-                    break instruction;
-                }
-            };
+        let label = if facts.all_are_labels { Entrances::LABEL } else { Entrances::empty() };
+        let mut roots = facts.roots.iter().peekable();
+        for leader in leaders {
+            let mut last = self.decoded.all[leader];
+            while roots.next_if(|&(&root, _)| root < last.address).is_some() {}
+            let entrances = roots.next_if(|&(&root, _)| root == last.address).map(|(_, &entrances)| entrances);
+            builder.block(entrances.unwrap_or_default() | label);
+            builder.instruction(last);
+            while last.flow == Flow::Next
+                && let Some((next, Role::Inner)) = self.role_at(last.end())
+            {
+                last = self.decoded.all[next];
+                builder.instruction(last);
+            }
             for exit in self.exits(&last, facts) {
                 match exit {
-                    Exit::To(kind, target) => {
-                        builder.edge(kind, block_at(target).map_or(Destination::Outside(target), Destination::Block));
-                    }
+                    Exit::To(kind, target) => match self.role_at(target) {
+                        Some((_, Role::Leader(block))) => builder.edge(kind, Destination::Block(block)),
+                        _ => builder.edge(kind, Destination::Outside(target)),
+                    },
                     Exit::Away(to) => builder.edge(EdgeKind::Taken, to),
                 }
             }
@@ -93,55 +109,63 @@ impl<'a, S: Surroundings> Walker<'a, S> {
         (builder.finish(), undecodable)
     }
 
-    fn is_instruction(&self, address: Addr) -> bool {
-        self.decoded.get(&address).is_some_and(|(instruction, walk)| instruction.is_some() && *walk == self.walks)
+    /// The index and the role of the instruction at `address`, if it has been decoded.
+    #[inline]
+    fn role_at(&mut self, address: Addr) -> Option<(usize, Role)> {
+        self.decoded.find(address).map(|index| (index, self.roles[index]))
     }
 
-    /// Decodes all that can be reached. Returns where blocks start, and how many instructions there are.
-    fn reach(&mut self, facts: &Facts) -> (Vec<Addr>, usize, Option<Addr>) {
-        self.walks += 1;
-        let (program, mut mentions) = (self.around.program(), Vec::new());
-        let (mut leaders, mut reached, mut undecodable) = (Vec::new(), 0, None);
+    /// Gives all instructions their roles. Returns how many can be reached, and the first address that has none.
+    fn reach(&mut self, facts: &Facts) -> (usize, Option<Addr>) {
+        let (program, outline) = (self.around.program(), self.outline);
+        self.roles.fill(Role::Unreached);
+        let (mut reached, mut undecodable) = (0, None);
         let mut pending: Vec<Addr> = facts.roots.keys().copied().collect();
-        while let Some(leader) = pending.pop() {
-            let (mut address, mut link_is_computed) = (leader, false);
-            while self.outline.contains(address) {
-                let (decoded, walk) =
-                    self.decoded.entry(address).or_insert_with(|| (program.decode_noting(address, &mut mentions), 0));
-                let is_new = std::mem::replace(walk, self.walks) != self.walks;
-                let Some(instruction) = decoded else {
+        while let Some(mut address) = pending.pop() {
+            let Some(fragment) = outline.fragment_at(address) else { continue };
+            let (mut starts_block, mut link_is_computed) = (true, false);
+            let mut end = outline.fragments[fragment].end;
+            loop {
+                if address >= end {
+                    let Some(fragment) = outline.fragment_at(address) else { break };
+                    // A fragment starts a block even where control falls into it, since it has unwind tables of its own.
+                    starts_block = outline.fragments[fragment].start == address;
+                    end = outline.fragments[fragment].end;
+                }
+                let Some(index) = self.decoded.find_or_decode(address, program, outline) else {
                     undecodable.get_or_insert(address);
                     break;
                 };
+                self.roles.resize(self.decoded.all.len(), Role::Unreached);
+                let instruction = &mut self.decoded.all[index];
                 if instruction.flow == Flow::Return && link_is_computed {
                     instruction.flow = Flow::IndirectJump;
                 }
                 let instruction = *instruction;
-                link_is_computed = computes_link(program, &instruction).unwrap_or(link_is_computed);
-                // A fragment starts a block even where control falls into it, since it has unwind tables of its own.
-                if address == leader || !is_new || facts.all_are_labels || self.outline.starts_fragment(address) {
-                    leaders.push(address);
-                }
+                let is_new = self.roles[index] == Role::Unreached;
+                let is_leader = starts_block || !is_new || facts.all_are_labels;
+                self.roles[index] = if is_leader { Role::Leader(BlockId(0)) } else { Role::Inner };
                 if !is_new {
                     break;
                 }
                 reached += 1;
                 if instruction.flow != Flow::Next {
-                    let targets = self.exits(&instruction, facts).into_iter().filter_map(|exit| match exit {
-                        Exit::To(_, target) => Some(target),
-                        Exit::Away(_) => None,
-                    });
-                    pending.extend(targets);
+                    for exit in self.exits(&instruction, facts) {
+                        if let Exit::To(_, target) = exit {
+                            pending.push(target);
+                        }
+                    }
                     break;
                 }
                 if facts.may_be_left_at(program, &instruction) {
                     pending.push(instruction.end());
                     break;
                 }
-                address = instruction.end();
+                link_is_computed = computes_link(program, &instruction).unwrap_or(link_is_computed);
+                (address, starts_block) = (instruction.end(), false);
             }
         }
-        (leaders, reached, undecodable)
+        (reached, undecodable)
     }
 
     fn exits(&self, last: &Instruction, facts: &Facts) -> SmallVec<[Exit; 2]> {
@@ -215,7 +239,7 @@ impl<'a, S: Surroundings> Walker<'a, S> {
 /// If `instruction` writes the link register, whether that then holds something other than a return address, so that
 /// a jump through it is like any other.
 fn computes_link(program: &Program<'_>, instruction: &Instruction) -> Option<bool> {
-    let link = program.abi().link_register.filter(|&link| instruction.writes.contains(link))?;
+    let link = program.abi().registers.link_register.filter(|&link| instruction.writes.contains(link))?;
     Some(program.effects(instruction).iter().any(|effect| match *effect {
         Effect::Assign(register, value @ Expression::Load { .. }) => register == link && !program.is_reload(value),
         Effect::Assign(register, Expression::Sum(sum)) => register == link && sum.index.is_some(),

@@ -11,7 +11,7 @@ use eelrs_arch::graph::{BlockId, Destination};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
-use super::reads::{self, Reads};
+use super::reads::Reads;
 use super::scene::{Scene, Side, View};
 use super::solver::{self, grow};
 use crate::analysis::{Dispatch, Program, RoutineId, Routines};
@@ -51,7 +51,7 @@ struct Writes {
 
 /// What a routine leaves in the temporaries, on some way back.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Summary {
+struct Leftovers {
     destroyed: RegSet,
     unread: RegSet,
 }
@@ -66,23 +66,30 @@ pub(super) struct Held {
     /// The registers that may hold an argument, a result or a preserved value there.
     pub(super) offered: RegSet,
     /// The registers that hold nothing there.
-    pub(super) garbage: RegSet,
+    pub(super) undefined: RegSet,
 }
 
 /// The contents of the registers throughout a program.
 pub(super) struct Contents {
-    summaries: Vec<Summary>,
+    summaries: Vec<Leftovers>,
     /// By routine and block.
     held: Vec<Vec<Held>>,
 }
 
 struct Solver<'a> {
     view: View<'a>,
-    summaries: &'a [Summary],
     /// By block.
     writes: &'a [Writes],
     /// The registers whose value at the entry the routine has a use for, so that it may hand them back.
     inputs: RegSet,
+}
+
+struct Solution {
+    /// By block.
+    at_starts: Vec<State>,
+    /// The temporaries that the routine destroys, and so cannot be expected to keep.
+    lendable: RegSet,
+    leftovers: Leftovers,
 }
 
 impl Contents {
@@ -90,18 +97,14 @@ impl Contents {
         let view = |id: RoutineId| scene.view(program, routines, id);
         let writes: Vec<Vec<Writes>> = routines.par_ids().map(|id| writes_by_block(view(id), reads)).collect();
         let inputs: Vec<RegSet> = routines.par_ids().map(|id| reads.at_entry(id).read | pushed(view(id))).collect();
-        let solve = |id: RoutineId, summaries: &[Summary]| {
-            Solver { view: view(id), summaries, writes: &writes[id.index()], inputs: inputs[id.index()] }.solve()
-        };
-
-        let mut summaries = vec![Summary::default(); routines.len()];
-        let mut held = vec![Vec::new(); routines.len()];
+        let solver = |id: RoutineId| Solver { view: view(id), writes: &writes[id.index()], inputs: inputs[id.index()] };
+        let mut summaries = vec![Leftovers::default(); routines.len()];
         routines.settle_upwards(|id| {
-            let found;
-            (found, held[id.index()]) = solve(id, &summaries);
+            let found = solver(id).solve(&summaries).leftovers;
             let summary = &mut summaries[id.index()];
             grow(&mut summary.destroyed, found.destroyed) | grow(&mut summary.unread, found.unread)
         });
+        let held = routines.par_ids().map(|id| solver(id).held(&summaries)).collect();
         Self { summaries, held }
     }
 
@@ -110,12 +113,11 @@ impl Contents {
     }
 
     /// The registers that some routine sets for a callee which is not seen to read them.
-    pub(super) fn set_for_callees(&self, program: &Program<'_>, routines: &Routines) -> RegSet {
+    pub(super) fn set_for_callees(&self, routines: &Routines) -> RegSet {
         let mut set = RegSet::NONE;
         for id in routines.ids() {
             let body = &routines[id].body;
-            let jumps = body.graph.edges().filter(|&edge| body.tail_callee(program, edge).is_some());
-            let jumps = jumps.filter(|_| body.dispatch == Dispatch::None);
+            let jumps = body.tail_calls().map(|(edge, _)| edge).filter(|_| body.dispatch == Dispatch::None);
             for block in body.calls().map(|(block, _)| block).chain(jumps.map(|edge| body.graph[edge].from)) {
                 set |= self.held(id, block).unread;
             }
@@ -130,38 +132,48 @@ impl Contents {
 }
 
 impl Solver<'_> {
-    fn solve(&self) -> (Summary, Vec<Held>) {
+    /// `callees` has what each routine is known to leave so far.
+    fn solve(&self, callees: &[Leftovers]) -> Solution {
         let (view, graph, abi) = (self.view, &self.view.body.graph, self.view.abi());
         let entering = State { meaningful: RegSet::ALL, ..State::default() };
-        let through = |block, at_start| self.after_call(view.called(block), self.after_last(block, at_start));
+        let through = |block, at_start| self.after_call(view.called(block), self.after_last(block, at_start), callees);
         let at_starts = solver::forward(graph, entering, through);
-        let at_lasts: Vec<State> = graph.blocks().map(|it| self.after_last(it, at_starts[it.index()])).collect();
 
-        let returning = self.returning(&at_lasts);
+        let returning = self.returning(&at_starts, callees);
         // A routine that never returns has no caller to mind.
         let anywhere = || graph.blocks().map(|it| through(it, at_starts[it.index()])).fold(entering, State::bitor);
-        let lendable = (returning.unwrap_or_else(anywhere).destroyed - self.inputs) | abi.unclaimed;
-        let held = |(at_start, at_last): (&State, &State)| Held {
-            unread_at_start: at_start.unread,
-            unread: at_last.unread,
-            offered: (at_last.meaningful - lendable) | at_last.fresh | at_last.unread,
-            garbage: !at_last.meaningful,
+        let lendable = (returning.unwrap_or_else(anywhere).destroyed - self.inputs) | abi.convention.unclaimed;
+        let results = abi.convention.temporaries - abi.convention.unclaimed;
+        let leftovers = returning.map(|it| Leftovers { destroyed: lendable, unread: it.unread & results });
+        Solution { at_starts, lendable, leftovers: leftovers.unwrap_or_default() }
+    }
+
+    /// By block.
+    fn held(&self, callees: &[Leftovers]) -> Vec<Held> {
+        let Solution { at_starts, lendable, .. } = self.solve(callees);
+        let held = |(block, at_start): (BlockId, &State)| {
+            let at_last = self.after_last(block, *at_start);
+            Held {
+                unread_at_start: at_start.unread,
+                unread: at_last.unread,
+                offered: (at_last.meaningful - lendable) | at_last.fresh | at_last.unread,
+                undefined: !at_last.meaningful,
+            }
         };
-        let results = abi.temporaries - abi.unclaimed;
-        let summary = returning.map(|it| Summary { destroyed: lendable, unread: it.unread & results });
-        (summary.unwrap_or_default(), at_starts.iter().zip(&at_lasts).map(held).collect())
+        self.view.body.graph.blocks().zip(&at_starts).map(held).collect()
     }
 
     /// The state on any way back to the caller, if there is one.
-    fn returning(&self, at_lasts: &[State]) -> Option<State> {
+    fn returning(&self, at_starts: &[State], callees: &[Leftovers]) -> Option<State> {
         let (view, graph) = (self.view, &self.view.body.graph);
         let mut returning = None;
-        for edge in graph.edges() {
+        for &(edge, callee) in view.exits() {
             let from = graph[edge].from;
-            let may_stay = view.body.is_computed(from) && view.body.dispatch != Dispatch::None;
-            let callee = view.tail_called(edge);
+            let may_stay = view.body.dispatch != Dispatch::None && view.body.is_computed(from);
             if graph[edge].to == Destination::Return || callee.is_some() {
-                let state = self.after_call(callee, self.after_call(view.called(from), at_lasts[from.index()]));
+                let at_end =
+                    self.after_call(view.called(from), self.after_last(from, at_starts[from.index()]), callees);
+                let state = self.after_call(callee, at_end, callees);
                 // If the jump stays in the routine, what is destroyed here may yet be restored.
                 let state = if may_stay { State { destroyed: RegSet::NONE, ..state } } else { state };
                 grow(returning.get_or_insert_default(), state);
@@ -170,37 +182,38 @@ impl Solver<'_> {
         returning
     }
 
+    #[inline]
     fn after_last(&self, block: BlockId, at_start: State) -> State {
         let (abi, Writes { all, unread }) = (self.view.abi(), self.writes[block.index()]);
-        let temporaries = all & abi.temporaries;
+        let temporaries = all & abi.convention.temporaries;
         let mut state = State {
             meaningful: at_start.meaningful | all,
-            fresh: at_start.fresh | (temporaries - abi.flags),
+            fresh: at_start.fresh | (temporaries - abi.registers.flags),
             unread: (at_start.unread - all) | unread,
             destroyed: (at_start.destroyed - all) | (temporaries - unread),
         };
-        let last = self.view.body.graph.last(block);
-        if last.flow == Flow::SystemCall {
-            state.fresh -= last.kills;
+        if self.view.called(block) == Some(Side::Kernel) {
+            state.fresh -= self.view.body.graph.last(block).kills;
         }
         state
     }
 
-    fn after_call(&self, callee: Option<Side>, before: State) -> State {
+    #[inline]
+    fn after_call(&self, callee: Option<Side>, before: State, callees: &[Leftovers]) -> State {
         let abi = self.view.abi();
         let left = match callee {
             None | Some(Side::Kernel) => return before,
-            Some(Side::Routine(id)) => self.summaries[id.index()],
-            Some(Side::CLibrary) => Summary { destroyed: abi.destroyed_by_c(), unread: RegSet::NONE },
-            Some(Side::Opaque(_) | Side::Unknown) => Summary::default(),
+            Some(Side::Routine(id)) => callees[id.index()],
+            Some(Side::CLibrary) => Leftovers { destroyed: abi.convention.destroyed_by_c(), unread: RegSet::NONE },
+            Some(Side::Opaque(_) | Side::Unknown) => Leftovers::default(),
         };
         State {
             meaningful: !left.destroyed | left.unread,
             fresh: RegSet::NONE,
             // Outside the temporaries, what was unread has had its reader in the callee.
-            unread: ((before.unread & abi.temporaries) - left.destroyed) | left.unread,
+            unread: ((before.unread & abi.convention.temporaries) - left.destroyed) | left.unread,
             // The callee may be an epilogue that restores registers, as GCC's `jmp __sse_resms64x` does.
-            destroyed: (before.destroyed - left.unread) | (left.destroyed & abi.temporaries),
+            destroyed: (before.destroyed - left.unread) | (left.destroyed & abi.convention.temporaries),
         }
     }
 }
@@ -212,7 +225,7 @@ fn writes_by_block(view: View<'_>, reads: &Reads) -> Vec<Writes> {
         for instruction in graph.instructions(block).iter().rev() {
             if instruction.traits.intersects(Traits::RENAMES) {
                 // What is in a window beyond here has another name.
-                writes.all |= instruction.writes | !abi.temporaries;
+                writes.all |= instruction.writes | !abi.convention.temporaries;
             } else {
                 writes.unread |= unread_writes(view, instruction, read) - writes.all;
                 writes.all |= instruction.writes;
@@ -228,13 +241,13 @@ fn writes_by_block(view: View<'_>, reads: &Reads) -> Vec<Writes> {
 pub(super) fn unread_writes(view: View<'_>, instruction: &Instruction, read: RegSet) -> RegSet {
     let abi = view.abi();
     // A write that may or may not hit an unclaimed register, as to SPARC's `%f31`, is no sign that one is meant.
-    let writes = instruction.writes - (abi.unclaimed - instruction.kills);
+    let writes = instruction.writes - (abi.convention.unclaimed - instruction.kills);
     // Arithmetic sets the flags in passing. Only `stc` or a comparison sets them on purpose.
-    let is_for_flags = (writes - abi.flags).is_empty() && !instruction.traits.contains(Traits::STORES);
+    let is_for_flags = (writes - abi.registers.flags).is_empty() && !instruction.traits.contains(Traits::STORES);
     match instruction.flow {
         Flow::SystemCall => RegSet::NONE,
         _ if is_for_flags && !writes.overlaps(read) => writes,
-        _ => writes - abi.flags - abi.stack_pointer - read,
+        _ => writes - abi.registers.flags - abi.registers.stack_pointer - read,
     }
 }
 
@@ -242,7 +255,7 @@ pub(super) fn unread_writes(view: View<'_>, instruction: &Instruction, read: Reg
 fn pushed(view: View<'_>) -> RegSet {
     let (mut pushed, mut written) = (RegSet::NONE, RegSet::NONE);
     for instruction in view.body.graph.all_instructions() {
-        if reads::is_push(view, instruction) {
+        if view.is_push(instruction) {
             pushed |= instruction.reads - written;
         }
         written |= instruction.writes;

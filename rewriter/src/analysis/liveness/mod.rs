@@ -12,16 +12,19 @@
 //! `rewrite --poison` tests the result by overwriting all that is dead.
 
 mod contents;
+mod extension;
 mod reads;
 mod scene;
 mod solver;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId};
 use eelrs_arch::{Flow, RegSet, Traits};
+use rayon::prelude::*;
 
 use self::contents::{Contents, Held};
+pub use self::extension::Wish;
 use self::reads::Reads;
-use self::scene::{Callers, Scene, Side, View};
+use self::scene::{Callers, Scene, Side, Summary, View};
 use self::solver::{Backward, grow};
 use super::{Program, RoutineId, Routines, Survey, Windows};
 
@@ -37,7 +40,16 @@ pub(crate) struct Summaries {
     /// For each routine, what is live where its direct callers go on, unless it destroys that.
     after_direct_return: Vec<RegSet>,
     /// By routine.
-    solutions: Vec<Backward<RegSet>>,
+    solutions: Vec<Solution>,
+}
+
+/// What is live in one routine.
+#[derive(Clone, Default)]
+struct Solution {
+    /// By block.
+    at_start: Vec<RegSet>,
+    /// At the start of any label whose address is taken.
+    at_labels: RegSet,
 }
 
 /// The liveness of one routine.
@@ -49,27 +61,32 @@ pub(crate) struct Liveness<'a> {
 impl Summaries {
     pub(crate) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
         let scene = Scene::new(program, survey, routines);
-        let reads = Reads::new(program, routines, &scene);
+        let blocks: Vec<_> = routines.par_ids().map(|id| scene.view(program, routines, id).summaries()).collect();
+        let mut reads = Reads::new(program, routines, &scene, &blocks);
         let contents = Contents::new(program, routines, &scene, &reads);
-        let (abi, set_for_callees) = (program.abi(), contents.set_for_callees(program, routines));
+        reads.condense();
+        let (abi, set_for_callees) = (program.abi(), contents.set_for_callees(routines));
         // The C library's `_mcount` reads even the assembler's register, but only other files set that.
-        let never_passed = abi.unclaimed - set_for_callees;
+        let never_passed = abi.convention.unclaimed - set_for_callees;
         // A callee may pass its argument on to another file unread. A general register is no sign of that, since
         // compilers drop the arguments of the last call with `pop %r10`.
-        let forwarded = set_for_callees & abi.spare;
-        let odd_arguments = ((reads.by_unknown_callees | forwarded) & abi.temporaries) - never_passed;
+        let forwarded = set_for_callees & abi.registers.spare;
+        let odd_arguments = ((reads.by_unknown_callees | forwarded) & abi.convention.temporaries) - never_passed;
         let after_direct_return = vec![RegSet::NONE; routines.len()];
-        let solutions = vec![Backward::default(); routines.len()];
+        let solutions = vec![Solution::default(); routines.len()];
         let mut summaries =
             Self { scene, reads, contents, never_passed, odd_arguments, after_direct_return, solutions };
+        let mut ends = vec![Backward::default(); routines.len()];
         routines.settle_downwards(|id, again| {
-            let (solution, demands) = summaries.liveness(program, routines, id).solve();
-            summaries.solutions[id.index()] = solution;
-            for (callee, live) in demands {
+            let mut solution = std::mem::take(&mut summaries.solutions[id.index()]);
+            let liveness = summaries.liveness(program, routines, id);
+            liveness.solve(&blocks[id.index()], &mut ends[id.index()], &mut solution);
+            for (callee, live) in liveness.demands(&ends[id.index()].at_end) {
                 if grow(&mut summaries.after_direct_return[callee.index()], live) {
                     again.push(callee);
                 }
             }
+            summaries.solutions[id.index()] = solution;
         });
         summaries
     }
@@ -109,10 +126,17 @@ impl Liveness<'_> {
 
     /// What is live before each instruction of `block`, and last on the edges that leave it.
     pub(crate) fn within(&self, block: BlockId) -> Vec<RegSet> {
+        let mut points = vec![RegSet::NONE; self.view.body.graph.span(block).len() + 1];
+        self.fill(block, &mut points);
+        points
+    }
+
+    /// Puts what is live [within](Self::within) `block` into `points`.
+    pub(crate) fn fill(&self, block: BlockId, points: &mut [RegSet]) {
         let (view, graph) = (self.view, &self.view.body.graph);
         let instructions = graph.instructions(block);
         let at_end = graph.edges_from(block).fold(RegSet::NONE, |live, edge| live | self.beyond(edge));
-        let mut points = vec![at_end; instructions.len() + 1];
+        points[instructions.len()] = at_end;
         let mut live = self.through_call(block, view.called(block), at_end);
         for (point, instruction) in points.iter_mut().zip(instructions).rev() {
             live = view.before(instruction, live);
@@ -124,17 +148,18 @@ impl Liveness<'_> {
         for (index, instruction) in instructions.iter().enumerate() {
             points[index] |= unread;
             if instruction.traits.intersects(Traits::RENAMES) {
-                unread &= view.abi().temporaries;
+                unread &= view.abi().convention.temporaries;
             } else {
                 let written = contents::unread_writes(view, instruction, points[index + 1]) & instruction.kills;
                 unread = (unread - instruction.writes) | written;
             }
         }
 
-        for (live, open) in points.iter_mut().zip(view.windows.within(graph, block)) {
-            *live |= self.closed_window(open);
+        if !view.windows.own.is_empty() {
+            for (live, open) in points.iter_mut().zip(view.windows.within(graph, block)) {
+                *live |= self.closed_window(open);
+            }
         }
-        points
     }
 
     pub(crate) fn on_edge(&self, edge: EdgeId) -> RegSet {
@@ -151,7 +176,7 @@ impl Liveness<'_> {
         self.view.windows.own - open
     }
 
-    fn solution(&self) -> &Backward<RegSet> {
+    fn solution(&self) -> &Solution {
         &self.summaries.solutions[self.view.id.index()]
     }
 
@@ -168,33 +193,40 @@ impl Liveness<'_> {
         }
     }
 
-    /// Returns what this routine needs each of its callees to keep, too.
-    fn solve(&self) -> (Backward<RegSet>, Vec<(RoutineId, RegSet)>) {
+    /// Brings what is live at the `ends` of its blocks, and the `solution`, up to date with what its callers read.
+    fn solve(&self, blocks: &[Summary], ends: &mut Backward<RegSet>, solution: &mut Solution) {
         let (view, graph) = (self.view, &self.view.body.graph);
-        let through = |block: BlockId, at_end: RegSet| {
-            let mut live = self.through_call(block, view.called(block), at_end);
-            for instruction in graph.instructions(block).iter().rev() {
-                live = view.before(instruction, live);
-            }
-            live | self.held(block).unread_at_start | self.closed_window(view.windows.at_start(block))
-        };
-        let (solution, at_ends) = solver::backward(graph, |edge| self.leaving(edge), through);
+        solution.at_start.resize(graph.len(), RegSet::NONE);
+        let leaving = view.exits().iter().map(|&(edge, _)| (edge, self.leaving(edge)));
+        ends.update(graph, leaving, std::iter::empty(), |block, at_end| {
+            let after = self.through_call(block, view.called(block), at_end);
+            let live = match blocks.get(block.index()) {
+                Some(summary) => (after - summary.kills) | summary.reads,
+                None => graph.instructions(block).iter().rfold(after, |after, it| view.before(it, after)),
+            };
+            let at_start = live | self.held(block).unread_at_start | self.closed_window(view.windows.at_start(block));
+            solution.at_start[block.index()] = at_start;
+            at_start
+        });
+        solution.at_labels = ends.at_labels;
+    }
 
+    /// What the routine needs each of its callees to keep, given what is live at the ends of its blocks.
+    fn demands(&self, at_ends: &[RegSet]) -> Vec<(RoutineId, RegSet)> {
+        let (view, graph) = (self.view, &self.view.body.graph);
         let mut demands = Vec::new();
-        for edge in graph.edges() {
-            let from = graph[edge].from;
-            if let Some(Side::Routine(callee)) = view.called(from) {
-                demands.push((callee, self.surviving(from, self.destroyed_by(callee), at_ends[from.index()])));
-            }
-            if let Some(Side::Routine(callee)) = view.tail_called(edge) {
-                demands.push((callee, self.surviving(from, self.destroyed_by(callee), self.after_tail_call(from))));
-                // With a return address that is made by hand, the callee returns to code that may read anything.
-                if view.body.handovers.contains_key(&graph.last(from).address) {
-                    demands.push((callee, self.surviving(from, self.destroyed_by(callee), RegSet::ALL)));
-                }
-            }
+        let mut demand =
+            |block, callee, live| demands.push((callee, self.surviving(block, self.destroyed_by(callee), live)));
+        for (block, callee) in view.known_calls() {
+            demand(block, callee, at_ends[block.index()]);
         }
-        (solution, demands)
+        for &(edge, callee) in view.exits() {
+            let (from, Some(Side::Routine(callee))) = (graph[edge].from, callee) else { continue };
+            // With a return address that is made by hand, the callee returns to code that may read anything.
+            let is_handed_over = view.body.handovers.contains_key(&graph.last(from).address);
+            demand(from, callee, if is_handed_over { RegSet::ALL } else { self.after_tail_call(from) });
+        }
+        demands
     }
 
     fn destroyed_by(&self, callee: RoutineId) -> RegSet {
@@ -211,16 +243,16 @@ impl Liveness<'_> {
             (Destination::Return, _) => self.at_return(held),
             (Destination::Computed, Some(callee)) if view.body.is_computed(from) => {
                 // The jump may lead to another piece of the routine, which shares its window.
-                self.through_call(from, Some(callee), self.after_tail_call(from)) | (abi.preserved - unnamed)
+                self.through_call(from, Some(callee), self.after_tail_call(from)) | (abi.convention.preserved - unnamed)
             }
             (_, Some(callee)) => self.through_call(from, Some(callee), self.after_tail_call(from)),
             (Destination::Computed, None) => {
                 let by_handlers = self.summaries.reads.by_handlers - self.summaries.never_passed;
-                (by_handlers | abi.preserved | held.unread) - unnamed
+                (by_handlers | abi.convention.preserved | held.unread) - unnamed
             }
             // A signal handler may look at the registers, or throw.
-            _ if graph.last(from).flow == Flow::Trap => (held.offered | abi.preserved) - unnamed,
-            _ => abi.preserved - own,
+            _ if graph.last(from).flow == Flow::Trap => (held.offered | abi.convention.preserved) - unnamed,
+            _ => abi.convention.preserved - own,
         }
     }
 
@@ -228,11 +260,12 @@ impl Liveness<'_> {
     fn at_return(&self, held: Held) -> RegSet {
         let (abi, reads, id) = (self.view.abi(), &self.summaries.reads, self.view.id);
         // A table of distances may hide a pointer to any routine.
-        let usual = abi.results | abi.preserved | (reads.by_unknown_callers - abi.temporaries);
-        let assumed = (usual | self.summaries.after_direct_return(id)) - held.garbage;
+        let usual =
+            abi.convention.results | abi.convention.preserved | (reads.by_unknown_callers - abi.convention.temporaries);
+        let assumed = (usual | self.summaries.after_direct_return(id)) - held.undefined;
         let by_unknown_callers = match self.view.callers() {
             Callers::Known => RegSet::NONE,
-            Callers::Linked => held.offered - abi.temporaries,
+            Callers::Linked => held.offered - abi.convention.temporaries,
             Callers::Unknown => held.offered,
             Callers::Opaque => RegSet::ALL,
         };
@@ -241,9 +274,9 @@ impl Liveness<'_> {
 
     /// What any caller may read once the callee that `block` jumps to has returned to it.
     fn after_tail_call(&self, block: BlockId) -> RegSet {
-        let (held, temporaries) = (self.held(block), self.view.abi().temporaries);
+        let (held, temporaries) = (self.held(block), self.view.abi().convention.temporaries);
         let offered = held.offered | !temporaries;
-        self.at_return(Held { unread: held.unread & temporaries, offered, garbage: RegSet::NONE, ..held })
+        self.at_return(Held { unread: held.unread & temporaries, offered, undefined: RegSet::NONE, ..held })
     }
 
     /// The part of what is live `after` the call at the end of `block` that is worth keeping from before it. Of what
@@ -254,6 +287,9 @@ impl Liveness<'_> {
 
     /// What is live as `block` goes to `callee`, if `after` is live at the return from there.
     fn through_call(&self, block: BlockId, callee: Option<Side>, after: RegSet) -> RegSet {
+        if matches!(callee, None | Some(Side::Kernel)) {
+            return after;
+        }
         let (abi, reads, held) = (self.view.abi(), &self.summaries.reads, self.held(block));
         let for_unknown_callee = held.offered | self.summaries.odd_arguments;
         let live = match callee {
@@ -264,8 +300,8 @@ impl Liveness<'_> {
                 read | (uses.exposed & (for_unknown_callee | kept)) | (uses.passed & kept) | held.unread
             }
             Some(Side::CLibrary) => {
-                let passed = (!abi.destroyed_by_c() | abi.arguments) - held.garbage;
-                passed | self.surviving(block, abi.destroyed_by_c(), after) | held.unread
+                let passed = (!abi.convention.destroyed_by_c() | abi.convention.arguments) - held.undefined;
+                passed | self.surviving(block, abi.convention.destroyed_by_c(), after) | held.unread
             }
             Some(Side::Unknown | Side::Opaque(None)) => for_unknown_callee | after,
             Some(Side::Opaque(Some(id))) => {

@@ -5,8 +5,8 @@ use std::ops::BitOr;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 
-use super::scene::{Callers, Scene, Side, View};
-use super::solver::{self, grow};
+use super::scene::{Callers, Scene, Side, Summary, View};
+use super::solver::{Backward, grow};
 use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId, Routines};
 
 /// What may become of the values in the registers, from some place until the routine returns.
@@ -34,7 +34,9 @@ pub(super) struct Reads {
     /// For each routine, at its entries.
     at_entry: Vec<Uses>,
     /// For each routine and block, on the edges that leave the block.
-    at_ends: Vec<Vec<Uses>>,
+    at_ends: Vec<Backward<Uses>>,
+    /// What is left of those once nothing asks for more than [`Self::after_block`].
+    after_blocks: Vec<Vec<RegSet>>,
     /// For each routine, what some caller reads after it has returned.
     after_return: Vec<RegSet>,
     /// What is read at the entry of some routine that a pointer may lead to.
@@ -46,16 +48,29 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    pub(super) fn new(program: &Program<'_>, routines: &Routines, scene: &Scene) -> Self {
+    pub(super) fn new(program: &Program<'_>, routines: &Routines, scene: &Scene, blocks: &[Vec<Summary>]) -> Self {
         let mut reads = Self {
             at_entry: vec![Uses::default(); routines.len()],
-            at_ends: vec![Vec::new(); routines.len()],
+            at_ends: vec![Backward::default(); routines.len()],
+            after_blocks: Vec::new(),
             after_return: vec![RegSet::NONE; routines.len()],
             by_unknown_callees: RegSet::NONE,
             by_unknown_callers: RegSet::NONE,
             by_handlers: RegSet::NONE,
         };
-        routines.settle_upwards(|id| reads.summarise(scene.view(program, routines, id)));
+        // When each routine was last solved, and when that last brought news.
+        let (mut time, mut solved_at, mut news_at) = (0, vec![0; routines.len()], vec![0; routines.len()]);
+        routines.settle_upwards(|id| {
+            time += 1;
+            let (view, last) = (scene.view(program, routines, id), std::mem::replace(&mut solved_at[id.index()], time));
+            let changed =
+                view.known_calls().filter(|(_, callee)| news_at[callee.index()] >= last).map(|(block, _)| block);
+            let is_news = reads.summarise(view, &blocks[id.index()], changed);
+            if is_news {
+                news_at[id.index()] = time;
+            }
+            is_news
+        });
 
         let mut pointees: Vec<RoutineId> = routines.ids().collect();
         pointees.retain(|id| scene.callers[id.index()] != Callers::Known && is_code(&routines[*id].body.doubt));
@@ -86,41 +101,54 @@ impl Reads {
 
     /// What the routine or a caller reads of the values that `block` ends with, or that its callee returns with.
     pub(super) fn after_block(&self, routine: RoutineId, block: BlockId) -> RegSet {
-        let uses = self.at_ends[routine.index()][block.index()];
+        self.after_blocks[routine.index()][block.index()]
+    }
+
+    fn read_after(&self, routine: RoutineId, uses: Uses) -> RegSet {
         uses.read | (uses.passed & self.after_return(routine))
+    }
+
+    /// Gives up [`Self::after_last`] for [`Self::after_block`], which takes a third of the memory.
+    pub(super) fn condense(&mut self) {
+        for (id, solution) in (0..).map(RoutineId).zip(std::mem::take(&mut self.at_ends)) {
+            let after_blocks = solution.at_end.iter().map(|&uses| self.read_after(id, uses)).collect();
+            self.after_blocks.push(after_blocks);
+        }
     }
 
     /// What the routine or a callee reads of the values that the last instruction of `block` leaves.
     pub(super) fn after_last(&self, view: View<'_>, block: BlockId) -> RegSet {
-        self.through_call(view, block, view.called(block), self.at_ends[view.id.index()][block.index()]).read
+        self.through_call(view, block, view.called(block), self.at_ends[view.id.index()].at_end[block.index()]).read
     }
 
-    /// Solves one routine, and returns whether that is news to its callers.
-    fn summarise(&mut self, view: View<'_>) -> bool {
+    /// Solves one routine, whose `changed` blocks have a callee with news. Returns whether it has news for its callers.
+    fn summarise(&mut self, view: View<'_>, blocks: &[Summary], changed: impl Iterator<Item = BlockId>) -> bool {
         let graph = &view.body.graph;
-        let through = |block: BlockId, at_end: Uses| {
-            let mut uses = self.through_call(view, block, view.called(block), at_end);
-            for instruction in graph.instructions(block).iter().rev() {
-                uses = before(view, instruction, uses);
+        let mut at_entry = self.at_entry(view.id);
+        let mut solution = std::mem::take(&mut self.at_ends[view.id.index()]);
+        let leaving = view.exits().iter().map(|&(edge, callee)| (edge, self.leaving(view, edge, callee)));
+        solution.update(graph, leaving, changed, |block, at_end| {
+            let after = self.through_call(view, block, view.called(block), at_end);
+            let at_start = match blocks.get(block.index()) {
+                Some(summary) => after.before(summary),
+                None => graph.instructions(block).iter().rfold(after, |after, it| before(view, it, after)),
+            };
+            if graph[block].entrances.contains(Entrances::CALL) {
+                at_entry = at_entry | at_start;
             }
-            uses
-        };
-        let (solution, at_ends) = solver::backward(graph, |edge| self.leaving(view, edge), through);
-        self.at_ends[view.id.index()] = at_ends;
-        let mut is_news = false;
-        for entry in graph.entered_by(Entrances::CALL) {
-            is_news |= grow(&mut self.at_entry[view.id.index()], solution.at_start[entry.index()]);
-        }
-        is_news
+            at_start
+        });
+        self.at_ends[view.id.index()] = solution;
+        grow(&mut self.at_entry[view.id.index()], at_entry)
     }
 
-    fn leaving(&self, view: View<'_>, edge: EdgeId) -> Uses {
+    fn leaving(&self, view: View<'_>, edge: EdgeId, callee: Option<Side>) -> Uses {
         let (graph, from) = (&view.body.graph, view.body.graph[edge].from);
-        match (graph[edge].to, view.tail_called(edge)) {
+        match (graph[edge].to, callee) {
             (Destination::Return, _) => AT_RETURN,
             (_, Some(callee)) => self.through_call(view, from, Some(callee), AT_RETURN),
             (Destination::Nowhere, _) if graph.last(from).flow != Flow::Trap => {
-                Uses { exposed: view.abi().preserved, ..Uses::default() }
+                Uses { exposed: view.abi().convention.preserved, ..Uses::default() }
             }
             _ => Uses { exposed: RegSet::ALL, ..Uses::default() },
         }
@@ -134,12 +162,14 @@ impl Reads {
                 let callee = self.at_entry(id);
                 Uses {
                     // Whether an unclaimed register is an argument shows in the routine that sets it.
-                    read: (callee.read - view.abi().unclaimed) | (after.read & callee.passed),
+                    read: (callee.read - view.abi().convention.unclaimed) | (after.read & callee.passed),
                     exposed: callee.exposed | (after.exposed & callee.passed),
                     passed: after.passed & callee.passed,
                 }
             }
-            Some(Side::CLibrary) => Uses { exposed: !view.abi().destroyed_by_c() | view.abi().arguments, ..after },
+            Some(Side::CLibrary) => {
+                Uses { exposed: !view.abi().convention.destroyed_by_c() | view.abi().convention.arguments, ..after }
+            }
             Some(Side::Opaque(_) | Side::Unknown) => Uses { exposed: RegSet::ALL, ..after },
         };
         let hidden = view.hidden_from(callee, block);
@@ -153,20 +183,35 @@ impl Reads {
 
     /// Tells the callees of a routine what is read after they return, and adds those to `again` for which it is news.
     fn tell_callees(&mut self, view: View<'_>, again: &mut Vec<RoutineId>) {
-        let graph = &view.body.graph;
-        for edge in graph.edges() {
-            let from = graph[edge].from;
-            let calls = [
-                (view.called(from), self.after_block(view.id, from)),
-                (view.tail_called(edge), self.after_return(view.id)),
-            ];
-            for (callee, read) in calls {
-                match callee {
-                    Some(Side::Routine(id)) if grow(&mut self.after_return[id.index()], read) => again.push(id),
-                    Some(Side::Unknown) if is_code(&view.body.doubt) => self.by_unknown_callers |= read,
-                    _ => {}
-                }
-            }
+        for (block, _) in view.body.calls() {
+            self.tell(
+                view,
+                view.called(block),
+                self.read_after(view.id, self.at_ends[view.id.index()].at_end[block.index()]),
+                again,
+            );
+        }
+        for &(_, callee) in view.exits() {
+            self.tell(view, callee, self.after_return(view.id), again);
+        }
+    }
+
+    fn tell(&mut self, view: View<'_>, callee: Option<Side>, read: RegSet, again: &mut Vec<RoutineId>) {
+        match callee {
+            Some(Side::Routine(id)) if grow(&mut self.after_return[id.index()], read) => again.push(id),
+            Some(Side::Unknown) if is_code(&view.body.doubt) => self.by_unknown_callers |= read,
+            _ => {}
+        }
+    }
+}
+
+impl Uses {
+    /// The uses before some code, if these are those after it.
+    fn before(self, code: &Summary) -> Self {
+        Self {
+            read: (self.read - code.sets) | code.evident_reads,
+            exposed: (self.exposed - code.kills) | code.reads,
+            passed: self.passed - code.kills,
         }
     }
 }
@@ -176,24 +221,8 @@ fn before(view: View<'_>, instruction: &Instruction, after: Uses) -> Uses {
         let [read, exposed, passed] = [after.read, after.exposed, after.passed].map(|it| view.before(instruction, it));
         return Uses { read, exposed, passed };
     }
-    Uses {
-        read: (after.read - instruction.sets()) | evident_reads(view, instruction),
-        exposed: (after.exposed - instruction.kills) | instruction.reads,
-        passed: after.passed - instruction.kills,
-    }
-}
-
-/// The registers in which `instruction` shows that it expects something.
-fn evident_reads(view: View<'_>, instruction: &Instruction) -> RegSet {
-    let says_nothing = instruction.traits.contains(Traits::TRAPS) || is_push(view, instruction);
-    if says_nothing { RegSet::NONE } else { instruction.reads }
-}
-
-/// Compilers push any register at all to move the stack pointer, as in `push %r11; push $7; call f`.
-pub(super) fn is_push(view: View<'_>, instruction: &Instruction) -> bool {
-    instruction.flow == Flow::Next
-        && instruction.traits & (Traits::LOADS | Traits::STORES) == Traits::STORES
-        && instruction.writes.contains(view.abi().stack_pointer)
+    let (evident_reads, sets) = (view.evident_reads(instruction), instruction.sets());
+    after.before(&Summary { reads: instruction.reads, kills: instruction.kills, evident_reads, sets })
 }
 
 /// Whether a routine with this doubt is code, so that what it reads means something.

@@ -4,7 +4,7 @@ use eelrs_arch::graph::{BlockId, EdgeId, Entrances};
 use eelrs_arch::{Abi, Addr, Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
-use crate::analysis::discovery::survey::{Origin, Pointer};
+use crate::analysis::discovery::survey::{Origin, Pointer, Transfer};
 use crate::analysis::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey, Windows};
 
 /// The other side of a call, by how much can be known of it.
@@ -41,16 +41,34 @@ pub(super) struct Scene {
     /// By routine, as are the others.
     pub(super) windows: Vec<Windows>,
     pub(super) callers: Vec<Callers>,
-    /// The blocks whose computed jump cannot be a tail call, since the frame still stands. Sorted.
-    inner_jumps: Vec<Vec<BlockId>>,
+    sides: Vec<Sides>,
+}
+
+/// What one routine's calls and ways out lead to.
+struct Sides {
+    /// By block, what its last instruction calls.
+    called: Vec<Option<Side>>,
+    /// The edges that leave the routine in order, each with what it jumps to if it may be a tail call.
+    exits: Vec<(EdgeId, Option<Side>)>,
+}
+
+/// What a block as a whole does to liveness, leaving aside any routine that it calls.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Summary {
+    /// Read before they are replaced.
+    pub reads: RegSet,
+    pub kills: RegSet,
+    /// Read in a way that shows that something is expected there, before they are set in whole or in part.
+    pub evident_reads: RegSet,
+    pub sets: RegSet,
 }
 
 /// One routine within the [`Scene`].
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     pub(super) program: &'a Program<'a>,
-    routines: &'a Routines,
     scene: &'a Scene,
+    sides: &'a Sides,
     pub(super) id: RoutineId,
     pub(super) body: &'a Body,
     pub(super) windows: &'a Windows,
@@ -61,12 +79,19 @@ impl Scene {
         Self {
             windows: routines.par_ids().map(|id| Windows::of(program.abi(), &routines[id].body)).collect(),
             callers: callers(program, survey, routines),
-            inner_jumps: routines.par_ids().map(|id| inner_jumps(program, routines, id)).collect(),
+            sides: routines.par_ids().map(|id| Sides::of(program, routines, id)).collect(),
         }
     }
 
     pub(super) fn view<'a>(&'a self, program: &'a Program<'a>, routines: &'a Routines, id: RoutineId) -> View<'a> {
-        View { program, routines, scene: self, id, body: &routines[id].body, windows: &self.windows[id.index()] }
+        View {
+            program,
+            scene: self,
+            sides: &self.sides[id.index()],
+            id,
+            body: &routines[id].body,
+            windows: &self.windows[id.index()],
+        }
     }
 }
 
@@ -79,31 +104,57 @@ impl<'a> View<'a> {
         self.scene.callers[self.id.index()]
     }
 
-    fn side(&self, callee: Callee) -> Side {
-        match callee {
-            Callee::Routine(_) => match self.routines.called(callee) {
-                Some(id) if !self.routines[id].body.is_opaque() => Side::Routine(id),
-                id => Side::Opaque(id),
-            },
-            Callee::Unknown | Callee::Import(Library::Foreign | Library::Hook) => Side::Unknown,
-            Callee::Import(_) => Side::CLibrary,
-            Callee::System(_) => Side::Kernel,
-        }
-    }
-
     /// What the last instruction of `block` calls, if it is a call.
     pub(super) fn called(&self, block: BlockId) -> Option<Side> {
-        self.body.graph.last(block).flow.is_call().then(|| self.side(self.body.callee(block)))
+        self.sides.called[block.index()]
     }
 
-    /// What `edge` jumps to, if it may be a tail call.
+    /// The blocks that end in a call of a routine of this file, each with that routine.
+    pub(super) fn known_calls(&self) -> impl Iterator<Item = (BlockId, RoutineId)> + use<'a> {
+        let called = &self.sides.called;
+        self.body.calls().filter_map(|(block, _)| match called[block.index()] {
+            Some(Side::Routine(callee)) => Some((block, callee)),
+            _ => None,
+        })
+    }
+
+    /// The edges that leave the routine, each with what it jumps to if it may be a tail call.
+    pub(super) fn exits(&self) -> &'a [(EdgeId, Option<Side>)] {
+        &self.sides.exits
+    }
+
+    /// What one of those jumps to.
     pub(super) fn tail_called(&self, edge: EdgeId) -> Option<Side> {
-        let callee = self.body.tail_callee(self.program, edge)?;
-        (!self.is_inner_jump(self.body.graph[edge].from)).then(|| self.side(callee))
+        self.exits()[self.exits().binary_search_by_key(&edge, |&(exit, _)| exit).ok()?].1
     }
 
-    pub(super) fn is_inner_jump(&self, block: BlockId) -> bool {
-        self.scene.inner_jumps[self.id.index()].binary_search(&block).is_ok()
+    /// By block. Empty if the routine turns a register window, which no pair of sets can describe.
+    pub(super) fn summaries(&self) -> Vec<Summary> {
+        let graph = &self.body.graph;
+        let summarise = |block: BlockId| {
+            let mut summary = Summary::default();
+            for instruction in graph.instructions(block) {
+                summary.reads |= instruction.reads - summary.kills;
+                summary.kills |= instruction.kills;
+                summary.evident_reads |= self.evident_reads(instruction) - summary.sets;
+                summary.sets |= instruction.sets();
+            }
+            summary
+        };
+        if self.body.traits.intersects(Traits::RENAMES) { Vec::new() } else { graph.blocks().map(summarise).collect() }
+    }
+
+    /// The registers in which `instruction` shows that it expects something.
+    pub(super) fn evident_reads(&self, instruction: &Instruction) -> RegSet {
+        let says_nothing = instruction.traits.contains(Traits::TRAPS) || self.is_push(instruction);
+        if says_nothing { RegSet::NONE } else { instruction.reads }
+    }
+
+    /// Compilers push any register at all to move the stack pointer, as in `push %r11; push $7; call f`.
+    pub(super) fn is_push(&self, instruction: &Instruction) -> bool {
+        instruction.writes.contains(self.abi().registers.stack_pointer)
+            && instruction.flow == Flow::Next
+            && instruction.traits & (Traits::LOADS | Traits::STORES) == Traits::STORES
     }
 
     /// The registers of its own window at the end of `block`, unless the callee there works on that window too.
@@ -129,8 +180,8 @@ impl<'a> View<'a> {
 }
 
 fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<Callers> {
-    let offset_table = program.abi().entry_register.and(program.image.section(".got"));
-    let is_for_calls = |pointer: &Pointer| match (pointer.origin, program.abi().entry_register) {
+    let offset_table = program.abi().convention.entry_register.and(program.image.section(".got"));
+    let is_for_calls = |pointer: &Pointer| match (pointer.origin, program.abi().convention.entry_register) {
         (Origin::Code(at), Some(register)) => program.decode(at).is_some_and(|it| it.writes.contains(register)),
         (Origin::Data(at), _) => offset_table.as_ref().is_some_and(|table| table.contains(&at)),
         _ => false,
@@ -150,18 +201,18 @@ fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<C
     };
     let mut callers: Vec<Callers> = routines.par_ids().map(by_pointers).collect();
 
-    for transfer in survey.all_transfers() {
-        let Some((callee, _)) = routines.entry(transfer.target) else { continue };
+    let unaccounted = |transfer: &Transfer| {
+        let (callee, _) = routines.entry(transfer.target)?;
         let caller = routines.holding(transfer.from).map(|caller| &routines[caller].body);
-        if !caller.is_some_and(|body| accounts_for(body, transfer.from)) {
-            callers[callee.index()] = Callers::Opaque;
-        }
+        (!caller.is_some_and(|body| accounts_for(body, transfer.from))).then_some(callee)
+    };
+    for callee in survey.all_transfers().par_iter().filter_map(unaccounted).collect::<Vec<_>>() {
+        callers[callee.index()] = Callers::Opaque;
     }
-
     // A tail callee returns to the callers of the routine that jumps to it.
     routines.settle_downwards(|id, again| {
         let (body, inherited) = (&routines[id].body, callers[id.index()].min(Callers::Unknown));
-        for callee in body.tail_callees(program) {
+        for callee in body.tail_callees() {
             if let Some(callee) = routines.called(callee)
                 && callers[callee.index()] < inherited
             {
@@ -178,6 +229,9 @@ fn accounts_for(body: &Body, address: Addr) -> bool {
     if body.is_opaque() {
         return false;
     }
+    if !body.may_leak && body.dispatch == Dispatch::None && !body.traits.contains(Traits::READS_COUNTER) {
+        return true;
+    }
     match body.instruction_at(address) {
         // The call of a thunk is no transfer in the graph.
         Some(instruction) => instruction.flow != Flow::Next,
@@ -186,11 +240,36 @@ fn accounts_for(body: &Body, address: Addr) -> bool {
     }
 }
 
-fn inner_jumps(program: &Program<'_>, routines: &Routines, id: RoutineId) -> Vec<BlockId> {
-    let body = &routines[id].body;
-    if body.dispatch != Dispatch::Labels {
-        return Vec::new();
+impl Sides {
+    fn of(program: &Program<'_>, routines: &Routines, id: RoutineId) -> Self {
+        let (body, graph) = (&routines[id].body, &routines[id].body.graph);
+        let mut called = vec![None; graph.len()];
+        for (block, callee) in body.calls() {
+            called[block.index()] = Some(Side::of(routines, callee));
+        }
+        let frames = (body.dispatch == Dispatch::Labels).then(|| RoutineFrames::of(program, &routines[id]));
+        // A computed jump cannot be a tail call while the frame still stands.
+        let is_inner =
+            |block| frames.as_ref().is_some_and(|it| body.is_computed(block) && it.keeps_frame(graph.last(block)));
+        let mut exits = Vec::new();
+        for edge in graph.edges().filter(|&edge| graph[edge].target().is_none()) {
+            let callee = body.tail_callee(program, edge).filter(|_| !is_inner(graph[edge].from));
+            exits.push((edge, callee.map(|callee| Side::of(routines, callee))));
+        }
+        Self { called, exits }
     }
-    let frames = RoutineFrames::of(program, &routines[id]);
-    body.graph.blocks().filter(|&block| body.is_computed(block) && frames.keeps_frame(body.graph.last(block))).collect()
+}
+
+impl Side {
+    fn of(routines: &Routines, callee: Callee) -> Self {
+        match callee {
+            Callee::Routine(_) => match routines.called(callee) {
+                Some(id) if !routines[id].body.is_opaque() => Self::Routine(id),
+                id => Self::Opaque(id),
+            },
+            Callee::Unknown | Callee::Import(Library::Foreign | Library::Hook) => Self::Unknown,
+            Callee::Import(_) => Self::CLibrary,
+            Callee::System(_) => Self::Kernel,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Worklist solvers for one graph. Facts are unions of register sets, so each changes a bounded number of times and
 //! the work is linear in the number of edges.
 
+use std::collections::VecDeque;
 use std::ops::BitOr;
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
@@ -10,38 +11,34 @@ pub(super) trait Fact: Copy + Default + PartialEq + BitOr<Output = Self> {}
 
 impl<T: Copy + Default + PartialEq + BitOr<Output = T>> Fact for T {}
 
-/// The solution of a backward problem.
-#[derive(Clone, Default)]
-pub(super) struct Backward<T> {
-    /// By block.
-    pub(super) at_start: Vec<T>,
-    /// At the start of any label whose address is taken.
-    pub(super) at_labels: T,
-}
-
-/// The blocks whose fact has yet to be passed on, and the fact of every block.
-struct Worklist<T> {
-    facts: Vec<T>,
-    pending: Vec<BlockId>,
+/// The blocks whose fact has yet to be passed on, first come first served.
+struct Worklist {
+    pending: VecDeque<BlockId>,
     is_pending: Vec<bool>,
 }
 
-impl<T: Fact> Worklist<T> {
-    /// The last of `order` comes first.
-    fn new(facts: Vec<T>, order: Vec<BlockId>) -> Self {
-        Self { is_pending: vec![true; facts.len()], facts, pending: order }
+impl Worklist {
+    fn new(graph: &Graph, first: impl Iterator<Item = BlockId>) -> Self {
+        let mut worklist = Self { pending: VecDeque::with_capacity(graph.len()), is_pending: vec![false; graph.len()] };
+        for block in first {
+            worklist.push(block);
+        }
+        worklist
     }
 
-    fn pop(&mut self) -> Option<(BlockId, T)> {
-        let block = self.pending.pop()?;
-        self.is_pending[block.index()] = false;
-        Some((block, self.facts[block.index()]))
+    fn push(&mut self, block: BlockId) {
+        if !std::mem::replace(&mut self.is_pending[block.index()], true) {
+            self.pending.push_back(block);
+        }
     }
 
-    fn join(&mut self, block: BlockId, fact: T) {
-        if grow(&mut self.facts[block.index()], fact) && !self.is_pending[block.index()] {
-            self.is_pending[block.index()] = true;
-            self.pending.push(block);
+    fn pop(&mut self) -> Option<BlockId> {
+        self.pending.pop_front().inspect(|block| self.is_pending[block.index()] = false)
+    }
+
+    fn join<T: Fact>(&mut self, facts: &mut [T], block: BlockId, fact: T) {
+        if grow(&mut facts[block.index()], fact) {
+            self.push(block);
         }
     }
 }
@@ -58,39 +55,50 @@ pub(super) fn may_reach_label(graph: &Graph, edge: EdgeId) -> bool {
     matches!(graph[edge].to, Destination::Computed | Destination::Outside(_))
 }
 
-/// `leaving` gives the fact on an edge out of the routine, and `through` that at the start of a block from that at its
-/// end. Returns the facts at the ends of the blocks as well.
-pub(super) fn backward<T: Fact>(
-    graph: &Graph,
-    leaving: impl Fn(EdgeId) -> T,
-    through: impl Fn(BlockId, T) -> T,
-) -> (Backward<T>, Vec<T>) {
-    let mut at_end = vec![T::default(); graph.len()];
-    let mut jumps = Vec::new();
-    for edge in graph.edges().filter(|&edge| graph[edge].target().is_none()) {
-        grow(&mut at_end[graph[edge].from.index()], leaving(edge));
-        if may_reach_label(graph, edge) {
-            jumps.push(graph[edge].from);
-        }
-    }
+/// The solution of a backward problem. It only grows, so after news it is brought up to date rather than made anew.
+#[derive(Clone, Default)]
+pub(super) struct Backward<T> {
+    /// By block, on the edges that leave it.
+    pub at_end: Vec<T>,
+    /// At the start of any label whose address is taken.
+    pub at_labels: T,
+}
 
-    let mut solution = Backward { at_start: vec![T::default(); graph.len()], at_labels: T::default() };
-    let mut worklist = Worklist::new(at_end, graph.blocks().collect());
-    while let Some((block, at_end)) = worklist.pop() {
-        let at_start = through(block, at_end);
-        if !grow(&mut solution.at_start[block.index()], at_start) {
-            continue;
+impl<T: Fact> Backward<T> {
+    /// `leaving` has the fact on each edge out of the routine. `through` gives that at the start of a block from that at
+    /// its end, and may give more than last time only for the `changed` blocks.
+    pub fn update(
+        &mut self,
+        graph: &Graph,
+        leaving: impl Iterator<Item = (EdgeId, T)>,
+        changed: impl Iterator<Item = BlockId>,
+        mut through: impl FnMut(BlockId, T) -> T,
+    ) {
+        let mut worklist = if self.at_end.is_empty() {
+            Worklist::new(graph, graph.blocks().rev())
+        } else {
+            Worklist::new(graph, changed)
+        };
+        self.at_end.resize(graph.len(), T::default());
+        let mut jumps = Vec::new();
+        for (edge, fact) in leaving {
+            worklist.join(&mut self.at_end, graph[edge].from, fact);
+            if may_reach_label(graph, edge) {
+                jumps.push(graph[edge].from);
+            }
         }
-        for predecessor in graph.predecessors(block) {
-            worklist.join(predecessor, at_start);
-        }
-        if graph[block].entrances.contains(Entrances::LABEL) && grow(&mut solution.at_labels, at_start) {
-            for &jump in &jumps {
-                worklist.join(jump, at_start);
+        while let Some(block) = worklist.pop() {
+            let at_start = through(block, self.at_end[block.index()]);
+            for predecessor in graph.predecessors(block) {
+                worklist.join(&mut self.at_end, predecessor, at_start);
+            }
+            if graph[block].entrances.contains(Entrances::LABEL) && grow(&mut self.at_labels, at_start) {
+                for &jump in &jumps {
+                    worklist.join(&mut self.at_end, jump, at_start);
+                }
             }
         }
     }
-    (solution, worklist.facts)
 }
 
 /// The fact at the start of each block. `entering` holds at every entrance, and `through` gives the fact on the edges
@@ -103,18 +111,18 @@ pub(super) fn forward<T: Fact>(graph: &Graph, entering: T, through: impl Fn(Bloc
     let labels: Vec<BlockId> = graph.entered_by(Entrances::LABEL).collect();
     let mut at_jumps = T::default();
 
-    let mut worklist = Worklist::new(at_start, graph.blocks().rev().collect());
-    while let Some((block, at_start)) = worklist.pop() {
-        let at_end = through(block, at_start);
+    let mut worklist = Worklist::new(graph, graph.blocks());
+    while let Some(block) = worklist.pop() {
+        let at_end = through(block, at_start[block.index()]);
         for edge in graph.edges_from(block) {
             if let Some(successor) = graph[edge].target() {
-                worklist.join(successor, at_end);
+                worklist.join(&mut at_start, successor, at_end);
             } else if may_reach_label(graph, edge) && grow(&mut at_jumps, at_end) {
                 for &label in &labels {
-                    worklist.join(label, at_end);
+                    worklist.join(&mut at_start, label, at_end);
                 }
             }
         }
     }
-    worklist.facts
+    at_start
 }

@@ -13,22 +13,24 @@ use crate::analysis::{Body, Program, frame};
 /// `addiu $sp, -8; sw $ra, 4($sp); jal f; ...; lw $ra, 4($sp)`.
 pub(super) fn are_withheld(program: &Program<'_>, body: &Body) -> bool {
     let (abi, instructions) = (program.abi(), body.graph.all_instructions());
-    let homes = 0..i64::from(abi.argument_homes);
+    let homes = 0..i64::from(abi.convention.argument_homes);
     if homes.is_empty() || !instructions.iter().any(|it| it.flow.is_routine_call()) {
         return false;
     }
-    let has_frame = instructions.iter().any(|it| it.writes.contains(abi.stack_pointer));
+    let has_frame = instructions.iter().any(|it| it.writes.contains(abi.registers.stack_pointer));
     let mut loads = instructions.iter().filter(|it| it.traits.contains(Traits::LOADS));
     !has_frame && body.graph.edges().any(|edge| body.graph[edge].to == Destination::Return)
-        || loads.any(|load| usage::offsets_from(program, load, abi.stack_pointer).iter().any(|at| homes.contains(at)))
+        || loads.any(|load| {
+            usage::offsets_from(program, load, abi.registers.stack_pointer).iter().any(|at| homes.contains(at))
+        })
 }
 
 /// For each block that ends in a call, the offset from the stack pointer there of the routine's own last home, if it
 /// never uses that. Code reaches the homes from the stack pointer before it does in any other way, so pointers into the
 /// frame do not matter.
 pub(super) fn unused(program: &Program<'_>, graph: &Graph) -> Option<Vec<Option<i32>>> {
-    let (abi, stack_pointer) = (program.abi(), program.abi().stack_pointer);
-    let (homes, word) = (i64::from(abi.argument_homes), i64::from(abi.word));
+    let (abi, stack_pointer) = (program.abi(), program.abi().registers.stack_pointer);
+    let (homes, word) = (i64::from(abi.convention.argument_homes), i64::from(abi.word));
     let (mut size, mut touched, mut taken) = (None, Vec::new(), Vec::new());
     for instruction in graph.all_instructions().iter().filter(|it| (it.reads | it.writes).contains(stack_pointer)) {
         let accesses = program.isa.accesses(instruction, program.bytes(instruction));

@@ -38,7 +38,7 @@ impl Stacks {
         };
         let mut is_crowded: Vec<bool> = routines.par_ids().map(crowds).collect();
         let mut pending: Vec<RoutineId> = routines.ids().filter(|id| is_crowded[id.index()]).collect();
-        let mut callees: Vec<Callee> = pending.drain(..).flat_map(|id| routines.callees(program, id)).collect();
+        let mut callees: Vec<Callee> = pending.drain(..).flat_map(|id| routines.callees(id)).collect();
         let mut has_reached_pointers = false;
         while let Some(callee) = callees.pop() {
             pending.extend(routines.called(callee));
@@ -50,7 +50,7 @@ impl Stacks {
             for id in pending.drain(..) {
                 if !is_crowded[id.index()] {
                     is_crowded[id.index()] = true;
-                    callees.extend(routines[id].body.tail_callees(program));
+                    callees.extend(routines[id].body.tail_callees());
                 }
             }
         }
@@ -70,7 +70,7 @@ impl Analysis<'_> {
         let (program, body) = (&self.program, &self.routines[id].body);
         if !usage::is_all_seen(body) || self.stacks.is_crowded[id.index()] {
             None
-        } else if program.abi().argument_homes > 0 {
+        } else if program.abi().convention.argument_homes > 0 {
             homes::unused(program, &body.graph)
         } else {
             padding::spare_words(program, body, frames, |callee| self.may_use_stack_arguments(callee))
@@ -80,7 +80,7 @@ impl Analysis<'_> {
     /// What the routine may keep below the stack pointer.
     pub(crate) fn red_zone(&self, id: RoutineId) -> RedZone {
         // Where there are homes for arguments, it is those that a routine crowds.
-        let is_crowded = self.stacks.is_crowded[id.index()] && self.program.abi().argument_homes == 0;
+        let is_crowded = self.stacks.is_crowded[id.index()] && self.program.abi().convention.argument_homes == 0;
         let (accesses, sharing) = self.stacks.red_zone_users[id.index()];
         let (used, stack_home) = if is_crowded || sharing == Sharing::HandedOver {
             (RedZoneUse::Always, None)
@@ -90,7 +90,7 @@ impl Analysis<'_> {
             let find = || red_zone::unused_word(&self.program, &self.routines[id]);
             (RedZoneUse::WithinRoutine, *self.stacks.unused_words[id.index()].get_or_init(find))
         } else {
-            (RedZoneUse::Never, self.program.abi().stack_home.map(|home| home.offsets[0]))
+            (RedZoneUse::Never, self.program.abi().registers.stack_home.map(|home| home.offsets[0]))
         };
         RedZone { used, stack_home }
     }
@@ -111,7 +111,7 @@ impl Analysis<'_> {
             if *has_arguments || seen.len() > MAX_TAIL_CALLEES {
                 return true;
             }
-            pending.extend(body.tail_callees(&self.program));
+            pending.extend(body.tail_callees());
         }
         false
     }

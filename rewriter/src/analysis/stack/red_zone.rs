@@ -44,7 +44,7 @@ pub(crate) enum StackMove {
 impl StackMove {
     /// `None` if `instruction` leaves the stack pointer alone, or only pushes or pops a return address.
     pub(crate) fn of(program: &Program<'_>, instruction: &Instruction) -> Option<Self> {
-        let stack_pointer = program.abi().stack_pointer;
+        let stack_pointer = program.abi().registers.stack_pointer;
         if !instruction.writes.contains(stack_pointer) {
             return None;
         }
@@ -66,7 +66,7 @@ impl StackMove {
             _ => Self::Unknown,
         };
         // Nothing can come between a branch and its delay slot, and a far branch may use the stack just below.
-        let gap = program.abi().stack_home.map_or(0, |home| -home.offsets[0]);
+        let gap = program.abi().registers.stack_home.map_or(0, |home| -home.offsets[0]);
         Some(match (instruction.slot, step) {
             (Slot::None, _) => step,
             (Slot::Always, Self::Up(base, offset)) if base == stack_pointer && offset >= gap => step,
@@ -77,7 +77,7 @@ impl StackMove {
 
 /// For a routine that [may reach below](super::sharing::Accesses) the stack pointer, and has the red zone to itself.
 pub(super) fn unused_word(program: &Program<'_>, routine: &Found) -> Option<i32> {
-    let (body, offsets) = (&routine.body, program.abi().stack_home?.offsets);
+    let (body, offsets) = (&routine.body, program.abi().registers.stack_home?.offsets);
     if body.may_leak {
         return None;
     }
@@ -90,7 +90,7 @@ pub(super) fn unused_word(program: &Program<'_>, routine: &Found) -> Option<i32>
 fn pops_only_to_return(program: &Program<'_>, body: &Body) -> bool {
     let rises = |it: &Instruction| matches!(StackMove::of(program, it), Some(StackMove::Up(..) | StackMove::Unknown));
     let only_pops = |it: &Instruction| {
-        let is_pop = it.writes.contains(program.abi().stack_pointer) && !it.traits.contains(Traits::STORES);
+        let is_pop = it.writes.contains(program.abi().registers.stack_pointer) && !it.traits.contains(Traits::STORES);
         is_pop || !it.traits.intersects(Traits::LOADS | Traits::STORES)
     };
     body.graph.blocks().all(|block| {
@@ -118,14 +118,19 @@ fn gap(program: &Program<'_>, routine: &Found, offsets: &[i32]) -> Option<i32> {
 /// knows its callee: `mov %rdi, -64(%rsp); call f; mov -64(%rsp), %rdi`.
 pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
     let (abi, graph) = (program.abi(), &body.graph);
+    if !body.traits.contains(Traits::BELOW_STACK) {
+        return false;
+    }
     // Deeper accesses only probe for the end of the stack. Nothing outlasts a call where that pushes its return address:
     // `-1(%rsp,%r15)` is an array in the frame that counts from one.
-    let pushed = if abi.link_register.is_none() { i64::from(abi.word) } else { 0 };
-    let red_zone = abi.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..-pushed;
+    let pushed = if abi.registers.link_register.is_none() { i64::from(abi.word) } else { 0 };
+    let red_zone = abi.registers.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..-pushed;
     let blocks_with = |access: Traits| {
         let is_access = |instruction: &Instruction| {
             instruction.traits.contains(Traits::BELOW_STACK | access)
-                && offsets_from(program, instruction, abi.stack_pointer).iter().any(|it| red_zone.contains(it))
+                && offsets_from(program, instruction, abi.registers.stack_pointer)
+                    .iter()
+                    .any(|it| red_zone.contains(it))
         };
         graph.blocks().filter(|&block| graph.instructions(block).iter().any(is_access)).collect::<Vec<_>>()
     };
@@ -154,7 +159,7 @@ fn meets_call<I: Iterator<Item = BlockId>>(
 
 /// Whether all that the routine touches or points to lies at this offset from the stack pointer, or higher.
 fn stays_above(program: &Program<'_>, body: &Body, limit: i64) -> bool {
-    let (graph, stack_pointer) = (&body.graph, program.abi().stack_pointer);
+    let (graph, stack_pointer) = (&body.graph, program.abi().registers.stack_pointer);
     // For each register, the lowest offset from the stack pointer that it is made to point to.
     let mut copies: Vec<(Reg, i64)> = Vec::new();
     for block in graph.blocks() {

@@ -43,7 +43,10 @@ impl Accesses {
         let mut accesses = Self::default();
         for instruction in body.graph.all_instructions().iter().filter(|it| it.traits.contains(Traits::BELOW_STACK)) {
             accesses.may_reach_below = true;
-            if offsets_from(program, instruction, program.abi().stack_pointer).iter().any(|&offset| offset < 0) {
+            if offsets_from(program, instruction, program.abi().registers.stack_pointer)
+                .iter()
+                .any(|&offset| offset < 0)
+            {
                 // An instruction that only takes an address may lead to either.
                 let kind = instruction.traits & (Traits::LOADS | Traits::STORES);
                 accesses.may_store |= kind != Traits::LOADS;
@@ -57,11 +60,11 @@ impl Accesses {
 /// For each routine, its own accesses and who else may have some.
 pub(super) fn of_all(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<(Accesses, Sharing)> {
     let accesses: Vec<Accesses> = routines.par_ids().map(|id| Accesses::of(program, &routines[id].body)).collect();
-    let handed_over = handed_over(program, routines, &accesses);
+    let handed_over = handed_over(routines, &accesses);
     let sharing = |id: RoutineId| {
         if handed_over[id.index()] {
             Sharing::HandedOver
-        } else if other_pieces_may_use_it(program, survey, routines, &accesses, id) {
+        } else if other_pieces_may_use_it(survey, routines, &accesses, id) {
             Sharing::OtherPieces
         } else {
             Sharing::Nobody
@@ -71,8 +74,8 @@ pub(super) fn of_all(program: &Program<'_>, survey: &Survey, routines: &Routines
 }
 
 /// For each routine, whether it lies on a chain of jumps from a store to a load.
-fn handed_over(program: &Program<'_>, routines: &Routines, accesses: &[Accesses]) -> Vec<bool> {
-    let jumps_of = |id: RoutineId| routines[id].body.tail_callees(program).filter_map(|it| routines.called(it));
+fn handed_over(routines: &Routines, accesses: &[Accesses]) -> Vec<bool> {
+    let jumps_of = |id: RoutineId| routines[id].body.tail_callees().filter_map(|it| routines.called(it));
 
     let mut follows_store: Vec<bool> = accesses.iter().map(|it| it.may_store).collect();
     routines.settle_downwards(|id, again| {
@@ -97,13 +100,7 @@ fn handed_over(program: &Program<'_>, routines: &Routines, accesses: &[Accesses]
     handed_over
 }
 
-fn other_pieces_may_use_it(
-    program: &Program<'_>,
-    survey: &Survey,
-    routines: &Routines,
-    accesses: &[Accesses],
-    id: RoutineId,
-) -> bool {
+fn other_pieces_may_use_it(survey: &Survey, routines: &Routines, accesses: &[Accesses], id: RoutineId) -> bool {
     let (mut pieces, mut next) = (vec![id], 0);
     while let Some(&piece) = pieces.get(next) {
         next += 1;
@@ -111,7 +108,7 @@ fn other_pieces_may_use_it(
         if piece != id && may_use_it || pieces.len() > MAX_PIECES {
             return true;
         }
-        for address in other_ends(program, survey, routines, piece) {
+        for address in other_ends(survey, routines, piece) {
             let Some(other) = routines.holding(address) else { return true };
             if !pieces.contains(&other) {
                 pieces.push(other);
@@ -122,7 +119,7 @@ fn other_pieces_may_use_it(
 }
 
 /// The far ends of the jumps into the middle of this routine, and of its own into the middle of others.
-fn other_ends(program: &Program<'_>, survey: &Survey, routines: &Routines, id: RoutineId) -> Vec<Addr> {
+fn other_ends(survey: &Survey, routines: &Routines, id: RoutineId) -> Vec<Addr> {
     let (main_entry, body) = (routines[id].fragments[0].start, &routines[id].body);
     let mut ends = Vec::new();
     for entry in body.graph.entered_by(Entrances::CALL).map(|block| body.graph.address(block)) {
@@ -131,7 +128,7 @@ fn other_ends(program: &Program<'_>, survey: &Survey, routines: &Routines, id: R
             ends.extend(jumps.map(|jump| jump.from));
         }
     }
-    for callee in body.tail_callees(program) {
+    for callee in body.tail_callees() {
         if let (Callee::Routine(target), Some(other)) = (callee, routines.called(callee))
             && routines[other].fragments[0].start != target
         {

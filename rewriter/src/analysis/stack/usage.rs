@@ -52,7 +52,7 @@ pub(super) fn offsets_from(program: &Program<'_>, instruction: &Instruction, bas
     }
     for effect in program.effects(instruction) {
         if let Effect::Assign(register, Expression::Sum(sum)) = effect
-            && register != program.abi().stack_pointer
+            && register != program.abi().registers.stack_pointer
         {
             sums.push(sum);
         }
@@ -72,7 +72,7 @@ pub(super) fn may_have_arguments(program: &Program<'_>, body: &Body, frames: &Ro
     highest.sort_unstable_by_key(|&(register, address)| (register, std::cmp::Reverse(address)));
     highest.dedup_by_key(|&mut (register, _)| register);
     highest.into_iter().any(|(register, address)| {
-        let is_frame_pointer = program.abi().preserved.contains(register);
+        let is_frame_pointer = program.abi().convention.preserved.contains(register);
         let mut offsets = body.graph.all_instructions().iter().flat_map(|it| offsets_from(program, it, register));
         address >= 0 || is_frame_pointer && offsets.any(|offset| address.saturating_add(offset) >= arguments)
     })
@@ -83,14 +83,14 @@ impl Usage {
     pub(super) fn of(program: &Program<'_>, body: &Body, frames: &RoutineFrames<'_>) -> Option<Self> {
         let (graph, abi) = (&body.graph, program.abi());
         // Where calls link through a register, callees also own the bottom of their caller's frame.
-        if abi.link_register.is_some() {
+        if abi.registers.link_register.is_some() {
             return None;
         }
         let (mut pending, mut labels): (Vec<(BlockId, i64)>, _) = (Vec::new(), Vec::new());
         for block in graph.entered_by(Entrances::all()) {
             let (address, entrances) = (graph.address(block), graph[block].entrances);
             match frames.table_at(address).map(|table| table.cfa(table.row_at(address))) {
-                Some(Some((register, size))) if register == abi.dwarf_stack_pointer => {
+                Some(Some((register, size))) if register == abi.registers.dwarf_stack_pointer => {
                     pending.push((block, i64::from(abi.word) - size));
                 }
                 None if entrances.contains(Entrances::CALL) => pending.push((block, 0)),
@@ -140,7 +140,7 @@ impl Usage {
 
     /// Notes what `instruction` touches, and returns the offset of the stack pointer after it.
     fn step(&mut self, program: &Program<'_>, instruction: &Instruction, offset: i64) -> Option<i64> {
-        let (stack_pointer, code) = (program.abi().stack_pointer, program.bytes(instruction));
+        let (stack_pointer, code) = (program.abi().registers.stack_pointer, program.bytes(instruction));
         if !(instruction.reads | instruction.writes).contains(stack_pointer) {
             return Some(offset);
         }

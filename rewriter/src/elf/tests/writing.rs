@@ -62,7 +62,7 @@ fn add_marker(input: &[u8], marker: Addr) -> crate::Result<Vec<u8>> {
     let entry = extension.start() + 64;
     let tables = Frames::parse(&image)?.write(entry + 256, &[], None)?;
     let data = tables.end.align_up(image.page_size);
-    let zeros = NewSection { size: 1 << 20, ..section(".eelrs.bss", Role::Zero, data + 4, Vec::new()) };
+    let zeros = NewSection::empty(".eelrs.bss", Role::Zero, data + 4, 1 << 20);
     let last_word = zeros.end().offset(-4);
     let copies = [(Step::Load, data), (Step::Store, last_word), (Step::Load, last_word), (Step::Store, marker.into())];
     let code = assemble(&image, entry, &[&copies[..], &[(Step::Jump, image.entry.into())]].concat());
@@ -76,7 +76,9 @@ fn add_marker(input: &[u8], marker: Addr) -> crate::Result<Vec<u8>> {
     ];
     sections.extend(tables.sections);
     sections.extend([section(".eelrs.data", Role::Data, data, mark), zeros]);
-    extension.write(Additions { sections, symbols, entry: Some(entry), ..Additions::default() })
+    extension
+        .write(Additions { sections, symbols, entry: Some(entry), ..Additions::default() })
+        .map(crate::elf::Output::into_bytes)
 }
 
 fn marked(program: &[u8]) -> Vec<u8> {
@@ -207,7 +209,10 @@ fn patches_replace_bytes_and_must_lie_in_the_file() {
     let image = Image::parse(&program).unwrap();
     let patched = |name| {
         let patches = vec![(image.symbol_address(name).unwrap() + 1, vec![0xcc; 2])];
-        Extension::plan(&image).unwrap().write(Additions { patches, ..Additions::default() })
+        Extension::plan(&image)
+            .unwrap()
+            .write(Additions { patches, ..Additions::default() })
+            .map(crate::elf::Output::into_bytes)
     };
     let output = patched("main").unwrap();
     assert_eq!(Image::parse(&output).unwrap().read(image.symbol_address("main").unwrap() + 1, 2), Some(0xcccc));

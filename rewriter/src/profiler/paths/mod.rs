@@ -10,17 +10,17 @@ mod selected;
 mod tracing;
 mod versions;
 
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, Entrance};
+use eelrs_arch::{Slot, Traits};
 use eelrs_map as map;
-use eelrs_runtime::interface::trace_code::Codes;
 pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};
 pub use selected::SelectedPath;
 pub(super) use versions::Budget;
 
 use super::Options;
-use super::plan::Demand;
-use crate::edit::Entrance;
+use super::allocation::{Demand, Numbers};
+use crate::analysis::{Routine, RoutineFacts};
 
 /// What is done with a path at its end.
 #[derive(Clone, Copy)]
@@ -58,8 +58,10 @@ pub(super) struct PathPlan {
     pins: Vec<map::Pin>,
     /// The index of its first end among those of all routines.
     first_end: u32,
-    described: Vec<map::Block>,
-    thunk_calls: Vec<map::ThunkCall>,
+    /// The arrivals of all blocks of the original graph, by rank.
+    arrivals: Vec<map::Arrival>,
+    /// Where those of each block end.
+    arrival_ends: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -132,34 +134,81 @@ enum Counters {
 }
 
 impl PathPlan {
-    /// Numbers its ends from `first` on, and returns the next number.
-    pub(super) fn number_ends(&mut self, first: u32, codes: &mut Codes) -> u32 {
-        self.first_end = first;
-        self.ends.iter_mut().for_each(|end| end.code = codes.next(end.paths));
-        first + self.ends.len() as u32
+    pub(super) fn paths_to_ends(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.ends.iter().map(|end| end.paths)
     }
 
-    /// Numbers its counters and arrays after those of `demand`.
-    pub(super) fn allocate(&mut self, demand: &mut Demand) {
-        let take = |total: &mut u64, count: u64| std::mem::replace(total, *total + count) as u32;
-        for counter in self.pins.iter_mut().filter_map(|pin| pin.counter.as_mut()) {
-            *counter = take(&mut demand.counters, 1);
-        }
-        for end in &mut self.ends {
-            match &mut end.counters {
-                Counters::Static(first) => {
-                    *first = take(&mut demand.counters, end.paths);
-                    end.described.first_counter = Some(*first);
-                }
-                Counters::Array(index) => *index = take(&mut demand.arrays, 1),
+    /// Its counters, arrays and records.
+    pub(super) fn demand(&self) -> Demand {
+        let pinned = self.pins.iter().filter(|pin| pin.counter.is_some());
+        let mut demand = Demand { counters: pinned.count() as u64, ..Demand::default() };
+        for end in &self.ends {
+            match end.counters {
+                Counters::Static(_) => demand.counters += end.paths,
+                Counters::Array(_) => demand.arrays += 1,
                 Counters::Records | Counters::Seldom => demand.has_records = true,
                 Counters::None => {}
             }
         }
+        demand.names_ends = demand.has_records || demand.arrays > 0;
+        demand
     }
 
-    pub(super) fn describe(self, routine: &mut map::Routine) {
-        (routine.blocks, routine.pins, routine.thunk_calls) = (self.described, self.pins, self.thunk_calls);
-        routine.ends = self.ends.into_iter().map(|end| end.described).collect();
+    pub(super) fn assign(&mut self, numbers: &Numbers) {
+        let (mut next_counter, mut next_array) = (numbers.counter, numbers.array);
+        let take = |next: &mut u32, count: u32| std::mem::replace(next, *next + count);
+        self.first_end = numbers.end;
+        for counter in self.pins.iter_mut().filter_map(|pin| pin.counter.as_mut()) {
+            *counter = take(&mut next_counter, 1);
+        }
+        for (end, &code) in self.ends.iter_mut().zip(&numbers.codes) {
+            end.code = code;
+        }
+        for end in &mut self.ends {
+            match &mut end.counters {
+                Counters::Static(first) => {
+                    *first = take(&mut next_counter, end.paths as u32);
+                    end.described.first_counter = Some(*first);
+                }
+                Counters::Array(index) => *index = take(&mut next_array, 1),
+                Counters::Records | Counters::Seldom | Counters::None => {}
+            }
+        }
+    }
+
+    pub(super) fn describe(self, facts: &RoutineFacts<'_>, described: &mut map::Routine) {
+        let (routine, order) = (facts.routine, facts.loops.order());
+        described.blocks = self.described_blocks(routine, order);
+        let slot = u64::from(routine.abi().slot_size());
+        if routine.body().traits.contains(Traits::READS_COUNTER) {
+            for (rank, &block) in (0..).zip(order) {
+                for thunk in routine.thunks(block) {
+                    described.thunk_calls.push(map::ThunkCall { block: rank, instructions: [thunk.0, thunk.0 + slot] });
+                }
+            }
+        }
+        described.ends = self.ends.into_iter().map(|end| end.described).collect();
+        described.pins = self.pins;
+    }
+
+    /// The blocks of the original graph, in the `order` of their ranks.
+    fn described_blocks(&self, routine: Routine<'_>, order: &[BlockId]) -> Vec<map::Block> {
+        let (graph, fixed_width) = (routine.graph(), routine.abi().slot_size());
+        let (mut blocks, mut start) = (Vec::with_capacity(order.len()), 0);
+        for (&block, &end) in order.iter().zip(&self.arrival_ends) {
+            // The machine instructions that run whenever the block does.
+            let mut sizes = Vec::with_capacity(graph.span(block).len());
+            for instruction in graph.instructions(block) {
+                match instruction.slot {
+                    Slot::None if fixed_width == 0 => sizes.push(instruction.size),
+                    Slot::None | Slot::IfTaken => sizes.push(fixed_width),
+                    Slot::Always => sizes.extend([fixed_width; 2]),
+                }
+            }
+            let arrivals = self.arrivals[start..end as usize].to_vec();
+            blocks.push(map::Block { address: graph.address(block).0, sizes, arrivals });
+            start = end as usize;
+        }
+        blocks
     }
 }

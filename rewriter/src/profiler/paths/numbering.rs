@@ -1,14 +1,13 @@
 //! Where paths start and end, and their numbers. [`map::Numbering`] decodes what is assigned here.
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
-use eelrs_arch::{Addr, Instruction, Slot};
+use eelrs_arch::Slot;
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Graph};
 use eelrs_map::{self as map, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
+use smallvec::SmallVec;
 
 use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan, Uses};
-use crate::analysis::{Dispatch, Loops};
-use crate::edit::{Entrance, Routine};
-use crate::profiler::calls::Calls;
+use crate::analysis::{Dispatch, Loops, Routine, RoutineFacts};
 use crate::profiler::contexts::needs_site;
 use crate::profiler::weights::Weights;
 
@@ -36,19 +35,19 @@ impl Ranks {
     pub(in crate::profiler) fn departure(&self, routine: Routine<'_>, edge: EdgeId) -> Departure {
         let (graph, from) = (routine.graph(), routine.graph()[edge].from);
         let runs_slot = graph.last(from).slot == Slot::IfTaken && graph[edge].kind != EdgeKind::Next;
-        Departure { block: self.of(from), slot: if runs_slot { routine.abi().slot_size } else { 0 } }
+        Departure { block: self.of(from), slot: if runs_slot { routine.abi().slot_size() } else { 0 } }
     }
 }
 
 struct Numberer<'a> {
     routine: Routine<'a>,
     graph: &'a Graph,
-    calls: &'a Calls<'a>,
     loops: &'a Loops,
     ranks: &'a Ranks,
     weights: &'a Weights,
     /// By block.
     fails: Vec<bool>,
+    returns_twice: Vec<bool>,
     is_cut: Vec<bool>,
     is_cold: Vec<bool>,
     /// For each block that has been numbered, whether all paths to it can have versions.
@@ -58,9 +57,91 @@ struct Numberer<'a> {
     plan: PathPlan,
 }
 
+impl PathPlan {
+    pub(in crate::profiler) fn new(facts: &RoutineFacts<'_>, ranks: &Ranks, weights: &Weights, uses: Uses) -> Self {
+        let (routine, graph, loops) = (facts.routine, facts.routine.graph(), &facts.loops);
+        let spare_words = facts.spare_words();
+        let keeping = |block: BlockId| {
+            if !graph.last(block).flow.is_routine_call() {
+                return Keeping::Nothing;
+            }
+            match spare_words[block.index()] {
+                _ if routine.analysis.may_return_twice(routine.body().callee(block)) => Keeping::Slot,
+                _ if facts.has_room_across_call(block) => Keeping::Register,
+                Some(offset) => Keeping::Frame(offset),
+                None => Keeping::Slot,
+            }
+        };
+        let plan_block = |block| BlockPlan {
+            has_room: facts.has_room_for_variable(block),
+            keeping: keeping(block),
+            always_goes_on: routine.always_goes_on(block),
+            ..BlockPlan::default()
+        };
+        let mut blocks: Vec<BlockPlan> = graph.blocks().map(plan_block).collect();
+        deny_room_to_calls_that_lead_to_none(graph, &mut blocks);
+        let plan = Self {
+            uses,
+            blocks,
+            edges: vec![EdgePlan::default(); graph.edges().len()],
+            starts: Vec::new(),
+            ends: Vec::new(),
+            pins: Vec::new(),
+            first_end: 0,
+            arrivals: Vec::with_capacity(graph.edges().len() + 1),
+            arrival_ends: Vec::with_capacity(graph.len()),
+        };
+        let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
+        let mut numberer = Numberer {
+            routine,
+            graph,
+            loops,
+            ranks,
+            weights,
+            fails: loops.failing(graph),
+            returns_twice: graph
+                .blocks()
+                .map(|it| routine.callee(it).is_some_and(|callee| routine.analysis.returns_twice(callee)))
+                .collect(),
+            is_cold: is_cut.clone(),
+            is_cut,
+            may_have_versions: vec![false; graph.len()],
+            limit,
+            plan,
+        };
+        for &block in loops.order() {
+            numberer.arrive(block);
+        }
+        for &block in loops.order() {
+            numberer.depart(block);
+        }
+        if uses.traces {
+            for &block in loops.order() {
+                numberer.add_checkpoint(block);
+            }
+        }
+        numberer.plan
+    }
+}
+
+/// After a call in whose slot the number waits, two paths arrive even across a cut: the number may have been lost. So
+/// if there is no room for a number after such a call, paths are cut before it, and it has none to keep.
+fn deny_room_to_calls_that_lead_to_none(graph: &Graph, blocks: &mut [BlockPlan]) {
+    let mut pending: Vec<BlockId> = graph.blocks().filter(|block| !blocks[block.index()].has_room).collect();
+    while let Some(block) = pending.pop() {
+        for call in graph.predecessors(block) {
+            let plan = &mut blocks[call.index()];
+            if plan.has_room && plan.keeping == Keeping::Slot {
+                plan.has_room = false;
+                pending.push(call);
+            }
+        }
+    }
+}
+
 /// The arrivals of one block, and how many paths they bring.
-#[derive(Default)]
 struct Arrivals {
+    /// They follow those of the earlier blocks.
     list: Vec<Arrival>,
     paths: u64,
 }
@@ -74,91 +155,13 @@ impl Arrivals {
     }
 }
 
-impl PathPlan {
-    pub(in crate::profiler) fn new(
-        routine: Routine<'_>,
-        calls: &Calls<'_>,
-        loops: &Loops,
-        ranks: &Ranks,
-        weights: &Weights,
-        uses: Uses,
-    ) -> Self {
-        let (graph, room, spare_words) = (routine.graph(), routine.room_for_variable(), routine.spare_words());
-        let lasts = routine.room_across_call();
-        let keeping = |block: BlockId| match (routine.callee(block), spare_words[block.index()]) {
-            _ if !graph.last(block).flow.is_routine_call() => Keeping::Nothing,
-            (Some(callee), _) if lasts[block.index()] && !calls.may_return_again(callee) => Keeping::Register,
-            (Some(callee), Some(offset)) if !calls.may_return_again(callee) => Keeping::Frame(offset),
-            _ => Keeping::Slot,
-        };
-        let room = without_calls_that_lead_to_no_room(graph, room, |block| keeping(block) == Keeping::Slot);
-        let blocks = graph.blocks().map(|block| BlockPlan {
-            has_room: room[block.index()],
-            keeping: keeping(block),
-            always_goes_on: calls.always_goes_on(routine, block),
-            ..BlockPlan::default()
-        });
-        let plan = Self {
-            uses,
-            blocks: blocks.collect(),
-            edges: vec![EdgePlan::default(); graph.edges().len()],
-            starts: Vec::new(),
-            ends: Vec::new(),
-            pins: Vec::new(),
-            first_end: 0,
-            described: Vec::with_capacity(graph.len()),
-            thunk_calls: Vec::new(),
-        };
-        let (is_cut, limit) = (vec![false; graph.edges().len()], 1 << (8 * routine.abi().word - 2));
-        let mut numberer = Numberer {
-            routine,
-            graph,
-            calls,
-            loops,
-            ranks,
-            weights,
-            fails: loops.failing(graph),
-            is_cold: is_cut.clone(),
-            is_cut,
-            may_have_versions: vec![false; graph.len()],
-            limit,
-            plan,
-        };
-        loops.order().iter().for_each(|&block| numberer.arrive(block));
-        loops.order().iter().for_each(|&block| numberer.depart(block));
-        if uses.traces {
-            loops.order().iter().for_each(|&block| numberer.add_checkpoint(block));
-        }
-        numberer.plan
-    }
-}
-
-/// After a call in whose slot the number waits, two paths arrive even across a cut: the number may have been lost. So
-/// if there is no `room` for a number after such a call, paths are cut before it, and it has none to keep.
-fn without_calls_that_lead_to_no_room(
-    graph: &Graph,
-    mut room: Vec<bool>,
-    uses_slot: impl Fn(BlockId) -> bool,
-) -> Vec<bool> {
-    let mut pending: Vec<BlockId> = graph.blocks().filter(|block| !room[block.index()]).collect();
-    while let Some(block) = pending.pop() {
-        for call in graph.predecessors(block) {
-            if room[call.index()] && uses_slot(call) {
-                room[call.index()] = false;
-                pending.push(call);
-            }
-        }
-    }
-    room
-}
-
 impl Numberer<'_> {
     fn paths_to(&self, block: BlockId) -> u64 {
         self.plan.blocks[block.index()].paths
     }
 
     fn returns_twice(&self, block: BlockId) -> bool {
-        self.routine.callee(block).is_some_and(|callee| self.calls.returns_twice(callee))
+        self.returns_twice[block.index()]
     }
 
     /// Whether a path that comes along `edge` may have lost its number in a call.
@@ -183,8 +186,8 @@ impl Numberer<'_> {
     /// guide shows to be cold are cut as soon as they would cost the busy paths their static counters.
     fn cut(&mut self, block: BlockId) {
         let graph = self.graph;
-        let mut edges: Vec<EdgeId> = graph.edges_to(block).to_vec();
-        edges.retain(|&edge| !self.returns_twice(graph[edge].from));
+        let mut edges: SmallVec<[EdgeId; 8]> = graph.edges_to(block).into();
+        edges.retain(|edge| !self.returns_twice(graph[*edge].from));
         let blocks = &self.plan.blocks;
         let brings = |edge: &EdgeId| u128::from(blocks[graph[*edge].from.index()].paths.max(1));
         let mut total: u128 = edges.iter().map(brings).sum();
@@ -196,7 +199,8 @@ impl Numberer<'_> {
             let is_cold = |&edge: &EdgeId| self.weights[edge] < threshold && brings(&edge) > 1;
             // Where all is cold, there is nothing to gain.
             if edges.iter().any(|&edge| self.weights[edge] >= 1.0) {
-                let cold: Vec<EdgeId> = edges.extract_if(.., |edge| is_cold(edge)).collect();
+                let cold: Vec<EdgeId> = edges.iter().copied().filter(is_cold).collect();
+                edges.retain(|edge| !is_cold(edge));
                 total -= cold.iter().map(brings).sum::<u128>();
                 cold.iter().for_each(|edge| self.is_cold[edge.index()] = true);
             }
@@ -214,7 +218,8 @@ impl Numberer<'_> {
 
     fn arrive(&mut self, block: BlockId) {
         self.cut(block);
-        let (graph, mut arrivals) = (self.graph, Arrivals::default());
+        let graph = self.graph;
+        let mut arrivals = Arrivals { list: std::mem::take(&mut self.plan.arrivals), paths: 0 };
         let starts = [
             (Entrance::Call, Arrival::Entry),
             (Entrance::Label, Arrival::Label),
@@ -249,22 +254,8 @@ impl Numberer<'_> {
         if plan.paths == 1 {
             (plan.known, plan.keeping) = (Some(0), Keeping::Nothing);
         }
-        let mut sizes = Vec::with_capacity(graph.instructions(block).len());
-        graph.instructions(block).iter().for_each(|instruction| self.add_sizes(instruction, &mut sizes));
-        let (rank, slot) = (self.ranks.of(block), u64::from(self.routine.abi().slot_size));
-        let call = |thunk: Addr| map::ThunkCall { block: rank, instructions: [thunk.0, thunk.0 + slot] };
-        self.plan.thunk_calls.extend(self.routine.thunks(block).map(call));
-        self.plan.described.push(map::Block { address: graph.address(block).0, sizes, arrivals: arrivals.list });
-    }
-
-    /// The machine instructions that run whenever `instruction` does.
-    fn add_sizes(&self, instruction: &Instruction, sizes: &mut Vec<u8>) {
-        let fixed_width = self.routine.abi().slot_size;
-        match instruction.slot {
-            Slot::None if fixed_width == 0 => sizes.push(instruction.size),
-            Slot::None | Slot::IfTaken => sizes.push(fixed_width),
-            Slot::Always => sizes.extend([fixed_width; 2]),
-        }
+        self.plan.arrival_ends.push(arrivals.list.len() as u32);
+        self.plan.arrivals = arrivals.list;
     }
 
     fn depart(&mut self, block: BlockId) {

@@ -6,6 +6,7 @@
 
 use eelrs_arch::graph::{BlockId, Graph};
 use petgraph::unionfind::UnionFind;
+use smallvec::SmallVec;
 
 use super::{Keeping, Onward, PathPlan};
 use crate::profiler::weights::Weights;
@@ -37,8 +38,12 @@ impl Potentials {
                 }
             }
         }
+        if links.is_empty() {
+            return Self(vec![0; 2 * graph.len()]);
+        }
         links.sort_by(|a, b| b.cost.total_cmp(&a.cost));
-        let (mut trees, mut neighbours) = (UnionFind::new(2 * graph.len()), vec![Vec::new(); 2 * graph.len()]);
+        let (mut trees, mut neighbours) =
+            (UnionFind::new(2 * graph.len()), vec![SmallVec::<[_; 2]>::new(); 2 * graph.len()]);
         for Link { from, to, increment, .. } in links.into_iter().filter(|link| trees.union(link.from, link.to)) {
             neighbours[from].push((to, increment));
             neighbours[to].push((from, increment.wrapping_neg()));
@@ -50,8 +55,9 @@ impl Potentials {
             .filter(|block| plan.blocks[block.index()].keeping == Keeping::Slot)
             .map(|block| 2 * block.index() + 1);
         let mut potentials = vec![None; neighbours.len()];
+        let mut pending = Vec::new();
         for root in fills_slot.chain(0..neighbours.len()) {
-            let mut pending = vec![(root, 0i64)];
+            pending.push((root, 0i64));
             while let Some((place, potential)) = pending.pop() {
                 if potentials[place].is_none() {
                     potentials[place] = Some(potential);

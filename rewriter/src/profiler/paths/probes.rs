@@ -8,11 +8,12 @@ use eelrs_runtime::interface::{Kind, Service, Step};
 
 use super::placement::Potentials;
 use super::{Counters, Keeping, Onward, PathPlan, tracing};
-use crate::edit::{Edits, Routine};
+use crate::analysis::Routine;
+use crate::edit::Edits;
+use crate::probes::slots::{FrameSlot, KeptNumber};
+use crate::probes::state::State;
 use crate::profiler::contexts::Contexts;
 use crate::profiler::metrics;
-use crate::profiler::slots::{KeptNumber, Slot};
-use crate::profiler::state::State;
 use crate::profiler::weights::{Weights, is_critical};
 
 /// The number of the path so far, less the potential of the place.
@@ -40,7 +41,7 @@ impl<'a> PathProbes<'a> {
         weights: &'a Weights,
         contexts: Option<&'a Contexts<'a>>,
     ) -> Self {
-        let (graph, stack_pointer) = (routine.graph(), Local::Register(routine.abi().stack_pointer));
+        let (graph, stack_pointer) = (routine.graph(), Local::Register(routine.abi().registers.stack_pointer));
         let contexts = contexts.filter(|_| plan.uses.in_context);
         Self { plan, graph, state, stack_pointer, weights, contexts, potentials: Potentials::new(plan, graph, weights) }
     }
@@ -100,12 +101,12 @@ impl<'a> PathProbes<'a> {
     }
 
     /// Puts the number in `slot` before the call that ends `block`. [`NUMBER`] is free afterwards.
-    pub(in crate::profiler) fn save(&self, s: &mut Snippet, block: BlockId, slot: Slot) {
+    pub(in crate::profiler) fn save(&self, s: &mut Snippet, block: BlockId, slot: FrameSlot) {
         slot.save_number(s, self.kept(block), NUMBER, self.potentials.at_end(block));
     }
 
     /// Takes the number from `slot` after a call, and does what `edge` does.
-    pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: Slot) {
+    pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: FrameSlot) {
         let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.place());
         slot.load_number(s, self.kept(from), NUMBER, lost);
         plan.end.into_iter().for_each(|end| self.count(s, from, end, 0));

@@ -5,7 +5,7 @@ use eelrs_map::{Arrival, EndKind, Numbering, Pin};
 use rustc_hash::FxHashMap;
 
 use super::{Counters, Keeping, Onward, PathPlan};
-use crate::edit::{BlockCopy, Routine};
+use crate::analysis::{BlockCopy, Routine};
 use crate::profiler::weights::Weights;
 
 /// A path that is to be counted, as the reports of `--mode paths` name it.
@@ -32,8 +32,8 @@ impl PathPlan {
         order: &[BlockId],
         weights: &mut Weights,
     ) -> Result<Vec<BlockCopy>, String> {
-        let (graph, numbering) =
-            (routine.graph(), Numbering::new(&self.described).expect("the numbers were made to fit"));
+        let (graph, described) = (routine.graph(), self.described_blocks(routine, order));
+        let numbering = Numbering::new(&described).expect("the numbers were made to fit");
         let (mut versions, mut pins) = (FxHashMap::default(), Vec::new());
         for path in selected {
             let fault = |fault: &str| format!("{}: {fault}", path.origin);

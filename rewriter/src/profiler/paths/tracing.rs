@@ -5,7 +5,7 @@ use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::trace_code::{FIRST_NUMBERED, PART, PARTS};
 use eelrs_runtime::interface::{Service, Variable};
 
-use crate::profiler::state::State;
+use crate::probes::state::State;
 
 const WORD: u8 = 4;
 

@@ -7,12 +7,12 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Entrance, Entrances, Graph};
 use eelrs_map::{EndKind, Pin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{BlockPlan, Counters, EdgePlan, Keeping, Onward, PathPlan};
-use crate::edit::{BlockCopy, Entrance, Routine};
+use crate::analysis::{BlockCopy, Routine};
 use crate::profiler::order;
 use crate::profiler::weights::Weights;
 

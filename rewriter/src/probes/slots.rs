@@ -15,10 +15,10 @@ const FEW_PATHS: u64 = 256;
 
 /// The number of a path up to a call.
 #[derive(Clone, Copy)]
-pub(super) struct KeptNumber {
-    pub(super) call: Addr,
+pub(crate) struct KeptNumber {
+    pub(crate) call: Addr,
     /// What it stays below.
-    pub(super) paths: u64,
+    pub(crate) paths: u64,
 }
 
 impl KeptNumber {
@@ -30,7 +30,7 @@ impl KeptNumber {
 
 /// The slot of one frame, within one snippet.
 #[derive(Clone, Copy)]
-pub(super) struct Slot {
+pub(crate) struct FrameSlot {
     address: Local,
     stack_pointer: Operand,
     above: i64,
@@ -39,9 +39,9 @@ pub(super) struct Slot {
     last_pair: i32,
 }
 
-impl Slot {
+impl FrameSlot {
     /// The slot for `above` bytes over `stack_pointer`.
-    pub(super) fn find(s: &mut Snippet, state: &State, stack_pointer: Operand, above: i64) -> Self {
+    pub(crate) fn find(s: &mut Snippet, state: &State, stack_pointer: Operand, above: i64) -> Self {
         let (address, scale, word) = (s.scratch(), state.config.slot_scale, i32::from(state.word));
         let mut frame = stack_pointer;
         if above != 0 {
@@ -61,7 +61,7 @@ impl Slot {
     }
 
     /// Stores `number + addend`, and overwrites that register.
-    pub(super) fn save_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, addend: i64) {
+    pub(crate) fn save_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, addend: i64) {
         if kept.paths <= FEW_PATHS {
             s.sum(number, self.stack_pointer, number, kept.tag().wrapping_add(addend));
             return s.store(Location::at(self.address, 0), number);
@@ -71,7 +71,7 @@ impl Slot {
     }
 
     /// Loads `number`, or goes to `lost` if another frame has had the slot.
-    pub(super) fn load_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, lost: Place) {
+    pub(crate) fn load_number(self, s: &mut Snippet, kept: KeptNumber, number: Local, lost: Place) {
         if kept.paths <= FEW_PATHS {
             s.compute(number, Location::at(self.address, 0), Arithmetic::Subtract, self.stack_pointer);
             s.add(number, number, -kept.tag());
@@ -84,17 +84,17 @@ impl Slot {
     }
 
     /// Stores `cell`, and overwrites that register.
-    pub(super) fn save_context(self, s: &mut Snippet, cell: Local) {
+    pub(crate) fn save_context(self, s: &mut Snippet, cell: Local) {
         self.save(s, self.last_pair, cell, 0);
     }
 
     /// Loads `cell`, or goes to `lost` if another frame has had the slot. `spare` is overwritten.
-    pub(super) fn load_context(self, s: &mut Snippet, cell: Local, spare: Local, lost: Place) {
+    pub(crate) fn load_context(self, s: &mut Snippet, cell: Local, spare: Local, lost: Place) {
         self.load(s, self.last_pair, [cell, spare], 0, lost);
     }
 
     /// The two words that a context takes, for those who check them in another way.
-    pub(super) fn context_words(self) -> [Location; 2] {
+    pub(crate) fn context_words(self) -> [Location; 2] {
         [self.last_pair, self.last_pair + self.word].map(|offset| Location::at(self.address, offset))
     }
 

@@ -7,23 +7,23 @@
 use eelrs_arch::graph::Entrances;
 use eelrs_arch::{Addr, Traits};
 
+use super::Treatment;
 use crate::analysis::{Analysis, Dispatch, Origin, RoutineId};
-use crate::edit::Fate;
 use crate::elf::Kind;
 
 /// A word of the file that is to hold the new address of a label.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct LabelWord {
-    pub(super) at: Addr,
-    pub(super) routine: RoutineId,
-    pub(super) label: Addr,
+pub(crate) struct LabelWord {
+    pub(crate) at: Addr,
+    pub(crate) routine: RoutineId,
+    pub(crate) label: Addr,
 }
 
-pub(super) fn words(analysis: &Analysis<'_>, fates: &[Fate]) -> Vec<LabelWord> {
+pub(super) fn words(analysis: &Analysis<'_>, treatments: &[Treatment]) -> Vec<LabelWord> {
     let dispatches = |id: &RoutineId| analysis.routines[*id].body.dispatch == Dispatch::Labels;
-    let routines = analysis.routines.ids().filter(|id| fates[id.index()] == Fate::Moved).filter(dispatches);
+    let routines = analysis.routines.ids().filter(|id| treatments[id.index()] == Treatment::Moved).filter(dispatches);
     // Code that builds addresses in steps may start from any pointer that is near.
-    let routines = routines.filter(|_| !analysis.program.abi().builds_addresses);
+    let routines = routines.filter(|_| !analysis.program.abi().builds_addresses());
     let mut words: Vec<LabelWord> = routines.flat_map(|id| of_routine(analysis, id).unwrap_or_default()).collect();
     words.sort_unstable_by_key(|word| word.at);
     let places: Vec<Addr> = words.iter().map(|word| word.at).collect();

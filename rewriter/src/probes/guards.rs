@@ -1,14 +1,15 @@
 //! Probes that tell the runtime about the start, new threads, forks, escapes and the end.
 
 use eelrs_arch::assembler::Target;
+use eelrs_arch::graph::{Entrance, Entrances};
 use eelrs_arch::snippet::{Location, Operand};
 use eelrs_arch::{Relation, Snippet, SystemCall};
 use eelrs_runtime::interface::{self, Fact, GUARD_OWNER, Service, Variable};
 
-use super::calls::Forks;
+use super::calls::{Calls, Forks};
 use super::state::{Field, State};
-use crate::analysis::{Callee, Library};
-use crate::edit::{Executable, Routine, Tally};
+use crate::analysis::{Callee, Dispatch, Executable, Library, Routine};
+use crate::edit::{Edits, KeyedCounter};
 use crate::elf::Kind;
 
 fn ask(s: &mut Snippet, service: Service) {
@@ -16,13 +17,44 @@ fn ask(s: &mut Snippet, service: Service) {
 }
 
 /// For a program's entry point. The loader starts a library's runtime.
-pub(super) fn start(executable: &Executable<'_>) -> Option<Snippet> {
+pub(crate) fn start(executable: &Executable<'_>) -> Option<Snippet> {
     let start = || Snippet::build(|s| s.call(Service::Start as u8, Operand::StackPointer, 0, None));
     (executable.image().kind != Kind::SharedObject).then(start)
 }
 
+/// Adds the guards of a moved routine. They come first at their places, since no count may go to another's state.
+pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, edits: &mut Edits<'_>) {
+    let graph = routine.graph();
+    for block in graph.entered_by(Entrances::all()) {
+        // A label that is not for the routine's own jumps is for those of deeper frames, as a landing pad is.
+        let label = (routine.dispatch() == Dispatch::None).then_some(Entrance::Label);
+        for entrance in [Entrance::Outside, Entrance::LandingPad].into_iter().chain(label) {
+            if entrance.applies(graph[block].entrances) {
+                edits.on_entrance(block, entrance, on_arrival(state));
+            }
+        }
+    }
+    for (block, callee) in routine.calls() {
+        edits.on_edge(graph.first_edge(block), after_call(calls.effects_of(callee).forks));
+    }
+}
+
+/// Adds the flushes of a copied routine. They come last at their places, so that all that has run is in the profile.
+pub(crate) fn add_last(routine: Routine<'_>, edits: &mut Edits<'_>) {
+    for (block, callee) in routine.calls() {
+        if let Some(flush) = flush_before(callee) {
+            edits.before_last(block, flush);
+        }
+    }
+    for (edge, callee) in routine.tail_calls() {
+        if let Some(flush) = flush_before(callee) {
+            edits.on_edge(edge, flush);
+        }
+    }
+}
+
 /// For where control comes from outside the new code, as a new thread's does.
-pub(super) fn on_arrival(state: &State) -> Snippet {
+pub(crate) fn on_arrival(state: &State) -> Snippet {
     if !state.is_per_thread() && state.config.site_bits == 0 {
         return after_call(Forks::Perhaps);
     }
@@ -58,7 +90,7 @@ fn notice_successor(s: &mut Snippet, state: &State) {
     });
 }
 
-pub(super) fn after_call(forks: Forks) -> Snippet {
+fn after_call(forks: Forks) -> Snippet {
     Snippet::build(|s| match forks {
         Forks::No => {}
         Forks::Perhaps => {
@@ -71,13 +103,13 @@ pub(super) fn after_call(forks: Forks) -> Snippet {
 }
 
 /// Notes in the profile that `routine` has gone on in its original code.
-pub(super) fn escapes(routine: Routine<'_>) -> Tally {
+pub(crate) fn escapes(routine: Routine<'_>) -> KeyedCounter {
     let fact = interface::Kind::Fact.key(Fact::Escapes as u32);
-    Tally { service: Service::Record as u8, key: [routine.id().index() as i64, fact.into()] }
+    KeyedCounter { service: Service::Record as u8, key: [routine.id().index() as i64, fact.into()] }
 }
 
 /// What has to come before `callee`, if that can end the process without any more of the program's code.
-pub(super) fn flush_before(callee: Callee) -> Option<Snippet> {
+fn flush_before(callee: Callee) -> Option<Snippet> {
     let is_exec = match callee {
         Callee::Import(Library::Exit) | Callee::System(Some(SystemCall::ExitProcess)) => false,
         Callee::Import(Library::Exec) | Callee::System(Some(SystemCall::Exec)) => true,
@@ -87,6 +119,6 @@ pub(super) fn flush_before(callee: Callee) -> Option<Snippet> {
 }
 
 /// Whether `routine` needs a flush, even if it is not to be counted.
-pub(super) fn ends_process(routine: Routine<'_>) -> bool {
+pub(crate) fn ends_process(routine: Routine<'_>) -> bool {
     routine.calls().any(|(_, callee)| flush_before(callee).is_some())
 }

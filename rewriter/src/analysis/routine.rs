@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, Graph};
 use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot, SystemCall, Traits};
 use rustc_hash::FxHashSet;
 
-use super::copies::{Copies, Live};
-use crate::analysis::{
-    Analysis, Body, Callee, Conduct, Dispatch, Doubt, Found, RedZone, Reservations, RoutineFrames, RoutineId, StackMove,
+use super::{
+    Analysis, Attributes, Body, Callee, Copies, Dispatch, Doubt, Found, Liveness, Recovery, RedZone, RoutineFrames,
+    RoutineId, StackMove,
 };
 
 /// How code reaches an import.
@@ -33,6 +33,11 @@ impl<'e> Routine<'e> {
     /// Its number.
     pub fn id(self) -> RoutineId {
         self.id
+    }
+
+    /// The routine whose number comes before.
+    pub(crate) fn previous(self) -> Option<Self> {
+        Some(Self { id: RoutineId(self.id.0.checked_sub(1)?), copies: None, ..self })
     }
 
     /// Its symbol as it stands in the file.
@@ -71,8 +76,8 @@ impl<'e> Routine<'e> {
     }
 
     /// How it behaves towards its callers.
-    pub fn conduct(self) -> Conduct {
-        self.analysis.conduct[self.id.index()]
+    pub fn attributes(self) -> Attributes {
+        self.analysis.attributes[self.id.index()]
     }
 
     /// Where its computed jumps may land within it.
@@ -92,8 +97,7 @@ impl<'e> Routine<'e> {
 
     /// The edges that jump out of it or through a pointer, each with where it leads.
     pub fn tail_calls(self) -> impl Iterator<Item = (EdgeId, Callee)> + 'e {
-        let with_callee = move |edge| Some((edge, self.body().tail_callee(&self.analysis.program, edge)?));
-        self.graph().edges().filter_map(with_callee)
+        self.body().tail_calls()
     }
 
     /// The import that the last instruction of `block` calls or jumps to, and the way that it takes.
@@ -101,7 +105,7 @@ impl<'e> Routine<'e> {
         let (program, last, slots) = (&self.analysis.program, self.graph().last(block), &self.body().import_slots);
         let (slot, gate) = match last.flow {
             Flow::Call(stub) | Flow::Jump(stub) | Flow::Branch(stub) if !program.is_text(stub) => {
-                (program.isa.linkage_slot(program.image.bytes_at(stub), stub)?, Gate::Code(stub))
+                (program.stub(stub)?.1, Gate::Code(stub))
             }
             _ => {
                 let slot = slots[slots.binary_search_by_key(&last.address, |&(site, _)| site).ok()?].1;
@@ -123,7 +127,7 @@ impl<'e> Routine<'e> {
 
     /// The registers that are live before each instruction of `block`, and last after it.
     pub fn live_within(self, block: BlockId) -> Vec<RegSet> {
-        self.liveness().within(block)
+        self.liveness().within(self.origin(block))
     }
 
     /// The registers that a call of it may change: all, if it gets to code that cannot be seen.
@@ -144,8 +148,8 @@ impl<'e> Routine<'e> {
     /// for machines with register windows never do.
     pub fn kept_for_callers(self) -> RegSet {
         let (abi, read_later) = (self.abi(), self.analysis.summaries.after_return(self.id));
-        if abi.window_locals.is_empty() {
-            read_later - abi.preserved - abi.flags - self.changes()
+        if abi.windows.is_none() {
+            read_later - abi.convention.preserved - abi.registers.flags - self.changes()
         } else {
             RegSet::NONE
         }
@@ -158,7 +162,7 @@ impl<'e> Routine<'e> {
 
     /// The instruction in the delay slot of `instruction`, if that can run.
     pub fn slot_of(self, instruction: &Instruction) -> Option<Instruction> {
-        let address = instruction.address + self.abi().slot_size.into();
+        let address = instruction.address + self.abi().slot_size().into();
         (instruction.slot != Slot::None).then(|| self.analysis.program.decode(address)).flatten()
     }
 
@@ -177,11 +181,10 @@ impl<'e> Routine<'e> {
         RoutineFrames::of(&self.analysis.program, self.found())
     }
 
-    /// For each block that ends in a call, the offset from the stack pointer there of a word of the frame that nothing
-    /// uses, if there is one. A snippet can keep a value there for the time of the call.
-    pub fn spare_words(self) -> Vec<Option<i32>> {
-        let found = self.calls().next().and_then(|_| self.analysis.spare_words(self.id, &self.frames()));
-        self.graph().blocks().map(|block| found.as_ref()?[self.origin(block).index()]).collect()
+    /// See [`RoutineFacts::spare_words`](super::RoutineFacts::spare_words).
+    pub(crate) fn spare_words(self, frames: &RoutineFrames<'_>) -> Vec<Option<i32>> {
+        let found = self.calls().next().and_then(|_| self.analysis.spare_words(self.id, frames));
+        found.unwrap_or_else(|| vec![None; self.original().graph().len()])
     }
 
     /// What it may keep below the stack pointer.
@@ -202,72 +205,24 @@ impl<'e> Routine<'e> {
             Some(StackMove::Down(_)) => index + 1 < instructions.len(),
             // Only in an epilogue is the frame pointer sure to lead upwards.
             Some(StackMove::Up(base, _)) => {
-                base == self.abi().stack_pointer || graph.successors(block).next().is_none()
+                base == self.abi().registers.stack_pointer || graph.successors(block).next().is_none()
             }
             Some(StackMove::Unknown) => false,
         }
     }
 
-    /// For each block, whether a register or a word of the stack is free throughout it, so that a variable can last.
-    pub fn room_for_variable(self) -> Vec<bool> {
-        let (graph, abi, liveness) = (self.graph(), self.analysis.program.abi(), self.liveness());
-        let usable = self.borrowable(&self.frames()) & (abi.scratch | abi.spare);
-        let has_stack_home = self.red_zone().stack_home.is_some();
-        let has_room = |block| {
-            let (instructions, live) = (graph.instructions(block), liveness.within(block));
-            let length = liveness.length_before_leaving(block);
-            let written = instructions[..length].iter().map(|instruction| instruction.writes);
-            let free = live[..=length].iter().copied().chain(written).fold(usable, |free, busy| free - busy);
-            // After a call the variable comes back from where it has waited.
-            let is_call = graph.last(block).flow.is_routine_call();
-            let can_return = || !is_call || !(usable - live[length + 1]).is_empty() || has_stack_home;
-            !free.is_empty() && can_return() || has_stack_home && (0..length).all(|index| self.can_carry(block, index))
-        };
-        graph.blocks().map(has_room).collect()
+    /// Whether control always leaves `block` along an edge, and once.
+    pub(crate) fn always_goes_on(self, block: BlockId) -> bool {
+        let graph = self.graph();
+        graph.edges_from(block).all(|edge| graph[edge].to != Destination::Nowhere)
+            && !self.body().side_exits.contains(&graph.last(block).address)
+            && self.callee(block).is_none_or(|callee| self.analysis.is_plain(callee))
     }
 
-    /// For each block, the index of the instruction before which a snippet is cheapest.
-    pub fn quiet_points(self) -> Vec<usize> {
-        const ENOUGH: usize = 3;
-        let (abi, liveness) = (self.abi(), self.liveness());
-        let (flags, usable) = (abi.flags, self.borrowable(&self.frames()) & abi.scratch);
-        let cost = |live: &RegSet| (live.overlaps(flags), ENOUGH.saturating_sub((usable - *live).iter().count()));
-        let reservations = Reservations::of(self.graph());
-        let is_reserved = |block, index| reservations.as_ref().is_some_and(|all| all.before(block, index));
-        let quietest = |block| {
-            let points = liveness.within(block).into_iter().take(self.graph().instructions(block).len());
-            points
-                .enumerate()
-                .min_by_key(|(index, live)| (is_reserved(block, *index), cost(live)))
-                .map_or(0, |(index, _)| index)
-        };
-        self.graph().blocks().map(quietest).collect()
-    }
-
-    /// For each block, whether it ends in a call and some register is free throughout it and beyond that call.
-    pub fn room_across_call(self) -> Vec<bool> {
-        if self.abi().window_locals.is_empty() {
-            return vec![false; self.graph().len()];
-        }
-        let (graph, liveness, usable) = (self.graph(), self.liveness(), self.borrowable(&self.frames()));
-        let has_room = |block| {
-            let busy = liveness.within(block).into_iter().chain(graph.instructions(block).iter().map(|it| it.writes));
-            !busy.fold(usable & liveness.lasting(block), |free, busy| free - busy).is_empty()
-        };
-        graph.blocks().map(|block| graph.last(block).flow.is_routine_call() && has_room(block)).collect()
-    }
-
-    /// The registers that edits may use while they are dead.
-    pub(crate) fn borrowable(self, frames: &RoutineFrames<'_>) -> RegSet {
-        let (graph, abi) = (self.graph(), self.analysis.program.abi());
-        // The unwinder takes a preserved register that the routine never saved for its caller's, at any instruction,
-        // and hands the others to landing pads.
-        let has_pads = graph.entered_by(Entrances::LANDING_PAD).next().is_some();
-        let saved =
-            graph.all_instructions().iter().take_while(|_| !has_pads).fold(RegSet::NONE, |all, it| all | it.writes);
-        let callers = abi.preserved - saved - self.analysis.summaries.windows(self.id).own;
-        let no_register: RegSet = abi.stack_home.iter().map(|home| home.register).collect();
-        !(callers | frames.pinned(abi) | abi.stack_pointer | no_register)
+    /// Whether control leaves `block` as often as it comes, even if a signal handler that it starts does not return.
+    pub(crate) fn conserves_flow(self, block: BlockId) -> bool {
+        let may_fault = || self.graph().instructions(block).iter().any(|it| self.analysis.program.may_fault(it));
+        self.always_goes_on(block) && (self.analysis.recovery < Recovery::FromAnySignal || !may_fault())
     }
 
     pub(crate) fn found(self) -> &'e Found {
@@ -278,7 +233,8 @@ impl<'e> Routine<'e> {
         self.copies.map_or(&self.found().body, |copies| &copies.body)
     }
 
-    pub(crate) fn liveness(self) -> Live<'e> {
-        Live { original: self.analysis.liveness(self.id), routine: self }
+    /// That of its original graph.
+    pub(crate) fn liveness(self) -> Liveness<'e> {
+        self.analysis.liveness(self.id)
     }
 }

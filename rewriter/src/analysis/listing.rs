@@ -4,8 +4,7 @@ use std::fmt::Write;
 
 use eelrs_arch::graph::{Destination, EdgeKind, Entrances};
 
-use super::Routine;
-use crate::analysis::Loops;
+use super::{Loops, Routine};
 
 impl Routine<'_> {
     /// Its control-flow graph in the DOT language. Back edges are bold, and fall-throughs dashed.

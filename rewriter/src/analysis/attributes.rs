@@ -5,11 +5,11 @@ use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rayon::prelude::*;
 
 use super::flow::slice::{Point, Slicer};
-use super::{Callee, Dispatch, Doubt, Found, Library, Program, RoutineFrames, Routines};
+use super::{Analysis, Callee, Dispatch, Doubt, Found, Library, Program, Recovery, RoutineFrames, Routines};
 
 /// How a routine behaves towards its callers.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Conduct {
+pub struct Attributes {
     /// It returns exactly once, unless the program faults or is killed, and so does all that it calls.
     pub is_plain: bool,
     /// Its own code may return on another stack, or arrange to return again later.
@@ -24,37 +24,61 @@ pub struct Conduct {
     calls_back: bool,
 }
 
-pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Conduct> {
-    let mut conduct: Vec<Conduct> = routines.par_ids().map(|id| of_own_code(program, &routines[id])).collect();
+impl Analysis<'_> {
+    /// Whether `callee` returns exactly once.
+    pub(crate) fn is_plain(&self, callee: Callee) -> bool {
+        match callee {
+            _ if self.recovery != Recovery::None => false,
+            Callee::Import(import) => import.is_plain(),
+            _ => self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].is_plain),
+        }
+    }
+
+    /// Whether `callee` might be one that returns twice, though no name says so. C allows no pointer to those.
+    pub(crate) fn may_return_twice(&self, callee: Callee) -> bool {
+        matches!(callee, Callee::Import(Library::Foreign | Library::Fork))
+            || self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].is_erratic)
+    }
+
+    /// Whether compilers know `callee` to return twice.
+    pub(crate) fn returns_twice(&self, callee: Callee) -> bool {
+        callee == Callee::Import(Library::ReturnsTwice)
+            || self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].returns_twice)
+    }
+}
+
+pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Attributes> {
+    let mut attributes: Vec<Attributes> = routines.par_ids().map(|id| of_own_code(program, &routines[id])).collect();
     routines.settle_upwards(|id| {
-        let (body, was_plain) = (&routines[id].body, conduct[id.index()].is_plain);
+        let (body, was_plain) = (&routines[id].body, attributes[id.index()].is_plain);
         let is_plain = |callee| match callee {
             Callee::Import(import) => import.is_plain(),
-            _ => routines.called(callee).is_some_and(|callee| conduct[callee.index()].is_plain),
+            _ => routines.called(callee).is_some_and(|callee| attributes[callee.index()].is_plain),
         };
-        let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(program, id).all(is_plain));
-        conduct[id.index()].is_plain &= !spoils;
-        let inherits = !conduct[id.index()].may_return_again
-            && body.tail_callees(program).any(|callee| may_return_again(routines, &conduct, callee));
-        conduct[id.index()].may_return_again |= inherits;
-        let mut tail_callees = body.tail_callees(program).filter_map(|callee| routines.called(callee));
+        let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(id).all(is_plain));
+        attributes[id.index()].is_plain &= !spoils;
+        let inherits = !attributes[id.index()].may_return_again
+            && body.tail_callees().any(|callee| may_return_again(routines, &attributes, callee));
+        attributes[id.index()].may_return_again |= inherits;
+        let mut tail_callees = body.tail_callees().filter_map(|callee| routines.called(callee));
         let passes_on =
-            !conduct[id.index()].calls_back && tail_callees.any(|callee| conduct[callee.index()].calls_back);
-        conduct[id.index()].calls_back |= passes_on;
+            !attributes[id.index()].calls_back && tail_callees.any(|callee| attributes[callee.index()].calls_back);
+        attributes[id.index()].calls_back |= passes_on;
         spoils || inherits || passes_on
     });
-    conduct
+    attributes
 }
 
 /// Whether there is any sign that `callee` can return a second time.
-pub(super) fn may_return_again(routines: &Routines, conduct: &[Conduct], callee: Callee) -> bool {
-    let conduct = routines.called(callee).map(|id| conduct[id.index()]);
-    callee == Callee::Import(Library::ReturnsTwice) || conduct.is_some_and(|it| it.may_return_again || it.returns_twice)
+pub(super) fn may_return_again(routines: &Routines, attributes: &[Attributes], callee: Callee) -> bool {
+    let attributes = routines.called(callee).map(|id| attributes[id.index()]);
+    callee == Callee::Import(Library::ReturnsTwice)
+        || attributes.is_some_and(|it| it.may_return_again || it.returns_twice)
 }
 
-fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
+fn of_own_code(program: &Program<'_>, routine: &Found) -> Attributes {
     let instructions = routine.body.graph.all_instructions();
-    let traits = instructions.iter().fold(Traits::empty(), |all, instruction| all | instruction.traits);
+    let traits = routine.body.traits;
     let at_return_address = Traits::READS_RETURN_ADDRESS | Traits::CHANGES_RETURN_ADDRESS;
     let frames = traits.intersects(at_return_address).then(|| RoutineFrames::of(program, routine));
     let does_without_frame = |wanted: Traits| {
@@ -70,7 +94,7 @@ fn of_own_code(program: &Program<'_>, routine: &Found) -> Conduct {
     // `vfork` keeps its return address in a register for the time of the system call, and a context switch swaps it.
     let puts_it_back = switches_stack || instructions.iter().any(|instruction| instruction.flow == Flow::SystemCall);
     let names = program.names_at(routine.fragments[0].start);
-    Conduct {
+    Attributes {
         is_plain: !is_erratic && !routine.body.is_opaque() && routine.body.handovers.is_empty(),
         is_erratic,
         may_return_again: is_erratic || routine.body.is_opaque(),
@@ -97,7 +121,8 @@ fn calls_past_return_address(program: &Program<'_>, routine: &Found) -> bool {
         let (added, Expression::Sum(sum)) = slicer.definition(target.base?, call)? else { return None };
         let (_, Expression::Load { at, .. }) = slicer.definition(sum.base?, added)? else { return None };
         // The word above the saved frame pointer. While stacks change, unwind tables tell of another frame.
-        let is_in_frame = at.index.is_none() && at.offset == word && program.abi().preserved.contains(at.base?);
+        let is_in_frame =
+            at.index.is_none() && at.offset == word && program.abi().convention.preserved.contains(at.base?);
         Some(is_in_frame && sum.index.is_none() && sum.offset > 0)
     };
     let mut calls = graph.blocks().filter(|&block| graph.last(block).flow == Flow::IndirectCall);
@@ -119,8 +144,8 @@ fn not_after_push<'a>(program: &Program<'_>, graph: &'a Graph, wanted: Traits) -
             if instruction.traits.contains(wanted) && !is_after_push {
                 found.push(instruction);
             }
-            is_after_push =
-                instruction.traits.contains(Traits::STORES) && instruction.writes.contains(program.abi().stack_pointer);
+            is_after_push = instruction.traits.contains(Traits::STORES)
+                && instruction.writes.contains(program.abi().registers.stack_pointer);
         }
     }
     found
@@ -135,27 +160,28 @@ fn is_stack_used_before(program: &Program<'_>, routine: &Found, instruction: &In
         if earlier.address == instruction.address {
             return false;
         }
-        if earlier.writes.contains(program.abi().stack_pointer) {
+        if earlier.writes.contains(program.abi().registers.stack_pointer) {
             return true;
         }
     }
     beyond || {
         // A table that has the same row throughout tells nothing about a routine that does move the stack pointer.
         let frames = RoutineFrames::of(program, routine);
-        let moves =
-            |other: &Instruction| other.flow == Flow::Next && other.writes.contains(program.abi().stack_pointer);
+        let moves = |other: &Instruction| {
+            other.flow == Flow::Next && other.writes.contains(program.abi().registers.stack_pointer)
+        };
         let others = || graph.all_instructions().iter().filter(|other| other.address != instruction.address);
         others().any(moves) && others().all(|other| frames.has_frame_at(other.address) != Some(true))
     }
 }
 
 /// A call of a routine that changes its return address has to stay where it is, with whatever follows it.
-pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, conduct: &[Conduct]) {
+pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, attributes: &[Attributes]) {
     let offending_call = |routine: &Found| -> Option<Addr> {
         let changes_return = |callee| match (callee, routines.called(callee)) {
             (Callee::Routine(address), Some(id)) => {
-                let conduct = conduct[id.index()];
-                (conduct.changes_return || conduct.calls_back) && routines[id].fragments[0].start == address
+                let attributes = attributes[id.index()];
+                (attributes.changes_return || attributes.calls_back) && routines[id].fragments[0].start == address
             }
             _ => false,
         };

@@ -1,0 +1,75 @@
+//! A whole file, as tools see it.
+
+use eelrs_arch::{Abi, Addr, Isa};
+
+use super::{Analysis, Callee, Program, Routine, RoutineId};
+use crate::elf::Image;
+use crate::{Error, Result};
+
+/// A program or shared object, analysed.
+pub struct Executable<'a> {
+    pub(crate) analysis: Analysis<'a>,
+}
+
+impl<'a> Executable<'a> {
+    /// Analyses a file, which need not be trusted.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let program = Program::new(Image::parse(bytes)?)?;
+        if program.image.has_text_relocations() {
+            return Err(Error::Unsupported(
+                "the loader patches its code (DT_TEXTREL), which copies would miss; build it with -fPIC".into(),
+            ));
+        }
+        Ok(Self { analysis: Analysis::of(program)? })
+    }
+
+    /// The name of its target, such as `x86_64`.
+    pub fn machine(&self) -> &'static str {
+        self.abi().name
+    }
+
+    /// A hash of the file.
+    pub fn hash(&self) -> [u8; 16] {
+        xxhash_rust::xxh3::xxh3_128(self.image().bytes).to_le_bytes()
+    }
+
+    /// The conventions of its target.
+    pub fn abi(&self) -> &Abi {
+        self.analysis.program.abi()
+    }
+
+    /// The back end for its target.
+    pub fn isa(&self) -> &dyn Isa {
+        &*self.analysis.program.isa
+    }
+
+    /// The file as the loader sees it.
+    pub fn image(&self) -> &Image<'a> {
+        &self.analysis.program.image
+    }
+
+    /// Its routines, by address.
+    pub fn routines(&self) -> impl ExactSizeIterator<Item = Routine<'_>> {
+        self.analysis.routines.ids().map(|id| self.routine(id))
+    }
+
+    /// One of its routines.
+    pub fn routine(&self, id: RoutineId) -> Routine<'_> {
+        Routine { analysis: &self.analysis, id, copies: None }
+    }
+
+    /// The routine that has an entry at `address`.
+    pub fn routine_at(&self, address: Addr) -> Option<Routine<'_>> {
+        self.called(Callee::Routine(address))
+    }
+
+    /// The routine in whose code `address` lies.
+    pub fn routine_holding(&self, address: Addr) -> Option<Routine<'_>> {
+        self.analysis.routines.holding(address).map(|id| self.routine(id))
+    }
+
+    /// The routine that `callee` is, if it is one of this file's.
+    pub fn called(&self, callee: Callee) -> Option<Routine<'_>> {
+        self.analysis.routines.called(callee).map(|id| self.routine(id))
+    }
+}

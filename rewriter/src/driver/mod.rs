@@ -1,0 +1,187 @@
+//! Runs a rewrite: one task for each routine that is copied, and then the linker.
+//!
+//! ```text
+//! selection -> [ facts -> plan ] -> allocate -> [ probes -> splice -> object ] -> link        [ ] = for each routine
+//! ```
+//!
+//! The profiler and users' tools differ only in the snippets that they add, so each is a [`Client`] of one loop.
+
+mod profile;
+mod tool;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use eelrs_map::{IDENTITY_OFFSET, ProgramMap};
+use eelrs_runtime::interface::Config;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_128;
+
+pub use self::profile::{Rewritten, profile};
+pub use self::tool::{ToolError, ToolRewrite, movable};
+use crate::analysis::{Doubt, Facts, Routine, RoutineId};
+use crate::edit::Edits;
+use crate::elf::Output;
+use crate::link::{self, Added, Extras, Runtime};
+use crate::probes::calls::Calls;
+use crate::probes::guards;
+use crate::probes::state::State;
+use crate::selection::{Selection, Treatment};
+use crate::splice::{self, AddressMap, Object};
+
+/// Is told how many routines are done, of how many.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
+/// One who has snippets to add.
+trait Client<'e>: Sync {
+    /// What it makes for one routine.
+    type Product: Send;
+    type Error;
+
+    /// The task for one routine that is copied.
+    fn task(&self, round: &Round<'_>, routine: Routine<'e>) -> Result<Self::Product, Doubt>;
+
+    /// Changes `selection` so that these tasks will not fail again. Returns the routines whose tasks have to be done
+    /// again for reasons of its own.
+    fn recover(
+        &mut self,
+        selection: &mut Selection<'e>,
+        failures: Vec<(RoutineId, Doubt)>,
+    ) -> Result<Vec<RoutineId>, Self::Error>;
+}
+
+/// What all tasks of one round go by.
+struct Round<'a> {
+    selection: &'a Selection<'a>,
+    calls: Calls<'a>,
+}
+
+impl Round<'_> {
+    /// The object of a routine with the snippets that `add` adds to `edits`, and around them the guards that the
+    /// runtime needs, if there is one.
+    fn splice<'g>(
+        &self,
+        facts: Facts<'g>,
+        mut edits: Edits<'g>,
+        state: Option<&State>,
+        add: impl FnOnce(&mut Edits<'g>),
+    ) -> Result<Object, Doubt> {
+        if let Some(state) = state {
+            if *self.selection.treatment(facts.routine.id()) == Treatment::Moved {
+                guards::add_first(facts.routine, state, &self.calls, &mut edits);
+                add(&mut edits);
+            }
+            guards::add_last(facts.routine, &mut edits);
+        }
+        splice::routine(self.selection, facts, &edits, state.is_some_and(State::is_per_thread))
+    }
+}
+
+/// Does the tasks until none fails, and returns by routine the products of those that are copied.
+///
+/// A routine that has to be left alone after all changes how others call it. Only the tasks that this touches are done
+/// again.
+fn run_tasks<'e, C: Client<'e>>(
+    selection: &mut Selection<'e>,
+    client: &mut C,
+    progress: Progress<'_>,
+) -> Result<Vec<Option<C::Product>>, C::Error> {
+    let executable = selection.executable();
+    let mut products: Vec<Option<C::Product>> = executable.routines().map(|_| None).collect();
+    let mut effects = None;
+    loop {
+        let round = Round { selection, calls: Calls::new(selection) };
+        if let Some(before) = effects.as_deref() {
+            for id in round.calls.changed_since(before) {
+                forget_callers(selection, &mut products, id);
+            }
+        }
+        let is_due = |routine: &Routine<'_>| {
+            selection.treatment(routine.id()).is_copied() && products[routine.id().index()].is_none()
+        };
+        let due: Vec<Routine<'e>> = executable.routines().filter(is_due).collect();
+        let done = AtomicU64::new(0);
+        let task = |&routine: &Routine<'e>| {
+            let result = client.task(&round, routine);
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1, due.len() as u64);
+            result
+        };
+        let results: Vec<_> = due.par_iter().with_max_len(ROUTINES_PER_JOB).map(task).collect();
+
+        let mut failures = Vec::new();
+        for (routine, result) in due.into_iter().zip(results) {
+            match result {
+                Ok(product) => products[routine.id().index()] = Some(product),
+                Err(doubt) => failures.push((routine.id(), doubt)),
+            }
+        }
+        if failures.is_empty() {
+            return Ok(products);
+        }
+
+        effects = Some(round.calls.into_effects());
+        let before = selection.clone();
+        for id in client.recover(selection, failures)? {
+            products[id.index()] = None;
+        }
+        for id in executable.routines().map(Routine::id) {
+            let is_treated_anew = selection.treatment(id) != before.treatment(id);
+            if is_treated_anew {
+                forget_callers(selection, &mut products, id);
+            }
+            if is_treated_anew || selection.patches.lacks_label(id) != before.patches.lacks_label(id) {
+                products[id.index()] = None;
+            }
+        }
+    }
+}
+
+/// Routines differ ten-thousandfold in size, so only small shares of the work keep all threads busy to the end.
+const ROUTINES_PER_JOB: usize = 16;
+
+fn forget_callers<P>(selection: &Selection<'_>, products: &mut [Option<P>], callee: RoutineId) {
+    for caller in selection.executable().analysis.routines.callers(callee) {
+        products[caller.index()] = None;
+    }
+}
+
+/// What goes into a file besides its objects and its map.
+#[derive(Clone, Copy, Default)]
+struct Linking<'a> {
+    runtime: Option<(&'a Runtime, Config)>,
+    added: Option<&'a Added<'a>>,
+    trap_original: bool,
+}
+
+struct Linked {
+    file: Output,
+    address_map: AddressMap,
+    stored_map: Vec<u8>,
+}
+
+impl Linking<'_> {
+    /// Completes `map`, and makes the file. `encode` gives the map its stored form.
+    fn link(
+        self,
+        selection: &Selection<'_>,
+        objects: Vec<Object>,
+        map: &mut ProgramMap,
+        encode: impl FnOnce(&ProgramMap) -> Vec<u8>,
+    ) -> crate::Result<Linked> {
+        map.original = selection.executable().hash();
+        for (address, bytes) in selection.replaced(self.trap_original) {
+            map.replaced.push((address.0, bytes.to_vec()));
+        }
+        let mut description = encode(map);
+        map.identity = xxh3_128(&description).to_le_bytes();
+        description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
+        let extras = Extras {
+            description: &description,
+            runtime: self.runtime.map(|(runtime, config)| (runtime, Config { identity: map.identity, ..config })),
+            start: self.runtime.and_then(|_| guards::start(selection.executable())),
+            added: self.added,
+            trap_original: self.trap_original,
+        };
+        let (file, address_map) = link::file(selection, objects, &extras)?;
+        Ok(Linked { file, address_map, stored_map: description })
+    }
+}

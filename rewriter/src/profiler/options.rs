@@ -1,0 +1,76 @@
+//! What the profiler is asked to count.
+
+use eelrs_arch::Addr;
+use rustc_hash::FxHashMap;
+
+use super::{Guide, Metric, SelectedPath};
+
+/// The paths of [`Options::select`], by the address of their routine.
+pub(crate) type Selected<'a> = FxHashMap<Addr, Vec<&'a SelectedPath>>;
+
+/// What to count, and how.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Count paths.
+    pub paths: bool,
+    /// Count edges, if paths are not counted.
+    pub edges: bool,
+    /// Note which blocks run, if neither is counted.
+    pub coverage: bool,
+    /// An earlier run, which shows where probes cost most.
+    pub guide: Option<Guide>,
+    /// The only paths to count.
+    pub select: Option<Vec<SelectedPath>>,
+    /// Count calling contexts.
+    pub contexts: bool,
+    /// Count paths in each context. That needs both of those.
+    pub context_paths: bool,
+    /// Record the order of paths.
+    pub trace: Option<Trace>,
+    /// What to sum for each path and context.
+    pub metrics: Vec<Metric>,
+    /// Fill the replaced code with traps.
+    pub trap_original: bool,
+    /// Overwrite all that probes would be allowed to.
+    pub poison: bool,
+    /// Count atomically even where each thread could have counters of its own.
+    pub shared_counters: bool,
+}
+
+/// How a trace is kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Trace {
+    /// The size of each thread's buffer: a power of two.
+    pub bytes: u32,
+    /// What the buffer has no more room for is written out, rather than forgotten.
+    pub streams: bool,
+}
+
+impl Options {
+    pub(super) fn counts_flow(&self) -> bool {
+        self.follows_paths() || self.edges || self.coverage
+    }
+
+    pub(super) fn follows_paths(&self) -> bool {
+        self.paths || self.trace.is_some()
+    }
+
+    /// Whether metrics stand still during probes. That takes a second reading at each, which time alone is not worth
+    /// unless it is to be told for single paths.
+    pub(super) fn pauses(&self) -> bool {
+        self.metrics.iter().any(|metric| metric.event.is_some() || self.follows_paths())
+    }
+
+    /// Whether the rewritten program writes a profile.
+    pub fn counts_anything(&self) -> bool {
+        self.counts_flow() || self.contexts
+    }
+
+    pub(crate) fn selected_by_routine(&self) -> Selected<'_> {
+        let mut selected = Selected::default();
+        for path in self.select.iter().flatten() {
+            selected.entry(Addr(path.routine)).or_default().push(path);
+        }
+        selected
+    }
+}
