@@ -22,6 +22,8 @@ pub struct Abi {
     pub addresses: AddressForm,
     /// On machines that have them.
     pub windows: Option<Windows>,
+    /// The bytes that [`Emit::grow_frame`](crate::Emit::grow_frame) adds, on machines that can.
+    pub frame_growth: Option<u8>,
     /// What makes code cheaper, but never wrong.
     pub tuning: Tuning,
 }

@@ -67,6 +67,8 @@ pub struct FrameNote {
     pub state: u32,
     /// How far a snippet has lowered the stack pointer.
     pub lowered: u32,
+    /// How many bytes have been put between the return address and the original's frame.
+    pub grown: u8,
     /// The DWARF number of the register that stands in for the link register while a snippet uses that.
     pub link_keeper: Option<u8>,
 }
@@ -216,6 +218,16 @@ impl Assembler {
     /// Says that the last instruction lowered the stack pointer, or raised it if `bytes` is negative.
     pub fn lower_stack(&mut self, bytes: i32) {
         self.frame.lowered = self.frame.lowered.wrapping_add_signed(bytes);
+    }
+
+    /// By how many bytes the frame has grown.
+    pub fn grown(&self) -> u8 {
+        self.frame.grown
+    }
+
+    /// Says that for the following code.
+    pub fn set_grown(&mut self, bytes: u8) {
+        self.frame.grown = bytes;
     }
 
     /// Says that the last instruction moved the link register's value to the register with this DWARF number, or back.

@@ -236,6 +236,16 @@ pub trait Emit {
     /// Moves a variable from one home to another, among instructions with these traits.
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
 
+    /// At a routine's entry, puts a free word and a copy of the return address below that address. It changes no flag.
+    fn grow_frame(&self, _out: &mut Assembler) {
+        unreachable!("the ABI allows no growth");
+    }
+
+    /// Takes those off again, once the routine has given up its own frame.
+    fn shrink_frame(&self, _out: &mut Assembler) {
+        unreachable!("the ABI allows no growth");
+    }
+
     /// The bytes to which the tops of loops are best aligned.
     fn loop_alignment(&self) -> u8 {
         1

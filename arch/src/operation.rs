@@ -92,6 +92,8 @@ pub enum Step {
         /// The register that is stored whole, if it is that.
         value: Option<Reg>,
     },
+    /// The word at the first address gets that at the second.
+    Copy(Sum, Sum),
     /// The register keeps a copy of these flags, besides those that it had.
     Pack(Reg, RegSet),
     /// These flags get the values that the register keeps for them.

@@ -32,6 +32,8 @@ pub(super) const CARRY: Reg = Reg(FIRST_FLAG + RflagsBits::CF.trailing_zeros() a
 pub(super) const PRESERVED: RegSet = RegSet::of(&[RBX, RSP, RBP]).with(RegSet::range(12, 15));
 pub(super) const SYSTEM_CALL_ARGUMENTS: RegSet = RegSet::of(&[RAX, RDI, RSI, RDX, R10, R8, R9]);
 pub(super) const RED_ZONE: i32 = 128;
+/// Two words keep the stack aligned.
+pub(super) const FRAME_GROWTH: u8 = 16;
 pub(super) const STACK_HOME: Reg = Reg(62);
 
 pub(super) const fn vectors(first: u8, last: u8) -> RegSet {
@@ -76,6 +78,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     },
     addresses: AddressForm::Whole,
     windows: None,
+    frame_growth: Some(FRAME_GROWTH),
     tuning: Tuning { adds_to_memory: true, anchor_reach: 0, has_costly_numbers: false, relinks_calls: false },
 };
 

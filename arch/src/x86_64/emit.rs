@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Instruction as Iced, Mnemonic, Register};
 
-use super::abi::{FLAGS, to_iced};
+use super::abi::{FLAGS, FRAME_GROWTH, to_iced};
 use super::decode::{again, decoder};
 use super::{X86_64, encode, lower, reference};
 use crate::assembler::{Assembler, Placement, Reference, Target};
@@ -131,6 +131,18 @@ impl Emit for X86_64 {
 
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits) {
         lower::move_variable(out, to, from, surroundings);
+    }
+
+    fn grow_frame(&self, out: &mut Assembler) {
+        for _ in 0..FRAME_GROWTH / 8 {
+            out.bytes(&[0xff, 0x34, 0x24]); // push (%rsp)
+            out.set_grown(out.grown() + 8);
+        }
+    }
+
+    fn shrink_frame(&self, out: &mut Assembler) {
+        out.bytes(&[0x48, 0x8d, 0x64, 0x24, FRAME_GROWTH]); // lea 16(%rsp), %rsp
+        out.set_grown(0);
     }
 
     fn loop_alignment(&self) -> u8 {

@@ -36,6 +36,11 @@ impl Explain for X86_64 {
 
     fn steps(&self, operation: &Operation, code: &[u8]) -> SmallVec<[Step; 2]> {
         let iced = again(&operation.instruction, code);
+        let top = Sum::offset(RSP, 0);
+        if iced.code() == Code::Push_rm64 && iced.op0_kind() == OpKind::Memory && effects::address(&iced) == Some(top) {
+            let below = Sum::offset(RSP, -8);
+            return smallvec![Step::Set(RSP, Expression::Sum(below)), Step::Copy(below, top)];
+        }
         let mut steps = moves(&iced);
         if steps.is_empty() {
             steps.extend(effects::of(&iced).and_then(Step::of));

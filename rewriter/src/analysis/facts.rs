@@ -3,7 +3,7 @@
 use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
 use eelrs_arch::{RegSet, Slot, Traits};
 
-use super::{Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
+use super::{FrameWord, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
 
 /// A snippet that finds this many dead registers gains nothing from more.
 const ENOUGH_REGISTERS: usize = 3;
@@ -81,6 +81,11 @@ impl<'e> RoutineFacts<'e> {
     /// uses, if there is one. A snippet can keep a value there for the time of the call.
     pub(crate) fn spare_words(&self) -> Vec<Option<i32>> {
         self.routine.spare_words(self.frames())
+    }
+
+    /// The same for a word that the frame would have to grow by, if it can.
+    pub(crate) fn added_words(&self) -> Option<Vec<Option<FrameWord>>> {
+        self.routine.analysis.added_words(self.routine.id(), self.frames())
     }
 
     /// Whether a register or a word of the stack is free throughout `block`, so that a variable can last.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Traits};
+use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, Reg, RegSet, Slot, Traits};
 
 use super::{Found, Program};
 use crate::unwind::FrameTable;
@@ -44,6 +44,18 @@ impl<'a> RoutineFrames<'a> {
     /// Whether the routine has a frame before the instruction at `address`, if the tables tell.
     pub fn has_frame_at(&self, address: Addr) -> Option<bool> {
         self.table_at(address).map(|table| !table.is_entry_row(table.row_at(address)))
+    }
+
+    /// The register and the offset at which the frame ends, just above its return address, before `address`.
+    pub(crate) fn end_at(&self, address: Addr, abi: &Abi) -> Option<(Reg, i64)> {
+        let table = self.table_at(address)?;
+        let (register, offset) = table.cfa(table.row_at(address))?;
+        Some(((abi.registers.from_dwarf)(register)?, offset))
+    }
+
+    /// Whether the tables could describe a frame that has grown by this many `bytes`.
+    pub(crate) fn can_grow(&self, bytes: i64) -> bool {
+        self.fragments.iter().all(|(_, table)| table.as_ref().is_some_and(|table| table.can_grow(bytes)))
     }
 
     /// Whether the same rules hold at two addresses, which may be in different fragments.

@@ -47,7 +47,7 @@ pub use routine::{Gate, Routine};
 pub use routines::RoutineId;
 pub(crate) use routines::Routines;
 pub(crate) use signals::Recovery;
-pub(crate) use stack::{RedZone, RedZoneUse, StackMove};
+pub(crate) use stack::{FrameWord, RedZone, RedZoneUse, StackMove};
 pub(crate) use windows::Windows;
 
 /// The results of every analysis that needs the whole program.

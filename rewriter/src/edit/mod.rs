@@ -36,6 +36,8 @@ pub struct Edits<'g> {
     pub(crate) escapes: Option<KeyedCounter>,
     /// The instructions that are left out.
     pub(crate) deleted: BTreeSet<Addr>,
+    /// The frame gets its [added word](crate::analysis::RoutineFacts::added_words).
+    pub(crate) grows_frame: bool,
     /// How often each edge is thought to run, if the tool knows better than the analysis.
     pub(crate) weights: Option<Vec<f32>>,
 }
@@ -51,6 +53,7 @@ impl<'g> Edits<'g> {
             on_entrances: BTreeMap::new(),
             escapes: None,
             deleted: BTreeSet::new(),
+            grows_frame: false,
             weights: None,
         }
     }

@@ -45,6 +45,8 @@ impl<'g> Edits<'g> {
         };
 
         let mut edits = Edits::new(graph);
+        // Whether or not a probe would ask for it.
+        edits.grows_frame = routine.calls().next().is_some() && facts.original.added_words().is_some();
         for block in graph.blocks() {
             let (last, length) = (graph.last(block), graph.instructions(block).len());
             if graph[block].entrances.contains(Entrances::CALL) {

@@ -15,7 +15,7 @@ use eelrs_runtime::interface::{Kind, LOST_NODE, Step, Variable};
 use super::metrics;
 use super::tail_calls::{self, Arrival};
 use crate::analysis::{Callee, Routine, RoutineFacts};
-use crate::probes::slots::FrameSlot;
+use crate::probes::activation::FrameSlot;
 use crate::probes::state::{Field, State};
 
 /// The context probes of one routine.

@@ -20,7 +20,7 @@ use super::paths::Ranks;
 use super::transfers;
 use crate::analysis::{Dispatch, Routine};
 use crate::edit::Edits;
-use crate::probes::slots::{FrameSlot, KeptNumber};
+use crate::probes::activation::{FrameSlot, KeptNumber};
 use crate::probes::state::State;
 
 /// The largest matrix: that of a thousand jumps and labels, in 8 MiB of which only the pages in use are touched.

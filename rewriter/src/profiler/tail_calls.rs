@@ -25,7 +25,7 @@ use rustc_hash::FxHashSet;
 use super::contexts::{Contexts, needs_site};
 use super::{metrics, transfers};
 use crate::analysis::{Callee, Routine};
-use crate::probes::slots::FrameSlot;
+use crate::probes::activation::FrameSlot;
 use crate::probes::state::{Field, State};
 use crate::selection::{Selection, Treatment};
 

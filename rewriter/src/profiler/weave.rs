@@ -13,9 +13,9 @@ use super::tail_calls::{self, Arrival, Jump};
 use super::{Profiler, metrics, transfers};
 use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames};
 use crate::edit::Edits;
+use crate::probes::activation::FrameSlot;
 use crate::probes::calls::Calls;
 use crate::probes::guards;
-use crate::probes::slots::FrameSlot;
 use crate::selection::Selection;
 
 struct Weaver<'a, 'e> {

@@ -18,6 +18,8 @@ pub(super) struct Draft {
     /// For each entry and label of the original, where a jump patched in there goes. Sorted.
     pub ways_in: Vec<(Addr, Label)>,
     pub tables: Vec<Table>,
+    /// By how many bytes the routine's frame grows.
+    pub growth: u8,
 }
 
 /// The copy of one fragment.

@@ -197,17 +197,15 @@ impl Splicer<'_> {
             if falls_in {
                 self.isa.jump(&mut self.out, to_block);
             }
-            alignment
-                .filter(|_| matches!(stub, Stub::Edge(_)))
-                .into_iter()
-                .for_each(|bytes| self.align_loop(address, bytes));
+            if let (Some(bytes), Stub::Edge(_)) = (alignment, &stub) {
+                self.align_loop(address, bytes);
+            }
             self.stub(stub)?;
             falls_in = true;
         }
-        alignment
-            .filter(|_| self.preludes[block.index()].is_none())
-            .into_iter()
-            .for_each(|bytes| self.align_loop(address, bytes));
+        if let (Some(bytes), None) = (alignment, self.preludes[block.index()]) {
+            self.align_loop(address, bytes);
+        }
         Ok(())
     }
 
@@ -230,7 +228,9 @@ impl Splicer<'_> {
             |entrance| !self.edits.at_entrance(block, entrance).is_empty() || self.anchor(block).is_some();
         entrance.applies(self.graph[block].entrances)
             && match entrance {
-                Entrance::Outside | Entrance::Call => has_snippets(Entrance::Outside) || has_snippets(Entrance::Call),
+                Entrance::Outside | Entrance::Call => {
+                    self.edits.grows_frame || has_snippets(Entrance::Outside) || has_snippets(Entrance::Call)
+                }
                 Entrance::Label => has_snippets(entrance),
                 Entrance::LandingPad => has_snippets(entrance) || self.landing_mark(block).is_some(),
             }
@@ -262,19 +262,25 @@ impl Splicer<'_> {
                 let label = self.edge_stub(edge);
                 self.out.bind(label);
                 self.snippets_on_edge(edge)?;
+                self.shrink_on(edge);
                 Ok(self.destination(edge))
             }
             Stub::Entrance(block, entrance) => {
                 self.unwind_like(self.graph.address(block));
-                let outside = (entrance == Entrance::Call).then_some(Entrance::Outside);
-                for entrance in outside.into_iter().chain([entrance]) {
-                    let label = self.entrance_label(block, entrance);
+                if entrance == Entrance::Call {
+                    self.before_growth();
+                    let label = self.entrance_label(block, Entrance::Outside);
                     self.out.bind(label);
-                    if entrance == Entrance::LandingPad {
-                        self.keep_landing_mark(block);
-                    }
-                    self.snippets_on_entrance(block, entrance)?;
+                    self.snippets_on_entrance(block, Entrance::Outside)?;
                 }
+                let label = self.entrance_label(block, entrance);
+                self.out.bind(label);
+                match entrance {
+                    Entrance::Call => self.grow_frame(),
+                    Entrance::LandingPad => self.keep_landing_mark(block),
+                    Entrance::Outside | Entrance::Label => {}
+                }
+                self.snippets_on_entrance(block, entrance)?;
                 Ok(Target::Label(self.block_labels[block.index()]))
             }
             Stub::GiveBack { label, block, carrier, target, then } => {
@@ -360,6 +366,7 @@ impl Splicer<'_> {
             if uses_stack_home {
                 self.carry_up(block, index, live[index])?;
             }
+            self.shrink_before(block, index);
             self.out.set_origin(Origin::Rewritten(instruction.address));
             if self.edits.deleted.contains(&instruction.address) {
                 self.copy_slot(instruction);
@@ -409,6 +416,7 @@ impl Splicer<'_> {
         let falls = next.is_some() && graph[edge].target() == next;
         if !falls {
             self.unwind_after(block, edge);
+            self.shrink_on(edge);
             let destination = self.destination(edge);
             isa.jump(&mut self.out, destination);
         }

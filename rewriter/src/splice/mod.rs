@@ -3,6 +3,7 @@
 mod address_map;
 mod anchors;
 mod draft;
+mod growth;
 mod homes;
 mod jumps;
 mod layout;
@@ -92,6 +93,7 @@ pub(crate) fn routine(
     let homes = allocator.allocate(borrowable)?;
     let has_anchors = abi.tuning.anchor_reach > 0 && !facts.has_reservations();
     let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { Vec::new() };
+    let growth = abi.frame_growth.filter(|_| edits.grows_frame).unwrap_or(0);
     let mut out = Assembler::with_stack_home(red_zone.stack_home);
     out.reserve(graph.all_instructions().len());
     let mut splicer = Splicer {
@@ -120,7 +122,7 @@ pub(crate) fn routine(
         waiting: Vec::new(),
         translations: Translations::default(),
         entrance_labels: Default::default(),
-        draft: Draft::default(),
+        draft: Draft { growth, ..Draft::default() },
         state_numbers: FxHashMap::default(),
         unwinding_alike: Range::default(),
     };
@@ -156,6 +158,7 @@ impl Splicer<'_> {
     /// Says that the following code is added beside the instruction at `address`, and unwinds like that.
     fn unwind_like(&mut self, address: Addr) {
         self.out.set_origin(Origin::Added(address));
+        self.out.set_grown(self.draft.growth);
         if self.unwinding_alike.contains(&address) {
             return;
         }

@@ -219,9 +219,18 @@ fn fragments(
             for index in first..last {
                 let (_, Mark::Frame(note)) = draft.code.marks[index] else { continue };
                 let (row, call_site) = draft.frame_states[note.state as usize];
+                // Compilers leave the rules for saved registers standing to the end, and those have not moved back.
+                let row = if note.grown < draft.growth { table.first_row() } else { row };
                 let offset = if stretches.is_empty() { 0 } else { offsets.marks[index] - start };
                 let link_keeper = note.link_keeper.filter(|_| returns_by_link);
-                stretches.push(Stretch { offset, row, lowered: note.lowered, link_keeper, call_site });
+                stretches.push(Stretch {
+                    offset,
+                    row,
+                    lowered: note.lowered,
+                    grown: note.grown,
+                    link_keeper,
+                    call_site,
+                });
             }
             let pad_offset = |pad: Addr| match piece.pads.binary_search_by_key(&pad, |&(old, _)| old) {
                 Ok(index) => offsets.of(piece.pads[index].1) - start,

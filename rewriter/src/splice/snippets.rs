@@ -64,6 +64,7 @@ impl<'a> Splicer<'a> {
         let moves = |passage: &Passage| passage.is_needed_after && passage.homes[0] != passage.homes[1];
         let [before, after] = self.anchors_along(edge);
         !self.edits.on_edges[edge.index()].is_empty()
+            || self.shrinks_on(edge)
             || after.is_some() && after != before
             || self.passages_along(edge).iter().any(moves)
     }

@@ -18,21 +18,21 @@ impl Frames<'_> {
 }
 
 impl FrameTable<'_> {
-    /// Whether a row of `copy` finds what `row` does, if the stack pointer is `lowered` there. `keeps` tells
-    /// whether one register holds there what another does in the original.
+    /// Whether a row of `copy` finds what `row` does, if the stack pointer is `lowered` there and the frame has `grown`.
+    /// `keeps` tells whether one register holds there what another does in the original.
     pub(crate) fn row_agrees(
         &self,
         row: RowIndex,
         (copy, copied_row): (&FrameTable<'_>, RowIndex),
         stack_pointer: u16,
-        lowered: u32,
+        (lowered, grown): (u32, u8),
         keeps: impl Fn(u16, u16) -> bool,
     ) -> bool {
         let (old, new) = (self.row(row), copy.row(copied_row));
         let is_same = |old: &[u8], new: &[u8]| *expression::lowered(old, self.format, stack_pointer, lowered) == *new;
         let has_same_cfa = match (old.cfa, new.cfa) {
             (Cfa::Register(register, offset), Cfa::Register(other, new_offset)) => {
-                let drop = if register == stack_pointer { lowered.into() } else { 0 };
+                let drop = i64::from(grown) + if register == stack_pointer { lowered.into() } else { 0 };
                 register == other && self.format.wrap(new_offset.wrapping_sub(offset).wrapping_sub(drop) as u64) == 0
             }
             (Cfa::Expression(old), Cfa::Expression(new)) => is_same(old, new),
@@ -47,6 +47,9 @@ impl FrameTable<'_> {
                         let mut value = Vec::new();
                         expression::put_base(&mut value, source, lowered.into());
                         new == Rule::ValueExpression(&value)
+                    }
+                    (Rule::Offset(before), Rule::Offset(after)) if old.0 != self.return_column => {
+                        before.wrapping_sub(after).wrapping_mul(self.data_alignment) == grown.into()
                     }
                     (old, new) => old == new,
                 }
@@ -68,7 +71,7 @@ impl FrameTable<'_> {
     /// Whether a row of another table finds what `row` does, in the same registers.
     pub(crate) fn row_equals(&self, row: RowIndex, other: (&FrameTable<'_>, RowIndex)) -> bool {
         // Which register is the stack pointer matters only if that is lowered.
-        self.row_agrees(row, other, 0, 0, |_, _| false)
+        self.row_agrees(row, other, 0, (0, 0), |_, _| false)
     }
 
     /// Whether the actions and types that the call sites of `copy` refer to are this frame's.

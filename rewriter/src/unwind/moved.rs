@@ -21,6 +21,8 @@ pub struct Stretch {
     pub row: RowIndex,
     /// How many bytes the stack pointer is below where those rules expect it.
     pub lowered: u32,
+    /// How many bytes lie between the return address and the frame that those rules describe.
+    pub grown: u8,
     /// The DWARF register that holds what those rules expect in the link register.
     pub link_keeper: Option<u8>,
     /// What becomes of an exception here.
@@ -55,7 +57,9 @@ impl FrameTable<'_> {
         let spans = spans.filter(|(_, range)| !range.is_empty());
 
         let mut encoder = Encoder::new(self, stack_pointer);
-        spans.clone().try_for_each(|(stretch, _)| encoder.enter(stretch))?;
+        for (stretch, _) in spans.clone() {
+            encoder.enter(stretch)?;
+        }
         let lsda = match &self.lsda {
             Some(lsda) => Some(lsda.moved(&self.moved_call_sites(spans, pad_offset)?)),
             None => None,
@@ -97,6 +101,7 @@ struct Encoder<'t, 'a> {
     offset: u32,
     row: &'t Row<'a>,
     lowered: u32,
+    grown: u8,
     /// The rule for the return address is not the row's, but names this register.
     link_keeper: Option<u8>,
     has_remembered: bool,
@@ -111,16 +116,18 @@ impl<'t, 'a> Encoder<'t, 'a> {
             offset: 0,
             row: table.initial_row(),
             lowered: 0,
+            grown: 0,
             link_keeper: None,
             has_remembered: false,
         }
     }
 
     fn enter(&mut self, stretch: &Stretch) -> Result<()> {
-        let (new, lowered) = (self.table.row(stretch.row), stretch.lowered);
+        let (new, lowered, grown) = (self.table.row(stretch.row), stretch.lowered, stretch.grown);
         let column = self.table.return_column;
         let link_keeper = stretch.link_keeper.filter(|_| matches!(new.rule(column), None | Some(Rule::SameValue)));
-        if std::ptr::eq(new, self.row) && (lowered, link_keeper) == (self.lowered, self.link_keeper) {
+        if std::ptr::eq(new, self.row) && (lowered, grown, link_keeper) == (self.lowered, self.grown, self.link_keeper)
+        {
             return Ok(());
         }
         let (size, offset) = (self.out.len(), self.offset);
@@ -133,8 +140,8 @@ impl<'t, 'a> Encoder<'t, 'a> {
         let arguments_size = self.row.arguments_size;
         let changed_window = self.change_window(new);
         let old = changed_window.as_ref().unwrap_or(self.row);
-        self.change_cfa(old.cfa, new.cfa, lowered)?;
-        self.change_rules(old, new, lowered);
+        self.change_cfa(old.cfa, new.cfa, stretch)?;
+        self.change_rules(old, new, stretch);
         // Unwinders disagree on whether the size is part of a remembered state.
         if new.arguments_size != arguments_size || new.arguments_size != old.arguments_size {
             self.emit(gimli::DW_CFA_GNU_args_size, &[new.arguments_size]);
@@ -148,13 +155,15 @@ impl<'t, 'a> Encoder<'t, 'a> {
             self.out.truncate(size);
             self.offset = offset;
         }
-        (self.row, self.lowered, self.link_keeper) = (new, lowered, link_keeper);
+        (self.row, self.lowered, self.grown, self.link_keeper) = (new, lowered, grown, link_keeper);
         Ok(())
     }
 
     fn emit(&mut self, opcode: DwCfa, operands: &[u64]) {
         self.out.push(opcode.0);
-        operands.iter().for_each(|&operand| put_uleb(&mut self.out, operand));
+        for &operand in operands {
+            put_uleb(&mut self.out, operand);
+        }
     }
 
     fn advance_to(&mut self, offset: u32) -> Result<()> {
@@ -201,14 +210,15 @@ impl<'t, 'a> Encoder<'t, 'a> {
         Some(row)
     }
 
-    fn change_cfa(&mut self, old: Cfa, new: Cfa, lowered: u32) -> Result<()> {
-        let adjusted = |cfa, lowered: u32| match cfa {
-            Cfa::Register(register, offset) if register == self.stack_pointer => {
-                Cfa::Register(register, offset.wrapping_add(lowered.into()))
+    fn change_cfa(&mut self, old: Cfa, new: Cfa, &Stretch { lowered, grown, .. }: &Stretch) -> Result<()> {
+        let adjusted = |cfa, lowered: u32, grown: u8| match cfa {
+            Cfa::Register(register, offset) => {
+                let lowered = if register == self.stack_pointer { lowered } else { 0 };
+                Cfa::Register(register, offset.wrapping_add(i64::from(lowered) + i64::from(grown)))
             }
             other => other,
         };
-        match (adjusted(old, self.lowered), adjusted(new, lowered)) {
+        match (adjusted(old, self.lowered, self.grown), adjusted(new, lowered, grown)) {
             (old, Cfa::Expression(bytes)) if old != new || lowered != self.lowered && self.reads_stack(bytes) => {
                 self.emit(gimli::DW_CFA_def_cfa_expression, &[]);
                 self.put_expression(bytes, lowered);
@@ -233,10 +243,10 @@ impl<'t, 'a> Encoder<'t, 'a> {
         Ok(())
     }
 
-    fn change_rules(&mut self, old: &Row, new: &Row, lowered: u32) {
+    fn change_rules(&mut self, old: &Row, new: &Row, &Stretch { lowered, grown, .. }: &Stretch) {
         // Most changes are a probe's pushes and pops, to which these rules are blind.
-        if std::ptr::eq(old, new) && new.rules.iter().all(|(_, rule)| matches!(rule, Rule::Offset(_) | Rule::Undefined))
-        {
+        let is_blind = |(_, rule): &(u16, Rule)| matches!(rule, Rule::Offset(_) | Rule::Undefined);
+        if std::ptr::eq(old, new) && grown == self.grown && new.rules.iter().all(is_blind) {
             return;
         }
         // Only registers without a rule in the CIE can lose theirs. That is as well: libgcc restores to none.
@@ -252,9 +262,21 @@ impl<'t, 'a> Encoder<'t, 'a> {
                 Rule::Expression(bytes) | Rule::ValueExpression(bytes) => self.reads_stack(bytes),
                 _ => false,
             };
-            if old.rule(register) != Some(rule) || lowered != self.lowered && reads_stack() {
-                self.put_rule(register, rule, lowered);
+            let old_rule = old.rule(register).map(|rule| self.after_growth(register, rule, self.grown));
+            let new_rule = self.after_growth(register, rule, grown);
+            if old_rule != Some(new_rule) || lowered != self.lowered && reads_stack() {
+                self.put_rule(register, new_rule, lowered);
             }
+        }
+    }
+
+    /// All that the routine has saved is further down in a frame that has `grown`.
+    fn after_growth<'r>(&self, register: u16, rule: Rule<'r>, grown: u8) -> Rule<'r> {
+        match rule {
+            Rule::Offset(units) if register != self.table.return_column => {
+                Rule::Offset(units.wrapping_sub(i64::from(grown) / self.table.data_alignment))
+            }
+            _ => rule,
         }
     }
 

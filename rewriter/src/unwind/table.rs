@@ -60,6 +60,25 @@ impl<'a> FrameTable<'a> {
         if let Cfa::Register(register, offset) = self.row(row).cfa { Some((register, offset)) } else { None }
     }
 
+    /// The rules that every frame of its kind starts with.
+    pub fn first_row(&self) -> RowIndex {
+        RowIndex(0)
+    }
+
+    /// Whether all rows find the return address in one place, and other registers at plain offsets, so that they can be
+    /// told of `bytes` more between the two.
+    pub(crate) fn can_grow(&self, bytes: i64) -> bool {
+        let return_address = self.initial_row().rule(self.return_column);
+        let is_plain = |row: &Row<'_>| {
+            matches!(row.cfa, Cfa::Register(..))
+                && row.rule(self.return_column) == return_address
+                && row.rules.iter().all(|(_, rule)| matches!(rule, Rule::Offset(_) | Rule::SameValue))
+        };
+        matches!(return_address, Some(Rule::Offset(_)))
+            && bytes % self.data_alignment == 0
+            && self.rows.distinct.iter().all(is_plain)
+    }
+
     /// Whether the frame is empty, as it is on entry.
     pub fn is_entry_row(&self, row: RowIndex) -> bool {
         let row = self.row(row);

@@ -49,6 +49,7 @@ fn identity(frame: &Frame, table: &FrameTable) -> Vec<Stretch> {
     let mut changes: Vec<_> = table.rows.changes.iter().map(|change| change.0).chain(sites).collect();
     changes.sort();
     let stretch = |address: Addr| Stretch {
+        grown: 0,
         link_keeper: None,
         offset: (address - frame.range.start) as u32,
         row: table.row_at(address),
@@ -236,6 +237,7 @@ fn rearranged(image: &Arc<Image>, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec
         offset,
         row: table.row_at(start + old),
         lowered,
+        grown: 0,
         link_keeper: None,
         call_site: None,
     };

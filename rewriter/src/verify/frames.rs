@@ -34,12 +34,13 @@ impl<'a> Unwinding<'a> {
     }
 
     /// Whether the code at `at`, whose stack pointer is `lowered`, unwinds as the original does at `old`.
+    /// Where a frame that has a `growth` is without it, the routine has nothing on the stack.
     /// A link register that is not `live` holds nothing to lose, whatever damaged rules may say of it.
     pub(super) fn agrees(
         &mut self,
         at: NewAddr,
         old: Addr,
-        lowered: u32,
+        (lowered, growth): (u32, u8),
         state: &State,
         live: RegSet,
     ) -> Checked<bool> {
@@ -51,10 +52,10 @@ impl<'a> Unwinding<'a> {
         };
         Ok(match (self.old.table_at(old), new.map(|index| &self.new[index].1)) {
             (Some(table), Some(copy)) => table.row_agrees(
-                table.row_at(old),
+                if state.grown < growth { table.first_row() } else { table.row_at(old) },
                 (copy, copy.row_at(Addr(at.0))),
                 abi.registers.dwarf_stack_pointer,
-                lowered,
+                (lowered, state.grown),
                 keeps,
             ),
             (table, copy) => table.is_none() && copy.is_none(),

@@ -12,11 +12,12 @@
 //! - the input's data and permissions are unchanged, and in its text only code that no longer runs.
 //!
 //! It takes on trust the analysis of the input (what is code, where tables of jumps lead, what is live across calls,
-//! which words of a frame are padding), the runtime,
-//! and that the indices and pointers which probes compute stay within the counters.
+//! which words of a frame are padding, which frames can grow), the runtime, and that
+//! the indices and pointers which probes compute stay within the counters.
 
 mod file;
 mod frames;
+mod growth;
 mod script;
 mod state;
 #[cfg(test)]

@@ -12,6 +12,8 @@ pub(super) enum Value {
     Sum(Sum),
     /// A copy of these flags of the original.
     Flags(RegSet),
+    /// The word that is on top of the stack at the routine's entry.
+    ReturnAddress,
     /// Something that only probes have a use for.
     Other,
 }
@@ -95,6 +97,8 @@ pub(super) struct State {
     /// What probes have stored, by offset from the original's stack pointer, with the size.
     stack: Vec<(i64, u16, Value)>,
     pub(super) red_zone: RedZone,
+    /// How far the routine's frame is below the original's. The stack pointer counts as intact all the same.
+    pub(super) grown: u8,
     /// How far above the original's table the next jump has read its target.
     pub(super) table_shift: Option<i64>,
     /// The address that a probe last took from the target of the next jump, in order to look up the rest.
@@ -104,14 +108,23 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(intact: RegSet, red_zone: RedZone) -> Self {
+    pub(super) fn new(intact: RegSet, red_zone: RedZone, grown: u8) -> Self {
         let (table_shift, lookup_start, jumped_to) = (None, None, None);
-        Self { intact, registers: SmallVec::new(), stack: Vec::new(), red_zone, table_shift, lookup_start, jumped_to }
+        Self {
+            intact,
+            registers: SmallVec::new(),
+            stack: Vec::new(),
+            red_zone,
+            grown,
+            table_shift,
+            lookup_start,
+            jumped_to,
+        }
     }
 
     /// Whether nothing is known but which registers are intact.
     pub(super) fn is_plain(&self) -> bool {
-        self.registers.is_empty() && self.stack.is_empty()
+        self.registers.is_empty() && self.stack.is_empty() && self.grown == 0
     }
 
     pub(super) fn value(&self, register: Reg) -> Value {

@@ -178,6 +178,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         match stop {
+            Some(_) if path.state.grown > 0 => fault(path.at, "a jump leaves with a frame that has grown"),
             Some(position) => {
                 self.check_live(&path, script.live(position))?;
                 self.hand_over(&path, script.address(position), destination)

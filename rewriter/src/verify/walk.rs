@@ -52,7 +52,7 @@ pub(super) struct Walk<'a> {
     pub(super) script: &'a Script<'a>,
     pub(super) translations: Translations,
     pub(super) findings: Findings,
-    unwinding: Unwinding<'a>,
+    pub(super) unwinding: Unwinding<'a>,
     /// The registers that some row of unwind rules reads, which are never forgotten.
     pinned: RegSet,
     has_frames: bool,
@@ -60,8 +60,10 @@ pub(super) struct Walk<'a> {
     is_past_slot: bool,
     spare_words: OnceCell<Vec<Option<i32>>>,
     stack_home: OnceCell<Option<i32>>,
+    /// By how many bytes the entry has been seen to grow the frame.
+    pub(super) growth: u8,
     pending: Vec<Path>,
-    seen: FxHashMap<(NewAddr, Position), State>,
+    seen: FxHashMap<(NewAddr, Position, u8), State>,
     entered: Vec<BlockId>,
     is_found: Vec<bool>,
     /// Operations that are not taken for the original's, sorted.
@@ -127,6 +129,7 @@ impl<'a> Walk<'a> {
             is_past_slot: false,
             spare_words: OnceCell::new(),
             stack_home: OnceCell::new(),
+            growth: 0,
             pending: Vec::new(),
             seen: FxHashMap::default(),
             entered: Vec::new(),
@@ -139,7 +142,7 @@ impl<'a> Walk<'a> {
 
     /// The state in which nothing holds but that the registers which are live at `position` are intact.
     pub(super) fn fresh_state(&self, position: Position, red_zone: RedZone) -> State {
-        State::new(self.script.live(position) | self.pinned, red_zone)
+        State::new(self.script.live(position) | self.pinned, red_zone, self.growth)
     }
 
     fn enter(&mut self, claim: Claim) -> Checked {
@@ -170,7 +173,7 @@ impl<'a> Walk<'a> {
         if path.position == Position::End {
             return;
         }
-        match self.seen.entry((path.at, path.position)) {
+        match self.seen.entry((path.at, path.position, path.state.grown)) {
             Entry::Vacant(entry) => _ = entry.insert(path.state.clone()),
             Entry::Occupied(mut entry) => {
                 if !entry.get_mut().join(&path.state) {
@@ -337,6 +340,7 @@ impl<'a> Walk<'a> {
         let (line, at) = (&self.script.lines[index as usize], path.at);
         let instruction = &line.operation.instruction;
         self.advance(path, Position::Line(index));
+        self.check_growth(path, line)?;
         // Only a load from a moved table may run with the stack pointer lowered.
         let lowered = self.lowered(path)?;
         let has_moved = operation.instruction.address.0 != at.0 && instruction.address == line.address;
@@ -363,7 +367,7 @@ impl<'a> Walk<'a> {
         }
         if instruction.traits.intersects(Traits::RENAMES) {
             self.check_live(path, line.live)?;
-            path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused);
+            path.state = State::new(self.script.live_after(line) | self.pinned, RedZone::Unused, path.state.grown);
         }
         let stack_home = self.stack_home.get().copied().flatten().map(i64::from);
         let stays = !instruction.writes.contains(self.routine.abi().registers.stack_pointer);
@@ -377,7 +381,7 @@ impl<'a> Walk<'a> {
     fn land(&mut self, pad: Claim) -> Checked {
         let is_marked = |it: Option<eelrs_arch::Instruction>| it.is_some_and(|it| it.traits.contains(Traits::LANDING));
         let position = self.script.graph.block_at(pad.old).map(|block| self.script.start_of(block));
-        if position.is_some_and(|position| self.seen.contains_key(&(pad.new, position))) {
+        if position.is_some_and(|position| self.seen.contains_key(&(pad.new, position, self.growth))) {
             return Ok(());
         }
         if is_marked(self.files.input().decode(pad.old)) && !is_marked(self.files.output.decode(Addr(pad.new.0))) {
@@ -408,11 +412,11 @@ impl<'a> Walk<'a> {
         let misses_none =
             lost.is_empty() || !lost.overlaps(self.unwinding.old.read_at(old, abi) | abi.registers.stack_pointer);
         let live = self.script.live(path.position) | self.pinned;
-        Ok(self.unwinding.agrees(path.at, old, lowered, &path.state, live)? && misses_none)
+        Ok(self.unwinding.agrees(path.at, old, (lowered, self.growth), &path.state, live)? && misses_none)
     }
 
     /// The offset of `sum` from the original's stack pointer.
-    fn on_stack(&self, sum: Sum) -> Option<i64> {
+    pub(super) fn on_stack(&self, sum: Sum) -> Option<i64> {
         state::distance(sum, Sum::offset(self.routine.abi().registers.stack_pointer, 0))
     }
 
@@ -467,6 +471,10 @@ impl<'a> Walk<'a> {
                     let value = value.map_or(Value::Other, |register| state.value(register));
                     self.store(path, at, size, value)?;
                 }
+                Step::Copy(to, from) => {
+                    let value = self.word_at(path, from);
+                    self.store(path, Some(to), word, value)?;
+                }
                 Step::StoreFlags(at, flags) => {
                     let copy = Value::Flags(flags & state.intact);
                     self.store(path, Some(at), word, copy)?;
@@ -488,7 +496,10 @@ impl<'a> Walk<'a> {
             }
         }
         path.state.spoil(written);
-        results.into_iter().for_each(|(register, value)| path.state.set(register, value));
+        for (register, value) in results {
+            path.state.set(register, value);
+        }
+        self.follow_growth(path);
         let (rules, lowered) = (&self.files.rules, i64::from(self.lowered(path)?));
         path.state.release_below(rules.stack_bias - lowered - rules.red_zone);
         Ok(())
@@ -523,6 +534,7 @@ impl<'a> Walk<'a> {
         let Some(at) = path.state.sum(at) else { return Ok(()) };
         let rules = &self.files.rules;
         match (self.on_stack(at), Value::Sum(at).constant()) {
+            _ if self.is_added_word(path, at, size) => Ok(()),
             _ if self.is_stack_home(path, at, size) => {
                 if let Some(offset) = self.on_stack(at) {
                     path.state.store(offset, size, value);

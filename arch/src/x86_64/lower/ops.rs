@@ -77,7 +77,7 @@ impl Lowering<'_> {
         Ok(match operand {
             Operand::Local(local) => Some((self.locals.register(local)?, 0)),
             Operand::StackPointer => Some((RSP, lowered)),
-            Operand::CallersStackPointer => Some((RSP, lowered + 8)),
+            Operand::CallersStackPointer => Some((RSP, lowered + i32::from(self.out.grown()) + 8)),
             _ => None,
         })
     }

@@ -1,6 +1,7 @@
 //! Which words of the stack probes may use. As with registers, a word is free only where the file shows it to be:
 //! one that a routine never touches may still belong to its callee or to its caller.
 
+mod growth;
 mod homes;
 mod padding;
 mod red_zone;
@@ -11,6 +12,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
+pub(crate) use self::growth::FrameWord;
 pub(crate) use self::red_zone::{RedZone, RedZoneUse, StackMove};
 use self::sharing::{Accesses, Sharing};
 use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
@@ -28,6 +30,7 @@ pub(crate) struct Stacks {
     unused_words: Vec<OnceLock<Option<i32>>>,
     /// For each routine, whether its own code may touch the words above its return address.
     has_arguments: Vec<OnceLock<bool>>,
+    neighbours: growth::Neighbours,
 }
 
 impl Stacks {
@@ -59,6 +62,7 @@ impl Stacks {
             red_zone_users: sharing::of_all(program, survey, routines),
             unused_words: vec![OnceLock::new(); routines.len()],
             has_arguments: vec![OnceLock::new(); routines.len()],
+            neighbours: growth::Neighbours::new(routines.len()),
         }
     }
 }

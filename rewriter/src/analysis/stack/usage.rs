@@ -18,9 +18,18 @@ pub(super) struct Usage {
     /// Wherever the stack pointer gets to.
     pub(super) depths: BTreeSet<i64>,
     /// The addresses that it puts in other registers.
-    pub(super) taken: Vec<(Reg, i64)>,
+    pub(super) taken: Vec<Taken>,
     /// Where the stack pointer is at the end of each block.
     pub(super) at_ends: Vec<i64>,
+}
+
+/// An address on the stack that a register holds before the instruction of `block` that has this `index`.
+#[derive(Clone, Copy)]
+pub(super) struct Taken {
+    pub(super) block: BlockId,
+    pub(super) index: usize,
+    pub(super) register: Reg,
+    pub(super) offset: i64,
 }
 
 /// Whether no code shares the routine's frame that is not in its graph.
@@ -69,9 +78,9 @@ pub(super) fn may_have_arguments(program: &Program<'_>, body: &Body, frames: &Ro
     }
     // A frame pointer reaches them as in `mov %rsp, %rbp; ...; mov %rax, 16(%rbp)`.
     let mut highest = usage.taken;
-    highest.sort_unstable_by_key(|&(register, address)| (register, std::cmp::Reverse(address)));
-    highest.dedup_by_key(|&mut (register, _)| register);
-    highest.into_iter().any(|(register, address)| {
+    highest.sort_unstable_by_key(|taken| (taken.register, std::cmp::Reverse(taken.offset)));
+    highest.dedup_by_key(|taken| taken.register);
+    highest.into_iter().any(|Taken { register, offset: address, .. }| {
         let is_frame_pointer = program.abi().convention.preserved.contains(register);
         let mut offsets = body.graph.all_instructions().iter().flat_map(|it| offsets_from(program, it, register));
         address >= 0 || is_frame_pointer && offsets.any(|offset| address.saturating_add(offset) >= arguments)
@@ -114,8 +123,8 @@ impl Usage {
             }
             let mut end = start;
             usage.depths.insert(start);
-            for instruction in graph.instructions(block) {
-                end = usage.step(program, instruction, end)?;
+            for (index, instruction) in graph.instructions(block).iter().enumerate() {
+                end = usage.step(program, instruction, (block, index), end)?;
             }
             usage.at_ends[block.index()] = end;
             deepest_end = deepest_end.min(end);
@@ -139,7 +148,13 @@ impl Usage {
     }
 
     /// Notes what `instruction` touches, and returns the offset of the stack pointer after it.
-    fn step(&mut self, program: &Program<'_>, instruction: &Instruction, offset: i64) -> Option<i64> {
+    fn step(
+        &mut self,
+        program: &Program<'_>,
+        instruction: &Instruction,
+        (block, index): (BlockId, usize),
+        offset: i64,
+    ) -> Option<i64> {
         let (stack_pointer, code) = (program.abi().registers.stack_pointer, program.bytes(instruction));
         if !(instruction.reads | instruction.writes).contains(stack_pointer) {
             return Some(offset);
@@ -147,7 +162,7 @@ impl Usage {
         let derived = displacement(program, instruction).filter(|&(_, base, _)| base == stack_pointer);
         if program.isa.reveals_stack_pointer(instruction, code) {
             let (register, _, distance) = derived?;
-            self.taken.push((register, offset.checked_add(distance)?));
+            self.taken.push(Taken { block, index: index + 1, register, offset: offset.checked_add(distance)? });
         }
         for access in program.isa.accesses(instruction, code) {
             match access.at? {

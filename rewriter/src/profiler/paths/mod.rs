@@ -21,6 +21,7 @@ pub(super) use versions::Budget;
 use super::Options;
 use super::allocation::{Demand, Numbers};
 use crate::analysis::{Routine, RoutineFacts};
+use crate::probes::activation::Storage;
 
 /// What is done with a path at its end.
 #[derive(Clone, Copy)]
@@ -73,23 +74,11 @@ struct BlockPlan {
     /// The end that is counted before its last instruction, a call or a trap.
     checkpoint: Option<u32>,
     /// Where the number waits out its call.
-    keeping: Keeping,
+    storage: Option<Storage>,
     /// It ends in no call, or in one that returns exactly once.
     always_goes_on: bool,
     /// It can have a number: a register is free throughout it, and after any call in which that could be lost.
     has_room: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Keeping {
-    #[default]
-    Nothing,
-    /// In a register of the routine's own window.
-    Register,
-    /// In a spare word of the frame, at this offset from the stack pointer.
-    Frame(i32),
-    /// In the frame's slot, where it may get lost.
-    Slot,
 }
 
 #[derive(Clone, Copy, Default)]

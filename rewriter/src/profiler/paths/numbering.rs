@@ -1,13 +1,14 @@
 //! Where paths start and end, and their numbers. [`map::Numbering`] decodes what is assigned here.
 
 use eelrs_arch::Slot;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Graph};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances, Graph};
 use eelrs_map::{self as map, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
 use smallvec::SmallVec;
 
-use super::{BlockPlan, Counters, EdgePlan, EndPlan, Keeping, Onward, PathPlan, Uses};
+use super::{BlockPlan, Counters, EdgePlan, EndPlan, Onward, PathPlan, Uses};
 use crate::analysis::{Dispatch, Loops, Routine, RoutineFacts};
+use crate::probes::activation::Storage;
 use crate::profiler::contexts::needs_site;
 use crate::profiler::weights::Weights;
 
@@ -24,7 +25,9 @@ pub(in crate::profiler) struct Ranks(Vec<u32>);
 impl Ranks {
     pub(in crate::profiler) fn new(loops: &Loops) -> Self {
         let mut ranks = vec![0; loops.order().len()];
-        (0..).zip(loops.order()).for_each(|(rank, block)| ranks[block.index()] = rank);
+        for (rank, block) in (0..).zip(loops.order()) {
+            ranks[block.index()] = rank;
+        }
         Self(ranks)
     }
 
@@ -60,21 +63,16 @@ struct Numberer<'a> {
 impl PathPlan {
     pub(in crate::profiler) fn new(facts: &RoutineFacts<'_>, ranks: &Ranks, weights: &Weights, uses: Uses) -> Self {
         let (routine, graph, loops) = (facts.routine, facts.routine.graph(), &facts.loops);
-        let spare_words = facts.spare_words();
-        let keeping = |block: BlockId| {
-            if !graph.last(block).flow.is_routine_call() {
-                return Keeping::Nothing;
-            }
-            match spare_words[block.index()] {
-                _ if routine.analysis.may_return_twice(routine.body().callee(block)) => Keeping::Slot,
-                _ if facts.has_room_across_call(block) => Keeping::Register,
-                Some(offset) => Keeping::Frame(offset),
-                None => Keeping::Slot,
-            }
+        let has_number = blocks_after_joins(graph, loops);
+        let entries = graph.entered_by(Entrances::CALL).map(|entry| weights.of_entrances(graph, entry)).sum();
+        let numbers_at = |block: BlockId| {
+            let keeps = has_number[block.index()] && graph.successors(block).next().is_some();
+            if keeps { weights.of_block(graph, block) } else { 0.0 }
         };
-        let plan_block = |block| BlockPlan {
+        let storage = Storage::choose(facts, entries, numbers_at);
+        let plan_block = |block: BlockId| BlockPlan {
             has_room: facts.has_room_for_variable(block),
-            keeping: keeping(block),
+            storage: storage[block.index()],
             always_goes_on: routine.always_goes_on(block),
             ..BlockPlan::default()
         };
@@ -124,6 +122,16 @@ impl PathPlan {
     }
 }
 
+/// For each block, whether more than one path reaches it.
+fn blocks_after_joins(graph: &Graph, loops: &Loops) -> Vec<bool> {
+    let mut is_after_join = vec![false; graph.len()];
+    for &block in loops.order() {
+        let ways_in = graph.edges_to(block).len() + usize::from(!graph[block].entrances.is_empty());
+        is_after_join[block.index()] = ways_in > 1 || graph.predecessors(block).any(|from| is_after_join[from.index()]);
+    }
+    is_after_join
+}
+
 /// After a call in whose slot the number waits, two paths arrive even across a cut: the number may have been lost. So
 /// if there is no room for a number after such a call, paths are cut before it, and it has none to keep.
 fn deny_room_to_calls_that_lead_to_none(graph: &Graph, blocks: &mut [BlockPlan]) {
@@ -131,7 +139,7 @@ fn deny_room_to_calls_that_lead_to_none(graph: &Graph, blocks: &mut [BlockPlan])
     while let Some(block) = pending.pop() {
         for call in graph.predecessors(block) {
             let plan = &mut blocks[call.index()];
-            if plan.has_room && plan.keeping == Keeping::Slot {
+            if plan.has_room && plan.storage == Some(Storage::Slot) {
                 plan.has_room = false;
                 pending.push(call);
             }
@@ -168,13 +176,13 @@ impl Numberer<'_> {
     fn may_be_lost(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
         // The source of a back edge has not been numbered yet.
-        self.plan.blocks[from.index()].keeping == Keeping::Slot && self.paths_to(from) != 1
+        self.plan.blocks[from.index()].storage == Some(Storage::Slot) && self.paths_to(from) != 1
     }
 
     /// Whether each of this many `paths` to `block` can have code of its own from its start, and so needs no number.
     fn can_have_versions(&self, block: BlockId, paths: u128) -> bool {
         const FEW: u128 = 8;
-        let may_lose_number = self.plan.blocks[block.index()].keeping == Keeping::Slot;
+        let may_lose_number = self.plan.blocks[block.index()].storage == Some(Storage::Slot);
         let brings_versions = |&edge: &EdgeId| {
             let is_start = self.loops.is_back_edge(edge) || self.is_cut[edge.index()];
             !self.may_be_lost(edge) && (is_start || self.may_have_versions[self.graph[edge].from.index()])
@@ -252,7 +260,7 @@ impl Numberer<'_> {
         let plan = &mut self.plan.blocks[block.index()];
         plan.paths = arrivals.paths.max(1);
         if plan.paths == 1 {
-            (plan.known, plan.keeping) = (Some(0), Keeping::Nothing);
+            (plan.known, plan.storage) = (Some(0), None);
         }
         self.plan.arrival_ends.push(arrivals.list.len() as u32);
         self.plan.arrivals = arrivals.list;
@@ -264,10 +272,10 @@ impl Numberer<'_> {
         let leads_nowhere = graph.edges_from(block).all(|edge| graph[edge].to == Destination::Nowhere);
         if leads_nowhere || self.returns_twice(block) {
             self.plan.blocks[block.index()].checkpoint = Some(self.end(block, whole, EndKind::Stop));
-            self.plan.blocks[block.index()].keeping = Keeping::Nothing;
+            self.plan.blocks[block.index()].storage = None;
             return;
         }
-        if plan.keeping == Keeping::Slot || !plan.always_goes_on {
+        if plan.storage == Some(Storage::Slot) || !plan.always_goes_on {
             self.plan.blocks[block.index()].checkpoint = Some(self.end(block, whole, EndKind::Checkpoint));
         }
         for edge in graph.edges_from(block) {

@@ -8,7 +8,8 @@ use eelrs_arch::graph::{BlockId, Graph};
 use petgraph::unionfind::UnionFind;
 use smallvec::SmallVec;
 
-use super::{Keeping, Onward, PathPlan};
+use super::{Onward, PathPlan};
+use crate::probes::activation::Storage;
 use crate::profiler::weights::Weights;
 
 /// For each block, the potential at its start and at its end. The two differ where an addition is cheaper before the
@@ -30,7 +31,7 @@ impl Potentials {
             let (start, end) = (2 * block.index(), 2 * block.index() + 1);
             let cost = weights.of_block(graph, block);
             links.push(Link { from: start, to: end, increment: 0, cost });
-            for edge in graph.edges_from(block).filter(|_| plan.blocks[block.index()].keeping != Keeping::Slot) {
+            for edge in graph.edges_from(block).filter(|_| plan.blocks[block.index()].storage != Some(Storage::Slot)) {
                 if let (Onward::Add(increment), Some(target)) = (plan.edges[edge.index()].onward, graph[edge].target())
                 {
                     let cost = weights.cost(graph, edge);
@@ -52,7 +53,7 @@ impl Potentials {
         // A slot holds the number itself, so the places that fill one are the best roots.
         let fills_slot = graph
             .blocks()
-            .filter(|block| plan.blocks[block.index()].keeping == Keeping::Slot)
+            .filter(|block| plan.blocks[block.index()].storage == Some(Storage::Slot))
             .map(|block| 2 * block.index() + 1);
         let mut potentials = vec![None; neighbours.len()];
         let mut pending = Vec::new();

@@ -7,10 +7,10 @@ use eelrs_map::EndKind;
 use eelrs_runtime::interface::{Kind, Service, Step};
 
 use super::placement::Potentials;
-use super::{Counters, Keeping, Onward, PathPlan, tracing};
+use super::{Counters, Onward, PathPlan, tracing};
 use crate::analysis::Routine;
 use crate::edit::Edits;
-use crate::probes::slots::{FrameSlot, KeptNumber};
+use crate::probes::activation::{FrameSlot, KeptNumber, Storage};
 use crate::probes::state::State;
 use crate::profiler::contexts::Contexts;
 use crate::profiler::metrics;
@@ -27,7 +27,6 @@ pub(in crate::profiler) struct PathProbes<'a> {
     plan: &'a PathPlan,
     graph: &'a Graph,
     state: &'a State,
-    stack_pointer: Local,
     weights: &'a Weights,
     contexts: Option<&'a Contexts<'a>>,
     potentials: Potentials,
@@ -41,9 +40,9 @@ impl<'a> PathProbes<'a> {
         weights: &'a Weights,
         contexts: Option<&'a Contexts<'a>>,
     ) -> Self {
-        let (graph, stack_pointer) = (routine.graph(), Local::Register(routine.abi().registers.stack_pointer));
+        let graph = routine.graph();
         let contexts = contexts.filter(|_| plan.uses.in_context);
-        Self { plan, graph, state, stack_pointer, weights, contexts, potentials: Potentials::new(plan, graph, weights) }
+        Self { plan, graph, state, weights, contexts, potentials: Potentials::new(plan, graph, weights) }
     }
 
     fn has_number(&self, block: BlockId) -> bool {
@@ -51,7 +50,7 @@ impl<'a> PathProbes<'a> {
     }
 
     pub(in crate::profiler) fn uses_slot(&self, block: BlockId) -> bool {
-        self.plan.blocks[block.index()].keeping == Keeping::Slot
+        self.plan.blocks[block.index()].storage == Some(Storage::Slot)
     }
 
     /// Adds the probes at entrances and within blocks, up to the count before a call.
@@ -70,8 +69,10 @@ impl<'a> PathProbes<'a> {
             if let Some(end) = self.plan.blocks[block.index()].checkpoint {
                 edits.before_last(block, Snippet::build(|s| self.count(s, block, end, self.potentials.at_end(block))));
             }
-            if let Keeping::Frame(offset) = self.plan.blocks[block.index()].keeping {
-                edits.before_last(block, Snippet::build(|s| s.store(Location::at(self.stack_pointer, offset), NUMBER)));
+            let storage = self.plan.blocks[block.index()].storage;
+            edits.grows_frame |= matches!(storage, Some(Storage::Added(_)));
+            if let Some(word) = storage.and_then(Storage::in_frame) {
+                edits.before_last(block, Snippet::build(|s| s.store(word, NUMBER)));
             }
         }
     }
@@ -93,8 +94,8 @@ impl<'a> PathProbes<'a> {
         let count = Snippet::build(|s| end.into_iter().for_each(|end| self.count(s, from, end, potential)));
         let is_done = self.is_set_early(edge);
         let reload = Snippet::build(|s| {
-            if let Keeping::Frame(offset) = self.plan.blocks[from.index()].keeping {
-                s.set(NUMBER, Location::at(self.stack_pointer, offset));
+            if let Some(word) = self.plan.blocks[from.index()].storage.and_then(Storage::in_frame) {
+                s.set(NUMBER, word);
             }
         });
         [reload, count, if is_done { Snippet::default() } else { Snippet::build(|s| self.go_on(s, edge, potential)) }]

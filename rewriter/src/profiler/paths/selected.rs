@@ -4,7 +4,7 @@ use eelrs_arch::graph::BlockId;
 use eelrs_map::{Arrival, EndKind, Numbering, Pin};
 use rustc_hash::FxHashMap;
 
-use super::{Counters, Keeping, Onward, PathPlan};
+use super::{Counters, Onward, PathPlan};
 use crate::analysis::{BlockCopy, Routine};
 use crate::profiler::weights::Weights;
 
@@ -74,7 +74,7 @@ impl PathPlan {
             }
             block.checkpoint = block.checkpoint.filter(|&end| is_selected(end, block.known));
             // No number is ever needed, so general copies pass for versions.
-            (block.known, block.keeping) = (block.known.or(Some(0)), Keeping::Nothing);
+            (block.known, block.storage) = (block.known.or(Some(0)), None);
         }
         self.ends.iter_mut().for_each(|end| end.counters = Counters::None);
         self.pins = pins;

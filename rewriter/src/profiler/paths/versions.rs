@@ -11,7 +11,7 @@ use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Entrance, Entrances, Graph};
 use eelrs_map::{EndKind, Pin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{BlockPlan, Counters, EdgePlan, Keeping, Onward, PathPlan};
+use super::{BlockPlan, Counters, EdgePlan, Onward, PathPlan};
 use crate::analysis::{BlockCopy, Routine};
 use crate::profiler::order;
 use crate::profiler::weights::Weights;
@@ -188,11 +188,7 @@ impl PathPlan {
             places[index] = BlockId(place);
             let (block, number) = copier.nodes[index];
             let general = self.blocks[block.index()];
-            blocks.push(number.map_or(general, |number| BlockPlan {
-                known: Some(number),
-                keeping: Keeping::Nothing,
-                ..general
-            }));
+            blocks.push(number.map_or(general, |number| BlockPlan { known: Some(number), storage: None, ..general }));
             let plan = |edge: EdgeId| EdgePlan {
                 resumed: self.edges[edge.index()].resumed.filter(|_| number.is_none()),
                 ..self.edges[edge.index()]

@@ -8,7 +8,7 @@ use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place};
 use eelrs_arch::{Addr, Relation, Snippet};
 use eelrs_runtime::interface::{CACHE_MULTIPLIER, Variable};
 
-use super::state::State;
+use crate::probes::state::State;
 
 /// A number below this is stored as its check alone: the sum that another frame left would be out of range.
 const FEW_PATHS: u64 = 256;

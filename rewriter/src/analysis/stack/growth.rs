@@ -1,0 +1,272 @@
+//! Frames that can grow by a word of the probes' own.
+//!
+//! The entry pushes its return address twice. The routine's code then finds the top of an ordinary frame, aligned as
+//! before and with a return address in its place, and each way out takes the two words off again:
+//!
+//! ```text
+//! arguments | return address | the added word | its copy | the routine's frame
+//! ```
+//!
+//! Only arguments on the stack are now further away. So the routine must have none, and none of its original code may
+//! run, since that would not take the words off.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances};
+use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg};
+use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashSet;
+
+use super::sharing::Sharing;
+use super::usage::{self, Taken, Usage};
+use crate::analysis::{Analysis, Body, Callee, Library, Program, RoutineFrames, RoutineId};
+
+/// A routine that may come to call itself through pointers grows by at most one part in this many.
+const SHARE_OF_FRAME: i64 = 4;
+/// Following the addresses that a routine takes may cost this many steps for each of its instructions.
+const STEPS_PER_INSTRUCTION: usize = 16;
+
+/// A word of a frame, as the code at some place finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FrameWord {
+    pub(crate) base: Reg,
+    pub(crate) offset: i32,
+}
+
+/// How often a routine can be on one stack, which bounds what its growth costs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Recursion {
+    Never,
+    /// It calls through pointers, and can be reached through them. That is so for most of a large program.
+    Conceivable,
+    /// It is on a circle of direct calls, so its depth may well be what fills the stack.
+    Direct,
+}
+
+/// What growth needs to know of other routines. Each part is worked out when it is first asked for.
+pub(super) struct Neighbours {
+    recursion: OnceLock<Vec<Recursion>>,
+    /// For each routine, how many bytes above its return address it is seen to touch.
+    reach: Vec<OnceLock<i64>>,
+}
+
+impl Neighbours {
+    pub(super) fn new(routines: usize) -> Self {
+        Self { recursion: OnceLock::new(), reach: vec![OnceLock::new(); routines] }
+    }
+}
+
+impl Analysis<'_> {
+    /// For each block that ends in a call, where the added word is there. `None` if the frame cannot grow.
+    pub(crate) fn added_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<Vec<Option<FrameWord>>> {
+        let (program, body) = (&self.program, &self.routines[id].body);
+        let growth = i64::from(program.abi().frame_growth?);
+        let recursion = self.stacks.neighbours.recursion.get_or_init(|| self.find_recursion())[id.index()];
+        if recursion == Recursion::Direct || !self.keeps_to_itself(id) || !frames.can_grow(growth) {
+            return None;
+        }
+        let usage = Usage::of(program, body, frames)?;
+        let size = i64::from(program.abi().word) - usage.depths.first()?;
+        if recursion == Recursion::Conceivable && size < SHARE_OF_FRAME * growth {
+            return None;
+        }
+        if !has_plain_ends(program, self.routines[id].fragments.as_slice(), body, frames)
+            || may_reach_arguments(program, body, &usage)
+        {
+            return None;
+        }
+
+        let mut words = vec![None; body.graph.len()];
+        for (block, callee) in body.calls().filter(|&(block, _)| body.graph.last(block).flow.is_routine_call()) {
+            // Hooks such as `mcount` look into their caller's frame, and so may a routine that is written to match.
+            let depth = -usage.at_ends[block.index()];
+            if depth == 0 || callee == Callee::Import(Library::Hook) || self.reach_of(callee) > depth {
+                return None;
+            }
+            words[block.index()] = Some(word_at_call(program, body, block, frames, &usage)?);
+        }
+        Some(words)
+    }
+
+    /// Whether only the routine's new code uses its frame, and only from its one entry.
+    fn keeps_to_itself(&self, id: RoutineId) -> bool {
+        let (body, graph) = (&self.routines[id].body, &self.routines[id].body.graph);
+        let has_label = graph.entered_by(Entrances::LABEL).any(|it| Entrance::Label.applies(graph[it].entrances));
+        let strays = !body.foreign_pads.is_empty() || !body.foreign_cases.is_empty() || body.stray_jump.is_some();
+        usage::is_all_seen(body)
+            && !(has_label || strays || self.attributes[id.index()].is_erratic)
+            && body.handovers.is_empty()
+            && body.switches.values().all(|switch| switch.is_whole)
+            && !self.stacks.is_crowded[id.index()]
+            && self.stacks.red_zone_users[id.index()].1 == Sharing::Nobody
+    }
+
+    fn reach_of(&self, callee: Callee) -> i64 {
+        let Some(id) = self.routines.called(callee) else { return 0 };
+        *self.stacks.neighbours.reach[id.index()].get_or_init(|| {
+            let (program, routine) = (&self.program, &self.routines[id]);
+            let usage = Usage::of(program, &routine.body, &RoutineFrames::of(program, routine)).unwrap_or_default();
+            let highest = usage.loaded.iter().chain(&usage.stored).map(|bytes| bytes.end).max();
+            highest.unwrap_or(0) - i64::from(program.abi().word)
+        })
+    }
+
+    fn find_recursion(&self) -> Vec<Recursion> {
+        let routines = &self.routines;
+        let node = |id: RoutineId| NodeIndex::new(id.index());
+        let mut graph = DiGraph::<(), ()>::with_capacity(routines.len() + 1, 0);
+        for _ in routines.ids() {
+            graph.add_node(());
+        }
+        for callee in routines.ids() {
+            graph.extend_with_edges(routines.callers(callee).iter().map(|&caller| (node(caller), node(callee))));
+        }
+        let is_direct = on_circles(&graph);
+
+        let pointers = graph.add_node(());
+        for id in routines.ids() {
+            let may_call_back = |callee| match callee {
+                Callee::Import(import) => !import.is_plain(),
+                _ => callee == Callee::Unknown,
+            };
+            if routines.callees(id).any(may_call_back) {
+                graph.add_edge(node(id), pointers, ());
+            }
+            if !self.survey.pointers_to(routines[id].fragments[0].start).is_empty() {
+                graph.add_edge(pointers, node(id), ());
+            }
+        }
+        let is_conceivable = on_circles(&graph);
+
+        let recursion = |id: RoutineId| match (is_direct[id.index()], is_conceivable[id.index()]) {
+            (true, _) => Recursion::Direct,
+            (false, true) => Recursion::Conceivable,
+            (false, false) => Recursion::Never,
+        };
+        routines.ids().map(recursion).collect()
+    }
+}
+
+/// For each node, whether a way leads from it back to it.
+fn on_circles(graph: &DiGraph<(), ()>) -> Vec<bool> {
+    let mut is_on_circle = vec![false; graph.node_count()];
+    for component in petgraph::algo::kosaraju_scc(graph) {
+        for &node in &component {
+            is_on_circle[node.index()] = component.len() > 1 || graph.contains_edge(node, node);
+        }
+    }
+    is_on_circle
+}
+
+/// Whether the words can be put on at the entry and taken off at each way out.
+fn has_plain_ends(program: &Program<'_>, fragments: &[Range<Addr>], body: &Body, frames: &RoutineFrames<'_>) -> bool {
+    let graph = &body.graph;
+    let is_plain = |edge: EdgeId| {
+        let edge = graph[edge];
+        let last = graph.last(edge.from);
+        match edge.to {
+            Destination::Block(_) => true,
+            Destination::Return => frames.has_frame_at(last.address) == Some(false),
+            Destination::Outside(_) | Destination::Computed => {
+                let is_jump = matches!(last.flow, Flow::Jump(_) | Flow::Branch(_) | Flow::IndirectJump);
+                is_jump
+                    && edge.kind != EdgeKind::Case
+                    && !last.reads.contains(program.abi().registers.stack_pointer)
+                    && frames.has_frame_at(last.address) == Some(false)
+            }
+            // If a signal handler steps over a trap, the original takes over.
+            Destination::Nowhere => {
+                last.flow.is_routine_call() || !fragments.iter().any(|fragment| fragment.contains(&last.end()))
+            }
+        }
+    };
+    let entry = fragments[0].start;
+    graph.entered_by(Entrances::CALL).all(|block| graph.address(block) == entry)
+        && frames.table_at(entry).is_some_and(|table| table.row_at(entry) == table.first_row())
+        && graph.edges().all(is_plain)
+}
+
+/// Whether the routine may touch what lies above its return address, or change that.
+fn may_reach_arguments(program: &Program<'_>, body: &Body, usage: &Usage) -> bool {
+    let word = i64::from(program.abi().word);
+    let mut steps = STEPS_PER_INSTRUCTION * body.graph.all_instructions().len();
+    usage.loaded.iter().any(|bytes| bytes.end > word)
+        || usage.stored.iter().any(|bytes| bytes.end > 0)
+        || usage.taken.iter().any(|&taken| stays_in_frame(program, body, taken, &mut steps).is_none())
+}
+
+/// Follows an address in the frame through the registers. `None` if it is used to get beyond the frame, as in
+/// `mov %rsp, %rbp; ...; mov 16(%rbp), %rax`, or if that takes too many `steps`.
+fn stays_in_frame(program: &Program<'_>, body: &Body, taken: Taken, steps: &mut usize) -> Option<()> {
+    let (graph, abi) = (&body.graph, program.abi());
+    let mut pending = vec![taken];
+    // Each place is taken once. A pointer that a loop moves on stays within its array.
+    let mut seen = FxHashSet::default();
+    while let Some(Taken { block, index, register, offset }) = pending.pop() {
+        if offset >= 0 {
+            return None;
+        }
+        if !seen.insert((block, index, register)) {
+            continue;
+        }
+        let mut is_held = true;
+        for (index, instruction) in graph.instructions(block).iter().enumerate().skip(index) {
+            *steps = steps.checked_sub(1)?;
+            if instruction.reads.contains(register) {
+                if !accesses_stay_in_frame(program, instruction, register, offset) {
+                    return None;
+                }
+                for effect in program.effects(instruction) {
+                    if let Effect::Assign(copy, Expression::Sum(sum)) = effect
+                        && (sum.base == Some(register) || sum.index == Some(register))
+                    {
+                        let offset = offset.saturating_add(sum.offset);
+                        pending.push(Taken { block, index: index + 1, register: copy, offset });
+                    }
+                }
+            }
+            let is_lost_in_call = instruction.flow.is_routine_call() && !abi.convention.preserved.contains(register);
+            is_held = !instruction.kills.contains(register) && !is_lost_in_call;
+            if !is_held {
+                break;
+            }
+        }
+        if is_held {
+            pending.extend(graph.successors(block).map(|block| Taken { block, index: 0, register, offset }));
+        }
+    }
+    Some(())
+}
+
+/// Whether `instruction`, which finds this `offset` from the return address in `register`, at most reads that address.
+fn accesses_stay_in_frame(program: &Program<'_>, instruction: &Instruction, register: Reg, offset: i64) -> bool {
+    program.isa.accesses(instruction, program.bytes(instruction)).iter().all(|access| {
+        let Some(at) = access.at.filter(|at| at.base == Some(register) || at.index == Some(register)) else {
+            return true;
+        };
+        let limit = if access.stores { 0 } else { program.abi().word.into() };
+        offset.saturating_add(at.offset).saturating_add(access.size.max(1).into()) <= limit
+    })
+}
+
+/// The added word is where the frame of the original ends, which the unwind table tells. `None` unless the code agrees
+/// with the table, before the call that ends `block` and after it: a callee may pop its arguments.
+fn word_at_call(
+    program: &Program<'_>,
+    body: &Body,
+    block: BlockId,
+    frames: &RoutineFrames<'_>,
+    usage: &Usage,
+) -> Option<FrameWord> {
+    let (graph, abi) = (&body.graph, program.abi());
+    let (base, offset) = frames.end_at(graph.last(block).address, abi)?;
+    let holds = i64::from(abi.word) - offset;
+    let agrees = if base == abi.registers.stack_pointer {
+        usage.at_ends[block.index()] == holds
+    } else {
+        usage.taken.iter().any(|taken| (taken.register, taken.offset) == (base, holds))
+    };
+    let lasts = graph.successors(block).all(|next| frames.end_at(graph.address(next), abi) == Some((base, offset)));
+    (agrees && lasts).then_some(FrameWord { base, offset: offset.try_into().ok()? })
+}

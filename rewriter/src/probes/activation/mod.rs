@@ -1,0 +1,85 @@
+//! Storage for an activation: where a value of the probes waits while its routine is in a call.
+
+mod slots;
+
+use eelrs_arch::graph::BlockId;
+use eelrs_arch::snippet::{Local, Location};
+
+pub(crate) use self::slots::{FrameSlot, KeptNumber};
+use crate::analysis::{FrameWord, RoutineFacts};
+
+/// Instructions at the entry and the exit of a routine whose frame grows.
+const COST_OF_GROWTH: f32 = 3.0;
+
+/// The places for one word across one call, the cheapest first. All but the last move with the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Storage {
+    /// A register that the routine owns, and that the callee leaves alone.
+    Register,
+    /// A word of the frame that nothing uses.
+    Padding(FrameWord),
+    /// A word by which the frame grows.
+    Added(FrameWord),
+    /// The [`FrameSlot`], where the value may get lost.
+    Slot,
+}
+
+impl Storage {
+    /// Instructions around each call.
+    fn cost(self) -> f32 {
+        match self {
+            Self::Register => 0.0,
+            Self::Padding(_) | Self::Added(_) => 2.0,
+            // Finding it twice, the check, and a count of the path so far in case that fails.
+            Self::Slot => 14.0,
+        }
+    }
+
+    /// Its word, if that is in the frame.
+    pub(crate) fn in_frame(self) -> Option<Location> {
+        match self {
+            Self::Padding(word) | Self::Added(word) => Some(Location::at(Local::Register(word.base), word.offset)),
+            Self::Register | Self::Slot => None,
+        }
+    }
+
+    /// The storage for each block that ends in a call. The routine is entered `entries` times, and `uses` says how
+    /// often a value waits at the end of a block.
+    pub(crate) fn choose(facts: &RoutineFacts<'_>, entries: f32, uses: impl Fn(BlockId) -> f32) -> Vec<Option<Self>> {
+        let (routine, graph) = (facts.routine, facts.routine.graph());
+        // After a second return, the frame holds what a later call has left there.
+        let may_return_twice = |block| routine.analysis.may_return_twice(routine.body().callee(block));
+        let spare_words = facts.spare_words();
+        let without_growth = |block: BlockId| {
+            if may_return_twice(block) {
+                Self::Slot
+            } else if facts.has_room_across_call(block) {
+                Self::Register
+            } else if let Some(offset) = spare_words[block.index()] {
+                Self::Padding(FrameWord { base: routine.abi().registers.stack_pointer, offset })
+            } else {
+                Self::Slot
+            }
+        };
+        let at_call = |block| graph.last(block).flow.is_routine_call().then(|| without_growth(block));
+        let mut chosen: Vec<Option<Self>> = graph.blocks().map(at_call).collect();
+
+        let could_gain = |block: &BlockId| chosen[block.index()] == Some(Self::Slot) && !may_return_twice(*block);
+        let in_slots: Vec<BlockId> = graph.blocks().filter(could_gain).collect();
+        if in_slots.iter().all(|&block| uses(block) == 0.0) {
+            return chosen;
+        }
+        let Some(added_words) = facts.added_words() else { return chosen };
+        let (mut grown, mut gain) = (chosen.clone(), 0.0);
+        for block in in_slots {
+            if let Some(storage) = added_words[block.index()].map(Self::Added) {
+                gain += uses(block) * (Self::Slot.cost() - storage.cost());
+                grown[block.index()] = Some(storage);
+            }
+        }
+        if gain > entries * COST_OF_GROWTH {
+            chosen = grown;
+        }
+        chosen
+    }
+}
