@@ -11,21 +11,23 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::combinations;
 use super::order::{Calls, first_times};
 use super::spectra::{ComparedPath, Place, RoutinePair, Shared, Verdict};
+use super::{combinations, edits};
 use crate::model::{Way, sum};
 
 const A: usize = 0;
 const B: usize = 1;
 /// Of the branches that only one finding led B to, this many are findings themselves.
 const MOST_UNREACHED: usize = 2;
-/// A way is rare if A took it at most once in this many processes, and B at least this many times as often.
+/// A way is rare if A took it at most once in this many runs, and B at least this many times as often.
 const RARITY: f64 = 20.0;
 
 /// How a branch differs, with the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
+    /// The sides are different builds, and its condition is not the same in both.
+    Edited,
     /// The sides never went the same way.
     Opposite,
     /// One side also went a way that the other never did.
@@ -47,7 +49,7 @@ pub(crate) struct Finding {
     pub is_new_in_b: bool,
     /// The earlier decisions with which B's is a new combination, if they are few.
     pub after: Vec<u32>,
-    /// The later branches that differ only because of it.
+    /// The later branches that differ only because of it, and the others of its line that differ.
     pub followers: Vec<Place>,
     /// The routine pairs that it made one side run, and the other not.
     pub routines: [Vec<usize>; 2],
@@ -73,7 +75,9 @@ impl Shared {
 }
 
 /// The findings, best first. Sets each path's [`finding`](ComparedPath::finding).
-pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath]) -> Vec<Finding> {
+///
+/// `executed` is the instructions of each side.
+pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath], executed: [u64; 2]) -> Vec<Finding> {
     let calls = [A, B].map(|side| Calls::new(pairs, side));
     let times = first_times(pairs, &calls[B]);
     let time = |place: &Place| (times.get(place).copied().unwrap_or(usize::MAX), *place);
@@ -99,7 +103,7 @@ pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath])
 
     let mut heads = Heads { leaders, known: FxHashMap::default() };
     let differing = branches.iter().flatten().chain(causes.iter().flatten()).chain(combinations.keys());
-    let rare = branches_with_rare_ways(pairs);
+    let rare = branches_with_rare_ways(pairs, executed);
     let mut differing: Vec<Place> = differing.chain(&rare).copied().collect();
     differing.sort_by_key(time);
     differing.dedup();
@@ -110,7 +114,8 @@ pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath])
         places.into_iter().map(|place| Finding::new(pairs, place, combinations.remove(&place), &rare)).collect();
     findings.sort_by_cached_key(|finding| finding.rank(pairs));
 
-    let numbers: FxHashMap<Place, usize> = findings.iter().map(|it| (it.pair, it.block)).zip(0..).collect();
+    let edited = edits::reached_by_b(pairs).into_iter().map(Finding::edited);
+    let (mut findings, numbers) = one_for_each_line(pairs, edited.chain(findings));
     for &branch in differing.iter().filter(|branch| !numbers.contains_key(branch)) {
         findings[numbers[&heads.of(branch)]].followers.push(branch);
     }
@@ -130,7 +135,34 @@ pub(super) fn explain(pairs: &[RoutinePair<'_, '_>], paths: &mut [ComparedPath])
     findings
 }
 
+/// Folds each finding into the best one of its line, so that one long condition cannot take all the first places.
+///
+/// Also returns where the finding of each branch has gone.
+fn one_for_each_line(
+    pairs: &[RoutinePair<'_, '_>],
+    ranked: impl Iterator<Item = Finding>,
+) -> (Vec<Finding>, FxHashMap<Place, usize>) {
+    let (mut findings, mut numbers, mut by_line) = (Vec::<Finding>::new(), FxHashMap::default(), FxHashMap::default());
+    for finding in ranked {
+        let place = (finding.pair, finding.block);
+        let Entry::Vacant(number) = numbers.entry(place) else { continue };
+        let line = pairs[finding.pair].branch(finding.block).line;
+        let key = line.map(|line| (finding.pair, line.file.path(), line.line));
+        let best = key.map_or(findings.len(), |key| *by_line.entry(key).or_insert(findings.len()));
+        match findings.get_mut(*number.insert(best)) {
+            Some(better) => better.followers.push(place),
+            None => findings.push(finding),
+        }
+    }
+    (findings, numbers)
+}
+
 impl Finding {
+    fn edited((pair, block): Place) -> Self {
+        let (after, followers, routines, paths) = Default::default();
+        Self { pair, block, kind: Kind::Edited, is_new_in_b: true, after, followers, routines, paths }
+    }
+
     /// `after` is there if a path of B's is new from this branch on.
     fn new(
         pairs: &[RoutinePair<'_, '_>],
@@ -184,11 +216,13 @@ fn branches_with_new_ways(pairs: &[RoutinePair<'_, '_>], side: usize) -> Vec<Pla
 }
 
 /// One good run in hundreds may take the faulty way and get away with it.
-fn branches_with_rare_ways(pairs: &[RoutinePair<'_, '_>]) -> FxHashSet<Place> {
+fn branches_with_rare_ways(pairs: &[RoutinePair<'_, '_>], executed: [u64; 2]) -> FxHashSet<Place> {
     let mut branches = FxHashSet::default();
     for (index, pair) in pairs.iter().enumerate() {
         let (Some(shared), [Some(a), Some(b)]) = (&pair.shared, pair.members) else { continue };
-        let [runs_a, runs_b] = [a, b].map(|member| member.original.object.processes as f64);
+        let [processes_a, runs_b] = [a, b].map(|member| member.original.object.processes as f64);
+        // A suite may run all its tests in one process. It then counts as the runs of B's length that would fill it.
+        let runs_a = processes_a.max(runs_b * executed[A] as f64 / executed[B].max(1) as f64);
         for &(block, way) in shared.graph.all() {
             let [count_a, count_b] = [A, B].map(|side| shared.flows[side].taken(block, way) as f64);
             let is_rare = count_a > 0.0 && RARITY * count_a / runs_a <= (count_b / runs_b).min(1.0);

@@ -91,8 +91,7 @@ impl<'a> Comparison<'_, 'a> {
     }
 
     fn branch_keys(&self, pair: usize, block: u32) -> BranchKeys<'_> {
-        let (member, branch) = (self.pairs[pair].reference(), self.branch(pair, block));
-        let side = usize::from(self.pairs[pair].members[0].is_none());
+        let ((side, member), branch) = (self.pairs[pair].shown(), self.branch(pair, block));
         BranchKeys { function: self.keys(side, member), branch: Address(branch.address), source: branch.line }
     }
 
@@ -108,6 +107,7 @@ impl<'a> Comparison<'_, 'a> {
             id,
             branch: self.branch_keys(finding.pair, finding.block),
             kind: match finding.kind {
+                Kind::Edited => "edited",
                 Kind::Opposite => "opposite",
                 Kind::Extra => "extra",
                 Kind::Combination => "combination",

@@ -4,6 +4,7 @@
 
 mod causes;
 mod combinations;
+mod edits;
 mod json;
 mod order;
 mod pairing;
@@ -76,8 +77,8 @@ impl<'c, 'a> Comparison<'c, 'a> {
             paths.extend(pairs.iter().enumerate().flat_map(|(index, pair)| pair.compare_paths(index)));
         }
         paths.sort_by_key(|path| Reverse(path.run.executed()));
-        let findings = causes::explain(&pairs, &mut paths);
         let executed = profiles.map(|profile| sum(profile.objects.iter().map(|object| object.executed())));
+        let findings = causes::explain(&pairs, &mut paths, executed);
         let object_names =
             profiles.map(|profile| (0..profile.objects.len()).map(|position| profile.object_name(position)).collect());
         Ok(Self { profiles, object_names, executed, pairs, paths, findings })
@@ -111,8 +112,7 @@ impl<'c, 'a> Comparison<'c, 'a> {
     }
 
     pub fn branch(&self, pair: usize, block: u32) -> Branch<'c, 'a> {
-        let member = self.pairs[pair].reference();
-        Branch::new(member.original, member.routine(), block)
+        self.pairs[pair].branch(block)
     }
 
     /// The ways that either side took at a finding, with the new ones first.
@@ -178,6 +178,7 @@ impl ComparedPath {
 impl Finding {
     pub fn description(&self) -> &'static str {
         match (self.kind, self.is_new_in_b) {
+            (Kind::Edited, _) => "B's build has other code for this condition",
             (Kind::Opposite, _) => "A and B always decided differently",
             (Kind::Extra, true) => "B went a way that A never did",
             (Kind::Extra, false) => "A also went a way that B never did",

@@ -3,9 +3,9 @@
 use super::pairing;
 use crate::map::Routine;
 use crate::model::{Flow, Graph, Run, Way};
-use crate::original::Original;
+use crate::original::{Branch, Original};
 
-/// A routine pair, and a block by its common index.
+/// A routine pair, and a block by its common index. Where the code differs, it is by B's.
 pub(crate) type Place = (usize, u32);
 
 /// A routine as one side has it.
@@ -83,6 +83,18 @@ impl<'c, 'a> RoutinePair<'c, 'a> {
     /// The member whose blocks have the common indices.
     pub fn reference(&self) -> Member<'c, 'a> {
         self.members[0].or(self.members[1]).expect("a pair has a member")
+    }
+
+    /// The side whose blocks findings name, and its routine. Where the code differs, that is B.
+    pub fn shown(&self) -> (usize, Member<'c, 'a>) {
+        let side = usize::from(self.members[0].is_none() || self.shared.is_none());
+        (side, self.members[side].expect("only a pair with both members has code that differs"))
+    }
+
+    /// The branch of a finding.
+    pub fn branch(&self, block: u32) -> Branch<'c, 'a> {
+        let (_, member) = self.shown();
+        Branch::new(member.original, member.routine(), block)
     }
 
     pub fn common(&self, side: usize, block: u32) -> u32 {

@@ -137,3 +137,43 @@ fn paths_match_across_binaries_by_their_blocks() {
     assert_eq!((&edited["only_a"], &edited["findings"]), (&json!([]), &json!([])));
     assert_eq!(columns(&edited["rebuilt"], &["function"]), json!([["main"]]));
 }
+
+#[test]
+fn a_suite_in_one_process_has_rare_ways_too() {
+    let diff = compare([200, 1, 0, 0], [1, 1, 0, 0]);
+    assert_eq!(columns(&diff["findings"], &["branch", "kind"]), json!([["0x1002", "rare"]]));
+    assert_eq!(compare([200, 100, 0, 0], [1, 1, 0, 0])["findings"], json!([]));
+}
+
+#[test]
+fn a_test_is_its_operations_and_constants_wherever_the_operands_are() {
+    let test = |text: &str| {
+        let (comparison, branch) = text.split_once(" | ").unwrap();
+        edits::Test::new(comparison, branch, if comparison.starts_with("cmpl") { "$" } else { "" })
+    };
+    // On each machine: a test, the same after a rebuild, and two edits.
+    let machines = [
+        [
+            "cmpl $0x3,-0x14(%rbp) | jle 0x1149",
+            "cmpl $0x3,0x4014 | jle 0x2000",
+            "cmpl $0x4,-0x14(%rbp) | jle 0x1149",
+            "cmpl $0x3,-0x14(%rbp) | jl 0x1149",
+        ],
+        [
+            "slti $v0, $a0, 4 | bnez $v0, 0x400; nop",
+            "slti $v1, $a1, 4 | bnez $v1, 0x800; addiu $a0, $a0, 1",
+            "slti $v0, $a0, -4 | bnez $v0, 0x400; nop",
+            "slti $v0, $a0, 4 | beqz $v0, 0x400; nop",
+        ],
+        [
+            "cmp %g1, 3 | ble 0x400; nop",
+            "cmp %o0, 3 | ble 0x800; nop",
+            "cmp %g1, 0x30 | ble 0x400; nop",
+            "cmp %g1, 3 | bl 0x400; nop",
+        ],
+    ];
+    for [original, rebuilt, constant, operation] in machines.map(|texts| texts.map(test)) {
+        assert_eq!(original, rebuilt);
+        assert!(original != constant && original != operation, "{original:?}");
+    }
+}

@@ -84,10 +84,14 @@ impl<'c, 'a> Comparison<'c, 'a> {
         lines.iter().flatten().try_for_each(|line| page.line(&format!("  {line}")))?;
         let columns =
             [Column::Number("in A"), Column::Number("in B"), Column::Text("decision"), Column::Name("and then")];
-        let rows = self.outcomes(finding).into_iter().take(OUTCOME_ROWS).map(|outcome| {
+        let outcomes = self.outcomes(finding);
+        let has_outcomes = !outcomes.is_empty();
+        let rows = outcomes.into_iter().take(OUTCOME_ROWS).map(|outcome| {
             [grouped(outcome.counts[0]), grouped(outcome.counts[1]), outcome.text, outcome.hint.unwrap_or_default()]
         });
-        page.table(&Table::new(columns, rows))?;
+        if has_outcomes {
+            page.table(&Table::new(columns, rows))?;
+        }
         for (side, paths) in finding.paths.iter().enumerate().filter(|(_, paths)| !paths.is_empty()) {
             let (first, count) = (&self.paths[paths[0]], counted(paths.len() as u64, "path"));
             let shared = first.shared_blocks().unwrap_or(0);
@@ -102,9 +106,13 @@ impl<'c, 'a> Comparison<'c, 'a> {
                 first_few(routines.iter().map(|&pair| self.label(pair)))
             ))?;
         }
-        if !finding.followers.is_empty() {
-            let places = finding.followers.iter().map(|&(pair, block)| self.branch(pair, block).place());
-            page.line(&format!("  also decided differently after it: {}", first_few(places)))?;
+        let places = finding.followers.iter().map(|&(pair, block)| self.branch(pair, block).place());
+        let (beside, after): (Vec<_>, Vec<_>) = places.partition(|place| *place == branch.place());
+        if !beside.is_empty() {
+            page.line(&format!("  also decided differently on its line: {}", counted(beside.len() as u64, "branch")))?;
+        }
+        if !after.is_empty() {
+            page.line(&format!("  also decided differently after it: {}", first_few(after.into_iter())))?;
         }
         Ok(())
     }
@@ -140,8 +148,10 @@ impl<'c, 'a> Comparison<'c, 'a> {
         let rebuilt: Vec<_> = self.rebuilt().map(|member| member.routine().display_name().into_owned()).collect();
         let mut notes = Vec::new();
         if !rebuilt.is_empty() {
-            notes
-                .push(format!("The code differs, so no branches are compared, in {}.", first_few(rebuilt.into_iter())));
+            notes.push(format!(
+                "The code differs, so no counts of branches are compared, in {}.",
+                first_few(rebuilt.into_iter())
+            ));
         }
         notes.extend(
             self.findings.first().and_then(|finding| self.pairs[finding.pair].reference().original.missing_lines()),

@@ -83,6 +83,91 @@ int main(int argc, char **argv) {
 }
 
 #[test]
+fn the_branches_of_one_line_are_one_finding() {
+    let source = "volatile int sink;
+int main(int argc, char **argv) {
+    if (argv[1][0] == 'y' && argv[1][1] == 'y' && argv[1][2] == 'y') sink++;
+    if (argv[1][3] == 'y') sink++;
+    return 0;
+}
+";
+    let bench = Bench::with(&[("a.c", source)]);
+    bench.run("gcc -g a.c -o a; eelrs rewrite -q a -o a.new; EELRS_PROFILE=bad ./a.new yyyn");
+    bench.run("EELRS_PROFILE=good ./a.new nnnn");
+    let diff = bench.json("eelrs diff good bad");
+    assert_eq!(places(&diff), [json!(["main", 3])], "{diff}");
+    assert_eq!(diff["findings"][0]["followers"].as_array().unwrap().len(), 2, "{diff}");
+    assert!(bench.run("eelrs diff good bad").contains("on its line: 2 branches"));
+}
+
+const BEFORE_EDITS: &str = "volatile int sink;
+int limit = 5;
+void judge(int a, int b) {
+    if (a == 9) sink++;
+    if (a > 3) sink++;
+    if (a != 7 &&
+        b != 8 &&
+        b != 2) sink++;
+    if (limit > 4) sink++;
+    if (a == 100)
+        if (b > 50) sink++;
+}
+int main(int argc, char **argv) {
+    if (argc > 1) sink++;
+    judge(argc, 0);
+    return 0;
+}
+";
+
+/// The lines of the `edited` findings between `old` and `new`, which must come before the new way in `main`.
+fn edited_lines(old: &str, new: &str) -> Vec<u64> {
+    let bench = Bench::with(&[("old/a.c", old), ("new/a.c", new)]);
+    for (side, argument) in [("old", ""), ("new", "x")] {
+        bench.run(&format!(
+            "cd {side}; gcc -g a.c -o a; eelrs rewrite -q a -o a.new; EELRS_PROFILE=prof ./a.new {argument}"
+        ));
+    }
+    let diff = bench.json("eelrs diff old/prof new/prof");
+    let findings = diff["findings"].as_array().unwrap();
+    let edited: Vec<_> = findings.iter().take_while(|row| row["kind"] == "edited").collect();
+    assert_eq!(findings[edited.len()]["function"], "main", "{diff}");
+    let text = bench.run("eelrs diff old/prof new/prof");
+    assert_eq!(text.matches("other code for this condition").count(), edited.len(), "{text}");
+    edited.iter().map(|row| row["line"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn a_condition_that_was_edited_between_two_builds_comes_first() {
+    let edits: [(&str, &str, &[u64]); 8] = [
+        ("a > 3", "a > 4", &[5]),
+        ("a > 3", "a <= 3", &[5]),
+        ("a > 3", "a > 3 && b", &[5]),
+        ("        b != 8 &&\n", "", &[6]),
+        ("    if (a > 3)", "\n\n    if (b == 11) sink++;\n    if (a > 3)", &[7]),
+        // B does not get there.
+        ("b > 50", "b > 60", &[]),
+        // Lines and addresses move, and no condition changes.
+        ("int limit", "int before[100] = {1};\nint limit", &[]),
+        ("    if (a > 3)", "    sink = 4;\n    if (a > 3)", &[]),
+    ];
+    for (old, new, lines) in edits {
+        assert_eq!(edited_lines(BEFORE_EDITS, &BEFORE_EDITS.replace(old, new)), lines, "{new}");
+    }
+}
+
+#[test]
+fn many_edits_do_not_bury_what_the_counts_show() {
+    let program = |routines: usize, bound: u32| {
+        let define = |number| format!("void f{number}(int n) {{ if (n > {bound}) sink++; }}\n");
+        let definitions = (0..routines).map(define).collect::<Vec<_>>().concat();
+        let calls = (0..routines).map(|number| format!("f{number}(0);")).collect::<Vec<_>>().concat();
+        format!("int sink;\n{definitions}int main(int argc, char **argv) {{ if (argc > 1) sink++; {calls} }}\n")
+    };
+    assert_eq!(edited_lines(&program(8, 1), &program(8, 2)).len(), 3);
+    assert_eq!(edited_lines(&program(9, 1), &program(9, 2)).len(), 0);
+}
+
+#[test]
 fn routines_of_rust_are_paired_through_their_hashes() {
     let source = "fn judge<T: Into<u64>>(n: T) -> u8 {
     if n.into() > 1 { 3 } else { 4 }
