@@ -90,6 +90,15 @@ impl Location {
     }
 }
 
+/// How a narrow number becomes a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extension {
+    /// It is unsigned.
+    Zero,
+    /// It is signed.
+    Sign,
+}
+
 /// A word that a snippet can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
@@ -99,8 +108,8 @@ pub enum Operand {
     Constant(i64),
     /// The word in memory.
     Word(Location),
-    /// The number of 1, 2 or 4 bytes in memory, and whether it is signed.
-    Narrow(Location, u8, bool),
+    /// The number of 1, 2 or 4 bytes in memory.
+    Narrow(Location, u8, Extension),
     /// The address at run time.
     AddressOf(Target),
     /// The program's stack pointer.
@@ -210,8 +219,13 @@ pub enum Op {
     Invoke(Invocation),
     /// Ends the snippet, and goes on at the target instead of after it.
     Escape(Target),
-    /// The snippet's machine code with this index, and whether that changes the flags.
-    Raw(u8, bool),
+    /// Machine code of the snippet's own.
+    Raw {
+        /// Which of its pieces.
+        index: u8,
+        /// The flags have to be dead or saved.
+        changes_flags: bool,
+    },
     /// What follows seldom runs and is kept out of the way, or no longer is. Control does not fall across this.
     Cold(bool),
 }
@@ -226,7 +240,7 @@ impl Op {
                 [Some(Operand::Word(at)), Some(value)]
             }
             Self::Count(at) => [Some(Operand::Word(at)), None],
-            Self::Jump(_) | Self::Bind(_) | Self::Cold(_) | Self::Invoke(_) | Self::Escape(_) | Self::Raw(..) => {
+            Self::Jump(_) | Self::Bind(_) | Self::Cold(_) | Self::Invoke(_) | Self::Escape(_) | Self::Raw { .. } => {
                 [None, None]
             }
         };
@@ -408,7 +422,7 @@ impl Snippet {
     /// Adds machine code that uses these `registers`, and whose flow of control stays within it.
     pub fn raw(&mut self, code: &[u8], registers: RegSet, changes_flags: bool) {
         self.registers |= registers;
-        self.push(Op::Raw(self.raw.len() as u8, changes_flags));
+        self.push(Op::Raw { index: self.raw.len() as u8, changes_flags });
         self.raw.push(code.into());
     }
 
@@ -441,7 +455,7 @@ impl Snippet {
                     self.note_read(argument);
                 }
             }
-            Op::Jump(_) | Op::Bind(_) | Op::Cold(_) | Op::Escape(_) | Op::Raw(..) => {}
+            Op::Jump(_) | Op::Bind(_) | Op::Cold(_) | Op::Escape(_) | Op::Raw { .. } => {}
         }
         if let Some(local) = op.writes() {
             self.note_mention(local);
@@ -546,7 +560,7 @@ impl Snippet {
     /// Whether it reads or writes memory, or calls what may.
     pub fn uses_memory(&self) -> bool {
         let in_memory = |operand| matches!(operand, Operand::Word(_) | Operand::Narrow(..));
-        self.ops.iter().any(|op| op.calls() || matches!(op, Op::Raw(..)) || op.operands().any(in_memory))
+        self.ops.iter().any(|op| op.calls() || matches!(op, Op::Raw { .. }) || op.operands().any(in_memory))
     }
 
     /// How many places it has.

@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use eelrs_rewriter::profiler::Options;
+use eelrs_rewriter::profiler::{Detail, Options};
 use eelrs_rewriter::{Error, Executable, Result, driver, verify};
 
 fn rewrite(bytes: &[u8]) -> Result<()> {
     let executable = Executable::parse(bytes)?;
-    let options = Options { paths: true, contexts: true, trap_original: true, ..Options::default() };
+    let options = Options { flow: Some(Detail::Paths), contexts: true, trap_original: true, ..Options::default() };
     let rewritten = driver::profile(&executable, &options, &|_| true, &|_, _| ())?;
     verify::check(&executable, &rewritten.file.into_bytes()).map(drop)
 }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::snippet::{Local, Location, Op, Operand, Place};
+use eelrs_arch::snippet::{Extension, Local, Location, Op, Operand, Place};
 use eelrs_arch::{Abi, Reg, RegSet};
 use eelrs_runtime::interface::Service;
 
@@ -110,7 +110,7 @@ impl Snippet<'_> {
     /// The unsigned integer of `size` bytes at `address`: 1, 2, 4, or a word.
     pub fn load_bytes<'s>(&'s self, address: Value<'s>, size: usize) -> Value<'s> {
         let at = Location::at(self.local(address), 0);
-        self.copy(self.narrow(size).map_or(Operand::Word(at), |size| Operand::Narrow(at, size, false)))
+        self.copy(self.narrow(size).map_or(Operand::Word(at), |size| Operand::Narrow(at, size, Extension::Zero)))
     }
 
     /// Writes a word at `address`, which has to be aligned.

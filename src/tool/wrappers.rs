@@ -212,10 +212,8 @@ impl<'e> Tool<'e> {
     fn enter(&self, address: Addr, code: Target) -> Onward {
         let own_address = Operand::AddressOf(Target::Original(address));
         let register = self.executable.abi().convention.entry_register.map(Local::Register);
-        (
-            eelrs_arch::Snippet::build(|it| register.into_iter().for_each(|register| it.set(register, own_address))),
-            Then::Jump(code),
-        )
+        let before = register.map(|register| eelrs_arch::Snippet::build(|it| it.set(register, own_address)));
+        (before.unwrap_or_default(), Then::Jump(code))
     }
 }
 

@@ -25,8 +25,8 @@ macro_rules! programs {
 }
 
 programs! {
-    assembly, computed_goto, conventions, coroutines, correlated, daemon_like, exceptions, frames, introspection, jump_tables,
-    live_state, nonlocal_exits, path_explosion, processes, signals, tail_calls, thread_cancel, threads,
+    assembly, computed_goto, conventions, coroutines, correlated, daemon_like, exceptions, frames, grown_frames, introspection,
+    jump_tables, live_state, nonlocal_exits, path_explosion, processes, signals, tail_calls, thread_cancel, threads,
 }
 
 #[test]

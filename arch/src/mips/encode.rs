@@ -217,7 +217,9 @@ impl Mips {
     }
 
     pub(super) fn put(self, out: &mut Assembler, words: impl IntoIterator<Item = Word>) {
-        words.into_iter().for_each(|word| out.bytes(&self.bytes(word)));
+        for word in words {
+            out.bytes(&self.bytes(word));
+        }
     }
 
     pub(super) fn add(self, to: Reg, a: Reg, b: Reg) -> Word {

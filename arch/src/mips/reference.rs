@@ -126,7 +126,9 @@ impl Mips {
 
     pub(super) fn fill_reference(self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {
         let hole = self.expand(reference, placement);
-        out.as_chunks_mut().0.iter_mut().zip(hole.words).for_each(|(bytes, word)| *bytes = self.bytes(word));
+        for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(hole.words) {
+            *bytes = self.bytes(word);
+        }
         hole.reaches
     }
 

@@ -13,7 +13,7 @@ impl Snippet {
             {
                 let steps = &self.lifetimes[usize::from(number)];
                 let spoils = |op: &Op| match *op {
-                    Op::Raw(..) => true,
+                    Op::Raw { .. } => true,
                     Op::Invoke(call) if call.passes.contains(register) => true,
                     _ => op.writes().is_some_and(|local| local == copy || local == Local::Register(register)),
                 };
@@ -29,7 +29,9 @@ impl Snippet {
         };
         self.lifetimes.fill(0..0);
         let kept = ops.into_iter().filter(|op| op.writes().is_none_or(|local| forward(local) == local));
-        kept.for_each(|op| self.push(reading(op, &forward)));
+        for op in kept {
+            self.push(reading(op, &forward));
+        }
         self
     }
 }
@@ -44,7 +46,7 @@ fn reading(op: Op, local: &impl Fn(Local) -> Local) -> Op {
     let operand = |operand| match operand {
         Operand::Local(old) => Operand::Local(local(old)),
         Operand::Word(at) => Operand::Word(location(at)),
-        Operand::Narrow(at, size, is_signed) => Operand::Narrow(location(at), size, is_signed),
+        Operand::Narrow(at, size, extension) => Operand::Narrow(location(at), size, extension),
         _ => operand,
     };
     match op {
@@ -57,7 +59,7 @@ fn reading(op: Op, local: &impl Fn(Local) -> Local) -> Op {
         Op::BranchIf(a, relation, b, place) => Op::BranchIf(operand(a), relation, operand(b), place),
         Op::Call(service, arguments, result) => Op::Call(service, arguments.map(operand), result),
         Op::Invoke(call) => Op::Invoke(Invocation { arguments: call.arguments.map(|it| it.map(local)), ..call }),
-        Op::Jump(_) | Op::Bind(_) | Op::Escape(_) | Op::Raw(..) | Op::Cold(_) => op,
+        Op::Jump(_) | Op::Bind(_) | Op::Escape(_) | Op::Raw { .. } | Op::Cold(_) => op,
     }
 }
 

@@ -146,5 +146,7 @@ pub(super) fn branch_on_register(register: Reg, if_zero: bool) -> Word {
 }
 
 pub(super) fn put(out: &mut Assembler, words: &[Word]) {
-    words.iter().for_each(|word| out.bytes(&word.0.to_be_bytes()));
+    for word in words.iter() {
+        out.bytes(&word.0.to_be_bytes());
+    }
 }

@@ -85,8 +85,11 @@ pub(super) fn fill(reference: &Reference, placement: Placement, out: &mut [u8]) 
         PART.. => part(reference, placement).map(|word| SmallVec::from_slice(&[word])),
         _ => branch_words(reference, (placement.target - placement.at) as i64),
     };
-    let put = |(bytes, word): (&mut [u8; 4], Word)| *bytes = word.0.to_be_bytes();
-    words.map(|words| out.as_chunks_mut().0.iter_mut().zip(words).for_each(put)).is_some()
+    let Some(words) = words else { return false };
+    for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.0.to_be_bytes();
+    }
+    true
 }
 
 pub(super) fn widen(reference: &mut Reference) -> bool {

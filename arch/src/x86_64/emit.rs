@@ -160,7 +160,9 @@ impl Emit for X86_64 {
             &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],    // nopl 0L(%rax)
             &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], // nopl 0L(%rax,%rax)
         ];
-        out.chunks_mut(NOPS.len()).for_each(|chunk| chunk.copy_from_slice(NOPS[chunk.len() - 1]));
+        for chunk in out.chunks_mut(NOPS.len()) {
+            chunk.copy_from_slice(NOPS[chunk.len() - 1]);
+        }
     }
 
     fn fill(&self, reference: &Reference, placement: Placement, out: &mut [u8]) -> bool {

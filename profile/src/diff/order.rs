@@ -49,7 +49,9 @@ pub(super) fn first_times(pairs: &[RoutinePair<'_, '_>], calls: &Calls) -> FxHas
     let (mut times, mut entered) = (FxHashMap::default(), vec![false; pairs.len()]);
     // A routine that is also called from a known place belongs there, so those that are not go first.
     let mut is_called = vec![false; pairs.len()];
-    calls.callees.values().flatten().for_each(|&callee| is_called[callee] = true);
+    for &callee in calls.callees.values().flatten() {
+        is_called[callee] = true;
+    }
     let roots = calls.roots.iter().copied().filter(|&root| !is_called[root]).chain(0..pairs.len());
     let mut pending: Vec<_> = roots.rev().map(Step::Enter).collect();
     while let Some(step) = pending.pop() {

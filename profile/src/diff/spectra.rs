@@ -166,7 +166,9 @@ fn judge(path: &Spelling, others: &[(Spelling, ComparedPath)]) -> Verdict {
 
 fn renumbered(flow: Flow, new: &[u32]) -> Flow {
     let mut blocks = vec![0; flow.blocks.len()];
-    new.iter().zip(flow.blocks).for_each(|(&block, count)| blocks[block as usize] = count);
+    for (&block, count) in new.iter().zip(flow.blocks) {
+        blocks[block as usize] = count;
+    }
     let by_block = |(block, count): (u32, u64)| (new[block as usize], count);
     Flow {
         entries: flow.entries,

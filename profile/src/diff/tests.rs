@@ -15,7 +15,9 @@ fn program(shift: u64) -> ProgramMap {
     ];
     for (routine, arrivals) in map.routines.iter_mut().zip(arrivals) {
         routine.address += shift;
-        routine.call_sites.iter_mut().for_each(|site| *site += shift);
+        for site in routine.call_sites.iter_mut() {
+            *site += shift;
+        }
         let block = |(address, arrivals)| Block { address, sizes: vec![2, 14], arrivals };
         routine.blocks = (routine.address..).step_by(0x10).zip(arrivals).map(block).collect();
         routine.ends =

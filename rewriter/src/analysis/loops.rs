@@ -153,7 +153,9 @@ impl Loops {
                 }
             };
             let total: f32 = graph.edges_from(block).map(odds).sum();
-            graph.edges_from(block).for_each(|edge| weights[edge.index()] = weight * odds(edge) / total);
+            for edge in graph.edges_from(block) {
+                weights[edge.index()] = weight * odds(edge) / total;
+            }
         }
         weights
     }
@@ -186,7 +188,9 @@ mod tests {
         let mut builder = GraphBuilder::default();
         for (index, successors) in successors.iter().enumerate() {
             builder.block(if index == 0 { Entrances::CALL } else { Entrances::empty() });
-            successors.iter().for_each(|&next| builder.edge(EdgeKind::Taken, Destination::Block(BlockId(next))));
+            for &next in successors.iter() {
+                builder.edge(EdgeKind::Taken, Destination::Block(BlockId(next)));
+            }
             if successors.is_empty() {
                 builder.edge(EdgeKind::Taken, Destination::Return);
             }

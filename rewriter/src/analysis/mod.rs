@@ -23,6 +23,8 @@ mod runtimes;
 mod signals;
 mod site_tables;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod thickets;
 mod windows;
 

@@ -7,6 +7,8 @@
 //! The profiler and users' tools differ only in the snippets that they add, so each is a [`Client`] of one loop.
 
 mod profile;
+#[cfg(test)]
+mod tests;
 mod tool;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -119,7 +119,9 @@ impl<'g> Edits<'g> {
                 snippets.push(last.clone());
             }
         };
-        self.on_edges.iter_mut().chain(self.on_entrances.values_mut()).for_each(enclose);
+        for snippets in self.on_edges.iter_mut().chain(self.on_entrances.values_mut()) {
+            enclose(snippets);
+        }
         for in_block in &mut self.inside {
             for place in std::mem::take(in_block).chunk_by(|a, b| a.0 == b.0) {
                 let mut snippets = place.iter().map(|(_, snippet)| snippet.clone()).collect();

@@ -113,7 +113,9 @@ pub(crate) fn for_each_mutant(original: &[u8], places: &[usize], count: usize, m
         let mut bytes = original.to_vec();
         for _ in 0..=random() % 3 {
             let (place, value) = (places[random() % places.len()], [0, 0xff, 0x7f, random() as u8][random() % 4]);
-            bytes[place..].iter_mut().take([1, 1, 1, 8][random() % 4]).for_each(|byte| *byte = value);
+            for byte in bytes[place..].iter_mut().take([1, 1, 1, 8][random() % 4]) {
+                *byte = value;
+            }
         }
         check(&bytes);
     }

@@ -52,7 +52,9 @@ impl Format {
     }
 
     pub fn put_words(self, out: &mut Vec<u8>, values: &[u64]) {
-        values.iter().for_each(|&value| self.put(out, self.word, value));
+        for &value in values.iter() {
+            self.put(out, self.word, value);
+        }
     }
 
     pub fn file_header_size(self) -> u64 {

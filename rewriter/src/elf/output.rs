@@ -57,7 +57,10 @@ impl Output {
         if offset >= self.head.len() as u64 {
             assert!(offset >= self.size(), "sections are added in the order of their offsets");
             self.pad_to(offset);
-            return parts.into_iter().for_each(|part| self.append(part));
+            for part in parts {
+                self.append(part);
+            }
+            return;
         }
         for part in parts {
             self.head[offset as usize..][..part.len()].copy_from_slice(&part);

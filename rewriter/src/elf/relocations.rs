@@ -247,7 +247,9 @@ impl Relocations {
             all.add_mips_got(image);
         }
         for table in Table::all(image) {
-            table.entries(image)?.for_each(|entry| all.add(image, &entry));
+            for entry in table.entries(image)? {
+                all.add(image, &entry);
+            }
         }
         let ifuncs = image.dynamic_symbols.iter().filter(|it| it.is_address() && it.kind == elf::STT_GNU_IFUNC);
         all.resolvers.extend(ifuncs.map(|symbol| Addr(symbol.value)));

@@ -81,7 +81,9 @@ impl<'a> SectionTable<'a> {
             _ => None,
         };
         if let Some(name) = retired_name {
-            self.sections.iter_mut().filter(|old| old.name == new.name.as_bytes()).for_each(|old| old.name = name);
+            for old in self.sections.iter_mut().filter(|old| old.name == new.name.as_bytes()) {
+                old.name = name;
+            }
         }
         let access = match new.role {
             Role::Code => elf::SHF_EXECINSTR.0,
@@ -183,7 +185,9 @@ impl<'a> SectionTable<'a> {
     fn update_dynamic_symbols(&self, file: &mut [u8]) {
         let image = self.image;
         let mut table = Vec::new();
-        image.dynamic_symbols.iter().for_each(|&symbol| self.updated(symbol).encode(image.format(), &mut table));
+        for &symbol in image.dynamic_symbols.iter() {
+            self.updated(symbol).encode(image.format(), &mut table);
+        }
         let place = image.dynamic.address(elf::DT_SYMTAB).and_then(|it| image.file_range(it, table.len() as u64));
         if let Some(place) = place {
             let start = self.room.apply(place.start as u64).map_or(place.start as u64, |(offset, _)| offset);
@@ -210,7 +214,9 @@ impl<'a> SectionTable<'a> {
         }
 
         let mut table = Vec::with_capacity((old.len() + added.len() + 1) * format.symbol_size() as usize);
-        old[..locals].iter().for_each(|&symbol| self.updated(symbol).encode(format, &mut table));
+        for &symbol in old[..locals].iter() {
+            self.updated(symbol).encode(format, &mut table);
+        }
         // A nameless file symbol keeps the new ones from being ascribed to the last source file.
         RawSymbol { kind: elf::STT_FILE, section: elf::SHN_ABS, ..RawSymbol::default() }.encode(format, &mut table);
         for symbol in added {
@@ -224,7 +230,9 @@ impl<'a> SectionTable<'a> {
             };
             raw.encode(format, &mut table);
         }
-        old[locals..].iter().for_each(|&symbol| self.updated(symbol).encode(format, &mut table));
+        for &symbol in old[locals..].iter() {
+            self.updated(symbol).encode(format, &mut table);
+        }
 
         let inserted = added.len() + 1;
         self.shift_relocations(index, locals as u64, inserted as u64, &mut file.head);

@@ -50,7 +50,9 @@ impl Added<'_> {
             format.put(&mut bytes, 4, number);
         }
         bytes.extend(linked.data);
-        linked.pointers.into_iter().for_each(|offset| format.put(&mut bytes, 4, offset));
+        for offset in linked.pointers {
+            format.put(&mut bytes, 4, offset);
+        }
         let section = NewSection::new(".eelrs.tool", Role::Code, layout.module, bytes);
         Ok((section, layout.module + self.table_offset()))
     }

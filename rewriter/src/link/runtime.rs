@@ -92,7 +92,9 @@ impl Runtime {
             ..*config
         };
         let mut filled = config.identity.to_vec();
-        config.numbers().for_each(|number| self.image.format().put(&mut filled, 4, number));
+        for number in config.numbers() {
+            self.image.format().put(&mut filled, 4, number);
+        }
         bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
         let size = self.state(bias) + u64::from(config.size) + tool.map_or(0, |(_, size)| size) - zeros;
         Ok([

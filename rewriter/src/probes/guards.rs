@@ -2,7 +2,7 @@
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{Entrance, Entrances};
-use eelrs_arch::snippet::{Location, Operand};
+use eelrs_arch::snippet::{Extension, Location, Operand};
 use eelrs_arch::{Relation, Snippet, SystemCall};
 use eelrs_runtime::interface::{self, Fact, GUARD_OWNER, Service, Variable};
 
@@ -83,7 +83,7 @@ fn notice_successor(s: &mut Snippet, state: &State) {
         s.set(word, Operand::ThreadPointer);
         state.thread_record(s, word, record);
         s.set(word, state.field(record, Field::WatchedAddress));
-        s.set(word, Operand::Narrow(Location::at(word, 0), 4, true));
+        s.set(word, Operand::Narrow(Location::at(word, 0), 4, Extension::Sign));
         s.branch_if(word, Relation::Equal, state.field(record, Field::WatchedValue), same);
         ask(s, Service::Attach);
         s.bind(same);

@@ -53,9 +53,13 @@ impl CoveragePlan {
 
         let (mut witnesses, mut probed, mut is_relied_on) = (Vec::new(), Vec::new(), vec![false; graph.len()]);
         for &block in loops.order().iter().rev() {
-            let others = successors(block).filter(|_| !is_relied_on[block.index()]).or_else(|| {
-                predecessors(block).inspect(|earlier| earlier.iter().for_each(|from| is_relied_on[from.index()] = true))
-            });
+            let mut others = successors(block).filter(|_| !is_relied_on[block.index()]);
+            if others.is_none() {
+                others = predecessors(block);
+                for from in others.iter().flatten() {
+                    is_relied_on[from.index()] = true;
+                }
+            }
             witnesses.push(match others {
                 Some(others) => Witness::AnyOf(others.into_iter().map(|other| ranks.of(other)).collect()),
                 None => {

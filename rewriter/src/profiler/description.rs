@@ -4,7 +4,7 @@ use eelrs_map::{self as map, EncodedRoutine, ProgramMap};
 
 use super::plan::Plan;
 use super::transfers::{self, Imports};
-use super::{NOT_SELECTED, Options, Profiler, metrics};
+use super::{Detail, NOT_SELECTED, Options, Profiler, metrics};
 use crate::analysis::{Routine, RoutineFacts};
 use crate::probes::state::State;
 use crate::selection::{Selection, Treatment};
@@ -12,12 +12,12 @@ use crate::selection::{Selection, Treatment};
 /// The map without its routines.
 pub(super) fn settings(options: &Options, state: &State, imports: &Imports<'_>) -> ProgramMap {
     ProgramMap {
-        paths: options.paths,
+        paths: options.counts(Detail::Paths),
         selective: options.select.is_some(),
-        edges: options.edges && !options.paths,
-        coverage: options.coverage && !options.edges && !options.paths,
+        edges: options.flow == Some(Detail::Edges),
+        coverage: options.flow == Some(Detail::Blocks),
         contexts: options.contexts,
-        context_paths: options.context_paths,
+        context_paths: options.counts(Detail::PathsInContexts),
         trace: options.trace.is_some(),
         metrics: metrics::described(&options.metrics),
         site_bits: state.config.site_bits,

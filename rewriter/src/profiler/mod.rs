@@ -30,7 +30,7 @@ use self::allocation::Allocation;
 pub use self::guide::Guide;
 pub use self::metrics::Metric;
 use self::options::Selected;
-pub use self::options::{Options, Trace};
+pub use self::options::{Detail, Options, Trace};
 pub use self::paths::SelectedPath;
 use self::plan::Plan;
 use self::tail_calls::JumpTargets;

@@ -11,20 +11,14 @@ pub(crate) type Selected<'a> = FxHashMap<Addr, Vec<&'a SelectedPath>>;
 /// What to count, and how.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Count paths.
-    pub paths: bool,
-    /// Count edges, if paths are not counted.
-    pub edges: bool,
-    /// Note which blocks run, if neither is counted.
-    pub coverage: bool,
+    /// What to count of the flow within routines.
+    pub flow: Option<Detail>,
     /// An earlier run, which shows where probes cost most.
     pub guide: Option<Guide>,
     /// The only paths to count.
     pub select: Option<Vec<SelectedPath>>,
     /// Count calling contexts.
     pub contexts: bool,
-    /// Count paths in each context. That needs both of those.
-    pub context_paths: bool,
     /// Record the order of paths.
     pub trace: Option<Trace>,
     /// What to sum for each path and context.
@@ -35,6 +29,19 @@ pub struct Options {
     pub poison: bool,
     /// Count atomically even where each thread could have counters of its own.
     pub shared_counters: bool,
+}
+
+/// How closely the flow within routines is followed. Each tells all that those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Which blocks run.
+    Blocks,
+    /// How often each edge is taken.
+    Edges,
+    /// How often each path runs.
+    Paths,
+    /// The same for each context, which needs [`Options::contexts`].
+    PathsInContexts,
 }
 
 /// How a trace is kept.
@@ -48,11 +55,16 @@ pub struct Trace {
 
 impl Options {
     pub(super) fn counts_flow(&self) -> bool {
-        self.follows_paths() || self.edges || self.coverage
+        self.flow.is_some() || self.trace.is_some()
+    }
+
+    /// Whether the flow is counted in at least this `detail`.
+    pub(super) fn counts(&self, detail: Detail) -> bool {
+        self.flow >= Some(detail)
     }
 
     pub(super) fn follows_paths(&self) -> bool {
-        self.paths || self.trace.is_some()
+        self.counts(Detail::Paths) || self.trace.is_some()
     }
 
     /// Whether metrics stand still during probes. That takes a second reading at each, which time alone is not worth

@@ -61,7 +61,11 @@ pub(super) fn arrange(
     let order: Vec<usize> = heads.into_iter().flat_map(chain).collect();
 
     let mut places = vec![BlockId(0); order.len()];
-    (0..).zip(&order).for_each(|(place, &index)| places[index] = BlockId(place));
-    copies.iter_mut().flat_map(|copy| &mut copy.targets).for_each(|target| *target = places[target.index()]);
+    for (place, &index) in (0..).zip(&order) {
+        places[index] = BlockId(place);
+    }
+    for target in copies.iter_mut().flat_map(|copy| &mut copy.targets) {
+        *target = places[target.index()];
+    }
     (order.iter().map(|&index| copies[index].clone()).collect(), order)
 }

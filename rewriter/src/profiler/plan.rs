@@ -2,13 +2,13 @@
 
 use eelrs_map as map;
 
-use super::Options;
 use super::allocation::{Demand, Numbers};
 use super::coverage::CoveragePlan;
 use super::edges::EdgePlan;
 use super::gotos::GotoPlan;
 use super::paths::{Budget, PathPlan, Ranks, SelectedPath, Uses};
 use super::weights::Weights;
+use super::{Detail, Options};
 use crate::analysis::{BlockCopy, Dispatch, Routine, RoutineFacts};
 use crate::{Error, Result};
 
@@ -45,12 +45,12 @@ impl Plan {
             versions.extend(paths.without_room(graph, &weights));
             let is_rearranged = are_counts || !versions.is_empty();
             (Method::Paths, is_rearranged.then(|| paths.add_versions(routine, &versions, &mut weights)))
-        } else if options.edges {
+        } else if options.counts(Detail::Edges) {
             (Method::Edges(EdgePlan::new(facts, &weights, &ranks)), None)
         } else {
             (Method::Coverage(CoveragePlan::new(facts, &ranks)), None)
         };
-        let counts_edges = (options.paths || options.edges) && options.select.is_none();
+        let counts_edges = options.counts(Detail::Edges) && options.select.is_none();
         let gotos = if counts_edges { GotoPlan::new(routine, &ranks) } else { None };
         Ok(Self { paths, method, ranks, gotos, copies, weights })
     }

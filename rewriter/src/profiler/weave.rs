@@ -10,7 +10,7 @@ use super::contexts::{self, Contexts};
 use super::paths::{NUMBER, PathProbes};
 use super::plan::{Method, Plan};
 use super::tail_calls::{self, Arrival, Jump};
-use super::{Profiler, metrics, transfers};
+use super::{Detail, Profiler, metrics, transfers};
 use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames};
 use crate::edit::Edits;
 use crate::probes::activation::FrameSlot;
@@ -42,7 +42,8 @@ impl Profiler<'_> {
     ) {
         let (routine, state, options) = (facts.routine, &self.state, self.options);
         let has_labels = routine.graph().entered_by(Entrances::LABEL).next().is_some();
-        let contexts = options.contexts.then(|| Contexts::new(facts.original, state, options.context_paths));
+        let contexts =
+            options.contexts.then(|| Contexts::new(facts.original, state, options.counts(Detail::PathsInContexts)));
         let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
         let weaver = Weaver {
             profiler: self,
@@ -83,8 +84,12 @@ impl Profiler<'_> {
 impl Weaver<'_, '_> {
     fn add_probes(&self, edits: &mut Edits<'_>) {
         let graph = self.routine.graph();
-        graph.entered_by(Entrances::all()).for_each(|block| self.add_to_entrances(block, edits));
-        self.paths.iter().for_each(|paths| paths.add_to_blocks(edits));
+        for block in graph.entered_by(Entrances::all()) {
+            self.add_to_entrances(block, edits);
+        }
+        if let Some(paths) = &self.paths {
+            paths.add_to_blocks(edits);
+        }
         let sites: Vec<BlockId> = self.routine.original().calls().map(|(block, _)| block).collect();
         for (block, callee) in self.routine.calls() {
             self.add_around_call(
@@ -210,7 +215,9 @@ impl Weaver<'_, '_> {
         }
         for entrance in [Entrance::Label, Entrance::LandingPad] {
             if has(entrance) && (entrance == Entrance::LandingPad || self.receives_jumps) {
-                self.contexts.iter().for_each(|contexts| edits.on_entrance(block, entrance, contexts.land()));
+                if let Some(contexts) = self.contexts {
+                    edits.on_entrance(block, entrance, contexts.land());
+                }
                 let land = Snippet::build(|s| self.measure(s, Step::Land, Operand::StackPointer));
                 edits.on_entrance(block, entrance, land);
             }
@@ -226,7 +233,9 @@ impl Weaver<'_, '_> {
     }
 
     fn add_along(&self, edge: EdgeId, edits: &mut Edits<'_>) {
-        self.paths.iter().flat_map(|paths| paths.along(edge)).for_each(|snippet| edits.on_edge(edge, snippet));
+        for snippet in self.paths.iter().flat_map(|paths| paths.along(edge)) {
+            edits.on_edge(edge, snippet);
+        }
     }
 
     fn add_around_call(&self, block: BlockId, callee: Callee, site: usize, edits: &mut Edits<'_>) {
@@ -240,11 +249,15 @@ impl Weaver<'_, '_> {
 
         let before = Snippet::build(|s| {
             let slot = (paths.is_some() || keeps_context).then(|| FrameSlot::find(s, state, Operand::StackPointer, 0));
-            paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.save(s, block, slot));
+            if let Some((paths, slot)) = paths.zip(slot) {
+                paths.save(s, block, slot);
+            }
             if let Some(contexts) = contexts {
                 let cell = if paths.is_some() { NUMBER } else { s.scratch() };
                 contexts.set_site(s, site, cell);
-                slot.filter(|_| keeps_context).into_iter().for_each(|slot| slot.save_context(s, cell));
+                if let Some(slot) = slot.filter(|_| keeps_context) {
+                    slot.save_context(s, cell);
+                }
             }
         });
         edits.before_last(block, before);
@@ -253,7 +266,9 @@ impl Weaver<'_, '_> {
         }
         let is_outside =
             state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.selection, callee);
-        contexts.filter(|_| is_outside).into_iter().for_each(|contexts| edits.before_last(block, contexts.call_out()));
+        if let Some(contexts) = contexts.filter(|_| is_outside) {
+            edits.before_last(block, contexts.call_out());
+        }
 
         let sees_return = contexts::needs_site(callee) && (effects.upsets_context || effects.returns_unseen);
         let may_be_moved = callee == Callee::Unknown || self.selection.moved(callee).is_some();
@@ -277,7 +292,9 @@ impl Weaver<'_, '_> {
             if sees_return {
                 self.measure(s, Step::Land, Operand::StackPointer);
             }
-            paths.zip(slot).into_iter().for_each(|(paths, slot)| paths.resume(s, edge, slot));
+            if let Some((paths, slot)) = paths.zip(slot) {
+                paths.resume(s, edge, slot);
+            }
         });
         edits.on_edge(edge, after);
         if paths.is_none() {

@@ -65,9 +65,13 @@ impl Patches {
         let mut sites: Vec<Site> = copied().flat_map_iter(|id| sites(analysis, id, &entered)).collect();
         sites.sort_unstable_by_key(|site| site.patch.site);
         let mut room = Room::new(copied().flat_map_iter(|id| unused_bytes(analysis, id)).collect());
-        analysis.survey.read_code.iter().for_each(|read| room.remove(read.clone()));
+        for read in analysis.survey.read_code.iter() {
+            room.remove(read.clone());
+        }
         let shared: Vec<_> = analysis.routines.par_ids().flat_map_iter(|id| overhangs(analysis, id)).collect();
-        shared.into_iter().for_each(|bytes| room.remove(bytes));
+        for bytes in shared {
+            room.remove(bytes);
+        }
 
         let patching = analysis.program.isa.patching(Target::Original(Addr(0)));
         let (near, reach) =

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Entrances};
-use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
+use eelrs_arch::snippet::{Arithmetic, Extension, Local, Location, Operand};
 use eelrs_arch::{
     Addr, Effect, Expression, Form, Instruction, Reg, RegSet, Relation, Slot, Snippet, Sum, TableClone, Traits,
 };
@@ -282,7 +282,7 @@ impl<'a> Splicer<'a> {
             s.compute(distance, target, Arithmetic::Subtract, distance);
             s.branch_if(distance, Relation::AtLeast, (range.end - range.start) as i64, next);
             let entry = Location::fixed(Target::Table(*table)).element(distance, DISTANCE_SIZE / step);
-            s.set(distance, Operand::Narrow(entry, 4, true));
+            s.set(distance, Operand::Narrow(entry, 4, Extension::Sign));
             s.jump(done);
             s.bind(next);
         }

@@ -163,7 +163,9 @@ impl<'a> Lsda<'a> {
         let mut sites = Vec::new();
         for site in call_sites {
             let fields = [site.range.start.into(), site.range.len() as u64, site.landing_pad.into(), site.action];
-            fields.into_iter().for_each(|field| put_uleb(&mut sites, field));
+            for field in fields {
+                put_uleb(&mut sites, field);
+            }
         }
         let mut body = vec![gimli::DW_EH_PE_uleb128.0];
         put_block(&mut body, &sites);

@@ -72,7 +72,9 @@ impl<'a> Row<'a> {
 
     pub fn save_window(&mut self) {
         self.is_window_saved = true;
-        WINDOW_REGISTERS.for_each(|register| self.set_rule(register, Some(Rule::InWindow)));
+        for register in WINDOW_REGISTERS {
+            self.set_rule(register, Some(Rule::InWindow));
+        }
     }
 }
 

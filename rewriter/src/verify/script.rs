@@ -83,7 +83,9 @@ impl<'a> Script<'a> {
                 }
             }
         }
-        graph.blocks().for_each(|block| script.connect(block));
+        for block in graph.blocks() {
+            script.connect(block);
+        }
         script
     }
 

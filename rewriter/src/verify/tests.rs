@@ -8,7 +8,7 @@ use super::check;
 use crate::analysis::Program;
 use crate::elf::Image;
 use crate::elf::fixtures::{CROSS_TARGETS, X86_64};
-use crate::profiler::Options;
+use crate::profiler::{Detail, Options};
 use crate::{Error, Executable, driver};
 
 const SOURCE: &str = r#"
@@ -36,6 +36,7 @@ a:  sink += 3;
 b:  sink *= 5;
 c:  return sink;
 }
+APART long grows(long (*f)(long *), long a) { long b = a & 1 ? f(&a) : 3; return b + f(&b) + f(&a); }
 // The carry flag is live around its loop, and so is the red zone.
 asm(".globl crowded; .type crowded, @function; crowded: .cfi_startproc\n"
     "mov %rdi, -8(%rsp); xor %eax, %eax; 0: adc %rsi, %rax; dec %rdi; jnz 0b\n"
@@ -81,7 +82,7 @@ static ON_MIPS: LazyLock<Option<Subject>> = LazyLock::new(|| {
 
 impl Subject {
     fn new(input: Vec<u8>) -> Self {
-        Self::with(input, &Options { paths: true, contexts: true, ..Options::default() })
+        Self::with(input, &Options { flow: Some(Detail::Paths), contexts: true, ..Options::default() })
     }
 
     fn with(input: Vec<u8>, options: &Options) -> Self {
@@ -164,8 +165,10 @@ fn a_sound_rewrite_passes_and_all_of_it_is_covered() {
 #[test]
 fn a_probe_may_look_like_the_first_instruction_of_the_call_site_that_it_leads_to() {
     let Some(subject) = &*SUBJECT else { return };
-    let subject =
-        Subject::with(subject.executable.image().bytes.to_vec(), &Options { edges: true, ..Options::default() });
+    let subject = Subject::with(
+        subject.executable.image().bytes.to_vec(),
+        &Options { flow: Some(Detail::Edges), ..Options::default() },
+    );
     let copy = subject.copy("padded");
     let after_branch = copy.iter().skip_while(|(_, text)| !text.starts_with("test"));
     let (count, _) =
@@ -173,6 +176,19 @@ fn a_probe_may_look_like_the_first_instruction_of_the_call_site_that_it_leads_to
     let mut bytes = vec![0x90; count.size.into()];
     bytes[..5].copy_from_slice(&[0xbf, 1, 0, 0, 0]); // mov $1, %edi
     assert_eq!(subject.verdict(count.address, &bytes), None);
+}
+
+#[test]
+fn a_frame_that_grows_or_shrinks_wrongly() {
+    let Some(subject) = &*SUBJECT else { return };
+    let shrinks =
+        subject.copy("grows").into_iter().rfind(|(_, text)| text.starts_with("lea 0x10(%rsp),%rsp")).unwrap().0;
+    subject.assert_replacement_caught(shrinks, &[], "in the routine from");
+    subject.assert_caught(shrinks.end().offset(-1), &[8], "in the routine from");
+    // The copy of the return address is missing.
+    let second_push =
+        subject.copy("grows").into_iter().rfind(|(_, text)| text.contains("(%rsp)") && text.starts_with("push"));
+    subject.assert_replacement_caught(second_push.unwrap().0, &[0x90, 0x90, 0x50], "in the routine from");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
 use eelrs_rewriter::driver::{self, Rewritten};
-use eelrs_rewriter::profiler::{self, Metric, NOT_SELECTED, Trace};
+use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
 use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
@@ -162,7 +162,11 @@ impl RewriteOptions {
         let (paths, contexts) =
             (self.has(Mode::Paths) || context_paths || traces_flow, self.has(Mode::Context) || context_paths);
         let mut metrics: Vec<Metric> = Vec::new();
-        self.metric.iter().for_each(|metric| metrics.extend((!metrics.contains(metric)).then(|| metric.clone())));
+        for metric in self.metric.iter() {
+            if !metrics.contains(metric) {
+                metrics.push(metric.clone());
+            }
+        }
         let faults = [
             (self.select.is_some() && !paths, "--select lists paths, so --mode has to include `paths`"),
             (
@@ -182,23 +186,18 @@ impl RewriteOptions {
         if let Some((_, fault)) = faults.into_iter().find(|fault| fault.0) {
             return Err(output::misuse(fault));
         }
-        let (edges, coverage) = (self.has(Mode::Edges), self.has(Mode::Coverage));
+        let flow = if context_paths {
+            Some(Detail::PathsInContexts)
+        } else if paths {
+            Some(Detail::Paths)
+        } else if self.has(Mode::Edges) {
+            Some(Detail::Edges)
+        } else {
+            self.has(Mode::Coverage).then_some(Detail::Blocks)
+        };
         let Self { trap_original, poison, shared_counters, .. } = *self;
         let (guide, select) = (None, None);
-        Ok(profiler::Options {
-            paths,
-            edges,
-            coverage,
-            guide,
-            select,
-            contexts,
-            context_paths,
-            trace,
-            metrics,
-            trap_original,
-            poison,
-            shared_counters,
-        })
+        Ok(profiler::Options { flow, guide, select, contexts, trace, metrics, trap_original, poison, shared_counters })
     }
 
     pub fn rewrite(&self, input: &Path) -> Result<Program> {

@@ -7,7 +7,7 @@ use crate::lower::{Attempt, Shortage};
 use crate::mips::abi::{RA, SP, ZERO};
 use crate::mips::encode::{self, B, BAL, NOP, Word, function, high, lui, op};
 use crate::mips::reference::{self, Transfer};
-use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand};
+use crate::snippet::{Arithmetic, Base, Extension, Local, Location, Op, Operand};
 use crate::{Decode, Effect, Expression, Flow, Reg, RegSet, Relation, Snippet};
 
 /// What a call of the runtime takes on the stack: two arguments, and the stack's alignment.
@@ -47,8 +47,10 @@ impl Lowering<'_> {
             Op::FetchAdd(..) => return Err(Shortage::Impossible("only the runtime can add to memory")),
             Op::Invoke(call) => self.invoke(&call)?,
             Op::Escape(_) => {}
-            Op::Raw(index, changes_flags) => {
-                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+            Op::Raw { index, changes_flags } => {
+                if changes_flags {
+                    self.locals.clobber_flags()?;
+                }
                 self.out.bytes(snippet.raw_code(index));
             }
             Op::Count(at) => self.count(at)?,
@@ -163,8 +165,8 @@ impl Lowering<'_> {
                 return Ok((register, 0));
             }
             Operand::Word(at) => (mips.by_width(op::LW, op::LD), at),
-            Operand::Narrow(at, size, true) => ([op::LB, op::LH, op::LW][size.ilog2() as usize], at),
-            Operand::Narrow(at, size, false) => {
+            Operand::Narrow(at, size, Extension::Sign) => ([op::LB, op::LH, op::LW][size.ilog2() as usize], at),
+            Operand::Narrow(at, size, Extension::Zero) => {
                 ([op::LBU, op::LHU, mips.by_width(op::LW, op::LWU)][size.ilog2() as usize], at)
             }
             Operand::AddressOf(target) => (mips.by_width(op::ADDIU, op::DADDIU), Location::fixed(target)),

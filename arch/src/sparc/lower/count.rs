@@ -30,7 +30,9 @@ impl Lowering<'_> {
             }
             _ => self.locals.take(),
         };
-        spare.iter().for_each(|&register| self.locals.give_back(register));
+        for &register in spare.iter() {
+            self.locals.give_back(register);
+        }
         match self.address(at, own.as_ref().ok().copied())? {
             Address::Known(pointer, Source::Immediate(0)) if !spare.contains(&pointer) => Ok(pointer),
             address => own.inspect(|&pointer| self.with_address(ADD, address, pointer)),

@@ -23,8 +23,12 @@ impl Lowering<'_> {
         let frame = isa.frame_size(first_kept + kept.iter().count() as i32);
 
         move_stack(self.out, frame);
-        slots().for_each(|(offset, register)| self.emit(store, SP, offset, register));
-        (0..).zip(&arguments).for_each(|(index, &register)| self.emit(store, SP, isa.frame_slot(index), register));
+        for (offset, register) in slots() {
+            self.emit(store, SP, offset, register);
+        }
+        for (index, &register) in (0..).zip(&arguments) {
+            self.emit(store, SP, isa.frame_slot(index), register);
+        }
         for (index, register) in (0..).zip(ARGUMENTS.iter().take(arguments.len())) {
             self.emit(load, SP, isa.frame_slot(index), register);
         }
@@ -37,7 +41,9 @@ impl Lowering<'_> {
             put(self.out, &write_y(O7));
         }
         self.put(mov(O0, result));
-        slots().for_each(|(offset, register)| self.emit(load, SP, offset, register));
+        for (offset, register) in slots() {
+            self.emit(load, SP, offset, register);
+        }
         move_stack(self.out, -frame);
         Ok(())
     }

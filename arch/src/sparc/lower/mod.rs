@@ -150,7 +150,9 @@ impl Lowering<'_> {
     }
 
     fn put_back(&mut self, codes: Option<[Reg; 2]>, registers: RegSet) {
-        codes.into_iter().for_each(|codes| self.restore_codes(codes));
+        if let Some(codes) = codes {
+            self.restore_codes(codes);
+        }
         self.isa.restore(self.out, registers);
     }
 

@@ -3,7 +3,7 @@
 use super::Lowering;
 use crate::assembler::Target;
 use crate::lower::{self, Attempt, Shortage};
-use crate::snippet::{Base, Location, Operand};
+use crate::snippet::{Base, Extension, Location, Operand};
 use crate::sparc::Version;
 use crate::sparc::abi::{FP, G0, G7, O7, SP};
 use crate::sparc::encode::*;
@@ -240,9 +240,9 @@ impl Lowering<'_> {
             Operand::Constant(number) => return self.constant(register, number),
             Operand::AddressOf(target) => return self.address_of(register, target, 0),
             Operand::Word(at) => (self.word_access()[0], self.address(at, Some(register))?),
-            Operand::Narrow(at, size, is_signed) => {
+            Operand::Narrow(at, size, extension) => {
                 let signed = [LDSB, LDSH, if self.isa.is_wide() { LDSW } else { LDUW }];
-                let opcodes = if is_signed { signed } else { [LDUB, LDUH, LDUW] };
+                let opcodes = if extension == Extension::Sign { signed } else { [LDUB, LDUH, LDUW] };
                 (opcodes[size.ilog2() as usize], self.address(at, Some(register))?)
             }
             _ => {

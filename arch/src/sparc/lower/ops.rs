@@ -31,8 +31,10 @@ impl Lowering<'_> {
             (Op::FetchAdd(..), _) => return Err(Shortage::Impossible("only the runtime can add to memory")),
             (Op::Invoke(call), _) => self.invoke(&call)?,
             (Op::Escape(_), _) => {}
-            (Op::Raw(index, changes_flags), _) => {
-                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+            (Op::Raw { index, changes_flags }, _) => {
+                if changes_flags {
+                    self.locals.clobber_flags()?;
+                }
                 self.out.bytes(snippet.raw_code(index));
             }
             (Op::Count(at), _) => self.count(at)?,

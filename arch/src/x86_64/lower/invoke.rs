@@ -27,17 +27,25 @@ impl Lowering<'_> {
         for (slot, register) in slots() {
             encode::with_memory(self.out, slot, |at| Iced::with2(Code::Movups_xmmm128_xmm, at, register));
         }
-        general.iter().for_each(|register| self.push(register));
+        for register in general.iter() {
+            self.push(register);
+        }
         // By way of the stack, no argument overwrites another.
         let moves = || arguments.iter().zip(homes).filter(|(from, to)| from != to);
-        moves().for_each(|(&from, _)| self.push(from));
-        moves().rev().for_each(|(_, &to)| self.pop(to));
+        for (&from, _) in moves() {
+            self.push(from);
+        }
+        for (_, &to) in moves().rev() {
+            self.pop(to);
+        }
         self.lea(R11, Memory::of(call.function));
         encode::relative_field(self.out, &[0xe8, 0, 0, 0, 0], 1, Target::Added(0), 0); // call rel32
         if result != RAX {
             encode::plain(self.out, Iced::with2(Code::Mov_r64_rm64, to_iced(result), to_iced(RAX)));
         }
-        general.iter().rev().for_each(|register| self.pop(register));
+        for register in general.iter().rev() {
+            self.pop(register);
+        }
         for (slot, register) in slots() {
             encode::with_memory(self.out, slot, |at| Iced::with2(Code::Movups_xmm_xmmm128, register, at));
         }

@@ -5,7 +5,7 @@ use iced_x86::{Code, Instruction as Iced, Register};
 use super::Lowering;
 use crate::assembler::Target;
 use crate::lower::{Attempt, Shortage};
-use crate::snippet::{Arithmetic, Base, Local, Location, Op, Operand, Place};
+use crate::snippet::{Arithmetic, Base, Extension, Local, Location, Op, Operand, Place};
 use crate::x86_64::abi::{RSP, to_iced};
 use crate::x86_64::common::{self, ADD, AND, CMP, Forms, OR, SUB, XOR};
 use crate::x86_64::decode::again;
@@ -31,8 +31,10 @@ impl Lowering<'_> {
             Op::FetchAdd(local, at, amount) => self.fetch_add(self.locals.register(local)?, at, amount)?,
             Op::Invoke(call) => self.invoke(&call)?,
             Op::Escape(_) => {}
-            Op::Raw(index, changes_flags) => {
-                changes_flags.then(|| self.locals.clobber_flags()).transpose()?;
+            Op::Raw { index, changes_flags } => {
+                if changes_flags {
+                    self.locals.clobber_flags()?;
+                }
                 self.out.bytes(snippet.raw_code(index));
             }
             Op::Count(at) => self.count(at)?,
@@ -95,16 +97,16 @@ impl Lowering<'_> {
                 Source::Memory(Memory { segment: Register::FS, base: None, ..Memory::at(RSP, 0) })
             }
             Operand::JumpTarget => self.jump_target()?,
-            Operand::Narrow(at, size, is_signed) => {
+            Operand::Narrow(at, size, extension) => {
                 let register = register(self)?;
                 let memory = self.memory(at, Some(register))?;
-                let (code, to) = match (size, is_signed, to_iced(register)) {
-                    (1, true, to) => (Code::Movsx_r64_rm8, to),
-                    (1, false, to) => (Code::Movzx_r64_rm8, to),
-                    (2, true, to) => (Code::Movsx_r64_rm16, to),
-                    (2, false, to) => (Code::Movzx_r64_rm16, to),
-                    (_, true, to) => (Code::Movsxd_r64_rm32, to),
-                    (_, false, to) => (Code::Mov_r32_rm32, to.full_register32()),
+                let (code, to) = match (size, extension, to_iced(register)) {
+                    (1, Extension::Sign, to) => (Code::Movsx_r64_rm8, to),
+                    (1, Extension::Zero, to) => (Code::Movzx_r64_rm8, to),
+                    (2, Extension::Sign, to) => (Code::Movsx_r64_rm16, to),
+                    (2, Extension::Zero, to) => (Code::Movzx_r64_rm16, to),
+                    (_, Extension::Sign, to) => (Code::Movsxd_r64_rm32, to),
+                    (_, Extension::Zero, to) => (Code::Mov_r32_rm32, to.full_register32()),
                 };
                 encode::with_memory(self.out, memory, |at| Iced::with2(code, to, at));
                 Source::Register(register)

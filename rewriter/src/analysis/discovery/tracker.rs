@@ -76,7 +76,9 @@ impl<'a> Tracker<'a> {
         }
         if instruction.traits.intersects(Traits::LOADS | Traits::STORES) {
             for access in program.isa.accesses(instruction, program.bytes(instruction)) {
-                access.at.and_then(|at| at.base).into_iter().for_each(|base| self.settle(base, instruction.address));
+                if let Some(base) = access.at.and_then(|at| at.base) {
+                    self.settle(base, instruction.address);
+                }
                 // Code that is believed to be read as data cannot be patched, so that takes a value beyond doubt.
                 let is_fresh = access.at.and_then(|at| at.base).is_some_and(|base| self.fresh.contains(base));
                 if let Some(Value::Address(address)) = access.at.and_then(|at| self.value_of(Expression::Sum(at)))

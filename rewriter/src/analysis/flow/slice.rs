@@ -154,15 +154,16 @@ impl<'a> Slicer<'a> {
                 visit(edge.from, edge.kind == EdgeKind::Next && graph.last(edge.from).slot == Slot::IfTaken);
             }
             if entrances.contains(Entrances::LABEL) && !std::mem::replace(&mut has_dispatched, true) {
-                self.dispatchers.iter().for_each(|&block| visit(block, false));
+                for &block in self.dispatchers.iter() {
+                    visit(block, false);
+                }
             }
             // Where calls go through registers, a landing pad has to find the table that they are loaded from.
             let lands = entrances.contains(Entrances::LANDING_PAD) && abi.convention.global_pointer.is_some();
             if lands && !std::mem::replace(&mut has_landed, true) {
-                graph
-                    .blocks()
-                    .filter(|&block| graph.last(block).flow.is_routine_call())
-                    .for_each(|block| visit(block, false));
+                for block in graph.blocks().filter(|&block| graph.last(block).flow.is_routine_call()) {
+                    visit(block, false);
+                }
             }
         }
         Some(trace)

@@ -51,7 +51,9 @@ fn assemble(image: &Image, at: NewAddr, steps: &[(Step, NewAddr)]) -> Vec<u8> {
         }
     }
     let mut code = Vec::new();
-    words.into_iter().for_each(|word| image.format().put(&mut code, 4, word));
+    for word in words {
+        image.format().put(&mut code, 4, word);
+    }
     code
 }
 

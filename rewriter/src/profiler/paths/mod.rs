@@ -18,8 +18,8 @@ pub(super) use probes::{NUMBER, PathProbes};
 pub use selected::SelectedPath;
 pub(super) use versions::Budget;
 
-use super::Options;
 use super::allocation::{Demand, Numbers};
+use super::{Detail, Options};
 use crate::analysis::{Routine, RoutineFacts};
 use crate::probes::activation::Storage;
 
@@ -35,7 +35,8 @@ pub(super) struct Uses {
 
 impl Uses {
     pub(super) fn of(options: &Options) -> Self {
-        let (counts, in_context, traces) = (options.paths, options.context_paths, options.trace.is_some());
+        let (counts, in_context, traces) =
+            (options.counts(Detail::Paths), options.counts(Detail::PathsInContexts), options.trace.is_some());
         Self { counts, needs_record: in_context || !options.metrics.is_empty(), in_context, traces }
     }
 

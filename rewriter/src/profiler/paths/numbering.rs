@@ -200,7 +200,10 @@ impl Numberer<'_> {
         let brings = |edge: &EdgeId| u128::from(blocks[graph[*edge].from.index()].paths.max(1));
         let mut total: u128 = edges.iter().map(brings).sum();
         if !self.plan.blocks[block.index()].has_room && total > 1 && !self.can_have_versions(block, total) {
-            return edges.iter().for_each(|edge| self.is_cut[edge.index()] = true);
+            for edge in edges.iter() {
+                self.is_cut[edge.index()] = true;
+            }
+            return;
         }
         if self.weights.are_counts && total > MAX_STATIC_IN_LOOPS.into() {
             let threshold = (self.weights.of_block(graph, block) * COLD).max(1.0);
@@ -210,7 +213,9 @@ impl Numberer<'_> {
                 let cold: Vec<EdgeId> = edges.iter().copied().filter(is_cold).collect();
                 edges.retain(|edge| !is_cold(edge));
                 total -= cold.iter().map(brings).sum::<u128>();
-                cold.iter().for_each(|edge| self.is_cold[edge.index()] = true);
+                for edge in cold.iter() {
+                    self.is_cold[edge.index()] = true;
+                }
             }
         }
         if total > self.limit.into() {

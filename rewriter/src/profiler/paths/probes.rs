@@ -7,6 +7,7 @@ use eelrs_map::EndKind;
 use eelrs_runtime::interface::{Kind, Service, Step};
 
 use super::placement::Potentials;
+use super::tracing::Code;
 use super::{Counters, Onward, PathPlan, tracing};
 use crate::analysis::Routine;
 use crate::edit::Edits;
@@ -91,7 +92,7 @@ impl<'a> PathProbes<'a> {
     pub(in crate::profiler) fn along(&self, edge: EdgeId) -> [Snippet; 3] {
         let from = self.graph[edge].from;
         let (end, potential) = (self.plan.edges[edge.index()].end, self.potentials.at_end(from));
-        let count = Snippet::build(|s| end.into_iter().for_each(|end| self.count(s, from, end, potential)));
+        let count = end.map(|end| Snippet::build(|s| self.count(s, from, end, potential))).unwrap_or_default();
         let is_done = self.is_set_early(edge);
         let reload = Snippet::build(|s| {
             if let Some(word) = self.plan.blocks[from.index()].storage.and_then(Storage::in_frame) {
@@ -110,7 +111,9 @@ impl<'a> PathProbes<'a> {
     pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: FrameSlot) {
         let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.place());
         slot.load_number(s, self.kept(from), NUMBER, lost);
-        plan.end.into_iter().for_each(|end| self.count(s, from, end, 0));
+        if let Some(end) = plan.end {
+            self.count(s, from, end, 0);
+        }
         self.go_on(s, edge, 0);
         s.seldom(lost, |s| {
             if let (Some(target), Some(number)) = (self.graph[edge].target(), plan.resumed) {
@@ -150,7 +153,8 @@ impl<'a> PathProbes<'a> {
         let known = self.plan.blocks[block.index()].known;
         let number = |s: &mut Snippet| known.map_or_else(|| whole_number(s, potential).into(), |it| (it as i64).into());
         if self.plan.uses.traces {
-            let (code, addend) = (end.code.ok_or(subject), if known.is_some() { 0 } else { potential });
+            let (code, addend) =
+                (end.code.map_or(Code::OfEnd(subject), Code::OfFirstPath), if known.is_some() { 0 } else { potential });
             tracing::append(s, self.state, code, known.map_or(NUMBER.into(), |it| (it as i64).into()), addend);
         }
         let pin = self.plan.pins.binary_search_by_key(&(index, known), |pin| (pin.end, Some(pin.number)));

@@ -76,7 +76,9 @@ impl PathPlan {
             // No number is ever needed, so general copies pass for versions.
             (block.known, block.storage) = (block.known.or(Some(0)), None);
         }
-        self.ends.iter_mut().for_each(|end| end.counters = Counters::None);
+        for end in self.ends.iter_mut() {
+            end.counters = Counters::None;
+        }
         self.pins = pins;
         Ok(copies)
     }

@@ -9,8 +9,16 @@ use crate::probes::state::State;
 
 const WORD: u8 = 4;
 
-/// Appends the path whose number is `number + addend`. Its end has a first code, or else only its index.
-pub(super) fn append(s: &mut Snippet, state: &State, code: Result<u32, u32>, number: Operand, addend: i64) {
+/// What stands for the paths of one end in a trace.
+pub(super) enum Code {
+    /// Each has a code of its own, from this one on.
+    OfFirstPath(u32),
+    /// They are too many for that, so their number comes with this index of their end.
+    OfEnd(u32),
+}
+
+/// Appends the path whose number is `number + addend`.
+pub(super) fn append(s: &mut Snippet, state: &State, code: Code, number: Operand, addend: i64) {
     let sum = |s: &mut Snippet, base: u32| match number {
         Operand::Constant(number) => Operand::Constant(number + addend + i64::from(base)),
         _ => {
@@ -20,8 +28,8 @@ pub(super) fn append(s: &mut Snippet, state: &State, code: Result<u32, u32>, num
         }
     };
     let (code, number) = match code {
-        Ok(first) => (sum(s, first), None),
-        Err(end) => (i64::from(FIRST_NUMBERED + end).into(), Some(sum(s, 0))),
+        Code::OfFirstPath(first) => (sum(s, first), None),
+        Code::OfEnd(end) => (i64::from(FIRST_NUMBERED + end).into(), Some(sum(s, 0))),
     };
     let ask = |s: &mut Snippet| s.call(Service::Trace as u8, code, number.unwrap_or(0.into()), None);
     if !state.is_per_thread() {

@@ -100,7 +100,9 @@ impl PathPlan {
         }
         for edge in graph.edges() {
             let version = self.next_version(graph, edge, self.blocks[graph[edge].from.index()].known);
-            version.into_iter().for_each(|version| *seeds.entry(version).or_default() += weights[edge]);
+            if let Some(version) = version {
+                *seeds.entry(version).or_default() += weights[edge];
+            }
         }
         let general = self.general_starts(graph);
         let candidate = |(version, weight): (Version, f32)| Candidate { version, weight, size: size(graph, version.0) };
@@ -174,7 +176,9 @@ impl PathPlan {
         let mut general_weights: Vec<f32> = graph.blocks().map(|block| weights.of_block(graph, block)).collect();
         let mut in_order: Vec<_> = versions.iter().collect();
         in_order.sort_unstable_by_key(|&(version, _)| version);
-        in_order.into_iter().for_each(|((block, _), weight)| general_weights[block.index()] -= weight);
+        for ((block, _), weight) in in_order {
+            general_weights[block.index()] -= weight;
+        }
         let share = |&(block, number): &(BlockId, Option<u64>)| {
             let weight = number.map_or(general_weights[block.index()], |number| versions[&(block, number)]);
             (weight / weights.of_block(graph, block)).max(1e-6)
@@ -224,11 +228,11 @@ impl PathPlan {
             }
         }
         self.pins.sort_unstable();
-        self.ends
-            .iter_mut()
-            .zip(is_used)
-            .filter(|(_, is_used)| !is_used)
-            .for_each(|(end, _)| end.counters = Counters::None);
+        for (end, is_used) in self.ends.iter_mut().zip(is_used) {
+            if !is_used {
+                end.counters = Counters::None;
+            }
+        }
     }
 }
 
