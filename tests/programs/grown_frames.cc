@@ -6,6 +6,7 @@
 #define APART extern "C" __attribute__((noipa))
 typedef long (*Step)(long *);
 static volatile long sink;
+static void *volatile frame;
 
 APART long step(long *x) { if (*x % 7 == 6) throw *x; return ++*x; }
 APART long depth(long *) { void *frames[32]; return backtrace(frames, 32); }
@@ -35,19 +36,21 @@ APART long catches(Step f, long a, long b, long c) {
 }
 
 APART long jumps(long (*f)(long), long a, long b) {
+    volatile long kept[6] = {a, b, a, b, a, b};
     long sum = a & 1 ? b : sink;
     sum += f(a);
-    sum += f(b) * a;
+    sum += f(kept[1]) * a;
     if (sum & 1) return last(sum);
     return sum & 2 ? f(sum) : sum;
 }
 
-__attribute__((optimize("no-omit-frame-pointer"))) APART long links_back(long *expected) {
+APART long links_back(long *expected) {
     void **caller = *(void ***)__builtin_frame_address(0);
     return (long)caller[1] == *expected;
 }
 
-__attribute__((optimize("no-omit-frame-pointer"))) APART long linked(Step f, long a) {
+APART long linked(Step f, long a) {
+    frame = __builtin_frame_address(0); // This gives it a frame pointer.
     long back = (long)__builtin_return_address(0), sum = a & 1 ? 10 : sink;
     sum += f(&back);
     return sum + f(&back) + a;
@@ -56,9 +59,10 @@ __attribute__((optimize("no-omit-frame-pointer"))) APART long linked(Step f, lon
 // A conditional tail call, as Clang makes under `-Os`.
 extern "C" long branches(long (*f)(long), long a);
 asm(".text; .globl branches; .type branches, @function; branches: .cfi_startproc\n"
-    "push %rbx; .cfi_def_cfa_offset 16; .cfi_offset %rbx, -16; mov %rdi, %rbx\n"
+    "push %rbx; .cfi_def_cfa_offset 16; .cfi_offset %rbx, -16; sub $48, %rsp; .cfi_def_cfa_offset 64\n"
+    "mov %rdi, %rbx; mov %rsi, (%rsp)\n"
     "test $1, %sil; jz 0f; inc %rsi; 0: lea 1(%rsi), %rdi; shr %rdi; call *%rbx; mov %rax, %rdi\n"
-    "pop %rbx; .cfi_def_cfa_offset 8; test $1, %al; jnz last; ret\n"
+    "add $48, %rsp; .cfi_def_cfa_offset 16; pop %rbx; .cfi_def_cfa_offset 8; test $1, %al; jnz last; ret\n"
     ".cfi_endproc; .size branches, . - branches");
 
 int main() {
