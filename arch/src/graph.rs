@@ -2,31 +2,39 @@
 
 use std::ops::{Index, Range};
 
+use cranelift_entity::{PrimaryMap, entity_impl};
+
 use crate::{Addr, Instruction};
 
-macro_rules! index_type {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
+/// A block of a graph. Blocks are numbered by address, unless a tool has rearranged them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId(pub u32);
 
-        impl $name {
-            /// Its place in a side table.
-            pub const fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
+/// An edge of a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EdgeId(pub u32);
+
+entity_impl!(BlockId);
+entity_impl!(EdgeId);
+
+/// A value for each block of a graph.
+pub type BlockMap<Value> = PrimaryMap<BlockId, Value>;
+/// A value for each edge of a graph.
+pub type EdgeMap<Value> = PrimaryMap<EdgeId, Value>;
+
+impl BlockId {
+    /// Its number.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
-index_type!(
-    /// A block of a graph. Blocks are numbered by address, unless a tool has rearranged them.
-    BlockId
-);
-index_type!(
-    /// An edge of a graph.
-    EdgeId
-);
+impl EdgeId {
+    /// Its number.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 bitflags::bitflags! {
     /// The ways into a block other than along an edge.
@@ -134,6 +142,16 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// `value` for each block.
+    pub fn block_map<Value: Clone>(&self, value: Value) -> BlockMap<Value> {
+        vec![value; self.len()].into()
+    }
+
+    /// `value` for each edge.
+    pub fn edge_map<Value: Clone>(&self, value: Value) -> EdgeMap<Value> {
+        vec![value; self.edges.len()].into()
+    }
+
     /// The number of blocks.
     pub fn len(&self) -> usize {
         self.blocks.len()

@@ -59,7 +59,7 @@ impl<'e> Block<'e> {
 
     /// The nearest other block that every way to this one passes.
     pub fn immediate_dominator(self) -> Option<Self> {
-        self.routine.dominators()[self.id.index()].map(|id| self.routine.block(id))
+        self.routine.dominators()[self.id].map(|id| self.routine.block(id))
     }
 
     /// Whether every way to `other` passes this block. A block dominates itself.
@@ -105,7 +105,7 @@ impl<'e> Edge<'e> {
 
     /// Whether it is a return or a tail call.
     pub fn is_exit(self) -> bool {
-        self.routine.exits()[self.id.index()]
+        self.routine.exits()[self.id]
     }
 
     /// The [mnemonics](Instruction::mnemonics) of what runs on this edge alone: the delay slot of an annulling branch.

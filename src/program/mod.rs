@@ -14,7 +14,7 @@ pub use block::{Block, Edge};
 use eelrs_arch::{Abi, Addr, Reg};
 use eelrs_profile::load::map_file;
 use eelrs_rewriter::Executable as Analysis;
-use eelrs_rewriter::analysis::Gate;
+use eelrs_rewriter::analysis::{Gate, RoutineMap};
 use eelrs_rewriter::driver::movable;
 use eelrs_rewriter::selection::Treatment;
 pub use instruction::{Access, Instruction, Kind, Register};
@@ -37,8 +37,8 @@ pub struct Executable {
     pub(crate) metadata: Metadata,
     analysed: Analysed,
     /// By routine.
-    pub(crate) treatments: Vec<Treatment>,
-    facts: Vec<Facts>,
+    pub(crate) treatments: RoutineMap<Treatment>,
+    facts: RoutineMap<Facts>,
     gates: OnceLock<BTreeMap<String, BTreeSet<Gate>>>,
 }
 
@@ -90,7 +90,7 @@ impl Executable {
             };
             Some(LeftAlone { name: routine.name(), address: routine.address(), reason: doubt.to_string() })
         };
-        self.analysis().routines().zip(&self.treatments).filter_map(describe).collect()
+        self.analysis().routines().zip(self.treatments.values()).filter_map(describe).collect()
     }
 
     /// The one routine that has this symbol or this [name](Routine::name).
@@ -99,7 +99,7 @@ impl Executable {
         let found: Vec<_> = all.filter(|routine| routine.symbol() == Some(name) || routine.name() == name).collect();
         let cause = match found[..] {
             [] => format!("no routine is called `{name}`"),
-            [routine] => match &self.treatments[routine.inner.id().index()] {
+            [routine] => match &self.treatments[routine.inner.id()] {
                 Treatment::Left(doubt) => format!("{name} cannot be edited: {doubt}"),
                 _ => return Ok(routine),
             },
@@ -143,7 +143,7 @@ impl Executable {
     }
 
     fn editable<'e>(&'e self, inner: eelrs_rewriter::Routine<'e>) -> Option<Routine<'e>> {
-        (self.treatments[inner.id().index()] == Treatment::Moved).then_some(Routine { executable: self, inner })
+        (self.treatments[inner.id()] == Treatment::Moved).then_some(Routine { executable: self, inner })
     }
 
     fn registers(&self, numbers: impl Iterator<Item = Reg>) -> Vec<Register<'_>> {

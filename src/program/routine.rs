@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use eelrs_arch::RegSet;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entrances};
 use eelrs_rewriter::analysis::{Dispatch, Loops, Reservations, RoutineFacts};
 
 use super::{Block, Edge, Executable, Instruction, handle};
@@ -14,10 +14,10 @@ use super::{Block, Edge, Executable, Instruction, handle};
 #[derive(Default)]
 pub(super) struct Facts {
     loops: OnceLock<Loops>,
-    dominators: OnceLock<Vec<Option<BlockId>>>,
-    quiet_points: OnceLock<Vec<usize>>,
+    dominators: OnceLock<BlockMap<Option<BlockId>>>,
+    quiet_points: OnceLock<BlockMap<usize>>,
     reserved: OnceLock<Reserved>,
-    exits: OnceLock<Vec<bool>>,
+    exits: OnceLock<EdgeMap<bool>>,
     changes: OnceLock<RegSet>,
     kept: OnceLock<RegSet>,
 }
@@ -107,18 +107,18 @@ impl<'e> Routine<'e> {
     }
 
     fn facts(self) -> &'e Facts {
-        &self.executable.facts[self.inner.id().index()]
+        &self.executable.facts[self.inner.id()]
     }
 
     pub(super) fn nesting(self) -> &'e Loops {
         self.facts().loops.get_or_init(|| Loops::of(self.inner.graph()))
     }
 
-    pub(super) fn dominators(self) -> &'e [Option<BlockId>] {
+    pub(super) fn dominators(self) -> &'e BlockMap<Option<BlockId>> {
         self.facts().dominators.get_or_init(|| Loops::immediate_dominators(self.inner.graph()))
     }
 
-    pub(crate) fn quiet_points(self) -> &'e [usize] {
+    pub(crate) fn quiet_points(self) -> &'e BlockMap<usize> {
         self.facts().quiet_points.get_or_init(|| {
             let facts = RoutineFacts::of(self.inner);
             self.inner.graph().blocks().map(|block| facts.quiet_point(block)).collect()
@@ -134,7 +134,7 @@ impl<'e> Routine<'e> {
     }
 
     /// For each edge, whether it is a return or a tail call.
-    pub(super) fn exits(self) -> &'e [bool] {
+    pub(super) fn exits(self) -> &'e EdgeMap<bool> {
         self.facts().exits.get_or_init(|| {
             let (graph, frames) = (self.inner.graph(), self.inner.frames());
             let is_exit = |edge: EdgeId| match graph[edge].to {

@@ -14,7 +14,7 @@ impl<'e> Instruction<'e> {
         let (routine, mut slice) = (self.routine(), BTreeSet::new());
         let (isa, preserved) = (routine.executable.analysis().isa(), routine.executable.abi().convention.preserved);
         // For each block, what has been followed back from its end.
-        let mut followed = vec![RegSet::NONE; self.block.graph().len()];
+        let mut followed = self.block.graph().block_map(RegSet::NONE);
         let mut pending = vec![(self.block, self.index, RegSet::from(register.number))];
         while let Some((block, end, mut wanted)) = pending.pop() {
             for instruction in (0..end).rev().map(|index| Self { block, index }) {
@@ -34,8 +34,8 @@ impl<'e> Instruction<'e> {
                 }
             }
             for earlier in block.edges_in().map(|edge| edge.source()) {
-                let news = wanted - followed[earlier.id.index()];
-                followed[earlier.id.index()] |= news;
+                let news = wanted - followed[earlier.id];
+                followed[earlier.id] |= news;
                 pending.extend((!news.is_empty()).then(|| (earlier, earlier.last().index + 1, news)));
             }
         }

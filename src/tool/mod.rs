@@ -85,7 +85,7 @@ impl<'e> Tool<'e> {
     pub fn new(executable: &'e Executable) -> Result<Self> {
         static TOOLS: AtomicU32 = AtomicU32::new(0);
         let analysis = executable.analysis();
-        let selection = Selection::new(analysis, |routine| executable.treatments[routine.id().index()].clone());
+        let selection = Selection::new(analysis, |routine| executable.treatments[routine.id()].clone());
         Ok(Self {
             executable,
             id: TOOLS.fetch_add(1, Ordering::Relaxed),

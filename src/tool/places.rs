@@ -70,7 +70,7 @@ impl<'e> Tool<'e> {
 
     /// Runs a snippet once for each execution of `block`, at the point in it where that is cheapest.
     pub fn on_block(&mut self, block: Block<'e>, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
-        self.before(Instruction { block, index: block.routine.quiet_points()[block.id.index()] }, write)
+        self.before(Instruction { block, index: block.routine.quiet_points()[block.id] }, write)
     }
 
     /// Runs a snippet whenever `routine` is called, or jumped to from another.

@@ -4,6 +4,7 @@ use eelrs_arch::graph::{Destination, Entrances};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, RegSet, Sum, Traits};
 use rayon::prelude::*;
 
+use super::RoutineMap;
 use super::discovery::plausible;
 use super::discovery::survey::{Origin, Pointer};
 use super::runtimes::Reserved;
@@ -20,7 +21,7 @@ const LONGEST_CALL: i64 = 8;
 
 /// Gives such routines their doubt.
 pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reserved, routines: &mut Routines) {
-    let thunks: Vec<RegSet> = routines.par_ids().map(|id| return_address_holders(program, &routines[id])).collect();
+    let thunks = routines.par_map(|id| return_address_holders(program, &routines[id]));
     let doubt = |id: RoutineId| {
         let routine = &routines[id];
         let doubt = (reserved.doubt(program, routine))
@@ -105,7 +106,12 @@ fn return_address_holders(program: &Program<'_>, routine: &Found) -> RegSet {
 }
 
 /// A call in `routine` of such a thunk, whose result then leads to data or to code.
-fn call_for_address(program: &Program<'_>, routines: &Routines, routine: &Found, thunks: &[RegSet]) -> Option<Addr> {
+fn call_for_address(
+    program: &Program<'_>,
+    routines: &Routines,
+    routine: &Found,
+    thunks: &RoutineMap<RegSet>,
+) -> Option<Addr> {
     let is_addressing = |instruction: &Instruction, holders: RegSet| {
         let holds = |register: Option<_>| register.is_some_and(|register| holders.contains(register));
         let is_offset = |effect: &Effect| match *effect {
@@ -118,7 +124,7 @@ fn call_for_address(program: &Program<'_>, routines: &Routines, routine: &Found,
         plausible::goes_through(program, instruction, holders) || program.effects(instruction).iter().any(is_offset)
     };
     routine.body.calls().find_map(|(block, callee)| {
-        let (call, holders) = (routine.body.graph.last(block), thunks[routines.called(callee)?.index()]);
+        let (call, holders) = (routine.body.graph.last(block), thunks[routines.called(callee)?]);
         plausible::is_soon_used(program, call.end(), holders, is_addressing).then_some(call.address)
     })
 }

@@ -4,6 +4,7 @@ use eelrs_arch::graph::{BlockId, Entrances, Graph};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Traits};
 use rayon::prelude::*;
 
+use super::RoutineMap;
 use super::flow::slice::{Point, Slicer};
 use super::{Analysis, Callee, Dispatch, Doubt, Found, Library, Program, Recovery, RoutineFrames, Routines};
 
@@ -30,48 +31,47 @@ impl Analysis<'_> {
         match callee {
             _ if self.recovery != Recovery::None => false,
             Callee::Import(import) => import.is_plain(),
-            _ => self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].is_plain),
+            _ => self.routines.called(callee).is_some_and(|id| self.attributes[id].is_plain),
         }
     }
 
     /// Whether `callee` might be one that returns twice, though no name says so. C allows no pointer to those.
     pub(crate) fn may_return_twice(&self, callee: Callee) -> bool {
         matches!(callee, Callee::Import(Library::Foreign | Library::Fork))
-            || self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].is_erratic)
+            || self.routines.called(callee).is_some_and(|id| self.attributes[id].is_erratic)
     }
 
     /// Whether compilers know `callee` to return twice.
     pub(crate) fn returns_twice(&self, callee: Callee) -> bool {
         callee == Callee::Import(Library::ReturnsTwice)
-            || self.routines.called(callee).is_some_and(|id| self.attributes[id.index()].returns_twice)
+            || self.routines.called(callee).is_some_and(|id| self.attributes[id].returns_twice)
     }
 }
 
-pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> Vec<Attributes> {
-    let mut attributes: Vec<Attributes> = routines.par_ids().map(|id| of_own_code(program, &routines[id])).collect();
+pub(super) fn of_all(program: &Program<'_>, routines: &Routines) -> RoutineMap<Attributes> {
+    let mut attributes = routines.par_map(|id| of_own_code(program, &routines[id]));
     routines.settle_upwards(|id| {
-        let (body, was_plain) = (&routines[id].body, attributes[id.index()].is_plain);
+        let (body, was_plain) = (&routines[id].body, attributes[id].is_plain);
         let is_plain = |callee| match callee {
             Callee::Import(import) => import.is_plain(),
-            _ => routines.called(callee).is_some_and(|callee| attributes[callee.index()].is_plain),
+            _ => routines.called(callee).is_some_and(|callee| attributes[callee].is_plain),
         };
         let spoils = was_plain && (body.dispatch != Dispatch::None || !routines.callees(id).all(is_plain));
-        attributes[id.index()].is_plain &= !spoils;
-        let inherits = !attributes[id.index()].may_return_again
+        attributes[id].is_plain &= !spoils;
+        let inherits = !attributes[id].may_return_again
             && body.tail_callees().any(|callee| may_return_again(routines, &attributes, callee));
-        attributes[id.index()].may_return_again |= inherits;
+        attributes[id].may_return_again |= inherits;
         let mut tail_callees = body.tail_callees().filter_map(|callee| routines.called(callee));
-        let passes_on =
-            !attributes[id.index()].calls_back && tail_callees.any(|callee| attributes[callee.index()].calls_back);
-        attributes[id.index()].calls_back |= passes_on;
+        let passes_on = !attributes[id].calls_back && tail_callees.any(|callee| attributes[callee].calls_back);
+        attributes[id].calls_back |= passes_on;
         spoils || inherits || passes_on
     });
     attributes
 }
 
 /// Whether there is any sign that `callee` can return a second time.
-pub(super) fn may_return_again(routines: &Routines, attributes: &[Attributes], callee: Callee) -> bool {
-    let attributes = routines.called(callee).map(|id| attributes[id.index()]);
+pub(super) fn may_return_again(routines: &Routines, attributes: &RoutineMap<Attributes>, callee: Callee) -> bool {
+    let attributes = routines.called(callee).map(|id| attributes[id]);
     callee == Callee::Import(Library::ReturnsTwice)
         || attributes.is_some_and(|it| it.may_return_again || it.returns_twice)
 }
@@ -176,11 +176,11 @@ fn is_stack_used_before(program: &Program<'_>, routine: &Found, instruction: &In
 }
 
 /// A call of a routine that changes its return address has to stay where it is, with whatever follows it.
-pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, attributes: &[Attributes]) {
+pub(super) fn doubt_callers(program: &Program<'_>, routines: &mut Routines, attributes: &RoutineMap<Attributes>) {
     let offending_call = |routine: &Found| -> Option<Addr> {
         let changes_return = |callee| match (callee, routines.called(callee)) {
             (Callee::Routine(address), Some(id)) => {
-                let attributes = attributes[id.index()];
+                let attributes = attributes[id];
                 (attributes.changes_return || attributes.calls_back) && routines[id].fragments[0].start == address
             }
             _ => false,

@@ -1,6 +1,6 @@
 //! Routines whose blocks a tool has duplicated and reordered.
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, GraphBuilder};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Entrances, GraphBuilder};
 use smallvec::SmallVec;
 
 use super::{Body, Routine};
@@ -19,7 +19,7 @@ pub struct BlockCopy {
 /// A graph of copies, which [`Routine::with_copies`] puts in the place of the original.
 pub struct Copies {
     pub(super) body: Body,
-    origins: Vec<BlockId>,
+    origins: BlockMap<BlockId>,
 }
 
 impl<'e> Routine<'e> {
@@ -36,7 +36,7 @@ impl<'e> Routine<'e> {
                 builder.edge(edge.kind, edge.target().and_then(|_| targets.next()).unwrap_or(edge.to));
             }
         }
-        let origins: Vec<BlockId> = copies.iter().map(|copy| copy.origin).collect();
+        let origins: BlockMap<BlockId> = copies.iter().map(|copy| copy.origin).collect();
         Copies { body: self.body().with_graph(&self.analysis.program, builder.finish(), &origins), origins }
     }
 
@@ -47,7 +47,7 @@ impl<'e> Routine<'e> {
 
     /// The block of the original graph that `block` is, or is a copy of.
     pub fn origin(self, block: BlockId) -> BlockId {
-        self.copies.map_or(block, |copies| copies.origins[block.index()])
+        self.copies.map_or(block, |copies| copies.origins[block])
     }
 
     /// The same for an edge.

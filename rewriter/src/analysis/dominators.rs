@@ -2,7 +2,7 @@
 //!
 //! The usual iterative method takes quadratic time on a deep nest of loops, or a long row of exits to one block.
 
-use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Entrances, Graph};
 
 /// A block's number in a depth-first search. The root, from which all entrances are reached, has 0.
 type Number = usize;
@@ -10,7 +10,7 @@ type Number = usize;
 const NONE: Number = usize::MAX;
 
 /// For each block, the nearest other one that every way to it passes through.
-pub(super) fn immediate(graph: &Graph) -> Vec<Option<BlockId>> {
+pub(super) fn immediate(graph: &Graph) -> BlockMap<Option<BlockId>> {
     let Search { blocks, numbers, parents } = Search::of(graph);
     let count = blocks.len();
     let mut forest = Forest { ancestors: vec![NONE; count], best: (0..count).collect(), semi: (0..count).collect() };
@@ -18,7 +18,7 @@ pub(super) fn immediate(graph: &Graph) -> Vec<Option<BlockId>> {
     for number in (1..count).rev() {
         let (block, parent) = (blocks[number], parents[number]);
         let from_root = (!graph[block].entrances.is_empty()).then_some(0);
-        let predecessors = graph.predecessors(block).map(|from| numbers[from.index()]).filter(|&from| from != NONE);
+        let predecessors = graph.predecessors(block).map(|from| numbers[from]).filter(|&from| from != NONE);
         for from in predecessors.chain(from_root) {
             let best = forest.evaluate(from);
             forest.semi[number] = forest.semi[number].min(forest.semi[best]);
@@ -30,12 +30,12 @@ pub(super) fn immediate(graph: &Graph) -> Vec<Option<BlockId>> {
             dominators[waiting] = if forest.semi[best] < forest.semi[waiting] { best } else { parent };
         }
     }
-    let mut found = vec![None; graph.len()];
+    let mut found = graph.block_map(None);
     for number in 1..count {
         if dominators[number] != forest.semi[number] {
             dominators[number] = dominators[dominators[number]];
         }
-        found[blocks[number].index()] = (dominators[number] != 0).then(|| blocks[dominators[number]]);
+        found[blocks[number]] = (dominators[number] != 0).then(|| blocks[dominators[number]]);
     }
     found
 }
@@ -44,19 +44,19 @@ struct Search {
     /// By number. That of the root means nothing.
     blocks: Vec<BlockId>,
     /// By block.
-    numbers: Vec<Number>,
+    numbers: BlockMap<Number>,
     /// By number.
     parents: Vec<Number>,
 }
 
 impl Search {
     fn of(graph: &Graph) -> Self {
-        let mut search = Self { blocks: vec![BlockId(0)], numbers: vec![NONE; graph.len()], parents: vec![0] };
+        let mut search = Self { blocks: vec![BlockId(0)], numbers: graph.block_map(NONE), parents: vec![0] };
         let mut pending: Vec<(BlockId, Number)> = graph.entered_by(Entrances::all()).map(|block| (block, 0)).collect();
         while let Some((block, parent)) = pending.pop() {
-            if search.numbers[block.index()] == NONE {
+            if search.numbers[block] == NONE {
                 let number = search.blocks.len();
-                search.numbers[block.index()] = number;
+                search.numbers[block] = number;
                 search.blocks.push(block);
                 search.parents.push(parent);
                 pending.extend(graph.successors(block).map(|next| (next, number)));
@@ -124,7 +124,7 @@ mod tests {
             let expected = simple_fast(&DiGraph::<(), ()>::from_edges(&edges), root.into());
             let nearest = |block: u32| expected.immediate_dominator(block.into()).map(|node| node.index() as u32);
             let expected: Vec<_> = (0..root).map(|it| nearest(it).filter(|&node| node != root).map(BlockId)).collect();
-            assert_eq!(immediate(&builder.finish()), expected, "{edges:?}");
+            assert_eq!(immediate(&builder.finish()).as_values_slice(), expected, "{edges:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What has to be known of one routine in order to edit it. It is worked out once, for the plan and the splicer alike.
 
-use eelrs_arch::graph::{BlockId, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
 use eelrs_arch::{RegSet, Slot, Traits};
 
 use super::{FrameWord, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
@@ -79,12 +79,12 @@ impl<'e> RoutineFacts<'e> {
 
     /// For each block that ends in a call, the offset from the stack pointer there of a word of the frame that nothing
     /// uses, if there is one. A snippet can keep a value there for the time of the call.
-    pub(crate) fn spare_words(&self) -> Vec<Option<i32>> {
+    pub(crate) fn spare_words(&self) -> BlockMap<Option<i32>> {
         self.routine.spare_words(self.frames())
     }
 
     /// The same for a word that the frame would have to grow by, if it can.
-    pub(crate) fn added_words(&self) -> Option<Vec<Option<FrameWord>>> {
+    pub(crate) fn added_words(&self) -> Option<BlockMap<Option<FrameWord>>> {
         self.routine.analysis.added_words(self.routine.id(), self.frames())
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Entrances, Graph};
 use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, Reg, RegSet, Slot, Traits};
 
 use super::{Found, Program};
@@ -105,16 +105,11 @@ pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Ad
         return Vec::new();
     }
     let is_framed = ends_within_frame(program, graph);
-    graph
-        .blocks()
-        .filter(is_jump)
-        .filter(|block| is_framed[block.index()])
-        .map(|block| graph.last(block).address)
-        .collect()
+    graph.blocks().filter(is_jump).filter(|&block| is_framed[block]).map(|block| graph.last(block).address).collect()
 }
 
 /// For each block, whether on every way to its end the stack pointer has last been lowered.
-pub(super) fn ends_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<bool> {
+pub(super) fn ends_within_frame(program: &Program<'_>, graph: &Graph) -> BlockMap<bool> {
     let stack_pointer = program.abi().registers.stack_pointer;
     let lowers = |instruction: &Instruction| {
         let is_lowering = |effect: &Effect| match *effect {
@@ -131,12 +126,12 @@ pub(super) fn ends_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<boo
         last_move.map_or(graph[block].entrances.contains(Entrances::CALL), |last| !lowers(last))
     };
     let mut pending: Vec<BlockId> = graph.blocks().filter(may_end_without).collect();
-    let mut is_doubtful = vec![false; graph.len()];
+    let mut is_doubtful = graph.block_map(false);
     while let Some(block) = pending.pop() {
-        if !std::mem::replace(&mut is_doubtful[block.index()], true) {
+        if !std::mem::replace(&mut is_doubtful[block], true) {
             let makes_frame = |next: &BlockId| graph.instructions(*next).iter().any(lowers) && !may_end_without(next);
             pending.extend(graph.successors(block).filter(|next| !makes_frame(next)));
         }
     }
-    is_doubtful.into_iter().map(|is_doubtful| !is_doubtful).collect()
+    is_doubtful.values().map(|is_doubtful| !is_doubtful).collect()
 }

@@ -1,7 +1,7 @@
 //! Loops, dominators, and a guess at how often each edge runs.
 
 use eelrs_arch::Flow;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entrances, Graph};
 use petgraph::unionfind::UnionFind;
 
 /// How often a loop is taken to go round.
@@ -14,30 +14,30 @@ const MAX_WEIGHT: f32 = 1e12;
 #[derive(Debug)]
 pub struct Loops {
     order: Vec<BlockId>,
-    is_back_edge: Vec<bool>,
+    is_back_edge: EdgeMap<bool>,
     /// The header of the innermost loop around each block, which for a header is that of the next loop out.
-    parents: Vec<Option<BlockId>>,
-    is_header: Vec<bool>,
-    depths: Vec<u32>,
+    parents: BlockMap<Option<BlockId>>,
+    is_header: BlockMap<bool>,
+    depths: BlockMap<u32>,
 }
 
 /// When a depth-first search entered each block, and how far it had got when it left.
-type Visits = Vec<std::ops::Range<u32>>;
+type Visits = BlockMap<std::ops::Range<u32>>;
 
 impl Loops {
     /// Finds the loops of `graph`.
     pub fn of(graph: &Graph) -> Self {
         let mut loops = Self {
             order: Vec::with_capacity(graph.len()),
-            is_back_edge: vec![false; graph.edges().len()],
-            parents: vec![None; graph.len()],
-            is_header: vec![false; graph.len()],
-            depths: vec![0; graph.len()],
+            is_back_edge: graph.edge_map(false),
+            parents: graph.block_map(None),
+            is_header: graph.block_map(false),
+            depths: graph.block_map(0),
         };
         let (preorder, visits) = loops.search(graph);
         loops.nest(graph, &preorder, &visits);
-        for block in preorder.into_iter().map(BlockId::index) {
-            let outer = loops.parents[block].map_or(0, |parent| loops.depths[parent.index()]);
+        for block in preorder {
+            let outer = loops.parents[block].map_or(0, |parent| loops.depths[parent]);
             loops.depths[block] = outer + u32::from(loops.is_header[block]);
         }
         loops
@@ -45,29 +45,27 @@ impl Loops {
 
     fn search(&mut self, graph: &Graph) -> (Vec<BlockId>, Visits) {
         const OPEN: u32 = u32::MAX;
-        let (mut preorder, mut visits): (Vec<BlockId>, Visits) = (Vec::new(), vec![0..0; graph.len()]);
+        let (mut preorder, mut visits): (Vec<BlockId>, Visits) = (Vec::new(), graph.block_map(0..0));
         let roots = graph.entered_by(Entrances::CALL).chain(graph.entered_by(Entrances::all())).chain(graph.blocks());
         let mut stack = Vec::new();
         for root in roots {
-            let mut next = Some(root).filter(|root| visits[root.index()].end == 0);
+            let mut next = Some(root).filter(|&root| visits[root].end == 0);
             loop {
                 if let Some(block) = next.take() {
-                    visits[block.index()] = preorder.len() as u32..OPEN;
+                    visits[block] = preorder.len() as u32..OPEN;
                     preorder.push(block);
                     stack.push((block, graph.edges_from(block).rev()));
                 }
                 let Some((block, edges)) = stack.last_mut() else { break };
                 let Some(edge) = edges.next() else {
-                    visits[block.index()].end = preorder.len() as u32;
+                    visits[*block].end = preorder.len() as u32;
                     self.order.push(*block);
                     stack.pop();
                     continue;
                 };
-                match graph[edge].target().map(|target| (target, visits[target.index()].end)) {
+                match graph[edge].target().map(|target| (target, visits[target].end)) {
                     Some((target, 0)) => next = Some(target),
-                    Some((target, OPEN)) => {
-                        (self.is_back_edge[edge.index()], self.is_header[target.index()]) = (true, true)
-                    }
+                    Some((target, OPEN)) => (self.is_back_edge[edge], self.is_header[target]) = (true, true),
                     _ => {}
                 }
             }
@@ -80,13 +78,13 @@ impl Loops {
     fn nest(&mut self, graph: &Graph, preorder: &[BlockId], visits: &Visits) {
         let mut collapsed = UnionFind::<u32>::new(graph.len());
         let mut outermost: Vec<BlockId> = graph.blocks().collect();
-        for &header in preorder.iter().rev().filter(|block| self.is_header[block.index()]) {
-            let latches = graph.edges_to(header).iter().filter(|edge| self.is_back_edge[edge.index()]);
+        for &header in preorder.iter().rev().filter(|&&block| self.is_header[block]) {
+            let latches = graph.edges_to(header).iter().filter(|&&edge| self.is_back_edge[edge]);
             let mut pending: Vec<BlockId> = latches.map(|&edge| graph[edge].from).collect();
             while let Some(block) = pending.pop() {
                 let member = outermost[collapsed.find_mut(block.0) as usize];
-                if member != header && visits[header.index()].contains(&visits[member.index()].start) {
-                    self.parents[member.index()] = Some(header);
+                if member != header && visits[header].contains(&visits[member].start) {
+                    self.parents[member] = Some(header);
                     collapsed.union(member.0, header.0);
                     outermost[collapsed.find_mut(header.0) as usize] = header;
                     pending.extend(graph.predecessors(member));
@@ -102,46 +100,46 @@ impl Loops {
 
     /// Whether `edge` closes a loop. Without these edges the graph has no cycle.
     pub fn is_back_edge(&self, edge: EdgeId) -> bool {
-        self.is_back_edge[edge.index()]
+        self.is_back_edge[edge]
     }
 
     /// Whether the graph has no loop.
     pub fn is_empty(&self) -> bool {
-        !self.is_header.contains(&true)
+        !self.is_header.values().any(|&is_header| is_header)
     }
 
     /// The header of the innermost loop that `block` is in.
     pub fn header(&self, block: BlockId) -> Option<BlockId> {
-        if self.is_header[block.index()] { Some(block) } else { self.parents[block.index()] }
+        if self.is_header[block] { Some(block) } else { self.parents[block] }
     }
 
     /// The header of the next loop out from that of `header`.
     pub fn parent(&self, header: BlockId) -> Option<BlockId> {
-        self.parents[header.index()]
+        self.parents[header]
     }
 
     /// How many loops `block` is in.
     pub fn depth(&self, block: BlockId) -> u32 {
-        self.depths[block.index()]
+        self.depths[block]
     }
 
     /// For each block, whether it leads without a loop to a trap or a call that never returns, whatever it does.
-    pub fn failing(&self, graph: &Graph) -> Vec<bool> {
-        let mut fails = vec![false; graph.len()];
+    pub fn failing(&self, graph: &Graph) -> BlockMap<bool> {
+        let mut fails = graph.block_map(false);
         for &block in self.order.iter().rev() {
             let traps = graph.instructions(block).last().is_some_and(|last| last.flow == Flow::Trap);
-            fails[block.index()] = traps || graph.edges_from(block).all(|edge| leads_to_failure(graph, &fails, edge));
+            fails[block] = traps || graph.edges_from(block).all(|edge| leads_to_failure(graph, &fails, edge));
         }
         fails
     }
 
     /// For each edge, a guess at how often it is taken in one call.
-    pub fn weights(&self, graph: &Graph) -> Vec<f32> {
-        let (fails, mut weights) = (self.failing(graph), vec![0.0; graph.edges().len()]);
+    pub fn weights(&self, graph: &Graph) -> EdgeMap<f32> {
+        let (fails, mut weights) = (self.failing(graph), graph.edge_map(0.0));
         for &block in &self.order {
             let forward = graph.edges_to(block).iter().filter(|&&edge| !self.is_back_edge(edge));
-            let arriving: f32 = forward.map(|edge| weights[edge.index()]).sum();
-            let rounds = if self.is_header[block.index()] { ITERATIONS } else { 1.0 };
+            let arriving: f32 = forward.map(|&edge| weights[edge]).sum();
+            let rounds = if self.is_header[block] { ITERATIONS } else { 1.0 };
             let weight =
                 ((arriving + entering_weight(graph[block].entrances)) * rounds).clamp(f32::EPSILON, MAX_WEIGHT);
             let odds = |edge: EdgeId| {
@@ -154,20 +152,20 @@ impl Loops {
             };
             let total: f32 = graph.edges_from(block).map(odds).sum();
             for edge in graph.edges_from(block) {
-                weights[edge.index()] = weight * odds(edge) / total;
+                weights[edge] = weight * odds(edge) / total;
             }
         }
         weights
     }
 
     /// For each block, the nearest other one that every way to it passes through.
-    pub fn immediate_dominators(graph: &Graph) -> Vec<Option<BlockId>> {
+    pub fn immediate_dominators(graph: &Graph) -> BlockMap<Option<BlockId>> {
         super::dominators::immediate(graph)
     }
 }
 
-fn leads_to_failure(graph: &Graph, fails: &[bool], edge: EdgeId) -> bool {
-    graph[edge].target().map_or(graph[edge].to == Destination::Nowhere, |next| fails[next.index()])
+fn leads_to_failure(graph: &Graph, fails: &BlockMap<bool>, edge: EdgeId) -> bool {
+    graph[edge].target().map_or(graph[edge].to == Destination::Nowhere, |next| fails[next])
 }
 
 fn entering_weight(entrances: Entrances) -> f32 {
@@ -208,7 +206,7 @@ mod tests {
         let graph = graph(&[&[1], &[2], &[2, 3], &[1, 4], &[]]);
         assert_eq!(depths(&graph), [0, 1, 2, 1, 0]);
         let weights = Loops::of(&graph).weights(&graph);
-        assert!(weights[2] > weights[4] && weights[4] > weights[5], "{weights:?}");
+        assert!(weights[EdgeId(2)] > weights[EdgeId(4)] && weights[EdgeId(4)] > weights[EdgeId(5)], "{weights:?}");
     }
 
     #[test]
@@ -216,6 +214,9 @@ mod tests {
         let graph = graph(&[&[1, 2], &[2, 3], &[1], &[]]);
         assert_eq!(depths(&graph), [0, 1, 1, 0]);
         assert_eq!(graph.edges().filter(|&edge| Loops::of(&graph).is_back_edge(edge)).count(), 1);
-        assert_eq!(Loops::immediate_dominators(&graph), [None, Some(0), Some(0), Some(1)].map(|b| b.map(BlockId)));
+        assert_eq!(
+            Loops::immediate_dominators(&graph).as_values_slice(),
+            [None, Some(0), Some(0), Some(1)].map(|b| b.map(BlockId))
+        );
     }
 }

@@ -46,8 +46,8 @@ pub use loops::Loops;
 pub(crate) use program::Program;
 pub use reservations::Reservations;
 pub use routine::{Gate, Routine};
-pub use routines::RoutineId;
 pub(crate) use routines::Routines;
+pub use routines::{RoutineId, RoutineMap};
 pub(crate) use signals::Recovery;
 pub(crate) use stack::{FrameWord, RedZone, RedZoneUse, StackMove};
 pub(crate) use windows::Windows;
@@ -58,7 +58,7 @@ pub(crate) struct Analysis<'a> {
     pub(crate) survey: Survey,
     pub(crate) routines: Routines,
     pub(crate) recovery: Recovery,
-    pub(crate) attributes: Vec<Attributes>,
+    pub(crate) attributes: RoutineMap<Attributes>,
     pub(crate) summaries: Summaries,
     stacks: stack::Stacks,
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Graph};
 use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot, SystemCall, Traits};
 use rustc_hash::FxHashSet;
 
@@ -77,7 +77,7 @@ impl<'e> Routine<'e> {
 
     /// How it behaves towards its callers.
     pub fn attributes(self) -> Attributes {
-        self.analysis.attributes[self.id.index()]
+        self.analysis.attributes[self.id]
     }
 
     /// Where its computed jumps may land within it.
@@ -182,9 +182,9 @@ impl<'e> Routine<'e> {
     }
 
     /// See [`RoutineFacts::spare_words`](super::RoutineFacts::spare_words).
-    pub(crate) fn spare_words(self, frames: &RoutineFrames<'_>) -> Vec<Option<i32>> {
+    pub(crate) fn spare_words(self, frames: &RoutineFrames<'_>) -> BlockMap<Option<i32>> {
         let found = self.calls().next().and_then(|_| self.analysis.spare_words(self.id, frames));
-        found.unwrap_or_else(|| vec![None; self.original().graph().len()])
+        found.unwrap_or_else(|| self.original().graph().block_map(None))
     }
 
     /// What it may keep below the stack pointer.

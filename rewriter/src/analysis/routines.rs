@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut, Range};
 
+use cranelift_entity::{PrimaryMap, entity_impl};
 use eelrs_arch::Addr;
 use eelrs_arch::graph::{BlockId, Entrances};
 use petgraph::graph::DiGraph;
@@ -14,21 +15,26 @@ use super::{Callee, Found};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RoutineId(pub(crate) u32);
 
+entity_impl!(RoutineId);
+
+/// A value for each routine of an executable.
+pub type RoutineMap<Value> = PrimaryMap<RoutineId, Value>;
+
 impl RoutineId {
-    /// Its place in a side table.
+    /// Its number.
     pub const fn index(self) -> usize {
         self.0 as usize
     }
 }
 
 pub(crate) struct Routines {
-    all: Vec<Found>,
+    all: RoutineMap<Found>,
     /// Sorted and disjoint.
     fragments: Vec<(Range<Addr>, RoutineId)>,
     /// The routine and block of each entry.
     entries: FxHashMap<Addr, (RoutineId, BlockId)>,
     /// For each routine, those that call it or jump to it directly.
-    callers: Vec<Vec<RoutineId>>,
+    callers: RoutineMap<Vec<RoutineId>>,
     /// Callees before their callers, as far as recursion allows.
     bottom_up: Vec<RoutineId>,
 }
@@ -43,16 +49,21 @@ impl Routines {
         for (graph, id) in all.iter().map(|found| &found.body.graph).zip((0..).map(RoutineId)) {
             entries.extend(graph.entered_by(Entrances::CALL).map(|block| (graph.address(block), (id, block))));
         }
-        let mut routines =
-            Self { callers: vec![Vec::new(); all.len()], all, fragments, entries, bottom_up: Vec::new() };
+        let mut routines = Self {
+            callers: vec![Vec::new(); all.len()].into(),
+            all: all.into(),
+            fragments,
+            entries,
+            bottom_up: Vec::new(),
+        };
 
-        let callees: Vec<Vec<RoutineId>> = routines.par_ids().map(|id| routines.direct_callees(id)).collect();
+        let callees = routines.par_map(|id| routines.direct_callees(id));
         let mut graph = DiGraph::<(), ()>::with_capacity(callees.len(), 0);
-        let nodes: Vec<_> = callees.iter().map(|_| graph.add_node(())).collect();
-        for (caller, callees) in routines.ids().zip(callees) {
+        let nodes: RoutineMap<_> = callees.keys().map(|_| graph.add_node(())).collect();
+        for (caller, callees) in callees {
             for callee in callees {
-                routines.callers[callee.index()].push(caller);
-                graph.add_edge(nodes[caller.index()], nodes[callee.index()], ());
+                routines.callers[callee].push(caller);
+                graph.add_edge(nodes[caller], nodes[callee], ());
             }
         }
         let components = petgraph::algo::kosaraju_scc(&graph).into_iter();
@@ -79,6 +90,16 @@ impl Routines {
         (0..self.all.len() as u32).into_par_iter().map(RoutineId)
     }
 
+    /// `value` for each routine.
+    pub(crate) fn map_of<Value: Clone>(&self, value: Value) -> RoutineMap<Value> {
+        vec![value; self.len()].into()
+    }
+
+    /// What `work` makes of each routine, on all cores.
+    pub(crate) fn par_map<Value: Send>(&self, work: impl Fn(RoutineId) -> Value + Send + Sync) -> RoutineMap<Value> {
+        self.par_ids().map(work).collect::<Vec<_>>().into()
+    }
+
     /// The routine that has a fragment around `address`.
     pub(crate) fn holding(&self, address: Addr) -> Option<RoutineId> {
         let before = &self.fragments[..self.fragments.partition_point(|(range, _)| range.start <= address)];
@@ -92,11 +113,11 @@ impl Routines {
     }
 
     /// Adds to the `chosen` routines those that reach one in up to `depth` direct calls.
-    pub(crate) fn with_callers(&self, mut chosen: Vec<bool>, depth: usize) -> Vec<bool> {
-        let mut level: Vec<RoutineId> = self.ids().filter(|id| chosen[id.index()]).collect();
+    pub(crate) fn with_callers(&self, mut chosen: RoutineMap<bool>, depth: usize) -> RoutineMap<bool> {
+        let mut level: Vec<RoutineId> = self.ids().filter(|&id| chosen[id]).collect();
         for _ in 0..depth {
-            let callers = level.iter().flat_map(|id| &self.callers[id.index()]).copied();
-            level = callers.filter(|id| !std::mem::replace(&mut chosen[id.index()], true)).collect();
+            let callers = level.iter().flat_map(|&id| &self.callers[id]).copied();
+            level = callers.filter(|&id| !std::mem::replace(&mut chosen[id], true)).collect();
         }
         chosen
     }
@@ -120,12 +141,12 @@ impl Routines {
 
     /// The routines that call it or jump to it directly.
     pub(crate) fn callers(&self, id: RoutineId) -> &[RoutineId] {
-        &self.callers[id.index()]
+        &self.callers[id]
     }
 
     /// Whether some other routine calls it or jumps to it directly.
     pub(crate) fn has_other_callers(&self, id: RoutineId) -> bool {
-        self.callers[id.index()].iter().any(|&caller| caller != id)
+        self.callers[id].iter().any(|&caller| caller != id)
     }
 
     /// What the routine calls or jumps to, with repeats.
@@ -138,7 +159,7 @@ impl Routines {
     pub(crate) fn settle_upwards(&self, mut update: impl FnMut(RoutineId) -> bool) {
         self.settle(self.bottom_up.iter(), |id, again| {
             if update(id) {
-                again.extend(&self.callers[id.index()]);
+                again.extend(&self.callers[id]);
             }
         });
     }
@@ -157,14 +178,14 @@ impl Routines {
         // the small ones have settled.
         let class_of = |id: RoutineId| self[id].body.graph.len().max(1).ilog(16) as usize;
         let mut waiting: [Vec<RoutineId>; 8] = Default::default();
-        let (mut is_queued, mut again) = (vec![true; self.len()], Vec::new());
+        let (mut is_queued, mut again) = (self.map_of(true), Vec::new());
         let mut round: Vec<RoutineId> = order.copied().collect();
         while !round.is_empty() {
             for id in round {
-                is_queued[id.index()] = false;
+                is_queued[id] = false;
                 update(id, &mut again);
                 for id in again.drain(..) {
-                    if !std::mem::replace(&mut is_queued[id.index()], true) {
+                    if !std::mem::replace(&mut is_queued[id], true) {
                         waiting[class_of(id)].push(id);
                     }
                 }
@@ -177,12 +198,12 @@ impl Routines {
 impl Index<RoutineId> for Routines {
     type Output = Found;
     fn index(&self, id: RoutineId) -> &Found {
-        &self.all[id.index()]
+        &self.all[id]
     }
 }
 
 impl IndexMut<RoutineId> for Routines {
     fn index_mut(&mut self, id: RoutineId) -> &mut Found {
-        &mut self.all[id.index()]
+        &mut self.all[id]
     }
 }

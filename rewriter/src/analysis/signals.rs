@@ -5,8 +5,8 @@
 
 use eelrs_arch::graph::BlockId;
 use eelrs_arch::{Addr, SystemCall, Traits};
-use rayon::prelude::*;
 
+use super::RoutineMap;
 use super::flow::slice::{Point, Slicer};
 use super::{Body, Callee, Origin, Program, RoutineId, Routines, Survey};
 
@@ -62,20 +62,19 @@ impl Recovery {
         if !may_handle_signals(program) {
             return Self::None;
         }
-        let with_callers = |is_seed: &(dyn Fn(RoutineId) -> bool + Sync)| {
-            routines.with_callers(routines.par_ids().map(is_seed).collect(), WRAPPERS)
-        };
+        let with_callers =
+            |is_seed: &(dyn Fn(RoutineId) -> bool + Sync)| routines.with_callers(routines.par_map(is_seed), WRAPPERS);
         let mut installs = with_callers(&|id| is_or_calls(program, routines, id, &INSTALLERS));
-        for (installs, by_restorer) in installs.iter_mut().zip(restorers_users(survey, routines)) {
-            *installs |= by_restorer;
+        for (id, by_restorer) in restorers_users(survey, routines) {
+            installs[id] |= by_restorer;
         }
         let jumps = with_callers(&|id| is_or_calls(program, routines, id, &JUMPERS) || is_jumper(&routines[id].body));
 
         let mut recovery = Self::None;
         let mut installers = Vec::new();
-        for handler in routines.ids().filter(|id| jumps[id.index()]) {
+        for handler in routines.ids().filter(|&id| jumps[id]) {
             let users = users_of(program, survey, routines[handler].fragments[0].start);
-            installers.extend(users.filter_map(|user| routines.holding(user)).filter(|id| installs[id.index()]));
+            installers.extend(users.filter_map(|user| routines.holding(user)).filter(|&id| installs[id]));
         }
         installers.sort_unstable();
         installers.dedup();
@@ -86,7 +85,7 @@ impl Recovery {
             callees.extend(body.tail_calls().map(|(edge, callee)| (body.graph[edge].from, callee)));
             for (block, callee) in callees {
                 let is_installer = calls_import(program, body, block, &INSTALLERS)
-                    || routines.called(callee).is_some_and(|callee| installs[callee.index()]);
+                    || routines.called(callee).is_some_and(|callee| installs[callee]);
                 if !is_installer {
                     continue;
                 }
@@ -99,7 +98,7 @@ impl Recovery {
                 // A `main` takes the addresses of many routines, and `signal(SIGSEGV, report)` says which one it means.
                 let handler = calls_import(program, body, block, &DIRECT_INSTALLERS).then(|| argument(1)).flatten();
                 let may_leave = |handler: i64| match routines.entry(Addr(handler as u64)) {
-                    Some((handler, _)) => jumps[handler.index()],
+                    Some((handler, _)) => jumps[handler],
                     None => !DISPOSITIONS.contains(&handler),
                 };
                 if !handler.is_none_or(may_leave) {
@@ -143,15 +142,15 @@ fn is_jumper(body: &Body) -> bool {
 
 /// For each routine, whether it is a `sigaction` or leads to one. That gives the kernel the code that handlers return
 /// to.
-fn restorers_users(survey: &Survey, routines: &Routines) -> Vec<bool> {
-    let mut is_user = vec![false; routines.len()];
+fn restorers_users(survey: &Survey, routines: &Routines) -> RoutineMap<bool> {
+    let mut is_user = routines.map_of(false);
     let returns_from_signal = Callee::System(Some(SystemCall::SignalReturn));
     for id in routines.ids().filter(|&id| routines[id].body.calls().any(|(_, callee)| callee == returns_from_signal)) {
         // A pointer may lead just before the code, where a return adds to it.
         let code = &routines[id].fragments[0];
         for mention in survey.mentions_in(code.start.offset(-8)..code.end) {
             if let Some(user) = routines.holding(mention.from) {
-                is_user[user.index()] = true;
+                is_user[user] = true;
             }
         }
     }

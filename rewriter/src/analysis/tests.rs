@@ -63,7 +63,7 @@ fn a_frame_grows_only_if_nothing_can_tell() {
         assert_eq!(facts.added_words().is_some(), grows, "{body}");
     }
     let words = RoutineFacts::of(routine(&executable, "f2")).added_words().unwrap();
-    assert_eq!(words.iter().flatten().map(|word| word.offset).collect::<Vec<_>>(), [64]);
+    assert_eq!(words.values().flatten().map(|word| word.offset).collect::<Vec<_>>(), [64]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! caller's that the routine does not hand back. No callee touches them, and they come back with the frame after an
 //! exception or a switch of stacks, though not after `longjmp`.
 
-use eelrs_arch::graph::{BlockId, Destination, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, Entrances, Graph};
 use eelrs_arch::{Abi, Instruction, RegSet, Traits};
 
 use super::{Body, Cloning, Dispatch, Switch};
@@ -19,7 +19,7 @@ pub(crate) struct Windows {
     /// It has no window, and works on its caller's.
     pub(crate) borrows: bool,
     /// For each block, whether its window is certainly open at the start and at the end. Empty if it owns nothing.
-    is_open: Vec<[bool; 2]>,
+    is_open: BlockMap<[bool; 2]>,
 }
 
 /// Whether the routine's window is open after `instruction`, given whether it was before.
@@ -47,8 +47,8 @@ impl Windows {
         let has = |entrances| graph.entered_by(entrances).next().is_some();
         let has_labels = has(Entrances::LABEL);
         let is_doubtful = graph.edges().map(|edge| graph[edge]).any(|edge| match edge.to {
-            Destination::Outside(_) => is_open[edge.from.index()][1],
-            Destination::Computed => is_open[edge.from.index()][1] != has_labels,
+            Destination::Outside(_) => is_open[edge.from][1],
+            Destination::Computed => is_open[edge.from][1] != has_labels,
             _ => false,
         });
         // No edge shows how a deeper frame gets to a landing pad or a label, nor what has to last until then.
@@ -62,12 +62,12 @@ impl Windows {
 
     /// Its own registers if the window is open at the start of `block`, or else none.
     pub(crate) fn at_start(&self, block: BlockId) -> RegSet {
-        self.if_open(self.is_open.get(block.index()).is_some_and(|is_open| is_open[0]))
+        self.if_open(self.is_open.get(block).is_some_and(|is_open| is_open[0]))
     }
 
     /// The same for the end of `block`.
     pub(crate) fn at_end(&self, block: BlockId) -> RegSet {
-        self.if_open(self.is_open.get(block.index()).is_some_and(|is_open| is_open[1]))
+        self.if_open(self.is_open.get(block).is_some_and(|is_open| is_open[1]))
     }
 
     /// The same before each instruction of `block`, and last after it.
@@ -86,15 +86,15 @@ impl Windows {
 }
 
 /// For each block, whether the window is open on every way to its start and to its end.
-fn solve(graph: &Graph) -> Vec<[bool; 2]> {
+fn solve(graph: &Graph) -> BlockMap<[bool; 2]> {
     let through = |block, is_open| graph.instructions(block).iter().fold(is_open, after);
-    let mut is_open = vec![true; graph.len()];
+    let mut is_open = graph.block_map(true);
     let mut pending: Vec<BlockId> = graph.entered_by(Entrances::CALL).collect();
     pending.extend(graph.blocks().filter(|&block| !through(block, true)).flat_map(|block| graph.successors(block)));
     while let Some(block) = pending.pop() {
-        if std::mem::take(&mut is_open[block.index()]) && !through(block, false) {
+        if std::mem::take(&mut is_open[block]) && !through(block, false) {
             pending.extend(graph.successors(block));
         }
     }
-    graph.blocks().zip(is_open).map(|(block, is_open)| [is_open, through(block, is_open)]).collect()
+    is_open.into_iter().map(|(block, is_open)| [is_open, through(block, is_open)]).collect()
 }

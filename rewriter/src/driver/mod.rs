@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::profile::{Rewritten, profile};
 pub use self::tool::{ToolError, ToolRewrite, movable};
-use crate::analysis::{Doubt, Facts, Routine, RoutineId};
+use crate::analysis::{Doubt, Facts, Routine, RoutineId, RoutineMap};
 use crate::edit::Edits;
 use crate::elf::Output;
 use crate::link::{self, Added, Extras, Runtime};
@@ -86,20 +86,19 @@ fn run_tasks<'e, C: Client<'e>>(
     selection: &mut Selection<'e>,
     client: &mut C,
     progress: Progress<'_>,
-) -> Result<Vec<Option<C::Product>>, C::Error> {
+) -> Result<RoutineMap<Option<C::Product>>, C::Error> {
     let executable = selection.executable();
-    let mut products: Vec<Option<C::Product>> = executable.routines().map(|_| None).collect();
+    let mut products: RoutineMap<Option<C::Product>> = executable.routines().map(|_| None).collect();
     let mut effects = None;
     loop {
         let round = Round { selection, calls: Calls::new(selection) };
-        if let Some(before) = effects.as_deref() {
+        if let Some(before) = &effects {
             for id in round.calls.changed_since(before) {
                 forget_callers(selection, &mut products, id);
             }
         }
-        let is_due = |routine: &Routine<'_>| {
-            selection.treatment(routine.id()).is_copied() && products[routine.id().index()].is_none()
-        };
+        let is_due =
+            |routine: &Routine<'_>| selection.treatment(routine.id()).is_copied() && products[routine.id()].is_none();
         let due: Vec<Routine<'e>> = executable.routines().filter(is_due).collect();
         let done = AtomicU64::new(0);
         let task = |&routine: &Routine<'e>| {
@@ -112,7 +111,7 @@ fn run_tasks<'e, C: Client<'e>>(
         let mut failures = Vec::new();
         for (routine, result) in due.into_iter().zip(results) {
             match result {
-                Ok(product) => products[routine.id().index()] = Some(product),
+                Ok(product) => products[routine.id()] = Some(product),
                 Err(doubt) => failures.push((routine.id(), doubt)),
             }
         }
@@ -123,7 +122,7 @@ fn run_tasks<'e, C: Client<'e>>(
         effects = Some(round.calls.into_effects());
         let before = selection.clone();
         for id in client.recover(selection, failures)? {
-            products[id.index()] = None;
+            products[id] = None;
         }
         for id in executable.routines().map(Routine::id) {
             let is_treated_anew = selection.treatment(id) != before.treatment(id);
@@ -131,7 +130,7 @@ fn run_tasks<'e, C: Client<'e>>(
                 forget_callers(selection, &mut products, id);
             }
             if is_treated_anew || selection.patches.lacks_label(id) != before.patches.lacks_label(id) {
-                products[id.index()] = None;
+                products[id] = None;
             }
         }
     }
@@ -140,9 +139,9 @@ fn run_tasks<'e, C: Client<'e>>(
 /// Routines differ ten-thousandfold in size, so only small shares of the work keep all threads busy to the end.
 const ROUTINES_PER_JOB: usize = 16;
 
-fn forget_callers<P>(selection: &Selection<'_>, products: &mut [Option<P>], callee: RoutineId) {
+fn forget_callers<P>(selection: &Selection<'_>, products: &mut RoutineMap<Option<P>>, callee: RoutineId) {
     for caller in selection.executable().analysis.routines.callers(callee) {
-        products[caller.index()] = None;
+        products[*caller] = None;
     }
 }
 

@@ -62,7 +62,8 @@ pub fn profile(
 
     let mut map = profiler.map.clone();
     let (mut objects, mut encoded) = (Vec::new(), Vec::new());
-    for (routine, product) in executable.routines().zip(products) {
+    for (id, product) in products {
+        let routine = executable.routine(id);
         let outline = profiler.outline(&selection, routine);
         match product {
             Some((object, described)) => {

@@ -8,7 +8,7 @@ use eelrs_runtime::interface::Variable;
 
 use super::{Client, Linking, Round};
 use crate::Result;
-use crate::analysis::{Doubt, Executable, Routine, RoutineFacts, RoutineId};
+use crate::analysis::{Doubt, Executable, Routine, RoutineFacts, RoutineId, RoutineMap};
 use crate::edit::Edits;
 use crate::elf::Output;
 use crate::link::{Added, Runtime};
@@ -60,7 +60,7 @@ where
 
 /// The treatment of each routine for a tool that wants them all. It tries a rewrite without edits, so that whatever fails later
 /// is the fault of an edit.
-pub fn movable(executable: &Executable<'_>) -> Result<Vec<Treatment>> {
+pub fn movable(executable: &Executable<'_>) -> Result<RoutineMap<Treatment>> {
     let mut selection = Selection::new(executable, |_| Treatment::Moved);
     let rewrite = ToolRewrite::new(&selection, 0)?;
     let leave_alone = |selection: &mut Selection<'_>, failures| {
@@ -115,7 +115,7 @@ impl ToolRewrite {
         recover: impl FnMut(&mut Selection<'e>, Vec<ToolError>) -> std::result::Result<(), ToolError> + Sync,
     ) -> std::result::Result<Vec<Object>, ToolError> {
         let objects = super::run_tasks(selection, &mut Tool { state: &self.state, edit, recover }, &|_, _| ())?;
-        Ok(objects.into_iter().flatten().collect())
+        Ok(objects.into_iter().filter_map(|(_, object)| object).collect())
     }
 
     /// The rewritten file. `objects` end in the stubs, and the `areas` say what the counters mean.

@@ -4,7 +4,7 @@ mod poison;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entrance, Graph};
 use eelrs_arch::snippet::Location;
 use eelrs_arch::{Addr, Flow, Slot, Snippet};
 
@@ -29,8 +29,8 @@ pub struct Edits<'g> {
     graph: &'g Graph,
     /// For each block, its snippets in order, each with the index of the instruction that it comes before. Those of
     /// a block's only way out have the index after the last, though they run before the jump or return.
-    pub(crate) inside: Vec<Vec<(u32, Snippet)>>,
-    pub(crate) on_edges: Vec<Vec<Snippet>>,
+    pub(crate) inside: BlockMap<Vec<(u32, Snippet)>>,
+    pub(crate) on_edges: EdgeMap<Vec<Snippet>>,
     pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
     /// Counts the jumps that take an entry beyond the known end of their table, and so go on in the original code.
     pub(crate) escapes: Option<KeyedCounter>,
@@ -39,13 +39,13 @@ pub struct Edits<'g> {
     /// The frame gets its [added word](crate::analysis::RoutineFacts::added_words).
     pub(crate) grows_frame: bool,
     /// How often each edge is thought to run, if the tool knows better than the analysis.
-    pub(crate) weights: Option<Vec<f32>>,
+    pub(crate) weights: Option<EdgeMap<f32>>,
 }
 
 impl<'g> Edits<'g> {
     /// No edit yet.
     pub fn new(graph: &'g Graph) -> Self {
-        let (inside, on_edges) = (vec![Vec::new(); graph.len()], vec![Vec::new(); graph.edges().len()]);
+        let (inside, on_edges) = (graph.block_map(Vec::new()), graph.edge_map(Vec::new()));
         Self {
             graph,
             inside,
@@ -59,7 +59,7 @@ impl<'g> Edits<'g> {
     }
 
     /// Says how often each edge runs, so that the busy ones get the cheap places.
-    pub fn set_weights(&mut self, weights: Vec<f32>) {
+    pub fn set_weights(&mut self, weights: EdgeMap<f32>) {
         assert_eq!(weights.len(), self.on_edges.len(), "there is one weight for each edge");
         self.weights = Some(weights);
     }
@@ -84,7 +84,7 @@ impl<'g> Edits<'g> {
             Flow::Jump(_) | Flow::IndirectJump | Flow::Return if is_only_way => {
                 self.insert(from, self.graph.instructions(from).len(), snippet);
             }
-            _ => self.on_edges[edge.index()].push(snippet),
+            _ => self.on_edges[edge].push(snippet),
         }
     }
 
@@ -93,7 +93,7 @@ impl<'g> Edits<'g> {
         let jump = self.graph.last(self.graph[edge].from);
         match jump.flow {
             Flow::Jump(_) if jump.slot != Slot::None && self.graph[edge].target().is_some() && !snippet.is_empty() => {
-                self.on_edges[edge.index()].push(snippet);
+                self.on_edges[edge].push(snippet);
             }
             _ => self.on_edge(edge, snippet),
         }
@@ -119,10 +119,10 @@ impl<'g> Edits<'g> {
                 snippets.push(last.clone());
             }
         };
-        for snippets in self.on_edges.iter_mut().chain(self.on_entrances.values_mut()) {
+        for snippets in self.on_edges.values_mut().chain(self.on_entrances.values_mut()) {
             enclose(snippets);
         }
-        for in_block in &mut self.inside {
+        for in_block in self.inside.values_mut() {
             for place in std::mem::take(in_block).chunk_by(|a, b| a.0 == b.0) {
                 let mut snippets = place.iter().map(|(_, snippet)| snippet.clone()).collect();
                 enclose(&mut snippets);
@@ -133,7 +133,7 @@ impl<'g> Edits<'g> {
 
     fn insert(&mut self, block: BlockId, index: usize, snippet: Snippet) {
         if !snippet.is_empty() {
-            let snippets = &mut self.inside[block.index()];
+            let snippets = &mut self.inside[block];
             snippets.insert(snippets.partition_point(|(other, _)| *other as usize <= index), (index as u32, snippet));
         }
     }
@@ -145,7 +145,7 @@ impl<'g> Edits<'g> {
 
     /// Those of them that come no earlier than just before the instruction with the index `first`.
     pub(crate) fn from(&self, block: BlockId, first: usize) -> impl DoubleEndedIterator<Item = (usize, &Snippet)> {
-        let (last, all) = (self.graph.instructions(block).len() - 1, &self.inside[block.index()]);
+        let (last, all) = (self.graph.instructions(block).len() - 1, &self.inside[block]);
         all[all.partition_point(|(index, _)| last.min(*index as usize) < first)..]
             .iter()
             .map(move |(index, snippet)| (last.min(*index as usize), snippet))
@@ -162,7 +162,7 @@ impl<'g> Edits<'g> {
     }
 
     pub(crate) fn snippets(&self) -> impl Iterator<Item = &Snippet> {
-        let inside = self.inside.iter().flatten().map(|(_, snippet)| snippet);
-        inside.chain(self.on_edges.iter().flatten()).chain(self.on_entrances.values().flatten())
+        let inside = self.inside.values().flatten().map(|(_, snippet)| snippet);
+        inside.chain(self.on_edges.values().flatten()).chain(self.on_entrances.values().flatten())
     }
 }

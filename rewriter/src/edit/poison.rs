@@ -62,7 +62,7 @@ impl<'g> Edits<'g> {
                 already.stack &= !keeps_red_zone;
                 edits.before_last(block, Snippet::poison(already));
             }
-            if let Some(offset) = spare_words[routine.origin(block).index()] {
+            if let Some(offset) = spare_words[routine.origin(block)] {
                 edits.before_last(block, Snippet::build(|s| s.store(Location::at(stack_pointer, offset), JUNK)));
             }
             for edge in graph.edges_from(block).filter(|_| last.flow.is_call()) {

@@ -8,7 +8,7 @@ use eelrs_map as map;
 use rayon::prelude::*;
 
 use super::{Added, Extras, Runtime};
-use crate::analysis::{Analysis, Executable, RoutineId};
+use crate::analysis::{Analysis, Executable, RoutineId, RoutineMap};
 use crate::elf::NewSymbol;
 use crate::splice::{Object, Table};
 use crate::unwind::{RuntimeFrames, Tables};
@@ -30,7 +30,7 @@ pub(super) struct Layout<'a> {
     /// By object, and then by table.
     table_addresses: Vec<Vec<NewAddr>>,
     /// The index of each routine's object.
-    object_of: Vec<Option<u32>>,
+    object_of: RoutineMap<Option<u32>>,
     /// Sorted.
     constants: Vec<i64>,
     pub data: Range<NewAddr>,
@@ -59,10 +59,10 @@ impl<'a> Layout<'a> {
         let table_addresses =
             objects.iter().map(|object| object.tables.iter().map(&mut place_table).collect()).collect();
 
-        let mut object_of = vec![None; executable.routines().len()];
+        let mut object_of = executable.analysis.routines.map_of(None);
         for (index, object) in (0..).zip(objects.iter()) {
             if let Some(routine) = object.routine {
-                object_of[routine.index()] = Some(index);
+                object_of[routine] = Some(index);
             }
         }
         let module = extras.added.map_or(end, |added| end.align_up(added.module.alignment()));
@@ -194,7 +194,7 @@ impl<'a> Layout<'a> {
 
     /// The address of the offset that `find` picks in the object of `routine`.
     fn within(&self, routine: RoutineId, find: impl FnOnce(&Object) -> Option<u32>) -> Option<NewAddr> {
-        let index = self.object_of[routine.index()]? as usize;
+        let index = self.object_of[routine]? as usize;
         Some(self.addresses[index] + find(&self.objects[index])?.into())
     }
 

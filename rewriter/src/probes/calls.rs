@@ -3,7 +3,7 @@
 use eelrs_arch::SystemCall;
 use eelrs_arch::graph::EdgeId;
 
-use crate::analysis::{Callee, Dispatch, Library, Routine, RoutineId};
+use crate::analysis::{Callee, Dispatch, Library, Routine, RoutineId, RoutineMap};
 use crate::selection::{Selection, Treatment};
 
 /// Whether a call can return in another process or thread.
@@ -31,16 +31,16 @@ pub(crate) struct CallEffects {
 pub(crate) struct Calls<'e> {
     selection: &'e Selection<'e>,
     /// By routine. A moved routine deals with what its calls do, but not with what its tail calls do.
-    effects: Vec<CallEffects>,
+    effects: RoutineMap<CallEffects>,
 }
 
 impl<'e> Calls<'e> {
     pub(crate) fn new(selection: &'e Selection<'e>) -> Self {
         let executable = selection.executable();
-        let mut calls = Self { selection, effects: vec![CallEffects::default(); executable.routines().len()] };
+        let mut calls = Self { selection, effects: executable.analysis.routines.map_of(CallEffects::default()) };
         executable.analysis.routines.settle_upwards(|id| {
             let new = calls.of_routine(executable.routine(id));
-            new != std::mem::replace(&mut calls.effects[id.index()], new)
+            new != std::mem::replace(&mut calls.effects[id], new)
         });
         calls
     }
@@ -67,7 +67,7 @@ impl<'e> Calls<'e> {
     pub(crate) fn effects_of(&self, callee: Callee) -> CallEffects {
         let (forks, upsets_context) = match callee {
             Callee::Routine(_) => match self.selection.executable().called(callee) {
-                Some(routine) => return self.effects[routine.id().index()],
+                Some(routine) => return self.effects[routine.id()],
                 None => (Forks::Perhaps, true),
             },
             Callee::Unknown | Callee::Import(Library::Foreign | Library::ReturnsTwice) => (Forks::Perhaps, true),
@@ -82,12 +82,12 @@ impl<'e> Calls<'e> {
     }
 
     /// The routines whose effects differ from those that they had `before`.
-    pub(crate) fn changed_since<'s>(&'s self, before: &'s [CallEffects]) -> impl Iterator<Item = RoutineId> {
+    pub(crate) fn changed_since<'s>(&'s self, before: &'s RoutineMap<CallEffects>) -> impl Iterator<Item = RoutineId> {
         let routines = &self.selection.executable().analysis.routines;
-        routines.ids().filter(|id| self.effects[id.index()] != before[id.index()])
+        routines.ids().filter(|&id| self.effects[id] != before[id])
     }
 
-    pub(crate) fn into_effects(self) -> Vec<CallEffects> {
+    pub(crate) fn into_effects(self) -> RoutineMap<CallEffects> {
         self.effects
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use eelrs_runtime::interface::trace_code::Codes;
 
-use crate::analysis::RoutineId;
+use crate::analysis::{RoutineId, RoutineMap};
 use crate::probes::state::Needs;
 
 /// What the plan of one routine asks for.
@@ -35,7 +35,7 @@ pub(super) struct Numbers {
 }
 
 /// By routine; `None` where flow is not counted.
-pub(super) struct Allocation(Vec<Option<(Demand, Numbers)>>);
+pub(super) struct Allocation(RoutineMap<Option<(Demand, Numbers)>>);
 
 impl Allocation {
     /// Puts the counters and arrays of the routines with the most `heat` together.
@@ -60,13 +60,13 @@ impl Allocation {
                 needs.has_gotos = true;
             }
         }
-        let mut allocation = Self(all);
+        let mut allocation = Self(all.into());
         allocation.number_ends();
         (allocation, needs)
     }
 
     pub fn numbers(&self, routine: RoutineId) -> Option<&Numbers> {
-        self.0[routine.index()].as_ref().map(|(_, numbers)| numbers)
+        self.0[routine].as_ref().map(|(_, numbers)| numbers)
     }
 
     /// Keeps only some of the `routines`, and returns those whose probes have other numbers by that.
@@ -79,7 +79,7 @@ impl Allocation {
     ) -> Vec<RoutineId> {
         let (mut has_shifted, mut renumbered) = (false, Vec::new());
         for id in routines {
-            let entry = &mut self.0[id.index()];
+            let entry = &mut self.0[id];
             if !keeps(id) {
                 has_shifted |= entry.take().is_some();
             } else if has_shifted && entry.as_ref().is_some_and(|(demand, _)| demand.names_ends) {
@@ -93,7 +93,7 @@ impl Allocation {
     /// Ends are numbered in the order of the routines.
     fn number_ends(&mut self) {
         let (mut next, mut codes) = (0, Codes::default());
-        for (demand, numbers) in self.0.iter_mut().flatten() {
+        for (demand, numbers) in self.0.values_mut().flatten() {
             numbers.end = next;
             numbers.codes = demand.traced_paths.iter().map(|&paths| codes.next(paths)).collect();
             next += demand.ends;
@@ -110,7 +110,7 @@ mod tests {
     }
 
     fn firsts(allocation: &Allocation) -> Vec<(u32, u32)> {
-        allocation.0.iter().flatten().map(|(_, numbers)| (numbers.counter, numbers.end)).collect()
+        allocation.0.values().flatten().map(|(_, numbers)| (numbers.counter, numbers.end)).collect()
     }
 
     #[test]

@@ -29,11 +29,11 @@ impl CoveragePlan {
         let (routine, loops) = (facts.routine, &facts.loops);
         let (graph, dominators) = (routine.graph(), Loops::immediate_dominators(routine.graph()));
         let dominates = |header: BlockId, block: BlockId| {
-            std::iter::successors(Some(block), |block| dominators[block.index()]).take(MAX_CLIMB).any(|it| it == header)
+            std::iter::successors(Some(block), |&block| dominators[block]).take(MAX_CLIMB).any(|it| it == header)
         };
         let successors = |block: BlockId| {
             let dominated =
-                |edge: EdgeId| graph[edge].target().filter(|next: &BlockId| dominators[next.index()] == Some(block));
+                |edge: EdgeId| graph[edge].target().filter(|&next: &BlockId| dominators[next] == Some(block));
             graph.edges_from(block).map(dominated).collect::<Option<Vec<_>>>().filter(|_| routine.conserves_flow(block))
         };
         let predecessors = |block: BlockId| {
@@ -51,13 +51,13 @@ impl CoveragePlan {
             first_ways.map(certain).collect::<Option<Vec<_>>>().filter(|_| is_worthwhile)
         };
 
-        let (mut witnesses, mut probed, mut is_relied_on) = (Vec::new(), Vec::new(), vec![false; graph.len()]);
+        let (mut witnesses, mut probed, mut is_relied_on) = (Vec::new(), Vec::new(), graph.block_map(false));
         for &block in loops.order().iter().rev() {
-            let mut others = successors(block).filter(|_| !is_relied_on[block.index()]);
+            let mut others = successors(block).filter(|_| !is_relied_on[block]);
             if others.is_none() {
                 others = predecessors(block);
                 for from in others.iter().flatten() {
-                    is_relied_on[from.index()] = true;
+                    is_relied_on[*from] = true;
                 }
             }
             witnesses.push(match others {

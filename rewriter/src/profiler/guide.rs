@@ -1,6 +1,6 @@
 //! What an earlier profile says about how often each edge runs.
 
-use eelrs_arch::graph::{EdgeId, Graph};
+use eelrs_arch::graph::{EdgeId, EdgeMap, Graph};
 use eelrs_map as map;
 use rustc_hash::FxHashMap;
 
@@ -46,15 +46,15 @@ impl Guide {
     }
 
     /// Replaces the guessed `weights` of a routine's edges by counts. Returns false if it never ran.
-    pub(super) fn weigh(&self, routine: Routine<'_>, weights: &mut [f32]) -> bool {
+    pub(super) fn weigh(&self, routine: Routine<'_>, weights: &mut EdgeMap<f32>) -> bool {
         let (graph, Some(counts)) = (routine.graph(), self.routines.get(&routine.address().0)) else { return false };
         for block in graph.blocks() {
             let inside = |edge: EdgeId| counts.of_edge(graph, edge);
             let ran = counts.blocks.get(&graph.address(block).0).copied().unwrap_or(0);
             let left = graph.edges_from(block).filter_map(inside).fold(ran, u64::saturating_sub);
             for edge in graph.edges_from(block) {
-                let guess = weights[edge.index()].min(LARGEST_GUESS) * GUESS;
-                weights[edge.index()] = inside(edge).unwrap_or(left) as f32 + guess;
+                let guess = weights[edge].min(LARGEST_GUESS) * GUESS;
+                weights[edge] = inside(edge).unwrap_or(left) as f32 + guess;
             }
         }
         true

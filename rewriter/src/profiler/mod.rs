@@ -36,7 +36,7 @@ use self::plan::Plan;
 use self::tail_calls::JumpTargets;
 use self::transfers::Imports;
 use crate::Result;
-use crate::analysis::{Doubt, Routine, RoutineFacts, RoutineId, WaitingFacts};
+use crate::analysis::{Doubt, Routine, RoutineFacts, RoutineId, RoutineMap, WaitingFacts};
 use crate::probes::state::{Needs, State};
 use crate::selection::{Selection, Treatment};
 
@@ -57,7 +57,7 @@ pub(crate) struct Profiler<'e> {
     imports: Imports<'e>,
     allocation: Allocation,
     /// By routine. Each is taken by its task, so that plans make room for the objects as those are made.
-    plans: Vec<Mutex<Option<Planned<'e>>>>,
+    plans: RoutineMap<Mutex<Option<Planned<'e>>>>,
 }
 
 impl<'e> Profiler<'e> {
@@ -102,7 +102,7 @@ impl<'e> Profiler<'e> {
     /// The facts of `routine` and, if its flow is counted, its plan with all its numbers.
     pub fn take_plan(&self, routine: Routine<'e>) -> (RoutineFacts<'e>, Option<Plan>) {
         let Some(numbers) = self.allocation.numbers(routine.id()) else { return (RoutineFacts::of(routine), None) };
-        let waiting = self.plans[routine.id().index()].lock().expect("nothing panics with the lock").take();
+        let waiting = self.plans[routine.id()].lock().expect("nothing panics with the lock").take();
         let again = || planned(routine, self.options, &self.selected).expect("the same plan was made before");
         let (facts, mut plan) = *waiting.unwrap_or_else(again);
         plan.assign(numbers);

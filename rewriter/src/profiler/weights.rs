@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
+use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, EdgeMap, Graph};
 
 /// What a probe costs on an edge that needs a jump of its own for it, where a plain one costs 1.
 const COST_WITH_JUMP: f32 = 2.5;
@@ -10,7 +10,7 @@ const COST_WITH_JUMP: f32 = 2.5;
 /// A weight for each edge.
 #[derive(Clone)]
 pub(super) struct Weights {
-    pub(super) edges: Vec<f32>,
+    pub(super) edges: EdgeMap<f32>,
     /// They are an earlier run's counts.
     pub(super) are_counts: bool,
 }
@@ -35,7 +35,7 @@ impl Weights {
 impl Index<EdgeId> for Weights {
     type Output = f32;
     fn index(&self, edge: EdgeId) -> &f32 {
-        &self.edges[edge.index()]
+        &self.edges[edge]
     }
 }
 

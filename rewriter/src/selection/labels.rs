@@ -8,7 +8,7 @@ use eelrs_arch::graph::Entrances;
 use eelrs_arch::{Addr, Traits};
 
 use super::Treatment;
-use crate::analysis::{Analysis, Dispatch, Origin, RoutineId};
+use crate::analysis::{Analysis, Dispatch, Origin, RoutineId, RoutineMap};
 use crate::elf::Kind;
 
 /// A word of the file that is to hold the new address of a label.
@@ -19,9 +19,9 @@ pub(crate) struct LabelWord {
     pub(crate) label: Addr,
 }
 
-pub(super) fn words(analysis: &Analysis<'_>, treatments: &[Treatment]) -> Vec<LabelWord> {
+pub(super) fn words(analysis: &Analysis<'_>, treatments: &RoutineMap<Treatment>) -> Vec<LabelWord> {
     let dispatches = |id: &RoutineId| analysis.routines[*id].body.dispatch == Dispatch::Labels;
-    let routines = analysis.routines.ids().filter(|id| treatments[id.index()] == Treatment::Moved).filter(dispatches);
+    let routines = analysis.routines.ids().filter(|&id| treatments[id] == Treatment::Moved).filter(dispatches);
     // Code that builds addresses in steps may start from any pointer that is near.
     let routines = routines.filter(|_| !analysis.program.abi().builds_addresses());
     let mut words: Vec<LabelWord> = routines.flat_map(|id| of_routine(analysis, id).unwrap_or_default()).collect();

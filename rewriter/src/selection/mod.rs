@@ -9,7 +9,7 @@ use eelrs_arch::{Addr, RegSet};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::patches::Patches;
-use crate::analysis::{Callee, Doubt, Executable, Gate, Routine, RoutineId};
+use crate::analysis::{Callee, Doubt, Executable, Gate, Routine, RoutineId, RoutineMap};
 
 /// What becomes of a routine.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Treatment {
 #[derive(Clone)]
 pub struct Selection<'e> {
     pub(crate) executable: &'e Executable<'e>,
-    treatments: Vec<Treatment>,
+    treatments: RoutineMap<Treatment>,
     pub(crate) patches: Patches,
     /// For some routines, registers that no snippet may borrow: edits make them matter where the program does not.
     pub reserved: FxHashMap<RoutineId, RegSet>,
@@ -64,8 +64,8 @@ impl<'e> Selection<'e> {
     pub fn leave_alone(&mut self, mut doubts: Vec<(RoutineId, Doubt)>) {
         loop {
             for (id, doubt) in doubts {
-                let was_hooked = self.treatments[id.index()] == Treatment::Hooked;
-                self.treatments[id.index()] = Treatment::Left(if was_hooked { Doubt::NotSelected } else { doubt });
+                let was_hooked = self.treatments[id] == Treatment::Hooked;
+                self.treatments[id] = Treatment::Left(if was_hooked { Doubt::NotSelected } else { doubt });
             }
             match Patches::plan(&self.executable.analysis, &self.treatments) {
                 Ok(patches) => return self.patches = patches,
@@ -81,12 +81,12 @@ impl<'e> Selection<'e> {
 
     /// What becomes of the routine.
     pub fn treatment(&self, id: RoutineId) -> &Treatment {
-        &self.treatments[id.index()]
+        &self.treatments[id]
     }
 
     /// The routine that `callee` is, if calls of it from moved code stay in the new code.
     pub fn moved(&self, callee: Callee) -> Option<Routine<'e>> {
-        self.executable.called(callee).filter(|routine| self.treatments[routine.id().index()] == Treatment::Moved)
+        self.executable.called(callee).filter(|routine| self.treatments[routine.id()] == Treatment::Moved)
     }
 
     pub(crate) fn is_moved_entry(&self, address: Addr) -> bool {

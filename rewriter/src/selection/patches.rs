@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 
 use super::Treatment;
 use super::labels::{self, LabelWord};
-use crate::analysis::{Analysis, Callee, Cloning, Dispatch, Doubt, RoutineId};
+use crate::analysis::{Analysis, Callee, Cloning, Dispatch, Doubt, RoutineId, RoutineMap};
 
 /// One jump, or two.
 #[derive(Clone, Copy, Debug)]
@@ -59,8 +59,11 @@ struct Room(BTreeMap<Addr, Addr>);
 
 impl Patches {
     /// The patches for routines with these treatments, or else the routines for whose patches there is no room.
-    pub(crate) fn plan(analysis: &Analysis<'_>, treatments: &[Treatment]) -> Result<Self, Vec<(RoutineId, Doubt)>> {
-        let copied = || analysis.routines.par_ids().filter(|id| treatments[id.index()].is_copied());
+    pub(crate) fn plan(
+        analysis: &Analysis<'_>,
+        treatments: &RoutineMap<Treatment>,
+    ) -> Result<Self, Vec<(RoutineId, Doubt)>> {
+        let copied = || analysis.routines.par_ids().filter(|&id| treatments[id].is_copied());
         let entered = entered_from_original(analysis, treatments);
         let mut sites: Vec<Site> = copied().flat_map_iter(|id| sites(analysis, id, &entered)).collect();
         sites.sort_unstable_by_key(|site| site.patch.site);
@@ -141,18 +144,18 @@ impl Patches {
 }
 
 /// The addresses that code which is not among the moved is known to call or jump to.
-fn entered_from_original(analysis: &Analysis<'_>, treatments: &[Treatment]) -> FxHashSet<Addr> {
+fn entered_from_original(analysis: &Analysis<'_>, treatments: &RoutineMap<Treatment>) -> FxHashSet<Addr> {
     let routines = &analysis.routines;
     let is_moved = |address| {
         let is_instruction =
             |id: RoutineId| !routines[id].body.may_leak || routines[id].body.instruction_at(address).is_some();
-        routines.holding(address).is_some_and(|id| treatments[id.index()] == Treatment::Moved && is_instruction(id))
+        routines.holding(address).is_some_and(|id| treatments[id] == Treatment::Moved && is_instruction(id))
     };
-    let has_hooks = treatments.contains(&Treatment::Hooked);
+    let has_hooks = treatments.values().any(|treatment| *treatment == Treatment::Hooked);
     let is_hooked =
-        |address| has_hooks && routines.holding(address).is_some_and(|id| treatments[id.index()] == Treatment::Hooked);
+        |address| has_hooks && routines.holding(address).is_some_and(|id| treatments[id] == Treatment::Hooked);
     let transfers = analysis.survey.all_transfers().par_iter().filter(|it| !is_moved(it.from) || is_hooked(it.target));
-    let unmoved = routines.ids().filter(|id| treatments[id.index()] != Treatment::Moved);
+    let unmoved = routines.ids().filter(|&id| treatments[id] != Treatment::Moved);
     let callees = unmoved.flat_map(|id| routines.callees(id));
     let addresses =
         callees.filter_map(|callee| if let Callee::Routine(address) = callee { Some(address) } else { None });

@@ -6,7 +6,7 @@
 //! group gets an anchor only if its snippets run more often than control enters it.
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrance};
 use eelrs_arch::snippet::{Local, Operand};
 use eelrs_arch::{Flow, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
@@ -62,15 +62,15 @@ impl Balance {
 
 impl Allocator<'_> {
     /// The anchor of each block, among the registers in `usable` that the variables in `homes` leave.
-    pub(super) fn anchors(&self, usable: RegSet, homes: &[Homes]) -> Vec<Option<Anchor>> {
+    pub(super) fn anchors(&self, usable: RegSet, homes: &[Homes]) -> BlockMap<Option<Anchor>> {
         let graph = self.graph;
         let is_wanted = self.wanted();
-        let room = |block: BlockId| is_wanted[block.index()].then(|| self.room(block, usable, homes)).flatten();
+        let room = |block: BlockId| is_wanted[block].then(|| self.room(block, usable, homes)).flatten();
         let mut free: Vec<Option<RegSet>> = graph.blocks().map(room).collect();
 
         let mut groups = UnionFind::<u32>::new(graph.len());
         let mut edges: Vec<EdgeId> = graph.edges().filter(|&edge| self.carries_anchor(edge)).collect();
-        edges.sort_by(|a, b| self.weights[b.index()].total_cmp(&self.weights[a.index()]));
+        edges.sort_by(|&a, &b| self.weights[b].total_cmp(&self.weights[a]));
         for (from, to) in edges.into_iter().filter_map(|edge| Some((graph[edge].from, graph[edge].target()?))) {
             let [a, b] = [from, to].map(|block| free[groups.find_mut(block.0) as usize].unwrap_or_default());
             if a.overlaps(b) {
@@ -79,14 +79,14 @@ impl Allocator<'_> {
             }
         }
 
-        let groups = groups.into_labeling();
+        let groups = BlockMap::from(groups.into_labeling());
         let mut balances = self.balances(&groups);
         let anchor = |(free, balance): (Option<RegSet>, &mut Balance)| {
             let register = free?.last().filter(|_| balance.gain > 0.0)?;
             Some((register, balance.best_offset(self.abi.tuning.anchor_reach.into())))
         };
         let anchors: Vec<_> = free.into_iter().zip(&mut balances).map(anchor).collect();
-        groups.iter().map(|&group| anchors[group as usize]).collect()
+        groups.values().map(|&group| anchors[group as usize]).collect()
     }
 
     /// Whether an anchor is still there on `edge`.
@@ -96,16 +96,16 @@ impl Allocator<'_> {
     }
 
     /// For each block, whether a snippet may use the state area between its start and the next call.
-    fn wanted(&self) -> Vec<bool> {
+    fn wanted(&self) -> BlockMap<bool> {
         let (graph, uses_state) = (self.graph, |snippet: &Snippet| snippet.usual_state().next().is_some());
         let uses = |&block: &BlockId| {
             let edges = graph.edges_from(block).filter(|&edge| self.carries_anchor(edge));
-            let on_edges = edges.flat_map(|edge| &self.edits.on_edges[edge.index()]);
+            let on_edges = edges.flat_map(|edge| &self.edits.on_edges[edge]);
             self.edits.within(block).map(|(_, snippet)| snippet).chain(on_edges).any(uses_state)
         };
-        let (mut is_wanted, mut pending) = (vec![false; graph.len()], graph.blocks().filter(uses).collect::<Vec<_>>());
+        let (mut is_wanted, mut pending) = (graph.block_map(false), graph.blocks().filter(uses).collect::<Vec<_>>());
         while let Some(block) = pending.pop() {
-            if !std::mem::replace(&mut is_wanted[block.index()], true) {
+            if !std::mem::replace(&mut is_wanted[block], true) {
                 let edges = graph.edges_to(block).iter().filter(|&&edge| self.carries_anchor(edge));
                 pending.extend(edges.map(|&edge| graph[edge].from));
             }
@@ -122,7 +122,7 @@ impl Allocator<'_> {
         let length = if lasting.is_some() { instructions.len() } else { self.facts.length_before_leaving(block) };
         let written = instructions[..length].iter().map(|instruction| instruction.writes);
         let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
-        let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block.index()]));
+        let variables = homes.iter().flat_map(|homes| nearby().filter_map(|block| homes.in_block[block]));
         // No snippet borrows the link register, so it makes the best anchor once its value has been saved.
         let link =
             (usable - self.abi.registers.scratch) & self.abi.registers.link_register.into_iter().collect::<RegSet>();
@@ -140,23 +140,22 @@ impl Allocator<'_> {
     }
 
     /// By the number of the group.
-    fn balances(&self, groups: &[u32]) -> Vec<Balance> {
+    fn balances(&self, groups: &BlockMap<u32>) -> Vec<Balance> {
         let (graph, mut balances) = (self.graph, vec![Balance::default(); groups.len()]);
-        let weight = |edge: EdgeId| self.weights[edge.index()];
+        let weight = |edge: EdgeId| self.weights[edge];
         for block in graph.blocks() {
-            let (balance, runs) =
-                (&mut balances[groups[block.index()] as usize], graph.edges_from(block).map(weight).sum());
+            let (balance, runs) = (&mut balances[groups[block] as usize], graph.edges_from(block).map(weight).sum());
             balance.add(self.edits.within(block).map(|(_, snippet)| snippet), runs);
             for edge in graph.edges_from(block).filter(|&edge| self.carries_anchor(edge)) {
-                balance.add(self.edits.on_edges[edge.index()].iter(), weight(edge));
+                balance.add(self.edits.on_edges[edge].iter(), weight(edge));
             }
             let mut entered: f32 = runs;
             for &edge in graph.edges_to(block) {
                 entered -= weight(edge);
                 if !self.carries_anchor(edge) {
-                    balance.add(self.edits.on_edges[edge.index()].iter(), weight(edge));
+                    balance.add(self.edits.on_edges[edge].iter(), weight(edge));
                 }
-                if !self.carries_anchor(edge) || groups[graph[edge].from.index()] != groups[block.index()] {
+                if !self.carries_anchor(edge) || groups[graph[edge].from] != groups[block] {
                     balance.gain -= weight(edge);
                 }
             }

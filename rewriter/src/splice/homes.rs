@@ -5,7 +5,7 @@
 //! edges that are left, the variable is moved. Where no register is free, a [word of the stack](super::stack_home)
 //! may serve as one.
 
-use eelrs_arch::graph::{BlockId, EdgeId, Entrance, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeMap, Entrance, Graph};
 use eelrs_arch::snippet::Local;
 use eelrs_arch::{Abi, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
@@ -20,11 +20,11 @@ const WORTH_A_SLOW_HOME: f32 = 0.4;
 /// Where one variable is.
 pub(super) struct Homes {
     pub(super) variable: Local,
-    pub(super) in_block: Vec<Option<Reg>>,
+    pub(super) in_block: BlockMap<Option<Reg>>,
     /// Whether its value matters at the start of each block.
-    needed_at_start: Vec<bool>,
+    needed_at_start: BlockMap<bool>,
     /// And at the end of each, before the snippets of its edges.
-    needed_at_end: Vec<bool>,
+    needed_at_end: BlockMap<bool>,
     /// The registers that it may have.
     pub(super) candidates: RegSet,
 }
@@ -35,7 +35,7 @@ pub(super) struct Allocator<'a> {
     pub(super) graph: &'a Graph,
     pub(super) edits: &'a Edits<'a>,
     pub(super) facts: Facts<'a>,
-    pub(super) weights: &'a [f32],
+    pub(super) weights: &'a EdgeMap<f32>,
     pub(super) abi: &'a Abi,
     /// What stands for the word of the stack that a variable can have, if there is one.
     pub(super) stack_home: RegSet,
@@ -58,7 +58,7 @@ impl Allocator<'_> {
         let allocate_next = |number| {
             let homes = self.homes(Local::Variable(number), candidates)?;
             // Variables that never share a register cannot get in each other's way when they move.
-            candidates -= homes.in_block.iter().flatten().copied().collect::<RegSet>();
+            candidates -= homes.in_block.values().flatten().copied().collect::<RegSet>();
             Ok(homes)
         };
         (0..count).map(allocate_next).collect()
@@ -66,18 +66,23 @@ impl Allocator<'_> {
 
     fn homes(&self, variable: Local, candidates: RegSet) -> Result<Homes, Doubt> {
         let graph = self.graph;
-        let none = vec![false; graph.len()];
-        let mut homes =
-            Homes { variable, in_block: Vec::new(), needed_at_start: none.clone(), needed_at_end: none, candidates };
+        let none = graph.block_map(false);
+        let mut homes = Homes {
+            variable,
+            in_block: BlockMap::new(),
+            needed_at_start: none.clone(),
+            needed_at_end: none,
+            candidates,
+        };
         let mut pending: Vec<BlockId> = graph.blocks().collect();
         while let Some(block) = pending.pop() {
             let is_needed_on = |edge: EdgeId| {
-                needed_before(self.edits.on_edges[edge.index()].iter(), variable, homes.needed_after(graph, edge))
+                needed_before(self.edits.on_edges[edge].iter(), variable, homes.needed_after(graph, edge))
             };
-            homes.needed_at_end[block.index()] = graph.edges_from(block).any(is_needed_on);
+            homes.needed_at_end[block] = graph.edges_from(block).any(is_needed_on);
             let snippets = self.edits.within(block).map(|(_, snippet)| snippet);
             if !homes.needed_at_start(block) && needed_before(snippets, variable, homes.needed_at_end(block)) {
-                homes.needed_at_start[block.index()] = true;
+                homes.needed_at_start[block] = true;
                 pending.extend(graph.predecessors(block));
             }
         }
@@ -129,32 +134,32 @@ impl Allocator<'_> {
         }
     }
 
-    fn coalesce(&self, homes: &Homes, mut free: Vec<Option<RegSet>>) -> Vec<Option<Reg>> {
+    fn coalesce(&self, homes: &Homes, mut free: BlockMap<Option<RegSet>>) -> BlockMap<Option<Reg>> {
         let graph = self.graph;
         let carries = |&edge: &EdgeId| {
-            let snippets = &self.edits.on_edges[edge.index()];
+            let snippets = &self.edits.on_edges[edge];
             homes.needed_after(graph, edge) && snippets.iter().all(|snippet| snippet.needs(homes.variable, true))
         };
         let mut edges: Vec<EdgeId> = graph.edges().filter(carries).collect();
-        edges.sort_by(|a, b| self.weights[b.index()].total_cmp(&self.weights[a.index()]));
-        let weight = |block| graph.edges_from(block).map(|edge| self.weights[edge.index()]).sum();
-        let mut busiest: Vec<f32> = graph.blocks().map(weight).collect();
+        edges.sort_by(|&a, &b| self.weights[b].total_cmp(&self.weights[a]));
+        let weight = |block| graph.edges_from(block).map(|edge| self.weights[edge]).sum();
+        let mut busiest: BlockMap<f32> = graph.blocks().map(weight).collect();
         let mut groups = UnionFind::<u32>::new(graph.len());
         for edge in edges {
             let ends = [graph[edge].from, graph[edge].target().expect("a variable is needed only in blocks")];
-            let [a, b] = ends.map(|block| groups.find_mut(block.0) as usize);
+            let [a, b] = ends.map(|block| BlockId(groups.find_mut(block.0)));
             let (Some(free_a), Some(free_b), true) = (free[a], free[b], a != b) else { continue };
             let common = free_a & free_b;
             let loses_fast_home =
-                |&group: &usize| free[group].is_some_and(|free| !common.overlaps(fastest(free, self.abi)));
+                |&group: &BlockId| free[group].is_some_and(|free| !common.overlaps(fastest(free, self.abi)));
             let loss = [a, b].into_iter().filter(loses_fast_home).map(|group| busiest[group]).fold(0.0, f32::max);
-            if !common.is_empty() && self.weights[edge.index()] >= loss * WORTH_A_SLOW_HOME {
-                groups.union(a as u32, b as u32);
-                let group = groups.find_mut(a as u32) as usize;
+            if !common.is_empty() && self.weights[edge] >= loss * WORTH_A_SLOW_HOME {
+                groups.union(a.0, b.0);
+                let group = BlockId(groups.find_mut(a.0));
                 (free[group], busiest[group]) = (Some(common), busiest[a].max(busiest[b]));
             }
         }
-        graph.blocks().map(|block| best(free[groups.find_mut(block.0) as usize]?, self.abi)).collect()
+        graph.blocks().map(|block| best(free[BlockId(groups.find_mut(block.0))]?, self.abi)).collect()
     }
 }
 
@@ -170,7 +175,7 @@ fn fastest(free: RegSet, abi: &Abi) -> RegSet {
 
 impl Homes {
     pub(super) fn needed_at_start(&self, block: BlockId) -> bool {
-        self.needed_at_start[block.index()]
+        self.needed_at_start[block]
     }
 
     /// Whether it is needed where `edge` ends.
@@ -179,6 +184,6 @@ impl Homes {
     }
 
     pub(super) fn needed_at_end(&self, block: BlockId) -> bool {
-        self.needed_at_end[block.index()]
+        self.needed_at_end[block]
     }
 }

@@ -168,20 +168,20 @@ impl Splicer<'_> {
                 is_taken && self.fragment_of(last.address) == fragment && self.has_code(edge)
             };
             let edges = || graph.edges_to(block).iter().copied();
-            let others: f32 = edges().filter(falls_in).map(|edge| weights[edge.index()]).sum::<f32>()
+            let others: f32 = edges().filter(falls_in).map(|edge| weights[edge]).sum::<f32>()
                 + f32::from(graph[block].entrances.intersects(Entrances::CALL | Entrances::LABEL));
-            let busiest = edges().filter(needs_stub).max_by(|a, b| weights[a.index()].total_cmp(&weights[b.index()]));
-            self.preludes[block.index()] = busiest.filter(|edge| weights[edge.index()] > others);
+            let busiest = edges().filter(needs_stub).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
+            self.preludes[block] = busiest.filter(|&edge| weights[edge] > others);
         }
     }
 
     fn is_in_line(&self, edge: EdgeId) -> bool {
-        self.in_line[self.graph[edge].from.index()] == Some(edge)
+        self.in_line[self.graph[edge].from] == Some(edge)
     }
 
     /// The code that comes just before `block`: that of its entrances, and its prelude.
     fn approaches(&mut self, block: BlockId, mut falls_in: bool) -> Result<(), Doubt> {
-        let (address, to_block) = (self.graph.address(block), Target::Label(self.block_labels[block.index()]));
+        let (address, to_block) = (self.graph.address(block), Target::Label(self.block_labels[block]));
         let mut ways: smallvec::SmallVec<[Stub; 2]> = smallvec::SmallVec::new();
         for entrance in [Entrance::Call, Entrance::LandingPad, Entrance::Label] {
             if self.has_entrance_code(block, entrance) {
@@ -190,7 +190,7 @@ impl Splicer<'_> {
                 if is_in_line { ways.push(stub) } else { self.waiting.push(stub) }
             }
         }
-        ways.extend(self.preludes[block.index()].map(Stub::Edge));
+        ways.extend(self.preludes[block].map(Stub::Edge));
         let alignment = Some(self.isa.loop_alignment()).filter(|&bytes| bytes > 1 && self.heads_busy_loop(block));
         for stub in ways {
             self.unwind_like(address);
@@ -203,7 +203,7 @@ impl Splicer<'_> {
             self.stub(stub)?;
             falls_in = true;
         }
-        if let (Some(bytes), None) = (alignment, self.preludes[block.index()]) {
+        if let (Some(bytes), None) = (alignment, self.preludes[block]) {
             self.align_loop(address, bytes);
         }
         Ok(())
@@ -219,7 +219,7 @@ impl Splicer<'_> {
     /// Whether control mostly comes to `block` from further down, and the compiler thought it worth aligning.
     fn heads_busy_loop(&self, block: BlockId) -> bool {
         let (graph, weights) = (self.graph, self.allocator.weights);
-        let signed = |&edge: &EdgeId| weights[edge.index()] * if graph[edge].from >= block { 1.0 } else { -1.0 };
+        let signed = |&edge: &EdgeId| weights[edge] * if graph[edge].from >= block { 1.0 } else { -1.0 };
         graph.address(block).0.is_multiple_of(8) && graph.edges_to(block).iter().map(signed).sum::<f32>() > 1.0
     }
 
@@ -239,7 +239,7 @@ impl Splicer<'_> {
     /// Where control goes that enters `block` in this way.
     pub(super) fn entrance_label(&mut self, block: BlockId, entrance: Entrance) -> Label {
         if !self.has_entrance_code(block, entrance) {
-            return self.block_labels[block.index()];
+            return self.block_labels[block];
         }
         *self.entrance_labels.entry((block, entrance)).or_insert_with(|| self.out.label())
     }
@@ -281,7 +281,7 @@ impl Splicer<'_> {
                     Entrance::Outside | Entrance::Label => {}
                 }
                 self.snippets_on_entrance(block, entrance)?;
-                Ok(Target::Label(self.block_labels[block.index()]))
+                Ok(Target::Label(self.block_labels[block]))
             }
             Stub::GiveBack { label, block, carrier, target, then } => {
                 // A delay slot may have changed the frame since the jump.
@@ -310,13 +310,13 @@ impl Splicer<'_> {
     }
 
     fn edge_stub(&mut self, edge: EdgeId) -> Label {
-        *self.edge_stubs[edge.index()].get_or_insert_with(|| self.out.label())
+        *self.edge_stubs[edge].get_or_insert_with(|| self.out.label())
     }
 
     /// Where `edge` leads once its code has run.
     fn destination(&self, edge: EdgeId) -> Target {
         match self.graph[edge].to {
-            Destination::Block(block) => Target::Label(self.block_labels[block.index()]),
+            Destination::Block(block) => Target::Label(self.block_labels[block]),
             Destination::Outside(address) => self.outside(address),
             // Should the analysis be wrong, or a signal handler skip the trap, the original takes over.
             _ => Target::Original(self.graph.last(self.graph[edge].from).end()),
@@ -328,7 +328,7 @@ impl Splicer<'_> {
         if !self.has_code(edge) {
             return self.destination(edge);
         }
-        if self.graph[edge].target().is_none_or(|block| self.preludes[block.index()] != Some(edge)) {
+        if self.graph[edge].target().is_none_or(|block| self.preludes[block] != Some(edge)) {
             self.waiting.push(Stub::Edge(edge));
         }
         Target::Label(self.edge_stub(edge))
@@ -337,7 +337,7 @@ impl Splicer<'_> {
     /// Adds `block`, and returns whether control falls from it into the block that comes `next`.
     fn block(&mut self, block: BlockId, next: Option<BlockId>) -> Result<bool, Doubt> {
         let (graph, isa) = (self.graph, self.isa);
-        self.out.bind(self.block_labels[block.index()]);
+        self.out.bind(self.block_labels[block]);
         let instructions = graph.instructions(block);
         let is_indirect = graph.last(block).flow == Flow::IndirectJump;
         let linked = self.diverted_import(block).or_else(|| self.linked_callee(block));
@@ -405,7 +405,7 @@ impl Splicer<'_> {
             }
         }
 
-        let Some(edge) = self.in_line[block.index()] else { return Ok(false) };
+        let Some(edge) = self.in_line[block] else { return Ok(false) };
         // `longjmp` and `swapcontext` come back by an indirect jump, to the very end of the call.
         if let Some(next) = graph[edge].target().filter(|_| graph.last(block).flow.is_routine_call()) {
             self.keep_landing_mark(next);

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use eelrs_arch::assembler::{Assembler, Label, Origin, Target};
-use eelrs_arch::graph::{BlockId, EdgeId, Entrance, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeMap, Entrance, Graph};
 use eelrs_arch::{Addr, Isa, NewAddr, RegSet, Traits};
 use rustc_hash::FxHashMap;
 
@@ -46,10 +46,10 @@ struct Splicer<'a> {
     allocator: &'a Allocator<'a>,
     frames: &'a RoutineFrames<'a>,
     homes: &'a [Homes],
-    /// By block; empty on machines that need none.
-    anchors: Vec<Option<Anchor>>,
+    /// Empty on machines that need none.
+    anchors: BlockMap<Option<Anchor>>,
     /// For each block, those of all its instructions.
-    traits: Vec<Traits>,
+    traits: BlockMap<Traits>,
     borrowable: RegSet,
     pinned: RegSet,
     per_thread: bool,
@@ -57,13 +57,13 @@ struct Splicer<'a> {
     /// What stands for the word of the stack that a variable can have, if there is one.
     stack_home: RegSet,
     out: Assembler,
-    block_labels: Vec<Label>,
+    block_labels: BlockMap<Label>,
     /// The code of edges that is not in the line of their source, by edge.
-    edge_stubs: Vec<Option<Label>>,
+    edge_stubs: EdgeMap<Option<Label>>,
     /// For each block, the edge whose code follows it directly.
-    in_line: Vec<Option<EdgeId>>,
+    in_line: BlockMap<Option<EdgeId>>,
     /// For each block, the edge whose code comes just before it.
-    preludes: Vec<Option<EdgeId>>,
+    preludes: BlockMap<Option<EdgeId>>,
     /// Stubs that wait for a place which control does not fall into.
     waiting: Vec<Stub>,
     translations: Translations,
@@ -84,15 +84,17 @@ pub(crate) fn routine(
 ) -> Result<Object, Doubt> {
     let (routine, original) = (facts.routine, facts.original);
     let (program, graph, abi) = (&routine.analysis.program, routine.graph(), routine.abi());
-    let guessed = edits.weights.is_none().then(|| original.loops.weights(graph));
-    let weights = edits.weights.as_deref().or(guessed.as_deref()).unwrap_or_default();
+    let weights = match &edits.weights {
+        Some(known) => known,
+        None => &original.loops.weights(graph),
+    };
     let red_zone = original.red_zone;
     let stack_home = red_zone.stack_home.and(abi.registers.stack_home).map_or(RegSet::NONE, |it| it.register.into());
     let allocator = Allocator { routine, graph, edits, facts, weights, abi, stack_home };
     let borrowable = original.borrowable - selection.reserved.get(&routine.id()).copied().unwrap_or_default();
     let homes = allocator.allocate(borrowable)?;
     let has_anchors = abi.tuning.anchor_reach > 0 && !facts.has_reservations();
-    let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { Vec::new() };
+    let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { BlockMap::new() };
     let growth = abi.frame_growth.filter(|_| edits.grows_frame).unwrap_or(0);
     let mut out = Assembler::with_stack_home(red_zone.stack_home);
     out.reserve(graph.all_instructions().len());
@@ -116,9 +118,9 @@ pub(crate) fn routine(
         stack_home,
         block_labels: graph.blocks().map(|_| out.label()).collect(),
         out,
-        edge_stubs: vec![None; graph.edges().len()],
-        in_line: Vec::new(),
-        preludes: vec![None; graph.len()],
+        edge_stubs: graph.edge_map(None),
+        in_line: BlockMap::new(),
+        preludes: graph.block_map(None),
         waiting: Vec::new(),
         translations: Translations::default(),
         entrance_labels: Default::default(),

@@ -44,7 +44,7 @@ impl<'a> Splicer<'a> {
         let passage = |homes: &homes::Homes| {
             let later = edits.from(block, index + 1).map(|(_, snippet)| snippet);
             let is_needed_after = needed_before(later, homes.variable, homes.needed_at_end(block));
-            Passage { homes: [homes.in_block[block.index()]; 2], is_needed_after }
+            Passage { homes: [homes.in_block[block]; 2], is_needed_after }
         };
         let instruction = &instructions[index];
         let is_at_frame_edge = instruction.flow.is_routine_call() || instruction.flow == Flow::Return;
@@ -63,7 +63,7 @@ impl<'a> Splicer<'a> {
     pub(super) fn has_code(&self, edge: EdgeId) -> bool {
         let moves = |passage: &Passage| passage.is_needed_after && passage.homes[0] != passage.homes[1];
         let [before, after] = self.anchors_along(edge);
-        !self.edits.on_edges[edge.index()].is_empty()
+        !self.edits.on_edges[edge].is_empty()
             || self.shrinks_on(edge)
             || after.is_some() && after != before
             || self.passages_along(edge).iter().any(moves)
@@ -84,7 +84,7 @@ impl<'a> Splicer<'a> {
             is_reserved: self.facts.is_reserved_on(edge),
         };
         let (snippets, passages): (SmallVec<[_; 4]>, _) =
-            (self.edits.on_edges[edge.index()].iter().collect(), self.passages_along(edge));
+            (self.edits.on_edges[edge].iter().collect(), self.passages_along(edge));
         let homes = |side: usize| passages.iter().filter_map(|passage| passage.homes[side]).collect::<RegSet>();
         self.cast_anchor(after.filter(|_| before.is_none()), Position { live: place.live | homes(0), ..place })?;
         self.snippets(&snippets, passages.clone(), place)?;
@@ -95,7 +95,7 @@ impl<'a> Splicer<'a> {
     }
 
     pub(super) fn anchor(&self, block: BlockId) -> Option<Anchor> {
-        *self.anchors.get(block.index())?
+        *self.anchors.get(block)?
     }
 
     /// The anchor that `edge` starts with, and the one that it has to end with.
@@ -111,12 +111,12 @@ impl<'a> Splicer<'a> {
     }
 
     fn passages_along(&self, edge: EdgeId) -> Passages {
-        let (graph, snippets) = (self.graph, &self.edits.on_edges[edge.index()]);
+        let (graph, snippets) = (self.graph, &self.edits.on_edges[edge]);
         let passage = |homes: &homes::Homes| {
             let is_needed_after = homes.needed_after(graph, edge);
             let is_needed_before = needed_before(snippets.iter(), homes.variable, is_needed_after);
-            let before = homes.in_block[graph[edge].from.index()].filter(|_| is_needed_before);
-            let after = graph[edge].target().filter(|_| is_needed_after).and_then(|to| homes.in_block[to.index()]);
+            let before = homes.in_block[graph[edge].from].filter(|_| is_needed_before);
+            let after = graph[edge].target().filter(|_| is_needed_after).and_then(|to| homes.in_block[to]);
             Passage { homes: [before, after], is_needed_after }
         };
         self.homes.iter().map(passage).collect()
@@ -125,7 +125,7 @@ impl<'a> Splicer<'a> {
     pub(super) fn snippets_on_entrance(&mut self, block: BlockId, entrance: Entrance) -> Result<(), Doubt> {
         let passage = |homes: &homes::Homes| {
             let is_needed_after = entrance != Entrance::Outside && homes.needed_at_start(block);
-            Passage { homes: [None, homes.in_block[block.index()].filter(|_| is_needed_after)], is_needed_after }
+            Passage { homes: [None, homes.in_block[block].filter(|_| is_needed_after)], is_needed_after }
         };
         let address = self.graph.address(block);
         let is_fresh_frame = matches!(entrance, Entrance::Outside | Entrance::Call)
@@ -151,9 +151,7 @@ impl<'a> Splicer<'a> {
     pub(super) fn dead_before_last(&self, block: BlockId, live: RegSet) -> RegSet {
         let needed = self.homes.iter().filter(|homes| homes.needed_at_end(block));
         let anchor = self.anchor(block).map(|(register, _)| register);
-        self.borrowable
-            - live
-            - needed.filter_map(|homes| homes.in_block[block.index()]).chain(anchor).collect::<RegSet>()
+        self.borrowable - live - needed.filter_map(|homes| homes.in_block[block]).chain(anchor).collect::<RegSet>()
     }
 
     /// A snippet of the splicer's own, which has no variables, before the last instruction of `block`.
@@ -191,7 +189,7 @@ impl<'a> Splicer<'a> {
     }
 
     pub(super) fn surroundings(&self, block: BlockId) -> Traits {
-        self.traits[block.index()]
+        self.traits[block]
     }
 
     fn poison(&mut self, mut site: Site<'_>, already: StillJunk) {

@@ -18,13 +18,13 @@ const SHORT_MOVE: i32 = 64;
 impl<'a> Splicer<'a> {
     /// Whether a variable lives on the stack in `block`.
     pub(super) fn uses_stack_home(&self, block: BlockId) -> bool {
-        self.homes.iter().any(|homes| homes.in_block[block.index()].is_some_and(|it| self.stack_home.contains(it)))
+        self.homes.iter().any(|homes| homes.in_block[block].is_some_and(|it| self.stack_home.contains(it)))
     }
 
     /// The stack home, if there is one that lasts through the jump at the end of `block` and that no variable has there.
     pub(super) fn vacant_stack_home(&self, block: BlockId) -> Option<Reg> {
         let needed = self.homes.iter().filter(|homes| homes.needed_at_end(block));
-        let taken: RegSet = needed.filter_map(|homes| homes.in_block[block.index()]).collect();
+        let taken: RegSet = needed.filter_map(|homes| homes.in_block[block]).collect();
         let stays = StackMove::of(self.program, self.graph.last(block)).is_none();
         (self.stack_home - taken).first().filter(|_| stays)
     }
@@ -52,7 +52,7 @@ impl<'a> Splicer<'a> {
         let instruction = &self.graph.instructions(block)[index];
         let step = StackMove::of(self.program, instruction)?;
         let is_on_stack = |home: Option<_>| home.is_some_and(|home| self.stack_home.contains(home));
-        let homes = self.homes.iter().find(|homes| is_on_stack(homes.in_block[block.index()]))?;
+        let homes = self.homes.iter().find(|homes| is_on_stack(homes.in_block[block]))?;
         let later = self.edits.from(block, index + 1).map(|(_, snippet)| snippet);
         let is_needed = needed_before(later, homes.variable, homes.needed_at_end(block));
         (is_needed && !self.edits.deleted.contains(&instruction.address)).then_some(step)
@@ -74,7 +74,7 @@ impl<'a> Splicer<'a> {
             s.store(to.plus(offset), value);
         });
         let index = self.graph.instructions(block).partition_point(|earlier| earlier.address < next.address);
-        let variables: RegSet = self.homes.iter().filter_map(|homes| homes.in_block[block.index()]).collect();
+        let variables: RegSet = self.homes.iter().filter_map(|homes| homes.in_block[block]).collect();
         let place = Position {
             address: next.address,
             live: live | variables,

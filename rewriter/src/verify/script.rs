@@ -1,6 +1,6 @@
 //! What the new code of a routine has to do: the original's operations, each with those that follow it.
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, EdgeMap, Graph};
 use eelrs_arch::{Addr, Flow, Operation, RegSet, Slot, Traits};
 
 use super::Files;
@@ -46,9 +46,9 @@ pub(super) struct Script<'a> {
     pub(super) graph: &'a Graph,
     pub(super) lines: Vec<Line>,
     /// The first line of each block.
-    starts: Vec<u32>,
+    starts: BlockMap<u32>,
     /// By edge.
-    pub(super) live_on_edges: Vec<RegSet>,
+    pub(super) live_on_edges: EdgeMap<RegSet>,
 }
 
 impl<'a> Script<'a> {
@@ -56,7 +56,7 @@ impl<'a> Script<'a> {
         let (graph, liveness) = (routine.graph(), routine.analysis.liveness(routine.id()));
         let live_on_edges = graph.edges().map(|edge| liveness.on_edge(edge)).collect();
         let lines = Vec::with_capacity(graph.all_instructions().len());
-        let mut script = Self { graph, lines, starts: Vec::with_capacity(graph.len()), live_on_edges };
+        let mut script = Self { graph, lines, starts: BlockMap::with_capacity(graph.len()), live_on_edges };
         for block in graph.blocks() {
             let start = script.lines.len();
             script.starts.push(start as u32);
@@ -95,8 +95,8 @@ impl<'a> Script<'a> {
             edge.map_or(Position::End, |edge| self.after(edge))
         };
         let (next, taken) = (along(EdgeKind::Next), along(EdgeKind::Taken));
-        let end = self.starts.get(block.index() + 1).map_or(self.lines.len(), |&end| end as usize);
-        match &mut self.lines[self.starts[block.index()] as usize..end] {
+        let end = self.starts.get(BlockId(block.0 + 1)).map_or(self.lines.len(), |&end| end as usize);
+        match &mut self.lines[self.starts[block] as usize..end] {
             [.., branch, slot] if branch.operation.instruction.slot == Slot::IfTaken => {
                 (branch.next, branch.taken, slot.next) = (next, branch.next, taken);
             }
@@ -107,7 +107,7 @@ impl<'a> Script<'a> {
     }
 
     pub(super) fn start_of(&self, block: BlockId) -> Position {
-        Position::Line(self.starts[block.index()])
+        Position::Line(self.starts[block])
     }
 
     pub(super) fn after(&self, edge: EdgeId) -> Position {
@@ -137,7 +137,7 @@ impl<'a> Script<'a> {
 
     pub(super) fn live(&self, position: Position) -> RegSet {
         match position {
-            Position::Outside(_, edge) => self.live_on_edges[edge.index()],
+            Position::Outside(_, edge) => self.live_on_edges[edge],
             _ => self.line(position).map_or(RegSet::NONE, |line| line.live),
         }
     }
@@ -151,12 +151,12 @@ impl<'a> Script<'a> {
 
     /// The lines that a copy has to have if it is entered at the blocks in `pending`.
     pub(super) fn required(&self, mut pending: Vec<BlockId>) -> impl Iterator<Item = (usize, &Line)> {
-        let mut is_reached = vec![false; self.graph.len()];
+        let mut is_reached = self.graph.block_map(false);
         while let Some(block) = pending.pop() {
-            if !std::mem::replace(&mut is_reached[block.index()], true) {
+            if !std::mem::replace(&mut is_reached[block], true) {
                 pending.extend(self.graph.successors(block));
             }
         }
-        self.lines.iter().enumerate().filter(move |(_, line)| is_reached[line.block.index()] && !line.is_optional())
+        self.lines.iter().enumerate().filter(move |(_, line)| is_reached[line.block] && !line.is_optional())
     }
 }

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
-use eelrs_arch::graph::{BlockId, Entrance};
+use eelrs_arch::graph::{BlockId, BlockMap, Entrance};
 use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -58,7 +58,7 @@ pub(super) struct Walk<'a> {
     has_frames: bool,
     /// The first operation of the present instruction has run, and its row of unwind rules was checked then.
     is_past_slot: bool,
-    spare_words: OnceCell<Vec<Option<i32>>>,
+    spare_words: OnceCell<BlockMap<Option<i32>>>,
     stack_home: OnceCell<Option<i32>>,
     /// By how many bytes the entry has been seen to grow the frame.
     pub(super) growth: u8,
@@ -570,7 +570,7 @@ impl<'a> Walk<'a> {
     fn is_spare_word(&self, path: &Path, offset: i64, size: u16) -> bool {
         let call = self.expected(path).filter(|(_, line)| self.script.graph.last(line.block).address == line.address);
         let spare = call.and_then(|(_, line)| {
-            self.spare_words.get_or_init(|| self.routine.spare_words(&self.routine.frames()))[line.block.index()]
+            self.spare_words.get_or_init(|| self.routine.spare_words(&self.routine.frames()))[line.block]
         });
         spare.map(i64::from) == Some(offset) && size == u16::from(self.routine.abi().word)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Graph};
 use eelrs_arch::{Addr, Flow, Instruction, Traits};
 use rustc_hash::FxHashSet;
 
@@ -29,7 +29,7 @@ pub(crate) struct Body {
     /// Those of all its instructions together.
     pub(crate) traits: Traits,
     /// For each block, what its last instruction calls, or jumps to indirectly.
-    pub(super) callees: Vec<Callee>,
+    pub(super) callees: BlockMap<Callee>,
     /// The blocks that end in a call.
     pub(super) call_blocks: Vec<BlockId>,
     /// The edges that jump out of it or through a pointer, each with where it leads.
@@ -76,7 +76,7 @@ pub(crate) struct CallSites {
 
 impl Body {
     pub(crate) fn callee(&self, block: BlockId) -> Callee {
-        self.callees[block.index()]
+        self.callees[block]
     }
 
     /// The name of the import that the last instruction of `block` calls or jumps to.
@@ -127,8 +127,8 @@ impl Body {
     }
 
     /// The same routine with `graph`, whose blocks are copies of the `origins`.
-    pub(crate) fn with_graph(&self, program: &Program<'_>, graph: Graph, origins: &[BlockId]) -> Self {
-        let callees = origins.iter().map(|&origin| self.callee(origin)).collect();
+    pub(crate) fn with_graph(&self, program: &Program<'_>, graph: Graph, origins: &BlockMap<BlockId>) -> Self {
+        let callees = origins.values().map(|&origin| self.callee(origin)).collect();
         Self {
             graph,
             traits: self.traits,

@@ -41,7 +41,8 @@ impl<S: Surroundings> Explorer<'_, S> {
         });
         let in_instructions =
             in_instructions.or_else(|| nonsense::find(self.around.program(), &self.body, &self.outline.fragments));
-        let returns_from_signal = self.body.callees.contains(&Callee::System(Some(SystemCall::SignalReturn)));
+        let returns_from_signal =
+            self.body.callees.as_values_slice().contains(&Callee::System(Some(SystemCall::SignalReturn)));
         let foreign_pad = self.body.foreign_pads.first();
         in_instructions
             .or(returns_from_signal.then_some(Doubt::SignalReturn))

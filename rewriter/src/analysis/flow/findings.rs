@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use eelrs_arch::graph::BlockMap;
 use eelrs_arch::{Addr, Flow, SystemCall, Traits};
 use rustc_hash::FxHashSet;
 
@@ -13,7 +14,7 @@ use crate::analysis::{Callee, Library};
 /// What slicing one graph found.
 #[derive(Default)]
 pub(super) struct Findings {
-    pub(super) callees: Vec<Callee>,
+    pub(super) callees: BlockMap<Callee>,
     pub(super) import_slots: Vec<(Addr, Addr)>,
     pub(super) switches: BTreeMap<Addr, Switch>,
     pub(super) stops: FxHashSet<Addr>,
@@ -27,7 +28,7 @@ pub(super) struct Findings {
 impl<S: Surroundings> Explorer<'_, S> {
     pub(super) fn slice(&self, slicer: &Slicer<'_>) -> Findings {
         let (graph, program) = (slicer.graph, slicer.program);
-        let mut found = Findings { callees: vec![Callee::Unknown; graph.len()], ..Findings::default() };
+        let mut found = Findings { callees: graph.block_map(Callee::Unknown), ..Findings::default() };
         let mut reads = Vec::new();
         for block in graph.blocks() {
             let (last, point) = (graph.last(block), Point::before_last(graph, block));
@@ -73,7 +74,7 @@ impl<S: Surroundings> Explorer<'_, S> {
                 },
                 _ => continue,
             };
-            found.callees[block.index()] = callee;
+            found.callees[block] = callee;
             if is_open && last.flow.is_call() && self.stops(slicer, point, callee) {
                 found.stops.insert(last.address);
             }

@@ -1,6 +1,6 @@
 //! Where indirect jumps and calls go.
 
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, BlockMap};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg, RegSet, Sum, Traits};
 
 use super::slice::{Bound, Point, Slicer, extend, unanimous};
@@ -119,12 +119,11 @@ pub(super) fn source(slicer: &Slicer<'_>, block: BlockId) -> Source {
 }
 
 /// The addresses that are called from the frame, in the blocks whose `callees` are not known.
-pub(super) fn likely_callees(slicer: &Slicer<'_>, callees: &[Callee]) -> Vec<Addr> {
+pub(super) fn likely_callees(slicer: &Slicer<'_>, callees: &BlockMap<Callee>) -> Vec<Addr> {
     let Some(register) = slicer.program.abi().convention.entry_register else { return Vec::new() };
     let graph = slicer.graph;
     let is_open = |block: &BlockId| {
-        matches!(graph.last(*block).flow, Flow::IndirectCall | Flow::IndirectJump)
-            && callees[block.index()] == Callee::Unknown
+        matches!(graph.last(*block).flow, Flow::IndirectCall | Flow::IndirectJump) && callees[*block] == Callee::Unknown
     };
     let target = |block| slicer.constant(register, Point::before_last(graph, block)).map(|target| Addr(target as u64));
     slicer.trusting_frame(|| graph.blocks().filter(is_open).filter_map(target).collect())

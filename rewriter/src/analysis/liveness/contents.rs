@@ -7,14 +7,13 @@
 
 use std::ops::BitOr;
 
-use eelrs_arch::graph::{BlockId, Destination};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
-use rayon::prelude::*;
 
 use super::reads::Reads;
 use super::scene::{Scene, Side, View};
 use super::solver::{self, grow};
-use crate::analysis::{Dispatch, Program, RoutineId, Routines};
+use crate::analysis::{Dispatch, Program, RoutineId, RoutineMap, Routines};
 
 /// What each register may hold at some place.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -71,22 +70,22 @@ pub(super) struct Held {
 
 /// The contents of the registers throughout a program.
 pub(super) struct Contents {
-    summaries: Vec<Leftovers>,
+    summaries: RoutineMap<Leftovers>,
     /// By routine and block.
-    held: Vec<Vec<Held>>,
+    held: RoutineMap<BlockMap<Held>>,
 }
 
 struct Solver<'a> {
     view: View<'a>,
     /// By block.
-    writes: &'a [Writes],
+    writes: &'a BlockMap<Writes>,
     /// The registers whose value at the entry the routine has a use for, so that it may hand them back.
     inputs: RegSet,
 }
 
 struct Solution {
     /// By block.
-    at_starts: Vec<State>,
+    at_starts: BlockMap<State>,
     /// The temporaries that the routine destroys, and so cannot be expected to keep.
     lendable: RegSet,
     leftovers: Leftovers,
@@ -95,21 +94,21 @@ struct Solution {
 impl Contents {
     pub(super) fn new(program: &Program<'_>, routines: &Routines, scene: &Scene, reads: &Reads) -> Self {
         let view = |id: RoutineId| scene.view(program, routines, id);
-        let writes: Vec<Vec<Writes>> = routines.par_ids().map(|id| writes_by_block(view(id), reads)).collect();
-        let inputs: Vec<RegSet> = routines.par_ids().map(|id| reads.at_entry(id).read | pushed(view(id))).collect();
-        let solver = |id: RoutineId| Solver { view: view(id), writes: &writes[id.index()], inputs: inputs[id.index()] };
-        let mut summaries = vec![Leftovers::default(); routines.len()];
+        let writes = routines.par_map(|id| writes_by_block(view(id), reads));
+        let inputs = routines.par_map(|id| reads.at_entry(id).read | pushed(view(id)));
+        let solver = |id: RoutineId| Solver { view: view(id), writes: &writes[id], inputs: inputs[id] };
+        let mut summaries = routines.map_of(Leftovers::default());
         routines.settle_upwards(|id| {
             let found = solver(id).solve(&summaries).leftovers;
-            let summary = &mut summaries[id.index()];
+            let summary = &mut summaries[id];
             grow(&mut summary.destroyed, found.destroyed) | grow(&mut summary.unread, found.unread)
         });
-        let held = routines.par_ids().map(|id| solver(id).held(&summaries)).collect();
+        let held = routines.par_map(|id| solver(id).held(&summaries));
         Self { summaries, held }
     }
 
     pub(super) fn held(&self, routine: RoutineId, block: BlockId) -> Held {
-        self.held[routine.index()][block.index()]
+        self.held[routine][block]
     }
 
     /// The registers that some routine sets for a callee which is not seen to read them.
@@ -127,13 +126,13 @@ impl Contents {
 
     /// The temporaries that no convention of the routine's can have it preserve.
     pub(super) fn destroyed_by(&self, routine: RoutineId) -> RegSet {
-        self.summaries[routine.index()].destroyed
+        self.summaries[routine].destroyed
     }
 }
 
 impl Solver<'_> {
     /// `callees` has what each routine is known to leave so far.
-    fn solve(&self, callees: &[Leftovers]) -> Solution {
+    fn solve(&self, callees: &RoutineMap<Leftovers>) -> Solution {
         let (view, graph, abi) = (self.view, &self.view.body.graph, self.view.abi());
         let entering = State { meaningful: RegSet::ALL, ..State::default() };
         let through = |block, at_start| self.after_call(view.called(block), self.after_last(block, at_start), callees);
@@ -141,15 +140,14 @@ impl Solver<'_> {
 
         let returning = self.returning(&at_starts, callees);
         // A routine that never returns has no caller to mind.
-        let anywhere = || graph.blocks().map(|it| through(it, at_starts[it.index()])).fold(entering, State::bitor);
+        let anywhere = || graph.blocks().map(|it| through(it, at_starts[it])).fold(entering, State::bitor);
         let lendable = (returning.unwrap_or_else(anywhere).destroyed - self.inputs) | abi.convention.unclaimed;
         let results = abi.convention.temporaries - abi.convention.unclaimed;
         let leftovers = returning.map(|it| Leftovers { destroyed: lendable, unread: it.unread & results });
         Solution { at_starts, lendable, leftovers: leftovers.unwrap_or_default() }
     }
 
-    /// By block.
-    fn held(&self, callees: &[Leftovers]) -> Vec<Held> {
+    fn held(&self, callees: &RoutineMap<Leftovers>) -> BlockMap<Held> {
         let Solution { at_starts, lendable, .. } = self.solve(callees);
         let held = |(block, at_start): (BlockId, &State)| {
             let at_last = self.after_last(block, *at_start);
@@ -160,19 +158,18 @@ impl Solver<'_> {
                 undefined: !at_last.meaningful,
             }
         };
-        self.view.body.graph.blocks().zip(&at_starts).map(held).collect()
+        at_starts.iter().map(held).collect()
     }
 
     /// The state on any way back to the caller, if there is one.
-    fn returning(&self, at_starts: &[State], callees: &[Leftovers]) -> Option<State> {
+    fn returning(&self, at_starts: &BlockMap<State>, callees: &RoutineMap<Leftovers>) -> Option<State> {
         let (view, graph) = (self.view, &self.view.body.graph);
         let mut returning = None;
         for &(edge, callee) in view.exits() {
             let from = graph[edge].from;
             let may_stay = view.body.dispatch != Dispatch::None && view.body.is_computed(from);
             if graph[edge].to == Destination::Return || callee.is_some() {
-                let at_end =
-                    self.after_call(view.called(from), self.after_last(from, at_starts[from.index()]), callees);
+                let at_end = self.after_call(view.called(from), self.after_last(from, at_starts[from]), callees);
                 let state = self.after_call(callee, at_end, callees);
                 // If the jump stays in the routine, what is destroyed here may yet be restored.
                 let state = if may_stay { State { destroyed: RegSet::NONE, ..state } } else { state };
@@ -184,7 +181,7 @@ impl Solver<'_> {
 
     #[inline]
     fn after_last(&self, block: BlockId, at_start: State) -> State {
-        let (abi, Writes { all, unread }) = (self.view.abi(), self.writes[block.index()]);
+        let (abi, Writes { all, unread }) = (self.view.abi(), self.writes[block]);
         let temporaries = all & abi.convention.temporaries;
         let mut state = State {
             meaningful: at_start.meaningful | all,
@@ -199,11 +196,11 @@ impl Solver<'_> {
     }
 
     #[inline]
-    fn after_call(&self, callee: Option<Side>, before: State, callees: &[Leftovers]) -> State {
+    fn after_call(&self, callee: Option<Side>, before: State, callees: &RoutineMap<Leftovers>) -> State {
         let abi = self.view.abi();
         let left = match callee {
             None | Some(Side::Kernel) => return before,
-            Some(Side::Routine(id)) => callees[id.index()],
+            Some(Side::Routine(id)) => callees[id],
             Some(Side::CLibrary) => Leftovers { destroyed: abi.convention.destroyed_by_c(), unread: RegSet::NONE },
             Some(Side::Opaque(_) | Side::Unknown) => Leftovers::default(),
         };
@@ -218,7 +215,7 @@ impl Solver<'_> {
     }
 }
 
-fn writes_by_block(view: View<'_>, reads: &Reads) -> Vec<Writes> {
+fn writes_by_block(view: View<'_>, reads: &Reads) -> BlockMap<Writes> {
     let (graph, abi) = (&view.body.graph, view.abi());
     let of_block = |block: BlockId| {
         let (mut writes, mut read) = (Writes::default(), reads.after_last(view, block));

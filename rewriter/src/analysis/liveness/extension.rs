@@ -143,6 +143,6 @@ impl Walk<'_> {
     }
 
     fn may_be_pointed_to(&self, routine: RoutineId) -> bool {
-        self.analysis.summaries.scene.callers[routine.index()] != Callers::Known
+        self.analysis.summaries.scene.callers[routine] != Callers::Known
     }
 }

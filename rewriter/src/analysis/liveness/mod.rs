@@ -17,16 +17,15 @@ mod reads;
 mod scene;
 mod solver;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId};
 use eelrs_arch::{Flow, RegSet, Traits};
-use rayon::prelude::*;
 
 use self::contents::{Contents, Held};
 pub use self::extension::Wish;
 use self::reads::Reads;
 use self::scene::{Callers, Scene, Side, Summary, View};
 use self::solver::{Backward, grow};
-use super::{Program, RoutineId, Routines, Survey, Windows};
+use super::{Program, RoutineId, RoutineMap, Routines, Survey, Windows};
 
 /// What the routines of a program know of each other.
 pub(crate) struct Summaries {
@@ -38,16 +37,16 @@ pub(crate) struct Summaries {
     /// The temporaries in which a call through a pointer may pass something on.
     odd_arguments: RegSet,
     /// For each routine, what is live where its direct callers go on, unless it destroys that.
-    after_direct_return: Vec<RegSet>,
+    after_direct_return: RoutineMap<RegSet>,
     /// By routine.
-    solutions: Vec<Solution>,
+    solutions: RoutineMap<Solution>,
 }
 
 /// What is live in one routine.
 #[derive(Clone, Default)]
 struct Solution {
     /// By block.
-    at_start: Vec<RegSet>,
+    at_start: BlockMap<RegSet>,
     /// At the start of any label whose address is taken.
     at_labels: RegSet,
 }
@@ -61,7 +60,7 @@ pub(crate) struct Liveness<'a> {
 impl Summaries {
     pub(crate) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
         let scene = Scene::new(program, survey, routines);
-        let blocks: Vec<_> = routines.par_ids().map(|id| scene.view(program, routines, id).summaries()).collect();
+        let blocks = routines.par_map(|id| scene.view(program, routines, id).summaries());
         let mut reads = Reads::new(program, routines, &scene, &blocks);
         let contents = Contents::new(program, routines, &scene, &reads);
         reads.condense();
@@ -72,28 +71,28 @@ impl Summaries {
         // compilers drop the arguments of the last call with `pop %r10`.
         let forwarded = set_for_callees & abi.registers.spare;
         let odd_arguments = ((reads.by_unknown_callees | forwarded) & abi.convention.temporaries) - never_passed;
-        let after_direct_return = vec![RegSet::NONE; routines.len()];
-        let solutions = vec![Solution::default(); routines.len()];
+        let after_direct_return = routines.map_of(RegSet::NONE);
+        let solutions = routines.map_of(Solution::default());
         let mut summaries =
             Self { scene, reads, contents, never_passed, odd_arguments, after_direct_return, solutions };
-        let mut ends = vec![Backward::default(); routines.len()];
+        let mut ends = routines.map_of(Backward::default());
         routines.settle_downwards(|id, again| {
-            let mut solution = std::mem::take(&mut summaries.solutions[id.index()]);
+            let mut solution = std::mem::take(&mut summaries.solutions[id]);
             let liveness = summaries.liveness(program, routines, id);
-            liveness.solve(&blocks[id.index()], &mut ends[id.index()], &mut solution);
-            for (callee, live) in liveness.demands(&ends[id.index()].at_end) {
-                if grow(&mut summaries.after_direct_return[callee.index()], live) {
+            liveness.solve(&blocks[id], &mut ends[id], &mut solution);
+            for (callee, live) in liveness.demands(&ends[id].at_end) {
+                if grow(&mut summaries.after_direct_return[callee], live) {
                     again.push(callee);
                 }
             }
-            summaries.solutions[id.index()] = solution;
+            summaries.solutions[id] = solution;
         });
         summaries
     }
 
     /// What callers may read once the routine has returned, beyond what it has written for them.
     pub(crate) fn after_return(&self, id: RoutineId) -> RegSet {
-        let by_unknown_callers = match self.scene.callers[id.index()] {
+        let by_unknown_callers = match self.scene.callers[id] {
             Callers::Known => RegSet::NONE,
             Callers::Linked | Callers::Unknown => !self.contents.destroyed_by(id),
             Callers::Opaque => RegSet::ALL,
@@ -102,11 +101,11 @@ impl Summaries {
     }
 
     pub(crate) fn after_direct_return(&self, id: RoutineId) -> RegSet {
-        self.after_direct_return[id.index()]
+        self.after_direct_return[id]
     }
 
     pub(crate) fn windows(&self, id: RoutineId) -> &Windows {
-        &self.scene.windows[id.index()]
+        &self.scene.windows[id]
     }
 
     pub(crate) fn liveness<'a>(
@@ -121,7 +120,7 @@ impl Summaries {
 
 impl Liveness<'_> {
     pub(crate) fn at_start(&self, block: BlockId) -> RegSet {
-        self.solution().at_start[block.index()] | self.closed_window(self.view.windows.at_start(block))
+        self.solution().at_start[block] | self.closed_window(self.view.windows.at_start(block))
     }
 
     /// What is live before each instruction of `block`, and last on the edges that leave it.
@@ -177,7 +176,7 @@ impl Liveness<'_> {
     }
 
     fn solution(&self) -> &Solution {
-        &self.summaries.solutions[self.view.id.index()]
+        &self.summaries.solutions[self.view.id]
     }
 
     fn held(&self, block: BlockId) -> Held {
@@ -194,31 +193,33 @@ impl Liveness<'_> {
     }
 
     /// Brings what is live at the `ends` of its blocks, and the `solution`, up to date with what its callers read.
-    fn solve(&self, blocks: &[Summary], ends: &mut Backward<RegSet>, solution: &mut Solution) {
+    fn solve(&self, blocks: &BlockMap<Summary>, ends: &mut Backward<RegSet>, solution: &mut Solution) {
         let (view, graph) = (self.view, &self.view.body.graph);
-        solution.at_start.resize(graph.len(), RegSet::NONE);
+        if solution.at_start.is_empty() {
+            solution.at_start = graph.block_map(RegSet::NONE);
+        }
         let leaving = view.exits().iter().map(|&(edge, _)| (edge, self.leaving(edge)));
         ends.update(graph, leaving, std::iter::empty(), |block, at_end| {
             let after = self.through_call(block, view.called(block), at_end);
-            let live = match blocks.get(block.index()) {
+            let live = match blocks.get(block) {
                 Some(summary) => (after - summary.kills) | summary.reads,
                 None => graph.instructions(block).iter().rfold(after, |after, it| view.before(it, after)),
             };
             let at_start = live | self.held(block).unread_at_start | self.closed_window(view.windows.at_start(block));
-            solution.at_start[block.index()] = at_start;
+            solution.at_start[block] = at_start;
             at_start
         });
         solution.at_labels = ends.at_labels;
     }
 
     /// What the routine needs each of its callees to keep, given what is live at the ends of its blocks.
-    fn demands(&self, at_ends: &[RegSet]) -> Vec<(RoutineId, RegSet)> {
+    fn demands(&self, at_ends: &BlockMap<RegSet>) -> Vec<(RoutineId, RegSet)> {
         let (view, graph) = (self.view, &self.view.body.graph);
         let mut demands = Vec::new();
         let mut demand =
             |block, callee, live| demands.push((callee, self.surviving(block, self.destroyed_by(callee), live)));
         for (block, callee) in view.known_calls() {
-            demand(block, callee, at_ends[block.index()]);
+            demand(block, callee, at_ends[block]);
         }
         for &(edge, callee) in view.exits() {
             let (from, Some(Side::Routine(callee))) = (graph[edge].from, callee) else { continue };

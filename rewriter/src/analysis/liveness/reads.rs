@@ -2,12 +2,12 @@
 
 use std::ops::BitOr;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Entrances};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
 
 use super::scene::{Callers, Scene, Side, Summary, View};
 use super::solver::{Backward, grow};
-use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId, Routines};
+use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId, RoutineMap, Routines};
 
 /// What may become of the values in the registers, from some place until the routine returns.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -32,13 +32,13 @@ const AT_RETURN: Uses = Uses { read: RegSet::NONE, exposed: RegSet::NONE, passed
 /// The reads of a whole program.
 pub(super) struct Reads {
     /// For each routine, at its entries.
-    at_entry: Vec<Uses>,
+    at_entry: RoutineMap<Uses>,
     /// For each routine and block, on the edges that leave the block.
-    at_ends: Vec<Backward<Uses>>,
+    at_ends: RoutineMap<Backward<Uses>>,
     /// What is left of those once nothing asks for more than [`Self::after_block`].
-    after_blocks: Vec<Vec<RegSet>>,
+    after_blocks: RoutineMap<BlockMap<RegSet>>,
     /// For each routine, what some caller reads after it has returned.
-    after_return: Vec<RegSet>,
+    after_return: RoutineMap<RegSet>,
     /// What is read at the entry of some routine that a pointer may lead to.
     pub(super) by_unknown_callees: RegSet,
     /// What is read after some call whose callee is not known.
@@ -48,32 +48,36 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    pub(super) fn new(program: &Program<'_>, routines: &Routines, scene: &Scene, blocks: &[Vec<Summary>]) -> Self {
+    pub(super) fn new(
+        program: &Program<'_>,
+        routines: &Routines,
+        scene: &Scene,
+        blocks: &RoutineMap<BlockMap<Summary>>,
+    ) -> Self {
         let mut reads = Self {
-            at_entry: vec![Uses::default(); routines.len()],
-            at_ends: vec![Backward::default(); routines.len()],
-            after_blocks: Vec::new(),
-            after_return: vec![RegSet::NONE; routines.len()],
+            at_entry: routines.map_of(Uses::default()),
+            at_ends: routines.map_of(Backward::default()),
+            after_blocks: RoutineMap::new(),
+            after_return: routines.map_of(RegSet::NONE),
             by_unknown_callees: RegSet::NONE,
             by_unknown_callers: RegSet::NONE,
             by_handlers: RegSet::NONE,
         };
         // When each routine was last solved, and when that last brought news.
-        let (mut time, mut solved_at, mut news_at) = (0, vec![0; routines.len()], vec![0; routines.len()]);
+        let (mut time, mut solved_at, mut news_at) = (0, routines.map_of(0), routines.map_of(0));
         routines.settle_upwards(|id| {
             time += 1;
-            let (view, last) = (scene.view(program, routines, id), std::mem::replace(&mut solved_at[id.index()], time));
-            let changed =
-                view.known_calls().filter(|(_, callee)| news_at[callee.index()] >= last).map(|(block, _)| block);
-            let is_news = reads.summarise(view, &blocks[id.index()], changed);
+            let (view, last) = (scene.view(program, routines, id), std::mem::replace(&mut solved_at[id], time));
+            let changed = view.known_calls().filter(|&(_, callee)| news_at[callee] >= last).map(|(block, _)| block);
+            let is_news = reads.summarise(view, &blocks[id], changed);
             if is_news {
-                news_at[id.index()] = time;
+                news_at[id] = time;
             }
             is_news
         });
 
         let mut pointees: Vec<RoutineId> = routines.ids().collect();
-        pointees.retain(|id| scene.callers[id.index()] != Callers::Known && is_code(&routines[*id].body.doubt));
+        pointees.retain(|&id| scene.callers[id] != Callers::Known && is_code(&routines[id].body.doubt));
         for &id in &pointees {
             let read = reads.at_entry(id).read;
             reads.by_unknown_callees |= read;
@@ -85,23 +89,23 @@ impl Reads {
         // The second round adds nothing to `by_unknown_callers`, since all that it starts from is in there.
         routines.settle_downwards(|id, again| reads.tell_callees(scene.view(program, routines, id), again));
         for &id in &pointees {
-            reads.after_return[id.index()] |= reads.by_unknown_callers;
+            reads.after_return[id] |= reads.by_unknown_callers;
         }
         routines.settle_downwards(|id, again| reads.tell_callees(scene.view(program, routines, id), again));
         reads
     }
 
     pub(super) fn at_entry(&self, routine: RoutineId) -> Uses {
-        self.at_entry[routine.index()]
+        self.at_entry[routine]
     }
 
     pub(super) fn after_return(&self, routine: RoutineId) -> RegSet {
-        self.after_return[routine.index()]
+        self.after_return[routine]
     }
 
     /// What the routine or a caller reads of the values that `block` ends with, or that its callee returns with.
     pub(super) fn after_block(&self, routine: RoutineId, block: BlockId) -> RegSet {
-        self.after_blocks[routine.index()][block.index()]
+        self.after_blocks[routine][block]
     }
 
     fn read_after(&self, routine: RoutineId, uses: Uses) -> RegSet {
@@ -110,26 +114,31 @@ impl Reads {
 
     /// Gives up [`Self::after_last`] for [`Self::after_block`], which takes a third of the memory.
     pub(super) fn condense(&mut self) {
-        for (id, solution) in (0..).map(RoutineId).zip(std::mem::take(&mut self.at_ends)) {
-            let after_blocks = solution.at_end.iter().map(|&uses| self.read_after(id, uses)).collect();
+        for (id, solution) in std::mem::take(&mut self.at_ends) {
+            let after_blocks = solution.at_end.values().map(|&uses| self.read_after(id, uses)).collect();
             self.after_blocks.push(after_blocks);
         }
     }
 
     /// What the routine or a callee reads of the values that the last instruction of `block` leaves.
     pub(super) fn after_last(&self, view: View<'_>, block: BlockId) -> RegSet {
-        self.through_call(view, block, view.called(block), self.at_ends[view.id.index()].at_end[block.index()]).read
+        self.through_call(view, block, view.called(block), self.at_ends[view.id].at_end[block]).read
     }
 
     /// Solves one routine, whose `changed` blocks have a callee with news. Returns whether it has news for its callers.
-    fn summarise(&mut self, view: View<'_>, blocks: &[Summary], changed: impl Iterator<Item = BlockId>) -> bool {
+    fn summarise(
+        &mut self,
+        view: View<'_>,
+        blocks: &BlockMap<Summary>,
+        changed: impl Iterator<Item = BlockId>,
+    ) -> bool {
         let graph = &view.body.graph;
         let mut at_entry = self.at_entry(view.id);
-        let mut solution = std::mem::take(&mut self.at_ends[view.id.index()]);
+        let mut solution = std::mem::take(&mut self.at_ends[view.id]);
         let leaving = view.exits().iter().map(|&(edge, callee)| (edge, self.leaving(view, edge, callee)));
         solution.update(graph, leaving, changed, |block, at_end| {
             let after = self.through_call(view, block, view.called(block), at_end);
-            let at_start = match blocks.get(block.index()) {
+            let at_start = match blocks.get(block) {
                 Some(summary) => after.before(summary),
                 None => graph.instructions(block).iter().rfold(after, |after, it| before(view, it, after)),
             };
@@ -138,8 +147,8 @@ impl Reads {
             }
             at_start
         });
-        self.at_ends[view.id.index()] = solution;
-        grow(&mut self.at_entry[view.id.index()], at_entry)
+        self.at_ends[view.id] = solution;
+        grow(&mut self.at_entry[view.id], at_entry)
     }
 
     fn leaving(&self, view: View<'_>, edge: EdgeId, callee: Option<Side>) -> Uses {
@@ -184,12 +193,7 @@ impl Reads {
     /// Tells the callees of a routine what is read after they return, and adds those to `again` for which it is news.
     fn tell_callees(&mut self, view: View<'_>, again: &mut Vec<RoutineId>) {
         for (block, _) in view.body.calls() {
-            self.tell(
-                view,
-                view.called(block),
-                self.read_after(view.id, self.at_ends[view.id.index()].at_end[block.index()]),
-                again,
-            );
+            self.tell(view, view.called(block), self.read_after(view.id, self.at_ends[view.id].at_end[block]), again);
         }
         for &(_, callee) in view.exits() {
             self.tell(view, callee, self.after_return(view.id), again);
@@ -198,7 +202,7 @@ impl Reads {
 
     fn tell(&mut self, view: View<'_>, callee: Option<Side>, read: RegSet, again: &mut Vec<RoutineId>) {
         match callee {
-            Some(Side::Routine(id)) if grow(&mut self.after_return[id.index()], read) => again.push(id),
+            Some(Side::Routine(id)) if grow(&mut self.after_return[id], read) => again.push(id),
             Some(Side::Unknown) if is_code(&view.body.doubt) => self.by_unknown_callers |= read,
             _ => {}
         }

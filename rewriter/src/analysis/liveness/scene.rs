@@ -1,9 +1,10 @@
 //! What all passes of the liveness analysis start from: the two sides of each call, and what each block does.
 
-use eelrs_arch::graph::{BlockId, EdgeId, Entrances};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances};
 use eelrs_arch::{Abi, Addr, Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
+use crate::analysis::RoutineMap;
 use crate::analysis::discovery::survey::{Origin, Pointer, Transfer};
 use crate::analysis::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey, Windows};
 
@@ -39,15 +40,15 @@ pub(super) enum Callers {
 /// What does not change while liveness is solved.
 pub(super) struct Scene {
     /// By routine, as are the others.
-    pub(super) windows: Vec<Windows>,
-    pub(super) callers: Vec<Callers>,
-    sides: Vec<Sides>,
+    pub(super) windows: RoutineMap<Windows>,
+    pub(super) callers: RoutineMap<Callers>,
+    sides: RoutineMap<Sides>,
 }
 
 /// What one routine's calls and ways out lead to.
 struct Sides {
     /// By block, what its last instruction calls.
-    called: Vec<Option<Side>>,
+    called: BlockMap<Option<Side>>,
     /// The edges that leave the routine in order, each with what it jumps to if it may be a tail call.
     exits: Vec<(EdgeId, Option<Side>)>,
 }
@@ -77,21 +78,14 @@ pub(super) struct View<'a> {
 impl Scene {
     pub(super) fn new(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Self {
         Self {
-            windows: routines.par_ids().map(|id| Windows::of(program.abi(), &routines[id].body)).collect(),
+            windows: routines.par_map(|id| Windows::of(program.abi(), &routines[id].body)),
             callers: callers(program, survey, routines),
-            sides: routines.par_ids().map(|id| Sides::of(program, routines, id)).collect(),
+            sides: routines.par_map(|id| Sides::of(program, routines, id)),
         }
     }
 
     pub(super) fn view<'a>(&'a self, program: &'a Program<'a>, routines: &'a Routines, id: RoutineId) -> View<'a> {
-        View {
-            program,
-            scene: self,
-            sides: &self.sides[id.index()],
-            id,
-            body: &routines[id].body,
-            windows: &self.windows[id.index()],
-        }
+        View { program, scene: self, sides: &self.sides[id], id, body: &routines[id].body, windows: &self.windows[id] }
     }
 }
 
@@ -101,18 +95,18 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn callers(&self) -> Callers {
-        self.scene.callers[self.id.index()]
+        self.scene.callers[self.id]
     }
 
     /// What the last instruction of `block` calls, if it is a call.
     pub(super) fn called(&self, block: BlockId) -> Option<Side> {
-        self.sides.called[block.index()]
+        self.sides.called[block]
     }
 
     /// The blocks that end in a call of a routine of this file, each with that routine.
     pub(super) fn known_calls(&self) -> impl Iterator<Item = (BlockId, RoutineId)> + use<'a> {
         let called = &self.sides.called;
-        self.body.calls().filter_map(|(block, _)| match called[block.index()] {
+        self.body.calls().filter_map(|(block, _)| match called[block] {
             Some(Side::Routine(callee)) => Some((block, callee)),
             _ => None,
         })
@@ -129,7 +123,7 @@ impl<'a> View<'a> {
     }
 
     /// By block. Empty if the routine turns a register window, which no pair of sets can describe.
-    pub(super) fn summaries(&self) -> Vec<Summary> {
+    pub(super) fn summaries(&self) -> BlockMap<Summary> {
         let graph = &self.body.graph;
         let summarise = |block: BlockId| {
             let mut summary = Summary::default();
@@ -141,7 +135,11 @@ impl<'a> View<'a> {
             }
             summary
         };
-        if self.body.traits.intersects(Traits::RENAMES) { Vec::new() } else { graph.blocks().map(summarise).collect() }
+        if self.body.traits.intersects(Traits::RENAMES) {
+            BlockMap::new()
+        } else {
+            graph.blocks().map(summarise).collect()
+        }
     }
 
     /// The registers in which `instruction` shows that it expects something.
@@ -163,7 +161,7 @@ impl<'a> View<'a> {
             return RegSet::NONE;
         }
         let borrows = match callee {
-            Some(Side::Routine(id) | Side::Opaque(Some(id))) => self.scene.windows[id.index()].borrows,
+            Some(Side::Routine(id) | Side::Opaque(Some(id))) => self.scene.windows[id].borrows,
             _ => false,
         };
         if borrows { RegSet::NONE } else { self.windows.at_end(block) }
@@ -179,7 +177,7 @@ impl<'a> View<'a> {
     }
 }
 
-fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<Callers> {
+fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> RoutineMap<Callers> {
     let offset_table = program.abi().convention.entry_register.and(program.image.section(".got"));
     let is_for_calls = |pointer: &Pointer| match (pointer.origin, program.abi().convention.entry_register) {
         (Origin::Code(at), Some(register)) => program.decode(at).is_some_and(|it| it.writes.contains(register)),
@@ -199,7 +197,7 @@ fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<C
             Callers::Linked
         }
     };
-    let mut callers: Vec<Callers> = routines.par_ids().map(by_pointers).collect();
+    let mut callers = routines.par_map(by_pointers);
 
     let unaccounted = |transfer: &Transfer| {
         let (callee, _) = routines.entry(transfer.target)?;
@@ -207,16 +205,16 @@ fn callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<C
         (!caller.is_some_and(|body| accounts_for(body, transfer.from))).then_some(callee)
     };
     for callee in survey.all_transfers().par_iter().filter_map(unaccounted).collect::<Vec<_>>() {
-        callers[callee.index()] = Callers::Opaque;
+        callers[callee] = Callers::Opaque;
     }
     // A tail callee returns to the callers of the routine that jumps to it.
     routines.settle_downwards(|id, again| {
-        let (body, inherited) = (&routines[id].body, callers[id.index()].min(Callers::Unknown));
+        let (body, inherited) = (&routines[id].body, callers[id].min(Callers::Unknown));
         for callee in body.tail_callees() {
             if let Some(callee) = routines.called(callee)
-                && callers[callee.index()] < inherited
+                && callers[callee] < inherited
             {
-                callers[callee.index()] = inherited;
+                callers[callee] = inherited;
                 again.push(callee);
             }
         }
@@ -243,9 +241,9 @@ fn accounts_for(body: &Body, address: Addr) -> bool {
 impl Sides {
     fn of(program: &Program<'_>, routines: &Routines, id: RoutineId) -> Self {
         let (body, graph) = (&routines[id].body, &routines[id].body.graph);
-        let mut called = vec![None; graph.len()];
+        let mut called = graph.block_map(None);
         for (block, callee) in body.calls() {
-            called[block.index()] = Some(Side::of(routines, callee));
+            called[block] = Some(Side::of(routines, callee));
         }
         let frames = (body.dispatch == Dispatch::Labels).then(|| RoutineFrames::of(program, &routines[id]));
         // A computed jump cannot be a tail call while the frame still stands.

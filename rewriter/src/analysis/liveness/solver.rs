@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::BitOr;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Entrances, Graph};
 
 /// What a solver finds for each block. `|` joins the facts of two ways.
 pub(super) trait Fact: Copy + Default + PartialEq + BitOr<Output = Self> {}
@@ -14,12 +14,12 @@ impl<T: Copy + Default + PartialEq + BitOr<Output = T>> Fact for T {}
 /// The blocks whose fact has yet to be passed on, first come first served.
 struct Worklist {
     pending: VecDeque<BlockId>,
-    is_pending: Vec<bool>,
+    is_pending: BlockMap<bool>,
 }
 
 impl Worklist {
     fn new(graph: &Graph, first: impl Iterator<Item = BlockId>) -> Self {
-        let mut worklist = Self { pending: VecDeque::with_capacity(graph.len()), is_pending: vec![false; graph.len()] };
+        let mut worklist = Self { pending: VecDeque::with_capacity(graph.len()), is_pending: graph.block_map(false) };
         for block in first {
             worklist.push(block);
         }
@@ -27,17 +27,17 @@ impl Worklist {
     }
 
     fn push(&mut self, block: BlockId) {
-        if !std::mem::replace(&mut self.is_pending[block.index()], true) {
+        if !std::mem::replace(&mut self.is_pending[block], true) {
             self.pending.push_back(block);
         }
     }
 
     fn pop(&mut self) -> Option<BlockId> {
-        self.pending.pop_front().inspect(|block| self.is_pending[block.index()] = false)
+        self.pending.pop_front().inspect(|&block| self.is_pending[block] = false)
     }
 
-    fn join<T: Fact>(&mut self, facts: &mut [T], block: BlockId, fact: T) {
-        if grow(&mut facts[block.index()], fact) {
+    fn join<T: Fact>(&mut self, facts: &mut BlockMap<T>, block: BlockId, fact: T) {
+        if grow(&mut facts[block], fact) {
             self.push(block);
         }
     }
@@ -58,8 +58,8 @@ pub(super) fn may_reach_label(graph: &Graph, edge: EdgeId) -> bool {
 /// The solution of a backward problem. It only grows, so after news it is brought up to date rather than made anew.
 #[derive(Clone, Default)]
 pub(super) struct Backward<T> {
-    /// By block, on the edges that leave it.
-    pub at_end: Vec<T>,
+    /// On the edges that leave each block.
+    pub at_end: BlockMap<T>,
     /// At the start of any label whose address is taken.
     pub at_labels: T,
 }
@@ -75,11 +75,11 @@ impl<T: Fact> Backward<T> {
         mut through: impl FnMut(BlockId, T) -> T,
     ) {
         let mut worklist = if self.at_end.is_empty() {
+            self.at_end = graph.block_map(T::default());
             Worklist::new(graph, graph.blocks().rev())
         } else {
             Worklist::new(graph, changed)
         };
-        self.at_end.resize(graph.len(), T::default());
         let mut jumps = Vec::new();
         for (edge, fact) in leaving {
             worklist.join(&mut self.at_end, graph[edge].from, fact);
@@ -88,7 +88,7 @@ impl<T: Fact> Backward<T> {
             }
         }
         while let Some(block) = worklist.pop() {
-            let at_start = through(block, self.at_end[block.index()]);
+            let at_start = through(block, self.at_end[block]);
             for predecessor in graph.predecessors(block) {
                 worklist.join(&mut self.at_end, predecessor, at_start);
             }
@@ -103,17 +103,17 @@ impl<T: Fact> Backward<T> {
 
 /// The fact at the start of each block. `entering` holds at every entrance, and `through` gives the fact on the edges
 /// of a block from that at its start.
-pub(super) fn forward<T: Fact>(graph: &Graph, entering: T, through: impl Fn(BlockId, T) -> T) -> Vec<T> {
-    let mut at_start = vec![T::default(); graph.len()];
+pub(super) fn forward<T: Fact>(graph: &Graph, entering: T, through: impl Fn(BlockId, T) -> T) -> BlockMap<T> {
+    let mut at_start = graph.block_map(T::default());
     for block in graph.entered_by(Entrances::all()) {
-        at_start[block.index()] = entering;
+        at_start[block] = entering;
     }
     let labels: Vec<BlockId> = graph.entered_by(Entrances::LABEL).collect();
     let mut at_jumps = T::default();
 
     let mut worklist = Worklist::new(graph, graph.blocks());
     while let Some(block) = worklist.pop() {
-        let at_end = through(block, at_start[block.index()]);
+        let at_end = through(block, at_start[block]);
         for edge in graph.edges_from(block) {
             if let Some(successor) = graph[edge].target() {
                 worklist.join(&mut at_start, successor, at_end);

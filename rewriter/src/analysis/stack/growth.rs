@@ -13,14 +13,14 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, Entrance, Entrances};
 use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg};
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashSet;
 
 use super::sharing::Sharing;
 use super::usage::{self, Taken, Usage};
-use crate::analysis::{Analysis, Body, Callee, Library, Program, RoutineFrames, RoutineId};
+use crate::analysis::{Analysis, Body, Callee, Library, Program, RoutineFrames, RoutineId, RoutineMap, Routines};
 
 /// A routine that may come to call itself through pointers grows by at most one part in this many.
 const SHARE_OF_FRAME: i64 = 4;
@@ -46,23 +46,23 @@ enum Recursion {
 
 /// What growth needs to know of other routines. Each part is worked out when it is first asked for.
 pub(super) struct Neighbours {
-    recursion: OnceLock<Vec<Recursion>>,
+    recursion: OnceLock<RoutineMap<Recursion>>,
     /// For each routine, how many bytes above its return address it is seen to touch.
-    reach: Vec<OnceLock<i64>>,
+    reach: RoutineMap<OnceLock<i64>>,
 }
 
 impl Neighbours {
-    pub(super) fn new(routines: usize) -> Self {
-        Self { recursion: OnceLock::new(), reach: vec![OnceLock::new(); routines] }
+    pub(super) fn new(routines: &Routines) -> Self {
+        Self { recursion: OnceLock::new(), reach: routines.map_of(OnceLock::new()) }
     }
 }
 
 impl Analysis<'_> {
     /// For each block that ends in a call, where the added word is there. `None` if the frame cannot grow.
-    pub(crate) fn added_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<Vec<Option<FrameWord>>> {
+    pub(crate) fn added_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<BlockMap<Option<FrameWord>>> {
         let (program, body) = (&self.program, &self.routines[id].body);
         let growth = i64::from(program.abi().frame_growth?);
-        let recursion = self.stacks.neighbours.recursion.get_or_init(|| self.find_recursion())[id.index()];
+        let recursion = self.stacks.neighbours.recursion.get_or_init(|| self.find_recursion())[id];
         if recursion == Recursion::Direct || !self.keeps_to_itself(id) || !frames.can_grow(growth) {
             return None;
         }
@@ -77,14 +77,14 @@ impl Analysis<'_> {
             return None;
         }
 
-        let mut words = vec![None; body.graph.len()];
+        let mut words = body.graph.block_map(None);
         for (block, callee) in body.calls().filter(|&(block, _)| body.graph.last(block).flow.is_routine_call()) {
             // Hooks such as `mcount` look into their caller's frame, and so may a routine that is written to match.
-            let depth = -usage.at_ends[block.index()];
+            let depth = -usage.at_ends[block];
             if depth == 0 || callee == Callee::Import(Library::Hook) || self.reach_of(callee) > depth {
                 return None;
             }
-            words[block.index()] = Some(word_at_call(program, body, block, frames, &usage)?);
+            words[block] = Some(word_at_call(program, body, block, frames, &usage)?);
         }
         Some(words)
     }
@@ -95,16 +95,16 @@ impl Analysis<'_> {
         let has_label = graph.entered_by(Entrances::LABEL).any(|it| Entrance::Label.applies(graph[it].entrances));
         let strays = !body.foreign_pads.is_empty() || !body.foreign_cases.is_empty() || body.stray_jump.is_some();
         usage::is_all_seen(body)
-            && !(has_label || strays || self.attributes[id.index()].is_erratic)
+            && !(has_label || strays || self.attributes[id].is_erratic)
             && body.handovers.is_empty()
             && body.switches.values().all(|switch| switch.is_whole)
-            && !self.stacks.is_crowded[id.index()]
-            && self.stacks.red_zone_users[id.index()].1 == Sharing::Nobody
+            && !self.stacks.is_crowded[id]
+            && self.stacks.red_zone_users[id].1 == Sharing::Nobody
     }
 
     fn reach_of(&self, callee: Callee) -> i64 {
         let Some(id) = self.routines.called(callee) else { return 0 };
-        *self.stacks.neighbours.reach[id.index()].get_or_init(|| {
+        *self.stacks.neighbours.reach[id].get_or_init(|| {
             let (program, routine) = (&self.program, &self.routines[id]);
             let usage = Usage::of(program, &routine.body, &RoutineFrames::of(program, routine)).unwrap_or_default();
             let highest = usage.loaded.iter().chain(&usage.stored).map(|bytes| bytes.end).max();
@@ -112,7 +112,7 @@ impl Analysis<'_> {
         })
     }
 
-    fn find_recursion(&self) -> Vec<Recursion> {
+    fn find_recursion(&self) -> RoutineMap<Recursion> {
         let routines = &self.routines;
         let node = |id: RoutineId| NodeIndex::new(id.index());
         let mut graph = DiGraph::<(), ()>::with_capacity(routines.len() + 1, 0);
@@ -263,7 +263,7 @@ fn word_at_call(
     let (base, offset) = frames.end_at(graph.last(block).address, abi)?;
     let holds = i64::from(abi.word) - offset;
     let agrees = if base == abi.registers.stack_pointer {
-        usage.at_ends[block.index()] == holds
+        usage.at_ends[block] == holds
     } else {
         usage.taken.iter().any(|taken| (taken.register, taken.offset) == (base, holds))
     };

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use eelrs_arch::Traits;
-use eelrs_arch::graph::{BlockId, Destination, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, Graph};
 
 use super::usage;
 use crate::analysis::{Body, Program, frame};
@@ -28,7 +28,7 @@ pub(super) fn are_withheld(program: &Program<'_>, body: &Body) -> bool {
 /// For each block that ends in a call, the offset from the stack pointer there of the routine's own last home, if it
 /// never uses that. Code reaches the homes from the stack pointer before it does in any other way, so pointers into the
 /// frame do not matter.
-pub(super) fn unused(program: &Program<'_>, graph: &Graph) -> Option<Vec<Option<i32>>> {
+pub(super) fn unused(program: &Program<'_>, graph: &Graph) -> Option<BlockMap<Option<i32>>> {
     let (abi, stack_pointer) = (program.abi(), program.abi().registers.stack_pointer);
     let (homes, word) = (i64::from(abi.convention.argument_homes), i64::from(abi.word));
     let (mut size, mut touched, mut taken) = (None, Vec::new(), Vec::new());
@@ -55,7 +55,7 @@ pub(super) fn unused(program: &Program<'_>, graph: &Graph) -> Option<Vec<Option<
     let is_framed = frame::ends_within_frame(program, graph);
     let at_call = |block: BlockId| {
         let last = graph.last(block);
-        let is_fit = last.flow.is_routine_call() && is_framed[block.index()] && !last.writes.contains(stack_pointer);
+        let is_fit = last.flow.is_routine_call() && is_framed[block] && !last.writes.contains(stack_pointer);
         is_fit.then_some((size + homes - word) as i32)
     };
     Some(graph.blocks().map(at_call).collect())

@@ -10,12 +10,11 @@ mod usage;
 
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
-
 pub(crate) use self::growth::FrameWord;
 pub(crate) use self::red_zone::{RedZone, RedZoneUse, StackMove};
 use self::sharing::{Accesses, Sharing};
-use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, Routines, Survey};
+use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, RoutineMap, Routines, Survey};
+use eelrs_arch::graph::BlockMap;
 
 /// A longer chain of tail calls is taken to end in a routine with arguments on the stack.
 const MAX_TAIL_CALLEES: usize = 16;
@@ -23,13 +22,13 @@ const MAX_TAIL_CALLEES: usize = 16;
 /// What the routines of a program know of each other's stack.
 pub(crate) struct Stacks {
     /// For each routine, whether it or a caller keeps values where the convention lets a callee write.
-    is_crowded: Vec<bool>,
+    is_crowded: RoutineMap<bool>,
     /// For each routine, who uses its red zone.
-    red_zone_users: Vec<(Accesses, Sharing)>,
+    red_zone_users: RoutineMap<(Accesses, Sharing)>,
     /// For each routine that has its red zone to itself, a word that it leaves free there.
-    unused_words: Vec<OnceLock<Option<i32>>>,
+    unused_words: RoutineMap<OnceLock<Option<i32>>>,
     /// For each routine, whether its own code may touch the words above its return address.
-    has_arguments: Vec<OnceLock<bool>>,
+    has_arguments: RoutineMap<OnceLock<bool>>,
     neighbours: growth::Neighbours,
 }
 
@@ -39,8 +38,8 @@ impl Stacks {
             let body = &routines[id].body;
             red_zone::outlasts_calls(program, body) || homes::are_withheld(program, body)
         };
-        let mut is_crowded: Vec<bool> = routines.par_ids().map(crowds).collect();
-        let mut pending: Vec<RoutineId> = routines.ids().filter(|id| is_crowded[id.index()]).collect();
+        let mut is_crowded = routines.par_map(crowds);
+        let mut pending: Vec<RoutineId> = routines.ids().filter(|&id| is_crowded[id]).collect();
         let mut callees: Vec<Callee> = pending.drain(..).flat_map(|id| routines.callees(id)).collect();
         let mut has_reached_pointers = false;
         while let Some(callee) = callees.pop() {
@@ -51,8 +50,8 @@ impl Stacks {
                 pending.extend(entries.map(|(id, _)| id));
             }
             for id in pending.drain(..) {
-                if !is_crowded[id.index()] {
-                    is_crowded[id.index()] = true;
+                if !is_crowded[id] {
+                    is_crowded[id] = true;
                     callees.extend(routines[id].body.tail_callees());
                 }
             }
@@ -60,9 +59,9 @@ impl Stacks {
         Self {
             is_crowded,
             red_zone_users: sharing::of_all(program, survey, routines),
-            unused_words: vec![OnceLock::new(); routines.len()],
-            has_arguments: vec![OnceLock::new(); routines.len()],
-            neighbours: growth::Neighbours::new(routines.len()),
+            unused_words: routines.map_of(OnceLock::new()),
+            has_arguments: routines.map_of(OnceLock::new()),
+            neighbours: growth::Neighbours::new(routines),
         }
     }
 }
@@ -70,9 +69,9 @@ impl Stacks {
 impl Analysis<'_> {
     /// For each block that ends in a call, the offset from the stack pointer there of a word that neither the routine
     /// nor the callee uses. `None` unless every use of the frame can be seen.
-    pub(crate) fn spare_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<Vec<Option<i32>>> {
+    pub(crate) fn spare_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<BlockMap<Option<i32>>> {
         let (program, body) = (&self.program, &self.routines[id].body);
-        if !usage::is_all_seen(body) || self.stacks.is_crowded[id.index()] {
+        if !usage::is_all_seen(body) || self.stacks.is_crowded[id] {
             None
         } else if program.abi().convention.argument_homes > 0 {
             homes::unused(program, &body.graph)
@@ -84,15 +83,15 @@ impl Analysis<'_> {
     /// What the routine may keep below the stack pointer.
     pub(crate) fn red_zone(&self, id: RoutineId) -> RedZone {
         // Where there are homes for arguments, it is those that a routine crowds.
-        let is_crowded = self.stacks.is_crowded[id.index()] && self.program.abi().convention.argument_homes == 0;
-        let (accesses, sharing) = self.stacks.red_zone_users[id.index()];
+        let is_crowded = self.stacks.is_crowded[id] && self.program.abi().convention.argument_homes == 0;
+        let (accesses, sharing) = self.stacks.red_zone_users[id];
         let (used, stack_home) = if is_crowded || sharing == Sharing::HandedOver {
             (RedZoneUse::Always, None)
         } else if sharing == Sharing::OtherPieces {
             (RedZoneUse::WithinRoutine, None)
         } else if accesses.may_reach_below {
             let find = || red_zone::unused_word(&self.program, &self.routines[id]);
-            (RedZoneUse::WithinRoutine, *self.stacks.unused_words[id.index()].get_or_init(find))
+            (RedZoneUse::WithinRoutine, *self.stacks.unused_words[id].get_or_init(find))
         } else {
             (RedZoneUse::Never, self.program.abi().registers.stack_home.map(|home| home.offsets[0]))
         };
@@ -108,7 +107,7 @@ impl Analysis<'_> {
             }
             let Some(id) = self.routines.called(callee) else { return true };
             let (routine, body) = (&self.routines[id], &self.routines[id].body);
-            let has_arguments = self.stacks.has_arguments[id.index()].get_or_init(|| {
+            let has_arguments = self.stacks.has_arguments[id].get_or_init(|| {
                 usage::may_have_arguments(&self.program, body, &RoutineFrames::of(&self.program, routine))
             });
             seen.push(callee);

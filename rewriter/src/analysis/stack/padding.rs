@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, BlockMap};
 
 use super::usage::Usage;
 use crate::analysis::{Body, Callee, Program, RoutineFrames};
@@ -26,10 +26,10 @@ pub(super) fn spare_words(
     body: &Body,
     frames: &RoutineFrames<'_>,
     may_use_arguments: impl Fn(Callee) -> bool,
-) -> Option<Vec<Option<i32>>> {
+) -> Option<BlockMap<Option<i32>>> {
     let (graph, word) = (&body.graph, i64::from(program.abi().word));
     let usage = Usage::of(program, body, frames)?;
-    if !usage.taken.is_empty() || usage.at_ends.iter().any(|&end| end < -MAX_WORDS * word) {
+    if !usage.taken.is_empty() || usage.at_ends.values().any(|&end| end < -MAX_WORDS * word) {
         return None;
     }
 
@@ -48,7 +48,7 @@ pub(super) fn spare_words(
 
     let spare = highest_spare?;
     let at_call = |block: BlockId| {
-        let bottom = usage.at_ends[block.index()];
+        let bottom = usage.at_ends[block];
         if !graph.last(block).flow.is_routine_call() || spare < bottom {
             return None;
         }

@@ -11,10 +11,9 @@
 
 use eelrs_arch::graph::Entrances;
 use eelrs_arch::{Addr, Traits};
-use rayon::prelude::*;
 
 use super::usage::offsets_from;
-use crate::analysis::{Body, Callee, Program, RoutineId, Routines, Survey};
+use crate::analysis::{Body, Callee, Program, RoutineId, RoutineMap, Routines, Survey};
 
 /// More routines than this that jump into each other are taken to use the red zone.
 const MAX_PIECES: usize = 32;
@@ -58,11 +57,11 @@ impl Accesses {
 }
 
 /// For each routine, its own accesses and who else may have some.
-pub(super) fn of_all(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<(Accesses, Sharing)> {
-    let accesses: Vec<Accesses> = routines.par_ids().map(|id| Accesses::of(program, &routines[id].body)).collect();
+pub(super) fn of_all(program: &Program<'_>, survey: &Survey, routines: &Routines) -> RoutineMap<(Accesses, Sharing)> {
+    let accesses = routines.par_map(|id| Accesses::of(program, &routines[id].body));
     let handed_over = handed_over(routines, &accesses);
     let sharing = |id: RoutineId| {
-        if handed_over[id.index()] {
+        if handed_over[id] {
             Sharing::HandedOver
         } else if other_pieces_may_use_it(survey, routines, &accesses, id) {
             Sharing::OtherPieces
@@ -70,41 +69,46 @@ pub(super) fn of_all(program: &Program<'_>, survey: &Survey, routines: &Routines
             Sharing::Nobody
         }
     };
-    routines.par_ids().map(|id| (accesses[id.index()], sharing(id))).collect()
+    routines.par_map(|id| (accesses[id], sharing(id)))
 }
 
 /// For each routine, whether it lies on a chain of jumps from a store to a load.
-fn handed_over(routines: &Routines, accesses: &[Accesses]) -> Vec<bool> {
+fn handed_over(routines: &Routines, accesses: &RoutineMap<Accesses>) -> RoutineMap<bool> {
     let jumps_of = |id: RoutineId| routines[id].body.tail_callees().filter_map(|it| routines.called(it));
 
-    let mut follows_store: Vec<bool> = accesses.iter().map(|it| it.may_store).collect();
+    let mut follows_store: RoutineMap<bool> = accesses.values().map(|it| it.may_store).collect();
     routines.settle_downwards(|id, again| {
-        if follows_store[id.index()] {
-            again.extend(jumps_of(id).filter(|next| !std::mem::replace(&mut follows_store[next.index()], true)));
+        if follows_store[id] {
+            again.extend(jumps_of(id).filter(|&next| !std::mem::replace(&mut follows_store[next], true)));
         }
     });
-    let mut leads_to_load: Vec<bool> = accesses.iter().map(|it| it.may_load).collect();
+    let mut leads_to_load: RoutineMap<bool> = accesses.values().map(|it| it.may_load).collect();
     routines.settle_upwards(|id| {
-        let is_news = !leads_to_load[id.index()] && jumps_of(id).any(|next| leads_to_load[next.index()]);
-        leads_to_load[id.index()] |= is_news;
+        let is_news = !leads_to_load[id] && jumps_of(id).any(|next| leads_to_load[next]);
+        leads_to_load[id] |= is_news;
         is_news
     });
 
-    let mut handed_over = vec![false; routines.len()];
-    for id in routines.ids().filter(|id| follows_store[id.index()]) {
-        for next in jumps_of(id).filter(|next| leads_to_load[next.index()]) {
-            handed_over[id.index()] = true;
-            handed_over[next.index()] = true;
+    let mut handed_over = routines.map_of(false);
+    for id in routines.ids().filter(|&id| follows_store[id]) {
+        for next in jumps_of(id).filter(|&next| leads_to_load[next]) {
+            handed_over[id] = true;
+            handed_over[next] = true;
         }
     }
     handed_over
 }
 
-fn other_pieces_may_use_it(survey: &Survey, routines: &Routines, accesses: &[Accesses], id: RoutineId) -> bool {
+fn other_pieces_may_use_it(
+    survey: &Survey,
+    routines: &Routines,
+    accesses: &RoutineMap<Accesses>,
+    id: RoutineId,
+) -> bool {
     let (mut pieces, mut next) = (vec![id], 0);
     while let Some(&piece) = pieces.get(next) {
         next += 1;
-        let may_use_it = routines[piece].body.is_opaque() || accesses[piece.index()].may_reach_below;
+        let may_use_it = routines[piece].body.is_opaque() || accesses[piece].may_reach_below;
         if piece != id && may_use_it || pieces.len() > MAX_PIECES {
             return true;
         }

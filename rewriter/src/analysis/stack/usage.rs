@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use eelrs_arch::graph::{BlockId, Destination, Entrances};
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, Entrances};
 use eelrs_arch::{Effect, Expression, Flow, Instruction, Reg, Sum, Traits};
 
 use crate::analysis::{Body, Cloning, Dispatch, Program, RoutineFrames};
@@ -20,7 +20,7 @@ pub(super) struct Usage {
     /// The addresses that it puts in other registers.
     pub(super) taken: Vec<Taken>,
     /// Where the stack pointer is at the end of each block.
-    pub(super) at_ends: Vec<i64>,
+    pub(super) at_ends: BlockMap<i64>,
 }
 
 /// An address on the stack that a register holds before the instruction of `block` that has this `index`.
@@ -109,14 +109,13 @@ impl Usage {
         }
         let (mut at_jumps, mut orphans, mut deepest_end) = (None, labels.clone(), 0);
 
-        let mut usage = Self { at_ends: vec![0; graph.len()], ..Self::default() };
-        let mut at_starts = vec![None; graph.len()];
+        let mut usage = Self { at_ends: graph.block_map(0), ..Self::default() };
+        let mut at_starts = graph.block_map(None);
         loop {
             // A label that no jump of the routine leads to has the whole frame. A wrong guess shows where it rejoins.
-            let mut unreached =
-                || std::iter::from_fn(|| orphans.pop()).find(|it: &BlockId| at_starts[it.index()].is_none());
+            let mut unreached = || std::iter::from_fn(|| orphans.pop()).find(|&it: &BlockId| at_starts[it].is_none());
             let Some((block, start)) = pending.pop().or_else(|| Some((unreached()?, deepest_end))) else { break };
-            match at_starts[block.index()].replace(start) {
+            match at_starts[block].replace(start) {
                 Some(known) if known == start => continue,
                 None if start == 0 || !graph[block].entrances.contains(Entrances::CALL) => {}
                 _ => return None,
@@ -126,7 +125,7 @@ impl Usage {
             for (index, instruction) in graph.instructions(block).iter().enumerate() {
                 end = usage.step(program, instruction, (block, index), end)?;
             }
-            usage.at_ends[block.index()] = end;
+            usage.at_ends[block] = end;
             deepest_end = deepest_end.min(end);
             for edge in graph.edges_from(block) {
                 match graph[edge].to {
@@ -144,7 +143,7 @@ impl Usage {
                 }
             }
         }
-        at_starts.iter().all(Option::is_some).then_some(usage)
+        at_starts.values().all(Option::is_some).then_some(usage)
     }
 
     /// Notes what `instruction` touches, and returns the offset of the stack pointer after it.

@@ -2,7 +2,7 @@
 
 mod slots;
 
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, BlockMap};
 use eelrs_arch::snippet::{Local, Location};
 
 pub(crate) use self::slots::{FrameSlot, KeptNumber};
@@ -45,7 +45,11 @@ impl Storage {
 
     /// The storage for each block that ends in a call. The routine is entered `entries` times, and `uses` says how
     /// often a value waits at the end of a block.
-    pub(crate) fn choose(facts: &RoutineFacts<'_>, entries: f32, uses: impl Fn(BlockId) -> f32) -> Vec<Option<Self>> {
+    pub(crate) fn choose(
+        facts: &RoutineFacts<'_>,
+        entries: f32,
+        uses: impl Fn(BlockId) -> f32,
+    ) -> BlockMap<Option<Self>> {
         let (routine, graph) = (facts.routine, facts.routine.graph());
         // After a second return, the frame holds what a later call has left there.
         let may_return_twice = |block| routine.analysis.may_return_twice(routine.body().callee(block));
@@ -55,16 +59,16 @@ impl Storage {
                 Self::Slot
             } else if facts.has_room_across_call(block) {
                 Self::Register
-            } else if let Some(offset) = spare_words[block.index()] {
+            } else if let Some(offset) = spare_words[block] {
                 Self::Padding(FrameWord { base: routine.abi().registers.stack_pointer, offset })
             } else {
                 Self::Slot
             }
         };
         let at_call = |block| graph.last(block).flow.is_routine_call().then(|| without_growth(block));
-        let mut chosen: Vec<Option<Self>> = graph.blocks().map(at_call).collect();
+        let mut chosen: BlockMap<Option<Self>> = graph.blocks().map(at_call).collect();
 
-        let could_gain = |block: &BlockId| chosen[block.index()] == Some(Self::Slot) && !may_return_twice(*block);
+        let could_gain = |block: &BlockId| chosen[*block] == Some(Self::Slot) && !may_return_twice(*block);
         let in_slots: Vec<BlockId> = graph.blocks().filter(could_gain).collect();
         if in_slots.iter().all(|&block| uses(block) == 0.0) {
             return chosen;
@@ -72,9 +76,9 @@ impl Storage {
         let Some(added_words) = facts.added_words() else { return chosen };
         let (mut grown, mut gain) = (chosen.clone(), 0.0);
         for block in in_slots {
-            if let Some(storage) = added_words[block.index()].map(Self::Added) {
+            if let Some(storage) = added_words[block].map(Self::Added) {
                 gain += uses(block) * (Self::Slot.cost() - storage.cost());
-                grown[block.index()] = Some(storage);
+                grown[block] = Some(storage);
             }
         }
         if gain > entries * COST_OF_GROWTH {

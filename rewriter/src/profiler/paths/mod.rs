@@ -10,7 +10,7 @@ mod selected;
 mod tracing;
 mod versions;
 
-use eelrs_arch::graph::{BlockId, Entrance};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeMap, Entrance};
 use eelrs_arch::{Slot, Traits};
 use eelrs_map as map;
 pub(super) use numbering::Ranks;
@@ -50,9 +50,9 @@ impl Uses {
 pub(super) struct PathPlan {
     uses: Uses,
     /// By block.
-    blocks: Vec<BlockPlan>,
+    blocks: BlockMap<BlockPlan>,
     /// By edge.
-    edges: Vec<EdgePlan>,
+    edges: EdgeMap<EdgePlan>,
     /// The number with which a path starts at each entrance.
     starts: Vec<(BlockId, Entrance, u64)>,
     ends: Vec<EndPlan>,

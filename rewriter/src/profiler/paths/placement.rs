@@ -4,7 +4,7 @@
 //! nothing is added along the edges of a maximum spanning forest. Wherever the number is set, counted or loaded, the
 //! potential folds into a constant that is there anyway.
 
-use eelrs_arch::graph::{BlockId, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, Graph};
 use petgraph::unionfind::UnionFind;
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ use crate::profiler::weights::Weights;
 
 /// For each block, the potential at its start and at its end. The two differ where an addition is cheaper before the
 /// branch, and undone on one way out, than on the other way out.
-pub(super) struct Potentials(Vec<i64>);
+pub(super) struct Potentials(BlockMap<[i64; 2]>);
 
 /// `to`'s number is `from`'s plus `increment`.
 struct Link {
@@ -27,20 +27,19 @@ struct Link {
 impl Potentials {
     pub(super) fn new(plan: &PathPlan, graph: &Graph, weights: &Weights) -> Self {
         let mut links = Vec::new();
-        for block in graph.blocks().filter(|block| plan.blocks[block.index()].known.is_none()) {
+        for block in graph.blocks().filter(|&block| plan.blocks[block].known.is_none()) {
             let (start, end) = (2 * block.index(), 2 * block.index() + 1);
             let cost = weights.of_block(graph, block);
             links.push(Link { from: start, to: end, increment: 0, cost });
-            for edge in graph.edges_from(block).filter(|_| plan.blocks[block.index()].storage != Some(Storage::Slot)) {
-                if let (Onward::Add(increment), Some(target)) = (plan.edges[edge.index()].onward, graph[edge].target())
-                {
+            for edge in graph.edges_from(block).filter(|_| plan.blocks[block].storage != Some(Storage::Slot)) {
+                if let (Onward::Add(increment), Some(target)) = (plan.edges[edge].onward, graph[edge].target()) {
                     let cost = weights.cost(graph, edge);
                     links.push(Link { from: end, to: 2 * target.index(), increment: increment as i64, cost });
                 }
             }
         }
         if links.is_empty() {
-            return Self(vec![0; 2 * graph.len()]);
+            return Self(graph.block_map([0; 2]));
         }
         links.sort_by(|a, b| b.cost.total_cmp(&a.cost));
         let (mut trees, mut neighbours) =
@@ -53,7 +52,7 @@ impl Potentials {
         // A slot holds the number itself, so the places that fill one are the best roots.
         let fills_slot = graph
             .blocks()
-            .filter(|block| plan.blocks[block.index()].storage == Some(Storage::Slot))
+            .filter(|&block| plan.blocks[block].storage == Some(Storage::Slot))
             .map(|block| 2 * block.index() + 1);
         let mut potentials = vec![None; neighbours.len()];
         let mut pending = Vec::new();
@@ -66,14 +65,14 @@ impl Potentials {
                 }
             }
         }
-        Self(potentials.into_iter().flatten().collect())
+        Self(potentials.as_chunks().0.iter().map(|pair: &[_; 2]| pair.map(Option::unwrap_or_default)).collect())
     }
 
     pub(super) fn at_start(&self, block: BlockId) -> i64 {
-        self.0[2 * block.index()]
+        self.0[block][0]
     }
 
     pub(super) fn at_end(&self, block: BlockId) -> i64 {
-        self.0[2 * block.index() + 1]
+        self.0[block][1]
     }
 }

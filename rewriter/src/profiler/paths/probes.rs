@@ -47,11 +47,11 @@ impl<'a> PathProbes<'a> {
     }
 
     fn has_number(&self, block: BlockId) -> bool {
-        self.plan.blocks[block.index()].known.is_none()
+        self.plan.blocks[block].known.is_none()
     }
 
     pub(in crate::profiler) fn uses_slot(&self, block: BlockId) -> bool {
-        self.plan.blocks[block.index()].storage == Some(Storage::Slot)
+        self.plan.blocks[block].storage == Some(Storage::Slot)
     }
 
     /// Adds the probes at entrances and within blocks, up to the count before a call.
@@ -67,10 +67,10 @@ impl<'a> PathProbes<'a> {
             if let Some(edge) = self.graph.edges_from(block).find(|&edge| self.is_set_early(edge)) {
                 edits.before(block, before_comparison, Snippet::build(|s| self.go_on(s, edge, 0)));
             }
-            if let Some(end) = self.plan.blocks[block.index()].checkpoint {
+            if let Some(end) = self.plan.blocks[block].checkpoint {
                 edits.before_last(block, Snippet::build(|s| self.count(s, block, end, self.potentials.at_end(block))));
             }
-            let storage = self.plan.blocks[block.index()].storage;
+            let storage = self.plan.blocks[block].storage;
             edits.grows_frame |= matches!(storage, Some(Storage::Added(_)));
             if let Some(word) = storage.and_then(Storage::in_frame) {
                 edits.before_last(block, Snippet::build(|s| s.store(word, NUMBER)));
@@ -81,8 +81,8 @@ impl<'a> PathProbes<'a> {
     fn is_set_early(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
         !self.has_number(from)
-            && self.plan.blocks[from.index()].has_room
-            && matches!(self.plan.edges[edge.index()].onward, Onward::Add(_))
+            && self.plan.blocks[from].has_room
+            && matches!(self.plan.edges[edge].onward, Onward::Add(_))
             && self.graph[edge].kind == EdgeKind::Taken
             && is_critical(self.graph, edge)
             && self.weights[edge] >= WORTH_SETTING_EARLY * self.weights.of_block(self.graph, from)
@@ -91,11 +91,11 @@ impl<'a> PathProbes<'a> {
     /// The probes of an edge that does not follow a call with a slot.
     pub(in crate::profiler) fn along(&self, edge: EdgeId) -> [Snippet; 3] {
         let from = self.graph[edge].from;
-        let (end, potential) = (self.plan.edges[edge.index()].end, self.potentials.at_end(from));
+        let (end, potential) = (self.plan.edges[edge].end, self.potentials.at_end(from));
         let count = end.map(|end| Snippet::build(|s| self.count(s, from, end, potential))).unwrap_or_default();
         let is_done = self.is_set_early(edge);
         let reload = Snippet::build(|s| {
-            if let Some(word) = self.plan.blocks[from.index()].storage.and_then(Storage::in_frame) {
+            if let Some(word) = self.plan.blocks[from].storage.and_then(Storage::in_frame) {
                 s.set(NUMBER, word);
             }
         });
@@ -109,7 +109,7 @@ impl<'a> PathProbes<'a> {
 
     /// Takes the number from `slot` after a call, and does what `edge` does.
     pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: FrameSlot) {
-        let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge.index()], s.place());
+        let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge], s.place());
         slot.load_number(s, self.kept(from), NUMBER, lost);
         if let Some(end) = plan.end {
             self.count(s, from, end, 0);
@@ -123,7 +123,7 @@ impl<'a> PathProbes<'a> {
     }
 
     fn kept(&self, call: BlockId) -> KeptNumber {
-        KeptNumber { call: self.graph.last(call).address, paths: self.plan.blocks[call.index()].paths }
+        KeptNumber { call: self.graph.last(call).address, paths: self.plan.blocks[call].paths }
     }
 
     fn start(&self, s: &mut Snippet, block: BlockId, number: u64) {
@@ -135,12 +135,12 @@ impl<'a> PathProbes<'a> {
     /// Takes the number along `edge`, from where its potential is `potential`.
     fn go_on(&self, s: &mut Snippet, edge: EdgeId, potential: i64) {
         let Some(target) = self.graph[edge].target() else { return };
-        match self.plan.edges[edge.index()].onward {
+        match self.plan.edges[edge].onward {
             Onward::Add(increment) if self.has_number(self.graph[edge].from) => {
                 add(s, potential.wrapping_add(increment as i64).wrapping_sub(self.potentials.at_start(target)));
             }
             Onward::Add(increment) => {
-                self.start(s, target, self.plan.blocks[self.graph[edge].from.index()].known.unwrap_or(0) + increment);
+                self.start(s, target, self.plan.blocks[self.graph[edge].from].known.unwrap_or(0) + increment);
             }
             Onward::Start(number) => self.start(s, target, number),
             Onward::Nothing => {}
@@ -150,7 +150,7 @@ impl<'a> PathProbes<'a> {
     /// Counts the path to `block` at the end with this index.
     fn count(&self, s: &mut Snippet, block: BlockId, index: u32, potential: i64) {
         let (end, subject) = (&self.plan.ends[index as usize], self.plan.first_end + index);
-        let known = self.plan.blocks[block.index()].known;
+        let known = self.plan.blocks[block].known;
         let number = |s: &mut Snippet| known.map_or_else(|| whole_number(s, potential).into(), |it| (it as i64).into());
         if self.plan.uses.traces {
             let (code, addend) =

@@ -55,7 +55,7 @@ impl PathPlan {
             }
             // Whether a path finished, or lost its number, only shows beside the counts of all others.
             if end.kind != EndKind::Checkpoint && !matches!(start, Arrival::Resumed(_)) {
-                let shared = steps.into_iter().filter(|(block, _)| self.blocks[block.index()].known.is_none());
+                let shared = steps.into_iter().filter(|(block, _)| self.blocks[*block].known.is_none());
                 versions.extend(shared.map(|version| (version, weights.of_block(graph, version.0))));
                 pins.push(Pin { end: path.end, number: path.number, counter: Some(0) });
             }
@@ -67,8 +67,8 @@ impl PathPlan {
         let is_selected = |end: u32, known: Option<u64>| {
             known.is_some_and(|number| pins.binary_search(&Pin { end, number, counter: Some(0) }).is_ok())
         };
-        let mut edges = self.edges.iter_mut();
-        for (block, copy) in self.blocks.iter_mut().zip(&copies) {
+        let mut edges = self.edges.values_mut();
+        for (block, copy) in self.blocks.values_mut().zip(&copies) {
             for edge in edges.by_ref().take(graph.edges_from(copy.origin).len()) {
                 (edge.end, edge.onward) = (edge.end.filter(|&end| is_selected(end, block.known)), Onward::Nothing);
             }

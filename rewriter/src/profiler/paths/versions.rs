@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Entrance, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeKind, EdgeMap, Entrance, Entrances, Graph};
 use eelrs_map::{EndKind, Pin};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -73,7 +73,7 @@ fn size(graph: &Graph, block: BlockId) -> u64 {
 impl PathPlan {
     /// The version that `edge` leads to from a copy with the number `known`, if there is to be one.
     fn next_version(&self, graph: &Graph, edge: EdgeId, known: Option<u64>) -> Option<Version> {
-        let number = match self.edges[edge.index()].onward {
+        let number = match self.edges[edge].onward {
             Onward::Add(increment) => known? + increment,
             Onward::Start(number) => number,
             Onward::Nothing => return None,
@@ -83,7 +83,7 @@ impl PathPlan {
 
     /// The starts that an edge shares with a lost path, which can only go on in a general copy.
     pub(super) fn general_starts(&self, graph: &Graph) -> FxHashSet<Version> {
-        let shared = graph.edges().filter(|edge| self.edges[edge.index()].resumed.is_some());
+        let shared = graph.edges().filter(|&edge| self.edges[edge].resumed.is_some());
         shared.filter_map(|edge| self.next_version(graph, edge, None)).collect()
     }
 
@@ -99,7 +99,7 @@ impl PathPlan {
             seeds.insert((block, number), weights.of_entrances(graph, block));
         }
         for edge in graph.edges() {
-            let version = self.next_version(graph, edge, self.blocks[graph[edge].from.index()].known);
+            let version = self.next_version(graph, edge, self.blocks[graph[edge].from].known);
             if let Some(version) = version {
                 *seeds.entry(version).or_default() += weights[edge];
             }
@@ -111,13 +111,12 @@ impl PathPlan {
         let (mut chosen, mut room) = (FxHashMap::default(), budget.size);
         while let Some(best) = candidates.pop().filter(|best| best.density() >= budget.density) {
             let ((block, number), total) = (best.version, weights.of_block(graph, best.version.0));
-            if self.blocks[block.index()].known.is_some() || best.size > room || best.weight < budget.share * total {
+            if self.blocks[block].known.is_some() || best.size > room || best.weight < budget.share * total {
                 continue;
             }
             room -= best.size;
             chosen.insert(best.version, best.weight);
-            for edge in graph.edges_from(block).filter(|edge| matches!(self.edges[edge.index()].onward, Onward::Add(_)))
-            {
+            for edge in graph.edges_from(block).filter(|&edge| matches!(self.edges[edge].onward, Onward::Add(_))) {
                 let next = self.next_version(graph, edge, Some(number));
                 candidates.extend(next.map(|next| candidate((next, best.weight * weights[edge] / total))));
             }
@@ -129,16 +128,16 @@ impl PathPlan {
     /// that those paths come through.
     pub(in crate::profiler) fn without_room(&self, graph: &Graph, weights: &Weights) -> Vec<(Version, f32)> {
         let (mut versions, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut pending: Vec<BlockId> = graph.blocks().filter(|block| !self.blocks[block.index()].has_room).collect();
+        let mut pending: Vec<BlockId> = graph.blocks().filter(|&block| !self.blocks[block].has_room).collect();
         while let Some(block) = pending.pop() {
-            let paths = self.blocks[block.index()].paths;
+            let paths = self.blocks[block].paths;
             if paths <= 1 || !seen.insert(block) {
                 continue;
             }
             let weight = weights.of_block(graph, block) / paths as f32;
             versions.extend((0..paths).map(|number| ((block, number), weight)));
             for &edge in graph.edges_to(block) {
-                if let Onward::Add(_) = self.edges[edge.index()].onward {
+                if let Onward::Add(_) = self.edges[edge].onward {
                     pending.push(graph[edge].from);
                 }
             }
@@ -166,36 +165,36 @@ impl PathPlan {
         while let Some(&(block, number)) = copier.nodes.get(done) {
             for edge in graph.edges_from(block) {
                 let Some(target) = graph[edge].target() else { continue };
-                let next = self.next_version(graph, edge, number.or(self.blocks[block.index()].known));
+                let next = self.next_version(graph, edge, number.or(self.blocks[block].known));
                 let index = copier.copy_for(target, next.map(|(_, number)| number));
                 copier.copies[done].targets.push(index);
             }
             done += 1;
         }
 
-        let mut general_weights: Vec<f32> = graph.blocks().map(|block| weights.of_block(graph, block)).collect();
+        let mut general_weights: BlockMap<f32> = graph.blocks().map(|block| weights.of_block(graph, block)).collect();
         let mut in_order: Vec<_> = versions.iter().collect();
         in_order.sort_unstable_by_key(|&(version, _)| version);
-        for ((block, _), weight) in in_order {
-            general_weights[block.index()] -= weight;
+        for (&(block, _), weight) in in_order {
+            general_weights[block] -= weight;
         }
         let share = |&(block, number): &(BlockId, Option<u64>)| {
-            let weight = number.map_or(general_weights[block.index()], |number| versions[&(block, number)]);
+            let weight = number.map_or(general_weights[block], |number| versions[&(block, number)]);
             (weight / weights.of_block(graph, block)).max(1e-6)
         };
         let shares: Vec<f32> = copier.nodes.iter().map(share).collect();
         let (copies, order) = order::arrange(routine, copier.copies, &shares, weights);
 
-        let (mut blocks, mut edges, mut new_weights) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut blocks, mut edges, mut new_weights) = (BlockMap::new(), EdgeMap::new(), EdgeMap::new());
         let mut places = vec![BlockId(0); order.len()];
         for (place, &index) in (0..).zip(&order) {
             places[index] = BlockId(place);
             let (block, number) = copier.nodes[index];
-            let general = self.blocks[block.index()];
+            let general = self.blocks[block];
             blocks.push(number.map_or(general, |number| BlockPlan { known: Some(number), storage: None, ..general }));
             let plan = |edge: EdgeId| EdgePlan {
-                resumed: self.edges[edge.index()].resumed.filter(|_| number.is_none()),
-                ..self.edges[edge.index()]
+                resumed: self.edges[edge].resumed.filter(|_| number.is_none()),
+                ..self.edges[edge]
             };
             edges.extend(graph.edges_from(block).map(plan));
             new_weights.extend(graph.edges_from(block).map(|edge| weights[edge] * shares[index]));
@@ -209,9 +208,9 @@ impl PathPlan {
 
     /// Gives the paths that end in versions counters of their own, and takes them from ends that no other path reaches.
     fn pin(&mut self, graph: &Graph, copies: &[BlockCopy]) {
-        let (mut edges, mut is_used) = (self.edges.iter(), vec![false; self.ends.len()]);
+        let (mut edges, mut is_used) = (self.edges.values(), vec![false; self.ends.len()]);
         let traces = self.uses.traces;
-        for (block, copy) in self.blocks.iter_mut().zip(copies) {
+        for (block, copy) in self.blocks.values_mut().zip(copies) {
             let ends = edges.by_ref().take(graph.edges_from(copy.origin).len()).filter_map(|edge| edge.end);
             let ends: Vec<u32> = ends.chain(block.checkpoint).collect();
             for end in ends {
