@@ -79,8 +79,8 @@ fn code_that_knows_where_it_is_stays_there() {
         let program = build("gcc", "addresses.c", flags, &scratch);
         let reasons = left_alone(&program, &scratch);
         let expected = [
-            ("loads_by_thunk", "where it is"),
-            ("points_by_thunk", "where it is"),
+            ("loads_by_thunk", "its own address"),
+            ("points_by_thunk", "its own address"),
             ("restartable", "restartable sequence"),
             ("safe_load", "compares"),
         ];

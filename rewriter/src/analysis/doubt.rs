@@ -27,7 +27,7 @@ pub enum Doubt {
     #[error("a callee changes its return address, at {0}")]
     CalleeChangesReturn(Addr),
     /// The callee returns its return address, from which the routine finds data or code.
-    #[error("a call tells it where it is, at {0}")]
+    #[error("it gets its own address from a callee, at {0}")]
     AddressFromCall(Addr),
     /// A signal handler may look for the interrupted address among its labels.
     #[error("other code compares an address with its labels")]
@@ -48,7 +48,7 @@ pub enum Doubt {
     #[error("it lies in assembly without unwind entries, where computed jumps may land anywhere, at {0}")]
     AmongStrayJumps(Addr),
     /// A language's run-time has tables of the addresses in it.
-    #[error("the run-time of {0} knows it by its addresses")]
+    #[error("the run-time of {0} looks up its return addresses")]
     KnownToRuntime(&'static str),
     /// Unwinders know this code by its address or by its bytes.
     #[error("it returns from signal handlers")]
