@@ -1,7 +1,7 @@
 //! The instructions that compilers use to compute addresses and the targets of jumps, as [`Effect`]s.
 
 use super::Mips;
-use super::abi::{RA, ZERO};
+use super::abi::{GP, RA, ZERO};
 use super::decode::access;
 use super::encode::{Word, function, op};
 use crate::{Effect, Expression, Flow, Instruction, Reg, Relation, Sum};
@@ -44,7 +44,8 @@ pub(super) fn of(mips: Mips, word: Word) -> Option<Effect> {
             return Some(Effect::Store(access(word)?.at?, rt));
         }
         op::LUI => (rt, Expression::Sum(Sum::constant(immediate << 16))),
-        op::ADDIU if !mips.wide || rs == ZERO => (rt, Expression::Sum(sum(rs, ZERO, immediate))),
+        // On a 64-bit machine it wraps at 32 bits, which `lui $gp, hi; addiu $gp, lo; daddu $gp, $ra` stays clear of.
+        op::ADDIU if !mips.wide || rs == ZERO || rs == GP => (rt, Expression::Sum(sum(rs, ZERO, immediate))),
         op::DADDIU => (rt, Expression::Sum(sum(rs, ZERO, immediate))),
         op::ORI if rs == ZERO => (rt, Expression::Sum(Sum::constant(unsigned))),
         op::ANDI if unsigned == 0xff => (rt, Expression::Extend { source: rs, size: 1, signed: false }),

@@ -80,8 +80,9 @@ impl Discovery<'_> {
             && switches.any(|switch| self.after_padding(switch.bytes().end, start) == start)
     }
 
-    /// Whether the candidate with this index jumps to a routine that something else leads to as well. That may have
-    /// been found only after it, and is all that speaks for a thunk: `j target; addiu $4, 1`.
+    /// Whether the candidate with this index jumps to a routine that something else leads to as well, or that starts
+    /// just where another ends. That may have been found only after it, and is all that speaks for a thunk:
+    /// `j target; addiu $4, 1`.
     pub(super) fn jumps_to_known_routine(&self, index: usize) -> bool {
         let is_known = |start: Addr| {
             let is_sure =
@@ -89,10 +90,19 @@ impl Discovery<'_> {
             let mut transfers = self.survey.transfers_into(start..start + 1).iter();
             is_sure
                 && (!self.survey.pointers_to(start).is_empty()
-                    || transfers.any(|it| self.owner(it.from) != Some(index)))
+                    || transfers.any(|it| self.owner(it.from) != Some(index))
+                    || self.follows_routine(start))
         };
         let mut callees = self.candidates[index].body.iter().flat_map(Body::tail_callees);
         callees.any(|callee| matches!(callee, Callee::Routine(start) if is_known(start)))
+    }
+
+    /// Whether the code of a routine ends at `start`, but for padding.
+    fn follows_routine(&self, start: Addr) -> bool {
+        let Some((_, (region, owner))) = self.regions.range(..start).next_back() else { return false };
+        let before = &self.candidates[*owner];
+        let end = before.body.as_ref().and_then(|body| body.end_within(&region.range));
+        !before.may_be_data && end.is_some_and(|end| self.after_padding(end, start) == start)
     }
 
     fn after_padding(&self, mut address: Addr, limit: Addr) -> Addr {
