@@ -24,7 +24,7 @@ pub struct Form {
     /// Its bytes, up to where control goes on if it does not branch.
     pub size: u8,
     /// Whether a delay slot is part of it.
-    pub slot: Slot,
+    pub slot: DelaySlot,
     /// Anything out of the ordinary.
     pub traits: Traits,
     /// Registers whose old value it uses. Those that a callee uses are not among them.
@@ -108,7 +108,7 @@ impl Flow {
 
 /// When the instruction after a branch runs as part of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Slot {
+pub enum DelaySlot {
     /// There is no delay slot, or it never runs.
     #[default]
     None,

@@ -25,7 +25,7 @@ mod x86_64;
 pub use abi::{Abi, AddressForm, Convention, Registers, StackHome, SystemCall, Tuning, Windows};
 pub use address::{Addr, FileOffset, NewAddr};
 pub use effect::{Access, Effect, Expression, Reach, Relation, Sum};
-pub use instruction::{Flow, Form, Instruction, Mention, MentionKind, Slot, Traits};
+pub use instruction::{DelaySlot, Flow, Form, Instruction, Mention, MentionKind, Traits};
 pub use isa::{Decode, Emit, Isa, Machine, Patching, Site, TableClone, select};
 pub use operation::{Explain, Identity, Operation, ProbeRules, Step};
 pub use register::{Members, Reg, RegSet};

@@ -2,12 +2,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Effect, Expression, Flow, Form, Instruction, Reg, RegSet, Slot, Sum, Traits};
+use crate::{DelaySlot, Effect, Expression, Flow, Form, Instruction, Reg, RegSet, Sum, Traits};
 
 /// An instruction, or a part of one that could also stand alone.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
-    /// Its own effects. With [`Slot::IfTaken`], the next operation runs only if this one branches.
+    /// Its own effects. With [`DelaySlot::IfTaken`], the next operation runs only if this one branches.
     pub instruction: Instruction,
     /// The same for operations that do the same, wherever they are, but for where and in which sense they branch.
     pub identity: Identity,
@@ -48,11 +48,11 @@ impl Operation {
     /// This operation and its delay slot, in the order of [`Explain::operations`].
     pub(crate) fn with_slot(mut self, slot: Option<Self>) -> SmallVec<[Self; 2]> {
         let head = &mut self.instruction;
-        if slot.is_none() || head.slot == Slot::Always {
-            *head = head.with(Form { slot: Slot::None, ..**head });
+        if slot.is_none() || head.slot == DelaySlot::Always {
+            *head = head.with(Form { slot: DelaySlot::None, ..**head });
         }
         let Some(mut slot) = slot else { return smallvec![self] };
-        if head.slot == Slot::IfTaken || head.flow == Flow::Next {
+        if head.slot == DelaySlot::IfTaken || head.flow == Flow::Next {
             return smallvec![self, slot];
         }
         let renames = slot.instruction.traits.intersects(Traits::RENAMES);

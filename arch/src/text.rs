@@ -64,8 +64,9 @@ fn check(isa: &dyn Isa, mut code: &[u8], named: RegSet) -> Result<bool, String> 
     if code.is_empty() {
         return Err("is unknown to Keystone, which gives no code for it".into());
     }
-    let (flags, mut used, mut written, mut mentions) =
-        (isa.abi().registers.flags, RegSet::NONE, RegSet::NONE, Vec::new());
+    let flags = isa.abi().registers.flags;
+    let (mut used, mut written) = (RegSet::NONE, RegSet::NONE);
+    let mut mentions = Vec::new();
     while !code.is_empty() {
         // Far from zero, so that an address that is relative to the code stands out.
         let instruction = isa.decode(code, Addr(1 << 30), &mut mentions);

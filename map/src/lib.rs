@@ -236,6 +236,11 @@ impl Block {
     pub fn size(&self) -> u64 {
         self.sizes.iter().map(|&size| u64::from(size)).sum()
     }
+
+    /// The address of each of its instructions.
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.sizes.iter().scan(self.address, |next, &size| Some(std::mem::replace(next, *next + u64::from(size))))
+    }
 }
 
 /// A control-flow edge, seen from the block that it leaves.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use eelrs_arch::Slot;
+use eelrs_arch::DelaySlot;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Graph};
 
 use super::instruction::mnemonic;
@@ -111,7 +111,7 @@ impl<'e> Edge<'e> {
     /// The [mnemonics](Instruction::mnemonics) of what runs on this edge alone: the delay slot of an annulling branch.
     pub fn mnemonics(self) -> Vec<String> {
         let (routine, branch) = (self.routine.inner, self.source().last().inner());
-        let slot = routine.slot_of(branch).filter(|_| branch.slot == Slot::IfTaken && self.is_taken());
+        let slot = routine.slot_of(branch).filter(|_| branch.slot == DelaySlot::IfTaken && self.is_taken());
         slot.iter().map(|slot| mnemonic(routine, slot)).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use eelrs_arch::{Flow, Reach, Reg, Slot};
+use eelrs_arch::{DelaySlot, Flow, Reach, Reg};
 
 use super::{Block, Executable, Routine, handle};
 
@@ -104,7 +104,7 @@ impl<'e> Instruction<'e> {
     /// that it calls only to read the program counter.
     pub fn mnemonics(self) -> Vec<String> {
         let (routine, own) = (self.routine().inner, *self.inner());
-        let with_slot = |it| [Some(it), routine.slot_of(&it).filter(|_| it.slot == Slot::Always)];
+        let with_slot = |it| [Some(it), routine.slot_of(&it).filter(|_| it.slot == DelaySlot::Always)];
         let parts = [own].into_iter().chain(routine.thunk_of(&own)).flat_map(with_slot).flatten();
         parts.map(|part| mnemonic(routine, &part)).collect()
     }

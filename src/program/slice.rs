@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use eelrs_arch::{Flow, RegSet, Slot, Traits};
+use eelrs_arch::{DelaySlot, Flow, RegSet, Traits};
 
 use super::{Instruction, Register};
 
@@ -28,7 +28,7 @@ impl<'e> Instruction<'e> {
                     slice.insert(instruction);
                     // What a branch tests has no part in what its delay slot computes.
                     wanted = match routine.inner.slot_of(inner).filter(|_| matches!(inner.flow, Flow::Branch(_))) {
-                        Some(slot) if inner.slot == Slot::IfTaken => wanted | isa.live_before(&slot, wanted),
+                        Some(slot) if inner.slot == DelaySlot::IfTaken => wanted | isa.live_before(&slot, wanted),
                         slot => isa.live_before(slot.as_ref().unwrap_or(inner), wanted),
                     };
                 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
 use eelrs_arch::snippet::{Local, Operand};
-use eelrs_arch::{Addr, Flow, Reach, Slot, Sum, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Reach, Sum, Traits};
 use eelrs_rewriter::analysis::Wish;
 use eelrs_rewriter::edit::Edits;
 
@@ -116,7 +116,7 @@ impl<'e> Tool<'e> {
         let Access { instruction, reach } = access;
         let at = reach.access.at.ok_or_else(|| Error::at(instruction, "its access has no single address"))?;
         let taken = instruction.block.edges_out().find(|edge| edge.is_taken());
-        let is_annulled = instruction.inner().slot == Slot::IfTaken && instruction.kind() == Kind::Branch;
+        let is_annulled = instruction.inner().slot == DelaySlot::IfTaken && instruction.kind() == Kind::Branch;
         let Some(edge) = taken.filter(|_| is_annulled) else {
             return self.before(instruction, |s| write(s, address(s, at, reach), size(s, reach)));
         };

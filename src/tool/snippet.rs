@@ -56,9 +56,16 @@ impl Tool<'_> {
         context: Context,
         write: impl FnOnce(&Snippet<'_>),
     ) -> Result<eelrs_arch::Snippet> {
-        let (code, fault, reserved, scope, called_in) = Default::default();
-        let snippet =
-            Snippet { tool: self, context, code, fault, reserved, scopes: vec![true].into(), scope, called_in };
+        let snippet = Snippet {
+            tool: self,
+            context,
+            code: Default::default(),
+            fault: Default::default(),
+            reserved: Default::default(),
+            scopes: vec![true].into(),
+            scope: Default::default(),
+            called_in: Default::default(),
+        };
         write(&snippet);
         snippet.require(snippet.called_in.get().is_none(), "the original would run twice; end with `return_value`");
         let Snippet { code, fault, reserved, .. } = snippet;

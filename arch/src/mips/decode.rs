@@ -8,7 +8,7 @@ use super::abi::{A3, AT, FP, GP, HI, LO, PRODUCT, RA, SP, T9, TEMPORARIES, V0, Z
 use super::encode::{self, NOP, Word, function, op};
 use super::{Mips, effects};
 use crate::{
-    Access, Addr, Decode, Effect, Flow, Form, Instruction, Mention, Reg, RegSet, Slot, Sum, Traits, fixed_width,
+    Access, Addr, Decode, DelaySlot, Effect, Flow, Form, Instruction, Mention, Reg, RegSet, Sum, Traits, fixed_width,
 };
 
 /// What assemblers pad with for processors that mistake `nop`.
@@ -18,17 +18,17 @@ impl Decode for Mips {
     fn decode(&self, code: &[u8], address: Addr, _: &mut Vec<Mention>) -> Option<Instruction> {
         let word = self.word(code, 0).filter(|_| address.0.is_multiple_of(4))?;
         let first = self.single(word, address)?;
-        if first.slot == Slot::None {
+        if first.slot == DelaySlot::None {
             return Some(first);
         }
         let slot = self.single(self.word(code, 1)?, address + 4)?;
-        let is_branch = slot.slot != Slot::None;
+        let is_branch = slot.slot != DelaySlot::None;
         (!is_branch).then(|| with_slot(first, slot))
     }
 
     fn effects(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Effect; 2]> {
         let (first, slot) = self.words(instruction, code);
-        if instruction.slot == Slot::None {
+        if instruction.slot == DelaySlot::None {
             return effects::of(*self, first).into_iter().collect();
         }
         effects::of_transfer(instruction, first).into_iter().chain(effects::of(*self, slot)).collect()
@@ -174,12 +174,12 @@ impl Decoded {
     }
 
     fn transfer(&mut self, flow: Flow) -> &mut Self {
-        self.form.slot = Slot::Always;
+        self.form.slot = DelaySlot::Always;
         self.goes(flow)
     }
 
     fn branch(&mut self, word: Word, target: Addr) -> &mut Self {
-        self.form.slot = if word.is_likely() { Slot::IfTaken } else { Slot::Always };
+        self.form.slot = if word.is_likely() { DelaySlot::IfTaken } else { DelaySlot::Always };
         self.goes(Flow::Branch(target))
     }
 
@@ -297,7 +297,7 @@ impl Decoded {
                 writes.contains(SP) && (access.is_some() || !reads.overlaps(RegSet::of(&[SP, FP]))),
                 Traits::SWITCHES_STACK,
             ),
-            (writes.contains(RA) && flow == Flow::Next && form.slot != Slot::None, Traits::READS_COUNTER),
+            (writes.contains(RA) && flow == Flow::Next && form.slot != DelaySlot::None, Traits::READS_COUNTER),
             (reads_link && is_save && word.rs() != SP, Traits::READS_RETURN_ADDRESS),
             (reads_link && !is_save && !is_copy && !writes.contains(GP), Traits::CHANGES_RETURN_ADDRESS),
             // Loading `$0`, or computing it, is what small numbers and text look like.
@@ -323,7 +323,7 @@ fn with_slot(branch: Instruction, slot: Instruction) -> Instruction {
     let mut traits = branch.traits | (slot.traits - Traits::NOP - Traits::PADDING);
     // The slot of a call sees the return address, which differs in a copy.
     let uses_link = branch.flow.is_call() && (slot.reads | slot.writes).overlaps(branch.writes);
-    if uses_link || slot.flow == Flow::SystemCall || slot.flow == Flow::Trap && branch.slot == Slot::Always {
+    if uses_link || slot.flow == Flow::SystemCall || slot.flow == Flow::Trap && branch.slot == DelaySlot::Always {
         traits |= Traits::IMMOVABLE;
     }
     branch.with(Form {
@@ -332,7 +332,7 @@ fn with_slot(branch: Instruction, slot: Instruction) -> Instruction {
         traits,
         reads: branch.reads | (slot.reads - branch.kills),
         writes: branch.writes | slot.writes,
-        kills: if branch.slot == Slot::Always { branch.kills | slot.kills } else { branch.kills },
+        kills: if branch.slot == DelaySlot::Always { branch.kills | slot.kills } else { branch.kills },
     })
 }
 

@@ -6,15 +6,15 @@ use super::reference::{self, Transfer};
 use super::{Mips, lower, slots};
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
 use crate::fixed_width::fits;
-use crate::{Addr, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Slot, Snippet, TableClone, Traits};
+use crate::{Addr, DelaySlot, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Snippet, TableClone, Traits};
 
 impl Emit for Mips {
     fn copy(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8]) {
-        if instruction.flow == Flow::IndirectJump && instruction.slot == Slot::None {
+        if instruction.flow == Flow::IndirectJump && instruction.slot == DelaySlot::None {
             out.bytes(&code[..usize::from(instruction.size)]);
             return self.put(out, [NOP]);
         }
-        if instruction.flow != Flow::Next || instruction.slot == Slot::None {
+        if instruction.flow != Flow::Next || instruction.slot == DelaySlot::None {
             return out.bytes(&code[..usize::from(instruction.size)]);
         }
         // A read of the program counter gives the original's.
@@ -69,7 +69,9 @@ impl Emit for Mips {
         let (word, _) = self.words(load, code);
         let free = (clone.dead & SCRATCH | load.kills) - load.reads;
         let has_guard_in_reach = clone.guard.is_none_or(|(_, limit)| fits(limit.into(), 16));
-        let (Some(register), Slot::None, true) = (free.first(), load.slot, has_guard_in_reach) else { return false };
+        let (Some(register), DelaySlot::None, true) = (free.first(), load.slot, has_guard_in_reach) else {
+            return false;
+        };
         if let Some((index, limit)) = clone.guard {
             self.put(out, [Word::immediate_form(op::SLTIU, register, index, limit.into())]);
             out.reference(Transfer::new(encode::branch_if_equal(register, ZERO), NOP).to(clone.beyond));

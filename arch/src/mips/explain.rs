@@ -6,12 +6,12 @@ use super::abi::{HI, LO, RA, SIGNAL_GAP, SP, ZERO};
 use super::decode::access;
 use super::encode::{NOP, Word, function, op};
 use super::{Mips, effects};
-use crate::{Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Slot, Step, Sum, Traits};
+use crate::{DelaySlot, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Step, Sum, Traits};
 
 impl Explain for Mips {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
         let (word, slot) = self.words(instruction, code);
-        if instruction.slot == Slot::None {
+        if instruction.slot == DelaySlot::None {
             return smallvec![Operation::of_word(*instruction, word.0)];
         }
         let alone = |word, address| self.single(word, address).expect("the instruction was decoded from these words");

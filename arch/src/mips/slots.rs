@@ -9,7 +9,7 @@ use super::encode::{B, BAL, NOP, Word, function, op};
 use super::reference::Transfer;
 use crate::assembler::{Mark, Stream, Target};
 use crate::fixed_width::Origins;
-use crate::{Addr, Flow, Instruction, RegSet, Slot, Traits};
+use crate::{Addr, DelaySlot, Flow, Instruction, RegSet, Traits};
 
 #[derive(Clone, Copy)]
 enum Item {
@@ -82,7 +82,7 @@ fn movable(mips: Mips, word: Word) -> Option<Instruction> {
         op::SPECIAL => !matches!(word.function(), 0x0f | 0x20 | 0x22 | 0x2c | 0x2e | 0x30..=0x37),
         opcode => matches!(opcode, op::ADDIU..=op::LUI | op::DADDIU),
     };
-    let is_plain = |it: &Instruction| it.flow == Flow::Next && it.slot == Slot::None;
+    let is_plain = |it: &Instruction| it.flow == Flow::Next && it.slot == DelaySlot::None;
     let special = Traits::NOP | Traits::RESERVES | Traits::NEEDS_RESERVATION;
     mips.single(word, Addr(0)).filter(|it| is_harmless && is_plain(it) && !it.traits.intersects(special))
 }

@@ -10,7 +10,7 @@ use super::encode::{B, BAL, NOP, Word, branch_if_equal, op};
 use super::reference::Transfer;
 use super::*;
 use crate::assembler::{Assembler, Mark, Placement, Reference, Target};
-use crate::{Addr, Decode, Emit, Flow, Instruction, NewAddr, Reg, RegSet, Slot, Traits};
+use crate::{Addr, Decode, DelaySlot, Emit, Flow, Instruction, NewAddr, Reg, RegSet, Traits};
 
 const O32: Mips = Mips { wide: false, big_endian: true, fixed: false };
 const AT_ADDRESS: Addr = Addr(0x10_0000);
@@ -108,7 +108,7 @@ fn a_slot_is_part_of_its_branch() {
     assert_eq!((own_operand.size, own_operand.flow), (8, Flow::Branch(AT_ADDRESS + 12)));
     assert_eq!((own_operand.reads, own_operand.kills), (A0.into(), A0.into()));
     let likely = decode(&[0x5480_0002, 0x2402_0001]); // bnezl $a0, .+12; li $v0, 1
-    assert_eq!((likely.slot, likely.writes, likely.kills), (Slot::IfTaken, V0.into(), RegSet::NONE));
+    assert_eq!((likely.slot, likely.writes, likely.kills), (DelaySlot::IfTaken, V0.into(), RegSet::NONE));
     assert!(O32.decode(&code(&[B.0, B.0]), AT_ADDRESS, &mut Vec::new()).is_none());
 }
 

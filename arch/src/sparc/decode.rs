@@ -11,7 +11,8 @@ use super::uses::{self, Uses};
 use super::word::{ALWAYS, Branch, Word};
 use super::{Sparc, Version, effects};
 use crate::{
-    Access, Addr, Decode, Effect, Flow, Form, Instruction, Mention, Reach, Reg, RegSet, Slot, Sum, Traits, fixed_width,
+    Access, Addr, Decode, DelaySlot, Effect, Flow, Form, Instruction, Mention, Reach, Reg, RegSet, Sum, Traits,
+    fixed_width,
 };
 
 /// The largest alignment that assemblers are taken to pad for.
@@ -33,7 +34,7 @@ pub(super) enum PcRead {
 impl Decode for Sparc {
     fn decode(&self, code: &[u8], address: Addr, _: &mut Vec<Mention>) -> Option<Instruction> {
         let word = Word::at(code, 0).filter(|_| address.0.is_multiple_of(4))?;
-        let alone = |flow, uses| instruction(address, flow, Slot::None, uses);
+        let alone = |flow, uses| instruction(address, flow, DelaySlot::None, uses);
         let target = self.target(word, address);
         let tests = Uses::NONE.reading(word.tested());
         let (flow, slot, uses) = match (word.branch(), word.condition(), word.annuls()) {
@@ -44,12 +45,16 @@ impl Decode for Sparc {
             (_, Some(0), false) => return Some(alone(Flow::Next, tests.with(Traits::UNUSUAL))),
             (_, Some(0), true) => return Some(alone(Flow::Jump(address + 8), tests.with(Traits::UNUSUAL))),
             (_, Some(ALWAYS), true) => return Some(alone(Flow::Jump(target), tests.with(padding(word, code)))),
-            (_, Some(ALWAYS), false) => (Flow::Jump(target), Slot::Always, then(tests, self.slot(code)?)),
-            (_, _, false) => (Flow::Branch(target), Slot::Always, then(tests, self.slot(code)?)),
+            (_, Some(ALWAYS), false) => (Flow::Jump(target), DelaySlot::Always, then(tests, self.slot(code)?)),
+            (_, _, false) => (Flow::Branch(target), DelaySlot::Always, then(tests, self.slot(code)?)),
             (_, _, true) => {
                 let slot = self.slot(code)?;
                 let turns = if slot.traits.intersects(Traits::RENAMES) { Traits::IMMOVABLE } else { Traits::empty() };
-                (Flow::Branch(target), Slot::IfTaken, then(tests, Uses { kills: RegSet::NONE, ..slot.with(turns) }))
+                (
+                    Flow::Branch(target),
+                    DelaySlot::IfTaken,
+                    then(tests, Uses { kills: RegSet::NONE, ..slot.with(turns) }),
+                )
             }
         };
         Some(instruction(address, flow, slot, uses))
@@ -60,14 +65,14 @@ impl Decode for Sparc {
     }
 
     fn accesses(&self, instruction: &Instruction, code: &[u8]) -> Vec<Access> {
-        let access = Word::at(code, usize::from(instruction.slot != Slot::None)).and_then(uses::access);
+        let access = Word::at(code, usize::from(instruction.slot != DelaySlot::None)).and_then(uses::access);
         // The slot of a `return` names the caller's registers.
         let is_renamed = instruction.traits.intersects(Traits::RENAMES);
         access.map(|access| Access { at: access.at.filter(|_| !is_renamed), ..access }).into_iter().collect()
     }
 
     fn reaches(&self, instruction: &Instruction, code: &[u8]) -> Vec<Reach> {
-        let access = Word::at(code, usize::from(instruction.slot != Slot::None)).and_then(uses::access);
+        let access = Word::at(code, usize::from(instruction.slot != DelaySlot::None)).and_then(uses::access);
         let before = |register: Reg| match instruction.traits.intersects(Traits::RENAMES) {
             true if !GLOBALS.contains(register) => outs_as_ins(register.into()).first(),
             _ => Some(register),
@@ -183,7 +188,12 @@ impl Sparc {
                 };
                 let thunk =
                     Uses::NONE.reading(sum.unwrap_or(G0)).killing(sum.unwrap_or(G0)).with(Traits::READS_COUNTER);
-                Some(instruction(address, Flow::Next, Slot::Always, then(then(Uses::NONE.killing(O7), slot), thunk)))
+                Some(instruction(
+                    address,
+                    Flow::Next,
+                    DelaySlot::Always,
+                    then(then(Uses::NONE.killing(O7), slot), thunk),
+                ))
             }
             _ => self.linking(code, address, Uses::NONE, [Flow::Call(target), Flow::Jump(target)]),
         }
@@ -194,7 +204,7 @@ impl Sparc {
         let slot = self.slot(code)?;
         let is_odd = slot.reads.contains(O7) || slot.traits.contains(Traits::OPENS_WINDOW);
         let uses = then(uses.killing(O7), slot).with(if is_odd { Traits::IMMOVABLE } else { Traits::empty() });
-        let mut linking = instruction(address, if drops_link(slot) { jump } else { call }, Slot::Always, uses);
+        let mut linking = instruction(address, if drops_link(slot) { jump } else { call }, DelaySlot::Always, uses);
         // The word holds the low 12 bits of the size of a structure.
         if linking.flow == call && !self.is_wide() && Word::at(code, 2).is_some_and(|word| word.0 < 1 << 12) {
             linking = linking.with(Form { size: linking.size + 4, ..*linking });
@@ -223,13 +233,13 @@ impl Sparc {
             Source::Immediate(1..) if word.rs1() == link => (Flow::Return, Traits::CHANGES_RETURN_ADDRESS),
             _ => (Flow::IndirectJump, Traits::empty()),
         };
-        Some(instruction(address, flow, Slot::Always, uses.with(traits)))
+        Some(instruction(address, flow, DelaySlot::Always, uses.with(traits)))
     }
 }
 
-fn instruction(address: Addr, flow: Flow, slot: Slot, uses: Uses) -> Instruction {
+fn instruction(address: Addr, flow: Flow, slot: DelaySlot, uses: Uses) -> Instruction {
     let Uses { reads, writes, kills, traits } = uses;
-    let size = if slot == Slot::None { 4 } else { 8 };
+    let size = if slot == DelaySlot::None { 4 } else { 8 };
     Instruction::new(address, flow, Form { size, slot, traits, reads, writes, kills })
 }
 

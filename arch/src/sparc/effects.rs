@@ -7,11 +7,11 @@ use super::decode::PcRead;
 use super::encode::*;
 use super::word::{ALWAYS, Word};
 use super::{Sparc, uses};
-use crate::{Effect, Expression, Flow, Instruction, Reg, Relation, Slot, Sum, Traits};
+use crate::{DelaySlot, Effect, Expression, Flow, Instruction, Reg, Relation, Sum, Traits};
 
 pub(super) fn of(isa: &Sparc, instruction: &Instruction, code: &[u8]) -> SmallVec<[Effect; 2]> {
     let Some(first) = Word::at(code, 0) else { return SmallVec::new() };
-    let last = if instruction.slot == Slot::None { first } else { Word::at(code, 1).unwrap_or(NOP) };
+    let last = if instruction.slot == DelaySlot::None { first } else { Word::at(code, 1).unwrap_or(NOP) };
     let here = instruction.address.0 as i64;
     let own = match (instruction.flow, isa.pc_read(first, instruction.address)) {
         (Flow::IndirectJump | Flow::IndirectCall, _) => Some(Effect::Transfer(Expression::Sum(first.sum()))),

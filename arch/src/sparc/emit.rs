@@ -8,7 +8,7 @@ use super::word::{ALWAYS, ANNUL, Branch, Word};
 use super::{Sparc, Version, lower, slots};
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
 use crate::snippet::{Local, Operand};
-use crate::{Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Slot, Snippet, TableClone, Traits};
+use crate::{DelaySlot, Emit, Flow, Instruction, Patching, Reg, RegSet, Site, Snippet, TableClone, Traits};
 
 /// How far `ba,a` reaches each way.
 const JUMP_REACH: u64 = (8 << 20) - 4;
@@ -16,7 +16,7 @@ const JUMP_REACH: u64 = (8 << 20) - 4;
 /// The first word of an instruction that was decoded before, and its slot.
 fn words(instruction: &Instruction, code: &[u8]) -> (Word, Word) {
     let word = |index| Word::at(code, index).expect("the instruction was decoded from these bytes");
-    (word(0), if instruction.slot == Slot::None { NOP } else { word(1) })
+    (word(0), if instruction.slot == DelaySlot::None { NOP } else { word(1) })
 }
 
 impl Emit for Sparc {
@@ -32,8 +32,10 @@ impl Emit for Sparc {
                 put(out, &[slot]);
                 put(out, sum.map(|sum| arithmetic(ADD, O7, sum, sum)).as_slice());
             }
-            None if instruction.slot == Slot::None && instruction.flow == Flow::IndirectJump => put(out, &[word, NOP]),
-            None if instruction.slot == Slot::None => put(out, &[word]),
+            None if instruction.slot == DelaySlot::None && instruction.flow == Flow::IndirectJump => {
+                put(out, &[word, NOP])
+            }
+            None if instruction.slot == DelaySlot::None => put(out, &[word]),
             None => through_register(out, instruction, code, word),
         }
     }
@@ -95,7 +97,9 @@ impl Emit for Sparc {
             return false;
         };
         let guard = clone.guard.map(|(index, limit)| (index, immediate(limit.into())));
-        if load.slot != Slot::None || guard.is_some_and(|(_, limit)| limit.is_none() || !clone.dead.contains(CODES)) {
+        if load.slot != DelaySlot::None
+            || guard.is_some_and(|(_, limit)| limit.is_none() || !clone.dead.contains(CODES))
+        {
             return false;
         }
         if let Some((index, Some(limit))) = guard {

@@ -9,14 +9,14 @@ use super::encode::*;
 use super::word::{ANNUL, Branch, PREDICT_TAKEN, Word};
 use super::{Sparc, Version, effects, reference, uses};
 use crate::{
-    Addr, Decode, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Reg, RegSet, Slot, Step, Sum,
-    Traits,
+    Addr, Decode, DelaySlot, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Reg, RegSet, Step,
+    Sum, Traits,
 };
 
 impl Explain for Sparc {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
         let word = Word::at(code, 0).expect("the instruction was decoded from these bytes");
-        let slot = Word::at(code, 1).filter(|&slot| instruction.slot != Slot::None && slot != NOP);
+        let slot = Word::at(code, 1).filter(|&slot| instruction.slot != DelaySlot::None && slot != NOP);
         let with = |reads: RegSet, kills: RegSet| {
             instruction.with(Form { traits: Traits::empty(), reads, writes: kills, kills, ..**instruction })
         };
@@ -117,7 +117,7 @@ impl Sparc {
     /// The call of a thunk that adds the address of the call to `sum`, once the `slot` has run.
     fn thunk_call(&self, call: &Instruction, slot: Option<Word>, sum: Reg) -> SmallVec<[Operation; 2]> {
         let reading = |reads: RegSet, addend: i32| {
-            let (kills, slot, traits) = (reads | O7, Slot::None, Traits::empty());
+            let (kills, slot, traits) = (reads | O7, DelaySlot::None, Traits::empty());
             let instruction = call.with(Form { size: call.size, reads, writes: kills, kills, slot, traits });
             Operation::reading_counter(instruction, call.address.offset(addend.into()).0)
         };

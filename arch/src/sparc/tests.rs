@@ -10,7 +10,7 @@ use super::encode::{EQUAL, JUMP, JUMP_NOW, NOP, arithmetic, mov, put};
 use super::word::ANNUL;
 use super::*;
 use crate::assembler::{Assembler, Mark, Placement, Reference, Target};
-use crate::{Decode, Effect, Emit, Expression, Flow, Instruction, NewAddr, RegSet, Slot, Sum, Traits};
+use crate::{Decode, DelaySlot, Effect, Emit, Expression, Flow, Instruction, NewAddr, RegSet, Sum, Traits};
 
 const HERE: Addr = Addr(0x100_0000);
 const L7: Reg = Reg(23);
@@ -62,8 +62,12 @@ fn agrees(instruction: &Instruction, text: &str) -> bool {
     let number = u64::from_str_radix(last.trim_start_matches("0x"), 16).ok();
     let flow_agrees = match instruction.flow {
         Flow::Next => !is_branch && !is_any("jmp jmpl ret retl rett unimp"),
-        Flow::Branch(target) => is_branch && number == Some(target.0) && annuls == (instruction.slot == Slot::IfTaken),
-        Flow::Jump(target) => is_any("b ba") && number == Some(target.0) && annuls == (instruction.slot == Slot::None),
+        Flow::Branch(target) => {
+            is_branch && number == Some(target.0) && annuls == (instruction.slot == DelaySlot::IfTaken)
+        }
+        Flow::Jump(target) => {
+            is_any("b ba") && number == Some(target.0) && annuls == (instruction.slot == DelaySlot::None)
+        }
         Flow::Call(target) => mnemonic == "call" && number == Some(target.0),
         Flow::IndirectCall => mnemonic == "call" && number.is_none(),
         Flow::IndirectJump => is_any("jmp jmpl ret"),
@@ -127,7 +131,7 @@ fn a_slot_is_part_of_its_branch() {
     assert_eq!((own_operand.size, own_operand.flow), (8, Flow::Branch(HERE + 16)));
     assert_eq!((own_operand.reads, own_operand.kills), (O0.into(), O0.into()));
     let annulled = decode(&[0x2aca_0004, mov(1, O1).0]); // brnz,a %o0, .+16
-    assert_eq!((annulled.slot, annulled.writes, annulled.kills), (Slot::IfTaken, O1.into(), RegSet::NONE));
+    assert_eq!((annulled.slot, annulled.writes, annulled.kills), (DelaySlot::IfTaken, O1.into(), RegSet::NONE));
     assert_eq!(decode(&[JUMP_NOW.0 | 4, mov(1, O1).0]).size, 4);
     assert!(decode(&[JUMP.0 | 4, JUMP.0 | 8]).traits.contains(Traits::IMMOVABLE));
     let comparing = decode(&[0x12c2_0089]); // cwbe %o0, %o1, .+16

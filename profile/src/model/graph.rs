@@ -1,7 +1,7 @@
 //! A routine's control-flow graph, read back from the ways in which paths arrive and end.
 
 use super::sum;
-use crate::map::{Arrival, Block, EndKind, Routine};
+use crate::map::{Arrival, EndKind, Routine};
 
 /// A way out of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,9 +87,4 @@ pub(crate) fn possible_paths(routine: &Routine) -> u64 {
     }
     let ends = routine.ends.iter().filter(|end| end.kind != EndKind::Checkpoint);
     sum(ends.map(|end| paths_to[end.from.block as usize]))
-}
-
-/// The address of each instruction of `block`.
-pub(crate) fn addresses_in(block: &Block) -> impl Iterator<Item = u64> {
-    block.sizes.iter().scan(block.address, |next, &size| Some(std::mem::replace(next, *next + u64::from(size))))
 }

@@ -11,7 +11,7 @@ use eelrs_runtime::interface::Kind;
 use rustc_hash::FxHashMap;
 
 use super::costs::{Costs, Merge};
-use super::{Way, add, addresses_in, sum};
+use super::{Way, add, sum};
 use crate::map::{Arrival, Block, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
 
 /// Names a path within its routine, in every profile of the same rewritten file.
@@ -284,7 +284,7 @@ impl<'a> RoutinePaths<'a> {
         let mut backwards = Vec::new();
         self.walk_segment_pieces(id, |piece| match piece {
             Piece::SlotAfter(block) => backwards.push(block.address + block.size()),
-            Piece::Block(block) => backwards.extend(addresses_in(block).collect::<Vec<_>>().into_iter().rev()),
+            Piece::Block(block) => backwards.extend(block.addresses().collect::<Vec<_>>().into_iter().rev()),
         });
         backwards.reverse();
         backwards

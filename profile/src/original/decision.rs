@@ -5,7 +5,7 @@ use eelrs_arch::{Flow, Instruction};
 use super::{Original, SourceLine};
 use crate::demangle;
 use crate::map::Routine;
-use crate::model::{Way, addresses_in};
+use crate::model::Way;
 use crate::names::on_one_line;
 
 const LONGEST_SOURCE: usize = 64;
@@ -74,7 +74,7 @@ impl<'o, 'a> Branch<'o, 'a> {
         let Way::Block(to) = way else { return "leaves".into() };
         let block = &self.routine.blocks[to as usize];
         // Neither the branch's own line nor one stray instruction, as of a late prologue, tells where the block leads.
-        let lines = addresses_in(block).filter_map(|address| self.original.lines.at(address));
+        let lines = block.addresses().filter_map(|address| self.original.lines.at(address));
         let lines: Vec<_> = lines.filter(|&line| Some(line) != self.line).collect();
         let line = lines.windows(2).find(|pair| pair[0] == pair[1]).map_or(lines.first(), <[_]>::first);
         let destination = line.map_or_else(|| format!("{:#x}", block.address), |line| line.beside(self.line));

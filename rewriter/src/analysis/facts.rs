@@ -1,7 +1,7 @@
 //! What has to be known of one routine in order to edit it. It is worked out once, for the plan and the splicer alike.
 
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
-use eelrs_arch::{RegSet, Slot, Traits};
+use eelrs_arch::{DelaySlot, RegSet, Traits};
 
 use super::{FrameWord, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
 
@@ -172,8 +172,9 @@ impl<'a> Facts<'a> {
     pub(crate) fn length_before_leaving(self, block: BlockId) -> usize {
         let graph = self.routine.graph();
         let last = graph.last(block);
-        let leaves =
-            last.slot == Slot::Always && graph.edges_from(block).len() == 1 && graph.successors(block).next().is_none();
+        let leaves = last.slot == DelaySlot::Always
+            && graph.edges_from(block).len() == 1
+            && graph.successors(block).next().is_none();
         graph.span(block).len() - usize::from(leaves || last.flow.is_routine_call())
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, Reg, RegSet, Slot, Traits};
+use eelrs_arch::{Abi, Addr, DelaySlot, Effect, Expression, Flow, Instruction, Reg, RegSet, Traits};
 
 use super::{Found, Program};
 use crate::unwind::FrameTable;
@@ -68,7 +68,7 @@ impl<'a> RoutineFrames<'a> {
 
     /// Whether the frame is known to be still there after `jump`, which is then no tail call.
     pub fn keeps_frame(&self, jump: &Instruction) -> bool {
-        jump.slot == Slot::None && self.has_frame_at(jump.address) == Some(true)
+        jump.slot == DelaySlot::None && self.has_frame_at(jump.address) == Some(true)
             || self.framed_jumps.binary_search(&jump.address).is_ok()
     }
 
@@ -100,7 +100,7 @@ impl<'a> RoutineFrames<'a> {
 /// slot may yet take it down.
 pub(super) fn jumps_within_frame(program: &Program<'_>, graph: &Graph) -> Vec<Addr> {
     let is_jump =
-        |block: &BlockId| graph.last(*block).flow == Flow::IndirectJump && graph.last(*block).slot != Slot::None;
+        |block: &BlockId| graph.last(*block).flow == Flow::IndirectJump && graph.last(*block).slot != DelaySlot::None;
     if program.abi().delay_slot.is_none() || !graph.blocks().any(|block| is_jump(&block)) {
         return Vec::new();
     }

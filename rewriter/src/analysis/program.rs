@@ -30,9 +30,15 @@ pub(crate) struct Program<'a> {
 impl<'a> Program<'a> {
     pub(crate) fn new(image: Image<'a>) -> Result<Self> {
         let image = Arc::new(image);
-        let (number, flags, word, big_endian) = (image.machine, image.flags, image.word, image.big_endian);
-        let (fixed, end) = (image.kind == Kind::Fixed, image.end().0);
-        let mut isa = eelrs_arch::select(Machine { number, flags, word, big_endian, fixed, end })
+        let machine = Machine {
+            number: image.machine,
+            flags: image.flags,
+            word: image.word,
+            big_endian: image.big_endian,
+            fixed: image.kind == Kind::Fixed,
+            end: image.end().0,
+        };
+        let mut isa = eelrs_arch::select(machine)
             .map_err(|machine| Error::Unsupported(format!("it is for {machine}, which eelrs does not handle; the manual's page on targets lists those that it does")))?;
         for range in image.code().iter().filter(|code| !code.is_linkage).map(|code| &code.range) {
             let bytes = image.bytes_at(range.start);

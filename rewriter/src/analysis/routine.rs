@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, Graph};
-use eelrs_arch::{Abi, Addr, Flow, Instruction, Reach, RegSet, Slot, SystemCall, Traits};
+use eelrs_arch::{Abi, Addr, DelaySlot, Flow, Instruction, Reach, RegSet, SystemCall, Traits};
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -163,7 +163,7 @@ impl<'e> Routine<'e> {
     /// The instruction in the delay slot of `instruction`, if that can run.
     pub fn slot_of(self, instruction: &Instruction) -> Option<Instruction> {
         let address = instruction.address + self.abi().slot_size().into();
-        (instruction.slot != Slot::None).then(|| self.analysis.program.decode(address)).flatten()
+        (instruction.slot != DelaySlot::None).then(|| self.analysis.program.decode(address)).flatten()
     }
 
     /// The thunk that `instruction` calls to read the program counter. It is a return with its delay slot.

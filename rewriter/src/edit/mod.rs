@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entrance, Graph};
 use eelrs_arch::snippet::Location;
-use eelrs_arch::{Addr, Flow, Slot, Snippet};
+use eelrs_arch::{Addr, DelaySlot, Flow, Snippet};
 
 /// A counter that a service of the runtime finds by its key.
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +92,9 @@ impl<'g> Edits<'g> {
     pub fn past_slot(&mut self, edge: EdgeId, snippet: Snippet) {
         let jump = self.graph.last(self.graph[edge].from);
         match jump.flow {
-            Flow::Jump(_) if jump.slot != Slot::None && self.graph[edge].target().is_some() && !snippet.is_empty() => {
+            Flow::Jump(_)
+                if jump.slot != DelaySlot::None && self.graph[edge].target().is_some() && !snippet.is_empty() =>
+            {
                 self.on_edges[edge].push(snippet);
             }
             _ => self.on_edge(edge, snippet),

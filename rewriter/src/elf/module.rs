@@ -30,7 +30,7 @@ const PROVIDED: [(&str, Hook); 7] = [
 
 /// A place in a module, or what leads to one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum Definition {
     /// An offset into its code and constants.
     Fixed(u64),
     /// An offset into its writable data.
@@ -46,9 +46,9 @@ enum Place {
 
 #[derive(Clone)]
 struct Relocation {
-    at: Place,
+    at: Definition,
     fixup: Fixup,
-    symbol: Place,
+    symbol: Definition,
     /// The object, for messages.
     origin: usize,
 }
@@ -73,11 +73,11 @@ pub struct Module {
     data: Vec<u8>,
     zeros: u64,
     names: Vec<String>,
-    symbols: FxHashMap<String, Place>,
+    symbols: FxHashMap<String, Definition>,
     functions: FxHashMap<String, Function>,
     relocations: Vec<Relocation>,
     /// The slot of the global offset table for each symbol and addend, and for whether it holds only the page of those.
-    slots: BTreeMap<(Place, i64, bool), u64>,
+    slots: BTreeMap<(Definition, i64, bool), u64>,
 }
 
 /// Where everything is in the output.
@@ -102,7 +102,6 @@ impl Module {
     /// An empty module for `image`.
     pub fn new(image: &Image<'_>, isa: &dyn Isa) -> Self {
         let (format, machine, is_movable) = (image.format(), image.machine, image.kind != Kind::Fixed);
-        let (data, zeros, names, symbols, functions, relocations, slots) = Default::default();
         let (fixed, alignment) = (isa.call_shim().to_vec(), 16);
         Self {
             format,
@@ -110,13 +109,13 @@ impl Module {
             is_movable,
             fixed,
             alignment,
-            data,
-            zeros,
-            names,
-            symbols,
-            functions,
-            relocations,
-            slots,
+            data: Default::default(),
+            zeros: Default::default(),
+            names: Default::default(),
+            symbols: Default::default(),
+            functions: Default::default(),
+            relocations: Default::default(),
+            slots: Default::default(),
         }
     }
 
@@ -127,7 +126,7 @@ impl Module {
 
     /// Lets objects know this offset into the state area by `name`. Returns false if that is taken.
     pub fn name_state(&mut self, name: &str, offset: u32) -> bool {
-        !self.symbols.contains_key(name) && self.symbols.insert(name.into(), Place::State(offset.into())).is_none()
+        !self.symbols.contains_key(name) && self.symbols.insert(name.into(), Definition::State(offset.into())).is_none()
     }
 
     /// The global function with this name.
@@ -159,8 +158,8 @@ impl Module {
         for symbol in file.symbols() {
             let (name, section) = (symbol.name().map_err(damaged)?, symbol.section());
             let place = match section {
-                object::SymbolSection::Undefined => Place::Named(name.into(), symbol.is_weak()),
-                object::SymbolSection::Absolute => Place::Absolute(symbol.address()),
+                object::SymbolSection::Undefined => Definition::Named(name.into(), symbol.is_weak()),
+                object::SymbolSection::Absolute => Definition::Absolute(symbol.address()),
                 object::SymbolSection::Common => self.add_zeros(symbol.size(), 64)?,
                 _ => match section.index().and_then(|index| sections.get(&index)) {
                     Some(start) => start.plus(symbol.address()),
@@ -174,20 +173,20 @@ impl Module {
             let Some(start) = sections.get(&section.index()) else { continue };
             self.add_relocations(&section, start, &symbols)?;
         }
-        let is_foreign = |it: &Relocation| matches!(&it.symbol, Place::Named(name, _) if !rules::is_table(name));
+        let is_foreign = |it: &Relocation| matches!(&it.symbol, Definition::Named(name, _) if !rules::is_table(name));
         if self.relocations[first..].iter().any(is_foreign) {
             clobbers = RegSet::ALL;
         }
         for symbol in file.symbols().filter(|symbol| symbol.is_global() && !symbol.is_undefined()) {
             let (name, Some(place)) = (symbol.name().map_err(damaged)?, symbols.get(&symbol.index())) else { continue };
             let may_repeat = symbol.is_weak() || symbol.is_common() || symbol.scope() == object::SymbolScope::Linkage;
-            if self.symbols.get(name).is_some_and(|known| !may_repeat || matches!(known, Place::State(_))) {
+            if self.symbols.get(name).is_some_and(|known| !may_repeat || matches!(known, Definition::State(_))) {
                 return Err(Error::BadInput(format!(
                     "it defines `{name}`, which the tool has already; declare it `extern`"
                 )));
             }
             self.symbols.entry(name.into()).or_insert(place.clone());
-            if let (Place::Fixed(offset), object::SymbolKind::Text) = (place, symbol.kind()) {
+            if let (Definition::Fixed(offset), object::SymbolKind::Text) = (place, symbol.kind()) {
                 let clobbers = clobbers - isa.abi().convention.preserved;
                 self.functions.entry(name.into()).or_insert(Function { offset: *offset as u32, clobbers });
             }
@@ -202,7 +201,7 @@ impl Module {
         section: &object::Section<'_, '_>,
         isa: &dyn Isa,
         clobbers: &mut RegSet,
-    ) -> Result<Option<Place>> {
+    ) -> Result<Option<Definition>> {
         let SectionFlags::Elf { sh_type, sh_flags } = section.flags() else { return Ok(None) };
         let (name, alignment) = (section.name().map_err(damaged)?, section.align().max(1));
         let has = |flag: elf::SectionFlags| sh_flags.0 & flag.0 != 0;
@@ -222,30 +221,30 @@ impl Module {
             *clobbers |= written_by(bytes, name, isa)?;
         }
         if has(elf::SHF_WRITE) {
-            return Ok(Some(Place::Data(append(&mut self.data, bytes, alignment))));
+            return Ok(Some(Definition::Data(append(&mut self.data, bytes, alignment))));
         }
         self.alignment = self.alignment.max(alignment);
-        Ok(Some(Place::Fixed(append(&mut self.fixed, bytes, alignment))))
+        Ok(Some(Definition::Fixed(append(&mut self.fixed, bytes, alignment))))
     }
 
-    fn add_zeros(&mut self, size: u64, alignment: u64) -> Result<Place> {
+    fn add_zeros(&mut self, size: u64, alignment: u64) -> Result<Definition> {
         let start = self.zeros.next_multiple_of(alignment);
         self.zeros = within_limit(start.saturating_add(size))?;
-        Ok(Place::Zeros(start))
+        Ok(Definition::Zeros(start))
     }
 
     fn add_relocations(
         &mut self,
         section: &object::Section<'_, '_>,
-        start: &Place,
-        symbols: &FxHashMap<object::SymbolIndex, Place>,
+        start: &Definition,
+        symbols: &FxHashMap<object::SymbolIndex, Definition>,
     ) -> Result<()> {
         let (mut fixups, mut targets) = (Vec::new(), Vec::new());
         for (offset, relocation) in section.relocations() {
             let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
             let (symbol, index) = match relocation.target() {
                 RelocationTarget::Symbol(index) => (symbols.get(&index).cloned(), index.0),
-                _ => (Some(Place::Absolute(0)), 0),
+                _ => (Some(Definition::Absolute(0)), 0),
             };
             let addend = (!relocation.has_implicit_addend()).then_some(relocation.addend());
             fixups.push(rules::Raw { kind: r_type.0, offset, symbol: index, addend });
@@ -253,7 +252,7 @@ impl Module {
         }
         let bytes = section.data().map_err(damaged)?;
         for (index, symbol) in targets.into_iter().enumerate() {
-            let name = if let Place::Named(name, _) = &symbol { name } else { "" };
+            let name = if let Definition::Named(name, _) = &symbol { name } else { "" };
             let Some(fixup) = Fixup::read(self.machine, self.format, bytes, &fixups[index..], name)? else { continue };
             if let Some((addend, is_page)) = fixup.slot() {
                 let next = self.slots.len() as u64 * u64::from(self.format.word);
@@ -303,15 +302,15 @@ impl Module {
     }
 
     /// The address of `place`, and whether the loader moves it.
-    fn resolve(&self, place: &Place, places: &Places<'_>) -> std::result::Result<(u64, bool), String> {
+    fn resolve(&self, place: &Definition, places: &Places<'_>) -> std::result::Result<(u64, bool), String> {
         let address = match *place {
-            Place::Fixed(offset) => places.fixed + offset,
-            Place::Data(offset) => places.data + offset,
-            Place::Zeros(offset) => places.data + self.zeros_offset() + offset,
-            Place::State(offset) => places.state + offset,
-            Place::Absolute(value) => return Ok((value, false)),
-            Place::Named(ref name, _) if rules::is_table(name) => places.data + self.table_offset(),
-            Place::Named(ref name, is_weak) => {
+            Definition::Fixed(offset) => places.fixed + offset,
+            Definition::Data(offset) => places.data + offset,
+            Definition::Zeros(offset) => places.data + self.zeros_offset() + offset,
+            Definition::State(offset) => places.state + offset,
+            Definition::Absolute(value) => return Ok((value, false)),
+            Definition::Named(ref name, _) if rules::is_table(name) => places.data + self.table_offset(),
+            Definition::Named(ref name, is_weak) => {
                 match (self.symbols.get(name), PROVIDED.iter().find(|it| it.0 == name)) {
                     (Some(place), _) => return self.resolve(place, places),
                     (None, Some(&(_, hook))) => (places.hook)(hook),
@@ -353,13 +352,13 @@ impl Module {
             slot
         });
         let (bytes, offset) = match *at {
-            Place::Data(offset) => (&mut out.data, offset),
-            Place::Fixed(offset) => (&mut out.fixed, offset),
+            Definition::Data(offset) => (&mut out.data, offset),
+            Definition::Fixed(offset) => (&mut out.fixed, offset),
             _ => return Err("it relocates zeros".into()),
         };
         let values = Values { symbol: address, place, table, slot };
         match (fixup.apply(self.format, &mut bytes[offset as usize..], values)?, at) {
-            (Outcome::Pointer(address), Place::Data(_)) => point(out, offset, address),
+            (Outcome::Pointer(address), Definition::Data(_)) => point(out, offset, address),
             (Outcome::Pointer(_) | Outcome::Absolute, _) if moves && self.is_movable => {
                 return Err("it has fixed addresses, and the executable has none; compile with -fPIC".into());
             }
@@ -369,7 +368,7 @@ impl Module {
     }
 }
 
-impl Place {
+impl Definition {
     fn plus(&self, bytes: u64) -> Self {
         match *self {
             Self::Fixed(offset) => Self::Fixed(offset + bytes.min(MAX_SIZE)),

@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
-use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Relation, Slot as DelaySlot, Snippet};
+use eelrs_arch::{Addr, DelaySlot, Effect, Expression, Flow, Instruction, Relation, Snippet};
 use eelrs_runtime::interface::{Kind, Step};
 use rustc_hash::FxHashSet;
 

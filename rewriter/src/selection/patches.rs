@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Reference, Target};
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Isa, Reg, RegSet, Slot, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Instruction, Isa, Reg, RegSet, Traits};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -249,7 +249,7 @@ fn unused_bytes(analysis: &Analysis<'_>, id: RoutineId) -> Vec<Range<Addr>> {
 /// A word that a call returns past may be the first of a table, and so is left out.
 fn code_end(analysis: &Analysis<'_>, instruction: &Instruction) -> Addr {
     let with_slot = 2 * u64::from(analysis.program.abi().slot_size());
-    if instruction.slot == Slot::None { instruction.end() } else { instruction.address + with_slot }
+    if instruction.slot == DelaySlot::None { instruction.end() } else { instruction.address + with_slot }
 }
 
 /// The first bytes of other routines that an instruction of this one, or its delay slot, reaches into. Both own them.

@@ -13,7 +13,7 @@ use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Extension, Local, Location, Operand};
 use eelrs_arch::{
-    Addr, Effect, Expression, Form, Instruction, Reg, RegSet, Relation, Slot, Snippet, Sum, TableClone, Traits,
+    Addr, DelaySlot, Effect, Expression, Form, Instruction, Reg, RegSet, Relation, Snippet, Sum, TableClone, Traits,
 };
 
 use super::layout::Stub;
@@ -142,8 +142,8 @@ impl<'a> Splicer<'a> {
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
         isa.move_variable(&mut self.out, register, spare, surroundings);
-        let size = if jump.slot != Slot::None { abi.slot_size() } else { jump.size };
-        isa.copy(&mut self.out, &jump.with(Form { slot: Slot::None, size, ..**jump }), code);
+        let size = if jump.slot != DelaySlot::None { abi.slot_size() } else { jump.size };
+        isa.copy(&mut self.out, &jump.with(Form { slot: DelaySlot::None, size, ..**jump }), code);
         Ok(())
     }
 

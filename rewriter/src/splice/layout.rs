@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Assembler, Label, Origin, Target};
 use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, RegSet, Slot, Snippet, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Instruction, RegSet, Snippet, Traits};
 use rustc_hash::FxHashMap;
 
 use super::jumps::Carrier;
@@ -436,7 +436,7 @@ impl Splicer<'_> {
 
     /// Keeps the delay slot of a deleted `instruction`, if that ran whichever way it went.
     fn copy_slot(&mut self, instruction: &Instruction) {
-        if let Some(slot) = self.routine.slot_of(instruction).filter(|_| instruction.slot == Slot::Always) {
+        if let Some(slot) = self.routine.slot_of(instruction).filter(|_| instruction.slot == DelaySlot::Always) {
             self.isa.copy(&mut self.out, &slot, self.program.bytes(&slot));
         }
     }
@@ -473,5 +473,5 @@ impl Splicer<'_> {
 
 /// Whether `instruction` does nothing but jump, so that any other jump can take its place.
 fn is_bare_jump(instruction: &Instruction) -> bool {
-    matches!(instruction.flow, Flow::Jump(_)) && instruction.slot == Slot::None && instruction.writes.is_empty()
+    matches!(instruction.flow, Flow::Jump(_)) && instruction.slot == DelaySlot::None && instruction.writes.is_empty()
 }

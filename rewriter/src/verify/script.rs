@@ -1,7 +1,7 @@
 //! What the new code of a routine has to do: the original's operations, each with those that follow it.
 
 use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, EdgeMap, Graph};
-use eelrs_arch::{Addr, Flow, Operation, RegSet, Slot, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Operation, RegSet, Traits};
 
 use super::Files;
 use crate::analysis::Routine;
@@ -97,7 +97,7 @@ impl<'a> Script<'a> {
         let (next, taken) = (along(EdgeKind::Next), along(EdgeKind::Taken));
         let end = self.starts.get(BlockId(block.0 + 1)).map_or(self.lines.len(), |&end| end as usize);
         match &mut self.lines[self.starts[block] as usize..end] {
-            [.., branch, slot] if branch.operation.instruction.slot == Slot::IfTaken => {
+            [.., branch, slot] if branch.operation.instruction.slot == DelaySlot::IfTaken => {
                 (branch.next, branch.taken, slot.next) = (next, branch.next, taken);
             }
             [.., jump] if matches!(jump.operation.instruction.flow, Flow::Jump(_)) => jump.next = taken,

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Entrance};
-use eelrs_arch::{Addr, Expression, Flow, NewAddr, Operation, Reg, RegSet, Slot, Step, Sum, Traits};
+use eelrs_arch::{Addr, DelaySlot, Expression, Flow, NewAddr, Operation, Reg, RegSet, Step, Sum, Traits};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -221,7 +221,7 @@ impl<'a> Walk<'a> {
                 let flow = operation.instruction.flow;
                 self.is_past_slot = index > 0;
                 if flow != Flow::Next && flow != Flow::SystemCall {
-                    let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == Slot::IfTaken);
+                    let slot = operations.get(index + 1).filter(|_| operation.instruction.slot == DelaySlot::IfTaken);
                     let previous = path.previous;
                     let transferred = self.transfer(path, operation, slot, destination, end.into());
                     return transferred.inspect_err(|_| self.suspect_if_probes_do_it(previous));

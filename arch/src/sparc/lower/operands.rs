@@ -9,7 +9,7 @@ use crate::sparc::abi::{FP, G0, G7, O7, SP};
 use crate::sparc::encode::*;
 use crate::sparc::reference::Split;
 use crate::sparc::word::Word;
-use crate::{Flow, Reg, Slot, Snippet, Traits};
+use crate::{DelaySlot, Flow, Reg, Snippet, Traits};
 
 /// An anchor is worth a register only if this many are left for the steps.
 const REGISTERS_FOR_STEPS: usize = 6;
@@ -194,7 +194,7 @@ impl Lowering<'_> {
 
     /// The word of the jump, call or return that follows the snippet, and its slot.
     fn transfer_words(&self) -> Option<(Word, Word)> {
-        let (transfer, code) = self.site.transfer.filter(|(transfer, _)| transfer.slot == Slot::Always)?;
+        let (transfer, code) = self.site.transfer.filter(|(transfer, _)| transfer.slot == DelaySlot::Always)?;
         Word::at(code, 0).zip(Word::at(code, 1)).filter(|_| transfer.flow != Flow::Next)
     }
 

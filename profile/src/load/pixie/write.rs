@@ -99,7 +99,7 @@ fn taken_branches(original: &Original<'_>, text: &Text<'_, '_>) -> BTreeMap<u32,
             let leaves = to(target.0) == 0
                 && !(routine.address..routine.address.saturating_add(routine.size)).contains(&target.0);
             let count = match branch.slot {
-                eelrs_arch::Slot::IfTaken => flow.slots.get(&number).copied().unwrap_or(0),
+                eelrs_arch::DelaySlot::IfTaken => flow.slots.get(&number).copied().unwrap_or(0),
                 _ if leaves => flow.exits.get(&number).copied().unwrap_or(0),
                 _ => to(target.0),
             };

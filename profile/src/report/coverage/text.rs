@@ -5,7 +5,6 @@ use std::path::Path;
 
 use super::{FileRow, RoutineRow, Survey};
 use crate::coverage::{CodeFigures, Coverage, Ratio, SourceFigures};
-use crate::model::addresses_in;
 use crate::original::SourceLine;
 use crate::render::text::{Column, Page, Table, bar, counted, grouped, percent};
 use crate::report::{Listing, Report};
@@ -74,7 +73,7 @@ fn routine_gaps(row: &RoutineRow<'_, '_>, source: &Coverage<'_>) -> String {
         return "all".into();
     }
     let blocks: Vec<_> = row.missed_blocks().collect();
-    let addresses = blocks.iter().flat_map(|block| addresses_in(block));
+    let addresses = blocks.iter().flat_map(|block| block.addresses());
     let mut lines: Vec<_> = addresses.filter_map(|address| row.owner.original.lines.at(address)).collect();
     lines.sort_unstable();
     lines.dedup();

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Access, Addr, Effect, Expression, Flow, Instruction, RegSet, Slot, Sum, Traits};
+use eelrs_arch::{Access, Addr, DelaySlot, Effect, Expression, Flow, Instruction, RegSet, Sum, Traits};
 use rustc_hash::FxHashSet;
 
 use super::survey::{Origin, Pointer};
@@ -62,7 +62,7 @@ pub(crate) fn as_code(
             Known::Nothing if seen.insert(address) => {
                 let instruction = program.decode(address)?;
                 let overlaps = (1..instruction.size).any(|offset| known(address + offset.into()) != Known::Nothing);
-                let overhangs = !is_inside(instruction.end().offset(-1)) && instruction.slot == Slot::None;
+                let overhangs = !is_inside(instruction.end().offset(-1)) && instruction.slot == DelaySlot::None;
                 let is_filler = instruction.traits.contains(Traits::PADDING) && instruction.flow != Flow::Next;
                 if overlaps
                     || overhangs
@@ -72,7 +72,7 @@ pub(crate) fn as_code(
                     return None;
                 }
                 evidence.instructions += usize::from(!instruction.traits.contains(Traits::PADDING));
-                evidence.returns |= instruction.flow == Flow::Return && instruction.slot != Slot::None;
+                evidence.returns |= instruction.flow == Flow::Return && instruction.slot != DelaySlot::None;
                 evidence.ends |= matches!(instruction.flow, Flow::Return | Flow::IndirectJump);
                 let mut goes_on = !is_filler;
                 match instruction.flow {
@@ -186,7 +186,8 @@ pub(crate) fn is_run_into(program: &Program<'_>, start: Addr) -> bool {
     let goes_on = |it: Instruction| {
         (it.flow.is_call() || matches!(it.flow, Flow::Next | Flow::Branch(_))) && !it.traits.contains(Traits::PADDING)
     };
-    size > 0 && last.is_some_and(|last| last.slot != Slot::None || goes_on(last) && before_last.is_some_and(goes_on))
+    size > 0
+        && last.is_some_and(|last| last.slot != DelaySlot::None || goes_on(last) && before_last.is_some_and(goes_on))
 }
 
 /// Whether the code at `origin` runs straight into a jump through the register that it sets, as no tail call would.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Instruction, Mention, MentionKind, Slot, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Instruction, Mention, MentionKind, Traits};
 use rayon::prelude::*;
 
 use super::tracker::Tracker;
@@ -108,7 +108,7 @@ impl Survey {
                 mark(instruction.address);
                 // A delay slot is also an instruction by itself.
                 let slot = instruction.address + program.abi().slot_size().into();
-                if instruction.slot != Slot::None && slot < piece.end {
+                if instruction.slot != DelaySlot::None && slot < piece.end {
                     mark(slot);
                 }
                 has_way_out |= self.note(program, &piece, &instruction, mentions);

@@ -49,18 +49,17 @@ pub(super) struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub(super) fn new(program: &'a Program<'a>, start: Addr) -> Self {
-        let (values, before_reloads, fresh, counters, spills, ahead, entries) = Default::default();
         Self {
             program,
-            values,
-            before_reloads,
-            fresh,
-            counters,
-            spills,
-            ahead,
+            values: Default::default(),
+            before_reloads: Default::default(),
+            fresh: Default::default(),
+            counters: Default::default(),
+            spills: Default::default(),
+            ahead: Default::default(),
             global_pointer: program.image.global_pointer(),
             likely_entry: start,
-            entries,
+            entries: Default::default(),
         }
     }
 

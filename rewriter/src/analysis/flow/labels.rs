@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use eelrs_arch::graph::{Destination, Graph};
-use eelrs_arch::{Addr, Effect, Expression, Slot, Traits};
+use eelrs_arch::{Addr, DelaySlot, Effect, Expression, Traits};
 use rustc_hash::FxHashSet;
 
 use super::slice::{Point, Slicer};
@@ -222,7 +222,7 @@ impl<'a, S: Surroundings> Coverage<'a, S> {
                 if let Some(first) = instruction.filter(|_| starts_code && follows_data) {
                     let inner = (address.0 + 1..first.end().0).map(Addr);
                     found.extend(inner.filter(|&inner| {
-                        program.is_text(inner) && first.slot == Slot::None && self.starts_code(inner)
+                        program.is_text(inner) && first.slot == DelaySlot::None && self.starts_code(inner)
                     }));
                 }
                 let is_code = starts_code || follows_code;

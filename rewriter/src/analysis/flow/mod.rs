@@ -98,9 +98,18 @@ struct Explorer<'a, S> {
 
 /// Builds the graph of a routine.
 pub(crate) fn explore<S: Surroundings>(around: &S, outline: &Outline) -> Body {
-    let (frames, padded, last_entries, lengthenings, missing, facts, refuted, body) = Default::default();
-    let mut explorer =
-        Explorer { around, outline, frames, padded, last_entries, lengthenings, missing, facts, refuted, body };
+    let mut explorer = Explorer {
+        around,
+        outline,
+        frames: Default::default(),
+        padded: Default::default(),
+        last_entries: Default::default(),
+        lengthenings: Default::default(),
+        missing: Default::default(),
+        facts: Default::default(),
+        refuted: Default::default(),
+        body: Default::default(),
+    };
     explorer.facts.roots.extend(outline.entries.iter().map(|&entry| (entry, Entrances::CALL)));
     explorer.read_frames();
     let mut walker = Walker::new(around, outline);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Entrances};
-use eelrs_arch::{Addr, Flow, Instruction, Slot, Traits};
+use eelrs_arch::{Addr, DelaySlot, Flow, Instruction, Traits};
 
 use super::{Body, Dispatch};
 use crate::analysis::{Doubt, Program};
@@ -28,7 +28,7 @@ pub(super) fn find(program: &Program<'_>, body: &Body, fragments: &[Range<Addr>]
         let is_entry = |block: BlockId| graph[block].entrances.contains(Entrances::CALL);
         let holds_entry =
             (1..first.size).any(|offset| graph.block_at(first.address + offset.into()).is_some_and(is_entry));
-        if first.slot == Slot::None && holds_entry {
+        if first.slot == DelaySlot::None && holds_entry {
             return Some(Doubt::NoRoom(first.address));
         }
     }
@@ -42,7 +42,7 @@ pub(super) fn find(program: &Program<'_>, body: &Body, fragments: &[Range<Addr>]
 /// A copy has unwind rules for whole instructions only. The C library starts those of `sigreturn` in the padding before it.
 fn is_split_by_frame(program: &Program<'_>, instruction: &Instruction) -> bool {
     let frame = program.frames.covering(instruction.end().offset(-1));
-    instruction.slot == Slot::None
+    instruction.slot == DelaySlot::None
         && !instruction.traits.contains(Traits::PADDING)
         && frame.is_some_and(|frame| frame.range.start > instruction.address)
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use eelrs_arch::graph::{BlockId, Destination, EdgeKind, Entrances, Graph};
-use eelrs_arch::{Access, Effect, Expression, Flow, Instruction, Reg, Relation, Slot, Sum, Traits};
+use eelrs_arch::{Access, DelaySlot, Effect, Expression, Flow, Instruction, Reg, Relation, Sum, Traits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -41,7 +41,7 @@ pub(crate) enum Bound {
 
 /// Where a value is kept.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Storage {
+enum Holder {
     Register(Reg),
     /// The word at this distance from the stack pointer.
     Frame(i64),
@@ -72,7 +72,7 @@ pub(crate) struct Slicer<'a> {
     /// A word of the frame is taken to change only where the routine is seen to store it.
     trusts_frame: Cell<bool>,
     /// Where every call needs the global pointer, tracing it afresh each time would take quadratic time.
-    constants: RefCell<FxHashMap<(Storage, BlockEnd, bool), i64>>,
+    constants: RefCell<FxHashMap<(Holder, BlockEnd, bool), i64>>,
     saved_global_pointer: Cell<Option<Option<i64>>>,
 }
 
@@ -108,18 +108,18 @@ impl<'a> Slicer<'a> {
 
     /// The instructions that may be the last to write `register` before `point`. `None` if it may come from elsewhere.
     pub(crate) fn definitions(&self, register: Reg, point: Point) -> Option<SmallVec<[Point; 2]>> {
-        let trace = self.trace(Storage::Register(register), point, false)?;
+        let trace = self.trace(Holder::Register(register), point, false)?;
         Some(trace.writers).filter(|writers| !writers.is_empty() && trace.entry.is_none())
     }
 
-    fn trace(&self, place: Storage, point: Point, stops_at_constants: bool) -> Option<Trace> {
+    fn trace(&self, place: Holder, point: Point, stops_at_constants: bool) -> Option<Trace> {
         let (abi, graph, constants) = (self.program.abi(), self.graph, self.constants.borrow());
         let (mut trace, mut pending) = (Trace::default(), SmallVec::<[Point; 8]>::from_slice(&[point]));
         let (mut has_dispatched, mut has_landed) = (false, false);
         'paths: while let Some(Point { block, index }) = pending.pop() {
             self.steps_left.set(self.steps_left.get().checked_sub(index + 1)?);
             for (index, instruction) in graph.instructions(block)[..index].iter().enumerate().rev() {
-                if let Storage::Register(register) = place
+                if let Holder::Register(register) = place
                     && instruction.flow.is_routine_call()
                     && !abi.convention.preserved.contains(register)
                 {
@@ -151,7 +151,7 @@ impl<'a> Slicer<'a> {
                 None => {}
             };
             for edge in graph.edges_to(block).iter().map(|&edge| graph[edge]) {
-                visit(edge.from, edge.kind == EdgeKind::Next && graph.last(edge.from).slot == Slot::IfTaken);
+                visit(edge.from, edge.kind == EdgeKind::Next && graph.last(edge.from).slot == DelaySlot::IfTaken);
             }
             if entrances.contains(Entrances::LABEL) && !std::mem::replace(&mut has_dispatched, true) {
                 for &block in self.dispatchers.iter() {
@@ -178,11 +178,11 @@ impl<'a> Slicer<'a> {
         }
     }
 
-    fn writes(&self, instruction: &Instruction, place: Storage) -> bool {
+    fn writes(&self, instruction: &Instruction, place: Holder) -> bool {
         let (program, stack_pointer) = (self.program, self.program.abi().registers.stack_pointer);
         let offset = match place {
-            Storage::Register(register) => return instruction.writes.contains(register),
-            Storage::Frame(offset) => offset,
+            Holder::Register(register) => return instruction.writes.contains(register),
+            Holder::Frame(offset) => offset,
         };
         let overlaps = |access: &Access| {
             let at = access.at.filter(|at| access.stores && at.base == Some(stack_pointer));
@@ -197,11 +197,11 @@ impl<'a> Slicer<'a> {
     }
 
     /// What the instruction at `point` puts in `place`.
-    fn assigned(&self, place: Storage, point: Point) -> Option<Expression> {
+    fn assigned(&self, place: Holder, point: Point) -> Option<Expression> {
         let stack_pointer = self.program.abi().registers.stack_pointer;
         self.program.effects(self.instruction(point)).into_iter().rev().find_map(|effect| match (effect, place) {
-            (Effect::Assign(written, value), Storage::Register(register)) if written == register => Some(value),
-            (Effect::Store(at, source), Storage::Frame(offset)) if at == Sum::offset(stack_pointer, offset) => {
+            (Effect::Assign(written, value), Holder::Register(register)) if written == register => Some(value),
+            (Effect::Store(at, source), Holder::Frame(offset)) if at == Sum::offset(stack_pointer, offset) => {
                 Some(Expression::Sum(Sum::offset(source, 0)))
             }
             _ => None,
@@ -210,7 +210,7 @@ impl<'a> Slicer<'a> {
 
     /// The instructions that may give `register` its value at `point`, each with that value.
     pub(crate) fn assignments(&self, register: Reg, point: Point) -> Option<SmallVec<[(Point, Expression); 2]>> {
-        let with_value = |at| Some((at, self.assigned(Storage::Register(register), at)?));
+        let with_value = |at| Some((at, self.assigned(Holder::Register(register), at)?));
         self.definitions(register, point)?.into_iter().map(with_value).collect()
     }
 
@@ -224,19 +224,19 @@ impl<'a> Slicer<'a> {
 
     /// The value of `register` at `point`, if it is always the same. Addresses are link-time addresses.
     pub(crate) fn constant(&self, register: Reg, point: Point) -> Option<i64> {
-        self.constant_within(Storage::Register(register), point, MAX_DEPTH)
+        self.constant_within(Holder::Register(register), point, MAX_DEPTH)
     }
 
     /// The value that the callee of the call at `point` finds in `register`, which a delay slot may set.
     pub(crate) fn argument(&self, register: Reg, call: Point) -> Option<i64> {
         if self.instruction(call).writes.contains(register) {
-            self.written(Storage::Register(register), call, MAX_DEPTH)
+            self.written(Holder::Register(register), call, MAX_DEPTH)
         } else {
             self.constant(register, call)
         }
     }
 
-    fn constant_within(&self, place: Storage, point: Point, depth: u32) -> Option<i64> {
+    fn constant_within(&self, place: Holder, point: Point, depth: u32) -> Option<i64> {
         let depth = depth.checked_sub(1)?;
         let trace = self.trace(place, point, true).filter(|trace| trace.entry.is_none())?;
         let written = trace.writers.iter().map(|&at| self.written(place, at, depth));
@@ -247,10 +247,10 @@ impl<'a> Slicer<'a> {
     }
 
     /// What the instruction at `point` puts in `place`, if it is always the same.
-    fn written(&self, place: Storage, point: Point, depth: u32) -> Option<i64> {
+    fn written(&self, place: Holder, point: Point, depth: u32) -> Option<i64> {
         let (abi, expression) = (self.program.abi(), self.assigned(place, point)?);
         match (expression, place) {
-            (Expression::Load { at, .. }, Storage::Register(register))
+            (Expression::Load { at, .. }, Holder::Register(register))
                 if Some(register) == abi.convention.global_pointer =>
             {
                 self.saved_global_pointer(register).filter(|_| at.base != Some(register))
@@ -283,10 +283,10 @@ impl<'a> Slicer<'a> {
     fn evaluate_within(&self, expression: Expression, point: Point, depth: u32) -> Option<i64> {
         match expression {
             Expression::Load { at, .. } if self.trusts_frame.get() && self.program.is_reload(expression) => {
-                self.constant_within(Storage::Frame(at.offset), point, depth)
+                self.constant_within(Holder::Frame(at.offset), point, depth)
             }
             _ => self.program.evaluate(expression, |register| {
-                let constant = || self.constant_within(Storage::Register(register), point, depth);
+                let constant = || self.constant_within(Holder::Register(register), point, depth);
                 self.own_address(register, expression, point).or_else(constant)
             }),
         }
@@ -300,7 +300,7 @@ impl<'a> Slicer<'a> {
         if !is_added || Some(register) != self.program.abi().convention.entry_register {
             return None;
         }
-        let trace = self.trace(Storage::Register(register), point, false).filter(|trace| trace.writers.is_empty())?;
+        let trace = self.trace(Holder::Register(register), point, false).filter(|trace| trace.writers.is_empty())?;
         let mut entries = self.graph.entered_by(Entrances::CALL);
         let entry = trace.entry.filter(|&entry| entry == point.block || entries.all(|other| other == entry))?;
         Some(self.graph.address(entry).0 as i64)
@@ -328,7 +328,7 @@ impl<'a> Slicer<'a> {
             for (index, instruction) in self.graph.instructions(point.block)[..point.index].iter().enumerate().rev() {
                 let here = Point { index, ..point };
                 if let Some(subject) = subject.as_mut().filter(|subject| is_changed_by(**subject, instruction)) {
-                    let value = register_of(*subject).and_then(|it| self.assigned(Storage::Register(it), here));
+                    let value = register_of(*subject).and_then(|it| self.assigned(Holder::Register(it), here));
                     match value.filter(|_| !instruction.flow.is_call()) {
                         Some(Expression::And(source, mask)) if masked.is_none() => {
                             let limit = mask.saturating_add(1);
@@ -374,7 +374,7 @@ impl<'a> Slicer<'a> {
                 break;
             };
             let last = self.graph.last(edge.from);
-            let is_annulled = edge.kind == EdgeKind::Next && last.slot == Slot::IfTaken;
+            let is_annulled = edge.kind == EdgeKind::Next && last.slot == DelaySlot::IfTaken;
             point =
                 Point { block: edge.from, index: self.graph.instructions(edge.from).len() - usize::from(is_annulled) };
             before_slot = self.program.effects(last).into_iter().find_map(|effect| match effect {

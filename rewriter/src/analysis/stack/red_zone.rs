@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, Graph};
-use eelrs_arch::{Flow, Instruction, Reg, Slot, Traits};
+use eelrs_arch::{DelaySlot, Flow, Instruction, Reg, Traits};
 use rustc_hash::FxHashSet;
 
 use super::usage::{Usage, displacement, offsets_from};
@@ -48,7 +48,7 @@ impl StackMove {
         if !instruction.writes.contains(stack_pointer) {
             return None;
         }
-        if instruction.flow != Flow::Next && instruction.slot == Slot::None {
+        if instruction.flow != Flow::Next && instruction.slot == DelaySlot::None {
             return None;
         }
         let step = match displacement(program, instruction) {
@@ -68,8 +68,8 @@ impl StackMove {
         // Nothing can come between a branch and its delay slot, and a far branch may use the stack just below.
         let gap = program.abi().registers.stack_home.map_or(0, |home| -home.offsets[0]);
         Some(match (instruction.slot, step) {
-            (Slot::None, _) => step,
-            (Slot::Always, Self::Up(base, offset)) if base == stack_pointer && offset >= gap => step,
+            (DelaySlot::None, _) => step,
+            (DelaySlot::Always, Self::Up(base, offset)) if base == stack_pointer && offset >= gap => step,
             _ => Self::Unknown,
         })
     }

@@ -21,7 +21,7 @@ pub(crate) enum Storage {
     /// A word by which the frame grows.
     Added(FrameWord),
     /// The [`FrameSlot`], where the value may get lost.
-    Slot,
+    FrameSlot,
 }
 
 impl Storage {
@@ -31,7 +31,7 @@ impl Storage {
             Self::Register => 0.0,
             Self::Padding(_) | Self::Added(_) => 2.0,
             // Finding it twice, the check, and a count of the path so far in case that fails.
-            Self::Slot => 14.0,
+            Self::FrameSlot => 14.0,
         }
     }
 
@@ -39,7 +39,7 @@ impl Storage {
     pub(crate) fn in_frame(self) -> Option<Location> {
         match self {
             Self::Padding(word) | Self::Added(word) => Some(Location::at(Local::Register(word.base), word.offset)),
-            Self::Register | Self::Slot => None,
+            Self::Register | Self::FrameSlot => None,
         }
     }
 
@@ -56,19 +56,19 @@ impl Storage {
         let spare_words = facts.spare_words();
         let without_growth = |block: BlockId| {
             if may_return_twice(block) {
-                Self::Slot
+                Self::FrameSlot
             } else if facts.has_room_across_call(block) {
                 Self::Register
             } else if let Some(offset) = spare_words[block] {
                 Self::Padding(FrameWord { base: routine.abi().registers.stack_pointer, offset })
             } else {
-                Self::Slot
+                Self::FrameSlot
             }
         };
         let at_call = |block| graph.last(block).flow.is_routine_call().then(|| without_growth(block));
         let mut chosen: BlockMap<Option<Self>> = graph.blocks().map(at_call).collect();
 
-        let could_gain = |block: &BlockId| chosen[*block] == Some(Self::Slot) && !may_return_twice(*block);
+        let could_gain = |block: &BlockId| chosen[*block] == Some(Self::FrameSlot) && !may_return_twice(*block);
         let in_slots: Vec<BlockId> = graph.blocks().filter(could_gain).collect();
         if in_slots.iter().all(|&block| uses(block) == 0.0) {
             return chosen;
@@ -77,7 +77,7 @@ impl Storage {
         let (mut grown, mut gain) = (chosen.clone(), 0.0);
         for block in in_slots {
             if let Some(storage) = added_words[block].map(Self::Added) {
-                gain += uses(block) * (Self::Slot.cost() - storage.cost());
+                gain += uses(block) * (Self::FrameSlot.cost() - storage.cost());
                 grown[block] = Some(storage);
             }
         }

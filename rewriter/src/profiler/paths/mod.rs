@@ -11,7 +11,7 @@ mod tracing;
 mod versions;
 
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeMap, Entrance};
-use eelrs_arch::{Slot, Traits};
+use eelrs_arch::{DelaySlot, Traits};
 use eelrs_map as map;
 pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};
@@ -190,9 +190,9 @@ impl PathPlan {
             let mut sizes = Vec::with_capacity(graph.span(block).len());
             for instruction in graph.instructions(block) {
                 match instruction.slot {
-                    Slot::None if fixed_width == 0 => sizes.push(instruction.size),
-                    Slot::None | Slot::IfTaken => sizes.push(fixed_width),
-                    Slot::Always => sizes.extend([fixed_width; 2]),
+                    DelaySlot::None if fixed_width == 0 => sizes.push(instruction.size),
+                    DelaySlot::None | DelaySlot::IfTaken => sizes.push(fixed_width),
+                    DelaySlot::Always => sizes.extend([fixed_width; 2]),
                 }
             }
             let arrivals = self.arrivals[start..end as usize].to_vec();

@@ -1,6 +1,6 @@
 //! Where paths start and end, and their numbers. [`map::Numbering`] decodes what is assigned here.
 
-use eelrs_arch::Slot;
+use eelrs_arch::DelaySlot;
 use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, EdgeMap, Entrance, Entrances, Graph};
 use eelrs_map::{self as map, Arrival, Departure, EndKind};
 use eelrs_runtime::interface::MAX_ARRAY;
@@ -37,7 +37,7 @@ impl Ranks {
 
     pub(in crate::profiler) fn departure(&self, routine: Routine<'_>, edge: EdgeId) -> Departure {
         let (graph, from) = (routine.graph(), routine.graph()[edge].from);
-        let runs_slot = graph.last(from).slot == Slot::IfTaken && graph[edge].kind != EdgeKind::Next;
+        let runs_slot = graph.last(from).slot == DelaySlot::IfTaken && graph[edge].kind != EdgeKind::Next;
         Departure { block: self.of(from), slot: if runs_slot { routine.abi().slot_size() } else { 0 } }
     }
 }
@@ -139,7 +139,7 @@ fn deny_room_to_calls_that_lead_to_none(graph: &Graph, blocks: &mut BlockMap<Blo
     while let Some(block) = pending.pop() {
         for call in graph.predecessors(block) {
             let plan = &mut blocks[call];
-            if plan.has_room && plan.storage == Some(Storage::Slot) {
+            if plan.has_room && plan.storage == Some(Storage::FrameSlot) {
                 plan.has_room = false;
                 pending.push(call);
             }
@@ -176,13 +176,13 @@ impl Numberer<'_> {
     fn may_be_lost(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
         // The source of a back edge has not been numbered yet.
-        self.plan.blocks[from].storage == Some(Storage::Slot) && self.paths_to(from) != 1
+        self.plan.blocks[from].storage == Some(Storage::FrameSlot) && self.paths_to(from) != 1
     }
 
     /// Whether each of this many `paths` to `block` can have code of its own from its start, and so needs no number.
     fn can_have_versions(&self, block: BlockId, paths: u128) -> bool {
         const FEW: u128 = 8;
-        let may_lose_number = self.plan.blocks[block].storage == Some(Storage::Slot);
+        let may_lose_number = self.plan.blocks[block].storage == Some(Storage::FrameSlot);
         let brings_versions = |&edge: &EdgeId| {
             let is_start = self.loops.is_back_edge(edge) || self.is_cut[edge];
             !self.may_be_lost(edge) && (is_start || self.may_have_versions[self.graph[edge].from])
@@ -279,7 +279,7 @@ impl Numberer<'_> {
             self.plan.blocks[block].storage = None;
             return;
         }
-        if plan.storage == Some(Storage::Slot) || !plan.always_goes_on {
+        if plan.storage == Some(Storage::FrameSlot) || !plan.always_goes_on {
             self.plan.blocks[block].checkpoint = Some(self.end(block, whole, EndKind::Checkpoint));
         }
         for edge in graph.edges_from(block) {

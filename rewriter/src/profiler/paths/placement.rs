@@ -31,7 +31,7 @@ impl Potentials {
             let (start, end) = (2 * block.index(), 2 * block.index() + 1);
             let cost = weights.of_block(graph, block);
             links.push(Link { from: start, to: end, increment: 0, cost });
-            for edge in graph.edges_from(block).filter(|_| plan.blocks[block].storage != Some(Storage::Slot)) {
+            for edge in graph.edges_from(block).filter(|_| plan.blocks[block].storage != Some(Storage::FrameSlot)) {
                 if let (Onward::Add(increment), Some(target)) = (plan.edges[edge].onward, graph[edge].target()) {
                     let cost = weights.cost(graph, edge);
                     links.push(Link { from: end, to: 2 * target.index(), increment: increment as i64, cost });
@@ -52,7 +52,7 @@ impl Potentials {
         // A slot holds the number itself, so the places that fill one are the best roots.
         let fills_slot = graph
             .blocks()
-            .filter(|&block| plan.blocks[block].storage == Some(Storage::Slot))
+            .filter(|&block| plan.blocks[block].storage == Some(Storage::FrameSlot))
             .map(|block| 2 * block.index() + 1);
         let mut potentials = vec![None; neighbours.len()];
         let mut pending = Vec::new();

@@ -51,7 +51,7 @@ impl<'a> PathProbes<'a> {
     }
 
     pub(in crate::profiler) fn uses_slot(&self, block: BlockId) -> bool {
-        self.plan.blocks[block].storage == Some(Storage::Slot)
+        self.plan.blocks[block].storage == Some(Storage::FrameSlot)
     }
 
     /// Adds the probes at entrances and within blocks, up to the count before a call.
