@@ -44,8 +44,8 @@ fn a_frame_grows_only_if_nothing_can_tell() {
         ("mov (%rsp,%rsi,8), %rsi; call *%rdi", false),
         // The unwind table is not told of the push.
         ("push %rsi; push %rsi; call *%rdi; add $16, %rsp", false),
-        // A handler that steps over the trap would have the original go on.
-        ("call *%rdi; test %eax, %eax; jz 0f; ud2; 0:", false),
+        // If a handler steps over a trap that has no edge, the original goes on.
+        ("call *%rdi; test %eax, %eax; jz 0f; ud2; int3; 0:", false),
         ("test %edi, %edi; jz 0f; call f11; 0:", false),
         // Its callee reads its own caller's argument.
         ("call f13", false),
