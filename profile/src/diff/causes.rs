@@ -222,9 +222,12 @@ fn branches_with_rare_ways(pairs: &[RoutinePair<'_, '_>], executed: [u64; 2]) ->
         let (Some(shared), [Some(a), Some(b)]) = (&pair.shared, pair.members) else { continue };
         let [processes_a, runs_b] = [a, b].map(|member| member.original.object.processes as f64);
         // A suite may run all its tests in one process. It then counts as the runs of B's length that would fill it.
-        let runs_a = processes_a.max(runs_b * executed[A] as f64 / executed[B].max(1) as f64);
+        let lengths_of_b = runs_b * executed[A] as f64 / executed[B].max(1) as f64;
         for &(block, way) in shared.graph.all() {
             let [count_a, count_b] = [A, B].map(|side| shared.flows[side].taken(block, way) as f64);
+            // What runs once in a process, such as its start, has had no more chances for all that length.
+            let chances_in_a = shared.flows[A].blocks[block as usize] as f64;
+            let runs_a = processes_a.max(lengths_of_b.min(chances_in_a));
             let is_rare = count_a > 0.0 && RARITY * count_a / runs_a <= (count_b / runs_b).min(1.0);
             if is_rare && shared.graph.branches(block) {
                 branches.insert((index, block));

@@ -148,6 +148,16 @@ fn a_suite_in_one_process_has_rare_ways_too() {
 }
 
 #[test]
+fn what_a_long_run_does_once_is_not_rare() {
+    let with_helper = |calls: u64| {
+        let paths = [(0, 0, 1), (1, 0, calls)].map(|(end, number, count)| Entry::Path { end, number, count });
+        fixtures::profile(program(0), paths)
+    };
+    let diff: Value = serde_json::from_str(&render(&with_helper(100_000), &with_helper(10), true)).unwrap();
+    assert_eq!(diff["findings"], json!([]));
+}
+
+#[test]
 fn a_test_is_its_operations_and_constants_wherever_the_operands_are() {
     let test = |text: &str| {
         let (comparison, branch) = text.split_once(" | ").unwrap();
