@@ -50,17 +50,16 @@ fn is_newer(source: &Path, binary: &Path) -> bool {
 fn have_moved(places: &[NamePlace<'_>], text: &[u8]) -> bool {
     let lines: Vec<_> = text.split(|&byte| byte == b'\n').collect();
     for place in places.iter().rev() {
-        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
         // The instances of a template have their arguments in their names.
         let name = place.name.split('<').next().unwrap_or_default().as_bytes();
-        let has_name = |line: &&[u8]| {
-            let Some((before, rest)) = line.split_at_checked(place.column as usize - 1) else { return false };
-            let after = rest.strip_prefix(name);
-            !before.last().is_some_and(is_word) && after.is_some_and(|after| !after.first().is_some_and(is_word))
-        };
+        let has_name = |line: &&[u8]| is_declared_at(line, place.column as usize - 1, name);
         let own = place.line as usize - 1;
         let Some(own_line) = lines.get(own) else { return true };
-        if has_name(own_line) {
+        // Compilers differ on the column of `ns::Type<T>::name`, and a lambda's `operator()` is not written at all.
+        if name.starts_with(b"operator") {
+            continue;
+        }
+        if (0..own_line.len()).any(|column| is_declared_at(own_line, column, name)) {
             return false;
         }
         if lines.iter().take(own + MAX_SHIFT).skip(own.saturating_sub(MAX_SHIFT)).any(has_name) {
@@ -68,6 +67,19 @@ fn have_moved(places: &[NamePlace<'_>], text: &[u8]) -> bool {
         }
     }
     false
+}
+
+/// Whether `line` has the word `name` at `column`, with or without qualifiers such as `Type::`.
+fn is_declared_at(line: &[u8], column: usize, name: &[u8]) -> bool {
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let Some((before, mut rest)) = line.split_at_checked(column) else { return false };
+    if before.last().is_some_and(is_word) {
+        return false;
+    }
+    while let Some(next) = rest[rest.iter().take_while(|byte| is_word(byte)).count()..].strip_prefix(b"::") {
+        rest = next;
+    }
+    rest.strip_prefix(name).is_some_and(|after| !after.first().is_some_and(is_word))
 }
 
 #[cfg(test)]
@@ -82,5 +94,13 @@ mod tests {
         assert!(!moved("int first() {}\nDEFINE(up)\nint last() {}\nDEFINE(up_too)\n// more\n"));
         assert!(moved("int first() {}\n// new\nDEFINE(up)\nint last() {}\nDEFINE(up_too)\n"));
         assert!(moved("int first() {}\n"));
+    }
+
+    #[test]
+    fn the_column_of_a_member_may_be_that_of_its_class() {
+        let moved = |text: &str| have_moved(&[NamePlace { name: "go", line: 2, column: 5 }], text.as_bytes());
+        assert!(!moved("/*  go does it */\nint S::go() {}\n"));
+        assert!(!moved("/*  go does it */\nint S<T, 1>::go() {}\n"));
+        assert!(moved("\n\nint S::go() {}\n"));
     }
 }
