@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use eelrs_profile::load::merged::{self, Kind};
-use eelrs_profile::load::{Comparison, FileId, ProfileKind, Sources, compare_runs};
+use eelrs_profile::load::{Comparison, FileId, ProfileKind, Purpose, Sources, compare_runs};
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::model::Profile;
 
@@ -32,7 +32,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let sources = self.profiles.sources(false);
+        let sources = self.profiles.sources(Purpose::Merging);
         let path = &self.output;
         if output::is_stdout(path) {
             output::refuse_terminal()?;
@@ -58,7 +58,7 @@ impl Args {
 }
 
 fn load(sources: &Sources) -> Result<Profile> {
-    let profile = sources.load_for_merge()?;
+    let profile = sources.load()?;
     report::warn(&profile);
     for object in &profile.objects {
         require_sums(&object.map)?;

@@ -1,13 +1,13 @@
 //! Where results and messages go: results to standard output or a file, everything else to standard error.
 
-use std::fs::{self, Metadata};
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use console::Term;
 use eelrs_profile::load::{FileId, ProfileKind};
-use eelrs_profile::output::{create_file, replace_file, resolved};
+use eelrs_profile::output::{create_file, is_descriptor, replace_file, resolved};
 use eelrs_profile::printable;
 use eelrs_profile::render::text::Terminal;
 
@@ -65,7 +65,17 @@ pub fn write_stream(stream: impl Write, name: &str, produce: impl FnOnce(&mut dy
 
 /// Writes a result to standard output.
 pub fn write_stdout(produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    refuse_appending(Path::new("/dev/stdout"))?;
     write_stream(io::stdout().lock(), "standard output", produce)
+}
+
+/// Fails if `path` is a descriptor that leads to a profile, as after `>> sum`. More bytes would spoil that.
+fn refuse_appending(path: &Path) -> Result<()> {
+    if is_descriptor(path) && ProfileKind::of_file(path).is_some() {
+        let file = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        bail!("{}: is a profile, which appending would damage; to add runs to it, use `merge` with -o", file.display());
+    }
+    Ok(())
 }
 
 /// Whether `path` is `-`.
@@ -122,11 +132,16 @@ pub fn replaces_input(path: &Path) -> anyhow::Error {
     anyhow::anyhow!("{}: is read by this command, and the output would replace it; name another file", path.display())
 }
 
-/// Fails if `path` is a profile, or a file that has been read so far.
+/// Fails if `path` is a profile, a program, or a file that has been read so far.
 pub fn check_replaceable(path: &Path) -> Result<()> {
     refuse_profile(path)?;
     if !is_stdout(path) && FileId::of(path).is_some_and(FileId::was_read) {
         return Err(replaces_input(path));
+    }
+    let mut magic = [0; 4];
+    let is_read = has_contents(path) && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok();
+    if is_read && magic == object::elf::ELFMAG {
+        bail!("{}: is an ELF file, which the output would replace; name another file", path.display());
     }
     Ok(())
 }
@@ -143,6 +158,7 @@ pub fn replace(path: &Path, like: Option<&Metadata>, produce: impl FnOnce(&mut d
     if is_stdout(path) {
         return write_stdout(produce);
     }
+    refuse_appending(path)?;
     let name = path.display().to_string();
     replace_file(path, like, |file| write_stream(file, &name, produce)).context(name)?
 }

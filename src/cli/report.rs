@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use clap::builder::{ArgPredicate, OsStringValueParser, TypedValueParser};
 use console::Term;
 use eelrs_profile::icache::Cache;
-use eelrs_profile::load::Sources;
+use eelrs_profile::load::{Purpose, Sources};
 use eelrs_profile::model::Profile;
 use eelrs_profile::render::text::{grouped, percent};
 use eelrs_profile::{SourceMap, report};
@@ -130,7 +130,7 @@ enum View {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let options = self.options.for_stream(&Term::stdout())?;
-        let profile = self.profiles.sources(options.needs_traces()).load_for_report()?;
+        let profile = self.profiles.sources(options.purpose()).load_for_report()?;
         warn(&profile);
         if self.fail_under.is_some() {
             require_present_builds(&profile, "--fail-under cannot pass")?;
@@ -164,11 +164,11 @@ fn parse_rule(rule: OsString) -> Result<(PathBuf, PathBuf), &'static str> {
 
 impl Profiles {
     pub fn load(self) -> Result<Profile> {
-        load(&self.sources(false))
+        load(&self.sources(Purpose::Counts))
     }
 
-    pub fn sources(self, traces: bool) -> Sources {
-        Sources { traces, ..self.binaries.sources(self.profiles) }
+    pub fn sources(self, purpose: Purpose) -> Sources {
+        Sources { purpose, ..self.binaries.sources(self.profiles) }
     }
 
     pub fn load_beside(self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
@@ -191,7 +191,7 @@ impl Binaries {
             source_map.add(old, new);
         }
         let Self { binary: binaries, object, debug_info, .. } = self;
-        Sources { profiles, binaries, object, debug_info, source_map, traces: false }
+        Sources { profiles, binaries, object, debug_info, source_map, purpose: Purpose::Counts }
     }
 }
 

@@ -11,7 +11,7 @@ use std::{env, io};
 use anyhow::{Context, Result, bail};
 use console::Term;
 use eelrs_profile::load::merged::{self, Kind};
-use eelrs_profile::load::{EXTENSION, Sources};
+use eelrs_profile::load::{EXTENSION, Purpose, Sources};
 use eelrs_profile::model::Profile;
 use regex::Regex;
 
@@ -81,7 +81,7 @@ impl Args {
         self.rewrite.announce(&original, &program, Some(&original));
         let libraries = self.rewrite_libraries(&original, program.machine)?;
 
-        let (status, profile) = self.profile(&original, program, libraries, options.needs_traces())?;
+        let (status, profile) = self.profile(&original, program, libraries, options.purpose())?;
         if let Some(profile) = profile.filter(|_| !self.no_report) {
             let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
             let written = output::write_stream(io::stderr().lock(), "standard error", produce);
@@ -114,7 +114,7 @@ impl Args {
         original: &Path,
         program: Program,
         libraries: Option<Libraries>,
-        traces: bool,
+        purpose: Purpose,
     ) -> Result<(ExitStatus, Option<Profile>)> {
         // This is dropped last.
         let signals = HeldSignals::new();
@@ -138,7 +138,9 @@ impl Args {
             );
             return Ok((status, None));
         }
-        let mut profile = report::load(&Sources { traces, ..workspace.sources() })?;
+        // What is saved has to be whole, whatever the report needs.
+        let purpose = if purpose == Purpose::Flow && self.save.is_some() { Purpose::Counts } else { purpose };
+        let mut profile = report::load(&Sources { purpose, ..workspace.sources() })?;
         workspace.name_originals(&mut profile);
         if let Some(directory) = &self.save {
             save(&profile, &workspace.binary, directory)?;

@@ -14,6 +14,7 @@ mod trace;
 
 use std::io::Write;
 
+use crate::load::Purpose;
 use crate::model::{Need, Object, Profile, Weight};
 use crate::original::{Code, Original};
 use crate::{Error, Result};
@@ -50,9 +51,13 @@ pub enum Format<'a> {
 }
 
 impl Format<'_> {
-    /// Whether the profile has to be loaded with its traces.
-    pub fn needs_traces(self) -> bool {
-        matches!(self, Self::Chrome | Self::Trace)
+    /// What it needs of the profiles.
+    pub fn purpose(self) -> Purpose {
+        match self {
+            Self::Lcov => Purpose::Flow,
+            Self::Chrome | Self::Trace => Purpose::Traces,
+            _ => Purpose::Counts,
+        }
     }
 
     /// Whether it is unfit for a terminal.

@@ -50,6 +50,11 @@ pub fn map_file(path: &Path) -> io::Result<Mmap> {
     unsafe { Mmap::map(&file) }
 }
 
+/// Protects the file at `path` as if it had been read, since a result is about it.
+pub(crate) fn note_subject(path: &Path) {
+    opened().extend(FileId::of(path));
+}
+
 pub(crate) fn open_input(path: &Path) -> io::Result<File> {
     let file = open_regular(path)?;
     let id = FileId::from(&file.metadata()?);

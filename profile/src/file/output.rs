@@ -71,6 +71,11 @@ pub fn resolved(path: &Path) -> PathBuf {
     }
 }
 
+/// Whether `path` stands for an open descriptor, as `/dev/stdout` does. Writing there adds to a file.
+pub fn is_descriptor(path: &Path) -> bool {
+    follow_links(path).is_ok_and(|target| is_own_descriptor(&target))
+}
+
 /// Where the links at `path` end, whether or not there is a file. Those that stand for descriptors are not followed.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();

@@ -14,7 +14,7 @@ use super::survey::{Choice, Input, Sum, is_absence};
 use super::warnings::{MAY_HOLD_OTHERS, STRAYS, TAKEN_FOR_COPY, Warnings, some_of};
 use super::{Identity, Purpose};
 use crate::model::runs::{EarlierBuild, Run, RunId, count_processes};
-use crate::model::{Object, Profile};
+use crate::model::{Need, Object, Profile};
 use crate::{Error, Result};
 
 /// The sum of `inputs`, and the given binaries that no profile claimed.
@@ -152,6 +152,12 @@ impl Loader {
             _ => {
                 let mut fault = None;
                 let entries = file.entries().map_while(|entry| entry.map_err(|error| fault = Some(error)).ok());
+                let skips_contexts =
+                    self.purpose == Purpose::Flow && object.has(Need::Coverage) && !object.map.context_paths;
+                let entries = entries.filter(|entry| !(skips_contexts && is_of_context(entry)));
+                if skips_contexts {
+                    flags &= !format::Header::CONTEXTS_FOLDED;
+                }
                 object.traces.are_kept = self.purpose == Purpose::Traces || !(object.map.paths || object.map.contexts);
                 if object.add_counts(entries) > 0 {
                     flags |= STRAYS;
@@ -190,6 +196,11 @@ impl Loader {
             earlier.profiles.push(profile);
         }
     }
+}
+
+fn is_of_context(entry: &format::Entry) -> bool {
+    use format::Entry::{CallCost, Context, Foreign, Outside};
+    matches!(entry, Context { .. } | Foreign { .. } | Outside { .. } | CallCost { .. })
 }
 
 /// Whether `sum`, of the file at `path`, is to be added. Fails if neither that nor leaving it out would be right.

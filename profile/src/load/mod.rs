@@ -38,10 +38,16 @@ const ATTEMPTS: usize = 5;
 type Identity = [u8; 16];
 
 /// What profiles are summed for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// The flow within routines. Contexts, which can take gigabytes, are left out where that is known without them.
+    Flow,
+    /// All counts.
+    #[default]
     Counts,
+    /// Also the traces, which take memory in proportion to the files.
     Traces,
+    /// A [merged](merged::write) profile: live runs stay out of the sums, and saved runs of earlier builds are kept.
     Merging,
 }
 
@@ -61,20 +67,14 @@ pub struct Sources {
     pub debug_info: Vec<PathBuf>,
     /// Where the source files are now.
     pub source_map: SourceMap,
-    /// Keep the traces, which take memory in proportion to the files, even if there is more to tell.
-    pub traces: bool,
+    /// What is needed of the profiles.
+    pub purpose: Purpose,
 }
 
 impl Sources {
     /// Sums the profiles, one file in memory at a time.
     pub fn load(&self) -> Result<Profile> {
-        Ok(self.load_groups(&[&self.profiles], self.purpose())?.remove(0))
-    }
-
-    /// Like [`Self::load`], but only good for [writing](merged::write): live runs stay out of the sums, and saved
-    /// runs of earlier builds are kept.
-    pub fn load_for_merge(&self) -> Result<Profile> {
-        Ok(self.load_groups(&[&self.profiles], Purpose::Merging)?.remove(0))
+        Ok(self.load_groups(&[&self.profiles], self.purpose)?.remove(0))
     }
 
     /// Whether the file at `path` is one of the profiles.
@@ -96,12 +96,8 @@ impl Sources {
 
     /// Sums `baseline` and the profiles apart, in that order. Each given file has to match one of the two.
     pub fn load_beside(&self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
-        let mut both = self.load_groups(&[baseline, &self.profiles], self.purpose())?;
+        let mut both = self.load_groups(&[baseline, &self.profiles], self.purpose)?;
         Ok([both.remove(0), both.remove(0)])
-    }
-
-    fn purpose(&self) -> Purpose {
-        if self.traces { Purpose::Traces } else { Purpose::Counts }
     }
 
     fn load_groups(&self, groups: &[&[PathBuf]], purpose: Purpose) -> Result<Vec<Profile>> {

@@ -138,7 +138,8 @@ fn one_of_several_objects_can_be_picked_without_the_others_binaries() {
 fn merge(scene: &Scene, inputs: &[&str], output: &str) -> Vec<u8> {
     let sources = Sources { profiles: inputs.iter().map(|name| scene.path(name)).collect(), ..Sources::default() };
     let mut bytes = Vec::new();
-    merged::write(&sources.load_for_merge().unwrap(), merged::Kind::Sum, &mut bytes).unwrap();
+    merged::write(&Sources { purpose: Purpose::Merging, ..sources }.load().unwrap(), merged::Kind::Sum, &mut bytes)
+        .unwrap();
     fs::write(scene.path(output), &bytes).unwrap();
     bytes
 }

@@ -116,6 +116,7 @@ impl<'a> Files<'a> {
         let path = mapped.map_or(unmapped, |mapped| resolve(&mapped));
         let mut by_path = self.by_path.borrow_mut();
         let file = by_path.entry(path).or_insert_with_key(|path| {
+            crate::file::note_subject(path);
             let name = path.to_string_lossy().into_owned();
             Rc::new(SourceFile { path: path.clone(), name, is_mapped })
         });

@@ -28,6 +28,7 @@ pub use instrumented::{Amount, Instrumented, Reason};
 use regex::Regex;
 
 use crate::icache::Cache;
+use crate::load::Purpose;
 use crate::map::{ProgramMap, Routine};
 use crate::model::{Costs, Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, Weight, add, sum};
 use crate::original::{Original, SourceLine};
@@ -113,9 +114,13 @@ impl Options {
         self.need().map_or(Ok(()), |need| need.check(binary, map))
     }
 
-    /// Whether the profile has to be loaded with its traces.
-    pub fn needs_traces(&self) -> bool {
-        self.view == View::Trace
+    /// What the report needs of the profiles.
+    pub fn purpose(&self) -> Purpose {
+        match self.view {
+            View::Coverage => Purpose::Flow,
+            View::Trace => Purpose::Traces,
+            _ => Purpose::Counts,
+        }
     }
 
     fn need(&self) -> Option<Need> {

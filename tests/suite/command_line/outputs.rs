@@ -62,6 +62,7 @@ fn no_output_replaces_a_file_that_was_read() {
     }
     for arguments in [
         "browse profiles -o program.c",
+        "export profiles --format lcov -o program.c",
         "rewrite original -o new --depfile original",
         "rewrite original -o new --select list --depfile ./list",
         "rewrite original --select list -o list",
@@ -71,6 +72,20 @@ fn no_output_replaces_a_file_that_was_read() {
     }
     assert_eq!(fixture.shell("eelrs rewrite original -o new --depfile ./new").status, 2);
     assert!(!fixture.scratch.join("new").exists());
+}
+
+#[test]
+fn no_result_replaces_a_program_or_is_appended_to_a_profile() {
+    let fixture = profiled();
+    fixture.prints("cp /bin/true tool; eelrs merge other -o sum", "");
+    for writer in WRITERS {
+        fixture.assert_spares_all(&format!("{writer} tool"), "is an elf file");
+        for stream in ["-", "/dev/stdout"] {
+            fixture.assert_spares_all(&format!("{writer} {stream} >> sum"), "is a profile");
+        }
+    }
+    fixture.assert_spares_all("merge other profiles -o /dev/stdout >> sum", "is a profile");
+    fixture.assert_spares_all("report profiles >> sum", "is a profile");
 }
 
 #[test]
