@@ -71,7 +71,7 @@ fn read(input: &[u8]) -> Option<()> {
             _ = report::write(&profile, &Options { view, json, ..Options::default() }, &mut sink());
         }
     }
-    export::write(&profile, Format::Instructions, &mut sink()).ok()
+    export::write(&profile, Format::Instructions, &mut sink()).ok().map(drop)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

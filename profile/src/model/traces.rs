@@ -137,7 +137,7 @@ pub struct TraceReader<'a> {
 }
 
 impl<'a> TraceReader<'a> {
-    /// For the traces of `object`, if they were [kept](crate::load::Sources::traces).
+    /// For the traces of `object`, if they were [kept](crate::load::Purpose::Traces).
     pub fn new(object: &'a Object) -> Self {
         let counters = PathCounters::new(&object.map);
         let mut codes = Codes::default();

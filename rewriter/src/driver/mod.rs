@@ -4,7 +4,7 @@
 //! selection -> [ facts -> plan ] -> allocate -> [ probes -> splice -> object ] -> link        [ ] = for each routine
 //! ```
 //!
-//! The profiler and users' tools differ only in the snippets that they add, so each is a [`Client`] of one loop.
+//! The profiler and users' tools differ only in the snippets that they add, so each is a `Client` of one loop.
 
 mod profile;
 #[cfg(test)]

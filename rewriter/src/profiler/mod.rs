@@ -1,7 +1,7 @@
 //! The path and calling-context profiler.
 //!
-//! It first makes a [`plan`] for each routine, and gives the counters of all their [numbers](allocation). The driver then
-//! asks it for one routine at a time: it [`weave`]s the probes in, and [describes](description) the routine for the map.
+//! It first makes a `plan` for each routine, and `allocation` numbers the counters of all. The driver then asks it for
+//! one routine at a time: `weave` adds the probes, and `description` makes the routine's part of the map.
 
 mod allocation;
 mod contexts;
