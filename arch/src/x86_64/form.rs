@@ -28,6 +28,8 @@ impl Key {
         let immediate = match iced.op_count().checked_sub(1).map(|last| iced.try_immediate(last)) {
             // Which flags a shift changes depends on its count.
             Some(Ok(count)) if is_shift(iced.mnemonic()) => count & 0x3f,
+            // From the second level on, `enter` loads frame pointers.
+            Some(Ok(level)) if iced.mnemonic() == Mnemonic::Enter => level & 0x1f,
             // `lock or $0` is a fence, and `or $-1` ignores its operand.
             Some(Ok(number)) => u64::from(number != 0) + u64::from(number as i64 == -1),
             _ => 0,
@@ -218,5 +220,14 @@ mod tests {
             }
         }
         assert!(decoded > 100_000);
+    }
+
+    #[test]
+    fn the_level_of_enter_is_part_of_its_key() {
+        for level in 0..=u8::MAX {
+            let code = [0xc8, 16, 0, level];
+            let iced = decoder(&code, Addr(0x1000)).decode();
+            assert_eq!(*of(&iced, &code), work_out(&iced, &code), "{level}");
+        }
     }
 }
