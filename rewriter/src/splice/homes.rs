@@ -74,16 +74,24 @@ impl Allocator<'_> {
             needed_at_end: none,
             candidates,
         };
-        let mut pending: Vec<BlockId> = graph.blocks().collect();
-        while let Some(block) = pending.pop() {
-            let is_needed_on = |edge: EdgeId| {
-                needed_before(self.edits.on_edges[edge].iter(), variable, homes.needed_after(graph, edge))
-            };
-            homes.needed_at_end[block] = graph.edges_from(block).any(is_needed_on);
-            let snippets = self.edits.within(block).map(|(_, snippet)| snippet);
-            if !homes.needed_at_start(block) && needed_before(snippets, variable, homes.needed_at_end(block)) {
-                homes.needed_at_start[block] = true;
-                pending.extend(graph.predecessors(block));
+        let is_needed_in = |block: BlockId, is_needed_at_end: bool| {
+            needed_before(self.edits.within(block).map(|(_, snippet)| snippet), variable, is_needed_at_end)
+        };
+        for block in graph.blocks() {
+            homes.needed_at_start[block] = is_needed_in(block, false);
+        }
+        // By edge, so that news from one case of a switch does not have all its cases looked at again.
+        let mut pending: Vec<EdgeId> = graph.edges().collect();
+        while let Some(edge) = pending.pop() {
+            let (from, is_needed_after) = (graph[edge].from, homes.needed_after(graph, edge));
+            if homes.needed_at_end(from) || !needed_before(self.edits.on_edges[edge].iter(), variable, is_needed_after)
+            {
+                continue;
+            }
+            homes.needed_at_end[from] = true;
+            if !homes.needed_at_start(from) && is_needed_in(from, true) {
+                homes.needed_at_start[from] = true;
+                pending.extend(graph.edges_to(from));
             }
         }
         for block in graph.blocks().filter(|&block| !graph[block].entrances.is_empty()) {
