@@ -18,6 +18,8 @@ pub struct Abi {
     pub registers: Registers,
     /// How C calls.
     pub convention: Convention,
+    /// What the thread pointer leads to.
+    pub threads: Threads,
     /// How code names an address.
     pub addresses: AddressForm,
     /// On machines that have them.
@@ -43,8 +45,6 @@ pub struct Registers {
     pub spare: RegSet,
     /// The last resort for a variable, on machines that have a red zone.
     pub stack_home: Option<StackHome>,
-    /// Whether a spare register can lead each thread to counters of its own.
-    pub has_shard_register: bool,
     /// The stack pointer's number in unwind tables.
     pub dwarf_stack_pointer: u16,
     /// The register that has this number in unwind tables.
@@ -92,6 +92,28 @@ pub struct Convention {
     pub has_unmarked_routines: bool,
 }
 
+/// Where each thread has room for words of the runtime's. Distances are from the thread pointer.
+#[derive(Clone, Copy, Debug)]
+pub struct Threads {
+    /// Eight words in a row that glibc keeps in its control block, and never uses.
+    pub room_in_glibc: Option<i32>,
+    /// One such word.
+    pub word_in_glibc: i32,
+    /// Whether musl leaves the same word alone.
+    pub is_word_in_musl: bool,
+    /// The low half of a pointer that every control block has, and that another follows.
+    pub pointer: i32,
+    /// If there is a spare segment, bytes of code that suggest a system call which sets it.
+    pub segment_claims: Option<&'static [&'static [u8]]>,
+}
+
+impl Threads {
+    /// Whether the `size` bytes at `offset` lie in eight words that start at `room`.
+    pub(crate) fn is_within(room: Option<i32>, word: u8, offset: i64, size: u16) -> bool {
+        room.is_some_and(|room| (0..=8 * i64::from(word) - i64::from(size)).contains(&(offset - i64::from(room))))
+    }
+}
+
 /// How code names an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressForm {
@@ -115,7 +137,7 @@ pub struct Windows {
 pub struct Tuning {
     /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd) without the runtime.
     pub adds_to_memory: bool,
-    /// How far either way from an address in a register one instruction reaches, where it is worth keeping one.
+    /// How far either way from an address in a register one instruction reaches, where that is not everywhere.
     pub anchor_reach: u16,
     /// Keeping and counting a path's number takes many instructions, so that more paths are worth code of their own.
     pub has_costly_numbers: bool,
@@ -167,6 +189,8 @@ pub enum SystemCall {
     ExitThread,
     /// Also returns in a new process or thread.
     Clone,
+    /// Also returns in a new process.
+    Fork,
     /// Returns from a signal handler. Unwinders know such code by its bytes.
     SignalReturn,
     /// Any other.

@@ -136,8 +136,8 @@ bitflags::bitflags! {
         const UNUSUAL = 1 << 5;
         /// Would not do the same at another address.
         const IMMOVABLE = 1 << 6;
-        /// Uses the register that per-thread shards are found through.
-        const USES_SHARD_REGISTER = 1 << 7;
+        /// Uses the spare segment, or sets the thread pointer.
+        const CLAIMS_SEGMENT = 1 << 7;
         /// Addresses memory below the stack pointer, or copies the stack pointer so that others could.
         const BELOW_STACK = 1 << 8;
         /// Loads the stack pointer with something other than an offset from it or from the frame pointer.

@@ -1,6 +1,7 @@
 //! What a back end provides, and the choice of one.
 
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
+use crate::snippet::Route;
 use crate::{
     Abi, Access, Addr, Effect, Instruction, Mention, Reach, Reg, RegSet, Snippet, Traits, mips, sparc, x86_64,
 };
@@ -147,9 +148,9 @@ pub struct Site<'a> {
     pub below_stack_in_use: bool,
     /// The traits of the instructions of its block, together.
     pub surroundings: Traits,
-    /// Each thread has its own copy of the state area.
-    pub per_thread: bool,
-    /// A register that holds the address of this offset into the state area, for machines where finding it is slow.
+    /// The way to the thread's own area. Without one, threads share all counters.
+    pub route: Option<&'a Route>,
+    /// A register that holds the address of this offset into that area, or else into the state.
     pub anchor: Option<(Reg, u32)>,
     /// The jump, call or return that comes next, and its bytes.
     pub transfer: Option<(&'a Instruction, &'a [u8])>,

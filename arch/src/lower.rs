@@ -20,6 +20,9 @@ pub(crate) enum Shortage {
     Impossible(&'static str),
 }
 
+pub(crate) const NO_ROUTE: Shortage = Shortage::Impossible("threads have no areas of their own");
+pub(crate) const NO_SEGMENT: Shortage = Shortage::Impossible("this machine has no spare segment");
+
 pub(crate) type Attempt<T = ()> = Result<T, Shortage>;
 
 /// What an attempt saves before the snippet and restores after it.
@@ -96,9 +99,10 @@ fn named_registers(snippet: &Snippet, site: &Site<'_>) -> RegSet {
         | transfer.map_or(RegSet::NONE, |(transfer, _)| transfer.reads)
 }
 
-/// The first offset into the state area that the usual way through `snippet` needs, if it needs more than one.
-pub(crate) fn repeated_state(snippet: &Snippet) -> Option<u32> {
-    let mut offsets = snippet.usual_state().map(|offset| offset.clamp(0, i32::MAX.into()) as u32 & !7);
+/// The first offset from an anchor that the usual way through `snippet` needs, if it needs more than one.
+pub(crate) fn repeated_state(snippet: &Snippet, site: &Site<'_>) -> Option<u32> {
+    let mut offsets =
+        snippet.usual_state(site.route.is_some()).map(|offset| offset.clamp(0, i32::MAX.into()) as u32 & !7);
     offsets.next().filter(|_| offsets.next().is_some())
 }
 
@@ -162,6 +166,11 @@ impl Locals<'_> {
         }
         (self.free_before_step, self.step) = (self.free, step);
         Ok(())
+    }
+
+    /// Before the first step, frees all that has been taken since `free` were.
+    pub(crate) fn free_again(&mut self, free: RegSet) {
+        self.free = free;
     }
 
     /// Frees what the current step took for itself, and the scratch locals that it is the last to mention.

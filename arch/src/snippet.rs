@@ -29,8 +29,12 @@ pub enum Local {
 /// Where an address starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {
-    /// An offset into the running thread's copy of the state area, or into the one area that all threads share.
-    Shard(u32),
+    /// An offset into the running thread's area, which a [`Route`] leads to.
+    Area(u32),
+    /// The thread pointer.
+    Thread,
+    /// The start of the spare segment, on machines that have one.
+    Segment,
     /// A place in the output.
     Fixed(Target),
     /// A pointer.
@@ -49,9 +53,14 @@ pub struct Location {
 }
 
 impl Location {
-    /// An offset into the running thread's state.
-    pub fn shard(offset: u32) -> Self {
-        Self { base: Base::Shard(offset), index: None, offset: 0 }
+    /// An offset into the running thread's area.
+    pub fn area(offset: u32) -> Self {
+        Self { base: Base::Area(offset), index: None, offset: 0 }
+    }
+
+    /// `offset` bytes after `base`.
+    pub fn from(base: Base, offset: i32) -> Self {
+        Self { base, index: None, offset }
     }
 
     /// A place in the output.
@@ -76,10 +85,12 @@ impl Location {
         Self { offset: self.offset + bytes, ..self }
     }
 
-    /// The offset into the state area that it starts from, if it is there.
-    pub(crate) fn state_offset(&self) -> Option<u32> {
+    /// The offset that it starts from, if that is in what anchors point to: the thread's area if it `has_area`, and
+    /// otherwise the state.
+    pub(crate) fn anchored_offset(&self, has_area: bool) -> Option<u32> {
         match self.base {
-            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => Some(offset),
+            Base::Area(offset) => Some(offset),
+            Base::Fixed(Target::State(offset)) if !has_area => Some(offset),
             _ => None,
         }
     }
@@ -87,6 +98,36 @@ impl Location {
     fn locals(&self) -> impl Iterator<Item = Local> + use<> {
         let base = if let Base::Local(local) = self.base { Some(local) } else { None };
         base.into_iter().chain(self.index.map(|(index, _)| index))
+    }
+}
+
+/// The loads that lead to the running thread's area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Holds the first pointer.
+    pub start: Location,
+    /// If so, the next is this far behind where that points.
+    pub then: Option<i32>,
+    /// If so, the last is as far behind that as the word here says.
+    pub last: Option<Location>,
+}
+
+impl Route {
+    /// The pairs of operands whose sums `local` takes in turn.
+    pub fn steps(&self, local: Local) -> impl Iterator<Item = [Operand; 2]> + use<> {
+        let load = move |offset| [Location::at(local, offset).into(), 0.into()];
+        let last = self.last.into_iter().flat_map(move |distance| [[local.into(), distance.into()], load(0)]);
+        [[self.start.into(), 0.into()]].into_iter().chain(self.then.map(load)).chain(last)
+    }
+
+    /// Points `local` to `offset` in the area.
+    pub fn follow(&self, s: &mut Snippet, local: Local, offset: u32) {
+        for [a, b] in self.steps(local) {
+            s.add(local, a, b);
+        }
+        if offset != 0 {
+            s.add(local, local, i64::from(offset));
+        }
     }
 }
 
@@ -290,6 +331,8 @@ pub struct Snippet {
     registers: RegSet,
     reads_jump_target: bool,
     calls: bool,
+    uses_area: bool,
+    moves_area: bool,
     raw: Vec<Box<[u8]>>,
     poison: Option<StillJunk>,
 }
@@ -477,8 +520,10 @@ impl Snippet {
 
     #[inline]
     fn note_location(&mut self, at: Location) {
-        if let Base::Local(base) = at.base {
-            self.note_read(base);
+        match at.base {
+            Base::Local(base) => self.note_read(base),
+            Base::Area(_) => self.uses_area = true,
+            _ => {}
         }
         if let Some((index, _)) = at.index {
             self.note_read(index);
@@ -510,8 +555,23 @@ impl Snippet {
         self.calls
     }
 
+    /// Whether it reads or writes the thread's area.
+    pub(crate) fn uses_area(&self) -> bool {
+        self.uses_area
+    }
+
+    /// Notes that the thread may have another area afterwards, or none before.
+    pub fn move_area(&mut self) {
+        self.moves_area = true;
+    }
+
+    /// Whether that is so.
+    pub fn moves_area(&self) -> bool {
+        self.moves_area
+    }
+
     /// The most scratch registers that are in use at one step.
-    pub(crate) fn most_scratch(&self) -> usize {
+    pub fn most_scratch(&self) -> usize {
         let in_use_at = |step: u16| self.lifetimes.iter().filter(|lifetime| lifetime.contains(&step)).count();
         self.lifetimes.iter().map(|lifetime| in_use_at(lifetime.start)).max().unwrap_or(0)
     }
@@ -537,8 +597,9 @@ impl Snippet {
         &self.lifetimes
     }
 
-    /// The offsets into the state area that it uses, apart from what seldom runs.
-    pub fn usual_state(&self) -> impl Iterator<Item = i64> {
+    /// The offsets that it uses, apart from what seldom runs: into the thread's area if it `has_area`, and otherwise
+    /// into the state.
+    pub fn usual_state(&self, has_area: bool) -> impl Iterator<Item = i64> {
         let mut is_cold = false;
         let usual = self.ops.iter().filter(move |op| {
             if let Op::Cold(cold) = op {
@@ -546,13 +607,10 @@ impl Snippet {
             }
             !is_cold
         });
-        usual.flat_map(Op::operands).filter_map(|operand| match operand {
-            Operand::Word(at) | Operand::Narrow(at, ..) => match at.base {
-                Base::Shard(offset) | Base::Fixed(Target::State(offset)) => {
-                    Some(i64::from(offset) + i64::from(at.offset))
-                }
-                _ => None,
-            },
+        usual.flat_map(Op::operands).filter_map(move |operand| match operand {
+            Operand::Word(at) | Operand::Narrow(at, ..) => {
+                Some(i64::from(at.anchored_offset(has_area)?) + i64::from(at.offset))
+            }
             _ => None,
         })
     }
@@ -638,7 +696,7 @@ mod tests {
 
     #[test]
     fn an_index_is_a_read() {
-        let snippet = Snippet::build(|s| s.count(Location::shard(0).element(VARIABLE, 8)));
+        let snippet = Snippet::build(|s| s.count(Location::area(0).element(VARIABLE, 8)));
         assert!(snippet.needs(VARIABLE, false));
     }
 }

@@ -164,6 +164,17 @@ fn binary_remedy(error: &DecodeError) -> &'static str {
     }
 }
 
+impl Error {
+    /// Whether a file is empty or damaged, rather than out of reach or of a later release.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::BadProfile(_, fault) => !matches!(fault, format::Error::NewerVersion(_)),
+            Self::BadMerged(_, fault) => matches!(fault, MergedFault::Damaged),
+            _ => false,
+        }
+    }
+}
+
 fn remedy(error: &format::Error) -> &'static str {
     match error {
         format::Error::NotAProfile => "pass the *.eelprof file that a rewritten program writes when it runs",

@@ -1,411 +1,456 @@
-//! Every key that has been asked for, and among them the calling context tree.
+//! The shape of the calling context tree, which all threads and files of a process share.
 //!
-//! Keys are found through a hash trie per shard, which only grows and needs no lock. All of it is private memory, so a
-//! forked child inherits the tree with its node numbers. An entry only points to its record in the profile, with the
-//! *generation* of that profile: starting a new one leaves every record stale at no cost.
-//!
-//! The entries are one rewritten file's. The [`Nodes`] are those of all files in the process, so a cell means the same
-//! to each, and a recursive call is found even if it leads through another file.
+//! It only grows, needs no lock, and is never freed, so that a cell stays safe to use however stale it is. It is private
+//! memory: a forked child inherits the shape, and counts anew. [`interface::Link`] has the layout that probes rely on.
 
+use core::cell::Cell;
+use core::mem::offset_of;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use crate::interface::{CACHE_MULTIPLIER, FIRST_NODE, FOLDED_NODE, Kind, LOST_NODE, Record, cache_salt};
-use crate::pool::{Pool, Zeroed};
+use crate::interface::{self, CHUNK, Callee, FIRST_NODE, FOLDED_NODE, LOST_NODE, MAX_CONTEXTS, ROOT_NODE, link_key};
+use crate::memory::{self, Heap, Pointer, Pool, WORD, Zeroed, address_of};
 
-const ROOT_BITS: u32 = 9;
-const BRANCH_BITS: u32 = 3;
+pub const SITE_BITS: u32 = interface::site_bits(WORD as u8);
+const CAPACITY: usize = MAX_CONTEXTS as usize / if WORD == 8 { 1 } else { 4 };
+/// Chunks beyond the capacity hold the links of a full tree, and make up for those that files leave half empty.
+const MOST_CHUNKS: usize = CAPACITY / CHUNK + 2048;
+/// Entries in an arena. Each file takes one too.
+pub const PLACES: usize = MOST_CHUNKS + 4096;
+/// The most bytes of nodes before the tree folds.
+const MOST_NODE_BYTES: usize = if WORD == 8 { 2 << 30 } else { 128 << 20 };
+/// A probe may round a stale cell down to the size of another routine's node. It then still finds slots.
+pub const SLAB: usize = 64 << 10;
+/// Nodes that are smaller than this are taken from runs of this size.
+const RUN_BITS: u32 = 12;
+/// A table of other callees grows to spare them a collision, up to this many entries for each.
+const SPARSEST: usize = 16;
 
-/// Zero, or one more than an entry's index.
-type Link = AtomicU32;
-
-/// A record's `a` and `b`, and its `value` where that is a part of its key, or else zero.
-pub type Key = (usize, u32, usize);
-
-/// The top of one trie.
-pub struct Roots([Link; 1 << ROOT_BITS]);
-
-impl Roots {
-    /// Forgets every key.
-    pub fn clear(&self) {
-        for link in &self.0 {
-            link.store(0, Release);
-        }
-    }
-}
-
-/// One key. On 64-bit targets it fills one cache line.
+/// See [`interface::Link`].
+#[repr(C)]
 #[cfg_attr(target_pointer_width = "64", repr(align(64)))]
-pub struct Entry {
-    a: AtomicUsize,
-    b: AtomicU32,
-    generation: AtomicU32,
-    value: AtomicUsize,
-    record: AtomicUsize,
-    branches: [Link; 1 << BRANCH_BITS],
-}
-
-// SAFETY: all fields are numbers.
-unsafe impl Zeroed for Entry {}
-
-impl Entry {
-    pub fn key(&self) -> (usize, u32) {
-        (self.a.load(Relaxed), self.b.load(Acquire))
-    }
-
-    /// Whether it has the key `(a, b)`, and if that is a path's in a context, also the `value`.
-    #[inline]
-    fn is(&self, (a, b, value): Key) -> bool {
-        self.key() == (a, b) && (!is(Kind::PathInContext, b) || self.value() == value)
-    }
-
-    /// The cell that a context enters, or a part of the number of a path in a context.
-    pub fn value(&self) -> usize {
-        self.value.load(Relaxed)
-    }
-
-    /// The address of the entry's record in the profile of `generation`, which is never zero.
-    pub fn record(&self, generation: u32) -> Option<usize> {
-        (self.generation.load(Acquire) == generation).then(|| self.record.load(Relaxed))
-    }
-
-    /// Of two racing calls either may win: the reader sums records with the same key.
-    pub fn set_record(&self, generation: u32, record: usize) {
-        self.record.store(record, Relaxed);
-        self.generation.store(generation, Release);
-    }
-}
-
-/// The hash of the record cache. Its top bits are the good ones.
-pub fn hash(a: usize, b: u32) -> usize {
-    const MULTIPLIER: usize = (CACHE_MULTIPLIER >> (u64::BITS - usize::BITS)) as usize | 1;
-    a.wrapping_add(cache_salt(b) as usize).wrapping_mul(MULTIPLIER)
-}
-
-/// The entries of one rewritten file.
-pub struct Entries(Pool<Entry>);
-
-impl Entries {
-    pub const fn new() -> Self {
-        Self(Pool::new())
-    }
-
-    pub fn mappings(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.0.mappings()
-    }
-
-    #[inline]
-    pub fn find(&self, roots: &Roots, key: Key) -> Option<&Entry> {
-        self.search(roots, key).ok()
-    }
-
-    /// The entry of a key, or the empty link at which it belongs.
-    #[inline]
-    fn search<'a: 'b, 'b>(&'a self, roots: &'b Roots, key @ (a, b, value): Key) -> Result<&'a Entry, &'b Link> {
-        let mut bits = hash(a.wrapping_add(value), b).rotate_left(ROOT_BITS);
-        let mut link = &roots.0[bits % (1 << ROOT_BITS)];
-        loop {
-            let entry = self.0.get((link.load(Acquire) as usize).wrapping_sub(1)).ok_or(link)?;
-            if entry.is(key) {
-                return Ok(entry);
-            }
-            bits = bits.rotate_left(BRANCH_BITS);
-            link = &entry.branches[bits % (1 << BRANCH_BITS)];
-        }
-    }
-
-    /// The entry of a key. If it is missing, `push` makes one with its value, and returns its index.
-    #[inline(never)]
-    fn insert(&self, roots: &Roots, key @ (a, b, _): Key, push: impl FnOnce() -> Option<usize>) -> Option<&Entry> {
-        if let Some(entry) = self.find(roots, key) {
-            return Some(entry);
-        }
-        let index = push()?;
-        let entry = self.0.get(index)?;
-        entry.a.store(a, Relaxed);
-        entry.b.store(b, Release);
-        loop {
-            // Ends at the new entry, or at one with the same key that won a race and leaves the new one unused.
-            match self.search(roots, key) {
-                Ok(entry) => return Some(entry),
-                Err(link) => _ = link.compare_exchange(0, index as u32 + 1, AcqRel, Acquire),
-            }
-        }
-    }
-
-    fn push(&self, value: usize) -> Option<usize> {
-        let (index, entry) = self.0.push()?;
-        entry.value.store(value, Relaxed);
-        Some(index)
-    }
-}
-
-/// One calling context.
-struct Node {
-    /// The cell that it was entered from.
-    parent: AtomicUsize,
-    /// The key of its routine. Zero while the node is being made.
+pub struct Link {
+    /// Stored last.
     key: AtomicU32,
-    /// The file of its routine, and the index of the entry there that made it.
-    member: AtomicU32,
-    entry: AtomicU32,
+    chunk: AtomicUsize,
+    place: AtomicUsize,
+    target: AtomicUsize,
+    others: AtomicUsize,
+    from: AtomicUsize,
+    to: AtomicUsize,
+    tally: Cell<u64>,
+}
+
+const _: () = {
+    assert!(offset_of!(Link, chunk) == interface::Link::Chunk as usize * WORD);
+    assert!(offset_of!(Link, target) == interface::Link::Target as usize * WORD);
+    assert!(offset_of!(Link, to) == interface::Link::To as usize * WORD);
+};
+
+// SAFETY: only the holder of the lock uses the cell.
+unsafe impl Sync for Link {}
+// SAFETY: all fields are numbers.
+unsafe impl Zeroed for Link {}
+
+impl Link {
+    /// The cell that it leaves, as profiles number it.
+    pub fn from(&self) -> usize {
+        self.from.load(Relaxed)
+    }
+
+    /// Likewise the one that it enters.
+    pub fn to(&self) -> usize {
+        self.to.load(Relaxed)
+    }
+
+    /// The cell that probes make current.
+    pub fn target(&self) -> usize {
+        self.target.load(Relaxed)
+    }
+
+    /// The index of its chunk, and its own in that.
+    pub fn position(&self) -> (usize, usize) {
+        (self.chunk.load(Relaxed) / WORD, self.place.load(Relaxed) / 8)
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.key() != 0
+    }
+
+    fn key(&self) -> u32 {
+        self.key.load(Acquire)
+    }
+
+    /// The routine that it enters, given its file's `salt`.
+    pub fn subject(&self, salt: u32) -> u32 {
+        (self.key() >> 1).wrapping_sub(salt) % Callee::MAX_SUBJECT
+    }
+
+    /// Zero, but while a compact profile is made.
+    ///
+    /// # Safety
+    /// The caller must hold the lock.
+    pub unsafe fn tally(&self) -> &Cell<u64> {
+        &self.tally
+    }
+}
+
+/// A place in each arena: for the counts of [`CHUNK`] links of one file, or for that file's area.
+pub struct Chunk {
+    /// Null for an area.
+    pub links: Pointer<[Link; CHUNK]>,
+    taken: AtomicUsize,
+    /// What its owner has passed as [`Owner::name`].
+    pub owner: AtomicUsize,
+    /// The address of the records that describe its links in the owner's profile, or zero.
+    pub records: AtomicUsize,
 }
 
 // SAFETY: all fields are numbers.
-unsafe impl Zeroed for Node {}
+unsafe impl Zeroed for Chunk {}
+// SAFETY: its items are.
+unsafe impl Zeroed for [Link; CHUNK] {}
 
-/// The nodes of a process, in the order of their numbers.
-pub struct Nodes {
-    pool: Pool<Node>,
-    /// The entries that have been made for contexts, recursive ones included.
-    contexts: AtomicUsize,
-}
-
-impl Nodes {
-    pub const fn new() -> Self {
-        Self { pool: Pool::new(), contexts: AtomicUsize::new(0) }
-    }
-
-    pub fn mappings(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.pool.mappings()
-    }
-}
-
-/// The context tree, as one shard of one file sees it.
+/// The file that a link belongs to.
 #[derive(Clone, Copy)]
-pub struct Tree<'a> {
-    pub entries: &'a Entries,
-    pub roots: &'a Roots,
-    pub nodes: &'a Nodes,
-    /// This file's number among those that share the nodes.
-    pub member: u32,
-    /// The number of the first of the nodes.
-    pub first_node: usize,
-    pub site_bits: u32,
-    /// The most contexts before the tree folds.
-    pub capacity: usize,
+pub struct Owner<'a> {
+    pub name: usize,
+    pub salt: u32,
+    /// One more than the index of the chunk that it takes links from, or zero.
+    pub chunk: &'a AtomicUsize,
 }
 
-impl<'a> Tree<'a> {
-    pub fn cell(&self, node: u32) -> usize {
-        (node as usize) << self.site_bits
+/// All zeros is a tree without [roots](Self::plant).
+pub struct Tree {
+    pub heap: Heap<64>,
+    pub slots: Heap<SLAB>,
+    pub chunks: Pool<Chunk>,
+    /// The link that made each ordinary node, by number.
+    nodes: Pool<Pointer<Link>>,
+    /// Those that stand for the making of the others.
+    roots: [Pointer<Link>; FIRST_NODE as usize],
+    /// The logarithm of the size of the nodes that stand for any routine.
+    root_bits: AtomicU32,
+    /// For each size, the next free node of a run.
+    runs: [AtomicUsize; RUN_BITS as usize],
+    links: AtomicUsize,
+    node_bytes: AtomicUsize,
+}
+
+/// The links of a slot's further callees. Entries that are free hold its first link.
+#[repr(C)]
+struct Others {
+    mask: usize,
+    entries: [Pointer<Link>; 0],
+}
+
+impl Others {
+    fn entries(&self) -> &[Pointer<Link>] {
+        // SAFETY: that many follow.
+        unsafe { core::slice::from_raw_parts(self.entries.as_ptr(), self.mask + 1) }
     }
 
-    /// The entry of a key, made if missing. A context that cannot be had under its own key is put under
-    /// [`LOST_NODE`] or [`FOLDED_NODE`]. Fails only for lack of memory.
-    pub fn intern(&self, (mut a, b, value): Key) -> Option<&'a Entry> {
-        if !is(Kind::Context, b) {
-            return self.plain_entry(a, b, value);
-        }
-        if a >= self.cell(FIRST_NODE) && self.node(a).is_none() {
-            // The site is no more to be trusted than the node.
-            a = self.cell(LOST_NODE);
-        }
-        let folded = self.cell(FOLDED_NODE);
-        let site = a & (self.cell(1) - 1);
-        if a - site != folded
-            && let Some(entry) = self.entries.insert(self.roots, (a, b, 0), || self.push_context(a, b))
-        {
-            return Some(entry);
-        }
-        self.plain_entry(folded | site, b, folded)
+    /// The entry that has `key` or else is free, and whether that is where probes look.
+    fn search(&self, first: &Link, key: u32) -> Option<(&Pointer<Link>, bool)> {
+        let home = key as usize >> 1;
+        let mut entries = (0..=self.mask).map(|step| (&self.entries()[(home + step) & self.mask], step == 0));
+        entries.find(|(entry, _)| entry.get().is_some_and(|link| link.key() == key || core::ptr::eq(link, first)))
     }
+}
 
-    /// The outermost of `entry` and its ancestors that has no record in `generation`. Giving records out in this order
-    /// keeps the profile free of orphans, whenever the process dies.
-    pub fn outermost_stale(&self, entry: &'a Entry, generation: u32) -> Option<&'a Entry> {
-        let (a, b) = entry.key();
-        let has_cell = [Kind::Context, Kind::PathInContext, Kind::Outside].into_iter().any(|kind| is(kind, b));
-        let ancestors = self.lineage(if has_cell { a } else { 0 }).map_while(|(cell, node)| {
-            if node.member.load(Relaxed) == self.member {
-                self.entries.0.get(node.entry.load(Relaxed) as usize)
-            } else {
-                self.plain_entry(cell, Kind::Foreign.key(0), cell)
+impl Tree {
+    /// Makes the roots, or new ones if they are smaller than `1 << node_bits` bytes. The caller holds the lock.
+    pub fn plant(&self, node_bits: u32) -> Option<()> {
+        for number in [ROOT_NODE, LOST_NODE, FOLDED_NODE] {
+            let (root, is_thread_root) = (&self.roots[number as usize], number == ROOT_NODE);
+            if root.get().is_none() || !is_thread_root && node_bits > self.root_bits.load(Relaxed) {
+                let link = self.heap.make::<Link>()?;
+                link.to.store((number as usize) << SITE_BITS, Relaxed);
+                self.add_node(link, node_bits.max((2 * WORD).ilog2()))?;
+                root.set(Some(link));
             }
-        });
-        core::iter::once(entry).chain(ancestors).take_while(|entry| entry.record(generation).is_none()).last()
-    }
-
-    /// The record that stands for `entry` in a profile. That of a foreign node has the node's member as its count.
-    pub fn describe(&self, entry: &Entry) -> Record<usize> {
-        let (a, b) = entry.key();
-        let value = entry.value();
-        let Some(node) = self.node(a).filter(|_| b == Kind::Foreign.key(0)) else {
-            return Record { count: 0, a, b: b as usize, value };
-        };
-        let routine = Kind::split(node.key.load(Relaxed)).map_or(0, |(_, routine)| routine);
-        let a = node.parent.load(Relaxed);
-        let b = Kind::Foreign.key(routine) as usize;
-        Record { count: node.member.load(Relaxed).into(), a, b, value }
-    }
-
-    fn plain_entry(&self, a: usize, b: u32, value: usize) -> Option<&'a Entry> {
-        let key = (a, b, if is(Kind::PathInContext, b) { value } else { 0 });
-        self.entries.insert(self.roots, key, || self.entries.push(value))
-    }
-
-    /// The key with which the node of `cell` was made, if it is one of this file's.
-    pub fn key_of(&self, cell: usize) -> Option<(usize, u32)> {
-        let node = self.node(cell).filter(|node| node.member.load(Relaxed) == self.member)?;
-        Some((node.parent.load(Relaxed), node.key.load(Relaxed)))
-    }
-
-    fn push_context(&self, a: usize, b: u32) -> Option<usize> {
-        self.nodes.contexts.fetch_update(Relaxed, Relaxed, |made| (made < self.capacity).then_some(made + 1)).ok()?;
-        let is_same = |node: &Node| node.key.load(Relaxed) == b && node.member.load(Relaxed) == self.member;
-        if let Some((cell, _)) = self.lineage(a).find(|(_, ancestor)| is_same(ancestor)) {
-            return self.entries.push(cell);
         }
-        let (index, node) = self.nodes.pool.push()?;
-        let number = Some(self.first_node + index).filter(|&number| number <= usize::MAX >> self.site_bits)?;
-        let entry = self.entries.push(number << self.site_bits)?;
-        node.parent.store(a, Relaxed);
-        node.member.store(self.member, Relaxed);
-        node.entry.store(entry as u32, Relaxed);
-        node.key.store(b, Release);
-        Some(entry)
+        self.root_bits.store(node_bits.max(self.root_bits.load(Relaxed)), Relaxed);
+        Some(())
     }
 
-    /// The node of `cell`, if that is an ordinary one.
-    fn node(&self, cell: usize) -> Option<&'a Node> {
-        let node = self.nodes.pool.get((cell >> self.site_bits).checked_sub(self.first_node)?);
-        node.filter(|node| node.key.load(Acquire) != 0)
+    /// What stands for the making of one of the first nodes.
+    pub fn root(&self, number: u32) -> &'static Link {
+        self.roots[number as usize].get().expect("the tree has been planted")
     }
 
-    /// The node of `cell` and then its ancestors, each with its cell at site 0. A parent is older than its children,
-    /// so this ends.
-    fn lineage(&self, cell: usize) -> impl Iterator<Item = (usize, &'a Node)> {
-        let step = |cell: usize| Some((cell & !(self.cell(1) - 1), self.node(cell)?));
-        core::iter::successors(step(cell), move |(_, node)| step(node.parent.load(Relaxed)))
+    /// The link that made the node of a `cell`, as profiles number it, if that is an ordinary one.
+    pub fn maker_of(&self, cell: usize) -> Option<&'static Link> {
+        self.nodes.get((cell >> SITE_BITS).checked_sub(FIRST_NODE as usize)?)?.get()
+    }
+
+    /// That link, and then those of the ancestors. A parent is older than its children, so this ends.
+    pub fn lineage(&self, cell: usize) -> impl Iterator<Item = &'static Link> {
+        core::iter::successors(self.maker_of(cell), |link| self.maker_of(link.from()))
+    }
+
+    pub fn chunk_of(&self, link: &Link) -> Option<&Chunk> {
+        self.chunks.get(link.position().0)
+    }
+
+    /// The number that profiles have for the cell at this address.
+    pub fn number_of(&self, cell: usize) -> usize {
+        for bits in (2 * WORD).ilog2()..=self.root_bits.load(Relaxed).max((2 * WORD).ilog2()) {
+            let node = cell & !((1 << bits) - 1);
+            if let Some(maker) = first_link(node).filter(|link| link.target() == node + WORD && node != cell) {
+                return maker.to() + ((cell - node) / WORD - 1).min((1 << SITE_BITS) - 1);
+            }
+        }
+        (LOST_NODE as usize) << SITE_BITS
+    }
+
+    /// The inverse of that.
+    pub fn address_of(&self, cell: usize) -> usize {
+        let (node, site) = (cell >> SITE_BITS, cell % (1 << SITE_BITS));
+        let maker = if node < FIRST_NODE as usize { Some(self.root(node as u32)) } else { self.maker_of(cell) };
+        maker.map_or(self.root(LOST_NODE).target(), |maker| maker.target() + site * WORD)
+    }
+
+    /// The link with `key` from the cell at this address.
+    pub fn find(&self, cell: usize, key: u32) -> Option<&'static Link> {
+        let first = first_link(cell)?;
+        if first.key() == key {
+            return Some(first);
+        }
+        // SAFETY: the word is zero or a table, and those stay.
+        let others = unsafe { (first.others.load(Acquire) as *const Others).as_ref() }?;
+        others.search(first, key)?.0.get().filter(|link| link.key() == key)
+    }
+
+    /// The same, made if missing. `prepare` sees a new link before probes can. A call for which the tree has no room
+    /// leaves and enters [`FOLDED_NODE`]. Fails only for lack of memory.
+    #[inline]
+    pub fn enter(
+        &self,
+        cell: usize,
+        owner: Owner<'_>,
+        callee: Callee,
+        prepare: impl Fn(&'static Link),
+    ) -> Option<&'static Link> {
+        let key = link_key(owner.salt, callee.subject);
+        if let Some(link) = self.find(cell, key) {
+            return Some(link);
+        }
+        let mut from = self.number_of(cell);
+        let is_full = self.links.load(Relaxed) >= CAPACITY || self.node_bytes.load(Relaxed) >= MOST_NODE_BYTES;
+        if is_full {
+            from = ((FOLDED_NODE as usize) << SITE_BITS) + from % (1 << SITE_BITS);
+        }
+        // A root that has been outgrown still has slots of its own.
+        let cell = if is_full || from >> SITE_BITS == LOST_NODE as usize { self.address_of(from) } else { cell };
+        if let Some(link) = self.find(cell, key) {
+            return Some(link);
+        }
+        let link = self.make(from, key, owner, callee.node_bits)?;
+        prepare(link);
+        self.publish(cell, link);
+        Some(link)
+    }
+
+    #[inline(never)]
+    fn make(&self, from: usize, key: u32, owner: Owner<'_>, node_bits: u32) -> Option<&'static Link> {
+        let link = self.take_link(owner)?;
+        link.from.store(from, Relaxed);
+        let is_same = |ancestor: &&Link| ancestor.key() == key;
+        let existing = match from >> SITE_BITS {
+            node if node == FOLDED_NODE as usize => Some(self.root(FOLDED_NODE)),
+            // A routine that is never current is nobody's ancestor.
+            _ if node_bits == 0 => None,
+            _ => self.lineage(from).find(is_same),
+        };
+        if let Some(maker) = existing {
+            link.target.store(maker.target(), Relaxed);
+            link.to.store(maker.to(), Relaxed);
+        } else {
+            let (index, node) = self.nodes.push()?;
+            link.to.store((FIRST_NODE as usize + index) << SITE_BITS, Relaxed);
+            if node_bits != 0 {
+                self.add_node(link, node_bits)?;
+            }
+            node.set(Some(link));
+        }
+        self.links.fetch_add(1, Relaxed);
+        link.key.store(key, Release);
+        Some(link)
+    }
+
+    fn take_link(&self, owner: Owner<'_>) -> Option<&'static Link> {
+        loop {
+            let current = owner.chunk.load(Acquire);
+            if let Some(chunk) = self.chunks.get(current.wrapping_sub(1))
+                && let index = chunk.taken.fetch_add(1, Relaxed)
+                && let Some(link) = chunk.links.get()?.get(index)
+            {
+                link.chunk.store((current - 1) * WORD, Relaxed);
+                link.place.store(index * 8, Relaxed);
+                return Some(link);
+            }
+            let links = (self.chunks.length() < MOST_CHUNKS).then(|| self.heap.make()).flatten()?;
+            let (index, chunk) = self.chunks.push()?;
+            chunk.owner.store(owner.name, Relaxed);
+            chunk.links.set(Some(links));
+            let _ = owner.chunk.compare_exchange(current, index + 1, AcqRel, Acquire);
+        }
+    }
+
+    /// Gives `maker` a node of `1 << bits` bytes.
+    fn add_node(&self, maker: &Link, bits: u32) -> Option<()> {
+        let (size, run) = (1usize << bits, 1usize << RUN_BITS);
+        let node = match self.runs.get(bits as usize) {
+            None => self.slots.take(size, size)?,
+            Some(next) => match next.fetch_update(AcqRel, Acquire, |next| (next % run != 0).then(|| next + size)) {
+                Ok(node) => node,
+                // A race here wastes the rest of a run.
+                Err(_) => self.slots.take(run, run).inspect(|&first| next.store(first + size, Release))?,
+            },
+        };
+        self.node_bytes.fetch_add(size, Relaxed);
+        maker.target.store(node + WORD, Relaxed);
+        // SAFETY: the node is new.
+        unsafe { memory::word(node) }.store(address_of(maker).wrapping_sub(node), Release);
+        Some(())
+    }
+
+    /// Lets probes find `link` from `cell`. If it loses a race, another is made for the next call.
+    #[inline(never)]
+    fn publish(&self, cell: usize, link: &'static Link) {
+        // SAFETY: a cell is the address of a slot.
+        let slot = unsafe { memory::word(cell) };
+        let _ = slot.compare_exchange(0, address_of(link).wrapping_sub(cell), AcqRel, Acquire);
+        let Some(first) = first_link(cell).filter(|first| first.key() != link.key()) else { return };
+        // SAFETY: the word is zero or a table, and those stay.
+        let old = unsafe { (first.others.load(Acquire) as *const Others).as_ref() };
+        let entries = old.map_or(&[][..], Others::entries).iter().filter_map(Pointer::get);
+        let known = entries.filter(|&other| !core::ptr::eq(other, first));
+        let size = old.map_or(0, |old| old.mask + 1);
+        if let Some((entry, is_home)) = old.and_then(|old| old.search(first, link.key()))
+            && (is_home || size >= SPARSEST * (known.clone().count() + 1))
+        {
+            return entry.set(Some(link));
+        }
+        let size = (2 * size).max(4);
+        let Some(address) = self.heap.take((1 + size) * WORD, WORD) else { return };
+        // SAFETY: the memory is new.
+        let new = unsafe {
+            (address as *mut usize).write(size - 1);
+            &*(address as *const Others)
+        };
+        for entry in new.entries() {
+            entry.set(Some(first));
+        }
+        for other in known.chain([link]) {
+            if let Some((entry, _)) = new.search(first, other.key()) {
+                entry.set(Some(other));
+            }
+        }
+        first.others.store(address, Release);
     }
 }
 
-fn is(kind: Kind, b: u32) -> bool {
-    Kind::split(b).is_some_and(|(found, _)| found == kind)
+/// The link that the slot at `address` leads to.
+fn first_link(address: usize) -> Option<&'static Link> {
+    // SAFETY: callers pass slots, which hold zero or the distance to a link.
+    unsafe {
+        let distance = memory::word(address).load(Acquire);
+        (distance != 0).then(|| &*(address.wrapping_add(distance) as *const Link))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::boxed::Box;
     use std::vec::Vec;
 
     use super::*;
 
-    /// One file's part of a tree.
-    struct File(Entries, Roots);
+    const NODE_BITS: u32 = 8;
+
+    /// One file's view of a tree.
+    struct File(&'static Tree, u32, AtomicUsize);
+
+    fn tree() -> &'static Tree {
+        // SAFETY: zeros are a tree.
+        let tree: &'static Tree = Box::leak(Box::new(unsafe { core::mem::zeroed() }));
+        tree.plant(NODE_BITS).unwrap();
+        tree
+    }
 
     impl File {
-        fn new() -> Self {
-            Self(Entries::new(), Roots([const { Link::new(0) }; _]))
+        fn new(tree: &'static Tree, salt: u32) -> Self {
+            Self(tree, salt, AtomicUsize::new(0))
         }
 
-        fn tree<'a>(&'a self, nodes: &'a Nodes, member: u32) -> Tree<'a> {
-            Tree { entries: &self.0, roots: &self.1, nodes, member, first_node: 3, site_bits: 8, capacity: 1000 }
+        /// The call of `subject` from a site of the node that `caller` enters.
+        fn call(&self, caller: &Link, site: usize, subject: u32) -> &'static Link {
+            let owner = Owner { name: 0, salt: self.1, chunk: &self.2 };
+            let callee = Callee { subject, node_bits: NODE_BITS, is_counted: true };
+            self.0.enter(caller.target() + site * WORD, owner, callee, |_| ()).unwrap()
         }
-    }
-
-    impl<'a> Tree<'a> {
-        fn enter(&self, cell: usize, routine: u32) -> &'a Entry {
-            self.intern((cell, Kind::Context.key(routine), 0)).unwrap()
-        }
-
-        /// The records that `entry` needs in a new profile, in order.
-        fn records(&self, entry: &'a Entry, generation: u32) -> Vec<(u64, usize, u32, usize)> {
-            let next = || {
-                let stale = self.outermost_stale(entry, generation)?;
-                stale.set_record(generation, 64);
-                let Record { count, a, b, value } = self.describe(stale);
-                Some((count, a, b as u32, value))
-            };
-            core::iter::from_fn(next).collect()
-        }
-    }
-
-    #[test]
-    fn racing_threads_agree_on_one_entry_per_key() {
-        let (file, nodes) = (File::new(), Nodes::new());
-        let tree = file.tree(&nodes, 1);
-        let keys = || (0..50_000).map(|number| (number / 5, Kind::Path.key(number as u32 % 5)));
-        let intern_all = || keys().map(|(a, b)| tree.intern((a, b, 0)).unwrap()).collect::<Vec<_>>();
-        let seen = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(intern_all)).map(|run| run.join().unwrap()));
-        for (index, (a, b)) in keys().enumerate() {
-            let entry = tree.entries.find(tree.roots, (a, b, 0)).unwrap();
-            assert_eq!(entry.key(), (a, b));
-            assert!(seen.iter().all(|entries| core::ptr::eq(entries[index], entry)));
-        }
-        assert!(tree.entries.find(tree.roots, (10_000, Kind::Path.key(0), 0)).is_none());
-    }
-
-    #[test]
-    fn keys_with_the_same_hash_stay_apart() {
-        let (file, nodes) = (File::new(), Nodes::new());
-        let keys = (0..100).map(|end| Kind::Path.key(end)).map(|b| ((1 << 31) - cache_salt(b) as usize, b));
-        for (a, b) in keys.clone().chain(keys) {
-            assert_eq!(file.tree(&nodes, 1).intern((a, b, 0)).unwrap().key(), (a, b));
-        }
-        assert_eq!(file.0.0.length(), 100);
     }
 
     #[test]
     fn call_sites_have_their_own_nodes_and_recursion_has_none() {
-        let (file, nodes) = (File::new(), Nodes::new());
-        let tree = file.tree(&nodes, 1);
-        let main = tree.enter(0, 1).value();
-        let (first, second) = (tree.enter(main | 1, 2).value(), tree.enter(main | 2, 2).value());
-        assert_eq!([main, first, second], [3 << 8, 4 << 8, 5 << 8]);
-        assert_eq!(tree.enter(second | 3, 2).value(), second);
-        let inner = tree.enter(first | 4, 3).value();
-        assert_eq!(inner, 6 << 8);
-        assert_eq!(tree.enter(inner | 5, 2).value(), first);
-        assert_eq!(tree.enter(inner | 6, 1).value(), main);
+        let file = File::new(tree(), 77);
+        let main = file.call(file.0.root(ROOT_NODE), 0, 1);
+        let (first, second) = (file.call(main, 1, 2), file.call(main, 30, 2));
+        assert_eq!([main, first, second].map(|link| link.to() >> SITE_BITS), [3, 4, 5]);
+        assert_eq!((second.from(), second.subject(77)), (main.to() + 30, 2));
+        assert_eq!(file.call(second, 3, 2).target(), second.target());
+        let inner = file.call(first, 4, 3);
+        assert_eq!([file.call(inner, 5, 2).to(), file.call(inner, 6, 1).to()], [first.to(), main.to()]);
+        assert_eq!(file.0.address_of(file.0.number_of(inner.target() + 7 * WORD)), inner.target() + 7 * WORD);
     }
 
     #[test]
-    fn an_unknown_parent_is_the_lost_node_whose_children_are_ordinary() {
-        let (file, nodes) = (File::new(), Nodes::new());
-        let tree = file.tree(&nodes, 1);
-        let entry = tree.enter(usize::MAX, 1);
-        assert_eq!((entry.key().0, entry.value()), (tree.cell(LOST_NODE), 3 << 8));
-        assert_eq!(tree.enter(entry.value() | 1, 2).value(), 4 << 8);
+    fn one_site_tells_many_callees_apart() {
+        let file = File::new(tree(), 0);
+        let main = file.call(file.0.root(ROOT_NODE), 0, 1);
+        let call_all = || (2..600).map(|index| address_of(file.call(main, 1, index * index))).collect::<Vec<_>>();
+        assert_eq!(call_all(), call_all());
+        assert_eq!(file.0.links.load(Relaxed), 599);
+    }
+
+    #[test]
+    fn racing_threads_get_the_right_links() {
+        let file = File::new(tree(), 5);
+        let descend = || {
+            for way in 0..20_000 {
+                let mut caller = file.0.root(ROOT_NODE);
+                for depth in 0..4 {
+                    let (site, subject) = (if depth == 0 { 0 } else { way >> (3 * depth) & 7 }, 4 * depth + way % 3);
+                    let link = file.call(caller, site, subject as u32);
+                    assert_eq!((link.from(), link.subject(5)), (caller.to() + site, subject as u32));
+                    caller = link;
+                }
+            }
+        };
+        std::thread::scope(|scope| drop([(); 4].map(|()| scope.spawn(descend))));
     }
 
     #[test]
     fn a_full_tree_folds_new_contexts_and_keeps_old_ones() {
-        for (capacity, site_bits) in [(5, 8), (1000, usize::BITS - 3)] {
-            let (file, nodes) = (File::new(), Nodes::new());
-            let tree = Tree { capacity, site_bits, ..file.tree(&nodes, 1) };
-            let folded = tree.cell(FOLDED_NODE);
-            let last = (0..5).fold(0, |cell, routine| tree.enter(cell | 1, routine).value());
-            assert_eq!(last, tree.cell(7));
-            for cell in [last, folded] {
-                let entry = tree.enter(cell | 9, 50);
-                assert_eq!((entry.key().0, entry.value()), (folded | 9, folded));
-            }
-            assert_eq!(tree.enter(1, 0).value(), tree.cell(3));
+        let file = File::new(tree(), 0);
+        let (main, folded) = (file.call(file.0.root(ROOT_NODE), 0, 1), file.0.root(FOLDED_NODE));
+        file.0.links.store(CAPACITY, Relaxed);
+        for caller in [main, folded] {
+            let link = file.call(caller, 9, 50);
+            assert_eq!((link.from(), link.to(), link.target()), (folded.to() + 9, folded.to(), folded.target()));
         }
+        assert_eq!(file.call(file.0.root(ROOT_NODE), 0, 1).to(), main.to());
     }
 
     #[test]
-    fn a_new_generation_renews_ancestors_from_the_outside_in() {
-        let (file, nodes) = (File::new(), Nodes::new());
-        let tree = file.tree(&nodes, 1);
-        let main = tree.enter(0, 1);
-        tree.enter(main.value() | 1, 9);
-        let leaf = tree.enter(tree.enter(main.value() | 2, 2).value(), 3);
-        for generation in [1, 2] {
-            let order: Vec<_> = tree.records(leaf, generation).iter().map(|record| record.2).collect();
-            assert_eq!(order, [1, 2, 3].map(|routine| Kind::Context.key(routine)));
-        }
-    }
-
-    #[test]
-    fn contexts_and_recursion_lead_through_other_files() {
-        let (files, nodes) = ([File::new(), File::new()], Nodes::new());
-        let (program, library) = (files[0].tree(&nodes, 1), files[1].tree(&nodes, 2));
-        let main = program.enter(0, 7).value();
-        let namesake = library.enter(main | 1, 7);
-        assert_eq!(namesake.value(), 4 << 8);
-        assert_eq!(program.enter(namesake.value() | 2, 7).value(), main);
-        let expected = [(1, 0, Kind::Foreign.key(7), main), (0, main | 1, Kind::Context.key(7), 4 << 8)];
-        assert_eq!(library.records(namesake, 1), expected);
+    fn recursion_leads_through_other_files() {
+        let tree = tree();
+        let (program, library) = (File::new(tree, 100), File::new(tree, 9000));
+        let main = program.call(tree.root(ROOT_NODE), 0, 7);
+        let namesake = library.call(main, 1, 7);
+        assert_ne!(namesake.to(), main.to());
+        assert_eq!(program.call(namesake, 2, 7).to(), main.to());
     }
 }

@@ -1,8 +1,8 @@
-//! The profile file format, version 2: what one process writes for one rewritten file.
+//! The profile file format, version 3: what one process writes for one rewritten file.
 //!
-//! A profile is a [`Header`], two paths, and from [`Header::body`] on a body in one of two [`Form`]s. Fixed-width
-//! numbers are in the byte order of the process. Version 1 differs only in its header, which ends before
-//! [`Header::birth`].
+//! A profile is a [`Header`], two paths, and from [`Header::body`] on a body in one of three [`Form`]s. Fixed-width
+//! numbers are in the byte order of the process. Version 2 has no [`Control`] and fewer kinds of record. Version 1
+//! is the same, but that its header ends before [`Header::birth`].
 //!
 //! # The live form
 //!
@@ -11,6 +11,15 @@
 //! record's `b` is stored last and a unit whose `b` is zero is skipped, so the file is valid at every instant.
 //!
 //! [`Kind`](crate::interface::Kind) says what each record holds, and what follows it, padded to whole units.
+//!
+//! The first unit is the [`Control`]. Counters never go back to zero, since a thread may be in the middle of adding to
+//! one. A dump instead leaves a *baseline*: pairs of 64-bit numbers, of a counter's offset in the file and what is to be
+//! subtracted from it, by rising offset. They follow a `Skip` record, whose count says how many pairs there are.
+//!
+//! # The pointer form
+//!
+//! This has no body. It stands for the live profile `counts` in the directory `.eelrs-PID-NONCE` beside it, with both
+//! numbers from its header, in decimal, and of the nonce the low 32 bits.
 //!
 //! # The compact form
 //!
@@ -21,7 +30,7 @@
 //! |---|---|
 //! | `Path` | `a`, count |
 //! | `Context`, `Foreign`, `PathInContext`, `Outside`, `Fact` | `a`, `value`, count |
-//! | `Array`, `Static` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
+//! | `Array`, `Static`, `Steps` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
 //! | `PathCost`, `CallCost` | `a`, `value`, the number of sums, each sum in zigzag form |
 //! | `Trace` | the first position, `value`, the number of words, each word |
 //!
@@ -29,23 +38,25 @@
 //!
 //! Items come in no particular order and the same key may come more than once: counts are to be summed. Node numbers
 //! are unique within one file, and mean nothing outside it. Every ancestor of a context is present, with a count of
-//! zero if it was entered only before a fork, or as `Foreign` if it is in another rewritten file. Each thread may have
-//! its own node for the same context.
+//! zero if it was entered only before a fork, or as `Foreign` if it is in another rewritten file. A context may have
+//! more than one node.
 
 mod checksum;
+mod entries;
 mod read;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use checksum::Checksum;
-pub use read::{Entries, Entry, Error, Profile, Sums};
+pub use entries::{Entries, Entry, Sums};
+pub use read::{Error, Profile};
 pub use write::{Encoder, Sink};
 
 /// The first bytes of every profile.
 pub const MAGIC: [u8; 8] = *b"EELPROF\0";
 /// The version that is written, and the newest that is read.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 /// Size of a unit of the live form, whatever the word size.
 pub const UNIT: usize = 32;
 
@@ -56,6 +67,29 @@ pub enum Form {
     Live = 0,
     /// Only what was counted, written at exit.
     Compact = 1,
+    /// The counts are in another file, out of the program's way.
+    Pointer = 2,
+}
+
+/// What the name of a [`Form::Pointer`]'s directory starts with, and the name of the live profile in that.
+pub const HIDDEN: [&str; 2] = [".eelrs-", "counts"];
+
+/// The first unit of a live profile. Each field has 32 bits.
+#[derive(Clone, Copy, Debug)]
+pub enum Control {
+    /// The offset of the baseline's record, in units, or zero.
+    Baseline,
+    /// The size, in units, up to which the file can grow without being opened.
+    Room,
+    /// How many [guests](crate::interface::Kind::Writer) it has had. All ones once it takes no more.
+    Guests,
+}
+
+impl Control {
+    /// Where the field is in the body.
+    pub const fn offset(self) -> usize {
+        4 * self as usize
+    }
 }
 
 /// The start of a profile, field for field.
@@ -74,7 +108,7 @@ pub struct Header {
     pub form: u8,
     /// [`Self::CONTEXTS_FOLDED`] and its kin. Readers ignore bits that they do not know.
     pub flags: u32,
-    /// Where the body ends. A shorter file was cut short; a live one is longer for a moment while it grows.
+    /// Where the body ends. A shorter file was cut short; a live one may be longer.
     pub size: u64,
     /// The [identity](crate::interface::Config::identity) of the rewritten file.
     pub identity: [u8; 16],
@@ -101,6 +135,12 @@ impl Header {
     pub const CONTEXTS_FOLDED: u32 = 1;
     /// The process ran out of memory or disk space, and some counts are not in this file.
     pub const COUNTS_MISSING: u32 = 2;
+    /// The file had to grow when the process could no longer open it, and some counts are not in it.
+    pub const OUT_OF_REACH: u32 = 4;
+    /// Some paths had no record, and were counted as [`Steps`](crate::interface::Kind::Steps).
+    pub const PATHS_FOLDED: u32 = 8;
+    /// Threads that had one thread pointer counted in the same place, and may have undone each other's counts.
+    pub const THREADS_MIXED: u32 = 16;
 
     /// A header for this machine, in which all that describes the process is zero.
     pub const fn new(form: Form) -> Self {

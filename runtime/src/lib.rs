@@ -24,9 +24,13 @@ mod contexts;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod entry;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
-mod meter;
+mod graphs;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
-mod pool;
+mod keys;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod memory;
+#[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
+mod meter;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]
 mod process;
 #[cfg(any(eelrs_image, all(test, target_os = "linux", target_arch = "x86_64")))]

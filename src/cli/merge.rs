@@ -59,6 +59,7 @@ impl Args {
 
 fn load(sources: &Sources) -> Result<Profile> {
     let profile = sources.load()?;
+    report::require_sound_files(&profile, "nothing is merged")?;
     report::warn(&profile);
     for object in &profile.objects {
         require_sums(&object.map)?;

@@ -134,6 +134,10 @@ impl Args {
         warn(&profile);
         if self.fail_under.is_some() {
             require_present_builds(&profile, "--fail-under cannot pass")?;
+            require_sound_files(&profile, "--fail-under cannot pass")?;
+            if let Some(path) = &profile.lacks_counts {
+                bail!("--fail-under cannot pass, as {} lacks some counts", path.display());
+            }
         }
         let written = output::write_stdout(|out| Ok(report::write(&profile, &options, out)?));
         warn_of_sources([&profile]);
@@ -149,6 +153,14 @@ impl Args {
             }
         }
         written
+    }
+}
+
+/// Fails, with `refusal` first, if a file of a directory had to be passed over.
+pub fn require_sound_files(profile: &Profile, refusal: &str) -> Result<()> {
+    match profile.damaged.first() {
+        Some(fault) => bail!("{refusal}, as counts are missing: {fault}"),
+        None => Ok(()),
     }
 }
 
@@ -201,6 +213,9 @@ pub fn load(sources: &Sources) -> Result<Profile> {
 }
 
 pub fn warn(profile: &Profile) {
+    for fault in &profile.damaged {
+        output::warning(&format!("passed over {fault}"));
+    }
     for warning in &profile.warnings {
         output::warning(warning);
     }

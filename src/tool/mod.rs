@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use eelrs_arch::RegSet;
 use eelrs_arch::assembler::Target;
+use eelrs_arch::snippet::Location;
 use eelrs_profile::load::map_file;
 use eelrs_rewriter::analysis::{RoutineId, Wish};
 use eelrs_rewriter::driver::ToolRewrite;
@@ -63,7 +64,9 @@ pub struct Tool<'e> {
 #[derive(Clone, Copy, Debug)]
 pub struct Counter {
     tool: u32,
-    offset: u32,
+    /// The running thread's own, and the offset into the state of one that all share.
+    own: Location,
+    shared: u32,
 }
 
 /// Memory that a tool has added. See [`Tool::data`] and [`Tool::constant`].
@@ -110,7 +113,7 @@ impl<'e> Tool<'e> {
             self.length += 1;
             (self.length - 1).min(MOST_COUNTERS) as u32
         });
-        Counter { tool: self.id, offset: self.custom.counter(index) }
+        Counter { tool: self.id, own: self.custom.counter(index), shared: self.custom.shared_counter(index) }
     }
 
     /// Adds `size` writable bytes, which [`Results::data`](crate::Results::data) reads.
@@ -119,7 +122,7 @@ impl<'e> Tool<'e> {
     /// know them by `name`, as in `extern unsigned long name[];`.
     pub fn data(&mut self, name: &str, size: usize) -> Result<Data> {
         let (first, length) = (self.length, self.length.saturating_add(size.div_ceil(COUNTER_SIZE)));
-        let offset = self.custom.counter(first.min(MOST_COUNTERS) as u32);
+        let offset = self.custom.shared_counter(first.min(MOST_COUNTERS) as u32);
         if length > MOST_COUNTERS || !self.module.name_state(name, offset) {
             let taken = "other data or a linked object have that name; an object should declare it `extern`";
             let cause = if length > MOST_COUNTERS { "a tool has at most 512 MiB; ask for less" } else { taken };

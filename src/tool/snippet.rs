@@ -83,7 +83,7 @@ impl Snippet<'_> {
     /// Adds one to `counter`.
     pub fn count(&self, counter: Counter) {
         self.check_owner(counter.tool);
-        self.emit(|code| code.count(Location::shard(counter.offset)));
+        self.emit(|code| code.count(counter.own));
     }
 
     /// Adds `amount` to `counter`.
@@ -91,9 +91,9 @@ impl Snippet<'_> {
         self.check_owner(counter.tool);
         let amount = self.operand(amount);
         if self.abi().tuning.adds_to_memory {
-            self.define(|code, old| code.push(Op::FetchAdd(old, Location::shard(counter.offset), amount)));
+            self.define(|code, old| code.push(Op::FetchAdd(old, counter.own, amount)));
         } else {
-            let address = Operand::AddressOf(Target::State(counter.offset));
+            let address = Operand::AddressOf(Target::State(counter.shared));
             self.emit(|code| code.call(Service::AddToCounter as u8, address, amount, None));
         }
     }

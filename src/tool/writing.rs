@@ -58,7 +58,7 @@ impl Tool<'_> {
 
         let abi = self.executable.abi();
         // Wide results have to get from the original to the caller, whatever a wrapper does in between.
-        let site = Site { pinned: abi.convention.wide_results, per_thread: custom.is_per_thread(), ..Site::default() };
+        let site = Site { pinned: abi.convention.wide_results, route: custom.route(), ..Site::default() };
         for stub in &self.stubs.all {
             let snippets: Vec<_> = stub.snippets.iter().collect();
             code.push(

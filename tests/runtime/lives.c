@@ -99,7 +99,6 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 3; i++) pthread_join(threads[i], 0);
     } else {
         repeat(50);
-        if (IS("chroot") && chroot(argv[2]) && (unshare(CLONE_NEWUSER) || chroot(argv[2]))) return 77;
         if (IS("failed-exec")) execl("/absent", "absent", (char *)0);
         if (IS("threads")) pthread_join(start(leave_early), 0);
         if (IS("pause")) puts("ready"), fflush(stdout), getchar();

@@ -52,11 +52,11 @@ const COMMON_CASES: [Case; 11] = [
     case("library-paths", Build::Library, "--mode paths", &["calls"]),
 ];
 
-/// The other machines always share their counters, and their programs have absolute addresses.
+/// The static programs of other machines always share their counters, and they have absolute addresses.
 const X86_64_CASES: [Case; 3] = [
     case("shared-counters", Build::Fixed, "--shared-counters", &["diamonds", "_start"]),
     case("pie", Build::Pie, "", &["calls", "loop"]),
-    case("library", Build::Library, "", &["calls"]),
+    case("library", Build::Library, "--mode edges", &["calls", "loop"]),
 ];
 
 /// How many of a case's routines a target spells out.

@@ -3,7 +3,7 @@
 //! General registers have their encoding as their number, and `hi` and `lo` follow. `$0` is in no set. Floating-point
 //! registers are not tracked, since snippets never touch them.
 
-use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Tuning};
+use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Threads, Tuning};
 
 pub(super) const ZERO: Reg = Reg(0);
 pub(super) const AT: Reg = Reg(1);
@@ -40,6 +40,7 @@ pub(super) static O32_BIG: Abi = o32("mips");
 pub(super) static O32_LITTLE: Abi = o32("mipsel");
 pub(super) static N64: Abi = Abi {
     word: 8,
+    threads: threads(8),
     convention: Convention {
         argument_homes: 0,
         integer_arguments: &[A0, Reg(5), Reg(6), A3, Reg(8), Reg(9)],
@@ -54,6 +55,12 @@ pub(super) static N64: Abi = Abi {
     ..o32("mips64el")
 };
 
+/// The control block ends 0x7000 bytes before the thread pointer. It is `dtv`, and then `__private`.
+const fn threads(word: i32) -> Threads {
+    let (word_in_glibc, pointer) = (-0x7000 - word, -0x7000 - 2 * word);
+    Threads { room_in_glibc: None, word_in_glibc, is_word_in_musl: false, pointer, segment_claims: None }
+}
+
 const fn o32(name: &'static str) -> Abi {
     Abi {
         name,
@@ -67,7 +74,6 @@ const fn o32(name: &'static str) -> Abi {
             scratch: SCRATCH,
             spare: RegSet::of(&[AT]),
             stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-SIGNAL_GAP] }),
-            has_shard_register: false,
             dwarf_stack_pointer: 29,
             from_dwarf,
         },
@@ -93,6 +99,7 @@ const fn o32(name: &'static str) -> Abi {
             system_call: o32_system_call,
             has_unmarked_routines: false,
         },
+        threads: threads(4),
         addresses: AddressForm::InSteps,
         windows: None,
         frame_growth: None,
@@ -113,7 +120,8 @@ fn o32_system_call(number: u64) -> SystemCall {
     match number {
         4001 => SystemCall::ExitThread,
         // The first takes the real number as an argument.
-        4000 | 4002 | 4120 | 4435 => SystemCall::Clone,
+        4000 | 4120 | 4435 => SystemCall::Clone,
+        4002 => SystemCall::Fork,
         4011 | 4356 => SystemCall::Exec,
         4119 | 4193 => SystemCall::SignalReturn,
         4246 => SystemCall::ExitProcess,
@@ -123,7 +131,8 @@ fn o32_system_call(number: u64) -> SystemCall {
 
 fn n64_system_call(number: u64) -> SystemCall {
     match number {
-        5055 | 5056 | 5435 => SystemCall::Clone,
+        5055 | 5435 => SystemCall::Clone,
+        5056 => SystemCall::Fork,
         5057 | 5316 => SystemCall::Exec,
         5058 => SystemCall::ExitThread,
         5205 => SystemCall::ExitProcess,

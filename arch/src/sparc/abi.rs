@@ -4,7 +4,7 @@
 //! seldom use are tracked: snippets never touch the others.
 
 use super::Version;
-use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, SystemCall, Tuning, Windows};
+use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, SystemCall, Threads, Tuning, Windows};
 
 pub(super) const G0: Reg = Reg(0);
 pub(super) const G1: Reg = Reg(1);
@@ -73,7 +73,6 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
             scratch: volatile.with(WINDOW).without(RegSet::of(&[SP, FP, I7])),
             spare,
             stack_home: None,
-            has_shard_register: false,
             dwarf_stack_pointer: SP.0 as u16,
             from_dwarf: |number| (1..32).contains(&number).then_some(Reg(number as u8)),
         },
@@ -96,6 +95,14 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
             system_call,
             has_unmarked_routines: true,
         },
+        // The control block has 24 words, of which glibc uses the first seven. The second is `dtv`.
+        threads: Threads {
+            room_in_glibc: Some(16 * word as i32),
+            word_in_glibc: 16 * word as i32,
+            is_word_in_musl: false,
+            pointer: 2 * word as i32 - 4,
+            segment_claims: None,
+        },
         addresses: AddressForm::InSteps,
         windows: Some(Windows { locals: LOCALS, arguments: outs_as_ins(ARGUMENTS) }),
         frame_growth: None,
@@ -106,7 +113,8 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
 fn system_call(number: u64) -> SystemCall {
     match number {
         1 => SystemCall::ExitThread,
-        2 | 66 | 217 | 435 => SystemCall::Clone,
+        217 | 435 => SystemCall::Clone,
+        2 | 66 => SystemCall::Fork,
         11 | 59 | 350 => SystemCall::Exec,
         101 | 216 => SystemCall::SignalReturn,
         188 => SystemCall::ExitProcess,

@@ -2,16 +2,24 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::abi::{CODES, G0, LAST_DOUBLES, O7, SP, Y, double_field};
+use super::abi::{self, CODES, G0, G7, LAST_DOUBLES, O7, SP, Y, double_field};
 use super::codes::Idiom;
 use super::decode::PcRead;
 use super::encode::*;
 use super::word::{ANNUL, Branch, PREDICT_TAKEN, Word};
 use super::{Sparc, Version, effects, reference, uses};
 use crate::{
-    Addr, Decode, DelaySlot, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Reg, RegSet, Step,
-    Sum, Traits,
+    Access, Addr, Decode, DelaySlot, Explain, Expression, Flow, Form, Instruction, Operation, ProbeRules, Reg, RegSet,
+    Step, Sum, Threads, Traits,
 };
+
+impl Sparc {
+    /// Whether `access` is to one of the words that each thread has for the probes.
+    fn is_thread_word(&self, access: Access) -> bool {
+        let (abi, at) = (abi::of(self.version), access.at.filter(|at| at.base == Some(G7) && at.index.is_none()));
+        at.is_some_and(|at| Threads::is_within(abi.threads.room_in_glibc, abi.word, at.offset, access.size))
+    }
+}
 
 impl Explain for Sparc {
     fn operations(&self, instruction: &Instruction, code: &[u8]) -> SmallVec<[Operation; 2]> {
@@ -81,6 +89,7 @@ impl Explain for Sparc {
             _ if word.is(LDDF) => {
                 double.map(|to| Step::Set(to, Expression::Load { at: word.sum(), size: 8, signed: false }))
             }
+            Some(access) if access.stores && self.is_thread_word(access) => None,
             Some(access) if access.stores => {
                 let value = Some(word.rd()).filter(|_| word.is(STX) || word.is(STW) && !self.is_wide());
                 Some(Step::Store { at: access.at, size: access.size, value })

@@ -5,7 +5,7 @@
 
 use iced_x86::{Register, RflagsBits};
 
-use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Tuning};
+use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Threads, Tuning};
 
 pub(super) const RAX: Reg = Reg(0);
 pub(super) const RCX: Reg = Reg(1);
@@ -52,7 +52,6 @@ pub(super) static SYSTEM_V: Abi = Abi {
         scratch: GENERAL.without(RegSet::of(&[RSP])),
         spare: vectors(8, 15),
         stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-128, -120, -112, -104, -96, -88] }),
-        has_shard_register: true,
         dwarf_stack_pointer: 7,
         from_dwarf,
     },
@@ -76,6 +75,14 @@ pub(super) static SYSTEM_V: Abi = Abi {
         system_call,
         has_unmarked_routines: false,
     },
+    threads: Threads {
+        room_in_glibc: Some(0x280), // `__padding`
+        word_in_glibc: 0x20,        // `sysinfo`
+        is_word_in_musl: true,
+        pointer: 0,
+        // mov $ARCH_SET_GS, %edi or %esi
+        segment_claims: Some(&[&[0xbf, 0x01, 0x10, 0, 0], &[0xbe, 0x01, 0x10, 0, 0]]),
+    },
     addresses: AddressForm::Whole,
     windows: None,
     frame_growth: Some(FRAME_GROWTH),
@@ -94,7 +101,8 @@ fn from_dwarf(number: u16) -> Option<Reg> {
 fn system_call(number: u64) -> SystemCall {
     match number {
         15 => SystemCall::SignalReturn,
-        56 | 57 | 58 | 435 => SystemCall::Clone,
+        56 | 435 => SystemCall::Clone,
+        57 | 58 => SystemCall::Fork,
         59 | 322 => SystemCall::Exec,
         60 => SystemCall::ExitThread,
         231 => SystemCall::ExitProcess,

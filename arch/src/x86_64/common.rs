@@ -67,6 +67,7 @@ pub(super) const INCREMENT: Opcode = wide(&[0xff], 0, 0);
 pub(super) const SHIFT_LEFT: Opcode = wide(&[0xc1], 4, 1);
 pub(super) const SHIFT_RIGHT: Opcode = wide(&[0xc1], 5, 1);
 pub(super) const PUSH: Opcode = Opcode { is_wide: false, ..wide(&[0xff], 6, 0) };
+pub(super) const COMPARE_NARROW: Opcode = Opcode { is_wide: false, ..CMP.long };
 pub(super) const XOR_NARROW: Opcode = Opcode { is_wide: false, ..XOR.register };
 
 /// What the `rm` field names.

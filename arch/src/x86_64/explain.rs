@@ -7,7 +7,8 @@ use super::abi::{self, FLAGS, RAX, RED_ZONE, RSP};
 use super::decode::{again, decoder};
 use super::{X86_64, effects};
 use crate::{
-    Decode, Explain, Expression, Flow, Identity, Instruction, Operation, ProbeRules, Reg, RegSet, Step, Sum, Traits,
+    Decode, Explain, Expression, Flow, Identity, Instruction, Operation, ProbeRules, Reg, RegSet, Step, Sum, Threads,
+    Traits,
 };
 
 impl Explain for X86_64 {
@@ -45,15 +46,14 @@ impl Explain for X86_64 {
         if steps.is_empty() {
             steps.extend(effects::of(&iced).and_then(Step::of));
         }
-        if operation.instruction.traits.contains(Traits::STORES) && iced.mnemonic() != Mnemonic::Pushfq {
+        if operation.instruction.traits.contains(Traits::STORES)
+            && iced.mnemonic() != Mnemonic::Pushfq
+            && !names_thread_word(&iced)
+        {
             let value = whole_register(&iced, u32::from(iced.mnemonic() == Mnemonic::Mov))
                 .filter(|_| matches!(iced.mnemonic(), Mnemonic::Mov | Mnemonic::Push));
-            // Counters are found through `gs`, whose base only moves them to the thread's own copy.
-            let mut unprefixed = iced;
-            unprefixed.set_segment_prefix(Register::None);
-            let in_shard = effects::address(&unprefixed).filter(|_| iced.segment_prefix() == Register::GS);
             let stores = self.accesses(&operation.instruction, code).into_iter().filter(|access| access.stores);
-            steps.extend(stores.map(|store| Step::Store { at: store.at.or(in_shard), size: store.size, value }));
+            steps.extend(stores.map(|store| Step::Store { at: store.at, size: store.size, value }));
         }
         steps
     }
@@ -64,6 +64,18 @@ impl Explain for X86_64 {
         let service = vec![frame, Step::Set(RSP, Expression::Sum(Sum::offset(RSP, 8)))];
         ProbeRules { stack_bias: 0, red_zone: RED_ZONE.into(), service, service_writes: RegSet::NONE }
     }
+}
+
+/// Whether the first operand is one of the words that each thread has for the probes.
+fn names_thread_word(iced: &Iced) -> bool {
+    let room = match iced.segment_prefix() {
+        Register::FS => abi::SYSTEM_V.threads.room_in_glibc,
+        Register::GS => Some(0),
+        _ => None,
+    };
+    iced.op0_kind() == OpKind::Memory
+        && [iced.memory_base(), iced.memory_index()] == [Register::None; 2]
+        && Threads::is_within(room, 8, iced.memory_displacement64() as i64, iced.memory_size().size() as u16)
 }
 
 fn whole_register(iced: &Iced, operand: u32) -> Option<Reg> {

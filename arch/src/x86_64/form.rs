@@ -74,7 +74,7 @@ fn traits(iced: &Iced, code: &[u8]) -> Traits {
         Nop => return Traits::NOP | Traits::PADDING,
         Int3 => Traits::PADDING,
         Endbr64 => Traits::LANDING,
-        Wrgsbase | Rdgsbase => Traits::USES_SHARD_REGISTER,
+        Wrgsbase | Rdgsbase | Wrfsbase => Traits::CLAIMS_SEGMENT,
         Retf | Iret | Iretd | Iretq | Sysenter => Traits::IMMOVABLE | Traits::UNUSUAL,
         Int | Int1 | Enter | Xlatb | Lahf | Sahf | Cmc | Std | Rcl | Rcr | Loope | Loopne | Wait => Traits::UNUSUAL,
         Pop => Traits::CHANGES_RETURN_ADDRESS,
@@ -85,7 +85,7 @@ fn traits(iced: &Iced, code: &[u8]) -> Traits {
     let names = |register| (0..iced.op_count()).any(|operand| iced.op_register(operand) == register);
     let has_memory = iced.op_kinds().any(|kind| kind == OpKind::Memory);
     if has_memory && iced.segment_prefix() == Register::GS || names(Register::GS) {
-        traits |= Traits::USES_SHARD_REGISTER | Traits::UNUSUAL;
+        traits |= Traits::CLAIMS_SEGMENT | Traits::UNUSUAL;
     }
     let is_far = iced.is_jmp_far_indirect() || iced.is_call_far_indirect();
     if is_far || iced.memory_base() == Register::EIP || iced.code() == Code::Xbegin_rel16 {

@@ -11,22 +11,34 @@ use super::merged;
 use super::objects::{Objects, Search};
 use super::profiles::read_profile;
 use super::survey::{Choice, Input, Sum, is_absence};
-use super::warnings::{MAY_HOLD_OTHERS, STRAYS, TAKEN_FOR_COPY, Warnings, some_of};
+use super::warnings::{MAY_HOLD_OTHERS, MISSING, STRAYS, TAKEN_FOR_COPY, Warnings, some_of};
 use super::{Identity, Purpose};
 use crate::model::runs::{EarlierBuild, Run, RunId, count_processes};
 use crate::model::{Need, Object, Profile};
 use crate::{Error, Result};
 
-/// The sum of `inputs`, and the given binaries that no profile claimed.
-pub(super) fn sum(inputs: &[Input], mut objects: Objects<'_>, purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
+/// The sum of `inputs`, and the given binaries that no profile claimed. `damage` is what the survey has passed over.
+pub(super) fn sum(
+    inputs: &[Input],
+    mut damage: Vec<Error>,
+    mut objects: Objects<'_>,
+    purpose: Purpose,
+) -> Result<(Profile, Vec<Binary>)> {
     let mut loader = Loader::new(purpose);
     let mut postponed = Vec::new();
     for input in inputs {
         if input.is_merged {
             loader.add_merged(input, &mut objects)?;
-        } else if loader.add_profile(input, &mut objects)?.is_some() {
-            postponed.push(input);
+            continue;
         }
+        match loader.add_profile(input, &mut objects) {
+            Ok(absence) => postponed.extend(absence.map(|_| input)),
+            Err(error) if input.is_listed && error.is_damage() => damage.push(error),
+            Err(error) => return Err(error),
+        }
+    }
+    if objects.is_empty() && postponed.is_empty() && !damage.is_empty() {
+        return Err(damage.swap_remove(0));
     }
     // A later file may have brought the binary.
     let mut homeless = Vec::new();
@@ -37,7 +49,7 @@ pub(super) fn sum(inputs: &[Input], mut objects: Objects<'_>, purpose: Purpose) 
     }
     loader.pass_over_earlier_builds(homeless, &objects)?;
     let (objects, unclaimed) = objects.finish()?;
-    Ok((loader.finish(objects), unclaimed))
+    Ok((loader.finish(objects, &damage), unclaimed))
 }
 
 struct Loader {
@@ -48,6 +60,7 @@ struct Loader {
     /// The merged profiles of version 1 that were counted, and the binaries with unmerged profiles of that version.
     unlisted: FxHashMap<Identity, PathBuf>,
     first_version: FxHashSet<Identity>,
+    lacks_counts: Option<PathBuf>,
 }
 
 impl Loader {
@@ -58,10 +71,11 @@ impl Loader {
             earlier_builds: BTreeMap::new(),
             unlisted: FxHashMap::default(),
             first_version: FxHashSet::default(),
+            lacks_counts: None,
         }
     }
 
-    fn finish(mut self, mut objects: Vec<Object>) -> Profile {
+    fn finish(mut self, mut objects: Vec<Object>, damage: &[Error]) -> Profile {
         for object in &mut objects {
             object.settle();
             object.runs.summed.sort_unstable();
@@ -76,7 +90,8 @@ impl Loader {
         let earlier_builds = Vec::from_iter(self.earlier_builds.into_values());
         let mut warnings = self.warnings.lines(&objects, &earlier_builds);
         warnings.extend(objects.iter().flat_map(Object::escapes));
-        Profile { objects, warnings, earlier_builds }
+        let (lacks_counts, damaged) = (self.lacks_counts, damage.iter().map(Error::to_string).collect());
+        Profile { objects, warnings, earlier_builds, damaged, lacks_counts }
     }
 
     /// Adds the profile of a process, or says why its binary is not to be had.
@@ -86,6 +101,10 @@ impl Loader {
         // Even a repeat is read, so that it is checked, and may lead to a better copy of the binary.
         let bytes = read_again(path)?;
         let file = parse(path, &bytes)?;
+        // Such a file has no checksum, and must not be found out when half of it has been added.
+        if input.is_listed && (file.form() == format::Form::Live || file.header().version == 1) {
+            file.entries().try_for_each(|entry| entry.map(drop)).map_err(|it| Error::BadProfile(path.clone(), it))?;
+        }
         let run = Run::of(&file);
         if (file.header().identity, run.id) != (sum.identity, sum.runs[0].id) {
             return Err(Error::Changed(path.clone()));
@@ -171,6 +190,9 @@ impl Loader {
             }
         }
         self.warnings.add_flags(flags, path);
+        if flags & MISSING != 0 {
+            self.lacks_counts.get_or_insert_with(|| path.into());
+        }
         Ok(())
     }
 

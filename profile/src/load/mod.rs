@@ -130,12 +130,12 @@ impl Sources {
         loop {
             let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
             let objects = Objects::new(given, self.object.as_deref());
-            let mut inputs = survey::survey(sources)?;
+            let (mut inputs, damage) = survey::survey(sources)?;
             if purpose != Purpose::Merging {
                 choice::mark_earlier_builds(&mut inputs, |path, identity| objects.wants(path, identity));
             }
             choice::mark_repeats(&mut inputs, purpose);
-            match loader::sum(&inputs, objects, purpose) {
+            match loader::sum(&inputs, damage, objects, purpose) {
                 Err(Error::Changed(_)) if attempt < ATTEMPTS => attempt += 1,
                 result => return result,
             }
@@ -145,7 +145,7 @@ impl Sources {
 
 /// The file `source`, or the profiles in that directory, with one for each run.
 pub(crate) fn distinct_profiles(source: &Path) -> Result<Vec<PathBuf>> {
-    let mut inputs = survey::survey(&[source.into()])?;
+    let (mut inputs, _) = survey::survey(&[source.into()])?;
     choice::mark_repeats(&mut inputs, Purpose::Counts);
     let mut paths = Vec::new();
     for input in inputs {

@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use eelrs_runtime::format::Header;
+use eelrs_runtime::format::{Header, Profile};
+use rustc_hash::FxHashMap;
 
 use super::merged;
-use super::profiles::read_runs;
+use super::profiles::{read_profile, read_runs};
 use super::{EXTENSION, Identity};
 use crate::file::FileId;
 use crate::model::runs::Run;
@@ -17,6 +18,8 @@ use crate::{Error, Result};
 pub(super) struct Input {
     pub path: PathBuf,
     pub is_merged: bool,
+    /// It was found in a directory, rather than asked for by name.
+    pub is_listed: bool,
     /// One for a process's profile, and one for each part of each member of a merged one, in their order.
     pub sums: Vec<Sum>,
 }
@@ -44,29 +47,50 @@ pub(super) enum Choice {
     Contradicts(PathBuf),
 }
 
-/// The files that `sources` stand for, in order of their names, with every sum to be counted.
-pub(super) fn survey(sources: &[PathBuf]) -> Result<Vec<Input>> {
-    let mut inputs = Vec::new();
+/// The files that `sources` stand for, in order of their names, with every sum to be counted. What is wrong with
+/// the files of a directory comes second.
+pub(super) fn survey(sources: &[PathBuf]) -> Result<(Vec<Input>, Vec<Error>)> {
+    let (mut inputs, mut damage) = (Vec::new(), Vec::new());
     for source in sources {
         if !source.is_dir() {
             inputs.push(Input::read(source)?);
             continue;
         }
         for path in profiles_in(source)? {
-            // A process removes its profile at `eelrs_reset()`.
+            // A running process moves its profile.
             match Input::read(&path) {
                 Err(Error::Unreadable(..)) if path.symlink_metadata().is_err_and(|it| is_absence(&it)) => {}
-                input => inputs.push(input?),
+                Err(error) if error.is_damage() => damage.push(error),
+                input => inputs.push(Input { is_listed: true, ..input? }),
             }
         }
     }
+    remove_damaged_copies(&mut inputs, &mut damage);
     if inputs.is_empty()
         && let Some(source) = sources.first()
     {
-        return Err(Error::NoProfiles(source.clone()));
+        return Err(damage.into_iter().next().unwrap_or_else(|| Error::NoProfiles(source.clone())));
     }
     inputs.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(inputs)
+    Ok((inputs, damage))
+}
+
+/// Only one file of each run will be counted, and a damaged one must not be that.
+fn remove_damaged_copies(inputs: &mut Vec<Input>, damage: &mut Vec<Error>) {
+    let mut copies: FxHashMap<_, u32> = FxHashMap::default();
+    for sum in inputs.iter().flat_map(|input| &input.sums) {
+        for run in &sum.runs {
+            *copies.entry((sum.identity, run.id)).or_default() += 1;
+        }
+    }
+    inputs.retain(|Input { path, is_merged, is_listed, sums }| {
+        if *is_merged || !is_listed || copies[&(sums[0].identity, sums[0].runs[0].id)] == 1 {
+            return true;
+        }
+        let Ok(bytes) = read_profile(path) else { return true };
+        let read = Profile::parse(&bytes).and_then(|file| file.entries().try_for_each(|entry| entry.map(drop)));
+        read.map_err(|fault| damage.push(Error::BadProfile(path.clone(), fault))).is_ok()
+    });
 }
 
 pub(super) fn is_absence(error: &std::io::Error) -> bool {
@@ -89,6 +113,7 @@ fn profiles_in(directory: &Path) -> Result<Vec<PathBuf>> {
             paths.push(path);
         }
     }
+    paths.sort();
     if paths.is_empty() { Err(Error::NoProfiles(directory.into())) } else { Ok(paths) }
 }
 
@@ -99,7 +124,7 @@ impl Input {
             let header = Header::parse(&bytes).map_err(|error| Error::BadProfile(path.into(), error))?;
             let runs = vec![Run::announced_by(&header)];
             let sum = Sum { identity: header.identity, runs, saved_build: None, choice: Choice::Count };
-            return Ok(Self { path: path.into(), is_merged: false, sums: vec![sum] });
+            return Ok(Self { path: path.into(), is_merged: false, is_listed: false, sums: vec![sum] });
         };
         let bad = |fault| Error::BadMerged(path.into(), fault);
         let mut sums = Vec::new();
@@ -110,6 +135,6 @@ impl Input {
                 sums.push(Sum { identity, runs: part.runs, saved_build: saved_build.clone(), choice: Choice::Count });
             }
         }
-        Ok(Self { path: path.into(), is_merged: true, sums })
+        Ok(Self { path: path.into(), is_merged: true, is_listed: false, sums })
     }
 }

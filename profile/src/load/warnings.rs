@@ -10,9 +10,23 @@ use crate::model::runs::EarlierBuild;
 
 /// A header flag that only merged profiles have: some counts had no place in the map.
 pub(super) const STRAYS: u32 = 1 << 31;
-const FLAGGED: [(u32, &str); 3] = [
+/// The flags by which a process says that it has lost counts.
+pub(super) const MISSING: u32 = Header::COUNTS_MISSING | Header::OUT_OF_REACH | Header::THREADS_MIXED;
+const FLAGGED: [(u32, &str); 6] = [
     (Header::CONTEXTS_FOLDED, "the context tree was full, so later contexts are under [folded]"),
     (Header::COUNTS_MISSING, "the process ran out of memory or disk space, so some counts are missing"),
+    (
+        Header::OUT_OF_REACH,
+        "the process could no longer open its profile when that had to grow, so some counts are missing",
+    ),
+    (
+        Header::PATHS_FOLDED,
+        "there were too many different paths to list them all; blocks and edges still count every one",
+    ),
+    (
+        Header::THREADS_MIXED,
+        "threads had one thread pointer, so counts may be missing and contexts wrong; use --shared-counters",
+    ),
     (STRAYS, "some counts belong to no path or routine of the binary, and are left out"),
 ];
 pub(super) const TAKEN_FOR_COPY: &str =

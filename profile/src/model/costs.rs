@@ -155,7 +155,11 @@ impl Measurement<'_> {
         Some(match self.failure {
             None if self.has_values => return None,
             None => "no instrumented code ran".into(),
-            Some(1 | 13) => "the system forbids it; lower /proc/sys/kernel/perf_event_paranoid to 2".into(),
+            Some(1 | 13) => {
+                "the system forbids it; lower /proc/sys/kernel/perf_event_paranoid to 2, or for an event that happens in \
+                 the kernel to 1"
+                    .into()
+            }
             Some(2 | 19 | 22 | 45 | 95 | 122) => "the machine that ran the program has no such counter".into(),
             Some(38 | 89 | 90) => "the kernel or emulator that ran the program has no perf_event_open".into(),
             Some(9) => "the program closed the counter's descriptor".into(),

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::paths::{RoutinePaths, SegmentStart};
 use super::{Way, add, sum};
-use crate::map::{Arrival, Departure, EndKind, Routine};
+use crate::map::{Arrival, Departure, End, EndKind, Routine};
 
 /// How often each part of one routine ran. Blocks are named by their index.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,27 +26,36 @@ impl RoutinePaths<'_> {
     pub fn flow(&self) -> Flow {
         let mut flow = Flow::idle(self.routine());
         for (&id, &count) in &self.tally.counts {
-            let end = self.end(id);
-            match end.kind {
-                EndKind::Loop(to) | EndKind::Cut(to) | EndKind::Cold(to) => flow.take_edge(end.from, to, count),
-                EndKind::Return | EndKind::Jump => flow.exit(end.from, count),
-                EndKind::Stop | EndKind::Checkpoint => flow.run_slot(end.from, count),
-            }
+            flow.finish(self.end(id), count);
             let start = self.walk_last_segment(id, |block, edge| {
                 add(&mut flow.blocks[block as usize], count);
                 if let Some(from) = edge {
                     flow.take_edge(from, block, count);
                 }
             });
-            match start {
-                SegmentStart::Start(Arrival::Entry, _) => add(&mut flow.entries, count),
-                SegmentStart::Start(Arrival::Returned(from) | Arrival::Resumed(from), to) => {
-                    flow.take_edge(from, to, count);
-                }
-                SegmentStart::Start(..) | SegmentStart::After(_) => {}
+            if let SegmentStart::Start(arrival, block) = start {
+                flow.start(arrival, block, count);
             }
         }
+        self.add_steps(&mut flow);
         flow
+    }
+
+    /// Adds what the paths without a record have passed.
+    fn add_steps(&self, flow: &mut Flow) {
+        let (routine, mut steps) = (self.routine(), self.tally.steps.iter().copied());
+        for (&end, count) in routine.ends.iter().zip(&mut steps).filter(|&(_, count)| count > 0) {
+            flow.finish(end, count);
+        }
+        let arrivals =
+            (0..).zip(&routine.blocks).flat_map(|(block, it)| it.arrivals.iter().map(move |&way| (block, way)));
+        for ((block, arrival), count) in arrivals.zip(steps).filter(|&(_, count)| count > 0) {
+            add(&mut flow.blocks[block as usize], count);
+            match arrival {
+                Arrival::Edge(from) => flow.take_edge(from, block, count),
+                start => flow.start(start, block, count),
+            }
+        }
     }
 }
 
@@ -91,6 +100,22 @@ impl Flow {
             counts.extend(count.into_iter().flat_map(|count| call.instructions.map(|address| (address, count))));
         }
         counts
+    }
+
+    fn start(&mut self, arrival: Arrival, block: u32, count: u64) {
+        match arrival {
+            Arrival::Entry => add(&mut self.entries, count),
+            Arrival::Returned(from) | Arrival::Resumed(from) => self.take_edge(from, block, count),
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, end: End, count: u64) {
+        match end.kind {
+            EndKind::Loop(to) | EndKind::Cut(to) | EndKind::Cold(to) => self.take_edge(end.from, to, count),
+            EndKind::Return | EndKind::Jump => self.exit(end.from, count),
+            EndKind::Stop | EndKind::Checkpoint => self.run_slot(end.from, count),
+        }
     }
 
     pub(super) fn take_edge(&mut self, from: Departure, to: u32, count: u64) {

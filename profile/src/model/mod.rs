@@ -55,6 +55,10 @@ pub struct Profile {
     pub warnings: Vec<String>,
     /// The profiles that were passed over.
     pub earlier_builds: Vec<EarlierBuild>,
+    /// What is wrong with each file of a directory that was passed over, after its name.
+    pub damaged: Vec<String>,
+    /// The first profile whose process has lost counts.
+    pub lacks_counts: Option<PathBuf>,
 }
 
 /// A rewritten file and its counts.
@@ -252,6 +256,7 @@ impl Object {
                 Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
                 Entry::Static { index, count } => self.counters.add_static(index, count),
                 Entry::Path { end, number, count } => self.counters.add(end, number, count),
+                Entry::Step { end, index, count } => self.counters.add_step(&self.map, end, index, count),
                 Entry::Foreign { cell, routine, value, object } => {
                     ContextEntry::foreign(&self.map, cell, routine, value, object).map(|entry| contexts.push(entry))
                 }
@@ -309,6 +314,7 @@ impl Object {
         if !self.map.context_paths {
             self.counters.encode(encoder);
         }
+        self.counters.encode_steps(encoder);
         self.facts.encode(encoder);
         self.tallies.encode(encoder);
         self.gotos.encode(encoder);

@@ -44,6 +44,8 @@ pub(super) struct PathCounters {
 pub struct PathTally {
     pub(super) counts: FxHashMap<PathId, u64>,
     pub(super) costs: FxHashMap<PathId, Costs>,
+    /// For the paths that had no record, the counters of [`Kind::Steps`]. Empty if there were none.
+    pub(super) steps: Vec<u64>,
 }
 
 #[derive(Debug)]
@@ -102,6 +104,22 @@ impl PathCounters {
         Some(())
     }
 
+    /// `None` if no routine starts at this `end`, or has such a counter.
+    pub fn add_step(&mut self, map: &ProgramMap, end: u32, index: u64, count: u64) -> Option<()> {
+        let place = self.ends.get(end as usize).filter(|place| place.end == 0 && place.paths > 0)?;
+        let (routine, steps) = (&map.routines[place.routine], &mut self.tallies[place.routine].steps);
+        if steps.is_empty() {
+            steps.resize(routine.ends.len() + routine.blocks.iter().map(|it| it.arrivals.len()).sum::<usize>(), 0);
+        }
+        steps.get_mut(index as usize).map(|step| add(step, count))
+    }
+
+    pub fn encode_steps(&self, encoder: &mut Encoder<impl Sink>) {
+        for (end, place) in (0..).zip(&self.ends).filter(|(_, place)| place.end == 0) {
+            encoder.counters(Kind::Steps.key(end), self.tallies[place.routine].steps.iter().copied().enumerate());
+        }
+    }
+
     /// `None` if no path has this counter.
     pub fn add_static(&mut self, index: u64, count: u64) -> Option<()> {
         let after = self.static_ends.partition_point(|&(first, ..)| first <= index);
@@ -110,7 +128,7 @@ impl PathCounters {
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        for (routine, PathTally { counts, costs }) in self.tallies.iter().enumerate() {
+        for (routine, PathTally { counts, costs, .. }) in self.tallies.iter().enumerate() {
             let first_end = self.ends.partition_point(|place| place.routine < routine) as u32;
             let mut sorted: Vec<_> = counts.iter().collect();
             sorted.sort_unstable();
@@ -126,7 +144,7 @@ impl PathCounters {
     }
 
     pub fn of<'a>(&'a self, map: &'a ProgramMap, index: usize) -> Option<RoutinePaths<'a>> {
-        let tally = self.tallies.get(index).filter(|tally| !tally.counts.is_empty())?;
+        let tally = self.tallies.get(index).filter(|tally| !(tally.counts.is_empty() && tally.steps.is_empty()))?;
         let routine = &map.routines[index];
         let mut checkpoints = vec![None; routine.blocks.len()];
         for (index, end) in (0..).zip(&routine.ends).filter(|(_, end)| end.kind == EndKind::Checkpoint) {
@@ -253,7 +271,7 @@ impl<'a> RoutinePaths<'a> {
         self.listed(self.tally, true)
     }
 
-    fn listed(&self, PathTally { counts, costs }: &PathTally, with_prefixes: bool) -> Vec<Run> {
+    fn listed(&self, PathTally { counts, costs, .. }: &PathTally, with_prefixes: bool) -> Vec<Run> {
         let mut continued = FxHashMap::<PathId, u64>::default();
         for (&id, &count) in counts {
             if let SegmentStart::After(prefix) = self.walk_last_segment(id, |_, _| ()) {
@@ -262,6 +280,9 @@ impl<'a> RoutinePaths<'a> {
         }
         // More continuations than arrivals means that a forked child finished what its parent began.
         let remaining = counts.iter().map(|(id, count)| (*id, count.saturating_sub(*continued.get(id).unwrap_or(&0))));
+        // Where paths had no record, a checkpoint does not show whether they went on.
+        let is_unknown = |id| !self.tally.steps.is_empty() && self.end(id).kind == EndKind::Checkpoint;
+        let remaining = remaining.map(|(id, count)| (id, if is_unknown(id) { 0 } else { count }));
         let run = |(id, count)| Run { count, costs: costs.get(&id).copied().unwrap_or_default(), ..self.run(id) };
         let mut runs: Vec<_> = remaining.filter(|&(_, count)| count > 0 || with_prefixes).map(run).collect();
         runs.sort_unstable_by_key(|run| run.id);

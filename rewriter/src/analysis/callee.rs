@@ -103,6 +103,22 @@ impl Library {
         matches!(name.trim_start_matches('_'), "setjmp" | "sigsetjmp" | "savectx" | "vfork" | "getcontext")
     }
 
+    /// Whether a routine of this name switches between coroutines: those of the C library, Boost, libco and their kin.
+    pub(crate) fn switches_stacks(name: &str) -> bool {
+        let name = name.strip_prefix("libucontext_").unwrap_or(name);
+        matches!(name, "swapcontext" | "jump_fcontext" | "ontop_fcontext" | "coctx_swap" | "co_switch")
+    }
+
+    /// Whether a routine of this name waits, and is not one that signal handlers may call.
+    #[rustfmt::skip]
+    pub(crate) fn waits(name: &str) -> bool {
+        matches!(name,
+            "_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE" | "_ZNSt6thread4joinEv" | "clock_nanosleep"
+            | "cnd_timedwait" | "cnd_wait" | "epoll_pwait" | "epoll_wait" | "nanosleep" | "pthread_barrier_wait"
+            | "pthread_cond_clockwait" | "pthread_cond_timedwait" | "pthread_cond_wait" | "pthread_join"
+            | "sem_clockwait" | "sem_timedwait" | "sem_wait" | "thrd_join" | "thrd_sleep" | "usleep")
+    }
+
     /// Whether the routine returns exactly once, unless the program is at fault.
     pub fn is_plain(self) -> bool {
         matches!(self, Self::Inert | Self::Fault)

@@ -1,7 +1,7 @@
 //! What has to be known of one routine in order to edit it. It is worked out once, for the plan and the splicer alike.
 
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
-use eelrs_arch::{DelaySlot, RegSet, Traits};
+use eelrs_arch::{DelaySlot, Flow, RegSet, Traits};
 
 use super::{FrameWord, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
 
@@ -85,7 +85,7 @@ impl<'e> RoutineFacts<'e> {
 
     /// The same for a word that the frame would have to grow by, if it can.
     pub(crate) fn added_words(&self) -> Option<BlockMap<Option<FrameWord>>> {
-        self.routine.analysis.added_words(self.routine.id(), self.frames())
+        self.routine.analysis.added_words(self.routine, self.frames())
     }
 
     /// Whether a register or a word of the stack is free throughout `block`, so that a variable can last.
@@ -172,7 +172,9 @@ impl<'a> Facts<'a> {
     pub(crate) fn length_before_leaving(self, block: BlockId) -> usize {
         let graph = self.routine.graph();
         let last = graph.last(block);
+        // A `bal` to the very next routine only writes its register, and the way out comes after it.
         let leaves = last.slot == DelaySlot::Always
+            && last.flow != Flow::Next
             && graph.edges_from(block).len() == 1
             && graph.successors(block).next().is_none();
         graph.span(block).len() - usize::from(leaves || last.flow.is_routine_call())

@@ -7,8 +7,8 @@ use eelrs_arch::{Abi, Addr, DelaySlot, Flow, Instruction, Reach, RegSet, SystemC
 use rustc_hash::FxHashSet;
 
 use super::{
-    Analysis, Attributes, Body, Callee, Copies, Dispatch, Doubt, Found, Liveness, Recovery, RedZone, RoutineFrames,
-    RoutineId, StackMove,
+    Analysis, Attributes, Body, Callee, Copies, Dispatch, Doubt, Found, Library, Liveness, Recovery, RedZone,
+    RoutineFrames, RoutineId, StackMove,
 };
 
 /// How code reaches an import.
@@ -198,7 +198,7 @@ impl<'e> Routine<'e> {
         match StackMove::of(&self.analysis.program, &instructions[index]) {
             // A new thread has another stack, and the child of `vfork` overwrites this one.
             None if instructions[index].flow == Flow::SystemCall => {
-                matches!(self.body().callee(block), Callee::System(Some(call)) if call != SystemCall::Clone)
+                matches!(self.body().callee(block), Callee::System(Some(call)) if !matches!(call, SystemCall::Clone | SystemCall::Fork))
                     || instructions[index].traits.contains(Traits::TRAPS)
             }
             None => true,
@@ -223,6 +223,38 @@ impl<'e> Routine<'e> {
     pub(crate) fn conserves_flow(self, block: BlockId) -> bool {
         let may_fault = || self.graph().instructions(block).iter().any(|it| self.analysis.program.may_fault(it));
         self.always_goes_on(block) && (self.analysis.recovery < Recovery::FromAnySignal || !may_fault())
+    }
+
+    /// Whether any of its calls [switches stacks](Self::switches_stacks).
+    pub(crate) fn has_switch(self) -> bool {
+        self.calls().any(|(block, _)| self.switches_stacks(block))
+    }
+
+    /// Whether `block` ends in a call that leaves its stack for another, and returns once that has been resumed.
+    pub(crate) fn switches_stacks(self, block: BlockId) -> bool {
+        let (analysis, graph) = (self.analysis, self.graph());
+        let switches = match self.callee(block) {
+            Some(Callee::Import(Library::Fork | Library::Foreign)) => {
+                self.import(block).is_some_and(|(name, _)| Library::switches_stacks(name))
+            }
+            // Others set the stack pointer to free an array of variable length, or as `longjmp` does, for good.
+            Some(callee @ Callee::Routine(_)) => analysis.routines.called(callee).is_some_and(|id| {
+                let body = &analysis.routines[id].body;
+                let returns = body.traits.contains(Traits::CHANGES_RETURN_ADDRESS)
+                    || body.graph.all_instructions().iter().any(|instruction| instruction.flow == Flow::Return);
+                body.traits.contains(Traits::SWITCHES_STACK)
+                    && returns
+                    && body.calls().all(|(_, callee)| matches!(callee, Callee::System(_)))
+            }),
+            _ => false,
+        };
+        switches && graph.successors(block).next().is_some()
+    }
+
+    /// Whether a pointer may lead to its `entry`. What nothing calls or points to is reached in a way that was not
+    /// understood, such as a table of distances.
+    pub(crate) fn may_be_pointed_to(self, entry: Addr) -> bool {
+        !self.analysis.survey.pointers_to(entry).is_empty() || !self.analysis.routines.has_other_callers(self.id)
     }
 
     pub(crate) fn found(self) -> &'e Found {

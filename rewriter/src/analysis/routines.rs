@@ -100,6 +100,11 @@ impl Routines {
         self.par_ids().map(work).collect::<Vec<_>>().into()
     }
 
+    /// Whether `holds` does for any routine, on all cores.
+    pub(crate) fn any(&self, holds: impl Fn(RoutineId) -> bool + Send + Sync) -> bool {
+        self.par_ids().any(holds)
+    }
+
     /// The routine that has a fragment around `address`.
     pub(crate) fn holding(&self, address: Addr) -> Option<RoutineId> {
         let before = &self.fragments[..self.fragments.partition_point(|(range, _)| range.start <= address)];

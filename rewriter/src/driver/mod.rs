@@ -27,6 +27,7 @@ use crate::link::{self, Added, Extras, Runtime};
 use crate::probes::calls::Calls;
 use crate::probes::guards;
 use crate::probes::state::State;
+use crate::probes::switches::Switches;
 use crate::selection::{Selection, Treatment};
 use crate::splice::{self, AddressMap, Object};
 
@@ -68,13 +69,19 @@ impl Round<'_> {
         add: impl FnOnce(&mut Edits<'g>),
     ) -> Result<Object, Doubt> {
         if let Some(state) = state {
-            if *self.selection.treatment(facts.routine.id()) == Treatment::Moved {
+            let is_moved = *self.selection.treatment(facts.routine.id()) == Treatment::Moved;
+            if is_moved {
+                let switches = Switches::of(facts, state);
                 guards::add_first(facts.routine, state, &self.calls, &mut edits);
+                switches.add_first(&mut edits);
                 add(&mut edits);
+                switches.add_last(&mut edits);
+            } else {
+                guards::add_after_system_calls(facts.routine, state, &mut edits);
             }
-            guards::add_last(facts.routine, &mut edits);
+            guards::add_last(facts.routine, state, is_moved, &mut edits);
         }
-        splice::routine(self.selection, facts, &edits, state.is_some_and(State::is_per_thread))
+        splice::routine(self.selection, facts, &edits, state.and_then(State::route))
     }
 }
 
@@ -149,6 +156,7 @@ fn forget_callers<P>(selection: &Selection<'_>, products: &mut RoutineMap<Option
 #[derive(Clone, Copy, Default)]
 struct Linking<'a> {
     runtime: Option<(&'a Runtime, Config)>,
+    graphs: &'a [u8],
     added: Option<&'a Added<'a>>,
     trap_original: bool,
 }
@@ -177,6 +185,7 @@ impl Linking<'_> {
         description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
         let extras = Extras {
             description: &description,
+            graphs: self.graphs,
             runtime: self.runtime.map(|(runtime, config)| (runtime, Config { identity: map.identity, ..config })),
             start: self.runtime.and_then(|_| guards::start(selection.executable())),
             added: self.added,

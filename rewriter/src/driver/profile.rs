@@ -12,7 +12,7 @@ use crate::edit::Edits;
 use crate::elf::Output;
 use crate::link::Runtime;
 use crate::probes::guards;
-use crate::profiler::{Options, Profiler};
+use crate::profiler::{Options, Plan, Profiler, stored_graph};
 use crate::selection::{Selection, Treatment};
 use crate::splice::{AddressMap, Object};
 
@@ -51,7 +51,7 @@ pub fn profile(
     let mut selection = Selection::new(executable, |routine| {
         if wanted(routine) && has_work(routine) {
             Treatment::Moved
-        } else if runtime.is_some() && guards::ends_process(routine) {
+        } else if runtime.is_some() && guards::needs_hooks(routine, options.shared_counters) {
             Treatment::Hooked
         } else {
             Treatment::Left(Doubt::NotSelected)
@@ -60,13 +60,18 @@ pub fn profile(
     let mut profiler = Profiler::new(&selection, options, selected, runtime.as_ref().map_or(1, Runtime::page_size))?;
     let Ok(products) = super::run_tasks(&mut selection, &mut profiler, progress);
 
+    if !profiler.state.sees_all_threads(&selection) {
+        return profile(executable, &Options { shared_counters: true, ..options.clone() }, wanted, progress);
+    }
+
     let mut map = profiler.map.clone();
-    let (mut objects, mut encoded) = (Vec::new(), Vec::new());
+    let (mut objects, mut encoded, mut graphs) = (Vec::new(), Vec::new(), Vec::new());
     for (id, product) in products {
         let routine = executable.routine(id);
         let outline = profiler.outline(&selection, routine);
         match product {
-            Some((object, described)) => {
+            Some((object, described, graph)) => {
+                graphs.extend(graph.map(|graph| (id, graph)));
                 objects.push(object);
                 encoded.push(described);
             }
@@ -77,14 +82,15 @@ pub fn profile(
     objects.sort_by_key(|object| Reverse(object.routine.map_or(0, |id| profiler.heat(executable.routine(id)))));
     let probes = objects.iter().map(Object::snippets).sum();
     let runtime = runtime.as_ref().map(|runtime| (runtime, profiler.state.config));
-    let linking = Linking { runtime, added: None, trap_original: options.trap_original };
+    let graphs = &profiler.table_of_graphs(&graphs);
+    let linking = Linking { runtime, graphs, added: None, trap_original: options.trap_original };
     let Linked { file, address_map, stored_map } =
         linking.link(&selection, objects, &mut map, |map| map.encode_with(encoded))?;
     Ok(Rewritten { file, map, address_map, probes, stored_map })
 }
 
 impl<'e> Client<'e> for Profiler<'e> {
-    type Product = (Object, EncodedRoutine);
+    type Product = (Object, EncodedRoutine, Option<Vec<u8>>);
     type Error = Infallible;
 
     fn task(&self, round: &Round<'_>, routine: Routine<'e>) -> std::result::Result<Self::Product, Doubt> {
@@ -95,7 +101,9 @@ impl<'e> Client<'e> for Profiler<'e> {
         let state = self.options.counts_anything().then_some(&self.state);
         let add = |edits: &mut Edits<'_>| self.add_probes(round.selection, &round.calls, facts, plan.as_ref(), edits);
         let object = round.splice(facts, edits, state, add)?;
-        Ok((object, self.encode(routine, &self.describe(round.selection, &original, plan))))
+        let has_many_paths = plan.as_ref().is_some_and(Plan::has_many_paths);
+        let described = self.describe(round.selection, &original, plan);
+        Ok((object, self.encode(routine, &described), has_many_paths.then(|| stored_graph(&described))))
     }
 
     fn recover(

@@ -1,10 +1,9 @@
 //! Rewriting with a tool's own snippets, which get the profiler's guards, counters and profile.
 
-use eelrs_arch::assembler::Target;
-use eelrs_arch::snippet::{Local, Location, Operand};
+use eelrs_arch::snippet::{Local, Location, Operand, Route};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_map::{Area, ProgramMap};
-use eelrs_runtime::interface::Variable;
+use eelrs_runtime::interface::{StateBase, Variable};
 
 use super::{Client, Linking, Round};
 use crate::Result;
@@ -21,7 +20,6 @@ use crate::splice::Object;
 pub struct ToolRewrite {
     runtime: Runtime,
     state: State,
-    guards_thread_pointer: bool,
 }
 
 /// A routine whose edits cannot be made, and why.
@@ -74,27 +72,31 @@ pub fn movable(executable: &Executable<'_>) -> Result<RoutineMap<Treatment>> {
 impl ToolRewrite {
     /// For a tool that has this many 64-bit `counters`. Their number moves nothing.
     pub fn new(selection: &Selection<'_>, counters: u64) -> Result<Self> {
-        let abi = selection.executable().abi();
-        let runtime = Runtime::for_target(abi)?;
-        let state = State::new(selection, &Needs { counters, ..Needs::default() }, runtime.page_size())?;
-        Ok(Self { guards_thread_pointer: state.is_static() && abi.registers.has_shard_register, runtime, state })
+        let runtime = Runtime::for_target(selection.executable().abi())?;
+        let needs = Needs { counters, is_tool: true, ..Needs::default() };
+        Ok(Self { state: State::new(selection, &needs, runtime.page_size())?, runtime })
     }
 
-    /// Whether each thread has counters of its own.
-    pub fn is_per_thread(&self) -> bool {
-        self.state.is_per_thread()
+    /// The way to the counters of each thread, if they have their own.
+    pub fn route(&self) -> Option<&Route> {
+        self.state.route()
     }
 
-    /// The offset of a counter into the state area.
-    pub fn counter(&self, index: u32) -> u32 {
-        self.state.config.counters + 8 * index
+    /// The running thread's counter with this index.
+    pub fn counter(&self, index: u32) -> Location {
+        self.state.counter(index)
     }
 
-    /// Sets `local` to the thread pointer, or to zero while a static program has none.
+    /// The offset into the state of the one with this index that all threads share.
+    pub fn shared_counter(&self, index: u32) -> u32 {
+        self.state.config.first_area() + self.state.config.counters + 8 * index
+    }
+
+    /// Sets `local` to the thread pointer, or to zero while a thread may have none.
     pub fn read_thread_pointer(&self, s: &mut Snippet, local: Local) {
         let done = s.place();
-        if self.guards_thread_pointer {
-            s.set(local, Location::fixed(Target::State(self.state.offset_of(Variable::ThreadPointerReady))));
+        if matches!(self.state.config.base, StateBase::Shared | StateBase::Segment) {
+            s.set(local, self.state.variable(Variable::ThreadPointerReady));
             s.branch_if(local, Relation::Equal, 0, done);
         }
         s.set(local, Operand::ThreadPointer);
@@ -127,7 +129,7 @@ impl ToolRewrite {
         areas: Vec<Area>,
     ) -> Result<Output> {
         let linking =
-            Linking { runtime: Some((&self.runtime, self.state.config)), added: Some(added), trap_original: false };
+            Linking { runtime: Some((&self.runtime, self.state.config)), added: Some(added), ..Linking::default() };
         let mut map = ProgramMap { areas, ..ProgramMap::default() };
         linking.link(selection, objects, &mut map, ProgramMap::encode).map(|linked| linked.file)
     }

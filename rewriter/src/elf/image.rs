@@ -342,6 +342,11 @@ impl<'a> Image<'a> {
     }
 
     /// Whether the file came with section headers.
+    pub(crate) fn is_c_library(&self) -> bool {
+        self.kind == Kind::SharedObject
+            && ["exit", "_exit", "__libc_start_main"].iter().all(|name| self.symbol_address(name).is_some())
+    }
+
     pub(crate) fn has_section_headers(&self) -> bool {
         self.headers.section_names != 0
     }

@@ -41,12 +41,12 @@ impl Added<'_> {
         let (bias, format) = (layout.runtime_bias, layout.analysis.program.image.format());
         let (state, origin) = (runtime.state(bias), runtime.config(bias));
         let hook = &|hook| runtime.hook(hook, bias);
-        let places = Places { fixed: layout.module, data: state + config.size.into(), state, origin, hook };
+        let places = Places { fixed: layout.module, data: state + config.size().into(), state, origin, hook };
         let linked = self.module.link(&places)?;
         let [start, exit] = self.start_and_exit.map(|stub| stub.map_or(0, |stub| (origin - layout.stub(stub)) as u32));
         let mut bytes = linked.fixed;
         bytes.resize(self.table_offset() as usize, 0);
-        for number in [start, exit, config.size, linked.data.len() as u32, linked.pointers.len() as u32] {
+        for number in [start, exit, config.size(), linked.data.len() as u32, linked.pointers.len() as u32] {
             format.put(&mut bytes, 4, number);
         }
         bytes.extend(linked.data);

@@ -1,7 +1,7 @@
 //! Giving the new code its addresses, and writing the file.
 //!
-//! What is added, in order: the tool's description of the rewrite, constants and jump tables, the tool's own
-//! functions, the code, the unwind tables and the runtime; then in a writable segment the runtime's zeros, the state area
+//! What is added, in order: the tool's description of the rewrite, graphs for the runtime, constants and jump tables, the tool's own
+//! functions, the code, the unwind tables and the runtime; then in a writable segment the runtime's zeros, the state
 //! and the data of those functions. All that goes above the original, unless gigabytes of its data are in the way: old
 //! and new code have to reach each other. Then it goes below.
 
@@ -32,9 +32,11 @@ const HIGH_END: Addr = Addr(1 << 26);
 pub(crate) struct Extras<'a> {
     /// The contents of the section that marks the file as rewritten. It starts like a program map.
     pub description: &'a [u8],
+    /// See [`Config::graphs`]. Empty if there are none.
+    pub graphs: &'a [u8],
     /// The runtime and its settings, if snippets need it.
     pub runtime: Option<(&'a Runtime, Config)>,
-    /// Runs first of all the program's code. It has no variables, and does not use the state area.
+    /// Runs first of all the program's code. It has no variables, and does not use the state.
     pub start: Option<Snippet>,
     /// What a tool of the user's has added. It needs the runtime.
     pub added: Option<&'a Added<'a>>,
@@ -129,7 +131,8 @@ fn additions(
 ) -> Result<Additions> {
     let image = selection.executable.image();
     let description = NewSection::new(map::SECTION, Role::ReadOnly, extension.start(), extras.description.to_vec());
-    let mut layout = Layout::new(selection.executable, objects, extras, description.end());
+    let graphs = description.end();
+    let mut layout = Layout::new(selection.executable, objects, extras, graphs + extras.graphs.len() as u64);
     let unwind_tables = layout.settle()?;
 
     let mut additions = Additions {
@@ -139,6 +142,10 @@ fn additions(
         ..Additions::default()
     };
     additions.sections.push(description);
+    let graphs = (!extras.graphs.is_empty()).then_some(graphs);
+    additions
+        .sections
+        .extend(graphs.map(|at| NewSection::new(".eelrs.graphs", Role::ReadOnly, at, extras.graphs.into())));
     additions.sections.push(NewSection::new(".eelrs.rodata", Role::ReadOnly, layout.data.start, layout.write_data()));
     let mut tool = None;
     if let (Some(added), Some((runtime, config))) = (extras.added, extras.runtime) {
@@ -157,7 +164,7 @@ fn additions(
         let hook = |hook| runtime.hook(hook, layout.runtime_bias);
         additions.patches.extend(hooks::patches(image, hook)?);
         additions.dynamic_entries = hooks::dynamic_entries(image, hook);
-        additions.sections.extend(runtime.sections(image, config, layout.runtime_bias, extension, tool)?);
+        additions.sections.extend(runtime.sections(image, config, layout.runtime_bias, extension, (tool, graphs))?);
         additions.symbols.extend(runtime.symbols(layout.runtime_bias));
     }
     Ok(additions)

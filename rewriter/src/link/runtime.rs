@@ -1,4 +1,4 @@
-//! The runtime's image, and the state area that follows it.
+//! The runtime's image, and the state that follows it.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ pub struct Runtime {
     config: Addr,
     services: Vec<Addr>,
     hooks: Vec<Addr>,
+    page_size: u64,
 }
 
 impl Runtime {
@@ -27,22 +28,22 @@ impl Runtime {
         let image = Arc::new(Image::parse_any(eelrs_runtime::image(abi.name).ok_or_else(broken)?)?);
         let [code, zeros] = image.segments().to_vec().try_into().map_err(|_| broken())?;
         let symbol = |name| image.symbol_address(name).ok_or_else(broken);
-        let services = Service::ALL.iter().map(|service| symbol(service.symbol())).collect::<Result<_>>()?;
+        let services = Service::ALL.iter().map(|&(_, name)| symbol(name)).collect::<Result<_>>()?;
         let hooks = Hook::ALL.iter().map(|hook| symbol(hook.symbol())).collect::<Result<_>>()?;
-        let config = symbol(Config::SYMBOL)?;
-        Ok(Self { frames: Frames::parse(&image)?, config, code, zeros, services, hooks, image })
+        let (config, Addr(page_size)) = (symbol(Config::SYMBOL)?, symbol("PAGE_SIZE")?);
+        Ok(Self { frames: Frames::parse(&image)?, config, code, zeros, services, hooks, page_size, image })
     }
 
-    /// The largest page size of the target, to which the parts of the state area are aligned.
+    /// The largest page size of the target, to which the parts of the state are aligned.
     pub fn page_size(&self) -> u32 {
-        self.image.page_size as u32
+        self.page_size as u32
     }
 
     /// The least distance by which to move the image so that it starts at `start` or later, and its zeros on a page
     /// boundary of the program.
     pub(super) fn bias(&self, start: NewAddr, page_size: u64) -> u64 {
         let zeros = start + (self.zeros.address - self.code.address);
-        zeros.align_up(page_size.max(self.image.page_size)) - NewAddr::from(self.zeros.address)
+        zeros.align_up(page_size.max(self.page_size)) - NewAddr::from(self.zeros.address)
     }
 
     pub(super) fn service(&self, number: u8, bias: u64) -> NewAddr {
@@ -54,21 +55,21 @@ impl Runtime {
     }
 
     pub(super) fn state(&self, bias: u64) -> NewAddr {
-        (NewAddr::from(self.zeros.address) + self.zeros.memory_size + bias).align_up(self.image.page_size)
+        (NewAddr::from(self.zeros.address) + self.zeros.memory_size + bias).align_up(self.page_size)
     }
 
     pub(super) fn config(&self, bias: u64) -> NewAddr {
         NewAddr::from(self.config) + bias
     }
 
-    /// A `tool` has its table somewhere, and this many bytes of data.
+    /// A `tool` has its table somewhere, and this many bytes of data. `graphs` is where those are.
     pub(super) fn sections(
         &self,
         file: &Image<'_>,
         config: &Config,
         bias: u64,
         extension: &Extension<'_>,
-        tool: Option<(NewAddr, u64)>,
+        (tool, graphs): (Option<(NewAddr, u64)>, Option<NewAddr>),
     ) -> Result<[NewSection; 2]> {
         let (start, zeros) = (NewAddr::from(self.code.address) + bias, NewAddr::from(self.zeros.address) + bias);
         let mut bytes = self.image.bytes_at(self.code.address).to_vec();
@@ -89,6 +90,7 @@ impl Runtime {
             fini: distance_to(file.fini().map(NewAddr::from))?,
             additions: distance_to(Some(extension.start()))?,
             tool: distance_to(tool.map(|(table, _)| table))?,
+            graphs: distance_to(graphs)?,
             ..*config
         };
         let mut filled = config.identity.to_vec();
@@ -96,7 +98,7 @@ impl Runtime {
             self.image.format().put(&mut filled, 4, number);
         }
         bytes[(self.config - self.code.address) as usize..][..filled.len()].copy_from_slice(&filled);
-        let size = self.state(bias) + u64::from(config.size) + tool.map_or(0, |(_, size)| size) - zeros;
+        let size = self.state(bias) + u64::from(config.size()) + tool.map_or(0, |(_, size)| size) - zeros;
         Ok([
             NewSection::new(".eelrs.runtime", Role::Code, start, bytes),
             NewSection::empty(".eelrs.bss", Role::Zero, zeros, size),

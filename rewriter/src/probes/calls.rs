@@ -1,7 +1,7 @@
 //! What probes have to reckon with at each call.
 
-use eelrs_arch::SystemCall;
 use eelrs_arch::graph::EdgeId;
+use eelrs_arch::{Addr, SystemCall};
 
 use crate::analysis::{Callee, Dispatch, Library, Routine, RoutineId, RoutineMap};
 use crate::selection::{Selection, Treatment};
@@ -73,12 +73,19 @@ impl<'e> Calls<'e> {
             Callee::Unknown | Callee::Import(Library::Foreign | Library::ReturnsTwice) => (Forks::Perhaps, true),
             Callee::Import(Library::Fork) => (Forks::Likely, true),
             Callee::Import(Library::Catching) => (Forks::No, true),
-            Callee::System(Some(SystemCall::Clone) | None) => (Forks::Likely, false),
+            Callee::System(Some(SystemCall::Clone | SystemCall::Fork) | None) => (Forks::Likely, false),
             // After a failure, the profile that was closed needs a successor.
             Callee::Import(Library::Exec) | Callee::System(Some(SystemCall::Exec)) => (Forks::Perhaps, false),
             Callee::Import(_) | Callee::System(_) => (Forks::No, false),
         };
         CallEffects { forks, upsets_context, returns_unseen: true }
+    }
+
+    /// Whether all that is known to lead to the `entry` of `routine` goes straight to its copy.
+    pub(crate) fn has_only_moved_callers(&self, routine: Routine<'_>, entry: Addr) -> bool {
+        let mut callers = routine.analysis.routines.callers(routine.id()).iter();
+        !routine.may_be_pointed_to(entry)
+            && callers.all(|&caller| *self.selection.treatment(caller) == Treatment::Moved)
     }
 
     /// The routines whose effects differ from those that they had `before`.

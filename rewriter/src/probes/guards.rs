@@ -1,19 +1,23 @@
-//! Probes that tell the runtime about the start, new threads, forks, escapes and the end.
+//! Probes that tell the runtime about the start, new threads, forks, waits, escapes and the end.
 
-use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{Entrance, Entrances};
-use eelrs_arch::snippet::{Extension, Location, Operand};
+use eelrs_arch::graph::{BlockId, Entrance, Entrances};
+use eelrs_arch::snippet::{Base, Extension, Local, Location, Operand, Place};
 use eelrs_arch::{Relation, Snippet, SystemCall};
-use eelrs_runtime::interface::{self, Fact, GUARD_OWNER, Service, Variable};
+use eelrs_runtime::interface::{self, Alias, Config, Fact, Occasion, Service, StateBase, ThreadWord, Variable};
 
 use super::calls::{Calls, Forks};
-use super::state::{Field, State};
+use super::state::{State, sets_thread_pointer};
+use super::threads::{self, CLONES};
 use crate::analysis::{Callee, Dispatch, Executable, Library, Routine};
 use crate::edit::{Edits, KeyedCounter};
 use crate::elf::Kind;
 
-fn ask(s: &mut Snippet, service: Service) {
-    s.call(service as u8, 0, 0, None);
+/// The flag of `clone` for a child that shares the memory.
+const CLONE_VM: i64 = 0x100;
+
+fn attach(s: &mut Snippet, occasion: Occasion) {
+    s.move_area();
+    s.call(Service::Attach as u8, occasion as i64, 0, None);
 }
 
 /// For a program's entry point. The loader starts a library's runtime.
@@ -30,76 +34,150 @@ pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, 
         let label = (routine.dispatch() == Dispatch::None).then_some(Entrance::Label);
         for entrance in [Entrance::Outside, Entrance::LandingPad].into_iter().chain(label) {
             if entrance.applies(graph[block].entrances) {
-                edits.on_entrance(block, entrance, on_arrival(state));
+                let is_unlikely = entrance == Entrance::Outside
+                    && state.config.base != StateBase::Segment
+                    && calls.has_only_moved_callers(routine, graph.address(block));
+                // Asking is slow, but short.
+                let guard =
+                    if is_unlikely { Snippet::build(|s| attach(s, Occasion::Guard)) } else { on_arrival(state) };
+                edits.on_entrance(block, entrance, guard);
             }
         }
     }
     for (block, callee) in routine.calls() {
-        edits.on_edge(graph.first_edge(block), after_call(calls.effects_of(callee).forks));
+        let forks = if lends_arena(routine, block, state) { Forks::Likely } else { calls.effects_of(callee).forks };
+        edits.on_edge(graph.first_edge(block), after_call(forks, callee, state));
     }
 }
 
-/// Adds the flushes of a copied routine. They come last at their places, so that all that has run is in the profile.
-pub(crate) fn add_last(routine: Routine<'_>, edits: &mut Edits<'_>) {
+/// Adds those that a routine needs although it is not counted.
+pub(crate) fn add_after_system_calls(routine: Routine<'_>, state: &State, edits: &mut Edits<'_>) {
+    for (block, callee) in routine.calls() {
+        if state.config.base == StateBase::Segment && callee == Callee::System(Some(SystemCall::Clone)) {
+            edits.on_edge(routine.graph().first_edge(block), after_call(Forks::Likely, callee, state));
+        }
+    }
+}
+
+/// Adds the probes of a copied routine that come last at their places, so that all that has run has been counted.
+pub(crate) fn add_last(routine: Routine<'_>, state: &State, is_moved: bool, edits: &mut Edits<'_>) {
     for (block, callee) in routine.calls() {
         if let Some(flush) = flush_before(callee) {
             edits.before_last(block, flush);
+        } else if is_moved && lends_arena(routine, block, state) {
+            edits.before_last(block, Snippet::build(|s| s.call(Service::Wait as u8, 0, 0, None)));
+        } else if let Some(notice) = notice_of_clone(routine, block, state) {
+            edits.before_last(block, notice);
         }
     }
     for (edge, callee) in routine.tail_calls() {
-        if let Some(flush) = flush_before(callee) {
-            edits.on_edge(edge, flush);
+        if let Some(snippet) =
+            flush_before(callee).or_else(|| notice_of_clone(routine, routine.graph()[edge].from, state))
+        {
+            edits.on_edge(edge, snippet);
         }
     }
+}
+
+fn uses_control_block(state: &State) -> bool {
+    matches!(state.config.base, StateBase::ControlBlock | StateBase::BehindControlBlock)
+}
+
+/// Whether the thread lends its arena for the time of the call that ends `block`.
+fn lends_arena(routine: Routine<'_>, block: BlockId, state: &State) -> bool {
+    let is_personal = state.has_metrics() || state.config.trace_words != 0;
+    state.may_wait
+        && uses_control_block(state)
+        && !is_personal
+        && matches!(routine.callee(block), Some(Callee::Import(_)))
+        && routine.import(block).is_some_and(|(name, _)| Library::waits(name))
+}
+
+/// For before `block` goes to the C library's `clone`, whose thread will come in by a guard.
+fn notice_of_clone(routine: Routine<'_>, block: BlockId, state: &State) -> Option<Snippet> {
+    let is_clone = !state.is_per_thread() && routine.import(block).is_some_and(|(name, _)| CLONES.contains(&name));
+    let abi = routine.abi();
+    // A delay slot may not have set the argument yet.
+    let flags = match abi.delay_slot {
+        Some(_) => Operand::Constant(CLONE_VM),
+        None => Local::Register(abi.convention.integer_arguments[2]).into(),
+    };
+    is_clone.then(|| Snippet::build(|s| s.call(Service::Attach as u8, Occasion::Cloning as i64, flags, None)))
 }
 
 /// For where control comes from outside the new code, as a new thread's does.
 pub(crate) fn on_arrival(state: &State) -> Snippet {
-    if !state.is_per_thread() && state.config.site_bits == 0 {
-        return after_call(Forks::Perhaps);
-    }
     Snippet::build(|s| {
-        let attach = s.place();
-        if state.is_static() {
-            let is_ready = Location::fixed(Target::State(state.offset_of(Variable::ThreadPointerReady)));
-            s.branch_if(is_ready, Relation::Equal, 0, attach);
+        let unfit = s.place();
+        match state.config.base {
+            // Its threads and its forks all start at system calls of its own.
+            StateBase::Segment if !state.is_tool => return,
+            StateBase::Segment => s.branch_if(state.variable(Variable::ThreadPointerReady), Relation::Equal, 0, unfit),
+            StateBase::Shared => check_by_alias(s, state, unfit),
+            StateBase::ControlBlock | StateBase::BehindControlBlock => check_stamp(s, state, unfit),
         }
-        if state.is_per_thread() {
-            s.branch_if(Operand::ThreadPointer, Relation::NotEqual, Location::shard(GUARD_OWNER), attach);
-        } else {
-            s.branch_if(Location::shard(GUARD_OWNER), Relation::Equal, 0, attach);
-            notice_successor(s, state);
-        }
-        s.seldom(attach, |s| ask(s, Service::Attach));
+        s.seldom(unfit, |s| attach(s, Occasion::Guard));
     })
 }
 
-/// Attaches a thread that has the thread pointer of a dead one, which may have ended in the middle of a call.
-fn notice_successor(s: &mut Snippet, state: &State) {
-    let other = s.place();
-    s.branch_if(Operand::ThreadPointer, Relation::NotEqual, state.variable(Variable::MainThread), other);
-    s.seldom(other, |s| {
-        let (word, record, same) = (s.scratch(), s.scratch(), s.place());
-        s.set(word, Operand::ThreadPointer);
-        state.thread_record(s, word, record);
-        s.set(word, state.field(record, Field::WatchedAddress));
-        s.set(word, Operand::Narrow(Location::at(word, 0), 4, Extension::Sign));
-        s.branch_if(word, Relation::Equal, state.field(record, Field::WatchedValue), same);
-        ask(s, Service::Attach);
-        s.bind(same);
-    });
+/// Compares the thread's id with its stamp. In a forked child the guard is zero, and leads to something else.
+fn check_stamp(s: &mut Snippet, state: &State, unfit: Place) {
+    let mut thread = state.words_at(state.in_control_block());
+    if state.config.base == StateBase::BehindControlBlock {
+        let words = s.scratch();
+        s.set(words, state.in_control_block());
+        s.branch_if(words, Relation::Equal, 0, unfit);
+        thread = state.words_at(Location::at(words, 0));
+    }
+    let (id, is_library) = (s.scratch(), state.config.has(Config::LIBRARY));
+    s.set(id, state.guard());
+    s.set(
+        id,
+        Operand::Narrow(Location::from(Base::Thread, state.config.thread_anchor).element(id, 1), 4, Extension::Zero),
+    );
+    s.branch_if(
+        id,
+        Relation::NotEqual,
+        thread.word(if is_library { ThreadWord::Stamp } else { ThreadWord::ProgramStamp }),
+        unfit,
+    );
+    if is_library {
+        s.add(id, thread.word(ThreadWord::Arena), state.variable(Variable::AreaPlace));
+        s.branch_if(Location::at(id, 0), Relation::Equal, 0, unfit);
+    }
 }
 
-fn after_call(forks: Forks) -> Snippet {
-    Snippet::build(|s| match forks {
-        Forks::No => {}
-        Forks::Perhaps => {
-            let attach = s.place();
-            s.branch_if(Location::shard(GUARD_OWNER), Relation::Equal, 0, attach);
-            s.seldom(attach, |s| ask(s, Service::Attach));
-        }
-        Forks::Likely => ask(s, Service::Attach),
-    })
+fn check_by_alias(s: &mut Snippet, state: &State, unfit: Place) {
+    s.branch_if(state.guard(), Relation::Equal, 0, unfit);
+    if state.is_tool {
+        s.branch_if(state.variable(Variable::ThreadPointerReady), Relation::Equal, 0, unfit);
+    }
+    if state.config.has(Config::SLOTS) || state.has_metrics() || state.config.trace_words != 0 {
+        let (alias, id) = (state.alias(s), s.scratch());
+        s.set(id, state.field_of_alias(alias, Alias::Watched));
+        s.set(id, Operand::Narrow(Location::at(id, 0), 4, Extension::Zero));
+        s.set(alias, state.field_of_alias(alias, Alias::Words));
+        s.branch_if(id, Relation::NotEqual, state.words_at(Location::at(alias, 0)).word(ThreadWord::Stamp), unfit);
+    }
+}
+
+fn after_call(forks: Forks, callee: Callee, state: &State) -> Snippet {
+    // Where the control block tells threads apart, asking the kernel is only for calls that are known to make one.
+    let may_be_cloned = match callee {
+        Callee::System(call) => call == Some(SystemCall::Clone) || call.is_none() && !uses_control_block(state),
+        _ => false,
+    };
+    match forks {
+        Forks::No => Snippet::default(),
+        Forks::Perhaps if state.config.base == StateBase::Segment => Snippet::build(|s| {
+            let has_forked = s.place();
+            s.branch_if(state.guard(), Relation::Equal, 0, has_forked);
+            s.seldom(has_forked, |s| attach(s, Occasion::Guard));
+        }),
+        // A coroutine may also come back on a thread that has never been in this file.
+        Forks::Perhaps => on_arrival(state),
+        Forks::Likely => Snippet::build(|s| attach(s, if may_be_cloned { Occasion::Cloned } else { Occasion::Guard })),
+    }
 }
 
 /// Notes in the profile that `routine` has gone on in its original code.
@@ -118,7 +196,10 @@ fn flush_before(callee: Callee) -> Option<Snippet> {
     Some(Snippet::build(|s| s.call(Service::Flush as u8, i64::from(is_exec), 0, None)))
 }
 
-/// Whether `routine` needs a flush, even if it is not to be counted.
-pub(crate) fn ends_process(routine: Routine<'_>) -> bool {
+/// Whether the runtime has to hear from `routine`, even if it is not to be counted: it ends the process, or starts the
+/// threads of a static program in which those do not `share_counters`.
+pub(crate) fn needs_hooks(routine: Routine<'_>, share_counters: bool) -> bool {
+    let has_segment = routine.abi().threads.segment_claims.is_some() && !share_counters;
     routine.calls().any(|(_, callee)| flush_before(callee).is_some())
+        || has_segment && threads::clones(routine) && sets_thread_pointer(&routine.analysis.program.image)
 }

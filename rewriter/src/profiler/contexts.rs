@@ -1,22 +1,23 @@
 //! Probes for the calling context tree.
 //!
-//! Each thread has a *current cell*: its node, and the site of the call that the node's routine made last. An entry
-//! looks up and counts the record for that cell and itself. A routine that calls or loops then keeps the cell in its
-//! caller's slot, makes its own node current, and puts the cell back as it leaves. So after most calls the caller has
+//! Each thread has a *current cell*: the child slot, in its node, for the call that the node's routine made last. An entry
+//! follows that to a [`Link`], checks that it is its own, and counts it. A routine that calls or loops then keeps the cell in its
+//! caller's frame slot, makes its own node current, and puts the cell back as it leaves. So after most calls the caller has
 //! nothing to do; where frames may have been left sideways, it reloads its own cell from its own slot.
 //!
 //! A tail call puts the cell back like a return, and tells its callee who jumped: see [`tail_calls`](super::tail_calls).
 
 use eelrs_arch::graph::Entrances;
-use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
-use eelrs_arch::{Relation, Snippet};
-use eelrs_runtime::interface::{Kind, LOST_NODE, Step, Variable};
+use eelrs_arch::snippet::{Arithmetic, Extension, Local, Location, Operand};
+use eelrs_arch::{Addr, Relation, Snippet};
+use eelrs_runtime::interface::{self, Kind, Link, Service, Step, ThreadWord, Variable, link_key, site_bits};
 
 use super::metrics;
 use super::tail_calls::{self, Arrival};
 use crate::analysis::{Callee, Routine, RoutineFacts};
 use crate::probes::activation::FrameSlot;
-use crate::probes::state::{Field, State};
+use crate::probes::state::State;
+use crate::probes::threads::Thread;
 
 /// The context probes of one routine.
 pub(super) struct Contexts<'a> {
@@ -24,6 +25,14 @@ pub(super) struct Contexts<'a> {
     pub(super) state: &'a State,
     /// It makes its own node current. A routine that is over in a moment is only counted.
     pub(super) descends: bool,
+    node_bits: u32,
+}
+
+/// The logarithm of the bytes in a node of `routine`: a slot for its own link, one for no site, and one for each.
+pub(super) fn node_bits(routine: Routine<'_>) -> u32 {
+    let word = routine.abi().word;
+    let sites = (routine.calls().count() + routine.tail_calls().count()).min((1 << site_bits(word)) - 1);
+    ((2 + sites) * usize::from(word)).next_power_of_two().ilog2()
 }
 
 /// Whether `callee` could reach instrumented code, or be where a signal arrives.
@@ -43,79 +52,113 @@ impl<'a> Contexts<'a> {
             // A piece of a routine has to leave as the whole would.
             || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
             || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true));
-        Self { routine, state, descends }
+        Self { routine, state, descends, node_bits: node_bits(routine) }
     }
 
-    /// Where the running thread's current cell is.
-    pub(super) fn current(&self, s: &mut Snippet) -> Location {
-        if self.state.is_per_thread() {
-            return self.state.variable(Variable::Context);
-        }
-        let thread = s.scratch();
-        if self.state.is_static() {
-            let known = s.place();
-            s.set(thread, self.state.variable(Variable::ThreadPointerReady));
-            s.branch_if(thread, Relation::Equal, 0, known);
-            s.set(thread, Operand::ThreadPointer);
-            s.bind(known);
-        } else {
-            s.set(thread, Operand::ThreadPointer);
-        }
-        let (record, other) = (s.scratch(), s.place());
-        s.branch_if(thread, Relation::NotEqual, self.state.variable(Variable::MainThread), other);
-        s.set(record, self.state.variable(Variable::MainRecord));
-        s.seldom(other, |s| self.state.thread_record(s, thread, record));
-        s.set(record, self.state.field(record, Field::Value));
-        Location::at(record, 0)
+    fn field(&self, link: Local, field: Link) -> Location {
+        Location::at(link, field as i32 * i32::from(self.state.word))
     }
 
-    /// An entry that already `has_frame` is that of a piece of another routine. One that has an `arrival` looks whether
-    /// a tail call led to it.
-    pub(super) fn enter(&self, has_frame: bool, arrival: Option<Arrival>) -> Snippet {
+    /// For the entry at `address`. One that already `has_frame` is that of a piece of another routine. One that has an
+    /// `arrival` looks whether a tail call led to it.
+    pub(super) fn enter(&self, address: Addr, has_frame: bool, arrival: Option<Arrival>) -> Snippet {
         Snippet::build(|s| {
-            let (current, cell) = (self.current(s), s.scratch());
+            let thread = self.state.thread(s);
+            let current = thread.word(ThreadWord::Cell);
+            if self.descends && !has_frame {
+                // What has to be put back is the cell of the call, even after a jump.
+                self.keep(s, thread, Operand::CallersStackPointer, 0);
+            }
+            let cell = s.scratch();
             match arrival {
-                Some(arrival) => tail_calls::find_caller(s, self.state, arrival, current, cell),
+                Some(arrival) => tail_calls::find_caller(s, self.state, thread, arrival, cell),
                 None => s.set(cell, current),
             }
-            let record = self.state.record(s, cell, Kind::Context.key(self.routine.id().index() as u32));
-            s.count(Location::at(record, 0));
+            let subject = self.routine.id().index() as u32;
+            let callee = self.callee(subject, true);
+            let link = self.follow(s, thread, cell, callee, self.routine.may_be_pointed_to(address));
+            if self.descends {
+                s.store(current, self.field(link, Link::Target));
+            }
             if self.state.has_metrics() && !has_frame {
-                let frame = if arrival.is_some() {
-                    tail_calls::meter_frame(s, self.state)
-                } else {
-                    Operand::CallersStackPointer
-                };
+                s.set(link, self.field(link, Link::From));
+                let record = self.state.record(s, link, Kind::Context.key(subject));
+                let frame =
+                    if arrival.is_some() { tail_calls::meter_frame(s, thread) } else { Operand::CallersStackPointer };
                 metrics::step_with(s, Step::Enter, frame, record);
             }
-            if self.descends {
-                if arrival.is_some() {
-                    // What has to be put back is the cell of the call, not that of the jump.
-                    s.set(cell, current);
-                }
-                s.set(record, self.state.field(record, Field::Value));
-                s.store(current, record);
-                if !has_frame {
-                    FrameSlot::find(s, self.state, Operand::CallersStackPointer, 0).save_context(s, cell);
-                }
-            }
         })
+    }
+
+    /// Makes current the node that `subject` has under the current cell, as if it were this routine's.
+    pub(super) fn descend_uncounted(&self, s: &mut Snippet, thread: Thread, subject: usize) {
+        let (current, cell) = (thread.word(ThreadWord::Cell), s.scratch());
+        s.set(cell, current);
+        let link = self.follow(s, thread, cell, self.callee(subject as u32, false), true);
+        s.store(current, self.field(link, Link::Target));
+    }
+
+    fn callee(&self, subject: u32, is_counted: bool) -> interface::Callee {
+        interface::Callee { subject, node_bits: if self.descends { self.node_bits } else { 0 }, is_counted }
+    }
+
+    /// Finds the link from `cell` to `callee` and counts it, and returns the register that points to it. `cell` is
+    /// overwritten. A callee that may `share_site` with others looks among those before it asks the runtime.
+    fn follow(
+        &self,
+        s: &mut Snippet,
+        thread: Thread,
+        cell: Local,
+        callee: interface::Callee,
+        share_site: bool,
+    ) -> Local {
+        let (link, other, miss) = (s.scratch(), s.place(), s.place());
+        let (key, word) = (i64::from(link_key(self.state.config.salt, callee.subject)), self.state.word);
+        let found = Operand::Narrow(self.field(link, Link::Key), 4, Extension::Zero);
+        s.add(link, Location::at(cell, 0), cell);
+        s.branch_if(found, Relation::NotEqual, key, if share_site { other } else { miss });
+        if share_site {
+            s.seldom(other, |s| {
+                s.branch_if(link, Relation::Equal, cell, miss);
+                s.set(cell, self.field(link, Link::Others));
+                s.branch_if(cell, Relation::Equal, 0, miss);
+                s.compute(link, Location::at(cell, 0), Arithmetic::And, key >> 1);
+                s.set(link, Location::at(cell, word.into()).element(link, word));
+                s.branch_if(found, Relation::NotEqual, key, miss);
+            });
+        }
+        if callee.is_counted {
+            s.add(cell, self.field(link, Link::Chunk), thread.word(ThreadWord::Arena));
+            s.set(cell, Location::at(cell, 0));
+            s.branch_if(cell, Relation::Equal, 0, miss);
+            s.add(cell, cell, self.field(link, Link::Place));
+            s.count(Location::at(cell, 0));
+        }
+        s.seldom(miss, |s| s.call(Service::Enter as u8, link, i64::from(callee.pack()), Some(link)));
+        link
     }
 
     /// For a return or a tail call, before which the routine has `pushed` this many bytes.
     pub(super) fn leave(&self, s: &mut Snippet, pushed: u64) {
         if self.descends {
-            let slot = FrameSlot::find(s, self.state, Operand::CallersStackPointer, pushed as i64);
-            let spare = s.scratch();
-            self.reload(s, slot, spare);
+            let thread = self.state.thread(s);
+            self.leave_with(s, thread, pushed);
         }
     }
 
-    /// Counts and times a call of code that has no probes, once its site has been noted.
-    pub(super) fn call_out(&self) -> Snippet {
+    pub(super) fn leave_with(&self, s: &mut Snippet, thread: Thread, pushed: u64) {
+        if self.descends {
+            let slot = FrameSlot::find(s, thread, Operand::CallersStackPointer, pushed as i64);
+            let spare = s.scratch();
+            self.reload(s, thread, slot, spare);
+        }
+    }
+
+    /// Counts and times a call of code that has no probes.
+    pub(super) fn call_out(&self, site: usize) -> Snippet {
         Snippet::build(|s| {
-            let (current, cell) = (self.current(s), s.scratch());
-            s.set(cell, current);
+            let thread = self.state.thread(s);
+            let cell = self.number_of_site(s, thread, site);
             let record = self.state.record(s, cell, Kind::Outside.key(0));
             s.count(Location::at(record, 0));
             metrics::step_with(s, Step::CallOut, Operand::StackPointer, record);
@@ -125,42 +168,63 @@ impl<'a> Contexts<'a> {
     /// Notes the site of the call that comes next, counting from 1, and leaves the new cell in `cell`.
     ///
     /// A narrow store would be shorter, but the callee's wide load would then wait for it to reach the cache.
-    pub(super) fn set_site(&self, s: &mut Snippet, site: usize, cell: Local) {
-        let current = self.cell_of_site(s, site, cell);
-        s.store(current, cell);
+    pub(super) fn set_site(&self, s: &mut Snippet, thread: Thread, site: usize, cell: Local) {
+        self.cell_of_site(s, thread, site, cell);
+        s.store(thread.word(ThreadWord::Cell), cell);
     }
 
-    /// Sets `cell` to the current node's with this site. Returns where the current cell is.
-    pub(super) fn cell_of_site(&self, s: &mut Snippet, site: usize, cell: Local) -> Location {
-        let (current, sites) = (self.current(s), 1i64 << self.state.config.site_bits);
-        s.compute(cell, current, Arithmetic::And, -sites);
-        s.add(cell, cell, Some(site as i64).filter(|&site| site < sites).unwrap_or(0));
-        current
+    /// Sets `cell` to the current node's with this site.
+    pub(super) fn cell_of_site(&self, s: &mut Snippet, thread: Thread, site: usize, cell: Local) {
+        self.node(s, thread, cell);
+        s.add(cell, cell, (1 + self.known(site)) * i64::from(self.state.word));
+    }
+
+    /// A register that holds that cell as profiles number it.
+    pub(super) fn number_of_site(&self, s: &mut Snippet, thread: Thread, site: usize) -> Local {
+        let cell = s.scratch();
+        self.node(s, thread, cell);
+        s.add(cell, cell, Location::at(cell, 0));
+        s.add(cell, self.field(cell, Link::To), self.known(site));
+        cell
+    }
+
+    fn node(&self, s: &mut Snippet, thread: Thread, node: Local) {
+        s.compute(node, thread.word(ThreadWord::Cell), Arithmetic::And, -1i64 << self.node_bits);
+    }
+
+    /// `site`, or none if profiles have no number for it.
+    fn known(&self, site: usize) -> i64 {
+        if site >> self.state.site_bits() == 0 { site as i64 } else { 0 }
     }
 
     /// Keeps the current cell for a landing pad whose stack pointer is `above` bytes higher.
     pub(super) fn keep_above(&self, above: u64) -> Snippet {
         Snippet::build(|s| {
-            let (current, cell) = (self.current(s), s.scratch());
-            s.set(cell, current);
-            FrameSlot::find(s, self.state, Operand::StackPointer, above as i64).save_context(s, cell);
+            let thread = self.state.thread(s);
+            self.keep(s, thread, Operand::StackPointer, above as i64);
         })
     }
 
+    fn keep(&self, s: &mut Snippet, thread: Thread, stack_pointer: Operand, above: i64) {
+        let (slot, cell) = (FrameSlot::find(s, thread, stack_pointer, above), s.scratch());
+        s.set(cell, thread.word(ThreadWord::Cell));
+        slot.save_context(s, cell);
+    }
+
     /// Makes the cell in `slot` current. `spare` is overwritten.
-    pub(super) fn reload(&self, s: &mut Snippet, slot: FrameSlot, spare: Local) {
+    pub(super) fn reload(&self, s: &mut Snippet, thread: Thread, slot: FrameSlot, spare: Local) {
         let (cell, lost) = (s.scratch(), s.place());
         slot.load_context(s, cell, spare, lost);
-        s.seldom(lost, |s| s.set(cell, i64::from(LOST_NODE) << self.state.config.site_bits));
-        let current = self.current(s);
-        s.store(current, cell);
+        s.seldom(lost, |s| s.set(cell, self.state.variable(Variable::LostCell)));
+        s.store(thread.word(ThreadWord::Cell), cell);
     }
 
     /// For where an exception or a jump from a deeper frame lands.
     pub(super) fn land(&self) -> Snippet {
         Snippet::build(|s| {
-            let (slot, spare) = (FrameSlot::find(s, self.state, Operand::StackPointer, 0), s.scratch());
-            self.reload(s, slot, spare);
+            let thread = self.state.thread(s);
+            let (slot, spare) = (FrameSlot::find(s, thread, Operand::StackPointer, 0), s.scratch());
+            self.reload(s, thread, slot, spare);
         })
     }
 }

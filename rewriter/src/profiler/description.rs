@@ -20,7 +20,7 @@ pub(super) fn settings(options: &Options, state: &State, imports: &Imports<'_>) 
         context_paths: options.counts(Detail::PathsInContexts),
         trace: options.trace.is_some(),
         metrics: metrics::described(&options.metrics),
-        site_bits: state.config.site_bits,
+        site_bits: if options.contexts { state.site_bits() } else { 0 },
         has_transfers: true,
         imports: imports.names(),
         ..ProgramMap::default()

@@ -4,12 +4,12 @@
 //! therefore leaves its number behind, and each label counts in its own row of a matrix:
 //!
 //! ```text
-//! jump 7:   movq $7, %gs:last;  jmp *%rax
-//! label:    mov %gs:last, %r10;  movq $0, %gs:last;  incq %gs:row(,%r10,8)
+//! jump 7:   movq $7, last;  jmp *%rax
+//! label:    mov last, %r10;  movq $0, last;  incq row(,%r10,8)
 //! ```
 //!
 //! Column 0 is for arrivals whose jump is not known, as when a signal handler has run the same routine in between.
-//! Where threads share the state area, the number waits in a frame slot.
+//! Where threads share an area, the number waits in a frame slot.
 
 use eelrs_arch::Snippet;
 use eelrs_arch::graph::{BlockId, Entrance, Entrances};
@@ -80,7 +80,8 @@ impl GotoPlan {
                 if state.is_per_thread() {
                     return s.store(state.array_cell(self.cell), column);
                 }
-                let (slot, number) = (FrameSlot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.scratch());
+                let thread = state.thread(s);
+                let (slot, number) = (FrameSlot::find(s, thread, Operand::StackPointer, BELOW_FRAME), s.scratch());
                 s.set(number, column);
                 slot.save_number(s, self.kept(routine), number, 0);
             });
@@ -98,7 +99,8 @@ impl GotoPlan {
                     s.set(column, state.array_cell(self.cell));
                     s.store(state.array_cell(self.cell), 0);
                 } else {
-                    let (slot, lost) = (FrameSlot::find(s, state, Operand::StackPointer, BELOW_FRAME), s.place());
+                    let thread = state.thread(s);
+                    let (slot, lost) = (FrameSlot::find(s, thread, Operand::StackPointer, BELOW_FRAME), s.place());
                     slot.load_number(s, self.kept(routine), column, lost);
                     s.seldom(lost, |s| s.set(column, 0));
                 }

@@ -31,7 +31,7 @@ const HARDWARE_NAMES: [&[&str]; 10] = [
     &["ref-cycles"],
 ];
 const SOFTWARE_NAMES: [(&str, u32, u32); 12] = [
-    ("cpu-clock", SOFTWARE, 0),
+    ("cpu-clock", Event::TASK_CLOCK, 0),
     ("task-clock", Event::TASK_CLOCK, 0),
     ("page-faults", Event::PAGE_FAULTS, 0),
     ("faults", Event::PAGE_FAULTS, 0),
@@ -39,8 +39,8 @@ const SOFTWARE_NAMES: [(&str, u32, u32); 12] = [
     ("cs", Event::CONTEXT_SWITCHES, 0),
     ("cpu-migrations", SOFTWARE, 4),
     ("migrations", SOFTWARE, 4),
-    ("minor-faults", SOFTWARE, 5),
-    ("major-faults", SOFTWARE, 6),
+    ("minor-faults", Event::MINOR_FAULTS, 0),
+    ("major-faults", Event::MAJOR_FAULTS, 0),
     ("alignment-faults", SOFTWARE, 7),
     ("emulation-faults", SOFTWARE, 8),
 ];

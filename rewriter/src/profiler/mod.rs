@@ -9,6 +9,7 @@ mod coverage;
 mod description;
 mod edges;
 mod gotos;
+mod graphs;
 mod guide;
 mod metrics;
 mod options;
@@ -27,12 +28,13 @@ use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 
 use self::allocation::Allocation;
+pub(crate) use self::graphs::stored_graph;
 pub use self::guide::Guide;
 pub use self::metrics::Metric;
 use self::options::Selected;
 pub use self::options::{Detail, Options, Trace};
 pub use self::paths::SelectedPath;
-use self::plan::Plan;
+pub(crate) use self::plan::Plan;
 use self::tail_calls::JumpTargets;
 use self::transfers::Imports;
 use crate::Result;
@@ -79,7 +81,8 @@ impl<'e> Profiler<'e> {
         let demands = plans.iter().map(|planned| planned.as_ref().map(|planned| planned.1.demand(options)));
         let (allocation, needs) = Allocation::new(demands.collect(), |index| heat(options, routines[index]));
         let needs = Needs {
-            has_contexts: options.contexts,
+            node_bits: routines.par_iter().filter(|_| options.contexts).map(|&it| contexts::node_bits(it)).max(),
+            counts_in_records: options.counts(Detail::PathsInContexts) || !options.metrics.is_empty(),
             keeps_numbers: options.follows_paths() && options.select.is_none(),
             is_shared: options.shared_counters,
             config: runtime_settings(options),
@@ -138,6 +141,9 @@ fn runtime_settings(options: &Options) -> Config {
     if let Some(trace) = options.trace {
         config.trace_words = trace.bytes / 4;
         config.flags |= if trace.streams { Config::STREAM } else { 0 };
+    }
+    if options.counts_flow() && !options.counts(Detail::Edges) && !options.follows_paths() {
+        config.flags |= Config::MARKS;
     }
     if options.pauses() {
         config.flags |= Config::PAUSES;

@@ -70,6 +70,11 @@ impl Plan {
         demand
     }
 
+    /// Whether it could ask for more records than there may be.
+    pub(crate) fn has_many_paths(&self) -> bool {
+        matches!(self.method, Method::Paths) && self.paths.has_many_records()
+    }
+
     /// Gives it the numbers that its [demand](Self::demand) has got.
     pub(super) fn assign(&mut self, numbers: &Numbers) {
         match &mut self.method {

@@ -19,14 +19,15 @@ use std::ops::Range;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{Addr, DelaySlot, Effect, Expression, Flow, Instruction, Relation, Snippet};
-use eelrs_runtime::interface::{Kind, Step};
+use eelrs_runtime::interface::{Kind, Step, ThreadWord};
 use rustc_hash::FxHashSet;
 
 use super::contexts::{Contexts, needs_site};
 use super::{metrics, transfers};
 use crate::analysis::{Callee, Routine};
 use crate::probes::activation::FrameSlot;
-use crate::probes::state::{Field, State};
+use crate::probes::state::State;
+use crate::probes::threads::Thread;
 use crate::selection::{Selection, Treatment};
 
 const BELOW_CALLER: i64 = -8;
@@ -77,11 +78,7 @@ impl JumpTargets {
     }
 
     pub(super) fn includes(&self, routine: Routine<'_>, entry: Addr) -> bool {
-        let analysis = routine.analysis;
-        // What nothing calls or points to is reached in a way that was not understood, such as a table of distances.
-        let may_be_pointed_to =
-            || !analysis.survey.pointers_to(entry).is_empty() || !analysis.routines.has_other_callers(routine.id());
-        self.direct.contains(&entry) || self.has_pointer_jumps && may_be_pointed_to()
+        self.direct.contains(&entry) || self.has_pointer_jumps && routine.may_be_pointed_to(entry)
     }
 
     pub(super) fn arrival(&self, routine: Routine<'_>, entry: Addr) -> Arrival {
@@ -101,8 +98,8 @@ struct Note {
 }
 
 impl Note {
-    fn find(s: &mut Snippet, state: &State, stack_pointer: Operand) -> Self {
-        let [cell, check] = FrameSlot::find(s, state, stack_pointer, BELOW_CALLER).context_words();
+    fn find(s: &mut Snippet, thread: Thread, stack_pointer: Operand) -> Self {
+        let [cell, check] = FrameSlot::find(s, thread, stack_pointer, BELOW_CALLER).context_words();
         Self { cell, check }
     }
 
@@ -116,9 +113,10 @@ impl Note {
     }
 }
 
-/// Sets `cell` to that of the jump which led to this entry, or else to the `current` one.
-pub(super) fn find_caller(s: &mut Snippet, state: &State, arrival: Arrival, current: Location, cell: Local) {
-    let (note, has_note) = (Note::find(s, state, Operand::CallersStackPointer), s.place());
+/// Sets `cell` to that of the jump which led to this entry, or else to the current one.
+pub(super) fn find_caller(s: &mut Snippet, state: &State, thread: Thread, arrival: Arrival, cell: Local) {
+    let current = thread.word(ThreadWord::Cell);
+    let (note, has_note) = (Note::find(s, thread, Operand::CallersStackPointer), s.place());
     let is_watched = state.has_metrics() && arrival.is_exported;
     s.set(cell, note.check);
     if is_watched {
@@ -131,13 +129,8 @@ pub(super) fn find_caller(s: &mut Snippet, state: &State, arrival: Arrival, curr
         if state.has_metrics() {
             s.branch_if(cell, Relation::Equal, WATCHED, is_called);
         }
-        // Where another thread may write the slot, the cell is read only once. That takes a register more.
-        let mut jumper = Operand::from(note.cell);
-        if !state.is_per_thread() {
-            let copy = s.scratch();
-            s.set(copy, jumper);
-            jumper = copy.into();
-        }
+        // Whatever has been stored there is a cell, so it does no harm if another stack has the slot meanwhile.
+        let jumper = note.cell;
         s.compute(cell, cell, Arithmetic::Subtract, jumper);
         s.compute(cell, cell, Arithmetic::Subtract, Operand::CallersStackPointer);
         s.add(cell, cell, -(arrival.offset << STATE_BITS));
@@ -155,8 +148,8 @@ pub(super) fn find_caller(s: &mut Snippet, state: &State, arrival: Arrival, curr
 
 /// The stack pointer by which the meter is to know the routine's call. A byte less for each jump keeps the calls of a
 /// chain open within each other, and the return ends them all.
-pub(super) fn meter_frame(s: &mut Snippet, state: &State) -> Operand {
-    let jumps = Note::find(s, state, Operand::CallersStackPointer).state(s);
+pub(super) fn meter_frame(s: &mut Snippet, thread: Thread) -> Operand {
+    let jumps = Note::find(s, thread, Operand::CallersStackPointer).state(s);
     s.compute(jumps, jumps, Arithmetic::ShiftRight, 1);
     s.compute(jumps, Operand::CallersStackPointer, Arithmetic::Subtract, jumps);
     jumps.into()
@@ -174,7 +167,8 @@ pub(super) fn end_watch(state: &State) -> Snippet {
 
 fn set_callees_state(state: &State, value: i64) -> Snippet {
     Snippet::build(|s| {
-        let note = Note::find(s, state, Operand::StackPointer);
+        let thread = state.thread(s);
+        let note = Note::find(s, thread, Operand::StackPointer);
         s.store(note.check, value);
     })
 }
@@ -191,14 +185,15 @@ pub(super) struct Jump<'a> {
 impl Jump<'_> {
     /// Leaves the routine for `callee`.
     pub(super) fn leave_for(&self, s: &mut Snippet, callee: Callee) {
+        let thread = self.contexts.state.thread(s);
         match callee {
             Callee::Routine(entry) if self.selection.moved(callee).is_some() => {
-                self.write_note(s, (self.targets.offset_of(entry) << STATE_BITS).into());
+                self.write_note(s, thread, (self.targets.offset_of(entry) << STATE_BITS).into());
             }
-            Callee::Unknown if self.has_readable_target() => self.through_pointer(s),
-            _ => self.leave_probes(s, callee),
+            Callee::Unknown if self.has_readable_target() => self.through_pointer(s, thread),
+            _ => self.leave_probes(s, thread, callee),
         }
-        self.contexts.leave(s, 0);
+        self.contexts.leave_with(s, thread, 0);
     }
 
     fn has_readable_target(&self) -> bool {
@@ -216,41 +211,40 @@ impl Jump<'_> {
             && routine.analysis.program.effects(self.instruction).iter().any(is_known)
     }
 
-    fn through_pointer(&self, s: &mut Snippet) {
-        self.shorten_long_chain(s);
+    fn through_pointer(&self, s: &mut Snippet, thread: Thread) {
+        self.shorten_long_chain(s, thread);
         let (offset, is_outside, done) = (s.scratch(), s.place(), s.place());
         let text = &self.targets.text;
         s.set(offset, Operand::AddressOf(Target::Original(Addr(text.start))));
         s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
         s.branch_if(offset, Relation::AtLeast, (text.end - text.start) as i64, is_outside);
         s.compute(offset, offset, Arithmetic::ShiftLeft, STATE_BITS);
-        self.write_note(s, offset.into());
+        self.write_note(s, thread, offset.into());
         s.jump(done);
         s.bind(is_outside);
-        self.leave_probes(s, Callee::Unknown);
+        self.leave_probes(s, thread, Callee::Unknown);
         s.bind(done);
     }
 
     /// Makes current the node that the routine has wherever it is deep in a chain from the same call.
-    fn shorten_long_chain(&self, s: &mut Snippet) {
-        let (contexts, state) = (self.contexts, self.contexts.state);
-        let (note, jumps, is_short) = (Note::find(s, state, Operand::CallersStackPointer), s.scratch(), s.place());
+    fn shorten_long_chain(&self, s: &mut Snippet, thread: Thread) {
+        let contexts = self.contexts;
+        let (note, jumps, is_short) = (Note::find(s, thread, Operand::CallersStackPointer), s.scratch(), s.place());
         let long = LONGEST_CHAIN * ONE_JUMP;
         s.add(jumps, note.check, -long);
         s.branch_if(jumps, Relation::AtLeast, STATES - long, is_short);
-        contexts.leave(s, 0);
-        let (current, cell) = (contexts.current(s), s.scratch());
-        s.set(cell, current);
-        let subject = self.selection.executable().routines().len() + contexts.routine.id().index();
-        let record = state.record(s, cell, Kind::Context.key(subject as u32));
-        s.set(record, state.field(record, Field::Value));
-        s.store(current, record);
+        contexts.leave_with(s, thread, 0);
+        contexts.descend_uncounted(
+            s,
+            thread,
+            self.selection.executable().routines().len() + contexts.routine.id().index(),
+        );
         s.bind(is_short);
     }
 
     /// `target` is the offset of the callee's entry, times [`STATES`].
-    fn write_note(&self, s: &mut Snippet, target: Operand) {
-        let note = Note::find(s, self.contexts.state, Operand::CallersStackPointer);
+    fn write_note(&self, s: &mut Snippet, thread: Thread, target: Operand) {
+        let note = Note::find(s, thread, Operand::CallersStackPointer);
         let (check, is_full) = (note.state(s), s.place());
         s.branch_if(check, Relation::AtLeast, STATES - ONE_JUMP, is_full);
         s.add(check, check, ONE_JUMP);
@@ -258,7 +252,7 @@ impl Jump<'_> {
         s.add(check, check, target);
         s.add(check, check, Operand::CallersStackPointer);
         let cell = s.scratch();
-        self.contexts.cell_of_site(s, self.site, cell);
+        self.contexts.cell_of_site(s, thread, self.site, cell);
         s.store(note.cell, cell);
         s.add(check, check, cell);
         s.store(note.check, check);
@@ -269,11 +263,10 @@ impl Jump<'_> {
 
     /// For a callee that takes no note. Nothing tells when it returns, unless the caller is watching. If it is not, the
     /// routine's time ends here: it would otherwise take in all that its caller goes on to do.
-    fn leave_probes(&self, s: &mut Snippet, callee: Callee) {
+    fn leave_probes(&self, s: &mut Snippet, thread: Thread, callee: Callee) {
         let state = self.contexts.state;
         let record = needs_site(callee).then(|| {
-            let cell = s.scratch();
-            self.contexts.cell_of_site(s, self.site, cell);
+            let cell = self.contexts.number_of_site(s, thread, self.site);
             let record = state.record(s, cell, Kind::Outside.key(0));
             s.count(Location::at(record, 0));
             record
@@ -281,7 +274,7 @@ impl Jump<'_> {
         if !state.has_metrics() {
             return;
         }
-        let flag = Note::find(s, state, Operand::CallersStackPointer).state(s);
+        let flag = Note::find(s, thread, Operand::CallersStackPointer).state(s);
         let (is_unwatched, done, index) = (s.place(), s.place(), self.contexts.routine.id().index());
         s.compute(flag, flag, Arithmetic::And, WATCHED);
         s.branch_if(flag, Relation::Equal, 0, is_unwatched);

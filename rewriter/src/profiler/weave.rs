@@ -155,8 +155,8 @@ impl Weaver<'_, '_> {
             if self.frames.keeps_frame(instruction) {
                 // A piece of the routine that passes for another hangs under it, as if it were called.
                 if let (Some(contexts), Callee::Routine(_)) = (self.contexts, callee) {
-                    let cell = s.scratch();
-                    contexts.set_site(s, site, cell);
+                    let (thread, cell) = (self.profiler.state.thread(s), s.scratch());
+                    contexts.set_site(s, thread, site, cell);
                 }
                 return;
             }
@@ -180,7 +180,7 @@ impl Weaver<'_, '_> {
         let (offset, stays) = (s.scratch(), s.place());
         if self.routine.dispatch() == Dispatch::Labels && !self.routine.abi().builds_addresses() {
             // Its tables may hold the labels' new addresses, and no other pointer leads into the new code. That lies
-            // between the constants and the state area.
+            // between the constants and the state.
             let old = s.place();
             s.set(offset, Operand::JumpTarget);
             s.branch_if(offset, Relation::Below, Operand::AddressOf(Target::Constant(0)), old);
@@ -207,7 +207,11 @@ impl Weaver<'_, '_> {
         if has(Entrance::Call) {
             let has_frame = self.frames.has_frame_at(self.routine.graph().address(block)) == Some(true);
             let enter = match self.contexts {
-                Some(contexts) => contexts.enter(has_frame, self.arrival(block).filter(|_| !has_frame)),
+                Some(contexts) => contexts.enter(
+                    self.routine.graph().address(block),
+                    has_frame,
+                    self.arrival(block).filter(|_| !has_frame),
+                ),
                 None if has_frame => Snippet::default(),
                 None => Snippet::build(|s| self.measure(s, Step::Enter, Operand::CallersStackPointer)),
             };
@@ -248,13 +252,17 @@ impl Weaver<'_, '_> {
         let keeps_context = contexts.is_some() && (effects.upsets_context || may_land);
 
         let before = Snippet::build(|s| {
-            let slot = (paths.is_some() || keeps_context).then(|| FrameSlot::find(s, state, Operand::StackPointer, 0));
+            if paths.is_none() && contexts.is_none() {
+                return;
+            }
+            let thread = state.thread(s);
+            let slot = (paths.is_some() || keeps_context).then(|| FrameSlot::find(s, thread, Operand::StackPointer, 0));
             if let Some((paths, slot)) = paths.zip(slot) {
                 paths.save(s, block, slot);
             }
             if let Some(contexts) = contexts {
                 let cell = if paths.is_some() { NUMBER } else { s.scratch() };
-                contexts.set_site(s, site, cell);
+                contexts.set_site(s, thread, site, cell);
                 if let Some(slot) = slot.filter(|_| keeps_context) {
                     slot.save_context(s, cell);
                 }
@@ -267,7 +275,7 @@ impl Weaver<'_, '_> {
         let is_outside =
             state.has_metrics() && contexts::needs_site(callee) && metrics::is_outside(self.selection, callee);
         if let Some(contexts) = contexts.filter(|_| is_outside) {
-            edits.before_last(block, contexts.call_out());
+            edits.before_last(block, contexts.call_out(site));
         }
 
         let sees_return = contexts::needs_site(callee) && (effects.upsets_context || effects.returns_unseen);
@@ -283,11 +291,11 @@ impl Weaver<'_, '_> {
         }
         let contexts = contexts.filter(|_| effects.upsets_context);
         let after = Snippet::build(|s| {
-            let slot =
-                (paths.is_some() || contexts.is_some()).then(|| FrameSlot::find(s, state, Operand::StackPointer, 0));
-            if let Some((contexts, slot)) = contexts.zip(slot) {
+            let thread = (paths.is_some() || contexts.is_some()).then(|| state.thread(s));
+            let slot = thread.map(|thread| FrameSlot::find(s, thread, Operand::StackPointer, 0));
+            if let (Some(contexts), Some(thread), Some(slot)) = (contexts, thread, slot) {
                 let spare = if paths.is_some() { NUMBER } else { s.scratch() };
-                contexts.reload(s, slot, spare);
+                contexts.reload(s, thread, slot, spare);
             }
             if sees_return {
                 self.measure(s, Step::Land, Operand::StackPointer);

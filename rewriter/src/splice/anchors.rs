@@ -1,14 +1,14 @@
-//! Registers that point into the state area, on machines where an address takes several instructions.
+//! Registers that point to the counters, where finding those takes several instructions.
 //!
-//! Like a variable, an anchor lasts until the next call, unless it is in a register window.
+//! Like a variable, an anchor lasts until the next call, unless it is in a register window and threads share the counters.
 //! Unlike one it can always be made anew, and snippets can do
 //! without. So blocks are joined, along the busiest edges first, while they have a free register in common, and a
 //! group gets an anchor only if its snippets run more often than control enters it.
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrance};
-use eelrs_arch::snippet::{Local, Operand};
-use eelrs_arch::{Flow, Reg, RegSet, Snippet};
+use eelrs_arch::snippet::{Local, Operand, Route};
+use eelrs_arch::{Abi, Flow, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
 use super::homes::{Allocator, Homes};
@@ -16,12 +16,21 @@ use super::homes::{Allocator, Homes};
 /// An anchor points to a multiple of this, as counters are aligned.
 const ALIGNMENT: i64 = 8;
 
-/// A register, and the offset into the state area whose address it holds.
+/// A register, and the offset whose address it holds: into the thread's area, or without a route into the state.
 pub(super) type Anchor = (Reg, u32);
 
 /// The snippet that makes `anchor`.
-pub(super) fn cast((register, offset): Anchor) -> Snippet {
-    Snippet::build(|s| s.set(Local::Register(register), Operand::AddressOf(Target::State(offset))))
+pub(super) fn cast((register, offset): Anchor, route: Option<&Route>, abi: &Abi) -> Snippet {
+    Snippet::build(|s| match route {
+        // Position-independent code borrows the link register to find a variable on the way.
+        Some(route) if route.last.is_some() && abi.registers.link_register == Some(register) => {
+            let area = s.scratch();
+            route.follow(s, area, offset);
+            s.set(Local::Register(register), area);
+        }
+        Some(route) => route.follow(s, Local::Register(register), offset),
+        None => s.set(Local::Register(register), Operand::AddressOf(Target::State(offset))),
+    })
 }
 
 /// What speaks for and against an anchor in one group of blocks.
@@ -31,19 +40,23 @@ struct Balance {
     uses: Vec<(i64, f32)>,
     /// How often those snippets run, less how often the anchor would have to be made.
     gain: f32,
+    has_area: bool,
 }
 
 impl Balance {
     fn add<'s>(&mut self, snippets: impl Iterator<Item = &'s Snippet>, weight: f32) {
         for snippet in snippets {
             let before = self.uses.len();
-            self.uses.extend(snippet.usual_state().map(|offset| (offset, weight)));
+            self.uses.extend(snippet.usual_state(self.has_area).map(|offset| (offset, weight)));
             self.gain += if self.uses.len() > before { weight } else { 0.0 };
         }
     }
 
     /// The offset that has the most uses within `reach`.
     fn best_offset(&mut self, reach: i64) -> u32 {
+        if reach == 0 {
+            return 0;
+        }
         self.uses.sort_by_key(|&(offset, _)| offset);
         let (mut first, mut within, mut best) = (0, 0.0, (0.0, 0));
         for &(offset, weight) in &self.uses {
@@ -92,12 +105,19 @@ impl Allocator<'_> {
     /// Whether an anchor is still there on `edge`.
     pub(super) fn carries_anchor(&self, edge: EdgeId) -> bool {
         let from = self.graph[edge].from;
-        !self.graph.last(from).flow.is_routine_call() || !self.facts.lasting(from).is_empty()
+        let outlasts = !self.graph.last(from).flow.is_routine_call() || !self.lasting(from).is_empty();
+        outlasts && !(self.route.is_some() && self.edits.on_edges[edge].iter().any(Snippet::moves_area))
     }
 
-    /// For each block, whether a snippet may use the state area between its start and the next call.
+    /// The registers in which an anchor outlasts the call that ends `block`. A thread may come back with another area.
+    fn lasting(&self, block: BlockId) -> RegSet {
+        if self.route.is_some() { RegSet::NONE } else { self.facts.lasting(block) }
+    }
+
+    /// For each block, whether a snippet may use the counters between its start and the next call.
     fn wanted(&self) -> BlockMap<bool> {
-        let (graph, uses_state) = (self.graph, |snippet: &Snippet| snippet.usual_state().next().is_some());
+        let (graph, uses_state) =
+            (self.graph, |snippet: &Snippet| snippet.usual_state(self.route.is_some()).next().is_some());
         let uses = |&block: &BlockId| {
             let edges = graph.edges_from(block).filter(|&edge| self.carries_anchor(edge));
             let on_edges = edges.flat_map(|edge| &self.edits.on_edges[edge]);
@@ -117,8 +137,7 @@ impl Allocator<'_> {
     fn room(&self, block: BlockId, usable: RegSet, homes: &[Homes]) -> Option<RegSet> {
         let (graph, live) = (self.graph, self.facts.live_within(block));
         let instructions = graph.instructions(block);
-        let lasting =
-            Some(self.facts.lasting(block)).filter(|it| graph.last(block).flow.is_routine_call() && !it.is_empty());
+        let lasting = Some(self.lasting(block)).filter(|it| graph.last(block).flow.is_routine_call() && !it.is_empty());
         let length = if lasting.is_some() { instructions.len() } else { self.facts.length_before_leaving(block) };
         let written = instructions[..length].iter().map(|instruction| instruction.writes);
         let nearby = || graph.predecessors(block).chain(graph.successors(block)).chain([block]);
@@ -127,7 +146,15 @@ impl Allocator<'_> {
         let link =
             (usable - self.abi.registers.scratch) & self.abi.registers.link_register.into_iter().collect::<RegSet>();
         let usable = (usable & self.abi.registers.scratch) - variables.collect::<RegSet>();
-        let is_spacious = |live: RegSet| (usable - live).iter().nth(1).is_some();
+        // Where constants are short, most steps take a register more.
+        let on_edges = graph.edges_from(block).flat_map(|edge| &self.edits.on_edges[edge]);
+        let snippets = self.edits.within(block).map(|(_, snippet)| snippet).chain(on_edges);
+        let snippets = snippets.chain(self.edits.at_entrance(block, Entrance::Call));
+        let others = match self.abi.tuning.anchor_reach {
+            0 if graph.last(block).flow != Flow::IndirectJump => snippets.map(Snippet::most_scratch).max().unwrap_or(0),
+            _ => 1,
+        };
+        let is_spacious = |live: RegSet| (usable - live).len() > others;
         let candidates = (usable | link) & lasting.unwrap_or(RegSet::ALL);
         let free = live[..=length].iter().copied().chain(written).fold(candidates, |free, busy| free - busy);
         // A jump may need a register for its translated target, which its delay slot must not write.
@@ -141,7 +168,8 @@ impl Allocator<'_> {
 
     /// By the number of the group.
     fn balances(&self, groups: &BlockMap<u32>) -> Vec<Balance> {
-        let (graph, mut balances) = (self.graph, vec![Balance::default(); groups.len()]);
+        let empty = Balance { has_area: self.route.is_some(), ..Balance::default() };
+        let (graph, mut balances) = (self.graph, vec![empty; groups.len()]);
         let weight = |edge: EdgeId| self.weights[edge];
         for block in graph.blocks() {
             let (balance, runs) = (&mut balances[groups[block] as usize], graph.edges_from(block).map(weight).sum());

@@ -6,7 +6,7 @@
 //! may serve as one.
 
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeMap, Entrance, Graph};
-use eelrs_arch::snippet::Local;
+use eelrs_arch::snippet::{Local, Route};
 use eelrs_arch::{Abi, Reg, RegSet, Snippet};
 use petgraph::unionfind::UnionFind;
 
@@ -39,6 +39,7 @@ pub(super) struct Allocator<'a> {
     pub(super) abi: &'a Abi,
     /// What stands for the word of the stack that a variable can have, if there is one.
     pub(super) stack_home: RegSet,
+    pub(super) route: Option<&'a Route>,
 }
 
 /// Whether `variable` is needed before `snippets`, given whether it is after them.

@@ -17,6 +17,7 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Assembler, Label, Origin, Target};
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeMap, Entrance, Graph};
+use eelrs_arch::snippet::Route;
 use eelrs_arch::{Addr, Isa, NewAddr, RegSet, Traits};
 use rustc_hash::FxHashMap;
 
@@ -52,7 +53,7 @@ struct Splicer<'a> {
     traits: BlockMap<Traits>,
     borrowable: RegSet,
     pinned: RegSet,
-    per_thread: bool,
+    route: Option<&'a Route>,
     red_zone: RedZone,
     /// What stands for the word of the stack that a variable can have, if there is one.
     stack_home: RegSet,
@@ -75,12 +76,12 @@ struct Splicer<'a> {
     unwinding_alike: Range<Addr>,
 }
 
-/// The new code of a routine that is copied. `per_thread` says that each thread has its own state area.
+/// The new code of a routine that is copied. `route` leads to the area of each thread, if they have their own.
 pub(crate) fn routine(
     selection: &Selection<'_>,
     facts: Facts<'_>,
     edits: &Edits<'_>,
-    per_thread: bool,
+    route: Option<&Route>,
 ) -> Result<Object, Doubt> {
     let (routine, original) = (facts.routine, facts.original);
     let (program, graph, abi) = (&routine.analysis.program, routine.graph(), routine.abi());
@@ -90,10 +91,13 @@ pub(crate) fn routine(
     };
     let red_zone = original.red_zone;
     let stack_home = red_zone.stack_home.and(abi.registers.stack_home).map_or(RegSet::NONE, |it| it.register.into());
-    let allocator = Allocator { routine, graph, edits, facts, weights, abi, stack_home };
+    let allocator = Allocator { routine, graph, edits, facts, weights, abi, stack_home, route };
     let borrowable = original.borrowable - selection.reserved.get(&routine.id()).copied().unwrap_or_default();
     let homes = allocator.allocate(borrowable)?;
-    let has_anchors = abi.tuning.anchor_reach > 0 && !facts.has_reservations();
+    // Where one instruction reaches everywhere, an anchor pays only if it takes a long route out of a loop.
+    let is_long = route.is_some_and(|route| route.then.is_some() || route.last.is_some());
+    let has_anchors =
+        (abi.tuning.anchor_reach > 0 || is_long && !original.loops.is_empty()) && !facts.has_reservations();
     let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { BlockMap::new() };
     let growth = abi.frame_growth.filter(|_| edits.grows_frame).unwrap_or(0);
     let mut out = Assembler::with_stack_home(red_zone.stack_home);
@@ -113,7 +117,7 @@ pub(crate) fn routine(
         traits: graph.blocks().map(|block| graph.instructions(block).iter().map(|it| it.traits).collect()).collect(),
         borrowable,
         pinned: original.pinned,
-        per_thread,
+        route,
         red_zone,
         stack_home,
         block_labels: graph.blocks().map(|_| out.label()).collect(),

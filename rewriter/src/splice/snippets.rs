@@ -86,12 +86,24 @@ impl<'a> Splicer<'a> {
         let (snippets, passages): (SmallVec<[_; 4]>, _) =
             (self.edits.on_edges[edge].iter().collect(), self.passages_along(edge));
         let homes = |side: usize| passages.iter().filter_map(|passage| passage.homes[side]).collect::<RegSet>();
+        let (guards, snippets) =
+            snippets.split_at(if before.is_none() { self.guards_among(&snippets, after) } else { 0 });
+        if !guards.is_empty() {
+            let stay = |it: &Passage| Passage { homes: [it.homes[0]; 2], is_needed_after: it.homes[0].is_some() };
+            self.snippets(guards, passages.iter().map(stay).collect(), Position { anchor: None, ..place })?;
+        }
         self.cast_anchor(after.filter(|_| before.is_none()), Position { live: place.live | homes(0), ..place })?;
-        self.snippets(&snippets, passages.clone(), place)?;
+        self.snippets(snippets, passages.clone(), place)?;
         self.cast_anchor(
             after.filter(|_| before.is_some() && before != after),
             Position { live: place.live | homes(1), ..place },
         )
+    }
+
+    /// How many of `snippets` have to run before `anchor` can be made.
+    fn guards_among(&self, snippets: &[&Snippet], anchor: Option<Anchor>) -> usize {
+        let last = snippets.iter().rposition(|snippet| snippet.moves_area());
+        last.filter(|_| anchor.is_some() && self.route.is_some()).map_or(0, |last| last + 1)
     }
 
     pub(super) fn anchor(&self, block: BlockId) -> Option<Anchor> {
@@ -106,7 +118,8 @@ impl<'a> Splicer<'a> {
 
     fn cast_anchor(&mut self, anchor: Option<Anchor>, place: Position<'a>) -> Result<(), Doubt> {
         anchor.map_or(Ok(()), |anchor| {
-            self.snippets(&[&anchors::cast(anchor)], Passages::new(), Position { anchor: None, ..place })
+            let cast = anchors::cast(anchor, self.route, self.program.abi());
+            self.snippets(&[&cast], Passages::new(), Position { anchor: None, ..place })
         })
     }
 
@@ -142,9 +155,13 @@ impl<'a> Splicer<'a> {
             anchor: self.anchor(block).filter(|_| entrance != Entrance::Outside),
             is_reserved: false,
         };
-        self.cast_anchor(place.anchor, place)?;
         let snippets: SmallVec<[_; 4]> = self.edits.at_entrance(block, entrance).iter().collect();
-        self.snippets(&snippets, self.homes.iter().map(passage).collect(), place)
+        let (guards, snippets) = snippets.split_at(self.guards_among(&snippets, place.anchor));
+        if !guards.is_empty() {
+            self.snippets(guards, Passages::new(), Position { anchor: None, ..place })?;
+        }
+        self.cast_anchor(place.anchor, place)?;
+        self.snippets(snippets, self.homes.iter().map(passage).collect(), place)
     }
 
     /// What a snippet of the splicer's own may overwrite before the last instruction of `block`, if `live` is live.
@@ -253,7 +270,7 @@ impl<'a> Splicer<'a> {
                 spent_variables,
                 below_stack_in_use: place.uses_red_zone,
                 surroundings,
-                per_thread: self.per_thread,
+                route: self.route,
                 anchor: place.anchor,
                 transfer: place.transfer.map(|transfer| (transfer, self.program.bytes(transfer))),
             };

@@ -28,7 +28,7 @@ impl Walk<'_> {
             0
         } else if moved == -i64::from(growth)
             && path.state.load(moved, abi.word.into()) == Value::ReturnAddress
-            && routine.analysis.added_words(routine.id(), &self.unwinding.old).is_some()
+            && routine.analysis.added_words(routine, &self.unwinding.old).is_some()
         {
             self.growth = growth;
             growth

@@ -120,43 +120,35 @@ global_asm!(
     ".size \\name, . - \\name",
     ".popsection",
     ".endm",
-    "trampoline eelrs_start, {start}",
-    "trampoline eelrs_attach, {attach}",
-    "trampoline eelrs_flush, {flush}",
-    "trampoline eelrs_record, {record}",
-    "trampoline eelrs_array, {array}",
-    "trampoline eelrs_path_in_context, {path_in_context}",
-    "trampoline eelrs_measure, {measure}",
-    "trampoline eelrs_trace, {trace}",
-    "trampoline eelrs_add, {add}",
-    "trampoline eelrs_add_to_counter, {add_to_counter}",
-    "hook eelrs_init, {init}",
-    "hook eelrs_fini, {fini}",
-    "hook eelrs_control, {control}",
-    "hook eelrs_copy, {copy}",
-    "hook eelrs_fill, {fill}",
-    "hook eelrs_compare, {compare}",
-    "hook eelrs_write, {write}",
-    "hook eelrs_yield, {yield_processor}",
     ".set pop",
     word = const size_of::<usize>(),
     frame = const 16 + 36 * size_of::<usize>(),
-    start = sym services::start,
-    attach = sym services::attach,
-    flush = sym services::flush,
-    record = sym services::record,
-    array = sym services::array,
-    path_in_context = sym services::path_in_context,
-    measure = sym services::measure,
-    trace = sym services::trace,
-    add = sym services::add,
-    add_to_counter = sym services::add_to_counter,
-    init = sym services::init,
-    fini = sym services::fini,
-    control = sym services::control,
-    copy = sym services::tool::copy,
-    fill = sym services::tool::fill,
-    compare = sym services::tool::compare,
-    write = sym services::tool::write,
-    yield_processor = sym services::tool::yield_processor,
 );
+
+/// Uses one of the assembler's macros above, which last to the end of the module.
+macro_rules! way_in {
+    ($kind:literal, $symbol:literal, $function:path) => {
+        global_asm!(
+            ".set push",
+            ".set noreorder",
+            ".set noat",
+            concat!($kind, " ", $symbol, ", {function}"),
+            ".set pop",
+            function = sym $function,
+        );
+    };
+}
+
+macro_rules! trampoline {
+    ($symbol:literal, $service:path) => {
+        way_in!("trampoline", $symbol, $service);
+    };
+}
+
+macro_rules! hook {
+    ($symbol:literal, $function:path) => {
+        way_in!("hook", $symbol, $function);
+    };
+}
+
+ways_in!(services::start);

@@ -1,5 +1,34 @@
 //! The ways into the runtime: the trampolines that probes call, and the hooks that are called like functions of C.
 
+/// Defines them all, with a machine's own `trampoline!` and `hook!`, each of which takes a symbol and a function.
+macro_rules! ways_in {
+    ($start:path) => {
+        trampoline!("eelrs_start", $start);
+        trampoline!("eelrs_attach", crate::services::attach);
+        trampoline!("eelrs_flush", crate::services::flush);
+        trampoline!("eelrs_record", crate::services::record);
+        trampoline!("eelrs_array", crate::services::array);
+        trampoline!("eelrs_path_in_context", crate::services::path_in_context);
+        trampoline!("eelrs_measure", crate::services::measure);
+        trampoline!("eelrs_trace", crate::services::trace);
+        trampoline!("eelrs_add", crate::services::add);
+        trampoline!("eelrs_add_to_counter", crate::services::add_to_counter);
+        trampoline!("eelrs_enter", crate::services::enter);
+        trampoline!("eelrs_alias", crate::services::alias);
+        trampoline!("eelrs_wait", crate::services::wait);
+        trampoline!("eelrs_suspend", crate::services::suspend);
+        trampoline!("eelrs_resume", crate::services::resume);
+        hook!("eelrs_init", crate::services::init);
+        hook!("eelrs_fini", crate::services::fini);
+        hook!("eelrs_control", crate::services::control);
+        hook!("eelrs_copy", crate::services::tool::copy);
+        hook!("eelrs_fill", crate::services::tool::fill);
+        hook!("eelrs_compare", crate::services::tool::compare);
+        hook!("eelrs_write", crate::services::tool::write);
+        hook!("eelrs_yield", crate::services::tool::yield_processor);
+    };
+}
+
 #[cfg(any(target_arch = "mips", target_arch = "mips64"))]
 mod mips;
 #[cfg(any(target_arch = "sparc", target_arch = "sparc64"))]

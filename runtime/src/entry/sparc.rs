@@ -140,17 +140,6 @@ macro_rules! trampoline {
     };
 }
 
-trampoline!("eelrs_start", start);
-trampoline!("eelrs_attach", services::attach);
-trampoline!("eelrs_flush", services::flush);
-trampoline!("eelrs_record", services::record);
-trampoline!("eelrs_array", services::array);
-trampoline!("eelrs_path_in_context", services::path_in_context);
-trampoline!("eelrs_measure", services::measure);
-trampoline!("eelrs_trace", services::trace);
-trampoline!("eelrs_add", services::add);
-trampoline!("eelrs_add_to_counter", services::add_to_counter);
-
 /// Defines a symbol that is called like a function of C.
 macro_rules! hook {
     ($symbol:literal, $function:path) => {
@@ -177,11 +166,4 @@ macro_rules! hook {
     };
 }
 
-hook!("eelrs_init", services::init);
-hook!("eelrs_fini", services::fini);
-hook!("eelrs_control", services::control);
-hook!("eelrs_copy", services::tool::copy);
-hook!("eelrs_fill", services::tool::fill);
-hook!("eelrs_compare", services::tool::compare);
-hook!("eelrs_write", services::tool::write);
-hook!("eelrs_yield", services::tool::yield_processor);
+ways_in!(start);

@@ -59,44 +59,23 @@ macro_rules! trampoline {
     };
 }
 
-trampoline!("eelrs_start", services::start);
-trampoline!("eelrs_attach", services::attach);
-trampoline!("eelrs_flush", services::flush);
-trampoline!("eelrs_record", services::record);
-trampoline!("eelrs_array", services::array);
-trampoline!("eelrs_path_in_context", services::path_in_context);
-trampoline!("eelrs_measure", services::measure);
-trampoline!("eelrs_trace", services::trace);
-trampoline!("eelrs_add", services::add);
-trampoline!("eelrs_add_to_counter", services::add_to_counter);
+/// Defines a symbol that is called like a function of C.
+macro_rules! hook {
+    ($symbol:literal, $function:path) => {
+        global_asm!(
+            concat!(".pushsection .text.", $symbol, ", \"ax\", @progbits"),
+            concat!(".globl ", $symbol),
+            concat!(".type ", $symbol, ", @function"),
+            concat!($symbol, ":"),
+            ".cfi_startproc",
+            "endbr64",
+            "jmp {function}",
+            ".cfi_endproc",
+            concat!(".size ", $symbol, ", . - ", $symbol),
+            ".popsection",
+            function = sym $function,
+        );
+    };
+}
 
-global_asm!(
-    ".macro hook name, function",
-    ".pushsection .text.\\name, \"ax\", @progbits",
-    ".globl \\name",
-    ".type \\name, @function",
-    "\\name:",
-    ".cfi_startproc",
-    "endbr64",
-    "jmp \\function",
-    ".cfi_endproc",
-    ".size \\name, . - \\name",
-    ".popsection",
-    ".endm",
-    "hook eelrs_init, {init}",
-    "hook eelrs_fini, {fini}",
-    "hook eelrs_control, {control}",
-    "hook eelrs_copy, {copy}",
-    "hook eelrs_fill, {fill}",
-    "hook eelrs_compare, {compare}",
-    "hook eelrs_write, {write}",
-    "hook eelrs_yield, {yield_processor}",
-    init = sym services::init,
-    fini = sym services::fini,
-    control = sym services::control,
-    copy = sym services::tool::copy,
-    fill = sym services::tool::fill,
-    compare = sym services::tool::compare,
-    write = sym services::tool::write,
-    yield_processor = sym services::tool::yield_processor,
-);
+ways_in!(services::start);

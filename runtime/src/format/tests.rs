@@ -32,7 +32,7 @@ fn file(form: Form, big_endian: bool, word_size: u8, body: &[u8]) -> Vec<u8> {
 type Unit<'a> = (u64, u64, u32, u64, &'a [u64]);
 
 fn live(big_endian: bool, word_size: u8, units: &[Unit]) -> Vec<u8> {
-    let mut body = Vec::new();
+    let mut body = std::vec![0; UNIT];
     let put = |body: &mut Vec<u8>, number: u64, width: usize| {
         if big_endian {
             body.extend(&number.to_be_bytes()[8 - width..])
@@ -121,7 +121,7 @@ fn only_a_live_file_may_be_longer_than_its_header_says() {
 fn other_files_and_newer_versions_are_named() {
     assert_eq!(read(b""), Err(Error::NotAProfile));
     assert_eq!(read(b"\x7fELF"), Err(Error::NotAProfile));
-    assert_eq!(read(b"EELPROF\0\x03"), Err(Error::NewerVersion(3)));
+    assert_eq!(read(b"EELPROF\0\x04"), Err(Error::NewerVersion(4)));
 }
 
 #[test]
@@ -165,11 +165,11 @@ fn damaged_bodies_are_named() {
     let compact = |body: &[u8]| file(Form::Compact, false, 8, body);
     assert_eq!(damage(&compact(&[1, 2, 3])), "no end marker");
     assert_eq!(damage(&compact(&[0, 0])), "bytes after the end marker");
-    assert_eq!(damage(&compact(&[15, 0])), "unknown kind of record");
+    assert_eq!(damage(&compact(&[16, 0])), "unknown kind of record");
     assert_eq!(damage(&compact(&[0xff; 12])), "a number of more than 64 bits");
     assert_eq!(damage(&compact(&[3, 0x81, 0x20, 1, 0, 0])), "too many counters");
     assert_eq!(damage(&live(false, 8, &[(0, 5, Kind::Static.key(0), 0, &[1; 4])])), "too many counters");
-    assert_eq!(damage(&live(false, 8, &[(0, 1, Kind::Thread.key(0), 0, &[])])), "unknown kind of record");
+    assert_eq!(damage(&live(false, 8, &[(0, 1, Kind::Static.key(1), 0, &[])])), "unknown kind of record");
 }
 
 #[test]

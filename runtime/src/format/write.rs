@@ -44,7 +44,7 @@ impl<S: Sink> Encoder<S> {
         self.numbers(&[Kind::Foreign.key(routine).into(), cell, value, object]);
     }
 
-    /// Writes `(index, count)` pairs, in rising order of index, under a [`Kind::Array`] or [`Kind::Static`] key.
+    /// Writes `(index, count)` pairs, in rising order of index, under the key of such counters.
     pub fn counters(&mut self, key: u32, counters: impl IntoIterator<Item = (usize, u64)>) {
         let mut next = 0;
         for (index, count) in counters {
@@ -73,7 +73,7 @@ impl<S: Sink> Encoder<S> {
     }
 
     /// Writes a record of [`Kind::PathCost`] or [`Kind::CallCost`].
-    pub fn sums(&mut self, key: u32, a: u64, value: u64, sums: &mut dyn ExactSizeIterator<Item = i64>) {
+    pub fn sums(&mut self, key: u32, a: u64, value: u64, sums: &mut impl ExactSizeIterator<Item = i64>) {
         self.numbers(&[key.into(), a, value, sums.len() as u64]);
         for sum in sums {
             self.numbers(&[((sum << 1) ^ (sum >> 63)) as u64]);
@@ -81,7 +81,7 @@ impl<S: Sink> Encoder<S> {
     }
 
     /// Writes the `words` that a trace buffer has from the position `start` on.
-    pub fn trace(&mut self, buffer: u32, start: u64, thread: u64, words: &mut dyn ExactSizeIterator<Item = u32>) {
+    pub fn trace(&mut self, buffer: u32, start: u64, thread: u64, words: &mut impl ExactSizeIterator<Item = u32>) {
         self.numbers(&[Kind::Trace.key(buffer).into(), start, thread, words.len() as u64]);
         for word in words {
             self.numbers(&[word.into()]);
@@ -93,6 +93,7 @@ impl<S: Sink> Encoder<S> {
         match entry {
             Entry::Static { index, count } => self.counters(Kind::Static.key(0), [(index as usize, count)]),
             Entry::Path { end, number, count } => self.path(end, number, count),
+            Entry::Step { end, index, count } => self.counters(Kind::Steps.key(end), [(index as usize, count)]),
             Entry::Context { cell, routine, value, count } => self.context(cell, routine, value, count),
             Entry::Foreign { cell, routine, value, object } => self.foreign(cell, routine, value, object),
             Entry::PathInContext { cell, end, number, count } => {

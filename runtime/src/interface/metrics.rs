@@ -26,6 +26,10 @@ impl Event {
     pub const CONTEXT_SWITCHES: u32 = 0x101;
     /// Its CPU time, in nanoseconds.
     pub const TASK_CLOCK: u32 = 0x102;
+    /// Its page faults that needed no reading.
+    pub const MINOR_FAULTS: u32 = 0x103;
+    /// And those that did.
+    pub const MAJOR_FAULTS: u32 = 0x104;
 }
 
 /// What a probe tells [`Service::Measure`](super::Service::Measure). The rest of `b` is called the *subject* here.

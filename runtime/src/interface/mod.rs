@@ -1,24 +1,15 @@
-//! What probes and the runtime agree on: the state area, the services, and the keys of records.
-//!
-//! The rewriter reserves one zero-filled *state area* in the program, of four page-aligned parts:
-//!
-//! | part | holds | in a forked child |
-//! |---|---|---|
-//! | guard | [`GUARD_OWNER`] | zeroed by the kernel, where it can |
-//! | variables | [`Variable`]s | kept |
-//! | cells | the record cache, then the pointers to arrays | zeroed |
-//! | counters | 64-bit counters, mapped from the profile | zero, in a new profile |
-//!
-//! With [`Config::PER_THREAD`] each thread has a copy of the area (a *shard*) and a segment register holds the
-//! distance to it, so the first thread's shard is the area itself. Otherwise all threads share the area and probes
-//! count atomically.
+//! What probes and the runtime agree on: the settings, the state, the services, and the keys of records.
 //!
 //! A *word* is as wide as the target's pointers.
 
 mod metrics;
+mod records;
+mod state;
 pub mod trace_code;
 
 pub use metrics::{CallSum, Event, Fact, MAX_CHANNELS, MAX_EVENTS, Step};
+pub use records::*;
+pub use state::*;
 
 /// The rewriter fills this in, in the runtime's image, in the target's byte order.
 #[repr(C)]
@@ -26,23 +17,27 @@ pub use metrics::{CallSum, Event, Fact, MAX_CHANNELS, MAX_EVENTS, Step};
 pub struct Config {
     /// Ties profiles to the rewritten file.
     pub identity: [u8; 16],
-    /// Distance from this structure up to the state area.
+    /// Distance from this structure up to the state.
     pub state: u32,
-    /// Offset of the variables in the state area, which is also the largest page size of the target.
-    pub variables: u32,
-    /// Offset of the cells in the state area.
-    pub cells: u32,
-    /// Offset of the counters in the state area.
+    /// The largest page size of the target. The variables are one page into the state, and the first area two.
+    pub page: u32,
+    /// Offset of the counters in an area.
     pub counters: u32,
-    /// Size of the state area.
-    pub size: u32,
+    /// Size of an area.
+    pub area: u32,
     /// The record cache has `1 << cache_bits` words. Zero if no probe looks records up.
     pub cache_bits: u32,
-    /// [`site_bits`] if contexts are counted, or else zero.
-    pub site_bits: u32,
-    /// Bytes of frame slots per byte of stack: a power of two, or zero if no probe uses slots.
-    pub slot_scale: u32,
-    /// [`Self::PER_THREAD`] and its kin.
+    /// How probes find the words of their thread.
+    pub base: StateBase,
+    /// The distance from the thread pointer that it goes by.
+    pub thread_words: i32,
+    /// The distance from the thread pointer to 32 bits that are neither zero nor an id: the low half of a pointer.
+    pub thread_anchor: i32,
+    /// Goes into each [`link_key`].
+    pub salt: u32,
+    /// The logarithm of the bytes in the largest node. Zero if contexts are not counted.
+    pub node_bits: u32,
+    /// [`Self::STATIC`] and its kin.
     pub flags: u32,
     /// The low 32 bits of the link-time address of this structure.
     pub address: u32,
@@ -54,6 +49,17 @@ pub struct Config {
     pub additions: u32,
     /// Distance from this structure down to the [`ToolTable`], or zero if there is none.
     pub tool: u32,
+    /// Likewise to the graphs of the routines that have [`MANY_PATHS`].
+    ///
+    /// That is their number; for each, by rising ends, its first end and the offset of its graph, all as 32-bit numbers
+    /// with the low byte first; and then the graphs. A graph is these unsigned LEB128 numbers:
+    ///
+    /// - how many ends, blocks, arrivals and passes it has;
+    /// - the block of each end;
+    /// - for each block, 1 + the end that is its checkpoint or else 0, and how many arrivals it has; then for each of
+    ///   those, by how many blocks it comes from further back, or 0 if it is a start;
+    /// - for each *pass*, in rising order, a checkpoint and the number of a path that is not counted there.
+    pub graphs: u32,
     /// The words of each thread's trace buffer: a power of two, or zero if there is no trace.
     pub trace_words: u32,
     /// How many channels are measured: none, or time and then each of the `events`.
@@ -65,8 +71,8 @@ pub struct Config {
 impl Config {
     /// The symbol of this structure in the runtime's image.
     pub const SYMBOL: &str = "eelrs_config";
-    /// Each thread has a shard of its own.
-    pub const PER_THREAD: u32 = 1;
+    /// Probes use frame slots.
+    pub const SLOTS: u32 = 1;
     /// The file is a static program or a loader, so its code may run before there is a thread pointer.
     pub const STATIC: u32 = 2;
     /// The file is a shared object, which starts by [`Hook::Init`].
@@ -75,14 +81,46 @@ impl Config {
     pub const STREAM: u32 = 8;
     /// All probes are between a [`Step::Pause`] and a [`Step::Resume`].
     pub const PAUSES: u32 = 16;
+    /// The file is the C library, which runs on after another file has asked for the end of the process.
+    pub const RUNS_LAST: u32 = 32;
+    /// The file may lock all memory of the process, so that address space costs as much as memory does.
+    pub const LOCKS_MEMORY: u32 = 64;
+    /// Probes set static counters to one, rather than adding to them.
+    pub const MARKS: u32 = 128;
+
+    /// Whether this flag is set.
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Whether each thread counts in an area of its own.
+    pub const fn is_per_thread(&self) -> bool {
+        !matches!(self.base, StateBase::Shared)
+    }
+
+    /// Whether contexts are counted.
+    pub const fn has_contexts(&self) -> bool {
+        self.node_bits != 0
+    }
+
+    /// Offset of the first area in the state.
+    pub const fn first_area(&self) -> u32 {
+        2 * self.page
+    }
+
+    /// Size of the state.
+    pub const fn size(&self) -> u32 {
+        self.first_area() + self.area.next_multiple_of(self.page)
+    }
 
     /// All fields after the identity, in order.
     pub fn numbers(&self) -> impl Iterator<Item = u32> {
-        let Self { state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags, .. } = *self;
-        let Self { address, init, fini, additions, tool, trace_words, channels, events, .. } = *self;
-        let area = [state, variables, cells, counters, size, cache_bits, site_bits, slot_scale, flags];
-        let events = events.into_iter().flat_map(|Event { source, low, high }| [source, low, high]);
-        area.into_iter().chain([address, init, fini, additions, tool, trace_words, channels]).chain(events)
+        let Self { state, page, counters, area, cache_bits, base, thread_words, thread_anchor, salt, .. } = *self;
+        let Self { node_bits, flags, address, init, fini, additions, tool, graphs, trace_words, channels, .. } = *self;
+        let layout = [state, page, counters, area, cache_bits, base as u32, thread_words as u32, thread_anchor as u32];
+        let rest = [salt, node_bits, flags, address, init, fini, additions, tool, graphs, trace_words, channels];
+        let events = self.events.into_iter().flat_map(|Event { source, low, high }| [source, low, high]);
+        layout.into_iter().chain(rest).chain(events)
     }
 }
 
@@ -95,7 +133,7 @@ pub struct ToolTable {
     pub start: u32,
     /// Likewise at the exit.
     pub exit: u32,
-    /// Offset of the writable data from the state area.
+    /// Offset of the writable data from the state.
     pub data: u32,
     /// The bytes of its first contents, a multiple of 8. The rest is zeros.
     pub size: u32,
@@ -103,55 +141,19 @@ pub struct ToolTable {
     pub pointers: u32,
 }
 
-/// Width of the call-site number in a context cell. It depends only on the bytes in a word, because cells pass from
-/// one rewritten file to another.
-pub const fn site_bits(word: u8) -> u32 {
-    if word == 8 { 20 } else { 11 }
-}
-
-/// Offset of the guard's word. Zero until [`Service::Attach`] has run in this process; then the thread pointer of the
-/// shard's thread, or 1 where there is none or where threads share the area. The guard's other words are the runtime's.
-pub const GUARD_OWNER: u32 = 0;
-
-/// The words of the variables part, by index.
-#[derive(Clone, Copy, Debug)]
-pub enum Variable {
-    /// The current context cell, in a per-thread shard. It starts at [`ROOT_NODE`] for each new thread.
-    Context,
-    /// Address of the frame slots, where probes keep what must outlive a call. A frame's slot is at
-    /// `SlotBase + ((stack pointer * slot_scale) & SlotMask)`. Slots survive a fork.
-    SlotBase,
-    /// Size of the slot table less the size of one slot (`8 * slot_scale`); both are powers of two.
-    SlotMask,
-    /// Not zero once the thread pointer can be read. Probes of a [`Config::STATIC`] program test the first shard's.
-    ThreadPointerReady,
-    /// Where threads share the state area, the main thread's pointer, or zero.
-    MainThread,
-    /// The [`Kind::Thread`] record of [`Self::MainThread`].
-    MainRecord,
-    /// In a per-thread shard, how many words of the trace have been handed out.
-    TracePosition,
-    /// The positions below this are free to be written. At any other, a probe has to ask [`Service::Trace`].
-    TraceLimit,
-    /// Address of the trace buffer. A position's word is at that position modulo [`Config::trace_words`].
-    TraceBase,
-    /// The first word that the runtime may use for itself.
-    Private,
-}
-
 /// What probes call. Each takes two words, returns one, and is safe in signal handlers and before any initialiser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     /// At the program's entry point; `a` is the initial stack pointer. Does what `Attach` does and opens the profile.
     Start,
-    /// Makes the state area fit for the calling thread and process: first use, a new thread, a forked child, or
-    /// code that runs after `Flush`. Harmless when there is nothing to do.
+    /// Makes the state fit for the calling thread and process: first use, a new thread, a forked child, the end of a
+    /// wait, or code that runs after `Flush`. `a` is the [`Occasion`]. Harmless when there is nothing to do.
     Attach,
-    /// Writes the compact profile, unless the caller is a vfork child. The process is about to end, or if
+    /// Writes the compact profiles, unless the caller is a vfork child. The process is about to end, or if
     /// `a` is not zero, to try an `exec`.
     Flush,
     /// Returns the [`Record`] with key `(a, b)`, made if missing, and puts it in the record cache. Never fails,
-    /// but may return a stand-in with another key: for an unknown parent, a full tree, or a lack of memory.
+    /// but may return a stand-in with another key.
     Record,
     /// Returns `a` fresh 64-bit counters for the path end `b` (a [`Kind::Array`] key). Never fails.
     Array,
@@ -165,38 +167,61 @@ pub enum Service {
     Add,
     /// Adds `b` to the 64-bit counter at `a` atomically.
     AddToCounter,
+    /// Returns the [`Link`] to the [`Callee`] `b`, made if missing, and counts the call. `a` is an empty child slot, or
+    /// any link from the same slot. Never fails.
+    Enter,
+    /// Returns the [`Alias`] of the calling thread, whose key is `a`, and puts it in the cache.
+    Alias,
+    /// The thread is about to wait, and others may have its arena until it attaches again.
+    Wait,
+    /// The call whose stack pointer is `a` can return after other stacks have run; `b` is the [`Suspension`]. Returns a
+    /// token for `Resume`.
+    Suspend,
+    /// That call has returned. `b` is the token, or zero if the frame had no room for it.
+    Resume,
 }
 
 impl Service {
-    /// Every service.
-    pub const ALL: [Self; 10] = [
-        Self::Start,
-        Self::Attach,
-        Self::Flush,
-        Self::Record,
-        Self::Array,
-        Self::PathInContext,
-        Self::Measure,
-        Self::Trace,
-        Self::Add,
-        Self::AddToCounter,
+    /// Every service, with the symbol that probes call in the runtime's image.
+    pub const ALL: [(Self, &str); 15] = [
+        (Self::Start, "eelrs_start"),
+        (Self::Attach, "eelrs_attach"),
+        (Self::Flush, "eelrs_flush"),
+        (Self::Record, "eelrs_record"),
+        (Self::Array, "eelrs_array"),
+        (Self::PathInContext, "eelrs_path_in_context"),
+        (Self::Measure, "eelrs_measure"),
+        (Self::Trace, "eelrs_trace"),
+        (Self::Add, "eelrs_add"),
+        (Self::AddToCounter, "eelrs_add_to_counter"),
+        (Self::Enter, "eelrs_enter"),
+        (Self::Alias, "eelrs_alias"),
+        (Self::Wait, "eelrs_wait"),
+        (Self::Suspend, "eelrs_suspend"),
+        (Self::Resume, "eelrs_resume"),
     ];
+}
 
-    /// The symbol that probes call, in the runtime's image.
-    pub const fn symbol(self) -> &'static str {
-        match self {
-            Self::Start => "eelrs_start",
-            Self::Attach => "eelrs_attach",
-            Self::Flush => "eelrs_flush",
-            Self::Record => "eelrs_record",
-            Self::Array => "eelrs_array",
-            Self::PathInContext => "eelrs_path_in_context",
-            Self::Measure => "eelrs_measure",
-            Self::Trace => "eelrs_trace",
-            Self::Add => "eelrs_add",
-            Self::AddToCounter => "eelrs_add_to_counter",
-        }
-    }
+/// Why a probe asks for [`Service::Attach`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// A guard has tripped, or a call has returned that may have forked.
+    Guard,
+    /// A system call has returned, perhaps in a new thread that has any thread pointer or none.
+    Cloned,
+    /// The C library's `clone` is about to be called with the flags `b`.
+    Cloning,
+}
+
+/// What kind of call [`Service::Suspend`] is told of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suspension {
+    /// It switches stacks, and its frame keeps the token.
+    Switch,
+    /// It switches stacks, and the runtime has to keep the token.
+    SwitchWithoutRoom,
+    /// It is one like `setjmp`, to which another stack may jump.
+    Mark,
 }
 
 /// What the loader and the program call, by the conventions of C.
@@ -244,122 +269,8 @@ impl Hook {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Request {
-    /// Remove the current profile, and begin another.
+    /// Throw away the counts so far.
     Reset = 1,
-    /// Keep the current profile, and begin another.
+    /// Write them as a profile of their own.
     Dump = 2,
-}
-
-/// The most [`Kind::Context`] records that one process makes before it folds: 480 MiB of memory, of which 128 MiB are
-/// the live profile. A 32-bit process makes a quarter as many.
-pub const MAX_CONTEXTS: u32 = 1 << 22;
-
-/// The most counters that [`Service::Array`] hands out at once.
-pub const MAX_ARRAY: u32 = 4096;
-
-/// One dynamically allocated counter, and the header of arrays and shards in a live profile. `W` is the word.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Record<W> {
-    /// Probes add to this.
-    pub count: u64,
-    /// The first half of the key.
-    pub a: W,
-    /// The second half of the key, made by [`Kind::key`]. Written last: zero marks a record that is not in use.
-    pub b: W,
-    /// Depends on the [`Kind`].
-    pub value: W,
-}
-
-/// What a record counts: the low bits of its key's `b`. The bits above them are the *subject*.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Path number `a` of the path end that is the subject.
-    Path = 1,
-    /// Entries to the subject routine from the cell `a`. A *cell* is `node << site_bits | site`, where site 0 is "no
-    /// call site". `value` is the cell, at site 0, of the node that is entered: a new node, whose number is higher
-    /// than its parent's, or for a recursive call that of the ancestor (or parent) which runs the same routine.
-    Context = 2,
-    /// Followed by `a` counters, one per path of the path end that is the subject.
-    Array = 3,
-    /// A shard's `a` static counters.
-    Static = 4,
-    /// `value` is the address of the current context cell of the thread whose thread pointer is `a`. The next two
-    /// words are the address of a signed 32-bit number and its value: if they disagree, the thread may be a new one,
-    /// and has to [attach](Service::Attach). All rewritten files of a process share this record. It survives a fork
-    /// and never reaches a profile.
-    Thread = 5,
-    /// Like `Context`, for an ancestor in another rewritten file. In the place of a count it has that file's
-    /// [`short_identity`].
-    Foreign = 6,
-    /// A path of the end that is the subject, in one context. The node is that of the cell `a`, and the path's number
-    /// is that cell's site plus `value`. Probes use the one or the other, and hash their sum.
-    PathInContext = 7,
-    /// Calls from the cell `a` into code that has no probes. Only metrics make these.
-    Outside = 8,
-    /// What path number `value` has cost in the context of the cell `a`, or of any if contexts have no paths. Its count
-    /// is the number of signed 64-bit sums that follow, one for each channel.
-    PathCost = 9,
-    /// What the calls of a `Context` record have cost, whose `a` and `value` it has. The subject is one more than that
-    /// record's, or zero for `Outside`. Its count is the number of 64-bit [sums](CallSum) that follow.
-    CallCost = 10,
-    /// The [`Fact`] that is the subject, about the channel `a`.
-    Fact = 11,
-    /// Followed by `a` 32-bit words of the trace buffer that is the subject: those before the position that is its
-    /// count, each at its position modulo `a`. `value` is the id of the thread that wrote last.
-    Trace = 12,
-}
-
-impl Kind {
-    const BITS: u32 = 4;
-    /// Subjects stay below this, so that keys are positive 32-bit numbers.
-    pub const MAX_SUBJECT: u32 = 1 << (31 - Self::BITS);
-
-    /// The `b` of a record of this kind.
-    pub const fn key(self, subject: u32) -> u32 {
-        subject << Self::BITS | self as u32
-    }
-
-    /// The kind and subject of a record's `b`.
-    pub const fn split(key: u32) -> Option<(Self, u32)> {
-        let kind = match key & ((1 << Self::BITS) - 1) {
-            1 => Self::Path,
-            2 => Self::Context,
-            3 => Self::Array,
-            4 => Self::Static,
-            5 => Self::Thread,
-            6 => Self::Foreign,
-            7 => Self::PathInContext,
-            8 => Self::Outside,
-            9 => Self::PathCost,
-            10 => Self::CallCost,
-            11 => Self::Fact,
-            12 => Self::Trace,
-            _ => return None,
-        };
-        Some((kind, key >> Self::BITS))
-    }
-}
-
-/// As much of a file's identity as the profiles of other files hold.
-pub const fn short_identity(identity: [u8; 16]) -> u64 {
-    u128::from_le_bytes(identity) as u64
-}
-
-/// The parent of each thread's outermost routines.
-pub const ROOT_NODE: u32 = 0;
-/// Stands for a frame whose slot was overwritten, so that its context is no longer known.
-pub const LOST_NODE: u32 = 1;
-/// Stands for every context that came after the tree was full. Entries from it have it as their `value` too.
-pub const FOLDED_NODE: u32 = 2;
-/// The lowest number of an ordinary node.
-pub const FIRST_NODE: u32 = 3;
-
-/// The record cache is direct-mapped: key `(a, b)` is at the top `cache_bits` bits of the word
-/// `(a + cache_salt(b)) * multiplier`, where the multiplier is the top word of this constant, made odd.
-pub const CACHE_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// Spreads `b` over 31 bits, so that probes add it as one immediate.
-pub const fn cache_salt(b: u32) -> u32 {
-    b.wrapping_mul(0x85eb_ca6b) >> 1
 }

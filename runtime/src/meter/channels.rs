@@ -1,9 +1,9 @@
 //! Reading the channels of one thread.
 
-use crate::interface::{Event, MAX_CHANNELS, MAX_EVENTS};
+use crate::interface::{Config, Event, MAX_CHANNELS, MAX_EVENTS};
 use crate::system::perf::Counter;
 use crate::system::usage::{self, Usage};
-use crate::system::{self, HAS_COUNTERS};
+use crate::system::{self, HAS_COUNTERS, Result};
 
 /// A number for each channel.
 pub type Values = [i64; MAX_CHANNELS];
@@ -25,16 +25,16 @@ pub struct Channels {
 }
 
 impl Channels {
-    /// Opens the events for the calling thread. The last ones were opened `in_this_process` or in its parent.
-    pub fn open(&mut self, count: usize, events: [Event; MAX_EVENTS], in_this_process: bool, may_map: bool) {
-        self.count = count.min(MAX_CHANNELS);
-        self.events = events;
+    /// Opens the events with `open`. The last ones were opened `in_this_process` or in its parent.
+    pub fn open(&mut self, config: &Config, in_this_process: bool, open: impl Fn(Event) -> Result<Counter>) {
+        self.count = (config.channels as usize).min(MAX_CHANNELS);
+        self.events = config.events;
         self.failures = [0; _];
         self.is_multiplexed = [false; _];
-        for (channel, (counter, event)) in (1..self.count).zip(self.counters.iter_mut().zip(events)) {
+        for (channel, (counter, event)) in (1..self.count).zip(self.counters.iter_mut().zip(self.events)) {
             counter.close(in_this_process);
             if event.source < Event::PAGE_FAULTS {
-                match Counter::open(event, may_map) {
+                match open(event) {
                     Ok(opened) => *counter = opened,
                     Err(error) => self.failures[channel] = error.0,
                 }
@@ -63,7 +63,12 @@ impl Channels {
         for (channel, (counter, event)) in (1..self.count).zip(self.counters.iter().zip(self.events)) {
             let value = match event.source {
                 _ if self.failures[channel] != 0 => continue,
-                Event::PAGE_FAULTS => usage.get_or_insert_with(Usage::of_thread).page_faults(),
+                Event::PAGE_FAULTS => {
+                    let usage = usage.get_or_insert_with(Usage::of_thread);
+                    usage.minor_faults() + usage.major_faults()
+                }
+                Event::MINOR_FAULTS => usage.get_or_insert_with(Usage::of_thread).minor_faults(),
+                Event::MAJOR_FAULTS => usage.get_or_insert_with(Usage::of_thread).major_faults(),
                 Event::CONTEXT_SWITCHES => usage.get_or_insert_with(Usage::of_thread).context_switches(),
                 Event::TASK_CLOCK => usage::nanoseconds(usage::THREAD_CPU_TIME),
                 _ => match counter.read() {

@@ -155,7 +155,7 @@ impl Frames {
     #[inline(never)]
     fn grow(&mut self) -> Option<()> {
         let capacity = Some((2 * self.capacity).max(FIRST_CAPACITY)).filter(|&capacity| capacity <= MOST_FRAMES)?;
-        let address = system::map(0, capacity * size_of::<Frame>()).ok()?;
+        let address = system::map(capacity * size_of::<Frame>()).ok()?;
         if self.address != 0 {
             // SAFETY: both mappings hold the frames, and only `self` points to the old one.
             unsafe {

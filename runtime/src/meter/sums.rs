@@ -6,15 +6,15 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::format::UNIT;
-use crate::interface::{CallSum, Kind, Record};
+use crate::interface::{CallSum, Kind, Record, site_bits};
 use crate::storage::units::{self, LINE, Unit};
 use crate::{config, system};
 
 /// The unit that is to follow `record`, if any.
 pub fn header_for(record: &Record<usize>) -> Option<Record<usize>> {
-    let channels = Some(config::channels()).filter(|&channels| channels != 0)?;
+    let channels = Some(config::own().channels as usize).filter(|&channels| channels != 0)?;
     let &Record { a, value, .. } = record;
-    let sites = (1 << config::site_bits()) - 1;
+    let sites = (1 << site_bits(size_of::<usize>() as u8)) - 1;
     let of_call = CallSum::Own(channels).index();
     let (key, a, value, count) = match Kind::split(record.b as u32)? {
         (Kind::Path, end) => (Kind::PathCost.key(end), 0, a, channels),
@@ -59,7 +59,7 @@ impl Sums {
     pub fn add(self, index: usize, amount: i64) {
         if self != Self::NONE && amount != 0 {
             // SAFETY: the sums are in a segment.
-            unsafe { add(self.0 + 8 * index, amount, !config::is_per_thread()) };
+            unsafe { add(self.0 + 8 * index, amount, !config::own().is_per_thread()) };
         }
     }
 

@@ -5,17 +5,17 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::shard::Shard;
-use super::{find_record, lifecycle, threads, tree_of};
-use crate::interface::{Fact, Kind, MAX_CHANNELS, Step};
+use super::records::{current_cell, find_record};
+use super::{MEMBER, counting_member, lifecycle, member};
+use crate::interface::{Config, Event, Fact, Kind, MAX_CHANNELS, Occasion, Step};
 use crate::meter::channels::{self, Values};
 use crate::meter::frames::{Frame, State};
 use crate::meter::sums::{self, Sums};
 use crate::meter::{FRACTION_BITS, Meter};
-use crate::process::Shared;
 use crate::storage::units::Unit;
-use crate::system::{self, BlockedSignals, HAS_COUNTERS};
-use crate::{config, contexts};
+use crate::system::perf::Counter;
+use crate::system::{self, BlockedSignals, HAS_COUNTERS, Result};
+use crate::{config, keys};
 
 /// The time of probes goes to the profile in portions of this many nanoseconds.
 const PORTION: i64 = 1 << 17;
@@ -33,7 +33,7 @@ struct OwnState {
     meter: Meter,
     /// The process, the thread and the shared epoch for which it was last made fit.
     pid: u32,
-    thread: usize,
+    thread: u32,
     epoch: u32,
     resolution: Values,
 }
@@ -49,22 +49,26 @@ static IS_CALIBRATED: AtomicU32 = AtomicU32::new(0);
 
 /// The calling thread's meter, and the number by which that thread is told from its successors.
 #[inline(always)]
-fn own() -> Option<(&'static Own, usize)> {
+fn own() -> Option<(&'static Own, u32)> {
     let tag = Some(TAG.load(Relaxed)).filter(|&tag| tag != 0).or_else(choose_tag)?;
-    let thread = threads::current();
+    let thread = super::thread(member());
     // SAFETY: odd tags are those of meters, for which zeros are valid.
-    Some((unsafe { thread.attachment(tag) }?, thread.watched()))
+    Some((unsafe { thread.attachment(tag, &member().process().tree.heap) }?, thread.serial()))
 }
 
-/// Nothing is measured before the file has started.
 #[cold]
 fn choose_tag() -> Option<usize> {
-    let numbers = config::events().into_iter().flat_map(|event| [event.source, event.low, event.high]);
-    let tag = numbers.fold(config::channels() << 1 | usize::from(config::pauses()), contexts::hash) | 1;
-    (config::channels() != 0 && !Shared::current().is_early()).then(|| {
+    let config = config::own();
+    let numbers = config.events.into_iter().flat_map(|event| [event.source, event.low, event.high]);
+    let tag = numbers.fold((config.channels as usize) << 1 | usize::from(pauses()), keys::hash) | 1;
+    (config.channels != 0).then(|| {
         TAG.store(tag, Relaxed);
         tag
     })
+}
+
+fn pauses() -> bool {
+    config::own().has(Config::PAUSES)
 }
 
 impl Own {
@@ -103,12 +107,15 @@ pub extern "C" fn measure(stack_pointer: usize, b: usize) -> usize {
 }
 
 /// Runs the runtime's own `work`. Where probes do not pause, its time is not charged all the same.
-pub fn uncharged(work: &dyn Fn() -> usize) -> usize {
-    let Some((own, _)) = (config::channels() != 0 && !config::pauses()).then(own).flatten() else { return work() };
+#[inline(always)]
+pub fn uncharged(work: impl FnOnce() -> usize) -> usize {
+    let own = (config::own().channels != 0 && !pauses()).then(own).flatten();
     let mut start = None;
-    own.with(|state| start = Some(state.meter.channels.time()));
+    if let Some((own, _)) = own {
+        own.with(|state| start = Some(state.meter.channels.time()));
+    }
     let result = work();
-    if let Some(start) = start {
+    if let Some(((own, _), start)) = own.zip(start) {
         own.with(|OwnState { meter, .. }| meter.skip(meter.channels.time() - start));
     }
     result
@@ -116,7 +123,10 @@ pub fn uncharged(work: &dyn Fn() -> usize) -> usize {
 
 /// Brings the profile up to date with the calling thread. If the process `is_ending`, its open calls end here.
 pub fn before_profile_ends(is_ending: bool) {
-    let Some((own, thread)) = (config::channels() != 0 && lifecycle::has_profile()).then(own).flatten() else { return };
+    let Some(member) = MEMBER.get().filter(|_| config::own().channels != 0 && lifecycle::has_profile()) else { return };
+    // The caller need not have passed a guard.
+    member.process().attach(member, Occasion::Guard);
+    let Some((own, thread)) = own() else { return };
     own.with(|state| {
         if state.is_fit(thread) {
             state.meter.advance();
@@ -131,18 +141,18 @@ pub fn before_profile_ends(is_ending: bool) {
 }
 
 fn owner() -> (u32, u32) {
-    (Shared::current().member(), lifecycle::generation())
+    (member().number(), member().generation())
 }
 
 #[cold]
 #[inline(never)]
-fn make_fit(own: &Own, thread: usize) {
+fn make_fit(own: &Own, thread: u32) {
     let _signals = BlockedSignals::new();
-    let (_, generation) = lifecycle::prepare_to_allocate();
+    let generation = counting_member().generation();
     if ANNOUNCED.swap(generation, Relaxed) != generation {
         // A fault in the new code is none of the program's.
-        if let Some(start) = config::additions() {
-            system::populate(start, config::address());
+        if let Some(start) = config::below(config::own().additions) {
+            system::populate(start, config::address(), member().process().hold().page_size());
         }
     }
     let mut is_new = false;
@@ -159,10 +169,25 @@ fn make_fit(own: &Own, thread: usize) {
     });
 }
 
+/// Opens `event` for the calling thread.
+#[inline(never)]
+fn open_event(event: Event) -> Result<Counter> {
+    let (process, id) = (member().process(), system::thread_id());
+    // A forked child does not inherit the mapping, and so has to know of its fork before it reads.
+    if process.notices_forks() {
+        let mut held = process.hold();
+        let page_size = held.page_size();
+        if let Some(counter) = held.with_files(|_, _| Counter::mapped(event, id, page_size))? {
+            return Ok(counter);
+        }
+    }
+    Counter::with_descriptor(event)
+}
+
 /// Finds what probes cost when there is nothing between them.
 fn calibrate(own: &Own) {
-    let steps = if config::pauses() { [Step::Resume, Step::Pause] } else { [Step::Enter, Step::Leave] };
-    let readings = if config::pauses() { PAIRS_IN_ROUND } else { 2 * PAIRS_IN_ROUND };
+    let steps = if pauses() { [Step::Resume, Step::Pause] } else { [Step::Enter, Step::Leave] };
+    let readings = if pauses() { PAIRS_IN_ROUND } else { 2 * PAIRS_IN_ROUND };
     let mut rounds = [Values::default(); CALIBRATION_ROUNDS];
     for round in &mut rounds {
         own.with(|state| {
@@ -193,29 +218,32 @@ fn calibrate(own: &Own) {
 
 impl OwnState {
     #[inline(always)]
-    fn is_fit(&self, thread: usize) -> bool {
-        lifecycle::generation_of(Shard::current()) == Some(ANNOUNCED.load(Relaxed))
-            && (self.pid, self.thread, self.epoch) == (lifecycle::pid(), thread, Shared::current().epoch.load(Acquire))
+    fn is_fit(&self, thread: u32) -> bool {
+        let (member, process) = (member(), member().process());
+        // Once its profile has ended, a file's guards stay tripped for the other threads.
+        (member.is_armed() || member.has_ended())
+            && member.generation() == ANNOUNCED.load(Relaxed)
+            && (self.pid, self.thread, self.epoch) == (process.pid(), thread, process.epoch.load(Acquire))
     }
 
     /// Returns whether the meter has never been used.
-    fn renew(&mut self, thread: usize) -> bool {
+    fn renew(&mut self, thread: u32) -> bool {
         let meter = &mut self.meter;
-        let pid = lifecycle::pid();
+        let pid = member().process().pid();
         let is_new = self.pid == 0;
         if (self.pid, self.thread) != (pid, thread) {
             if HAS_COUNTERS && CALIBRATION[0].load(Relaxed) == 0 {
                 CALIBRATION[0].store(channels::measure_rate() as usize, Relaxed);
             }
             meter.channels.set_rate(CALIBRATION[0].load(Relaxed) as u64);
-            meter.channels.open(config::channels(), config::events(), self.pid == pid, lifecycle::notices_forks());
+            meter.channels.open(config::own(), self.pid == pid, open_event);
             meter.frames.channels = meter.channels.count;
             if self.pid == pid {
                 meter.frames.clear();
             }
             meter.restart();
         }
-        let epoch = Shared::current().epoch.load(Acquire);
+        let epoch = member().process().epoch.load(Acquire);
         for frame in meter.frames.all().iter_mut().filter(|frame| epoch != self.epoch && frame.owner != owner()) {
             let Frame { stack_pointer, routine, .. } = *frame;
             *frame = Frame { stack_pointer, routine, state: State::Found, ..Frame::default() };
@@ -251,7 +279,7 @@ impl OwnState {
         let frames = &mut meter.frames;
         match step {
             Step::Enter => {
-                let has_record = config::has_contexts() && subject != 0;
+                let has_record = config::own().has_contexts() && subject != 0;
                 // SAFETY: as above.
                 let key = has_record.then(|| unsafe { Unit::at(subject) }.read().b as u32);
                 let routine = key.and_then(Kind::split).map_or(number, |(_, routine)| routine);
@@ -306,7 +334,7 @@ impl OwnState {
     #[cold]
     #[inline(never)]
     fn find_context(&mut self) {
-        let key = config::has_contexts().then(|| tree_of(Shard::current()).key_of(threads::current_cell())).flatten();
+        let key = config::own().has_contexts().then(|| member().key_of(current_cell(member()))).flatten();
         let record = key.map_or(0, |(a, b)| find_record((a, b, 0)));
         if let Some(top) = self.meter.frames.top() {
             // SAFETY: the record is a context's.

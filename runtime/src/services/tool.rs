@@ -10,7 +10,7 @@ use crate::{config, system};
 
 fn table() -> Option<&'static ToolTable> {
     // SAFETY: the rewriter has put the table there.
-    config::tool().map(|address| unsafe { &*(address as *const ToolTable) })
+    config::below(config::own().tool).map(|address| unsafe { &*(address as *const ToolTable) })
 }
 
 /// Gives the tool's writable data their first contents.

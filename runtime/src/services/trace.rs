@@ -6,26 +6,18 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::shard::Shard;
-use super::{lifecycle, take_units, threads};
+use super::{counting_member, member};
 use crate::format::{Header, UNIT};
 use crate::interface::trace_code::{PART, PARTS, THREAD_ENDED, has_number};
-use crate::interface::{Kind, Variable};
-use crate::process::Shared;
-use crate::storage::units::{self, LINE, Unit};
+use crate::interface::{AreaWord, Config, Kind};
+use crate::process::TraceOwner;
+use crate::storage::units::{LINE, Unit};
 use crate::system::BlockedSignals;
 use crate::{config, system};
 
 const PIECES: usize = 8;
 
-/// The profile and the thread that a ring was last used for.
-#[repr(C)]
-pub struct TraceOwner {
-    generation: AtomicU32,
-    thread: AtomicUsize,
-}
-
-/// A thread's place in its ring, where that is not in a shard.
+/// A thread's place in its ring, where that is not in an area.
 #[repr(C)]
 struct Attached([AtomicUsize; 3], TraceOwner);
 
@@ -36,22 +28,27 @@ struct Cursor {
     owner: &'static TraceOwner,
 }
 
+fn words_in_ring() -> usize {
+    config::own().trace_words as usize
+}
+
 pub extern "C" fn trace(code: usize, number: usize) -> usize {
-    let shard = Shard::current();
-    let thread = threads::current();
-    let cursor = if config::is_per_thread() {
+    let member = if member().is_armed() { member() } else { counting_member() };
+    let thread = super::thread(member);
+    let cursor = if member.config().is_per_thread() {
+        let area = member.area();
         let [position, limit, base] =
-            [Variable::TracePosition, Variable::TraceLimit, Variable::TraceBase].map(|word| shard.variable(word));
-        Cursor { position, limit, base, owner: &shard.private().trace_owner }
+            [AreaWord::TracePosition, AreaWord::TraceLimit, AreaWord::TraceBase].map(|word| area.word(word));
+        Cursor { position, limit, base, owner: &area.private().trace_owner }
     } else {
         // SAFETY: even tags are those of cursors, for which zeros are valid.
-        let attached = unsafe { thread.attachment((Shared::current().member() as usize) << 1) };
+        let attached = unsafe { thread.attachment((member.number() as usize) << 1, &member.process().tree.heap) };
         let Some(Attached([position, limit, base], owner)) = attached else { return give_up() };
         Cursor { position, limit, base, owner }
     };
-    let is_fit = lifecycle::generation_of(shard) == Some(cursor.owner.generation.load(Acquire))
-        && cursor.owner.thread.load(Relaxed) == thread.watched();
-    if !is_fit && cursor.make_fit(thread.watched()).is_none() {
+    let is_fit = cursor.owner.generation.load(Acquire) == member.generation()
+        && cursor.owner.thread.load(Relaxed) == thread.serial();
+    if !is_fit && cursor.make_fit(thread.serial()).is_none() {
         return give_up();
     }
     cursor.append(code as u32, number as u64);
@@ -59,7 +56,7 @@ pub extern "C" fn trace(code: usize, number: usize) -> usize {
 }
 
 fn give_up() -> usize {
-    units::set_flag(Header::COUNTS_MISSING);
+    member().units.set_flag(Header::COUNTS_MISSING);
     0
 }
 
@@ -71,19 +68,27 @@ impl Cursor {
 
     #[cold]
     #[inline(never)]
-    fn make_fit(&self, thread: usize) -> Option<()> {
+    fn make_fit(&self, thread: u32) -> Option<()> {
         static BUFFERS: AtomicU32 = AtomicU32::new(0);
         let _signals = BlockedSignals::new();
-        let (_, generation) = lifecycle::prepare_to_allocate();
-        let words = config::trace_words();
-        let id = system::thread_id();
+        let (member, words, id) = (member(), words_in_ring(), system::thread_id());
+        let generation = member.generation();
         if self.owner.generation.load(Relaxed) != generation {
-            let address = take_units((UNIT + 4 * words).next_multiple_of(LINE))?;
-            let key = Kind::Trace.key(BUFFERS.fetch_add(1, Relaxed) % Kind::MAX_SUBJECT);
             self.limit.store(0, Release);
-            // SAFETY: the unit was just taken from a segment.
+            let address = if self.owner.profile.load(Relaxed) == member.profile() {
+                // A dump has taken what it held.
+                // SAFETY: the words are the ring.
+                unsafe { (self.base.load(Relaxed) as *mut u32).write_bytes(0, words) };
+                self.record().set_count(0);
+                self.record().address()
+            } else {
+                member.take_units((UNIT + 4 * words).next_multiple_of(LINE))?
+            };
+            let key = Kind::Trace.key(BUFFERS.fetch_add(1, Relaxed) % Kind::MAX_SUBJECT);
+            // SAFETY: the unit is in a segment.
             self.base.store(unsafe { Unit::at(address) }.publish(words, key, id as usize) + UNIT, Release);
             self.position.store(0, Release);
+            self.owner.profile.store(member.profile(), Relaxed);
         } else if self.owner.thread.load(Relaxed) != thread {
             let record = self.record().read();
             self.append(THREAD_ENDED, record.value as u64);
@@ -107,7 +112,7 @@ impl Cursor {
     }
 
     fn word(&self, position: usize) -> &'static AtomicU32 {
-        let address = self.base.load(Acquire) + 4 * (position & (config::trace_words() - 1));
+        let address = self.base.load(Acquire) + 4 * (position & (words_in_ring() - 1));
         // SAFETY: the word is within the ring.
         unsafe { AtomicU32::from_ptr(address as *mut u32) }
     }
@@ -115,17 +120,17 @@ impl Cursor {
     #[inline(never)]
     fn clear_up_to(&self, position: usize) {
         let _signals = BlockedSignals::new();
-        let words = config::trace_words();
+        let words = words_in_ring();
         let mut record = self.record().read();
         let piece = words / PIECES;
         while is_beyond(position, record.count as usize) {
             let oldest = self.word(record.count as usize).as_ptr();
             if record.count >= words as u64 {
-                if config::streams() {
+                if config::own().has(Config::STREAM) {
                     let header = Unit::new();
                     header.set_count(record.count - (words - piece) as u64);
                     header.publish(piece, record.b as u32, record.value);
-                    lifecycle::spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
+                    member().spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
                 }
                 // From the oldest word on, so that a kill leaves no gap.
                 for index in 0..piece / 2 {

@@ -1,203 +1,238 @@
-//! Writes the compact profile from memory, in which other threads may still be counting.
+//! Reads what has been counted since the last dump, while other threads go on counting.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::destination::Destination;
-use super::units::{self, SEGMENTS, Segment, Unit};
-use crate::format::{Checksum, Encoder, Form, Header, Sink, UNIT};
-use crate::interface::{CallSum, Fact, Kind, MAX_ARRAY};
-use crate::system::{self, File, Result, usage};
+use super::units::{self, NOT_IN_FILE, Segment, Unit};
+use crate::format::{Encoder, Sink, UNIT};
+use crate::interface::{CHUNK, CallSum, Fact, Kind, Record};
+use crate::memory::{self, List, WORD};
+use crate::system::{File, SMALLEST_PAGE};
 
-/// Pages that are asked about at once. Up to as many are cheaper to read than to ask about.
-const WINDOW: usize = 32;
+/// Fewer counters than fill this are cheaper to read than to ask about.
+const WORTH_ASKING: usize = SMALLEST_PAGE;
+/// The positions of counters that are not in the live file start here, after all that are.
+const IN_MEMORY: u64 = 1 << 62;
 
-pub type Buffer = [u8; 64 << 10];
+/// A counter's position and its value.
+pub type Reading = [u64; 2];
 
-/// Buffers a file. The first error sticks.
-struct Output<'a> {
-    file: &'a File,
-    buffer: &'a mut Buffer,
-    /// Bytes in the file.
-    written: usize,
-    /// Bytes in the buffer.
-    pending: usize,
-    /// Of the bytes in the file, less the header.
-    checksum: Checksum,
-    outcome: Result<()>,
+/// The calling contexts, which are written last: each once, and only those that the counts need.
+pub trait Contexts {
+    /// Notes `count` calls along the link with this `index` in a chunk.
+    fn add_calls(&mut self, chunk: u32, index: usize, count: u64);
+    /// Notes that the node of `cell` is needed, and with a `routine` also the link to that.
+    fn mention(&mut self, cell: usize, routine: Option<u32>);
+    fn write(&mut self, encoder: &mut Encoder<impl Sink>);
 }
 
-impl Output<'_> {
-    /// The checksum with the bytes in the buffer.
-    fn checksum_so_far(&self) -> Checksum {
-        let start = if self.written == 0 { Header::SIZE } else { 0 };
-        self.checksum.then(&self.buffer[start..self.pending])
+/// One pass over the segments of a profile.
+pub struct Scan<'a> {
+    /// The part of the last baseline that lies ahead.
+    pub before: &'a [Reading],
+    /// Gets the next baseline, if the profile is to go on.
+    pub after: Option<&'a mut List<Reading>>,
+    /// The live file, if it can tell which of its pages were never written.
+    pub holes: Option<&'a File>,
+    /// The address of an area that holds a tool's data. Those start from zero again, since they need not be sums.
+    pub tool_data: usize,
+    /// So do all static counters, if they are [marks](crate::interface::Config::MARKS).
+    pub has_marks: bool,
+    /// What turns an address in the present segment into a position.
+    pub shift: u64,
+    /// There was no memory for the next baseline.
+    pub has_failed: bool,
+}
+
+impl Scan<'_> {
+    /// Encodes `segments`: first those of the live file, so that positions rise.
+    #[inline(never)]
+    pub fn run<'s>(
+        &mut self,
+        segments: impl Iterator<Item = &'s Segment> + Clone,
+        encoder: &mut Encoder<impl Sink>,
+        contexts: &mut impl Contexts,
+    ) {
+        let is_in_file = |segment: &&Segment| segment.offset.load(Relaxed) != NOT_IN_FILE;
+        let mut in_memory = IN_MEMORY;
+        for segment in segments.clone().filter(is_in_file).chain(segments.filter(|it| !is_in_file(it))) {
+            let (address, mut position) = (segment.address.load(Relaxed), segment.offset.load(Relaxed) as u64);
+            if !is_in_file(&segment) {
+                (position, self.holes) = (in_memory, None);
+                in_memory += segment.size.load(Relaxed) as u64;
+            }
+            self.shift = position.wrapping_sub(address as u64);
+            let used = address + segment.start.load(Relaxed)..address + segment.used.load(Relaxed);
+            // SAFETY: the range is the units of a segment.
+            unsafe { self.units(used, encoder, contexts) };
+        }
+    }
+
+    /// By how much the counter at `address` has grown.
+    ///
+    /// # Safety
+    /// It must be in the present segment, and above the last one that was asked for.
+    #[inline]
+    unsafe fn growth(&mut self, address: usize) -> u64 {
+        // SAFETY: the caller vouches for the counter.
+        let value = unsafe { units::read_counter(address) };
+        if value == 0 { 0 } else { self.beyond_baseline(address, value) }
     }
 
     #[inline(never)]
-    fn drain(&mut self) {
-        if self.outcome.is_ok() {
-            // ext4 starts writing a file out, within the rename, if it replaces another and still lacks blocks.
-            let _ = self.file.allocate(self.written, self.pending);
-            self.outcome = self.file.write(self.written, &self.buffer[..self.pending]);
+    fn beyond_baseline(&mut self, address: usize, value: u64) -> u64 {
+        let position = self.shift.wrapping_add(address as u64);
+        if let Some(after) = &mut self.after {
+            self.has_failed |= after.push([position, value]).is_none();
         }
-        self.written += core::mem::take(&mut self.pending);
-    }
-
-    /// Ends the file, and puts `header` in the room that was left for it.
-    fn finish(&mut self, header: Header) -> Result<()> {
-        let size = (self.written + self.pending) as u64;
-        let header = &Header { size, ..header }.sealed(self.checksum_so_far()).to_bytes();
-        if self.written == 0 {
-            self.buffer[..Header::SIZE].copy_from_slice(header);
-        } else {
-            self.outcome = self.outcome.and_then(|()| self.file.write(0, header));
-        }
-        self.drain();
-        self.outcome
-    }
-}
-
-impl Sink for &mut Output<'_> {
-    fn push(&mut self, byte: u8) {
-        if self.pending >= self.buffer.len() {
-            self.checksum = self.checksum_so_far();
-            self.drain();
-        }
-        self.buffer[self.pending] = byte;
-        self.pending += 1;
-    }
-}
-
-/// What a compact profile is made from.
-pub struct Source<'a> {
-    pub first_segment: usize,
-    pub live_file: Option<&'a File>,
-    /// The kernel's, or zero if it is unknown.
-    pub page_size: usize,
-    /// When the profile began, or zero.
-    pub began: u64,
-}
-
-impl Source<'_> {
-    #[inline(never)]
-    pub fn write(&self, destination: &Destination, file: &File, buffer: &mut Buffer) -> Result<()> {
-        let checksum = Checksum::default();
-        let mut output = Output { file, buffer, written: 0, pending: Header::SIZE, checksum, outcome: Ok(()) };
-        for path in destination.binary_paths() {
-            for &byte in path.iter() {
-                (&mut output).push(byte);
+        while let [[earlier, old], rest @ ..] = self.before
+            && *earlier <= position
+        {
+            self.before = rest;
+            if *earlier == position {
+                return value.wrapping_sub(*old);
             }
         }
-        let mut encoder = Encoder::new(&mut output);
-        for segment in (self.first_segment..SEGMENTS.length()).filter_map(|index| SEGMENTS.get(index)) {
-            if segment.holds_counters.load(Relaxed) {
-                self.encode_counters(&mut encoder, segment);
-            } else {
-                let address = segment.address.load(Relaxed);
-                let used = address + segment.start.load(Relaxed)..address + segment.used.load(Relaxed);
-                // SAFETY: the range is the units of a segment.
-                unsafe { encode_units(&mut encoder, used) };
-            }
-        }
-        if self.began != 0 {
-            encoder.fact(Fact::Elapsed, 0, usage::nanoseconds(usage::MONOTONIC).saturating_sub(self.began));
-            encoder.fact(Fact::PeakMemory, 0, usage::Usage::of_thread().peak_memory());
-        }
-        encoder.finish();
-        output.finish(Header { flags: units::flags(), ..destination.header(Form::Compact) })
+        value
     }
 
-    /// Leaves out pages that were never written, which are costly to map in. A written page is either still in
-    /// memory or by then data in the file, so a page is left out only if it is neither, asked in that order.
-    #[inline(never)]
-    fn encode_counters(&self, encoder: &mut Encoder<impl Sink>, segment: &Segment) {
-        let (address, size) = (segment.address.load(Relaxed), segment.size.load(Relaxed));
-        let offset = segment.counters_offset.load(Relaxed);
-        let page = self.page_size;
-        let mut encode = |bytes: Range<usize>| {
-            // SAFETY: the counters are within the segment.
-            unsafe { encode_array(encoder, Kind::Static.key(0), address, bytes.start / 8..bytes.end / 8) }
-        };
-        let Some(file) = self.live_file.filter(|_| offset != 0 && page != 0 && size > WINDOW * page) else {
-            return encode(0..size);
-        };
-        for window in (0..size).step_by(WINDOW * page) {
-            let resident = &mut [0; WINDOW][..WINDOW.min((size - window) / page)];
-            // SAFETY: the page size is the kernel's.
-            if unsafe { system::find_resident_pages(address + window, page, resident) }.is_err() {
-                resident.fill(1);
+    /// The value at `address`, which starts from zero again if the profile goes on.
+    ///
+    /// # Safety
+    /// It must be a counter in a segment.
+    unsafe fn take(&self, address: usize) -> u64 {
+        // SAFETY: the caller vouches for the counter.
+        let value = unsafe { units::read_counter(address) };
+        if value == 0 || self.after.is_none() {
+            return value;
+        }
+        let mut words = [0usize; 8 / WORD];
+        for (index, word) in words.iter_mut().enumerate() {
+            // SAFETY: as above.
+            *word = unsafe { memory::word(address + index * WORD) }.swap(0, Relaxed);
+        }
+        // SAFETY: any eight bytes are a number.
+        unsafe { core::mem::transmute(words) }
+    }
+
+    /// # Safety
+    /// `range` must be the addresses of whole units, from a record on, within the present segment.
+    unsafe fn units(&mut self, mut range: Range<usize>, encoder: &mut Encoder<impl Sink>, tree: &mut impl Contexts) {
+        // SAFETY: only addresses in the range get here.
+        let unit = |address| unsafe { Unit::at(address) };
+        let first_in_use = |range: Range<usize>| range.step_by(UNIT).find(|&address| unit(address).is_in_use());
+        while let Some(mut address) = first_in_use(range.clone()) {
+            // A unit that was passed over may since have become an array, and this one be its counters.
+            while let Some(earlier) = first_in_use(range.start..address) {
+                address = earlier;
             }
-            let mut next_data = 0;
-            for (index, resident) in resident.iter().enumerate() {
-                let start = window + index * page;
-                if resident & 1 == 0 && next_data < offset + start {
-                    next_data = file.next_data(offset + start);
+            // SAFETY: a record is published only once all that follows it has been taken.
+            let length = unsafe { self.record(unit(address), encoder, tree) };
+            range.start = address + UNIT + length.next_multiple_of(UNIT);
+        }
+    }
+
+    /// Encodes one record, and returns how many bytes follow it.
+    ///
+    /// # Safety
+    /// Those must be in the present segment.
+    unsafe fn record(&mut self, unit: &Unit, encoder: &mut Encoder<impl Sink>, contexts: &mut impl Contexts) -> usize {
+        let (Record { count, a, b, value }, address) = (unit.read(), unit.address());
+        let (key, following) = (b as u32, address + UNIT);
+        let Some((kind, subject)) = Kind::split(key) else { return 0 };
+        // SAFETY: the caller vouches for the counters, which are read in order.
+        unsafe {
+            match kind {
+                Kind::Context | Kind::Foreign | Kind::Writer => 0,
+                Kind::Skip => a,
+                Kind::Path => {
+                    encoder.path(subject, a as u64, self.growth(address));
+                    0
                 }
-                if resident & 1 != 0 || next_data < offset + start + page {
-                    encode(start..start + page);
+                Kind::PathInContext | Kind::Outside | Kind::Fact => {
+                    let is_level =
+                        kind == Kind::Fact && !Fact::ALL.get(subject as usize).is_some_and(|it| it.adds_up());
+                    let count = if is_level { count } else { self.growth(address) };
+                    if count != 0 {
+                        encoder.plain(key, a as u64, value as u64, count);
+                        if kind != Kind::Fact {
+                            contexts.mention(a, None);
+                        }
+                    }
+                    0
+                }
+                Kind::Array | Kind::Steps => {
+                    self.counters(key, following..following + 8 * a, false, encoder);
+                    8 * a
+                }
+                Kind::Static => {
+                    let restarts = self.has_marks || address == self.tool_data;
+                    self.counters(key, following + value..following + value + 8 * a, restarts, encoder);
+                    value + 8 * a
+                }
+                Kind::Calls => {
+                    for index in 0..CHUNK {
+                        if let count @ 1.. = self.growth(following + 8 * index) {
+                            contexts.add_calls(subject, index, count);
+                        }
+                    }
+                    8 * CHUNK
+                }
+                Kind::PathCost | Kind::CallCost => {
+                    let mut sums = [0; CallSum::MOST];
+                    let sums = &mut sums[..(count as usize).min(CallSum::MOST)];
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        let is_extreme = kind == Kind::CallCost && index < CallSum::Own(0).index();
+                        let address = following + 8 * index;
+                        *sum = if is_extreme {
+                            self.take(address)
+                        } else {
+                            // A signed sum may have come back to zero.
+                            self.beyond_baseline(address, units::read_counter(address))
+                        } as i64;
+                    }
+                    if sums.iter().any(|&sum| sum != 0) {
+                        encoder.sums(key, a as u64, value as u64, &mut sums.iter().copied());
+                        contexts.mention(a, subject.checked_sub(1).filter(|_| kind == Kind::CallCost));
+                    }
+                    8 * sums.len()
+                }
+                Kind::Trace => {
+                    let start = count.saturating_sub(a as u64);
+                    let index = |offset: usize| (start as usize).wrapping_add(offset) & (a - 1);
+                    let word = |offset| (following as *const u32).add(index(offset)).read_volatile();
+                    encoder.trace(subject, start, value as u64, &mut (0..(count - start) as usize).map(word));
+                    if self.after.is_some() {
+                        // Its thread takes it up again for the next profile.
+                        unit.publish(4 * a, Kind::Skip.key(0), 0);
+                    }
+                    4 * a
                 }
             }
         }
     }
-}
 
-/// # Safety
-/// The counters with these `indices` from `address` on must be in a segment.
-#[inline(never)]
-unsafe fn encode_array(encoder: &mut Encoder<impl Sink>, key: u32, address: usize, indices: Range<usize>) {
-    // SAFETY: the caller vouches for the counters.
-    encoder.counters(key, indices.map(|index| (index, unsafe { units::read_counter(address + index * 8) })));
-}
-
-/// # Safety
-/// `range` must be the addresses of whole units, from a record on, within one segment.
-#[inline(never)]
-unsafe fn encode_units(encoder: &mut Encoder<impl Sink>, mut range: Range<usize>) {
-    // SAFETY: only addresses in the range get here.
-    let unit = |address| unsafe { Unit::at(address) };
-    let first_in_use = |range: Range<usize>| range.step_by(UNIT).find(|&address| unit(address).is_in_use());
-    while let Some(mut address) = first_in_use(range.clone()) {
-        // A unit that was passed over may since have become an array, and this one be its counters.
-        while let Some(earlier) = first_in_use(range.start..address) {
-            address = earlier;
-        }
-        let record = unit(address).read();
-        range.start = address + UNIT;
-        match Kind::split(record.b as u32) {
-            Some((Kind::Path, end)) => encoder.path(end, record.a as u64, record.count),
-            Some((Kind::Context, routine)) => {
-                encoder.context(record.a as u64, routine, record.value as u64, record.count)
+    /// Encodes the counters in `range`, which `restart` from zero or go on. Pages that were never written are costly to map in.
+    ///
+    /// # Safety
+    /// They must be in the present segment.
+    #[inline(never)]
+    unsafe fn counters(&mut self, key: u32, range: Range<usize>, restart: bool, encoder: &mut Encoder<impl Sink>) {
+        let (address, length) = (range.start, range.len() / 8);
+        let holes = self.holes.filter(|_| 8 * length > WORTH_ASKING);
+        let (offset, mut index) = (self.shift.wrapping_add(address as u64) as usize, 0);
+        while index < length {
+            let mut end = length;
+            if let Some(file) = holes {
+                let data = file.next_data(offset + 8 * index);
+                index = ((data.start - offset) / 8).min(length);
+                end = ((data.end - offset) / 8).min(length);
             }
-            Some((Kind::Foreign, routine)) => {
-                encoder.foreign(record.a as u64, routine, record.value as u64, record.count)
-            }
-            Some((Kind::Array, _)) => {
-                let length = record.a.min(MAX_ARRAY as usize).min(range.len() / 8);
-                // SAFETY: the length keeps the counters within the range.
-                unsafe { encode_array(encoder, record.b as u32, range.start, 0..length) };
-                range.start += (length * 8).next_multiple_of(UNIT);
-            }
-            Some((Kind::PathInContext | Kind::Outside | Kind::Fact, _)) if record.count != 0 => {
-                encoder.plain(record.b as u32, record.a as u64, record.value as u64, record.count)
-            }
-            Some((Kind::PathCost | Kind::CallCost, _)) => {
-                let length = (record.count as usize).min(CallSum::MOST).min(range.len() / 8);
-                // SAFETY: the length keeps the sums within the range.
-                let mut sums = (0..length).map(|index| unsafe { units::read_counter(range.start + index * 8) } as i64);
-                encoder.sums(record.b as u32, record.a as u64, record.value as u64, &mut sums);
-                range.start += (length * 8).next_multiple_of(UNIT);
-            }
-            Some((Kind::Trace, buffer)) if record.a.is_power_of_two() && record.a <= range.len() / 4 => {
-                let start = record.count.saturating_sub(record.a as u64);
-                let mask = record.a - 1;
-                let index = |offset: usize| (start as usize).wrapping_add(offset) & mask;
-                // SAFETY: the words are within the range.
-                let word = |offset| unsafe { (range.start as *const u32).add(index(offset)).read_volatile() };
-                encoder.trace(buffer, start, record.value as u64, &mut (0..(record.count - start) as usize).map(word));
-                range.start += record.a * 4;
-            }
-            _ => {}
+            // SAFETY: the caller vouches for the counters.
+            let mut read = |address| unsafe { if restart { self.take(address) } else { self.growth(address) } };
+            let counters = (index..end).map(|index| (index, read(address + 8 * index)));
+            encoder.counters(key, counters);
+            index = end;
         }
     }
 }

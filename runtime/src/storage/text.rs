@@ -57,6 +57,20 @@ impl<const N: usize> Text<N> {
         self.length = read(&mut self.bytes).unwrap_or(0).min(N);
     }
 
+    /// Sets the text to `path` as seen from the directory that `current` reads. It stays relative if that has no path.
+    pub fn set_absolute(&mut self, path: &[u8], current: impl FnOnce(&mut [u8]) -> Result<usize>) {
+        self.clear();
+        if !path.starts_with(b"/") {
+            self.read_with(current);
+            match self.bytes() {
+                b"/" => {}
+                [b'/', ..] => _ = self.push(b"/"),
+                _ => _ = self.clear().push(b"./"),
+            }
+        }
+        self.push(path.strip_prefix(b"./").filter(|rest| !rest.starts_with(b"/")).unwrap_or(path));
+    }
+
     /// Empties the text, and lends out its room.
     pub fn as_buffer(&mut self) -> &mut [u8] {
         &mut self.clear().bytes
@@ -79,5 +93,23 @@ mod tests {
         assert_eq!(text.as_path(), Ok(c"a.0.4294967295x"));
         assert_eq!(text.push(b"yz").as_path(), Err(Errno::NAME_TOO_LONG));
         assert_eq!(text.truncate(3).as_path(), Ok(c"a.0"));
+    }
+
+    #[test]
+    fn paths_are_made_absolute() {
+        let mut result = Text::<64>::new();
+        for [current, path, expected] in [
+            ["/srv", "./gzip", "/srv/gzip"],
+            ["/srv", "/bin/gzip", "/bin/gzip"],
+            ["/", "out", "/out"],
+            ["/srv", "", "/srv/"],
+            ["(unreachable)/srv", "out", "./out"],
+        ] {
+            result.set_absolute(path.as_bytes(), |buffer| {
+                buffer[..current.len()].copy_from_slice(current.as_bytes());
+                Ok(current.len())
+            });
+            assert_eq!(result.bytes(), expected.as_bytes());
+        }
     }
 }

@@ -1,71 +1,126 @@
 //! The memory that holds counts, and the part of its upkeep that needs no lock.
 
-use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::format::UNIT;
 use crate::interface::Record;
-use crate::pool::{Pool, Zeroed};
+use crate::memory::{Pool, Zeroed};
 
 /// Memory is handed out in whole cache lines, so that threads do not count in the same one.
 pub const LINE: usize = 64;
-/// Units that a shard takes at once. It is below [`UNIT`], so that a [`Reserve`] fits in one word.
+/// Units that an area takes at once. It is below [`UNIT`], so that a [`Reserve`] fits in one word.
 const RESERVE_UNITS: usize = 16;
+/// The offset of a segment that is not in the live file.
+pub const NOT_IN_FILE: usize = usize::MAX;
 
-/// Pages that are either a shard's static counters or units, as in the live form. They stay mapped as long as
-/// the rewritten file does.
+/// Pages of units, as in the live form. They stay mapped as long as the rewritten file does.
 pub struct Segment {
     pub address: AtomicUsize,
     pub size: AtomicUsize,
-    /// Where the pages are in the live file, if they are static counters and are there at all; else zero.
-    pub counters_offset: AtomicUsize,
-    pub holds_counters: AtomicBool,
+    /// Where the pages are in the live file.
+    pub offset: AtomicUsize,
     /// The offset of the first unit, which is behind the header if that is here.
     pub start: AtomicUsize,
     /// The offset of the first unit that has not been handed out.
     pub used: AtomicUsize,
 }
 
-// SAFETY: all fields are numbers or flags.
+// SAFETY: all fields are numbers.
 unsafe impl Zeroed for Segment {}
 
-/// The segments of this profile, after those of earlier generations.
-pub static SEGMENTS: Pool<Segment> = Pool::new();
-/// One more than the index of the segment that units are taken from; zero if there is none.
-static CURRENT: AtomicUsize = AtomicUsize::new(0);
-
-/// The address and size of all that has been mapped for segments.
-pub fn mappings() -> impl Iterator<Item = (usize, usize)> {
-    SEGMENTS.mappings().chain(mappings_of(0..SEGMENTS.length()))
+/// The memory of one file's profile. All zeros is none.
+pub struct Units {
+    /// The segments of this profile, after those of earlier ones.
+    pub segments: Pool<Segment>,
+    /// One more than the index of the segment that units are taken from; zero if there is none.
+    current: AtomicUsize,
+    /// The header flags of this profile.
+    flags: AtomicU32,
+    /// The address of the flags in the live file's header, or zero.
+    live_flags: AtomicUsize,
 }
 
-/// The address and size of those of the segments that hold units. Counters are part of a shard.
-pub fn mappings_of(indices: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
-    let segments = indices.filter_map(|index| SEGMENTS.get(index));
-    let of_units = segments.filter(|segment| !segment.holds_counters.load(Relaxed));
-    of_units.map(|segment| (segment.address.load(Relaxed), segment.size.load(Relaxed)))
+impl Units {
+    /// Lists the pages at `address`, whose first `used` bytes are taken. Further units come from there if any are left.
+    pub(super) fn add(&self, address: usize, size: usize, offset: usize, [start, used]: [usize; 2]) -> Option<()> {
+        let (index, segment) = self.segments.push()?;
+        segment.address.store(address, Relaxed);
+        segment.size.store(size, Relaxed);
+        segment.offset.store(offset, Relaxed);
+        segment.start.store(start, Relaxed);
+        segment.used.store(used, Relaxed);
+        if used < size {
+            self.current.store(index + 1, Release);
+        }
+        Some(())
+    }
+
+    /// Hands out nothing until another segment is added.
+    pub(super) fn stop(&self) {
+        self.current.store(0, Release);
+    }
+
+    /// Takes `size` bytes of zeros, a multiple of [`LINE`], if the current segment has them.
+    pub fn take(&self, size: usize) -> Option<usize> {
+        let segment = self.segments.get(self.current.load(Acquire).checked_sub(1)?)?;
+        let end = segment.size.load(Relaxed);
+        let advance = |used: usize| (used + size <= end).then_some(used + size);
+        Some(segment.address.load(Relaxed) + segment.used.fetch_update(Relaxed, Relaxed, advance).ok()?)
+    }
+
+    /// Where the unit at `address` is in the live file, if it is there.
+    pub fn offset_of(&self, address: usize) -> Option<usize> {
+        for segment in self.segments.from(0).rev() {
+            let (within, offset) = (address.wrapping_sub(segment.address.load(Relaxed)), segment.offset.load(Relaxed));
+            if within < segment.size.load(Relaxed) {
+                return (offset != NOT_IN_FILE).then(|| offset + within);
+            }
+        }
+        None
+    }
+
+    pub fn flags(&self) -> u32 {
+        self.flags.load(Relaxed)
+    }
+
+    #[inline(never)]
+    pub fn set_flag(&self, flag: u32) {
+        if self.flags() & flag != flag {
+            self.flags.fetch_or(flag, Relaxed);
+            self.set_live_flag(flag);
+        }
+    }
+
+    /// Sets a flag that is true of the live file alone.
+    pub(super) fn set_live_flag(&self, flag: u32) {
+        // SAFETY: the address is null or in a segment.
+        if let Some(flags) = unsafe { (self.live_flags.load(Acquire) as *const AtomicU32).as_ref() } {
+            flags.fetch_or(flag, Relaxed);
+        }
+    }
+
+    /// Copies the flags to a live file's header as they are set.
+    ///
+    /// # Safety
+    /// `address` must be that of the flags, in a segment.
+    pub(super) unsafe fn mirror_flags(&self, address: usize) {
+        self.live_flags.store(address, Release);
+    }
+
+    /// Lets go of the last profile, which may be another process's.
+    pub fn reset(&self) {
+        self.stop();
+        self.live_flags.store(0, Release);
+        self.flags.store(0, Relaxed);
+    }
 }
 
-pub fn take_from(segment: Option<usize>) {
-    CURRENT.store(segment.map_or(0, |index| index + 1), Release);
-}
-
-/// Takes `size` bytes of zeros, a multiple of [`LINE`], if the current segment has them.
-pub fn take(size: usize) -> Option<usize> {
-    let segment = SEGMENTS.get(CURRENT.load(Acquire).checked_sub(1)?)?;
-    // The last unit is kept for the record of static counters that may follow in the file.
-    let end = segment.size.load(Relaxed) - UNIT;
-    let offset =
-        segment.used.fetch_update(Relaxed, Relaxed, |used| (used + size <= end).then_some(used + size)).ok()?;
-    Some(segment.address.load(Relaxed) + offset)
-}
-
-/// Units that one shard has taken and not yet used: the address of the next, plus their number.
+/// Units that one area has taken and not yet used: the address of the next, plus their number.
 pub struct Reserve(AtomicUsize);
 
 impl Reserve {
-    /// Takes one unit. `refill` gets a size, and does what [`take`] does.
+    /// Takes one unit. `refill` gets a size, and does what [`Units::take`] does.
     pub fn take(&self, refill: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
         let next = |reserve: usize| (!reserve.is_multiple_of(UNIT)).then(|| reserve + UNIT - 1);
         if let Ok(reserve) = self.0.fetch_update(AcqRel, Acquire, next) {
@@ -75,10 +130,6 @@ impl Reserve {
         // A race here wastes some units, which stay zero.
         self.0.store(first + UNIT + RESERVE_UNITS - 1, Release);
         Some(first)
-    }
-
-    pub fn clear(&self) {
-        self.0.store(0, Release);
     }
 }
 
@@ -148,44 +199,6 @@ impl Unit {
 pub unsafe fn read_counter(address: usize) -> u64 {
     // SAFETY: segments stay mapped. Only probes write counters, and any value that they leave will do.
     unsafe { (address as *const u64).read_volatile() }
-}
-
-/// The header flags of this profile.
-static FLAGS: AtomicU32 = AtomicU32::new(0);
-/// The address of the flags in the live file's header, or zero.
-static LIVE_FLAGS: AtomicUsize = AtomicUsize::new(0);
-
-pub fn flags() -> u32 {
-    FLAGS.load(Relaxed)
-}
-
-pub fn set_flag(flag: u32) {
-    FLAGS.fetch_or(flag, Relaxed);
-    set_live_flag(flag);
-}
-
-/// Sets a flag that is true of the live file alone.
-pub fn set_live_flag(flag: u32) {
-    // SAFETY: the address is null or in a segment.
-    if let Some(flags) = unsafe { (LIVE_FLAGS.load(Acquire) as *const AtomicU32).as_ref() } {
-        flags.fetch_or(flag, Relaxed);
-    }
-}
-
-/// Copies the flags to a live file's header, now and as they are set.
-///
-/// # Safety
-/// `address` must be that of the flags, in a segment.
-pub unsafe fn mirror_flags(address: usize) {
-    LIVE_FLAGS.store(address, Release);
-    set_live_flag(flags());
-}
-
-/// Lets go of the last profile, which may be another process's.
-pub fn reset() {
-    take_from(None);
-    LIVE_FLAGS.store(0, Release);
-    FLAGS.store(0, Relaxed);
 }
 
 #[cfg(test)]

@@ -1,13 +1,55 @@
 //! Open files. Going past `RLIMIT_FSIZE` is an error here, where the kernel would raise a fatal signal.
 
 use core::ffi::CStr;
+use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 
 use super::machine::{abi, call, fallocate_arguments, syscall, transfer_arguments};
-use super::{Errno, MAP_FIXED, MAP_SHARED, PROT_READ_WRITE, RLIMIT_FSIZE, Result, limit};
+use super::memory::{MAP_SHARED, map_unlocked};
+use super::{AT_FDCWD, Errno, RLIMIT_FSIZE, Result, limit};
 
 const O_RDWR: usize = 2;
 const SEEK_DATA: usize = 3;
+const SEEK_HOLE: usize = 4;
+
+/// What `statx` tells of a file.
+#[derive(Clone, Copy, Default)]
+pub struct Status {
+    /// Its device and its number there.
+    pub identity: [u32; 4],
+    pub links: u32,
+    pub is_regular: bool,
+}
+
+impl Status {
+    pub fn of(path: &CStr) -> Result<Self> {
+        Self::at(AT_FDCWD, path)
+    }
+
+    pub(super) fn at(descriptor: usize, path: &CStr) -> Result<Self> {
+        const AT_EMPTY_PATH: usize = 0x1000;
+        const TYPE_LINKS_AND_NUMBER: usize = 0x105;
+        #[repr(align(8))]
+        struct Words([u32; 64]);
+        let mut status = Words([0; _]);
+        let arguments =
+            [descriptor, path.as_ptr() as usize, AT_EMPTY_PATH, TYPE_LINKS_AND_NUMBER, &raw mut status as usize];
+        // SAFETY: the call reads the path and writes one structure.
+        unsafe { syscall(call::STATX, arguments) }?;
+        let words = &status.0;
+        let mode = if cfg!(target_endian = "big") { words[7] >> 16 } else { words[7] };
+        let identity = [words[8], words[9], words[34], words[35]];
+        Ok(Self { identity, links: words[4], is_regular: mode & 0o170000 == 0o100000 })
+    }
+}
+
+/// What matters of the file system that a file is on.
+#[derive(Clone, Copy, Default)]
+pub struct FileSystem {
+    /// It stores no blocks for a hole, and [`File::next_data`] sees what has been written through a mapping.
+    pub has_holes: bool,
+    pub free_bytes: u64,
+}
 
 pub struct File {
     pub(super) descriptor: usize,
@@ -18,6 +60,33 @@ impl File {
     /// Makes a file that only its owner can use, where there is none.
     pub fn create(path: &CStr) -> Result<Self> {
         Self::open_with(path, abi::O_CREAT | abi::O_EXCL)
+    }
+
+    /// Makes such a file in `directory`, but gives it no name yet.
+    pub fn create_unnamed(directory: &CStr) -> Result<Self> {
+        Self::open_with(directory, abi::O_TMPFILE)
+    }
+
+    /// Its number, by which `/proc` knows it.
+    pub fn descriptor(&self) -> u32 {
+        self.descriptor as u32
+    }
+
+    pub fn file_system(&self) -> FileSystem {
+        /// ext4, XFS, Btrfs, tmpfs and overlayfs.
+        const WITH_HOLES: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+        let mut words = [0usize; 20];
+        // SAFETY: the call writes one `struct statfs`, which is no larger.
+        let _ = unsafe { syscall(call::FSTATFS, [self.descriptor, &raw mut words as usize]) };
+        let free_bytes = (words[1] as u64).wrapping_mul(words[abi::AVAILABLE_BLOCKS] as u64);
+        FileSystem { has_holes: WITH_HOLES.contains(&(words[0] as u32)), free_bytes }
+    }
+
+    /// Makes the file this long, with a hole for what is new.
+    pub fn set_size(&self, size: usize) -> Result<()> {
+        self.check_size(0, size)?;
+        // SAFETY: the call touches no memory.
+        unsafe { syscall(call::FTRUNCATE, [self.descriptor, size]) }.map(drop)
     }
 
     /// Opens a file without harm, whatever has been put in its place.
@@ -84,13 +153,14 @@ impl File {
         }
     }
 
-    /// The first offset from `offset` on that may hold anything but zeros.
-    pub fn next_data(&self, offset: usize) -> usize {
+    /// The first stretch from `offset` on that may hold anything but zeros. It is empty only at the end of all offsets.
+    pub fn next_data(&self, offset: usize) -> Range<usize> {
         // SAFETY: the call touches no memory.
-        match unsafe { syscall(call::LSEEK, [self.descriptor, offset, SEEK_DATA]) } {
-            Ok(data) => data,
-            Err(Errno::NO_MORE_DATA) => usize::MAX,
-            Err(_) => offset,
+        let seek = |offset, what| unsafe { syscall(call::LSEEK, [self.descriptor, offset, what]) };
+        match seek(offset, SEEK_DATA) {
+            Ok(data) => data..seek(data, SEEK_HOLE).ok().filter(|&hole| hole > data).unwrap_or(usize::MAX),
+            Err(Errno::NO_MORE_DATA) => usize::MAX..usize::MAX,
+            Err(_) => offset..usize::MAX,
         }
     }
 
@@ -99,9 +169,8 @@ impl File {
     /// # Safety
     /// Pages at `address` must be the runtime's, and the file's contents must be valid there.
     pub unsafe fn map(&self, address: Option<usize>, offset: usize, size: usize) -> Result<usize> {
-        let (address, flags) = address.map_or((0, MAP_SHARED), |address| (address, MAP_SHARED | MAP_FIXED));
         // SAFETY: the caller owns what is replaced.
-        unsafe { syscall(call::MMAP, [address, size, PROT_READ_WRITE, flags, self.descriptor, offset]) }
+        unsafe { map_unlocked(address, size, MAP_SHARED, [self.descriptor, offset]) }
     }
 }
 

@@ -1,6 +1,4 @@
 //! Linux on MIPS, under o32 and n64: system calls and the thread pointer.
-//!
-//! There is no spare register to find shards through, so all threads share the state area.
 
 use core::arch::asm;
 
@@ -24,7 +22,6 @@ pub mod call {
     pub const PREAD: usize = either(4200, 5016);
     pub const PWRITE: usize = either(4201, 5017);
     pub const SCHED_YIELD: usize = either(4162, 5023);
-    pub const MINCORE: usize = either(4217, 5026);
     pub const MADVISE: usize = either(4218, 5027);
     pub const GETPID: usize = either(4020, 5038);
     pub const GETCWD: usize = either(4203, 5077);
@@ -43,6 +40,19 @@ pub mod call {
     pub const FCNTL: usize = either(4055, 5070);
     pub const GETRUSAGE: usize = either(4077, 5096);
     pub const PERF_EVENT_OPEN: usize = either(4333, 5292);
+    pub const STATX: usize = either(4366, 5326);
+    pub const TGKILL: usize = either(4266, 5225);
+    pub const GETEUID: usize = either(4049, 5105);
+    pub const MREMAP: usize = either(4167, 5024);
+    pub const MUNLOCK: usize = either(4155, 5147);
+    pub const LINKAT: usize = either(4296, 5255);
+    pub const RMDIR: usize = either(4040, 5082);
+    pub const FTRUNCATE: usize = either(4093, 5075);
+    pub const FSTATFS: usize = either(4100, 5135);
+    pub const UNSHARE: usize = either(4303, 5262);
+    pub const CLOSE_RANGE: usize = either(4436, 5436);
+    pub const CLONE: usize = either(4120, 5055);
+    pub const EXIT: usize = either(4001, 5058);
 }
 
 /// The constants that differ between Linux's architectures.
@@ -62,13 +72,22 @@ pub mod abi {
     pub const SIGXFSZ: usize = 31;
     pub const SIGNAL_SET_WORDS: usize = 128 / usize::BITS as usize;
     pub const ENAMETOOLONG: u32 = 78;
-    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
-    pub const THREAD_DESCRIPTOR: (isize, isize) = (-0x7004, -4);
+    pub const O_TMPFILE: usize = 0x41_0000;
+    /// The address and the offset of a shared mapping have to agree modulo this, or caches would not.
+    pub const SHARED_ALIGNMENT: usize = 0x4_0000;
+    /// The word of a `struct statfs` that holds `f_bavail`.
+    pub const AVAILABLE_BLOCKS: usize = 7;
     pub const EDQUOT: u32 = 1133;
 }
 
-/// The end of the address space in which the kernel places mappings and stacks.
-pub const ADDRESS_SPACE_END: usize = 1 << if IS_O32 { 31 } else { 40 };
+/// The thread pointer is this far beyond the end of the thread control block.
+const THREAD_BIAS: usize = 0x7000;
+
+/// The distances from the thread pointer at which a C library may keep the thread's id. Its descriptor of the thread
+/// ends where the control block starts, and has a new size in most releases.
+pub fn thread_id_offsets() -> impl Iterator<Item = isize> {
+    (1..=512).map(|index| -(THREAD_BIAS as isize) - 4 * index)
+}
 
 /// Makes a system call.
 ///
@@ -121,10 +140,51 @@ pub fn fallocate_arguments(descriptor: usize, offset: usize, length: usize) -> [
     if IS_O32 { [descriptor, 0, a, b, c, d] } else { [descriptor, 0, offset, length, 0, 0] }
 }
 
-/// Whether the thread has a [`thread_pointer`]. A static program sets it up itself.
-pub fn has_thread_pointer() -> bool {
-    // SAFETY: on this machine it reads as zero until it is set.
-    unsafe { thread_pointer() != 0 }
+/// Starts a thread that calls `function` with `argument` on the stack that ends at `top`, and exits. The kernel clears
+/// the word at `exited` then.
+///
+/// # Safety
+/// `flags` must share the memory, and the stack and the word must last as long as the thread.
+pub unsafe fn spawn(flags: usize, top: usize, exited: usize, function: usize, argument: usize) -> Result<()> {
+    let (result, has_failed): (usize, usize);
+    // SAFETY: the child never leaves this code but to `function`.
+    unsafe {
+        asm!(
+            ".if {on_stack}",
+            "addiu $sp, $sp, -32",
+            "sw $8, 16($sp)",
+            ".endif",
+            "syscall",
+            "bnez $2, 2f",
+            "move $4, $17",
+            "move $25, $16",
+            "jalr $25",
+            "li $2, {exit}",
+            "li $4, 0",
+            "syscall",
+            "2:",
+            ".if {on_stack}",
+            "addiu $sp, $sp, 32",
+            ".endif",
+            on_stack = const IS_O32 as u8,
+            exit = const call::EXIT,
+            inlateout("$2") call::CLONE => result,
+            // The callee may keep its arguments above the stack pointer.
+            in("$4") flags, in("$5") top - 64, in("$6") 0,
+            inlateout("$7") 0usize => has_failed,
+            inlateout("$8") exited => _, in("$16") function, in("$17") argument,
+            lateout("$3") _, lateout("$9") _, lateout("$10") _, lateout("$11") _, lateout("$12") _, lateout("$13") _,
+            lateout("$14") _, lateout("$15") _, lateout("$24") _, lateout("$25") _,
+        );
+    }
+    if has_failed == 0 { Ok(()) } else { Err(Errno(result as u32)) }
+}
+
+/// The [`thread_pointer`] of a thread that may have none, or zero.
+pub fn checked_thread_pointer() -> usize {
+    // SAFETY: on this machine it can always be read.
+    let pointer = unsafe { thread_pointer() };
+    if pointer != 0 && super::is_readable(pointer.wrapping_sub(THREAD_BIAS + 4)) { pointer } else { 0 }
 }
 
 /// The word by which probes tell threads apart.
@@ -138,19 +198,23 @@ pub unsafe fn thread_pointer() -> usize {
     pointer
 }
 
-/// Reads the word at `address` in the state area.
+/// Fails, as the thread pointer of this machine is the C library's to set.
 ///
 /// # Safety
-/// `address` must be in the state area.
-pub unsafe fn read_shard(address: usize) -> usize {
-    // SAFETY: the caller vouches for the address.
-    unsafe { (address as *const usize).read_volatile() }
-}
-
-/// Fails, since there is only the state area itself.
-pub fn set_shard_base(_: usize) -> Result<()> {
+/// None is at stake.
+pub unsafe fn set_thread_pointer(_block: usize) -> Result<()> {
     Err(Errno::NO_MEMORY)
 }
+
+/// There is no spare segment.
+///
+/// # Safety
+/// None is at stake.
+pub unsafe fn read_segment(_offset: usize) -> usize {
+    0
+}
+
+pub fn set_segment(_address: usize) {}
 
 /// Whether programs can read the processor's counters themselves.
 pub const HAS_COUNTERS: bool = false;

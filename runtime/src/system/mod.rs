@@ -1,35 +1,33 @@
 //! What the runtime asks of Linux. What of that depends on the machine is in one file per architecture.
 
+mod descriptors;
 mod file;
 mod loader;
+mod lock;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(any(target_arch = "mips", target_arch = "mips64"), path = "mips.rs")]
 #[cfg_attr(any(target_arch = "sparc", target_arch = "sparc64"), path = "sparc.rs")]
 mod machine;
+mod memory;
 pub mod perf;
+mod standard_error;
 pub mod usage;
 
 use core::ffi::CStr;
 
-pub use file::File;
-pub use loader::{initial_stack, path_of, status_field};
-pub use machine::{ADDRESS_SPACE_END, HAS_COUNTERS, measure_as_probe, ticks};
+pub use descriptors::Helper;
+pub use file::{File, FileSystem, Status};
+pub use loader::{Program, initial_stack, initial_stack_from_kernel, read_whole, status_field};
+pub use lock::Lock;
+pub use machine::abi::SHARED_ALIGNMENT;
+pub use machine::{HAS_COUNTERS, measure_as_probe, ticks};
 use machine::{abi, call, syscall};
-pub use machine::{has_thread_pointer, read_shard, set_shard_base, thread_pointer};
+pub use machine::{checked_thread_pointer, read_segment, set_segment, set_thread_pointer, thread_pointer};
+pub use memory::*;
+pub use standard_error::StandardError;
 
-const PROT_READ_WRITE: usize = 3;
-const MAP_SHARED: usize = 1;
-const MAP_PRIVATE: usize = 2;
-const MAP_FIXED: usize = 0x10;
-const PRIVATE_ZEROS: usize = MAP_PRIVATE | abi::MAP_ANONYMOUS | abi::MAP_NORESERVE;
-const MADV_NOHUGEPAGE: usize = 15;
-const MADV_WIPEONFORK: usize = 18;
-const MADV_POPULATE_READ: usize = 22;
-const FUTEX_WAIT_PRIVATE: usize = 128;
-/// No page is smaller.
-const SMALLEST_PAGE: usize = 4096;
 const RLIMIT_FSIZE: usize = 1;
-const SIGPIPE: usize = 13;
+const AT_FDCWD: usize = -100isize as usize;
 
 /// Why a system call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,19 +36,28 @@ pub struct Errno(pub u32);
 pub type Result<T> = core::result::Result<T, Errno>;
 
 impl Errno {
+    pub const NOT_PERMITTED: Self = Self(1);
     pub const NOT_FOUND: Self = Self(2);
+    pub const NO_SUCH_PROCESS: Self = Self(3);
     pub const INPUT_OUTPUT: Self = Self(5);
     pub const NO_MORE_DATA: Self = Self(6);
     pub const BAD_DESCRIPTOR: Self = Self(9);
     pub const TRY_AGAIN: Self = Self(11);
     pub const NO_MEMORY: Self = Self(12);
+    pub const ACCESS_DENIED: Self = Self(13);
     pub const BAD_ADDRESS: Self = Self(14);
     pub const EXISTS: Self = Self(17);
+    pub const INVALID: Self = Self(22);
     pub const TOO_LARGE: Self = Self(27);
     pub const NO_SPACE: Self = Self(28);
     pub const BROKEN_PIPE: Self = Self(32);
     pub const NAME_TOO_LONG: Self = Self(abi::ENAMETOOLONG);
     pub const OVER_QUOTA: Self = Self(abi::EDQUOT);
+
+    /// Whether a path fails in this way once the process has changed its user or its root.
+    pub fn is_out_of_reach(self) -> bool {
+        [Self::NOT_PERMITTED, Self::NOT_FOUND, Self::ACCESS_DENIED].contains(&self)
+    }
 
     /// Words for the errors that users are likely to meet.
     pub fn describe(self) -> Option<&'static [u8]> {
@@ -79,97 +86,21 @@ impl Errno {
     }
 }
 
-/// Maps zeros, at `hint` if that is not zero and the place is free.
-pub fn map(hint: usize, size: usize) -> Result<usize> {
-    // SAFETY: without `MAP_FIXED` nothing is replaced.
-    unsafe { syscall(call::MMAP, [hint, size, PROT_READ_WRITE, PRIVATE_ZEROS, usize::MAX, 0]) }
-}
-
-/// Replaces pages by private zeros, in one step for other threads.
-///
-/// # Safety
-/// The pages must be the runtime's, and zeros must be valid there.
-pub unsafe fn map_zeros_over(address: usize, size: usize) -> Result<()> {
-    // SAFETY: the caller owns the pages.
-    unsafe { syscall(call::MMAP, [address, size, PROT_READ_WRITE, PRIVATE_ZEROS | MAP_FIXED, usize::MAX, 0]) }.map(drop)
-}
-
-/// Gives back what [`map`] returned.
-///
-/// # Safety
-/// Nothing may point into the pages.
-pub unsafe fn unmap(address: usize, size: usize) {
-    // SAFETY: the pages are unused. A failure only leaks them.
-    let _ = unsafe { syscall(call::MUNMAP, [address, size]) };
-}
-
-/// Asks that forked children find zeros in the pages.
-///
-/// # Safety
-/// The pages must be the runtime's, and zeros must be valid there.
-pub unsafe fn wipe_on_fork(address: usize, size: usize) -> Result<()> {
-    // SAFETY: the caller owns the pages.
-    unsafe { syscall(call::MADVISE, [address, size, MADV_WIPEONFORK]) }.map(drop)
-}
-
-/// Whether `madvise` succeeds without looking, as it does under qemu-user. `page` is any mapped page.
-pub fn advice_is_ignored(page: usize) -> bool {
-    const NO_SUCH_ADVICE: usize = 0x7eed;
-    // SAFETY: advice that does not exist does nothing.
-    unsafe { syscall(call::MADVISE, [page, 1, NO_SUCH_ADVICE]) }.is_ok()
-}
-
-/// Keeps a sparsely used mapping from costing a huge page per touch.
-pub fn avoid_huge_pages(address: usize, size: usize) {
-    // SAFETY: the advice changes no contents.
-    let _ = unsafe { syscall(call::MADVISE, [address, size, MADV_NOHUGEPAGE]) };
-}
-
-/// Has the kernel map in the pages from `start` up to `end` now, if it can, so that no fault does later.
-pub fn populate(start: usize, end: usize) {
-    let start = start - start % SMALLEST_PAGE;
-    // SAFETY: the advice changes no contents.
-    let _ = unsafe { syscall(call::MADVISE, [start, end - start, MADV_POPULATE_READ]) };
-}
-
-/// Sets the low bit of a byte of `resident` for each page from `address` on that is in memory.
-///
-/// # Safety
-/// `page_size` must be the kernel's.
-pub unsafe fn find_resident_pages(address: usize, page_size: usize, resident: &mut [u8]) -> Result<()> {
-    // SAFETY: the call writes a byte per page.
-    unsafe { syscall(call::MINCORE, [address, resident.len() * page_size, resident.as_mut_ptr() as usize]) }.map(drop)
-}
-
-/// Has the kernel compare the aligned 32 bits at `address` with `value`, which is safe wherever that is.
-fn compare(address: usize, value: u32) -> Result<usize> {
-    let no_wait = [0usize; 2];
-    // SAFETY: the call only reads, and fails on a bad address.
-    unsafe { syscall(call::FUTEX, [address & !3, FUTEX_WAIT_PRIVATE, value as usize, no_wait.as_ptr() as usize]) }
-}
-
-pub fn is_readable(address: usize) -> bool {
-    [0, 1].into_iter().any(|value| compare(address, 0x7eed_0000 + value) == Err(Errno::TRY_AGAIN))
-}
-
-/// False only if `address` is unmapped or holds another value.
-pub fn may_hold(address: usize, value: u32) -> bool {
-    !matches!(compare(address, value), Err(Errno::TRY_AGAIN | Errno::BAD_ADDRESS))
-}
-
-/// Where the C library keeps the `id` of the calling thread, whose thread pointer is `pointer`. Each library has it at
-/// its own distance from that.
-pub fn find_thread_id(pointer: usize, id: u32) -> Option<usize> {
-    const REACH: isize = 512;
-    let (start, step) = abi::THREAD_DESCRIPTOR;
+/// How far from its thread `pointer` the C library keeps the `id` of the calling thread.
+pub fn find_thread_id(pointer: usize, id: u32) -> Option<isize> {
     let mut checked_page = 0;
-    let words = (0..REACH).map(|index| (pointer & !3).wrapping_add_signed(start + index * step));
-    let mut readable = words.take_while(|&address| {
+    for offset in machine::thread_id_offsets() {
+        let address = pointer.wrapping_add_signed(offset) & !3;
         let page = address / SMALLEST_PAGE + 1;
-        core::mem::replace(&mut checked_page, page) == page || is_readable(address)
-    });
-    // SAFETY: the word can be read, and is in or beside the thread's own descriptor.
-    readable.find(|&address| unsafe { (address as *const u32).read_volatile() } == id)
+        if core::mem::replace(&mut checked_page, page) != page && !is_readable(address) {
+            break;
+        }
+        // SAFETY: the word can be read, and is in or beside the thread's own descriptor.
+        if unsafe { (address as *const u32).read_volatile() } == id {
+            return Some(offset);
+        }
+    }
+    None
 }
 
 fn limit(resource: usize) -> usize {
@@ -191,6 +122,17 @@ pub fn process_id() -> u32 {
 pub fn thread_id() -> u32 {
     // SAFETY: the call touches no memory.
     unsafe { syscall(call::GETTID, []) }.unwrap_or(1) as u32
+}
+
+/// Whether the thread `id` of the process `pid` is certain to have ended.
+pub fn has_ended(pid: u32, id: u32) -> bool {
+    // SAFETY: signal 0 is not sent.
+    (unsafe { syscall(call::TGKILL, [pid as usize, id as usize, 0]) }) == Err(Errno::NO_SUCH_PROCESS)
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: the call touches no memory.
+    (unsafe { syscall(call::GETEUID, []) }) == Ok(0)
 }
 
 pub fn yield_processor() {
@@ -217,9 +159,23 @@ pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize> {
     unsafe { syscall(call::READLINK, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
 }
 
-pub fn make_directory(path: &CStr) -> Result<()> {
+pub fn make_directory(path: &CStr, mode: usize) -> Result<()> {
     // SAFETY: the call only reads the path.
-    unsafe { syscall(call::MKDIR, [path.as_ptr() as usize, 0o777]) }.map(drop)
+    unsafe { syscall(call::MKDIR, [path.as_ptr() as usize, mode]) }.map(drop)
+}
+
+/// Removes an empty directory if it can.
+pub fn remove_directory(path: &CStr) {
+    // SAFETY: the call only reads the path.
+    let _ = unsafe { syscall(call::RMDIR, [path.as_ptr() as usize]) };
+}
+
+/// Gives the file that `from` leads to the further name `to`, if that is free.
+pub fn link(from: &CStr, to: &CStr) -> Result<()> {
+    const AT_SYMLINK_FOLLOW: usize = 0x400;
+    let arguments = [AT_FDCWD, from.as_ptr() as usize, AT_FDCWD, to.as_ptr() as usize, AT_SYMLINK_FOLLOW];
+    // SAFETY: the call only reads the paths.
+    unsafe { syscall(call::LINKAT, arguments) }.map(drop)
 }
 
 pub fn rename(from: &CStr, to: &CStr) -> Result<()> {
@@ -262,20 +218,4 @@ impl Drop for BlockedSignals {
 pub fn write(descriptor: usize, address: usize, length: usize) -> Result<usize> {
     // SAFETY: the call only reads, and fails on a bad address.
     unsafe { syscall(call::WRITE, [descriptor, address, length]) }
-}
-
-/// Writes to standard error. Signals must be blocked: one that the write raises is taken back, or it would kill the
-/// program.
-pub fn write_standard_error(bytes: &[u8]) {
-    let signal = match write(2, bytes.as_ptr() as usize, bytes.len()) {
-        Err(Errno::BROKEN_PIPE) => SIGPIPE,
-        Err(Errno::TOO_LARGE) => abi::SIGXFSZ,
-        _ => return,
-    };
-    let mut signals: SignalSet = [0; _];
-    signals[0] = 1 << (signal - 1);
-    let no_wait = [0usize; 2];
-    let arguments = [signals.as_ptr() as usize, 0, no_wait.as_ptr() as usize, size_of::<SignalSet>()];
-    // SAFETY: the call only reads the set and the timeout.
-    let _ = unsafe { syscall(call::RT_SIGTIMEDWAIT, arguments) };
 }

@@ -3,7 +3,8 @@
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::machine::{HAS_COUNTERS, abi, call, read_counter, syscall};
-use super::{Errno, MAP_SHARED, Result, SMALLEST_PAGE, limit, unmap};
+use super::memory::MAP_SHARED;
+use super::{Errno, Result, limit, unmap};
 use crate::interface::Event;
 
 const TYPE_SOFTWARE: u32 = 1;
@@ -14,6 +15,9 @@ const FLAG_CLOSE_ON_EXEC: usize = 8;
 const IOC_ID: usize = abi::IOC_READ | size_of::<usize>() << 16 | 0x2407;
 const F_DUPFD_CLOEXEC: usize = 1030;
 const PROT_READ: usize = 1;
+/// The offset of `data_head` in the first page, and the bytes of a sample that holds nothing.
+const DATA_HEAD: usize = 1024;
+const EMPTY_SAMPLE: u64 = 8;
 const MAY_READ_COUNTERS: u64 = 1 << 2;
 
 /// The start of a `struct perf_event_mmap_page`.
@@ -38,49 +42,64 @@ pub struct Reading {
     pub is_multiplexed: bool,
 }
 
-/// An open event: either a page or a descriptor. All zeros is none.
+/// An open event: a mapping, which takes none of the program's descriptors, or else a descriptor. All zeros is none.
 #[derive(Default)]
 pub struct Counter {
     page: usize,
+    size: usize,
+    /// Each event leaves an empty sample in a ring, whose head thus counts them.
+    is_sampled: bool,
     descriptor: usize,
     /// Tells the descriptor from whatever the program may put in its place.
     id: u64,
 }
 
 impl Counter {
-    /// A page is used only if `may_map`, since a forked child does not inherit it.
-    pub fn open(event: Event, may_map: bool) -> Result<Self> {
-        let open = |flags| {
-            let mut attributes = [0u64; 8];
-            let head = [event.source, size_of_val(&attributes) as u32];
-            // SAFETY: any eight bytes are a number.
-            attributes[0] = unsafe { core::mem::transmute::<[u32; 2], u64>(head) };
-            attributes[1] = u64::from(event.high) << 32 | u64::from(event.low);
-            attributes[4] = WITH_TIMES;
-            attributes[5] = flags;
-            let arguments = [attributes.as_ptr() as usize, 0, usize::MAX, usize::MAX, FLAG_CLOSE_ON_EXEC];
-            // SAFETY: the call only reads the attributes.
-            unsafe { syscall(call::PERF_EVENT_OPEN, arguments) }
-        };
-        // Most software events happen in the kernel.
-        let is_software = event.source == TYPE_SOFTWARE;
-        let descriptor = if is_software { open(0).or_else(|_| open(USER_ONLY)) } else { open(USER_ONLY) }?;
-        let mapped = (HAS_COUNTERS && may_map && !is_software).then(|| Self::mapped(descriptor)).flatten();
-        let counter = mapped.map_or_else(|| Self::out_of_the_way(descriptor), Ok);
-        close(descriptor);
-        counter
+    /// Opens `event` for the thread with this `id`, and returns its descriptor.
+    fn open(event: Event, id: u32) -> Result<usize> {
+        let mut attributes = [0u64; 8];
+        let head = [event.source, size_of_val(&attributes) as u32];
+        // SAFETY: any eight bytes are a number.
+        attributes[0] = unsafe { core::mem::transmute::<[u32; 2], u64>(head) };
+        attributes[1] = u64::from(event.high) << 32 | u64::from(event.low);
+        attributes[4] = WITH_TIMES;
+        // Software events happen in the kernel. For a user who may not count there, failing is the true answer.
+        if event.source == TYPE_SOFTWARE {
+            attributes[2] = 1;
+        } else {
+            attributes[5] = USER_ONLY;
+        }
+        let arguments = [attributes.as_ptr() as usize, id as usize, usize::MAX, usize::MAX, FLAG_CLOSE_ON_EXEC];
+        // SAFETY: the call only reads the attributes.
+        unsafe { syscall(call::PERF_EVENT_OPEN, arguments) }
     }
 
-    fn mapped(descriptor: usize) -> Option<Self> {
-        // SAFETY: nothing is replaced.
-        let page = unsafe { syscall(call::MMAP, [0, SMALLEST_PAGE, PROT_READ, MAP_SHARED, descriptor, 0]) }.ok()?;
-        let mut counter = Self { page, ..Self::default() };
-        // SAFETY: the page was just mapped.
-        if unsafe { (&raw const (*(page as *const Page)).capabilities).read_volatile() } & MAY_READ_COUNTERS == 0 {
-            counter.close(true);
-            return None;
+    /// `None` if the event cannot be read without a descriptor. Any thread may make this call.
+    pub fn mapped(event: Event, id: u32, page_size: usize) -> Result<Option<Self>> {
+        let is_sampled = event.source == TYPE_SOFTWARE;
+        if !is_sampled && !HAS_COUNTERS {
+            return Ok(None);
         }
-        Some(counter)
+        let (descriptor, size) = (Self::open(event, id)?, if is_sampled { 2 * page_size } else { page_size });
+        // SAFETY: nothing is replaced.
+        let page = unsafe { syscall(call::MMAP, [0, size, PROT_READ, MAP_SHARED, descriptor, 0]) };
+        close(descriptor);
+        let mut counter = Self { page: page?, size, is_sampled, ..Self::default() };
+        // SAFETY: the page was just mapped.
+        let capabilities = unsafe { (&raw const (*(counter.page as *const Page)).capabilities).read_volatile() };
+        if !is_sampled && capabilities & MAY_READ_COUNTERS == 0 {
+            counter.close(true);
+            return Ok(None);
+        }
+        Ok(Some(counter))
+    }
+
+    /// For the calling thread.
+    pub fn with_descriptor(event: Event) -> Result<Self> {
+        let descriptor = Self::open(event, 0)?;
+        let counter = Self::out_of_the_way(descriptor);
+        close(descriptor);
+        counter
     }
 
     /// The program goes on getting the low numbers that it would have.
@@ -88,7 +107,7 @@ impl Counter {
         let lowest = limit(abi::RLIMIT_NOFILE).min(1024) / 4 * 3;
         // SAFETY: the call touches no memory.
         let descriptor = unsafe { syscall(call::FCNTL, [descriptor, F_DUPFD_CLOEXEC, lowest]) }?;
-        id_of(descriptor).inspect_err(|_| close(descriptor)).map(|id| Self { page: 0, descriptor, id })
+        id_of(descriptor).inspect_err(|_| close(descriptor)).map(|id| Self { descriptor, id, ..Self::default() })
     }
 
     fn has_descriptor(&self) -> bool {
@@ -97,6 +116,11 @@ impl Counter {
 
     #[inline]
     pub fn read(&self) -> Result<Reading> {
+        if self.is_sampled {
+            // SAFETY: the page is mapped.
+            let head = unsafe { ((self.page + DATA_HEAD) as *const u64).read_volatile() };
+            return Ok(Reading { count: head / EMPTY_SAMPLE, is_multiplexed: false });
+        }
         if HAS_COUNTERS && self.page != 0 {
             // SAFETY: the page is mapped, and the kernel has allowed the counters that it names.
             return Ok(unsafe { read_page(self.page as *const Page, |number| read_counter(number)) });
@@ -114,7 +138,7 @@ impl Counter {
     pub fn close(&mut self, is_own: bool) {
         if self.page != 0 && is_own {
             // SAFETY: only this counter points to the page.
-            unsafe { unmap(self.page, SMALLEST_PAGE) };
+            unsafe { unmap(self.page, self.size) };
         }
         if self.has_descriptor() {
             close(self.descriptor);

@@ -22,7 +22,6 @@ pub mod call {
     pub const MMAP: usize = 71;
     pub const MUNMAP: usize = 73;
     pub const MADVISE: usize = 75;
-    pub const MINCORE: usize = 78;
     pub const RT_SIGPROCMASK: usize = 103;
     pub const RT_SIGTIMEDWAIT: usize = 105;
     pub const GETCWD: usize = 119;
@@ -39,6 +38,19 @@ pub mod call {
     pub const FCNTL: usize = 92;
     pub const GETRUSAGE: usize = 117;
     pub const PERF_EVENT_OPEN: usize = 327;
+    pub const STATX: usize = 360;
+    pub const TGKILL: usize = 211;
+    pub const GETEUID: usize = 49;
+    pub const MREMAP: usize = 250;
+    pub const MUNLOCK: usize = 238;
+    pub const LINKAT: usize = 292;
+    pub const RMDIR: usize = 137;
+    pub const FTRUNCATE: usize = 130;
+    pub const FSTATFS: usize = 158;
+    pub const UNSHARE: usize = 299;
+    pub const CLOSE_RANGE: usize = 436;
+    pub const CLONE: usize = 217;
+    pub const EXIT: usize = 1;
 }
 
 /// The constants that differ between Linux's architectures.
@@ -58,13 +70,21 @@ pub mod abi {
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 8 / super::WORD;
     pub const ENAMETOOLONG: u32 = 63;
-    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
-    pub const THREAD_DESCRIPTOR: (isize, isize) = (0, 4);
+    pub const O_TMPFILE: usize = 0x201_0000;
+    /// The address and the offset of a shared mapping have to agree modulo this, or caches would not.
+    pub const SHARED_ALIGNMENT: usize = 0x4000;
+    /// The word of a `struct statfs` that holds `f_bavail`.
+    pub const AVAILABLE_BLOCKS: usize = 4;
     pub const EDQUOT: u32 = 69;
 }
 
 const WORD: usize = size_of::<usize>();
 const IS_WIDE: bool = WORD == 8;
+
+/// The distance from the thread pointer at which glibc keeps the thread's id.
+pub fn thread_id_offsets() -> impl Iterator<Item = isize> {
+    core::iter::once(26 * WORD as isize)
+}
 
 /// Makes a system call.
 ///
@@ -106,9 +126,49 @@ pub fn fallocate_arguments(descriptor: usize, offset: usize, length: usize) -> [
     if IS_WIDE { [descriptor, 0, offset, length, 0, 0] } else { [descriptor, 0, 0, offset, 0, length] }
 }
 
-/// Whether [`thread_pointer`] can be read. It can from the start, when it is zero.
-pub fn has_thread_pointer() -> bool {
-    true
+/// Starts a thread that calls `function` with `argument` on the stack that ends at `top`, and exits. The kernel clears
+/// the word at `exited` then.
+///
+/// # Safety
+/// `flags` must share the memory, and the stack and the word must last as long as the thread.
+pub unsafe fn spawn(flags: usize, top: usize, exited: usize, function: usize, argument: usize) -> Result<()> {
+    const FRAME: usize = 192 + if IS_WIDE { 2047 } else { 0 };
+    let result: isize;
+    // SAFETY: the child never leaves this code but to `function`.
+    unsafe {
+        asm!(
+            "mov {clone}, %g1",
+            "ta {trap}",
+            ".if {is_wide}; bcs,a %xcc, 2f; .else; bcs,a 2f; .endif",
+            " sub %g0, %o0, %o0",
+            // The second result tells the child.
+            "tst %o1",
+            "be 2f",
+            " nop",
+            "jmpl %g2, %o7",
+            " mov %g3, %o0",
+            "mov {exit}, %g1",
+            "mov 0, %o0",
+            "ta {trap}",
+            "2:",
+            clone = const call::CLONE,
+            exit = const call::EXIT,
+            is_wide = const IS_WIDE as u8,
+            trap = const if IS_WIDE { 0x6d } else { 0x10 },
+            inlateout("o0") flags => result,
+            inlateout("o1") top - FRAME => _,
+            in("o2") 0, in("o3") 0, in("o4") exited, in("g2") function, in("g3") argument,
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) { Err(Errno(-result as u32)) } else { Ok(()) }
+}
+
+/// The [`thread_pointer`] of a thread that may have none, or zero.
+pub fn checked_thread_pointer() -> usize {
+    // SAFETY: on this machine it can always be read.
+    let pointer = unsafe { thread_pointer() };
+    if pointer != 0 && super::is_readable(pointer) { pointer } else { 0 }
 }
 
 /// The word by which probes tell threads apart.
@@ -122,22 +182,23 @@ pub unsafe fn thread_pointer() -> usize {
     pointer
 }
 
-/// The end of the address space, which matters only where threads have shards.
-pub const ADDRESS_SPACE_END: usize = usize::MAX;
-
-/// Reads the word at `address` in the state area, which all threads share.
+/// Fails, as the thread pointer of this machine is the C library's to set.
 ///
 /// # Safety
-/// `address` must be in the state area.
-pub unsafe fn read_shard(address: usize) -> usize {
-    // SAFETY: the caller vouches for the address.
-    unsafe { (address as *const usize).read_volatile() }
-}
-
-/// No register is free to lead to a shard.
-pub fn set_shard_base(_distance: usize) -> Result<()> {
+/// None is at stake.
+pub unsafe fn set_thread_pointer(_block: usize) -> Result<()> {
     Err(Errno::NO_MEMORY)
 }
+
+/// There is no spare segment.
+///
+/// # Safety
+/// None is at stake.
+pub unsafe fn read_segment(_offset: usize) -> usize {
+    0
+}
+
+pub fn set_segment(_address: usize) {}
 
 /// Whether programs can read the processor's counters themselves.
 pub const HAS_COUNTERS: bool = false;

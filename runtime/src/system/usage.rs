@@ -25,16 +25,28 @@ impl Usage {
         usage
     }
 
-    /// In bytes, and of the whole process.
+    /// In bytes, and of the whole process. It includes what the process was before an `exec`.
     pub fn peak_memory(&self) -> u64 {
         self.0[4] as u64 * 1024
     }
 
-    pub fn page_faults(&self) -> u64 {
-        self.0[8] as u64 + self.0[9] as u64
+    pub fn minor_faults(&self) -> u64 {
+        self.0[8] as u64
+    }
+
+    pub fn major_faults(&self) -> u64 {
+        self.0[9] as u64
     }
 
     pub fn context_switches(&self) -> u64 {
         self.0[16] as u64 + self.0[17] as u64
     }
+}
+
+/// The most bytes that have been resident since the last `exec`, if `/proc` tells.
+pub fn own_peak_memory(buffer: &mut [u8]) -> Option<u64> {
+    let status = super::read_whole(c"/proc/self/status", buffer)?;
+    let line = status.split(|&byte| byte == b'\n').find(|line| line.starts_with(b"VmHWM:"))?;
+    let digits = line.iter().filter(|byte| byte.is_ascii_digit());
+    Some(1024 * digits.fold(0, |number, digit| 10 * number + u64::from(digit - b'0')))
 }

@@ -1,4 +1,4 @@
-//! Linux on x86-64: system calls, the thread pointer (`%fs`), and the shard base (`%gs`).
+//! Linux on x86-64: system calls, the thread pointer (`%fs`), and the spare segment (`%gs`).
 
 use core::arch::asm;
 
@@ -16,7 +16,6 @@ pub mod call {
     pub const PREAD: usize = 17;
     pub const PWRITE: usize = 18;
     pub const SCHED_YIELD: usize = 24;
-    pub const MINCORE: usize = 27;
     pub const MADVISE: usize = 28;
     pub const GETPID: usize = 39;
     pub const GETCWD: usize = 79;
@@ -36,6 +35,19 @@ pub mod call {
     pub const FCNTL: usize = 72;
     pub const GETRUSAGE: usize = 98;
     pub const PERF_EVENT_OPEN: usize = 298;
+    pub const STATX: usize = 332;
+    pub const TGKILL: usize = 234;
+    pub const GETEUID: usize = 107;
+    pub const MREMAP: usize = 25;
+    pub const MUNLOCK: usize = 150;
+    pub const LINKAT: usize = 265;
+    pub const RMDIR: usize = 84;
+    pub const FTRUNCATE: usize = 77;
+    pub const FSTATFS: usize = 138;
+    pub const UNSHARE: usize = 272;
+    pub const CLOSE_RANGE: usize = 436;
+    pub const CLONE: usize = 56;
+    pub const EXIT: usize = 60;
 }
 
 /// The constants that differ between Linux's architectures.
@@ -55,16 +67,22 @@ pub mod abi {
     pub const SIGXFSZ: usize = 25;
     pub const SIGNAL_SET_WORDS: usize = 1;
     pub const ENAMETOOLONG: u32 = 36;
-    /// Where the C library's descriptor of a thread meets the thread pointer, and the step from word to word in it.
-    pub const THREAD_DESCRIPTOR: (isize, isize) = (0, 4);
+    pub const O_TMPFILE: usize = 0o20200000;
+    /// The address and the offset of a shared mapping have to agree modulo this, or caches would not.
+    pub const SHARED_ALIGNMENT: usize = 4096;
+    /// The word of a `struct statfs` that holds `f_bavail`.
+    pub const AVAILABLE_BLOCKS: usize = 4;
     pub const EDQUOT: u32 = 122;
 }
 
-/// The end of the address space in which the kernel places mappings and stacks.
-pub const ADDRESS_SPACE_END: usize = 0x7fff_ffff_f000;
-
 const ARCH_SET_GS: usize = 0x1001;
+const ARCH_SET_FS: usize = 0x1002;
 const ARCH_GET_FS: usize = 0x1003;
+
+/// The distances from the thread pointer at which a C library may keep the thread's id: musl's two, and glibc's.
+pub fn thread_id_offsets() -> impl Iterator<Item = isize> {
+    [0x30, 0x38, 0x2d0].into_iter()
+}
 
 /// Makes a system call.
 ///
@@ -98,17 +116,61 @@ pub fn fallocate_arguments(descriptor: usize, offset: usize, length: usize) -> [
     [descriptor, 0, offset, length]
 }
 
-/// Whether [`thread_pointer`] can be read. A static program sets it up itself.
-pub fn has_thread_pointer() -> bool {
+/// Starts a thread that calls `function` with `argument` on the stack that ends at `top`, and exits. The kernel clears
+/// the word at `exited` then.
+///
+/// # Safety
+/// `flags` must share the memory, and the stack and the word must last as long as the thread.
+pub unsafe fn spawn(flags: usize, top: usize, exited: usize, function: usize, argument: usize) -> Result<()> {
+    let result: isize;
+    // SAFETY: the child never leaves this code but to `function`.
+    unsafe {
+        asm!(
+            "syscall",
+            "test eax, eax",
+            "jnz 2f",
+            "mov rdi, r13",
+            "call r12",
+            "mov eax, {exit}",
+            "xor edi, edi",
+            "syscall",
+            "2:",
+            exit = const call::EXIT,
+            inlateout("rax") call::CLONE => result,
+            in("rdi") flags, in("rsi") top, in("rdx") 0, in("r10") exited, in("r8") 0,
+            in("r12") function, in("r13") argument,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if result < 0 { Err(Errno(-result as u32)) } else { Ok(()) }
+}
+
+/// The [`thread_pointer`] of a thread that may have none, or zero.
+pub fn checked_thread_pointer() -> usize {
     let mut base = 0usize;
     // SAFETY: the call writes one word, to `base`.
-    unsafe { syscall(call::ARCH_PRCTL, [ARCH_GET_FS, &raw mut base as usize]) }.is_ok() && base != 0
+    let _ = unsafe { syscall(call::ARCH_PRCTL, [ARCH_GET_FS, &raw mut base as usize]) };
+    // SAFETY: the word can be read.
+    if base != 0 && super::is_readable(base) { unsafe { thread_pointer() } } else { 0 }
+}
+
+/// Gives a thread that has no usable thread pointer the zeros at `block` for one.
+///
+/// # Safety
+/// The block must be the thread's for good.
+pub unsafe fn set_thread_pointer(block: usize) -> Result<()> {
+    // SAFETY: the caller vouches for the block, and the thread could not have used what it had.
+    unsafe {
+        (block as *mut usize).write(block);
+        syscall(call::ARCH_PRCTL, [ARCH_SET_FS, block]).map(drop)
+    }
 }
 
 /// The word by which probes tell threads apart.
 ///
 /// # Safety
-/// The thread must [have one](has_thread_pointer).
+/// The thread must [have one](checked_thread_pointer).
 pub unsafe fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the ABI puts the thread pointer's own value at `%fs:0`.
@@ -116,22 +178,21 @@ pub unsafe fn thread_pointer() -> usize {
     pointer
 }
 
-/// Reads the word at `address` in the state area from the calling thread's shard.
+/// The word at `offset` in the spare segment.
 ///
 /// # Safety
-/// `address` must be in the state area, and the shard base zero or set by [`set_shard_base`].
-pub unsafe fn read_shard(address: usize) -> usize {
+/// The segment must have been [set](set_segment), in this thread or in the one that made it.
+pub unsafe fn read_segment(offset: usize) -> usize {
     let word;
-    // SAFETY: the base leads from the state area to a shard of the same size.
-    unsafe { asm!("mov {}, gs:[{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags)) };
+    // SAFETY: the caller vouches for the segment.
+    unsafe { asm!("mov {}, gs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags)) };
     word
 }
 
-/// Makes the calling thread's probes work on the shard at `distance` from the state area. The kernel refuses a
-/// negative distance.
-pub fn set_shard_base(distance: usize) -> Result<()> {
-    // SAFETY: the call touches no memory, and a program with shards leaves `%gs` to the runtime.
-    unsafe { syscall(call::ARCH_PRCTL, [ARCH_SET_GS, distance]) }.map(drop)
+/// Makes the calling thread's spare segment start at `address`.
+pub fn set_segment(address: usize) {
+    // SAFETY: the call touches no memory, and the rewriter has seen that the program leaves `%gs` alone.
+    let _ = unsafe { syscall(call::ARCH_PRCTL, [ARCH_SET_GS, address]) };
 }
 
 /// Whether programs can read the processor's counters themselves.

@@ -63,7 +63,7 @@ pub struct RewriteOptions {
     /// Decode the result again and check it against the input, before writing it
     #[arg(long)]
     verify: bool,
-    /// Count atomically in counters that all threads share, for programs whose libraries use the %gs register
+    /// Count atomically in counters that all threads share, for threads that have no control block
     #[arg(long)]
     shared_counters: bool,
     /// Print nothing but warnings and errors while rewriting

@@ -122,13 +122,12 @@ fn state_area(file: &object::File<'_>) -> Vec<Region> {
     let mut start = runtime.address() + config as u64 + word_at(config + offset_of!(Config, state));
     let state = start;
     let mut parts = Vec::new();
-    for (name, end_field) in [
-        ("guard", offset_of!(Config, variables)),
-        ("variables", offset_of!(Config, cells)),
-        ("cells", offset_of!(Config, counters)),
-        ("counters", offset_of!(Config, size)),
-    ] {
-        let end = state + word_at(config + end_field);
+    let [page, counters, area] = [offset_of!(Config, page), offset_of!(Config, counters), offset_of!(Config, area)]
+        .map(|field| word_at(config + field));
+    for (name, end) in
+        [("guard", page), ("variables", 2 * page), ("cells", 2 * page + counters), ("counters", 2 * page + area)]
+    {
+        let end = state + end;
         parts.push(Region { name: format!("state.{name}"), range: start..end });
         start = end;
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Bench, calls_under, runs_of, stacks, success};
 use crate::support::target::Target;
-use crate::support::{Finish, eelrs, files_in, installed, rewrite};
+use crate::support::{Finish, command, eelrs, files_in, installed, repository, rewrite};
 
 const LIBRARY: [&str; 3] = ["-shared", "-fPIC", "-Wl,-soname,libvisit.so"];
 
@@ -119,4 +119,63 @@ fn run_rewrites_the_libraries_that_match() {
     assert_eq!((matching.status, &matching.stdout), (0, &bench.run(&["client"]).stdout), "{matching:?}");
     assert!(matching.stderr.contains("libvisit.so`visit") && !matching.stderr.contains("libc.so"), "{matching:?}");
     assert!(idle.status == 0 && idle.stderr.contains("matches no library"), "{idle:?}");
+}
+
+fn host(target: &'static Target) -> Bench {
+    let bench = Bench::new(target);
+    bench.build("library.c", "libvisit.so", &LIBRARY);
+    bench.build("host.c", "host", &["-ldl"]);
+    bench.rewrite("libvisit.so", &[]);
+    bench
+}
+
+#[test]
+fn a_library_goes_by_the_environment_as_it_is_now() {
+    let bench = host(Target::host());
+    assert_eq!(bench.run(&["host", "title"]), success(""));
+    assert_eq!(calls_under(&stacks(&bench.profiles()), "visit"), 1);
+    assert_eq!(bench.run(&["host", "setenv", "chosen"]), success(""));
+    assert_eq!(calls_under(&stacks(&bench.scratch.join("chosen")), "visit"), 1);
+}
+
+#[test]
+fn a_library_notices_a_fork_that_wipes_nothing() {
+    // QEMU takes the advice and ignores it. The child keeps the output open, so a run lasts until it has ended.
+    for bench in Target::under_test().into_iter().map(host) {
+        let mut words = vec!["host", "daemon"];
+        if bench.target.is_host() {
+            bench.build("hardship.c", "hardship", &[]);
+            words = vec!["hardship", "no-wipe", "0", "./host", "daemon"];
+        }
+        assert_eq!(bench.run(&words), success(""));
+        assert_eq!(calls_under(&stacks(&bench.profiles()), "visit"), 1001);
+    }
+}
+
+#[test]
+fn a_thread_that_runs_before_the_entry_point_loses_nothing() {
+    let bench = Bench::new(Target::host());
+    bench.build("early_thread.c", "libearly.so", &["-shared", "-fPIC", "-DLIBRARY"]);
+    bench.build("early_thread.c", "early", &["-rdynamic", "-learly"]);
+    bench.rewrite("early", &[]);
+    for _ in 0..5 {
+        let calls: u64 = bench.command(&["early"]).succeed().parse().unwrap();
+        assert_eq!(runs_of(&bench.profiles(), "work"), calls);
+    }
+}
+
+#[test]
+fn a_library_runs_beside_a_program_of_any_earlier_release() {
+    let bench = Bench::new(Target::host());
+    bench.build("library.c", "libvisit.so", &LIBRARY);
+    bench.rewrite("libvisit.so", &[]);
+    let samples = files_in(&repository().join("tests/samples"));
+    for sample in samples.iter().filter(|sample| sample.to_str().unwrap().ends_with(Target::host().name.as_str())) {
+        command("install").arg(sample.join("program")).arg(bench.scratch.path()).succeed();
+        let mut run = bench.command(&["program", "threads"]);
+        assert_eq!(run.env("LD_PRELOAD", bench.scratch.join("libvisit.so")).outcome(), success("done\n"));
+        // The watchdog loads the library too.
+        let stacks = stacks(&bench.profiles());
+        assert_eq!((calls_under(&stacks, "parity"), calls_under(&stacks, "helper")), (1000, 4), "{sample:?}");
+    }
 }

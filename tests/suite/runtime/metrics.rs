@@ -25,10 +25,11 @@ fn assert_in(range: RangeInclusive<u64>, value: &Value) {
     assert!(value.as_u64().is_some_and(|value| range.contains(&value)), "{value} is not in {range:?}");
 }
 
-/// Holds the total of `event` during `job` against what the source makes it, and against perf's count in user space.
+/// Holds an ordinary user's total of `event` during `job` against what the source makes it, and against perf's count in user space.
 fn check_total(event: &str, job: &str, by_the_source: u64) {
     let bench = Bench::costs(Target::host(), &["--metric", event]);
-    assert_eq!(bench.run(&["costs", job]), success("done\n"));
+    bench.build("hardship.c", "hardship", &[]);
+    assert_eq!(bench.run(&["hardship", "ordinary", "0", "./costs", job]), success("done\n"));
     let metric = &rows(&report::view(&bench.profiles(), "paths"), "metrics", "name", event)[0];
     if let Some(cause) = metric["missing"].as_str() {
         return skip(&format!("the total of {event}: {cause}"));
@@ -100,6 +101,29 @@ fn a_software_event_agrees_with_perf() {
 #[ignore = "needs hardware counters; scripts/test runs it where there are some"]
 fn a_hardware_event_agrees_with_perf() {
     check_total("instructions", "spin", NOPS);
+}
+
+#[test]
+fn what_happens_in_the_kernel_is_counted_or_said_to_be_missing() {
+    let bench = Bench::with(Target::host(), "kernel_events", &["--metric", "cpu-migrations,minor-faults"]);
+    for user in ["ordinary", "same"] {
+        let migrations: u64 = bench.command(&["hardship", user, "0", "./kernel_events"]).succeed().parse().unwrap();
+        let view = report::view(&bench.profiles(), "functions");
+        let [moves, faults] = ["cpu-migrations", "minor-faults"].map(|it| rows(&view, "metrics", "name", it).remove(0));
+        assert_in(300..=600, &faults["total"]);
+        if moves["missing"].is_null() {
+            assert_in(migrations * 9 / 10..=2 * migrations + 10, &moves["total"]);
+        }
+    }
+}
+
+#[test]
+fn peak_memory_is_not_that_of_what_the_process_was_before() {
+    let bench = Bench::lives(Target::host(), &["--metric", "time"]);
+    let script = "import os; big = b'x' * (200 << 20); os.execv('./lives', ['lives', 'return'])";
+    let mut python = command("python3");
+    python.args(["-c", script]).current_dir(bench.scratch.path()).env("EELRS_PROFILE", bench.profiles()).succeed();
+    assert_in(100_000..=20_000_000, &report::view(&bench.profiles(), "functions")["run"]["peak_memory"]);
 }
 
 #[test]

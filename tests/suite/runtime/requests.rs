@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use super::{Bench, runs_of, success};
-use crate::support::files_in;
 use crate::support::target::Target;
+use crate::support::{Finish, eelrs, files_in};
 
 #[test]
 fn a_live_profile_is_a_snapshot() {
@@ -43,5 +43,17 @@ fn dumps_amid_busy_threads_add_up() {
     for bench in Bench::all_lives() {
         assert_eq!(bench.run(&["lives", "busy-dumps"]), success(""));
         assert_eq!((files_in(&bench.profiles()).len(), runs_of(&bench.profiles(), "work")), (21, 900_000));
+    }
+}
+
+#[test]
+fn what_has_run_is_covered_again_in_each_phase() {
+    let bench = Bench::lives(Target::host(), &["--mode", "coverage"]);
+    assert_eq!(bench.run(&["lives", "phases"]), success("77"));
+    let phases = files_in(&bench.profiles());
+    assert_eq!(phases.len(), 2);
+    for phase in phases {
+        let report = eelrs("report").arg(phase).args(["--view", "coverage", "--function", "^work$"]).succeed();
+        assert!(report.contains("100"), "{report}");
     }
 }

@@ -8,7 +8,7 @@ use super::encode::{self, Word, function, high, lui};
 use super::{Mips, reference};
 use crate::assembler::{Assembler, Target};
 use crate::lower::{self, Attempt, Locals, Saves, Supply};
-use crate::snippet::{Op, Operand};
+use crate::snippet::{Local, Op, Operand};
 use crate::{Emit, Reg, RegSet, Site, Snippet};
 
 /// `hi` and `lo` play the part of flags: a multiplication overwrites them.
@@ -57,7 +57,7 @@ struct Lowering<'a> {
     out: &'a mut Assembler,
     site: &'a Site<'a>,
     locals: Locals<'a>,
-    /// A register that holds the address of this offset into the state area.
+    /// A register that holds the address of this offset into the thread's area, or else into the state.
     anchor: Option<(Reg, u32)>,
 }
 
@@ -69,7 +69,16 @@ impl Lowering<'_> {
             self.put(Word::register_form(function, register, ZERO, ZERO));
         }
         self.locals.load_variables(snippet, self.site, |to, from| move_variable(self.mips, self.out, to, from))?;
-        if let Some(offset) = lower::repeated_state(snippet) {
+        if let Some(route) = self.site.route.filter(|_| snippet.uses_area() && self.anchor.is_none()) {
+            let register = self.locals.take()?;
+            let free = self.locals.free();
+            for [a, b] in route.steps(Local::Register(register)) {
+                self.sum(register, a, b, 0)?;
+                self.locals.free_again(free);
+            }
+            self.anchor = Some((register, 0));
+        }
+        if let Some(offset) = lower::repeated_state(snippet, self.site) {
             self.anchor_near(offset)?;
         }
         for (step, op) in snippet.ops().iter().enumerate() {

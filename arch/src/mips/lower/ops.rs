@@ -92,16 +92,25 @@ impl Lowering<'_> {
     }
 
     /// `at` as a base and an offset. `spare` may be overwritten on the way.
-    fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
+    fn memory(&mut self, at: Location, mut spare: Option<Reg>) -> Attempt<Memory> {
         let (mips, needed) = (self.mips, self.needs(Operand::Word(at))?);
         let target = match at.base {
             Base::Local(Local::Register(SP)) => Err((SP, i64::from(at.offset) + i64::from(self.out.lowered()))),
             Base::Local(pointer) => Err((self.locals.register(pointer)?, i64::from(at.offset))),
-            Base::Shard(offset) | Base::Fixed(Target::State(offset)) => match self.anchor {
-                Some((anchor, held)) => Err((anchor, i64::from(offset) - i64::from(held) + i64::from(at.offset))),
-                None => Ok(Target::State(offset)),
-            },
+            _ if let Some(((anchor, held), offset)) =
+                self.anchor.zip(at.anchored_offset(self.site.route.is_some())) =>
+            {
+                Err((anchor, i64::from(offset) - i64::from(held) + i64::from(at.offset)))
+            }
+            Base::Thread => {
+                let register = self.temporary(spare, needed)?;
+                self.put(read_thread_pointer(register));
+                spare = spare.filter(|&spare| spare != register);
+                Err((register, i64::from(at.offset)))
+            }
             Base::Fixed(target) => Ok(target),
+            Base::Area(_) => return Err(crate::lower::NO_ROUTE),
+            Base::Segment => return Err(crate::lower::NO_SEGMENT),
         };
         let (mut memory, mut own) = (Memory { base: ZERO, target: None, offset: 0 }, None);
         match target {
@@ -161,7 +170,7 @@ impl Lowering<'_> {
             }
             Operand::ThreadPointer => {
                 let register = self.temporary(spare, RegSet::NONE)?;
-                self.put(Word(0x7c00_e83b | u32::from(register.0) << 16)); // rdhwr register, $29
+                self.put(read_thread_pointer(register));
                 return Ok((register, 0));
             }
             Operand::Word(at) => (mips.by_width(op::LW, op::LD), at),
@@ -376,4 +385,9 @@ impl Lowering<'_> {
         self.move_stack(-CALL_FRAME);
         Ok(())
     }
+}
+
+/// `rdhwr register, $29`
+fn read_thread_pointer(register: Reg) -> Word {
+    Word(0x7c00_e83b | u32::from(register.0) << 16)
 }

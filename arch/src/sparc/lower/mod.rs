@@ -129,6 +129,7 @@ impl Lowering<'_> {
         self.isa.save(self.out, saves.registers);
         let codes = if saves.flags { Some(self.save_codes()?) } else { None };
         self.locals.load_variables(snippet, self.site, |to, from| self.isa.copy_register(self.out, to, from))?;
+        self.find_area(snippet)?;
         if saves.registers.is_empty() {
             self.set_anchor(snippet)?;
         }

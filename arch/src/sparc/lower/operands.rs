@@ -3,7 +3,7 @@
 use super::Lowering;
 use crate::assembler::Target;
 use crate::lower::{self, Attempt, Shortage};
-use crate::snippet::{Base, Extension, Location, Operand};
+use crate::snippet::{Base, Extension, Local, Location, Op, Operand};
 use crate::sparc::Version;
 use crate::sparc::abi::{FP, G0, G7, O7, SP};
 use crate::sparc::encode::*;
@@ -25,13 +25,27 @@ pub(super) enum Address {
 impl Lowering<'_> {
     /// Finds the state area once for a position-independent snippet that usually uses it more than once.
     pub(super) fn set_anchor(&mut self, snippet: &Snippet) -> Attempt {
-        if let Some(offset) = lower::repeated_state(snippet).filter(|_| self.anchor.is_none())
+        if let Some(offset) = lower::repeated_state(snippet, self.site).filter(|_| self.anchor.is_none())
             && !self.isa.absolute
             && self.locals.free().iter().count() > REGISTERS_FOR_STEPS
         {
             let register = self.locals.take_among(self.locals.free().last().into_iter().collect())?;
             self.address_of(register, Target::State(offset), 0)?;
             self.anchor = Some((register, offset));
+        }
+        Ok(())
+    }
+
+    /// Finds the thread's area for a snippet that needs it.
+    pub(super) fn find_area(&mut self, snippet: &Snippet) -> Attempt {
+        if let Some(route) = self.site.route.filter(|_| snippet.uses_area() && self.anchor.is_none()) {
+            let register = self.locals.take()?;
+            let (local, free) = (Local::Register(register), self.locals.free());
+            for [a, b] in route.steps(local) {
+                self.op(&Op::Sum(local, a, b, 0), snippet)?;
+                self.locals.free_again(free);
+            }
+            self.anchor = Some((register, 0));
         }
         Ok(())
     }
@@ -151,12 +165,13 @@ impl Lowering<'_> {
     /// The address of `at`, for the very next instruction. `spare` may be overwritten, unless `at` itself needs it.
     pub(super) fn address(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Address> {
         let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
-        let anchored = self.anchor.zip(at.state_offset());
+        let anchored = self.anchor.zip(at.anchored_offset(self.site.route.is_some()));
         let (pointer, offset) = match (at.base, anchored) {
             (Base::Local(pointer), _) => (Some(self.locals.register(pointer)?), at.offset.into()),
             (_, Some(((anchor, origin), offset))) => {
                 (Some(anchor), i64::from(offset) - i64::from(origin) + i64::from(at.offset))
             }
+            (Base::Thread, _) => (Some(G7), at.offset.into()),
             _ => (None, at.offset.into()),
         };
         let mut spare = spare.filter(|&spare| Some(spare) != pointer && Some(spare) != index.map(|(index, _)| index));
@@ -169,8 +184,9 @@ impl Lowering<'_> {
             other => (other.map(|(index, _)| index), false),
         };
         let Some(pointer) = pointer else {
-            let target =
-                if let Base::Fixed(target) = at.base { target } else { Target::State(at.state_offset().unwrap_or(0)) };
+            let Base::Fixed(target) = at.base else {
+                return Err(if at.base == Base::Segment { lower::NO_SEGMENT } else { lower::NO_ROUTE });
+            };
             let register = self.spare_or_new(spare)?;
             return self.fixed(register, target, at.offset, index);
         };

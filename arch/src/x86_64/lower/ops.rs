@@ -4,7 +4,7 @@ use iced_x86::{Code, Instruction as Iced, Register};
 
 use super::Lowering;
 use crate::assembler::Target;
-use crate::lower::{Attempt, Shortage};
+use crate::lower::{Attempt, NO_ROUTE, Shortage};
 use crate::snippet::{Arithmetic, Base, Extension, Local, Location, Op, Operand, Place};
 use crate::x86_64::abi::{RSP, to_iced};
 use crate::x86_64::common::{self, ADD, AND, CMP, Forms, OR, SUB, XOR};
@@ -53,24 +53,38 @@ impl Lowering<'_> {
     /// `at` as a memory operand. `spare` may be overwritten on the way, unless `at` itself needs it.
     fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
         let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
-        let (target, segment) = match at.base {
-            Base::Local(Local::Register(RSP)) => {
-                return Ok(Memory { index, ..Memory::at(RSP, at.offset + self.out.lowered() as i32) });
-            }
-            Base::Local(pointer) => {
-                return Ok(Memory { index, ..Memory::at(self.locals.register(pointer)?, at.offset) });
-            }
-            Base::Shard(offset) if self.site.per_thread => (Target::State(offset), Register::GS),
-            Base::Shard(offset) => (Target::State(offset), Register::None),
-            Base::Fixed(target) => (target, Register::None),
+        let in_segment = |segment| Ok(Memory { segment, base: None, index, ..Memory::at(RSP, at.offset) });
+        let temporary = |lowering: &mut Self| {
+            let spare = spare.filter(|&spare| index.is_none_or(|(index, _)| index != spare));
+            spare.map_or_else(|| lowering.locals.take(), Ok)
         };
-        let memory = Memory { segment, index, offset: at.offset, ..Memory::of(target) };
-        if index.is_none() || self.is_low {
-            return Ok(memory);
-        }
-        let base = spare.filter(|&spare| !memory.uses(spare)).map_or_else(|| self.locals.take(), Ok)?;
-        self.lea(base, Memory { offset: at.offset, ..Memory::of(target) });
-        Ok(Memory { segment, index, ..Memory::at(base, 0) })
+        let (base, offset) = match at.base {
+            Base::Local(Local::Register(RSP)) => (RSP, at.offset + self.out.lowered() as i32),
+            Base::Local(pointer) => (self.locals.register(pointer)?, at.offset),
+            Base::Thread => return in_segment(Register::FS),
+            Base::Segment => return in_segment(Register::GS),
+            Base::Area(offset) => {
+                let (register, held) = match self.site.anchor {
+                    Some(anchor) => anchor,
+                    None => (temporary(self)?, 0),
+                };
+                if self.site.anchor.is_none() {
+                    for [a, b] in self.site.route.ok_or(NO_ROUTE)?.steps(Local::Register(register)) {
+                        self.sum(register, a, b, 0)?;
+                    }
+                }
+                (register, offset.wrapping_sub(held) as i32 + at.offset)
+            }
+            Base::Fixed(target) if index.is_none() || self.is_low => {
+                return Ok(Memory { index, offset: at.offset, ..Memory::of(target) });
+            }
+            Base::Fixed(target) => {
+                let register = temporary(self)?;
+                self.lea(register, Memory { offset: at.offset, ..Memory::of(target) });
+                (register, 0)
+            }
+        };
+        Ok(Memory { index, ..Memory::at(base, offset) })
     }
 
     /// The operand as a register plus a constant, if it is one.
@@ -301,7 +315,7 @@ impl Lowering<'_> {
         self.locals.clobber_flags()?;
         self.set(register, amount)?;
         let memory = self.memory(at, None)?;
-        if memory.segment != Register::GS {
+        if !matches!(at.base, Base::Area(_)) {
             self.out.bytes(&[0xf0]); // lock
         }
         encode::with_memory(self.out, memory, |at| Iced::with2(Code::Xadd_rm64_r64, at, to_iced(register)));
@@ -311,7 +325,7 @@ impl Lowering<'_> {
     fn count(&mut self, at: Location) -> Attempt {
         self.locals.clobber_flags()?;
         let memory = self.memory(at, None)?;
-        if !self.site.per_thread {
+        if self.site.route.is_none() {
             self.out.bytes(&[0xf0]); // lock
         }
         common::INCREMENT.alone(self.out, memory);
@@ -324,6 +338,10 @@ impl Lowering<'_> {
             (Operand::Word(at), Source::Immediate(number)) => {
                 let memory = self.memory(at, None)?;
                 CMP.for_number(number).with_number(self.out, memory, number);
+            }
+            (Operand::Narrow(at, 4, Extension::Zero), Source::Immediate(number @ 0..)) => {
+                let memory = self.memory(at, None)?;
+                common::COMPARE_NARROW.with_number(self.out, memory, number);
             }
             (_, Source::Immediate(0)) => {
                 let register = self.in_register(a)?;

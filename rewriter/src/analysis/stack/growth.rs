@@ -20,7 +20,9 @@ use rustc_hash::FxHashSet;
 
 use super::sharing::Sharing;
 use super::usage::{self, Taken, Usage};
-use crate::analysis::{Analysis, Body, Callee, Library, Program, RoutineFrames, RoutineId, RoutineMap, Routines};
+use crate::analysis::{
+    Analysis, Body, Callee, Library, Program, Routine, RoutineFrames, RoutineId, RoutineMap, Routines,
+};
 
 /// A routine that may come to call itself through pointers grows by at most one part in this many.
 const SHARE_OF_FRAME: i64 = 4;
@@ -59,7 +61,12 @@ impl Neighbours {
 
 impl Analysis<'_> {
     /// For each block that ends in a call, where the added word is there. `None` if the frame cannot grow.
-    pub(crate) fn added_words(&self, id: RoutineId, frames: &RoutineFrames<'_>) -> Option<BlockMap<Option<FrameWord>>> {
+    pub(crate) fn added_words(
+        &self,
+        routine: Routine<'_>,
+        frames: &RoutineFrames<'_>,
+    ) -> Option<BlockMap<Option<FrameWord>>> {
+        let id = routine.id();
         let (program, body) = (&self.program, &self.routines[id].body);
         let growth = i64::from(program.abi().frame_growth?);
         let recursion = self.stacks.neighbours.recursion.get_or_init(|| self.find_recursion())[id];
@@ -68,7 +75,8 @@ impl Analysis<'_> {
         }
         let usage = Usage::of(program, body, frames)?;
         let size = i64::from(program.abi().word) - usage.depths.first()?;
-        if recursion == Recursion::Conceivable && size < SHARE_OF_FRAME * growth {
+        // One that switches stacks has no other way to find its slots again.
+        if recursion == Recursion::Conceivable && size < SHARE_OF_FRAME * growth && !routine.has_switch() {
             return None;
         }
         if !has_plain_ends(program, self.routines[id].fragments.as_slice(), body, frames)

@@ -43,6 +43,13 @@ impl Storage {
         }
     }
 
+    /// A word of the frame for the call that ends `block`, whatever it costs.
+    pub(crate) fn any_in_frame(facts: &RoutineFacts<'_>, block: BlockId) -> Option<Self> {
+        let base = facts.routine.abi().registers.stack_pointer;
+        let padding = facts.spare_words()[block].map(|offset| Self::Padding(FrameWord { base, offset }));
+        padding.or_else(|| facts.added_words()?[block].map(Self::Added))
+    }
+
     /// The storage for each block that ends in a call. The routine is entered `entries` times, and `uses` says how
     /// often a value waits at the end of a block.
     pub(crate) fn choose(
@@ -53,9 +60,11 @@ impl Storage {
         let (routine, graph) = (facts.routine, facts.routine.graph());
         // After a second return, the frame holds what a later call has left there.
         let may_return_twice = |block| routine.analysis.may_return_twice(routine.body().callee(block));
+        // At a switch of stacks, the frame's word is for what leads back to the slots.
+        let needs_slot = |block| may_return_twice(block) || routine.switches_stacks(block);
         let spare_words = facts.spare_words();
         let without_growth = |block: BlockId| {
-            if may_return_twice(block) {
+            if needs_slot(block) {
                 Self::FrameSlot
             } else if facts.has_room_across_call(block) {
                 Self::Register
@@ -68,7 +77,7 @@ impl Storage {
         let at_call = |block| graph.last(block).flow.is_routine_call().then(|| without_growth(block));
         let mut chosen: BlockMap<Option<Self>> = graph.blocks().map(at_call).collect();
 
-        let could_gain = |block: &BlockId| chosen[*block] == Some(Self::FrameSlot) && !may_return_twice(*block);
+        let could_gain = |block: &BlockId| chosen[*block] == Some(Self::FrameSlot) && !needs_slot(*block);
         let in_slots: Vec<BlockId> = graph.blocks().filter(could_gain).collect();
         if in_slots.iter().all(|&block| uses(block) == 0.0) {
             return chosen;

@@ -6,9 +6,9 @@
 
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place};
 use eelrs_arch::{Addr, Relation, Snippet};
-use eelrs_runtime::interface::{CACHE_MULTIPLIER, Variable};
+use eelrs_runtime::interface::{CACHE_MULTIPLIER, ThreadWord, slot_scale};
 
-use crate::probes::state::State;
+use crate::probes::threads::Thread;
 
 /// A number below this is stored as its check alone: the sum that another frame left would be out of range.
 const FEW_PATHS: u64 = 256;
@@ -41,23 +41,16 @@ pub(crate) struct FrameSlot {
 
 impl FrameSlot {
     /// The slot for `above` bytes over `stack_pointer`.
-    pub(crate) fn find(s: &mut Snippet, state: &State, stack_pointer: Operand, above: i64) -> Self {
-        let (address, scale, word) = (s.scratch(), state.config.slot_scale, i32::from(state.word));
+    pub(crate) fn find(s: &mut Snippet, thread: Thread, stack_pointer: Operand, above: i64) -> Self {
+        let (address, scale, word) = (s.scratch(), slot_scale(thread.word), i32::from(thread.word));
         let mut frame = stack_pointer;
         if above != 0 {
             s.add(address, std::mem::replace(&mut frame, address.into()), above);
         }
-        if scale > 1 {
-            s.compute(
-                address,
-                std::mem::replace(&mut frame, address.into()),
-                Arithmetic::ShiftLeft,
-                i64::from(scale.ilog2()),
-            );
-        }
-        s.compute(address, frame, Arithmetic::And, state.variable(Variable::SlotMask));
-        s.add(address, address, state.variable(Variable::SlotBase));
-        Self { address, stack_pointer, above, word, last_pair: 8 * scale as i32 - 2 * word }
+        s.compute(address, frame, Arithmetic::ShiftLeft, i64::from(scale.ilog2()));
+        s.compute(address, address, Arithmetic::And, thread.word(ThreadWord::SlotMask));
+        s.add(address, address, thread.word(ThreadWord::SlotBase));
+        Self { address, stack_pointer, above, word, last_pair: 2 * word }
     }
 
     /// Stores `number + addend`, and overwrites that register.

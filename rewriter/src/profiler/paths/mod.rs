@@ -13,6 +13,7 @@ mod versions;
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeMap, Entrance};
 use eelrs_arch::{DelaySlot, Traits};
 use eelrs_map as map;
+use eelrs_runtime::interface::MANY_PATHS;
 pub(super) use numbering::Ranks;
 pub(super) use probes::{NUMBER, PathProbes};
 pub use selected::SelectedPath;
@@ -113,7 +114,7 @@ struct EndPlan {
 enum Counters {
     /// Nowhere, but for its pinned paths.
     None,
-    /// In the state area, from this index on.
+    /// In the area, from this index on.
     Static(u32),
     /// In the array with this index, which is made when it is first needed.
     Array(u32),
@@ -126,6 +127,11 @@ enum Counters {
 impl PathPlan {
     pub(super) fn paths_to_ends(&self) -> impl ExactSizeIterator<Item = u64> {
         self.ends.iter().map(|end| end.paths)
+    }
+
+    pub(super) fn has_many_records(&self) -> bool {
+        let has_many = |end: &EndPlan| end.paths > MANY_PATHS && !matches!(end.counters, Counters::None);
+        self.ends.iter().any(has_many)
     }
 
     /// Its counters, arrays and records.

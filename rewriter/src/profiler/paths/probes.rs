@@ -202,8 +202,8 @@ impl<'a> PathProbes<'a> {
                 record
             }
             (Some(contexts), _) => {
-                let (current, cell) = (contexts.current(s), s.scratch());
-                s.set(cell, current);
+                let thread = self.state.thread(s);
+                let cell = contexts.number_of_site(s, thread, 0);
                 self.state.record_in_context(s, cell, number, (kind.key(subject), paths))
             }
             (None, Operand::Local(number)) => self.state.record(s, number, kind.key(subject)),

@@ -3,7 +3,7 @@
 use eelrs_arch::snippet::{Arithmetic, Location, Op, Operand};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::trace_code::{FIRST_NUMBERED, PART, PARTS};
-use eelrs_runtime::interface::{Service, Variable};
+use eelrs_runtime::interface::{AreaWord, Service};
 
 use crate::probes::state::State;
 
@@ -32,18 +32,18 @@ pub(super) fn append(s: &mut Snippet, state: &State, code: Code, number: Operand
         Code::OfEnd(end) => (i64::from(FIRST_NUMBERED + end).into(), Some(sum(s, 0))),
     };
     let ask = |s: &mut Snippet| s.call(Service::Trace as u8, code, number.unwrap_or(0.into()), None);
-    if !state.is_per_thread() {
+    if !state.is_per_thread() || !state.adds_to_memory {
         return ask(s);
     }
     let parts = if number.is_some() { PARTS as i64 } else { 0 };
     let (position, base, is_full) = (s.scratch(), s.scratch(), s.place());
-    let (mask, limit) = (i64::from(state.config.trace_words - 1), state.variable(Variable::TraceLimit));
-    s.push(Op::FetchAdd(position, state.variable(Variable::TracePosition), (parts + 1).into()));
+    let (mask, limit) = (i64::from(state.config.trace_words - 1), state.area_word(AreaWord::TraceLimit));
+    s.push(Op::FetchAdd(position, state.area_word(AreaWord::TracePosition), (parts + 1).into()));
     if parts > 0 {
         s.add(position, position, parts);
     }
     s.branch_if(position, Relation::AtLeast, limit, is_full);
-    s.set(base, state.variable(Variable::TraceBase));
+    s.set(base, state.area_word(AreaWord::TraceBase));
     for (part, number) in (0..parts).zip(number.into_iter().cycle()) {
         let (index, word) = (s.scratch(), s.scratch());
         s.add(index, position, part - parts);

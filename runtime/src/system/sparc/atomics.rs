@@ -56,6 +56,7 @@ operations! {
     __atomic_exchange_1(place: u8, value: u8) -> u8 { update(place, |_| value) }
     __atomic_exchange_4(place: u32, value: u32) -> u32 { update(place, |_| value) }
     __atomic_fetch_or_4(place: u32, bits: u32) -> u32 { update(place, |old| old | bits) }
+    __atomic_fetch_sub_4(place: u32, amount: u32) -> u32 { update(place, |old| old.wrapping_sub(amount)) }
     __atomic_fetch_add_4(place: u32, amount: u32) -> u32 { update(place, |old| old.wrapping_add(amount)) }
     __atomic_compare_exchange_4(place: u32, expected: *mut u32, value: u32) -> bool {
         let old = update(place, |old| if old == *expected { value } else { old });

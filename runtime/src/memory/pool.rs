@@ -1,9 +1,10 @@
-//! A lock-free, growing array whose items never move and are never freed.
+//! A lock-free, growing array whose items never move.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
+use super::Zeroed;
 use crate::system;
 
 /// Items within the pool itself, which spare a short run its system calls.
@@ -11,12 +12,6 @@ const INLINE: usize = 16;
 /// Items in the first block. Each further block has twice as many as the last.
 const FIRST_BLOCK: usize = 1024;
 const BLOCKS: usize = 20;
-
-/// A type that a [`Pool`] can hold.
-///
-/// # Safety
-/// All zeros must be a valid value.
-pub unsafe trait Zeroed: Sync {}
 
 pub struct Pool<T> {
     length: AtomicUsize,
@@ -31,9 +26,13 @@ fn locate(index: usize) -> (usize, usize) {
     (block as usize, position - (FIRST_BLOCK << block))
 }
 
+// SAFETY: the items are `Zeroed`, and the rest is numbers and pointers.
+unsafe impl<T: Zeroed> Zeroed for Pool<T> {}
+
 impl<T: Zeroed> Pool<T> {
+    #[cfg(test)]
     pub const fn new() -> Self {
-        // SAFETY: the items are `Zeroed`, and the rest is numbers and pointers.
+        // SAFETY: it is `Zeroed`.
         unsafe { core::mem::zeroed() }
     }
 
@@ -60,17 +59,32 @@ impl<T: Zeroed> Pool<T> {
         Some((index, self.get(index)?))
     }
 
-    /// The address and size of each block.
-    pub fn mappings(&self) -> impl Iterator<Item = (usize, usize)> {
-        let blocks = self.blocks.iter().map(|block| block.load(Acquire) as usize).take_while(|&address| address != 0);
-        blocks.enumerate().map(|(block, address)| (address, (FIRST_BLOCK << block) * size_of::<T>()))
+    /// The items, from the index `first` on.
+    pub fn from(&self, first: usize) -> impl DoubleEndedIterator<Item = &T> {
+        (first..self.length()).filter_map(|index| self.get(index))
+    }
+
+    /// Makes it empty again, and unmaps its blocks.
+    ///
+    /// # Safety
+    /// Nothing may use it meanwhile, nor still point to an item.
+    pub unsafe fn clear(&self) {
+        for (block, pointer) in self.blocks.iter().enumerate() {
+            let address = pointer.load(Acquire) as usize;
+            if address != 0 {
+                // SAFETY: the caller vouches for the items.
+                unsafe { system::unmap(address, (FIRST_BLOCK << block) * size_of::<T>()) };
+            }
+        }
+        // SAFETY: as above; and all fields are atomic, so they may change behind a reference.
+        unsafe { (crate::memory::address_of(self) as *mut Self).write_bytes(0, 1) };
     }
 
     fn map_block(&self, block: usize) -> Option<()> {
         let pointer = self.blocks.get(block)?;
         if pointer.load(Acquire).is_null() {
             let size = (FIRST_BLOCK << block).checked_mul(size_of::<T>())?;
-            let address = system::map(0, size).ok()?;
+            let address = system::map(size).ok()?;
             if pointer.compare_exchange(null_mut(), address as *mut T, AcqRel, Acquire).is_err() {
                 // SAFETY: another block won, and nobody has seen this one.
                 unsafe { system::unmap(address, size) };
@@ -85,9 +99,6 @@ mod tests {
     use core::sync::atomic::Ordering::Relaxed;
 
     use super::*;
-
-    // SAFETY: zero is a number.
-    unsafe impl Zeroed for AtomicUsize {}
 
     #[test]
     fn racing_threads_get_distinct_items_across_blocks() {
