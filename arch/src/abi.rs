@@ -135,7 +135,7 @@ pub struct Windows {
 /// What is cheap on a machine.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd) without the runtime.
+    /// Whether snippets can [add to memory](crate::snippet::Op::FetchAdd), or replace a word there, without the runtime.
     pub adds_to_memory: bool,
     /// How far either way from an address in a register one instruction reaches, where that is not everywhere.
     pub anchor_reach: u16,
@@ -143,6 +143,8 @@ pub struct Tuning {
     pub has_costly_numbers: bool,
     /// Calls load their target or may not reach it, so that new code gains by [linking](crate::Emit::link) them anew.
     pub relinks_calls: bool,
+    /// A call takes so little that snippets can share [helpers](crate::snippet::Helper).
+    pub has_helpers: bool,
 }
 
 /// A word of the red zone, which a variable can have as if it were a register.

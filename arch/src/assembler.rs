@@ -31,6 +31,21 @@ pub enum Target {
     Stub(u32),
     /// The new code for this entry of a routine, even if a stub takes its calls.
     Body(Addr),
+    /// Code that many snippets call.
+    Helper(Variant),
+}
+
+/// A [helper](crate::snippet::Helper) as one kind of place needs it. The linker makes each that is called, once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Variant {
+    /// Which helper it is.
+    pub name: [u8; 4],
+    /// The first sixteen registers, as a mask of those that it may overwrite. Its arguments are in the last of them.
+    pub registers: u16,
+    /// How far the stack pointer is below the original's at its entry, and how far the caller's frame has grown.
+    pub lowered: u16,
+    /// See [`Self::lowered`].
+    pub grown: u8,
 }
 
 /// A hole in the code: a field or a whole branch. Only the back end that made it knows what goes there.

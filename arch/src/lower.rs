@@ -22,6 +22,7 @@ pub(crate) enum Shortage {
 
 pub(crate) const NO_ROUTE: Shortage = Shortage::Impossible("threads have no areas of their own");
 pub(crate) const NO_SEGMENT: Shortage = Shortage::Impossible("this machine has no spare segment");
+pub(crate) const NO_HELPERS: Shortage = Shortage::Impossible("this machine has no helpers");
 
 pub(crate) type Attempt<T = ()> = Result<T, Shortage>;
 

@@ -233,6 +233,19 @@ pub struct Invocation {
     pub passes: RegSet,
 }
 
+/// A snippet that others call rather than repeat, on machines that [have those](crate::Tuning::has_helpers).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Helper {
+    /// Means something only to its author.
+    pub name: [u8; 4],
+    /// How many arguments it takes. It may overwrite them, and leaves any result in the place of the first.
+    pub arguments: u8,
+    /// How many registers it needs, with those.
+    pub registers: u8,
+    /// Is added to the first argument.
+    pub addend: i32,
+}
+
 /// One step of a snippet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -246,6 +259,9 @@ pub enum Op {
     StoreNarrow(Location, Operand, u8),
     /// Adds to a word in one step, as `Count` does. The local gets what the word held.
     FetchAdd(Local, Location, Operand),
+    /// Writes the low 4 bytes of a word where those of the local are, in one step that no signal divides. Goes to the
+    /// place if others are there.
+    ReplaceNarrow(Location, Local, Operand, Place),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),
     /// Goes to the place if the relation holds.
@@ -256,6 +272,8 @@ pub enum Op {
     Bind(Place),
     /// Calls the runtime's service of this number with two arguments. The local gets the result.
     Call(u8, [Operand; 2], Option<Local>),
+    /// The same for a helper, which changes the flags.
+    Helper(Helper, [Operand; 2], Option<Local>),
     /// Calls a function by the conventions of C, and keeps whatever is live.
     Invoke(Invocation),
     /// Ends the snippet, and goes on at the target instead of after it.
@@ -276,10 +294,11 @@ impl Op {
     pub fn operands(&self) -> impl Iterator<Item = Operand> + use<> {
         let operands = match *self {
             Self::Sum(_, a, b, _) | Self::Compute(_, _, a, b) | Self::BranchIf(a, _, b, _) => [Some(a), Some(b)],
-            Self::Call(_, [a, b], _) => [Some(a), Some(b)],
+            Self::Call(_, [a, b], _) | Self::Helper(_, [a, b], _) => [Some(a), Some(b)],
             Self::Store(at, value) | Self::StoreNarrow(at, value, _) | Self::FetchAdd(_, at, value) => {
                 [Some(Operand::Word(at)), Some(value)]
             }
+            Self::ReplaceNarrow(at, _, value, _) => [Some(Operand::Word(at)), Some(value)],
             Self::Count(at) => [Some(Operand::Word(at)), None],
             Self::Jump(_) | Self::Bind(_) | Self::Cold(_) | Self::Invoke(_) | Self::Escape(_) | Self::Raw { .. } => {
                 [None, None]
@@ -291,12 +310,14 @@ impl Op {
     /// The locals that it reads.
     pub fn reads(&self) -> impl Iterator<Item = Local> + use<> {
         let arguments = if let Self::Invoke(invocation) = self { Some(invocation.arguments) } else { None };
-        self.operands().flat_map(|operand| operand.locals()).chain(arguments.into_iter().flatten().flatten())
+        let expected = if let Self::ReplaceNarrow(_, expected, ..) = self { Some(*expected) } else { None };
+        let others = arguments.into_iter().flatten().flatten().chain(expected);
+        self.operands().flat_map(|operand| operand.locals()).chain(others)
     }
 
     /// Whether it calls the runtime or a function.
     pub fn calls(&self) -> bool {
-        matches!(self, Self::Call(..) | Self::Invoke(_))
+        matches!(self, Self::Call(..) | Self::Helper(..) | Self::Invoke(_))
     }
 
     /// The local that it sets.
@@ -304,7 +325,7 @@ impl Op {
         match *self {
             Self::Sum(local, ..) | Self::Compute(local, ..) | Self::FetchAdd(local, ..) => Some(local),
             Self::Invoke(invocation) => Some(invocation.result),
-            Self::Call(_, _, result) => result,
+            Self::Call(_, _, result) | Self::Helper(_, _, result) => result,
             _ => None,
         }
     }
@@ -326,6 +347,8 @@ pub struct Snippet {
     /// For each scratch register, the steps from the first to the last that mentions it.
     lifetimes: SmallVec<[Range<u16>; 4]>,
     places: u8,
+    /// The most that one of its helpers needs.
+    helper_registers: u8,
     variables: VariableUses,
     /// The program's registers that it names.
     registers: RegSet,
@@ -484,12 +507,21 @@ impl Snippet {
     #[inline(always)]
     pub fn push(&mut self, op: Op) {
         match op {
-            Op::Sum(_, a, b, _) | Op::Compute(_, _, a, b) | Op::BranchIf(a, _, b, _) | Op::Call(_, [a, b], _) => {
+            Op::Sum(_, a, b, _)
+            | Op::Compute(_, _, a, b)
+            | Op::BranchIf(a, _, b, _)
+            | Op::Call(_, [a, b], _)
+            | Op::Helper(_, [a, b], _) => {
                 self.note_operand(a);
                 self.note_operand(b);
             }
             Op::Store(at, value) | Op::StoreNarrow(at, value, _) | Op::FetchAdd(_, at, value) => {
                 self.note_location(at);
+                self.note_operand(value);
+            }
+            Op::ReplaceNarrow(at, expected, value, _) => {
+                self.note_location(at);
+                self.note_read(expected);
                 self.note_operand(value);
             }
             Op::Count(at) => self.note_location(at),
@@ -505,6 +537,9 @@ impl Snippet {
         }
         self.variables.pass(&op);
         self.calls |= op.calls();
+        if let Op::Helper(helper, ..) = op {
+            self.helper_registers = self.helper_registers.max(helper.registers);
+        }
         self.ops.push(op);
     }
 
@@ -573,7 +608,8 @@ impl Snippet {
     /// The most scratch registers that are in use at one step.
     pub fn most_scratch(&self) -> usize {
         let in_use_at = |step: u16| self.lifetimes.iter().filter(|lifetime| lifetime.contains(&step)).count();
-        self.lifetimes.iter().map(|lifetime| in_use_at(lifetime.start)).max().unwrap_or(0)
+        let most = self.lifetimes.iter().map(|lifetime| in_use_at(lifetime.start)).max().unwrap_or(0);
+        most.max(self.helper_registers.into())
     }
 
     /// The program's registers that it reads or sets by name.

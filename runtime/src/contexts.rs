@@ -38,7 +38,8 @@ pub struct Link {
     others: AtomicUsize,
     from: AtomicUsize,
     to: AtomicUsize,
-    tally: Cell<u64>,
+    /// The link that made the node which it leaves, if that is an ordinary one.
+    parent: Pointer<Link>,
 }
 
 const _: () = {
@@ -47,8 +48,6 @@ const _: () = {
     assert!(offset_of!(Link, to) == interface::Link::To as usize * WORD);
 };
 
-// SAFETY: only the holder of the lock uses the cell.
-unsafe impl Sync for Link {}
 // SAFETY: all fields are numbers.
 unsafe impl Zeroed for Link {}
 
@@ -86,19 +85,25 @@ impl Link {
         (self.key() >> 1).wrapping_sub(salt) % Callee::MAX_SUBJECT
     }
 
-    /// Zero, but while a compact profile is made.
-    ///
-    /// # Safety
-    /// The caller must hold the lock.
-    pub unsafe fn tally(&self) -> &Cell<u64> {
-        &self.tally
+    /// Itself, and then the links that made its ancestors. A parent is older than its children, so this ends.
+    pub fn lineage(&'static self) -> impl Iterator<Item = &'static Self> {
+        core::iter::successors(Some(self), |link| link.parent.get())
     }
 }
+
+/// The links of one chunk.
+pub struct Links {
+    pub all: [Link; CHUNK],
+    tallies: [Cell<u64>; CHUNK],
+}
+
+// SAFETY: only the holder of the lock uses the cells.
+unsafe impl Sync for Links {}
 
 /// A place in each arena: for the counts of [`CHUNK`] links of one file, or for that file's area.
 pub struct Chunk {
     /// Null for an area.
-    pub links: Pointer<[Link; CHUNK]>,
+    pub links: Pointer<Links>,
     taken: AtomicUsize,
     /// What its owner has passed as [`Owner::name`].
     pub owner: AtomicUsize,
@@ -109,7 +114,7 @@ pub struct Chunk {
 // SAFETY: all fields are numbers.
 unsafe impl Zeroed for Chunk {}
 // SAFETY: its items are.
-unsafe impl Zeroed for [Link; CHUNK] {}
+unsafe impl Zeroed for Links {}
 
 /// The file that a link belongs to.
 #[derive(Clone, Copy)]
@@ -184,9 +189,12 @@ impl Tree {
         self.nodes.get((cell >> SITE_BITS).checked_sub(FIRST_NODE as usize)?)?.get()
     }
 
-    /// That link, and then those of the ancestors. A parent is older than its children, so this ends.
-    pub fn lineage(&self, cell: usize) -> impl Iterator<Item = &'static Link> {
-        core::iter::successors(self.maker_of(cell), |link| self.maker_of(link.from()))
+    /// A number for `link`. It is zero, but while a compact profile is made.
+    ///
+    /// # Safety
+    /// The caller must hold the lock.
+    pub unsafe fn tally(&self, link: &Link) -> Option<&Cell<u64>> {
+        self.chunk_of(link)?.links.get()?.tallies.get(link.position().1)
     }
 
     pub fn chunk_of(&self, link: &Link) -> Option<&Chunk> {
@@ -256,12 +264,13 @@ impl Tree {
     fn make(&self, from: usize, key: u32, owner: Owner<'_>, node_bits: u32) -> Option<&'static Link> {
         let link = self.take_link(owner)?;
         link.from.store(from, Relaxed);
+        link.parent.set(self.maker_of(from));
         let is_same = |ancestor: &&Link| ancestor.key() == key;
         let existing = match from >> SITE_BITS {
             node if node == FOLDED_NODE as usize => Some(self.root(FOLDED_NODE)),
             // A routine that is never current is nobody's ancestor.
             _ if node_bits == 0 => None,
-            _ => self.lineage(from).find(is_same),
+            _ => link.lineage().skip(1).find(is_same),
         };
         if let Some(maker) = existing {
             link.target.store(maker.target(), Relaxed);
@@ -284,7 +293,7 @@ impl Tree {
             let current = owner.chunk.load(Acquire);
             if let Some(chunk) = self.chunks.get(current.wrapping_sub(1))
                 && let index = chunk.taken.fetch_add(1, Relaxed)
-                && let Some(link) = chunk.links.get()?.get(index)
+                && let Some(link) = chunk.links.get()?.all.get(index)
             {
                 link.chunk.store((current - 1) * WORD, Relaxed);
                 link.place.store(index * 8, Relaxed);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::oracle;
 use crate::support::program::Binary;
-use crate::support::{Finish, Outcome, Scratch, eelrs, hex, report, rewrite};
+use crate::support::{Finish, Outcome, Scratch, Step, eelrs, hex, report, rewrite};
 
 /// One program, and what it does.
 pub struct Subject<'a> {
@@ -23,7 +23,7 @@ type Counts = BTreeMap<String, u64>;
 impl Subject<'_> {
     /// Rewrites and runs the program, and returns its profiles.
     fn profile(&self, label: &str, mode: &str, file_option: Option<(&str, &Path)>) -> PathBuf {
-        eprintln!("rewrite for {label}");
+        let _step = Step(format!("rewrite for {label}"));
         let [rewritten, profiles] = ["rewritten", "profiles"].map(|name| self.scratch.join(&format!("{name}-{label}")));
         let mut command = rewrite(&self.binary.path, &rewritten);
         command.args(["--trap-original", "--mode", mode]);

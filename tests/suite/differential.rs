@@ -9,7 +9,7 @@ use crate::oracle::{Allowances, Oracle};
 use crate::support::program::{Binary, Flavor, PIE, Program};
 use crate::support::report::{self, FlowProfile, Profile};
 use crate::support::target::Target;
-use crate::support::{Finish, Scratch, eelrs, files_in, rewrite};
+use crate::support::{Finish, Scratch, Step, eelrs, files_in, rewrite};
 
 /// Makes a test of each name, for the programs whose names start with it.
 macro_rules! programs {
@@ -68,7 +68,7 @@ fn is_slow(options: &str) -> bool {
 }
 
 fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor, rewrites: &[&str]) {
-    eprintln!("{case}: building");
+    let _step = Step(case.to_owned());
     let scratch = Scratch::new(case);
     let Some(binary) = program.build(target, flavor, &scratch) else { return };
     let behaviour = target.run(&binary.path, &scratch.join("unused"), &scratch);
@@ -77,7 +77,7 @@ fn check(case: &str, program: &Program, target: &'static Target, flavor: &Flavor
     let routines = report::inspect(&binary.path);
 
     for options in rewrites {
-        eprintln!("{case}: rewrite {options}");
+        let _step = Step(format!("rewrite {options}"));
         let suffix = options.replace("--", "-").replace(' ', "-");
         let (rewritten, profiles) =
             (scratch.join(&format!("rewritten{suffix}")), scratch.join(&format!("profiles{suffix}")));

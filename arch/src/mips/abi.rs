@@ -103,7 +103,13 @@ const fn o32(name: &'static str) -> Abi {
         addresses: AddressForm::InSteps,
         windows: None,
         frame_growth: None,
-        tuning: Tuning { adds_to_memory: false, anchor_reach: 1 << 15, has_costly_numbers: true, relinks_calls: true },
+        tuning: Tuning {
+            adds_to_memory: false,
+            anchor_reach: 1 << 15,
+            has_costly_numbers: true,
+            relinks_calls: true,
+            has_helpers: false,
+        },
     }
 }
 

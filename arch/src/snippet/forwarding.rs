@@ -55,9 +55,11 @@ fn reading(op: Op, local: &impl Fn(Local) -> Local) -> Op {
         Op::Store(at, value) => Op::Store(location(at), operand(value)),
         Op::StoreNarrow(at, value, size) => Op::StoreNarrow(location(at), operand(value), size),
         Op::FetchAdd(to, at, amount) => Op::FetchAdd(to, location(at), operand(amount)),
+        Op::ReplaceNarrow(at, old, new, place) => Op::ReplaceNarrow(location(at), local(old), operand(new), place),
         Op::Count(at) => Op::Count(location(at)),
         Op::BranchIf(a, relation, b, place) => Op::BranchIf(operand(a), relation, operand(b), place),
         Op::Call(service, arguments, result) => Op::Call(service, arguments.map(operand), result),
+        Op::Helper(helper, arguments, result) => Op::Helper(helper, arguments.map(operand), result),
         Op::Invoke(call) => Op::Invoke(Invocation { arguments: call.arguments.map(|it| it.map(local)), ..call }),
         Op::Jump(_) | Op::Bind(_) | Op::Escape(_) | Op::Raw { .. } | Op::Cold(_) => op,
     }

@@ -106,7 +106,13 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         addresses: AddressForm::InSteps,
         windows: Some(Windows { locals: LOCALS, arguments: outs_as_ins(ARGUMENTS) }),
         frame_growth: None,
-        tuning: Tuning { adds_to_memory: false, anchor_reach: 1 << 12, has_costly_numbers: true, relinks_calls: true },
+        tuning: Tuning {
+            adds_to_memory: false,
+            anchor_reach: 1 << 12,
+            has_costly_numbers: true,
+            relinks_calls: true,
+            has_helpers: false,
+        },
     }
 }
 

@@ -86,7 +86,13 @@ pub(super) static SYSTEM_V: Abi = Abi {
     addresses: AddressForm::Whole,
     windows: None,
     frame_growth: Some(FRAME_GROWTH),
-    tuning: Tuning { adds_to_memory: true, anchor_reach: 0, has_costly_numbers: false, relinks_calls: false },
+    tuning: Tuning {
+        adds_to_memory: true,
+        anchor_reach: 0,
+        has_costly_numbers: false,
+        relinks_calls: false,
+        has_helpers: true,
+    },
 };
 
 fn from_dwarf(number: u16) -> Option<Reg> {

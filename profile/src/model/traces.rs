@@ -1,6 +1,6 @@
 //! The paths that each thread ran, in order.
 
-use eelrs_runtime::interface::trace_code::{Codes, FIRST_NUMBERED, PART, PARTS, THREAD_ENDED, has_number};
+use eelrs_runtime::interface::trace_code::{Codes, FIRST_NUMBERED, PART, PARTS, THREAD_ENDED, has_number, is_code};
 
 use super::paths::{PathCounters, SegmentStart};
 use super::{Object, PathId, RoutinePaths};
@@ -95,7 +95,7 @@ impl Traces {
 
 /// The position of each whole code, the code, and its number.
 fn items(words: &[u32]) -> impl Iterator<Item = (usize, u32, u64)> {
-    words.iter().enumerate().filter(|&(_, &word)| word != 0 && word & PART == 0).filter_map(|(position, &code)| {
+    words.iter().enumerate().filter(|&(_, &word)| is_code(word)).filter_map(|(position, &code)| {
         let parts = if has_number(code) { &words[position.checked_sub(PARTS)?..position] } else { &[] };
         let append = |number: u64, &part: &u32| (part & PART != 0).then_some(number << 31 | u64::from(part & !PART));
         Some((position, code, parts.iter().rev().try_fold(0, append)?))

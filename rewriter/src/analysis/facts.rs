@@ -1,9 +1,11 @@
 //! What has to be known of one routine in order to edit it. It is worked out once, for the plan and the splicer alike.
 
+use std::sync::OnceLock;
+
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
 use eelrs_arch::{DelaySlot, Flow, RegSet, Traits};
 
-use super::{FrameWord, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
+use super::{AddedWords, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
 
 /// A snippet that finds this many dead registers gains nothing from more.
 const ENOUGH_REGISTERS: usize = 3;
@@ -22,6 +24,7 @@ pub struct RoutineFacts<'e> {
     /// For each block in turn, what is live before each instruction and then at the end.
     live: Vec<RegSet>,
     reservations: Option<Reservations<'e>>,
+    added_words: OnceLock<Option<AddedWords>>,
 }
 
 /// Facts between the plan and the splicer.
@@ -54,6 +57,7 @@ impl<'e> RoutineFacts<'e> {
             borrowable: borrowable(routine) - pinned,
             liveness,
             live,
+            added_words: OnceLock::new(),
             reservations: routine.body().traits.contains(Traits::RESERVES).then(|| Reservations::of(graph)).flatten(),
         }
     }
@@ -84,8 +88,8 @@ impl<'e> RoutineFacts<'e> {
     }
 
     /// The same for a word that the frame would have to grow by, if it can.
-    pub(crate) fn added_words(&self) -> Option<BlockMap<Option<FrameWord>>> {
-        self.routine.analysis.added_words(self.routine, self.frames())
+    pub(crate) fn added_words(&self) -> Option<&AddedWords> {
+        self.added_words.get_or_init(|| self.routine.analysis.added_words(self.routine, self.frames())).as_ref()
     }
 
     /// Whether a register or a word of the stack is free throughout `block`, so that a variable can last.

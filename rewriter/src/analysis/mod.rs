@@ -28,6 +28,11 @@ mod tests;
 mod thickets;
 mod windows;
 
+use std::sync::OnceLock;
+
+use eelrs_arch::Addr;
+use rustc_hash::FxHashMap;
+
 pub use attributes::Attributes;
 pub use callee::{Callee, Library};
 pub use copies::{BlockCopy, Copies};
@@ -45,11 +50,12 @@ pub(crate) use liveness::{Liveness, Summaries};
 pub use loops::Loops;
 pub(crate) use program::Program;
 pub use reservations::Reservations;
+pub(crate) use routine::OwnImport;
 pub use routine::{Gate, Routine};
 pub(crate) use routines::Routines;
 pub use routines::{RoutineId, RoutineMap};
 pub(crate) use signals::Recovery;
-pub(crate) use stack::{FrameWord, RedZone, RedZoneUse, StackMove};
+pub(crate) use stack::{AddedWords, FrameWord, RedZone, RedZoneUse, StackMove};
 pub(crate) use windows::Windows;
 
 /// The results of every analysis that needs the whole program.
@@ -61,6 +67,8 @@ pub(crate) struct Analysis<'a> {
     pub(crate) attributes: RoutineMap<Attributes>,
     pub(crate) summaries: Summaries,
     stacks: stack::Stacks,
+    /// The entries that the file exports, by name.
+    own_symbols: OnceLock<FxHashMap<String, Addr>>,
 }
 
 impl<'a> Analysis<'a> {
@@ -82,7 +90,7 @@ impl<'a> Analysis<'a> {
             || Summaries::new(&program, &survey, &routines),
             || stack::Stacks::new(&program, &survey, &routines),
         );
-        Ok(Self { program, survey, routines, recovery, attributes, summaries, stacks })
+        Ok(Self { program, survey, routines, recovery, attributes, summaries, stacks, own_symbols: OnceLock::new() })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

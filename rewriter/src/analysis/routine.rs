@@ -20,6 +20,14 @@ pub enum Gate {
     Word(Addr),
 }
 
+/// An import that a library defines itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OwnImport {
+    /// The word in which the loader puts the definition that it chooses.
+    pub(crate) slot: Addr,
+    pub(crate) entry: Addr,
+}
+
 /// A routine of an [`Executable`](super::Executable): a function with its cold fragments.
 #[derive(Clone, Copy)]
 pub struct Routine<'e> {
@@ -113,6 +121,28 @@ impl<'e> Routine<'e> {
             }
         };
         Some((program.image.import_at(slot)?.name, gate))
+    }
+
+    /// The same, if the file defines that import itself. Only the loader knows whether another file's comes first.
+    pub(crate) fn own_import(self, block: BlockId) -> Option<OwnImport> {
+        let analysis = self.analysis;
+        let own_symbols = analysis.own_symbols.get_or_init(|| {
+            let exported = analysis.program.image.symbols().iter().filter(|symbol| symbol.exported);
+            let entries = exported.filter(|symbol| analysis.routines.entry(symbol.address).is_some());
+            entries.map(|symbol| (symbol.name.to_string(), symbol.address)).collect()
+        });
+        let (name, gate) =
+            self.import(block).filter(|_| self.body().callee(block) == Callee::Import(Library::Foreign))?;
+        let slot = match gate {
+            Gate::Code(stub) => analysis.program.stub(stub)?.1,
+            Gate::Word(slot) => slot,
+        };
+        Some(OwnImport { slot, entry: *own_symbols.get(name)? })
+    }
+
+    /// Another routine of the same file.
+    pub(crate) fn other(self, id: RoutineId) -> Self {
+        Self { id, copies: None, ..self }
     }
 
     /// `instruction`, which is one of its own, in assembly language.

@@ -62,7 +62,7 @@ fn a_frame_grows_only_if_nothing_can_tell() {
         let facts = RoutineFacts::of(routine(&executable, &format!("f{index}")));
         assert_eq!(facts.added_words().is_some(), grows, "{body}");
     }
-    let words = RoutineFacts::of(routine(&executable, "f2")).added_words().unwrap();
+    let words = RoutineFacts::of(routine(&executable, "f2")).added_words().unwrap().at_calls.clone();
     assert_eq!(words.values().flatten().map(|word| word.offset).collect::<Vec<_>>(), [64]);
 }
 

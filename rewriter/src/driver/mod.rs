@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use eelrs_map::{IDENTITY_OFFSET, ProgramMap};
 use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::profile::{Rewritten, profile};
@@ -96,13 +97,12 @@ fn run_tasks<'e, C: Client<'e>>(
 ) -> Result<RoutineMap<Option<C::Product>>, C::Error> {
     let executable = selection.executable();
     let mut products: RoutineMap<Option<C::Product>> = executable.routines().map(|_| None).collect();
-    let mut effects = None;
+    let (mut effects, mut changed) = (None, FxHashSet::default());
     loop {
         let round = Round { selection, calls: Calls::new(selection) };
         if let Some(before) = &effects {
-            for id in round.calls.changed_since(before) {
-                forget_callers(selection, &mut products, id);
-            }
+            changed.extend(round.calls.changed_since(before));
+            forget_callers(selection, &mut products, &std::mem::take(&mut changed));
         }
         let is_due =
             |routine: &Routine<'_>| selection.treatment(routine.id()).is_copied() && products[routine.id()].is_none();
@@ -134,7 +134,7 @@ fn run_tasks<'e, C: Client<'e>>(
         for id in executable.routines().map(Routine::id) {
             let is_treated_anew = selection.treatment(id) != before.treatment(id);
             if is_treated_anew {
-                forget_callers(selection, &mut products, id);
+                changed.insert(id);
             }
             if is_treated_anew || selection.patches.lacks_label(id) != before.patches.lacks_label(id) {
                 products[id] = None;
@@ -146,9 +146,16 @@ fn run_tasks<'e, C: Client<'e>>(
 /// Routines differ ten-thousandfold in size, so only small shares of the work keep all threads busy to the end.
 const ROUTINES_PER_JOB: usize = 16;
 
-fn forget_callers<P>(selection: &Selection<'_>, products: &mut RoutineMap<Option<P>>, callee: RoutineId) {
-    for caller in selection.executable().analysis.routines.callers(callee) {
-        products[*caller] = None;
+fn forget_callers<P>(selection: &Selection<'_>, products: &mut RoutineMap<Option<P>>, callees: &FxHashSet<RoutineId>) {
+    let routines = &selection.executable().analysis.routines;
+    for &caller in callees.iter().flat_map(|&callee| routines.callers(callee)) {
+        products[caller] = None;
+    }
+    for routine in selection.executable().routines() {
+        let mut imported = routine.calls().filter_map(|(block, _)| routines.entry(routine.own_import(block)?.entry));
+        if imported.any(|(callee, _)| callees.contains(&callee)) {
+            products[routine.id()] = None;
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rewriting with the profiler's probes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 
 use eelrs_map::{EncodedRoutine, ProgramMap};
@@ -14,7 +15,7 @@ use crate::link::Runtime;
 use crate::probes::guards;
 use crate::profiler::{Options, Plan, Profiler, stored_graph};
 use crate::selection::{Selection, Treatment};
-use crate::splice::{AddressMap, Object};
+use crate::splice::{self, AddressMap, Object};
 
 /// The result of a rewrite.
 pub struct Rewritten {
@@ -81,12 +82,34 @@ pub fn profile(
     }
     objects.sort_by_key(|object| Reverse(object.routine.map_or(0, |id| profiler.heat(executable.routine(id)))));
     let probes = objects.iter().map(Object::snippets).sum();
+    if let Some(runtime) = &runtime {
+        let helpers = helpers_for(executable, &objects, &profiler, runtime)?;
+        objects.extend(helpers);
+    }
     let runtime = runtime.as_ref().map(|runtime| (runtime, profiler.state.config));
     let graphs = &profiler.table_of_graphs(&graphs);
     let linking = Linking { runtime, graphs, added: None, trap_original: options.trap_original };
     let Linked { file, address_map, stored_map } =
         linking.link(&selection, objects, &mut map, |map| map.encode_with(encoded))?;
     Ok(Rewritten { file, map, address_map, probes, stored_map })
+}
+
+/// The helpers that `objects` call, sorted.
+fn helpers_for(
+    executable: &Executable<'_>,
+    objects: &[Object],
+    profiler: &Profiler<'_>,
+    runtime: &Runtime,
+) -> Result<Vec<Object>> {
+    let variants: BTreeSet<_> = objects.iter().flat_map(|object| &object.helpers).copied().collect();
+    let mut helpers = Vec::new();
+    if !variants.is_empty() {
+        let (program, route, model) = (&executable.analysis.program, profiler.state.route(), runtime.frameless()?);
+        for variant in variants {
+            helpers.push(splice::helper(program, variant, &profiler.helper(variant), route, &model)?);
+        }
+    }
+    Ok(helpers)
 }
 
 impl<'e> Client<'e> for Profiler<'e> {

@@ -8,6 +8,8 @@ use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entranc
 use eelrs_arch::snippet::Location;
 use eelrs_arch::{Addr, DelaySlot, Flow, Snippet};
 
+use crate::analysis::OwnImport;
+
 /// A counter that a service of the runtime finds by its key.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct KeyedCounter {
@@ -23,6 +25,15 @@ impl KeyedCounter {
     }
 }
 
+/// A call of an import that goes straight to the file's own definition, as long as the loader has chosen that.
+#[derive(Debug)]
+pub(crate) struct BoundCall {
+    pub(crate) import: OwnImport,
+    /// These run before and after the call that goes by the loader's choice.
+    pub(crate) before: Vec<Snippet>,
+    pub(crate) after: Vec<Snippet>,
+}
+
 /// The snippets for one routine. Those at one place run in the order in which they were added.
 #[derive(Debug)]
 pub struct Edits<'g> {
@@ -32,6 +43,7 @@ pub struct Edits<'g> {
     pub(crate) inside: BlockMap<Vec<(u32, Snippet)>>,
     pub(crate) on_edges: EdgeMap<Vec<Snippet>>,
     pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
+    pub(crate) bound_calls: BTreeMap<BlockId, BoundCall>,
     /// Counts the jumps that take an entry beyond the known end of their table, and so go on in the original code.
     pub(crate) escapes: Option<KeyedCounter>,
     /// The instructions that are left out.
@@ -51,6 +63,7 @@ impl<'g> Edits<'g> {
             inside,
             on_edges,
             on_entrances: BTreeMap::new(),
+            bound_calls: BTreeMap::new(),
             escapes: None,
             deleted: BTreeSet::new(),
             grows_frame: false,

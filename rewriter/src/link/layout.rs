@@ -23,7 +23,7 @@ pub(super) struct Layout<'a> {
     pub isa: &'a dyn Isa,
     runtime: Option<&'a Runtime>,
     added: Option<&'a Added<'a>>,
-    /// Those of the routines, and then the stubs.
+    /// Those of the routines, then the stubs, and then the helpers, sorted.
     objects: &'a mut [Object],
     /// By object.
     pub addresses: Vec<NewAddr>,
@@ -31,6 +31,8 @@ pub(super) struct Layout<'a> {
     table_addresses: Vec<Vec<NewAddr>>,
     /// The index of each routine's object.
     object_of: RoutineMap<Option<u32>>,
+    /// The index of the first helper.
+    first_helper: usize,
     /// Sorted.
     constants: Vec<i64>,
     pub data: Range<NewAddr>,
@@ -73,6 +75,7 @@ impl<'a> Layout<'a> {
             isa: executable.isa(),
             runtime: extras.runtime.map(|(runtime, _)| runtime),
             added: extras.added,
+            first_helper: objects.partition_point(|object| object.as_helper.is_none()),
             objects,
             addresses: Vec::new(),
             table_addresses,
@@ -102,12 +105,13 @@ impl<'a> Layout<'a> {
     fn place(&mut self) -> Result<Tables> {
         self.addresses.clear();
         self.text.end = self.text.start;
-        let mut frames = Vec::new();
+        let (mut frames, mut helpers) = (Vec::new(), Vec::new());
         for object in self.objects.iter() {
             let address = self.text.end;
             for fragment in &object.fragments {
                 frames.extend(fragment.frame.as_ref().map(|frame| (address + fragment.offsets.start.into(), frame)));
             }
+            helpers.extend(object.as_helper.as_ref().map(|helper| (address, &helper.1)));
             self.addresses.push(address);
             self.text.end = address + object.bytes.len() as u64;
         }
@@ -118,7 +122,7 @@ impl<'a> Layout<'a> {
         let tables = program.frames.write(
             self.text.end,
             &frames,
-            Some(RuntimeFrames { frames: &runtime.frames, bias: &bias }),
+            Some(RuntimeFrames { frames: &runtime.frames, bias: &bias, helpers: &helpers }),
         )?;
         self.runtime_bias = bias(tables.end) as u64;
         self.state = runtime.state(self.runtime_bias);
@@ -182,6 +186,10 @@ impl<'a> Layout<'a> {
             }
             Target::Added(offset) => self.module + offset.into(),
             Target::Stub(index) => self.stub(index),
+            Target::Helper(variant) => {
+                let is_earlier = |object: &Object| object.as_helper.as_ref().is_some_and(|it| it.0 < variant);
+                self.addresses[self.first_helper + self.objects[self.first_helper..].partition_point(is_earlier)]
+            }
             Target::Runtime(service) => {
                 self.runtime.expect("snippets that use the runtime come with one").service(service, self.runtime_bias)
             }
@@ -202,6 +210,16 @@ impl<'a> Layout<'a> {
     pub fn way_in(&self, routine: RoutineId, site: Addr) -> Result<NewAddr> {
         let new = self.stub_for(site).or_else(|| self.within(routine, |object| object.way_in(site)));
         new.ok_or_else(|| Error::Internal(format!("the routine at {site} has no new code")))
+    }
+
+    /// Where the helpers start, and the rest of the code ends.
+    pub fn helpers(&self) -> NewAddr {
+        self.addresses.get(self.first_helper).copied().unwrap_or(self.text.end)
+    }
+
+    /// The address of the last object before them.
+    pub fn last_stub(&self) -> Option<NewAddr> {
+        self.addresses[..self.first_helper].last().copied()
     }
 
     pub fn stub(&self, index: u32) -> NewAddr {

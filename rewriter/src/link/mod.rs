@@ -23,8 +23,9 @@ use crate::selection::Selection;
 use crate::splice::{self, AddressMap, Object};
 use crate::{Error, Result};
 
-/// The section of the new code.
+/// The sections of the new code.
 const TEXT: &str = ".eelrs.text";
+const HELPERS: &str = ".eelrs.helpers";
 /// Where the original ends lower, it is not its data that puts anything out of reach.
 const HIGH_END: Addr = Addr(1 << 26);
 
@@ -45,7 +46,7 @@ pub(crate) struct Extras<'a> {
 }
 
 /// The rewritten file. `objects` are those of every routine that is copied, in the order that they are to have, and
-/// then any stubs.
+/// then any stubs and any helpers.
 pub(crate) fn file(
     selection: &Selection<'_>,
     mut objects: Vec<Object>,
@@ -53,9 +54,13 @@ pub(crate) fn file(
 ) -> Result<(Output, AddressMap)> {
     let program = &selection.executable.analysis.program;
     if let Some(snippet) = &extras.start {
-        objects.push(splice::start(program, snippet)?);
+        objects.insert(objects.partition_point(|it| it.as_helper.is_none()), splice::start(program, snippet)?);
     }
     let (mut additions, extension) = on_best_side(selection, &mut objects, extras)?;
+    let helpers = objects.split_off(objects.partition_point(|object| object.as_helper.is_none()));
+    if let Some(section) = additions.sections.iter_mut().find(|section| section.name == HELPERS) {
+        section.parts.extend(helpers.into_iter().map(|helper| helper.bytes));
+    }
     let mut address_map = AddressMap::default();
     if let Some(text) = additions.sections.iter_mut().find(|section| section.name == TEXT) {
         let mut address = text.address + extension.shift();
@@ -137,7 +142,7 @@ fn additions(
 
     let mut additions = Additions {
         symbols: layout.symbols(),
-        entry: extras.start.as_ref().and(layout.addresses.last().copied()),
+        entry: extras.start.as_ref().and(layout.last_stub()),
         patches: layout.patches(&selection.patches, extras.trap_original)?,
         ..Additions::default()
     };
@@ -153,12 +158,11 @@ fn additions(
         additions.sections.push(section);
         tool = Some((table, added.module.writable_size()));
     }
-    additions.sections.push(NewSection::empty(
-        TEXT,
-        Role::Code,
-        layout.text.start,
-        layout.text.end - layout.text.start,
-    ));
+    let (text, helpers) = (layout.text.clone(), layout.helpers());
+    additions.sections.push(NewSection::empty(TEXT, Role::Code, text.start, helpers - text.start));
+    if helpers < text.end {
+        additions.sections.push(NewSection::empty(HELPERS, Role::Code, helpers, text.end - helpers));
+    }
     additions.sections.extend(unwind_tables.sections);
     if let Some((runtime, config)) = &extras.runtime {
         let hook = |hook| runtime.hook(hook, layout.runtime_bias);

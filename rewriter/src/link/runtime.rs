@@ -6,7 +6,7 @@ use eelrs_arch::{Abi, Addr, NewAddr};
 use eelrs_runtime::interface::{Config, Hook, Service};
 
 use crate::elf::{Extension, Image, NewSection, NewSymbol, Role, Segment, SymbolKind};
-use crate::unwind::Frames;
+use crate::unwind::{FrameTable, Frames};
 use crate::{Error, Result};
 
 /// The runtime for one target.
@@ -44,6 +44,12 @@ impl Runtime {
     pub(super) fn bias(&self, start: NewAddr, page_size: u64) -> u64 {
         let zeros = start + (self.zeros.address - self.code.address);
         zeros.align_up(page_size.max(self.page_size)) - NewAddr::from(self.zeros.address)
+    }
+
+    /// The unwind table of a routine that has no frame.
+    pub(crate) fn frameless(&self) -> Result<FrameTable<'static>> {
+        let frame = self.frames.covering(self.hooks[Hook::Yield as usize]);
+        self.frames.evaluate(frame.ok_or_else(|| Error::Internal("the runtime has no unwind tables".into()))?)
     }
 
     pub(super) fn service(&self, number: u8, bias: u64) -> NewAddr {

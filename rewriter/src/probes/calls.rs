@@ -1,9 +1,9 @@
 //! What probes have to reckon with at each call.
 
-use eelrs_arch::graph::EdgeId;
+use eelrs_arch::graph::{BlockId, EdgeId};
 use eelrs_arch::{Addr, SystemCall};
 
-use crate::analysis::{Callee, Dispatch, Library, Routine, RoutineId, RoutineMap};
+use crate::analysis::{Callee, Dispatch, Library, OwnImport, Routine, RoutineId, RoutineMap};
 use crate::selection::{Selection, Treatment};
 
 /// Whether a call can return in another process or thread.
@@ -79,6 +79,12 @@ impl<'e> Calls<'e> {
             Callee::Import(_) | Callee::System(_) => (Forks::No, false),
         };
         CallEffects { forks, upsets_context, returns_unseen: true }
+    }
+
+    /// The moved routine that the call which ends `block` goes to through the loader, unless another file has its own.
+    pub(crate) fn bound(&self, routine: Routine<'_>, block: BlockId) -> Option<OwnImport> {
+        let can_choose = routine.abi().delay_slot.is_none() && routine.graph().successors(block).next().is_some();
+        can_choose.then(|| routine.own_import(block))?.filter(|own| self.selection.is_moved_entry(own.entry))
     }
 
     /// Whether all that is known to lead to the `entry` of `routine` goes straight to its copy.

@@ -6,16 +6,17 @@ use eelrs_arch::{Relation, Snippet, SystemCall};
 use eelrs_runtime::interface::{self, Alias, Config, Fact, Occasion, Service, StateBase, ThreadWord, Variable};
 
 use super::calls::{Calls, Forks};
+use super::helpers::Helper;
 use super::state::{State, sets_thread_pointer};
 use super::threads::{self, CLONES};
 use crate::analysis::{Callee, Dispatch, Executable, Library, Routine};
-use crate::edit::{Edits, KeyedCounter};
+use crate::edit::{BoundCall, Edits, KeyedCounter};
 use crate::elf::Kind;
 
 /// The flag of `clone` for a child that shares the memory.
 const CLONE_VM: i64 = 0x100;
 
-fn attach(s: &mut Snippet, occasion: Occasion) {
+pub(crate) fn attach(s: &mut Snippet, occasion: Occasion) {
     s.move_area();
     s.call(Service::Attach as u8, occasion as i64, 0, None);
 }
@@ -38,14 +39,18 @@ pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, 
                     && state.config.base != StateBase::Segment
                     && calls.has_only_moved_callers(routine, graph.address(block));
                 // Asking is slow, but short.
-                let guard =
-                    if is_unlikely { Snippet::build(|s| attach(s, Occasion::Guard)) } else { on_arrival(state) };
+                let guard = if is_unlikely { always_attach(state) } else { on_arrival(state) };
                 edits.on_entrance(block, entrance, guard);
             }
         }
     }
     for (block, callee) in routine.calls() {
-        let forks = if lends_arena(routine, block, state) { Forks::Likely } else { calls.effects_of(callee).forks };
+        let mut forks = if lends_arena(routine, block, state) { Forks::Likely } else { calls.effects_of(callee).forks };
+        if let Some(import) = calls.bound(routine, block).filter(|_| binds_calls(state) && forks != Forks::Likely) {
+            let after = vec![after_call(forks, callee, state)];
+            edits.bound_calls.insert(block, BoundCall { import, before: Vec::new(), after });
+            forks = calls.effects_of(Callee::Routine(import.entry)).forks;
+        }
         edits.on_edge(graph.first_edge(block), after_call(forks, callee, state));
     }
 }
@@ -77,6 +82,23 @@ pub(crate) fn add_last(routine: Routine<'_>, state: &State, is_moved: bool, edit
             edits.on_edge(edge, snippet);
         }
     }
+}
+
+/// Tools see each call as the original makes it, and the meter and switches of stacks have probes around all.
+fn binds_calls(state: &State) -> bool {
+    !state.is_tool && !state.has_metrics() && !state.has_switches
+}
+
+fn always_attach(state: &State) -> Snippet {
+    Snippet::build(|s| attach_briefly(s, state))
+}
+
+fn attach_briefly(s: &mut Snippet, state: &State) {
+    if state.helpers_below == 0.0 {
+        return attach(s, Occasion::Guard);
+    }
+    s.move_area();
+    Helper::Attach.call(s, [0.into(); 2], None);
 }
 
 fn uses_control_block(state: &State) -> bool {
@@ -116,7 +138,7 @@ pub(crate) fn on_arrival(state: &State) -> Snippet {
             StateBase::Shared => check_by_alias(s, state, unfit),
             StateBase::ControlBlock | StateBase::BehindControlBlock => check_stamp(s, state, unfit),
         }
-        s.seldom(unfit, |s| attach(s, Occasion::Guard));
+        s.seldom(unfit, |s| attach_briefly(s, state));
     })
 }
 

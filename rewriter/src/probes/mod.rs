@@ -4,6 +4,7 @@
 pub(crate) mod activation;
 pub(crate) mod calls;
 pub(crate) mod guards;
+pub(crate) mod helpers;
 pub(crate) mod state;
 pub(crate) mod switches;
 pub(crate) mod threads;

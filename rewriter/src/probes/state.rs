@@ -2,9 +2,10 @@
 
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place, Route};
-use eelrs_arch::{Relation, Snippet};
+use eelrs_arch::{Reg, Relation, Snippet};
 use eelrs_runtime::interface::{
-    AREA_HEAD, AreaWord, CACHE_MULTIPLIER, Config, GUARD, Service, Variable, cache_salt, site_bits,
+    AREA_HEAD, AreaWord, CACHE_MULTIPLIER, Config, GUARD, SALT_MASK, SALT_MULTIPLIER, Service, Variable, cache_salt,
+    site_bits,
 };
 
 use super::threads;
@@ -17,6 +18,12 @@ const COUNTER_SIZE: u32 = 8;
 const CACHE_LINE: u64 = 64;
 /// An area stays within what a 32-bit displacement reaches, with room for the program itself.
 const MAX_SIZE: u64 = 1 << 30;
+
+/// From this many bits on, code is so far from fitting the processor's caches that short probes are worth more.
+const LARGE_CODE_BITS: u32 = 22;
+/// See [`State::helpers_below`].
+const SELDOM: f32 = 0.002;
+const SELDOM_IN_LARGE_CODE: f32 = 0.1;
 
 /// What probes need of the state.
 #[derive(Default)]
@@ -46,8 +53,11 @@ pub(crate) struct State {
     pub(crate) word: u8,
     /// See [`Tuning::adds_to_memory`](eelrs_arch::Tuning::adds_to_memory).
     pub(crate) adds_to_memory: bool,
+    stack_pointer: Reg,
     pub(super) route: Option<Route>,
     pub(super) is_tool: bool,
+    /// Blocks that are guessed to run less often than this, in one call of their routine, call [helpers](super::helpers).
+    pub(crate) helpers_below: f32,
     /// The file imports a routine that [waits](Library::waits).
     pub(super) may_wait: bool,
     /// Some routine switches stacks.
@@ -107,12 +117,21 @@ impl State {
         for (_, flag) in flags.into_iter().filter(|&(is_set, _)| is_set) {
             config.flags |= flag;
         }
+        let seldom = if code_bits >= LARGE_CODE_BITS { SELDOM_IN_LARGE_CODE } else { SELDOM };
+        let has_helpers = abi.tuning.has_helpers
+            && !needs.is_tool
+            && !needs.counts_in_records
+            && config.trace_words == 0
+            && config.is_per_thread()
+            && needs.arrays < 1 << 24;
         let mut state = Self {
             config,
             word: abi.word,
             adds_to_memory: abi.tuning.adds_to_memory,
+            stack_pointer: abi.registers.stack_pointer,
             route: None,
             is_tool: needs.is_tool,
+            helpers_below: if has_helpers { seldom } else { 0.0 },
             may_wait: image.imports().any(|import| Library::waits(import.name)),
             has_switches: has_slots && executable.analysis.routines.any(|id| executable.routine(id).has_switch()),
         };
@@ -135,6 +154,11 @@ impl State {
 
     pub(crate) fn site_bits(&self) -> u32 {
         site_bits(self.word)
+    }
+
+    /// The word that the program's stack pointer points to.
+    pub(crate) fn top_of_stack(&self) -> Location {
+        Location::at(Local::Register(self.stack_pointer), 0)
     }
 
     pub(super) fn guard(&self) -> Location {
@@ -173,8 +197,20 @@ impl State {
     /// Finds the record with the key `(a, b)`, and returns the scratch register that points to it.
     pub(crate) fn record(&self, s: &mut Snippet, a: Local, b: u32) -> Local {
         let (record, miss) = (s.scratch(), s.place());
-        self.search_cache(s, record, a, (a, b), miss);
+        s.add(record, a, i64::from(cache_salt(b)));
+        self.search_cache(s, record, (a, i64::from(b).into()), miss);
         s.seldom(miss, |s| s.call(Service::Record as u8, a, i64::from(b), Some(record)));
+        record
+    }
+
+    /// The same, where `b` is in a register.
+    pub(crate) fn any_record(&self, s: &mut Snippet, [a, b]: [Local; 2]) -> Local {
+        let (record, miss) = (s.scratch(), s.place());
+        s.compute(record, b, Arithmetic::Multiply, i64::from(SALT_MULTIPLIER as i32));
+        s.compute(record, record, Arithmetic::And, i64::from(SALT_MASK));
+        s.add(record, record, a);
+        self.search_cache(s, record, (a, b.into()), miss);
+        s.seldom(miss, |s| s.call(Service::Record as u8, a, b, Some(record)));
         record
     }
 
@@ -192,22 +228,25 @@ impl State {
             return self.record(s, cell, b);
         }
         let (record, miss) = (s.scratch(), s.place());
-        s.add(record, cell, number);
-        self.search_cache(s, record, record, (cell, b), miss);
+        s.sum(record, cell, number, i64::from(cache_salt(b)));
+        self.search_cache(s, record, (cell, i64::from(b).into()), miss);
         s.branch_if(number, Relation::NotEqual, self.field(record, Field::Value), miss);
         s.seldom(miss, |s| s.call(Service::PathInContext as u8, number, i64::from(b), Some(record)));
         record
     }
 
-    fn search_cache(&self, s: &mut Snippet, record: Local, hashed: Local, (a, b): (Local, u32), miss: Place) {
+    /// `record` starts as what is to be hashed.
+    fn search_cache(&self, s: &mut Snippet, record: Local, (a, b): (Local, Operand), miss: Place) {
         let word_bits = 8 * u32::from(self.word);
-        s.add(record, hashed, i64::from(cache_salt(b)));
         s.compute(record, record, Arithmetic::Multiply, (CACHE_MULTIPLIER >> (64 - word_bits) | 1) as i64);
         s.compute(record, record, Arithmetic::ShiftRight, i64::from(word_bits - self.config.cache_bits));
         s.set(record, self.in_area(AREA_HEAD).element(record, self.word));
         s.branch_if(record, Relation::Equal, 0, miss);
         s.branch_if(a, Relation::NotEqual, self.field(record, Field::A), miss);
-        s.branch_if(self.field(record, Field::B), Relation::NotEqual, i64::from(b), miss);
+        match b {
+            Operand::Constant(_) => s.branch_if(self.field(record, Field::B), Relation::NotEqual, b, miss),
+            _ => s.branch_if(b, Relation::NotEqual, self.field(record, Field::B), miss),
+        }
     }
 }
 

@@ -4,6 +4,8 @@
 //! one routine at a time: `weave` adds the probes, and `description` makes the routine's part of the map.
 
 mod allocation;
+mod around_calls;
+mod cells;
 mod contexts;
 mod coverage;
 mod description;
@@ -11,6 +13,7 @@ mod edges;
 mod gotos;
 mod graphs;
 mod guide;
+mod helpers;
 mod metrics;
 mod options;
 mod order;

@@ -19,18 +19,18 @@ use std::ops::Range;
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{Addr, DelaySlot, Effect, Expression, Flow, Instruction, Relation, Snippet};
-use eelrs_runtime::interface::{Kind, Step, ThreadWord};
+use eelrs_runtime::interface::{Kind, Step};
 use rustc_hash::FxHashSet;
 
+use super::cells::Cells;
 use super::contexts::{Contexts, needs_site};
 use super::{metrics, transfers};
 use crate::analysis::{Callee, Routine};
 use crate::probes::activation::FrameSlot;
+use crate::probes::helpers::Helper;
 use crate::probes::state::State;
-use crate::probes::threads::Thread;
 use crate::selection::{Selection, Treatment};
 
-const BELOW_CALLER: i64 = -8;
 const STATE_BITS: i64 = 4;
 const STATES: i64 = 1 << STATE_BITS;
 /// The caller tells the meter when the call has returned, even if it does so from code without probes.
@@ -98,8 +98,12 @@ struct Note {
 }
 
 impl Note {
-    fn find(s: &mut Snippet, thread: Thread, stack_pointer: Operand) -> Self {
-        let [cell, check] = FrameSlot::find(s, thread, stack_pointer, BELOW_CALLER).context_words();
+    fn find(s: &mut Snippet, cells: Cells<'_>, stack_pointer: Operand) -> Self {
+        Self::below(FrameSlot::find(s, cells.thread, stack_pointer, 0))
+    }
+
+    fn below(slot: FrameSlot) -> Self {
+        let [cell, check] = slot.words_below();
         Self { cell, check }
     }
 
@@ -113,25 +117,22 @@ impl Note {
     }
 }
 
-/// Sets `cell` to that of the jump which led to this entry, or else to the current one.
-pub(super) fn find_caller(s: &mut Snippet, state: &State, thread: Thread, arrival: Arrival, cell: Local) {
-    let current = thread.word(ThreadWord::Cell);
-    let (note, has_note) = (Note::find(s, thread, Operand::CallersStackPointer), s.place());
-    let is_watched = state.has_metrics() && arrival.is_exported;
-    s.set(cell, note.check);
+/// Replaces `cell`, which is the current one, by that of a jump which has left a note below the caller's `slot`.
+pub(super) fn take_note(s: &mut Snippet, cells: Cells<'_>, slot: FrameSlot, cell: Local, arrival: Arrival) {
+    let is_watched = cells.state.has_metrics() && arrival.is_exported;
+    let (note, has_note) = (Note::below(slot), s.place());
+    s.branch_if(note.check, Relation::NotEqual, 0, has_note);
     if is_watched {
         s.store(note.check, WATCHED);
     }
-    s.branch_if(cell, Relation::NotEqual, 0, has_note);
-    s.set(cell, current);
     s.seldom(has_note, |s| {
         let (is_stale, is_called, done) = (s.place(), s.place(), s.place());
-        if state.has_metrics() {
-            s.branch_if(cell, Relation::Equal, WATCHED, is_called);
+        if cells.state.has_metrics() {
+            s.branch_if(note.check, Relation::Equal, WATCHED, is_called);
         }
         // Whatever has been stored there is a cell, so it does no harm if another stack has the slot meanwhile.
         let jumper = note.cell;
-        s.compute(cell, cell, Arithmetic::Subtract, jumper);
+        s.compute(cell, note.check, Arithmetic::Subtract, jumper);
         s.compute(cell, cell, Arithmetic::Subtract, Operand::CallersStackPointer);
         s.add(cell, cell, -(arrival.offset << STATE_BITS));
         s.branch_if(cell, Relation::AtLeast, STATES, is_stale);
@@ -141,15 +142,31 @@ pub(super) fn find_caller(s: &mut Snippet, state: &State, thread: Thread, arriva
         s.bind(is_stale);
         s.store(note.check, if is_watched { WATCHED } else { 0 });
         s.bind(is_called);
-        s.set(cell, current);
+        s.set(cell, cells.current());
         s.bind(done);
     });
 }
 
+/// Leaves a note with `addend` that has the cell at this `offset` in the current node, which has this many bits.
+pub(super) fn write_note(s: &mut Snippet, cells: Cells<'_>, node_bits: u32, [addend, offset]: [Operand; 2]) {
+    let note = Note::find(s, cells, Operand::CallersStackPointer);
+    let (check, is_full) = (note.state(s), s.place());
+    s.branch_if(check, Relation::AtLeast, STATES - ONE_JUMP, is_full);
+    s.add(check, check, ONE_JUMP);
+    s.bind(is_full);
+    s.add(check, check, addend);
+    s.add(check, check, Operand::CallersStackPointer);
+    let cell = if let Operand::Local(spent) = addend { spent } else { s.scratch() };
+    cells.of_site(s, cell, node_bits, offset);
+    s.store(note.cell, cell);
+    s.add(check, check, cell);
+    s.store(note.check, check);
+}
+
 /// The stack pointer by which the meter is to know the routine's call. A byte less for each jump keeps the calls of a
 /// chain open within each other, and the return ends them all.
-pub(super) fn meter_frame(s: &mut Snippet, thread: Thread) -> Operand {
-    let jumps = Note::find(s, thread, Operand::CallersStackPointer).state(s);
+pub(super) fn meter_frame(s: &mut Snippet, cells: Cells<'_>) -> Operand {
+    let jumps = Note::find(s, cells, Operand::CallersStackPointer).state(s);
     s.compute(jumps, jumps, Arithmetic::ShiftRight, 1);
     s.compute(jumps, Operand::CallersStackPointer, Arithmetic::Subtract, jumps);
     jumps.into()
@@ -167,8 +184,8 @@ pub(super) fn end_watch(state: &State) -> Snippet {
 
 fn set_callees_state(state: &State, value: i64) -> Snippet {
     Snippet::build(|s| {
-        let thread = state.thread(s);
-        let note = Note::find(s, thread, Operand::StackPointer);
+        let cells = Cells::new(s, state);
+        let note = Note::find(s, cells, Operand::StackPointer);
         s.store(note.check, value);
     })
 }
@@ -180,20 +197,20 @@ pub(super) struct Jump<'a> {
     pub(super) targets: &'a JumpTargets,
     pub(super) instruction: &'a Instruction,
     pub(super) site: usize,
+    pub(super) is_seldom: bool,
 }
 
 impl Jump<'_> {
     /// Leaves the routine for `callee`.
     pub(super) fn leave_for(&self, s: &mut Snippet, callee: Callee) {
-        let thread = self.contexts.state.thread(s);
         match callee {
             Callee::Routine(entry) if self.selection.moved(callee).is_some() => {
-                self.write_note(s, thread, (self.targets.offset_of(entry) << STATE_BITS).into());
+                self.write_note(s, (self.targets.offset_of(entry) << STATE_BITS).into());
             }
-            Callee::Unknown if self.has_readable_target() => self.through_pointer(s, thread),
-            _ => self.leave_probes(s, thread, callee),
+            Callee::Unknown if self.has_readable_target() => self.through_pointer(s),
+            _ => self.leave_probes(s, callee),
         }
-        self.contexts.leave_with(s, thread, 0);
+        self.contexts.leave(s, 0, self.is_seldom);
     }
 
     fn has_readable_target(&self) -> bool {
@@ -211,51 +228,45 @@ impl Jump<'_> {
             && routine.analysis.program.effects(self.instruction).iter().any(is_known)
     }
 
-    fn through_pointer(&self, s: &mut Snippet, thread: Thread) {
-        self.shorten_long_chain(s, thread);
+    fn through_pointer(&self, s: &mut Snippet) {
+        self.shorten_long_chain(s);
         let (offset, is_outside, done) = (s.scratch(), s.place(), s.place());
         let text = &self.targets.text;
         s.set(offset, Operand::AddressOf(Target::Original(Addr(text.start))));
         s.compute(offset, Operand::JumpTarget, Arithmetic::Subtract, offset);
         s.branch_if(offset, Relation::AtLeast, (text.end - text.start) as i64, is_outside);
         s.compute(offset, offset, Arithmetic::ShiftLeft, STATE_BITS);
-        self.write_note(s, thread, offset.into());
+        self.write_note(s, offset.into());
         s.jump(done);
         s.bind(is_outside);
-        self.leave_probes(s, thread, Callee::Unknown);
+        self.leave_probes(s, Callee::Unknown);
         s.bind(done);
     }
 
     /// Makes current the node that the routine has wherever it is deep in a chain from the same call.
-    fn shorten_long_chain(&self, s: &mut Snippet, thread: Thread) {
-        let contexts = self.contexts;
-        let (note, jumps, is_short) = (Note::find(s, thread, Operand::CallersStackPointer), s.scratch(), s.place());
+    fn shorten_long_chain(&self, s: &mut Snippet) {
+        let (contexts, cells) = (self.contexts, self.contexts.cells(s));
+        let (note, jumps, is_short) = (Note::find(s, cells, Operand::CallersStackPointer), s.scratch(), s.place());
         let long = LONGEST_CHAIN * ONE_JUMP;
         s.add(jumps, note.check, -long);
         s.branch_if(jumps, Relation::AtLeast, STATES - long, is_short);
-        contexts.leave_with(s, thread, 0);
+        contexts.leave(s, 0, self.is_seldom);
         contexts.descend_uncounted(
             s,
-            thread,
+            cells,
             self.selection.executable().routines().len() + contexts.routine.id().index(),
         );
         s.bind(is_short);
     }
 
     /// `target` is the offset of the callee's entry, times [`STATES`].
-    fn write_note(&self, s: &mut Snippet, thread: Thread, target: Operand) {
-        let note = Note::find(s, thread, Operand::CallersStackPointer);
-        let (check, is_full) = (note.state(s), s.place());
-        s.branch_if(check, Relation::AtLeast, STATES - ONE_JUMP, is_full);
-        s.add(check, check, ONE_JUMP);
-        s.bind(is_full);
-        s.add(check, check, target);
-        s.add(check, check, Operand::CallersStackPointer);
-        let cell = s.scratch();
-        self.contexts.cell_of_site(s, thread, self.site, cell);
-        s.store(note.cell, cell);
-        s.add(check, check, cell);
-        s.store(note.check, check);
+    fn write_note(&self, s: &mut Snippet, target: Operand) {
+        let (contexts, arguments) = (self.contexts, [target, self.contexts.offset_of(self.site).into()]);
+        if self.is_seldom {
+            return Helper::Note(contexts.node_bits as u8).call(s, arguments, None);
+        }
+        let cells = contexts.cells(s);
+        write_note(s, cells, contexts.node_bits, arguments);
         if self.contexts.state.has_metrics() {
             metrics::step(s, Step::Jump, Operand::CallersStackPointer, self.contexts.routine.id().index());
         }
@@ -263,10 +274,10 @@ impl Jump<'_> {
 
     /// For a callee that takes no note. Nothing tells when it returns, unless the caller is watching. If it is not, the
     /// routine's time ends here: it would otherwise take in all that its caller goes on to do.
-    fn leave_probes(&self, s: &mut Snippet, thread: Thread, callee: Callee) {
+    fn leave_probes(&self, s: &mut Snippet, callee: Callee) {
         let state = self.contexts.state;
         let record = needs_site(callee).then(|| {
-            let cell = self.contexts.number_of_site(s, thread, self.site);
+            let cell = self.contexts.number_of_site(s, self.site);
             let record = state.record(s, cell, Kind::Outside.key(0));
             s.count(Location::at(record, 0));
             record
@@ -274,7 +285,8 @@ impl Jump<'_> {
         if !state.has_metrics() {
             return;
         }
-        let flag = Note::find(s, thread, Operand::CallersStackPointer).state(s);
+        let cells = self.contexts.cells(s);
+        let flag = Note::find(s, cells, Operand::CallersStackPointer).state(s);
         let (is_unwatched, done, index) = (s.place(), s.place(), self.contexts.routine.id().index());
         s.compute(flag, flag, Arithmetic::And, WATCHED);
         s.branch_if(flag, Relation::Equal, 0, is_unwatched);

@@ -6,14 +6,15 @@ use eelrs_arch::snippet::{Arithmetic, Operand, Place};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_runtime::interface::Step;
 
-use super::contexts::{self, Contexts};
-use super::paths::{NUMBER, PathProbes};
+use super::around_calls::Around;
+use super::contexts::{self, Contexts, Descent};
+use super::paths::PathProbes;
 use super::plan::{Method, Plan};
 use super::tail_calls::{self, Arrival, Jump};
+use super::weights::Weights;
 use super::{Detail, Profiler, metrics, transfers};
 use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames};
 use crate::edit::Edits;
-use crate::probes::activation::FrameSlot;
 use crate::probes::calls::Calls;
 use crate::probes::guards;
 use crate::selection::Selection;
@@ -26,6 +27,7 @@ struct Weaver<'a, 'e> {
     frames: &'a RoutineFrames<'a>,
     paths: Option<PathProbes<'a>>,
     contexts: Option<&'a Contexts<'a>>,
+    weights: &'a Weights,
     /// Its labels are not for its own jumps, so deeper frames must jump to them.
     receives_jumps: bool,
 }
@@ -45,6 +47,11 @@ impl Profiler<'_> {
         let contexts =
             options.contexts.then(|| Contexts::new(facts.original, state, options.counts(Detail::PathsInContexts)));
         let paths = plan.filter(|plan| matches!(plan.method, Method::Paths));
+        edits.grows_frame |= contexts.as_ref().is_some_and(|contexts| contexts.descent == Descent::Frame);
+        let weights = match plan {
+            Some(plan) => &plan.weights,
+            None => &Weights { edges: facts.original.loops.weights(routine.graph()), are_counts: false },
+        };
         let weaver = Weaver {
             profiler: self,
             selection,
@@ -53,6 +60,7 @@ impl Profiler<'_> {
             frames: facts.original.frames(),
             paths: paths.map(|plan| PathProbes::new(&plan.paths, routine, state, &plan.weights, contexts.as_ref())),
             contexts: contexts.as_ref(),
+            weights,
             receives_jumps: has_labels && routine.dispatch() == Dispatch::None,
         };
         // At a label they come before a path has started, and at a jump after it has ended, to have its register.
@@ -109,7 +117,7 @@ impl Weaver<'_, '_> {
         }
         if self.contexts.is_some() || self.profiler.state.has_metrics() {
             for edge in graph.edges().filter(|&edge| graph[edge].to == Destination::Return) {
-                edits.on_edge(edge, Snippet::build(|s| self.leave(s)));
+                edits.on_edge(edge, Snippet::build(|s| self.leave(s, graph[edge].from)));
             }
             let jumps = transfers::jumping_blocks(self.routine.original());
             for (edge, callee) in self.routine.tail_calls() {
@@ -134,13 +142,18 @@ impl Weaver<'_, '_> {
         let pushed = if is_pushed { self.routine.abi().word.into() } else { 0 };
         match handover {
             Handover::ComesBack => contexts.keep_above(pushed),
-            Handover::Leaves => Snippet::build(|s| contexts.leave(s, pushed)),
+            Handover::Leaves => Snippet::build(|s| contexts.leave(s, pushed, false)),
         }
     }
 
-    fn leave(&self, s: &mut Snippet) {
+    /// Whether the probes of `block` are better short than quick.
+    fn is_seldom(&self, block: BlockId) -> bool {
+        self.weights.of_block(self.routine.graph(), block) < self.profiler.state.helpers_below
+    }
+
+    fn leave(&self, s: &mut Snippet, block: BlockId) {
         if let Some(contexts) = self.contexts {
-            contexts.leave(s, 0);
+            contexts.leave(s, 0, self.is_seldom(block));
         }
         self.measure(s, Step::Leave, Operand::CallersStackPointer);
     }
@@ -155,8 +168,8 @@ impl Weaver<'_, '_> {
             if self.frames.keeps_frame(instruction) {
                 // A piece of the routine that passes for another hangs under it, as if it were called.
                 if let (Some(contexts), Callee::Routine(_)) = (self.contexts, callee) {
-                    let (thread, cell) = (self.profiler.state.thread(s), s.scratch());
-                    contexts.set_site(s, thread, site, cell);
+                    let (cells, cell) = (contexts.cells(s), s.scratch());
+                    cells.set_site(s, cell, contexts.node_bits, contexts.offset_of(site).into());
                 }
                 return;
             }
@@ -165,7 +178,8 @@ impl Weaver<'_, '_> {
             match self.contexts {
                 Some(contexts) => {
                     let (selection, targets) = (self.selection, &self.profiler.jump_targets);
-                    Jump { contexts, selection, targets, instruction, site }.leave_for(s, callee);
+                    Jump { contexts, selection, targets, instruction, site, is_seldom: self.is_seldom(block) }
+                        .leave_for(s, callee);
                 }
                 None => self.measure(s, Step::Jump, Operand::CallersStackPointer),
             }
@@ -244,31 +258,20 @@ impl Weaver<'_, '_> {
 
     fn add_around_call(&self, block: BlockId, callee: Callee, site: usize, edits: &mut Edits<'_>) {
         let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, self.calls);
-        let (call, effects) = (graph.last(block).address, calls.effects_of(callee));
+        let bound = edits.bound_calls.get(&block).map(|bound| Callee::Routine(bound.import.entry));
+        let (call, effects) = (graph.last(block).address, calls.effects_of(bound.unwrap_or(callee)));
         let may_land =
             self.frames.landing_pad(call).is_some() || self.receives_jumps && !self.routine.analysis.is_plain(callee);
         let paths = self.paths.as_ref().filter(|paths| paths.uses_slot(block));
         let contexts = self.contexts.filter(|_| contexts::needs_site(callee) || may_land);
         let keeps_context = contexts.is_some() && (effects.upsets_context || may_land);
 
-        let before = Snippet::build(|s| {
-            if paths.is_none() && contexts.is_none() {
-                return;
-            }
-            let thread = state.thread(s);
-            let slot = (paths.is_some() || keeps_context).then(|| FrameSlot::find(s, thread, Operand::StackPointer, 0));
-            if let Some((paths, slot)) = paths.zip(slot) {
-                paths.save(s, block, slot);
-            }
-            if let Some(contexts) = contexts {
-                let cell = if paths.is_some() { NUMBER } else { s.scratch() };
-                contexts.set_site(s, thread, site, cell);
-                if let Some(slot) = slot.filter(|_| keeps_context) {
-                    slot.save_context(s, cell);
-                }
-            }
-        });
-        edits.before_last(block, before);
+        let around = Around { state, block, site, is_seldom: self.is_seldom(block), paths, contexts, keeps_context };
+        edits.before_last(block, Snippet::build(|s| around.before(s)));
+        if let Some((bound, contexts)) = edits.bound_calls.get_mut(&block).zip(contexts) {
+            bound.before.extend((!keeps_context).then(|| contexts.keep_above(0)));
+            bound.after.extend((!effects.upsets_context).then(|| contexts.land()));
+        }
         if let (Some(contexts), true, above @ 1..) = (contexts, may_land, self.frames.pushed_arguments(call)) {
             edits.before_last(block, contexts.keep_above(above));
         }
@@ -289,18 +292,12 @@ impl Weaver<'_, '_> {
         if tells_callee {
             edits.on_edge(edge, tail_calls::end_watch(state));
         }
-        let contexts = contexts.filter(|_| effects.upsets_context);
         let after = Snippet::build(|s| {
-            let thread = (paths.is_some() || contexts.is_some()).then(|| state.thread(s));
-            let slot = thread.map(|thread| FrameSlot::find(s, thread, Operand::StackPointer, 0));
-            if let (Some(contexts), Some(thread), Some(slot)) = (contexts, thread, slot) {
-                let spare = if paths.is_some() { NUMBER } else { s.scratch() };
-                contexts.reload(s, thread, slot, spare);
-            }
+            let slot = around.after(s, contexts.is_some() && effects.upsets_context);
             if sees_return {
                 self.measure(s, Step::Land, Operand::StackPointer);
             }
-            if let Some((paths, slot)) = paths.zip(slot) {
+            if let Some(paths) = paths {
                 paths.resume(s, edge, slot);
             }
         });

@@ -39,6 +39,12 @@ pub(super) enum Stub {
         live: RegSet,
         counter: KeyedCounter,
     },
+    /// Makes a [bound call](super::bound_calls) after all.
+    UnboundCall {
+        label: Label,
+        block: BlockId,
+        back: Label,
+    },
 }
 
 impl Splicer<'_> {
@@ -105,6 +111,8 @@ impl Splicer<'_> {
                 self.flush_stubs()?;
             }
         }
+        self.waiting.append(&mut self.late);
+        self.flush_stubs()?;
         let mut users = FxHashMap::default();
         for call in blocks.iter().map(|&block| graph.last(block).address).filter(|_| !pads.is_empty()) {
             if let Some(pad) = self.frames.landing_pad(call) {
@@ -298,6 +306,12 @@ impl Splicer<'_> {
                 self.without_variables(&Snippet::build(|s| counter.count(s)), place)?;
                 Ok(Target::Original(load))
             }
+            Stub::UnboundCall { label, block, back } => {
+                self.unwind_like(self.graph.last(block).address);
+                self.out.bind(label);
+                self.unbound_call(block)?;
+                Ok(Target::Label(back))
+            }
         }
     }
 
@@ -384,6 +398,9 @@ impl Splicer<'_> {
                 }
             }
             match instruction.flow {
+                Flow::Call(_) | Flow::IndirectCall if let Some(bound) = self.edits.bound_calls.get(&block) => {
+                    self.bound_call(block, bound.import)?;
+                }
                 Flow::Next if instruction.traits.intersects(Traits::NOP | Traits::LANDING) => {}
                 Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
                 Flow::Call(target) => {

@@ -2,6 +2,7 @@
 
 mod address_map;
 mod anchors;
+mod bound_calls;
 mod draft;
 mod growth;
 mod homes;
@@ -29,8 +30,8 @@ use self::homes::{Allocator, Homes};
 use self::jumps::Translations;
 use self::layout::Stub;
 pub use self::object::Object;
-pub(crate) use self::stubs::start;
 pub use self::stubs::{RETURN, Then, stub};
+pub(crate) use self::stubs::{helper, start};
 use crate::analysis::{Doubt, Facts, Gate, Program, RedZone, Routine, RoutineFrames};
 use crate::edit::Edits;
 use crate::selection::{Selection, Treatment};
@@ -67,6 +68,8 @@ struct Splicer<'a> {
     preludes: BlockMap<Option<EdgeId>>,
     /// Stubs that wait for a place which control does not fall into.
     waiting: Vec<Stub>,
+    /// Those that seldom run, and wait for the end of the fragment.
+    late: Vec<Stub>,
     translations: Translations,
     /// The labels of entrances that have been asked for.
     entrance_labels: BTreeMap<(BlockId, Entrance), Label>,
@@ -94,10 +97,7 @@ pub(crate) fn routine(
     let allocator = Allocator { routine, graph, edits, facts, weights, abi, stack_home, route };
     let borrowable = original.borrowable - selection.reserved.get(&routine.id()).copied().unwrap_or_default();
     let homes = allocator.allocate(borrowable)?;
-    // Where one instruction reaches everywhere, an anchor pays only if it takes a long route out of a loop.
-    let is_long = route.is_some_and(|route| route.then.is_some() || route.last.is_some());
-    let has_anchors =
-        (abi.tuning.anchor_reach > 0 || is_long && !original.loops.is_empty()) && !facts.has_reservations();
+    let has_anchors = (abi.tuning.anchor_reach > 0 || route.is_some()) && !facts.has_reservations();
     let anchors = if has_anchors { allocator.anchors(borrowable, &homes) } else { BlockMap::new() };
     let growth = abi.frame_growth.filter(|_| edits.grows_frame).unwrap_or(0);
     let mut out = Assembler::with_stack_home(red_zone.stack_home);
@@ -126,6 +126,7 @@ pub(crate) fn routine(
         in_line: BlockMap::new(),
         preludes: graph.block_map(None),
         waiting: Vec::new(),
+        late: Vec::new(),
         translations: Translations::default(),
         entrance_labels: Default::default(),
         draft: Draft { growth, ..Draft::default() },

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::assembler::{Label, Mark, Placement, Reference, Target};
+use eelrs_arch::assembler::{Label, Mark, Placement, Reference, Target, Variant};
 use eelrs_arch::{Addr, Isa, NewAddr};
 
 use super::address_map::Origins;
@@ -23,6 +23,10 @@ pub struct Object {
     pub(crate) relocations: Relocations,
     /// The numbers that it needs in read-only memory.
     pub(crate) constants: Vec<i64>,
+    /// The helpers that it calls.
+    pub(crate) helpers: Vec<Variant>,
+    /// If it is one itself: which, and how it unwinds.
+    pub(crate) as_helper: Option<Box<(Variant, MovedFrame)>>,
     pub(crate) tables: Vec<Table>,
     pub(crate) fragments: Vec<Fragment>,
     pub(crate) origins: Origins,
@@ -121,6 +125,7 @@ impl Object {
                     continue;
                 }
                 Target::Constant(number) => self.constants.push(number),
+                Target::Helper(variant) => self.helpers.push(variant),
                 _ => {}
             }
             can_grow |= isa.widen(&mut { *reference });
@@ -139,6 +144,9 @@ impl Object {
         self.constants.sort_unstable();
         self.constants.dedup();
         self.constants.shrink_to_fit();
+        self.helpers.sort_unstable();
+        self.helpers.dedup();
+        self.helpers.shrink_to_fit();
         (self.bytes, self.relocations) = (bytes, Relocations(relocations.as_slice().into()));
         can_grow
     }

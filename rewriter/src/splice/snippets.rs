@@ -176,6 +176,23 @@ impl<'a> Splicer<'a> {
         self.without_variables(snippet, Position { live: self.borrowable - dead, ..self.before_last(block) })
     }
 
+    /// Snippets without variables, just before the call that ends `block`.
+    pub(super) fn before_call(&mut self, block: BlockId, snippets: &[Snippet]) -> Result<(), Doubt> {
+        let live = self.facts.live_within(block);
+        self.beside_call(block, snippets, live[live.len() - 2])
+    }
+
+    /// The same just after it.
+    pub(super) fn after_call(&mut self, block: BlockId, snippets: &[Snippet]) -> Result<(), Doubt> {
+        self.beside_call(block, snippets, self.facts.live_on_edge(self.graph.first_edge(block)))
+    }
+
+    fn beside_call(&mut self, block: BlockId, snippets: &[Snippet], live: RegSet) -> Result<(), Doubt> {
+        let (live, uses_red_zone) = (!self.dead_before_last(block, live), self.uses_red_zone_unless(true));
+        let place = Position { live, uses_red_zone, transfer: None, ..self.before_last(block) };
+        snippets.iter().try_for_each(|snippet| self.without_variables(snippet, place))
+    }
+
     /// The place before the last instruction of `block`, with all registers live.
     pub(super) fn before_last(&self, block: BlockId) -> Position<'a> {
         let last = self.graph.last(block);

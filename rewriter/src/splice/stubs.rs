@@ -1,11 +1,13 @@
 //! New code that belongs to no routine.
 
-use eelrs_arch::assembler::{Assembler, Label, Target};
-use eelrs_arch::{Reg, Site, Snippet, Traits};
+use eelrs_arch::assembler::{Assembler, Label, Mark, Target, Variant};
+use eelrs_arch::snippet::Route;
+use eelrs_arch::{Reg, RegSet, Site, Snippet, Traits};
 
 use super::{Draft, Object};
 use crate::Error;
 use crate::analysis::{Executable, Program};
+use crate::unwind::{FrameTable, Stretch};
 
 /// Where a snippet of a stub escapes to in order to return to the stub's caller.
 pub const RETURN: Target = Target::Label(Label(0));
@@ -53,6 +55,39 @@ pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<O
     lowered.map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
     program.isa.jump(&mut out, Target::Original(program.image.entry));
     finished(program, out).map_err(|reason| Error::BadEdit(reason.into()))
+}
+
+/// The code of one variant of a helper, which runs `snippet`. It unwinds like the frameless routine of `model`.
+pub(crate) fn helper(
+    program: &Program<'_>,
+    variant: Variant,
+    snippet: &Snippet,
+    route: Option<&Route>,
+    model: &FrameTable<'_>,
+) -> crate::Result<Object> {
+    let (abi, mut out) = (program.abi(), Assembler::default());
+    let internal = |reason: &str| Error::Internal(format!("in a helper, {reason}"));
+    out.lower_stack(variant.lowered.into());
+    out.set_grown(variant.grown);
+    let site = Site { dead: RegSet(variant.registers.into()) | abi.registers.flags, route, ..Site::default() };
+    program.isa.snippet(&mut out, snippet, &site).map_err(internal)?;
+    program.isa.leave(&mut out, None);
+
+    let (code, label_count) = out.finish();
+    let mut draft = Draft { code, label_count, ..Draft::default() };
+    let offsets = draft.relax(super::first_guess(program), &*program.isa).map_err(|_| internal("a branch is short"))?;
+    let mut stretches = Vec::new();
+    for ((_, mark), &offset) in draft.code.marks.iter().zip(&offsets.marks) {
+        if let Mark::Frame(note) = mark {
+            let (row, lowered) = (model.first_row(), note.lowered - u32::from(variant.lowered));
+            stretches.push(Stretch { offset, row, lowered, grown: 0, link_keeper: None, call_site: None });
+        }
+    }
+    let frame = model.moved(offsets.size, &stretches, abi.registers.dwarf_stack_pointer, &|_| 0)?;
+    let mut object =
+        Object::new(draft, super::first_guess(program), program, None).map_err(|_| internal("a branch is short"))?;
+    object.as_helper = Some(Box::new((variant, frame)));
+    Ok(object)
 }
 
 fn finished(program: &Program<'_>, out: Assembler) -> Result<Object, &'static str> {

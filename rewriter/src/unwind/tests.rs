@@ -320,7 +320,7 @@ fn the_frames_of_a_runtime_are_placed_at_its_bias() {
         .write(
             extension.start() + 2,
             &[],
-            Some(RuntimeFrames { frames: &runtime_frames, bias: &|_| (new - old) as i64 }),
+            Some(RuntimeFrames { frames: &runtime_frames, bias: &|_| (new - old) as i64, helpers: &[] }),
         )
         .unwrap();
     let output = extension.write(Additions { sections: tables.sections, ..Additions::default() }).unwrap().into_bytes();

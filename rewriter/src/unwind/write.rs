@@ -24,6 +24,8 @@ pub struct RuntimeFrames<'a> {
     pub frames: &'a Frames<'a>,
     /// Its load bias, given where the tables end.
     pub bias: &'a dyn Fn(NewAddr) -> i64,
+    /// Other code that is modelled on its frames, with the start of each.
+    pub helpers: &'a [(NewAddr, &'a MovedFrame)],
 }
 
 impl Frames<'_> {
@@ -51,7 +53,13 @@ impl Frames<'_> {
         for (&(start, frame), lsda) in moved.iter().zip(lsdas).filter(|((_, frame), _)| frame.size > 0) {
             writer.add_fde(cies[frame.cie], start, frame.size.into(), lsda, &frame.instructions)?;
         }
-        if let Some(RuntimeFrames { frames, bias }) = runtime {
+        if let Some(RuntimeFrames { frames, bias, helpers }) = runtime {
+            if let Some((_, first)) = helpers.first() {
+                let cie = writer.add_cie(&frames.cies[first.cie], 0)?;
+                for &(start, frame) in helpers {
+                    writer.add_fde(cie, start, frame.size.into(), None, &frame.instructions)?;
+                }
+            }
             // The size of its entries does not depend on where the runtime is, so any bias serves to measure them.
             let (size, indexed) = (writer.out.bytes.len(), writer.index.len());
             writer.copy(frames, bias(writer.out.end()))?;

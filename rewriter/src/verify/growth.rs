@@ -51,12 +51,16 @@ impl Walk<'_> {
         }
     }
 
-    /// Whether this is the word by which the frame has grown. It lies where the original's frame ends.
+    /// Whether this is the word by which the frame has grown. It lies where the original's frame ends. At the entry,
+    /// the copy of the return address below it may do too.
     pub(super) fn is_added_word(&self, path: &Path, at: Sum, size: u16) -> bool {
         let abi = self.routine.abi();
         let end = || self.unwinding.old.end_at(self.expected(path)?.1.address, abi);
+        let is_copy_free =
+            || self.routine.analysis.added_words(self.routine, &self.unwinding.old).is_some_and(|it| it.is_copy_free);
         path.state.grown > 0
             && size == abi.word.into()
-            && end().is_some_and(|(base, offset)| at == Sum::offset(base, offset))
+            && (end().is_some_and(|(base, offset)| at == Sum::offset(base, offset))
+                || path.previous.is_none() && self.on_stack(at) == Some(0) && is_copy_free())
     }
 }

@@ -12,8 +12,9 @@
 //! - the input's data and permissions are unchanged, and in its text only code that no longer runs.
 //!
 //! It takes on trust the analysis of the input (what is code, where tables of jumps lead, what is live across calls,
-//! which words of a frame are padding, which frames can grow), the runtime, and that
-//! the indices and pointers which probes compute stay within the counters.
+//! which words of a frame are padding, which frames can grow), the runtime, the unwind rules of helpers, that a library
+//! calls its own definition of an import only where the loader has chosen that, and that the indices and pointers which
+//! probes compute stay within the counters.
 
 mod file;
 mod frames;
@@ -53,6 +54,7 @@ struct Files<'a> {
     /// Addresses in it are [`NewAddr`]s, though it calls them [`Addr`]s.
     output: Program<'a>,
     text: Range<NewAddr>,
+    helpers: Range<NewAddr>,
     runtime: Range<NewAddr>,
     /// The added memory that can be written.
     counters: Range<NewAddr>,
@@ -129,8 +131,9 @@ impl<'a> Files<'a> {
         let output = Image::parse_any(output).and_then(Program::new);
         let output = output.map_err(|error| Error::Internal(format!("the output cannot be read again: {error}")))?;
         let section = |name| output.image.section(name).map(|it| it.start.into()..it.end.into()).unwrap_or_default();
-        let [text, runtime, counters] = [".eelrs.text", ".eelrs.runtime", ".eelrs.bss"].map(section);
-        Ok(Self { analysis, explainer, rules: explainer.probe_rules(), output, text, runtime, counters })
+        let [text, helpers, runtime, counters] =
+            [".eelrs.text", ".eelrs.helpers", ".eelrs.runtime", ".eelrs.bss"].map(section);
+        Ok(Self { analysis, explainer, rules: explainer.probe_rules(), output, text, helpers, runtime, counters })
     }
 
     fn input(&self) -> &'a Program<'a> {

@@ -1,6 +1,6 @@
 //! What the registers and the stack of the new code hold, in terms of what the original's registers would hold.
 
-use eelrs_arch::{Flow, Instruction, Reg, RegSet, Sum, Traits};
+use eelrs_arch::{Flow, Instruction, NewAddr, Reg, RegSet, Sum, Traits};
 use smallvec::SmallVec;
 
 /// Stands for the word that the original's next jump reads its target from. No back end has a register of this number.
@@ -99,6 +99,8 @@ pub(super) struct State {
     pub(super) red_zone: RedZone,
     /// How far the routine's frame is below the original's. The stack pointer counts as intact all the same.
     pub(super) grown: u8,
+    /// Where the helper returns to, while one runs.
+    pub(super) after_helper: Option<NewAddr>,
     /// How far above the original's table the next jump has read its target.
     pub(super) table_shift: Option<i64>,
     /// The address that a probe last took from the target of the next jump, in order to look up the rest.
@@ -116,6 +118,7 @@ impl State {
             stack: Vec::new(),
             red_zone,
             grown,
+            after_helper: None,
             table_shift,
             lookup_start,
             jumped_to,

@@ -312,8 +312,8 @@ fn a_live_link_register_that_is_not_where_the_unwind_rules_say() {
 #[test]
 fn a_probe_that_overwrites_an_argument_before_a_call() {
     let Some(subject) = &*ON_MIPS else { return };
-    // lui $at, N
-    let probe = subject.words("caller", 0x3c01_0000, 0xffff_0000)[0];
+    // lw $at, N(...)
+    let probe = subject.words("caller", 0x8c01_0000, 0xfc1f_0000)[0];
     subject.assert_caught(probe, &[0, 0, 0x20, 0x25], "live registers {4}"); // move $a0, $zero
 }
 

@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
         end: NewAddr,
     ) -> Checked {
         let flow = operation.instruction.flow;
-        let expected = self.expected(&path);
+        let expected = self.expected(&path).filter(|_| path.state.after_helper.is_none());
         let same =
             expected.filter(|(_, line)| line.operation.identity == operation.identity && self.is_ready(&path, line));
         match (flow, destination, same) {
@@ -108,6 +108,17 @@ impl<'a> Walk<'a> {
                 self.run_as_probe(&mut path, operation)?;
                 self.probe(&mut path, &self.files.rules.service, self.files.rules.service_writes)?;
                 self.go(Path { at: end, ..path });
+            }
+            (Flow::Call(_), Some(helper), _) if self.files.helpers.contains(&helper) => {
+                self.run_as_probe(&mut path, operation)?;
+                self.move_stack(&mut path, -1)?;
+                path.state.after_helper = Some(end);
+                self.go(Path { at: helper, ..path });
+            }
+            (Flow::Return, ..) if let Some(at) = path.state.after_helper => {
+                self.move_stack(&mut path, 1)?;
+                path.state.after_helper = None;
+                self.go(Path { at, ..path });
             }
             (Flow::Call(_) | Flow::IndirectCall, ..) => self.call(path, operation, destination, end)?,
             (Flow::Jump(_) | Flow::IndirectJump, Some(destination), _) => {
@@ -136,6 +147,15 @@ impl<'a> Walk<'a> {
             _ => return self.mismatch(&path, operation),
         }
         Ok(())
+    }
+
+    /// Pushes or pops the return address of a helper.
+    fn move_stack(&mut self, path: &mut Path, words: i64) -> Checked {
+        let (stack_pointer, word) = (self.routine.abi().registers.stack_pointer, self.routine.abi().word);
+        let top = Sum::offset(stack_pointer, words * i64::from(word));
+        let push = Step::Store { at: Some(top), size: word.into(), value: None };
+        let steps = [push, Step::Set(stack_pointer, Expression::Sum(top))];
+        self.probe(path, &steps[usize::from(words > 0)..], stack_pointer.into())
     }
 
     fn run_as_probe(&mut self, path: &mut Path, operation: &Operation) -> Checked {
@@ -180,7 +200,7 @@ impl<'a> Walk<'a> {
         match stop {
             Some(_) if path.state.grown > 0 => fault(path.at, "a jump leaves with a frame that has grown"),
             Some(position) => {
-                self.check_live(&path, script.live(position))?;
+                self.check_live(&path, script.live(position) - self.revived(&path, position))?;
                 self.hand_over(&path, script.address(position), destination)
             }
             None if is_patch || files.text.contains(&destination) => {
@@ -233,7 +253,10 @@ impl<'a> Walk<'a> {
         // A far call finds its target with the link register, which it is about to overwrite anyway.
         let original = &line.operation.instruction;
         let link: RegSet = self.routine.abi().registers.link_register.into_iter().collect();
-        self.check_live(path, line.live - ((link & original.kills) - original.reads))?;
+        self.check_live(
+            path,
+            line.live - ((link & original.kills) - original.reads) - self.revived(path, Position::Line(index)),
+        )?;
         self.find(path, index, operation)
     }
 
@@ -253,7 +276,8 @@ impl<'a> Walk<'a> {
         let Some((index, line)) = call else { return self.mismatch(&path, operation) };
         self.leave(&mut path, index, operation)?;
         if let Some(destination) = destination {
-            self.hand_over(&path, self.callee(line), destination)?;
+            let own = self.routine.own_import(line.block).filter(|_| self.files.text.contains(&destination));
+            self.hand_over(&path, own.map(|own| own.entry).or(self.callee(line)), destination)?;
         }
         let state = self.fresh_state(line.next, RedZone::Unused);
         self.go(Path { at: end, position: line.next, state, ..path });

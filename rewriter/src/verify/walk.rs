@@ -63,7 +63,7 @@ pub(super) struct Walk<'a> {
     /// By how many bytes the entry has been seen to grow the frame.
     pub(super) growth: u8,
     pending: Vec<Path>,
-    seen: FxHashMap<(NewAddr, Position, u8), State>,
+    seen: FxHashMap<(NewAddr, Position, u8, Option<NewAddr>), State>,
     entered: Vec<BlockId>,
     is_found: Vec<bool>,
     /// Operations that are not taken for the original's, sorted.
@@ -173,7 +173,7 @@ impl<'a> Walk<'a> {
         if path.position == Position::End {
             return;
         }
-        match self.seen.entry((path.at, path.position, path.state.grown)) {
+        match self.seen.entry((path.at, path.position, path.state.grown, path.state.after_helper)) {
             Entry::Vacant(entry) => _ = entry.insert(path.state.clone()),
             Entry::Occupied(mut entry) => {
                 if !entry.get_mut().join(&path.state) {
@@ -263,7 +263,8 @@ impl<'a> Walk<'a> {
 
     /// Runs an operation after which control goes on.
     pub(super) fn operate(&mut self, path: &mut Path, operation: &Operation) -> Checked {
-        let is_trusted = self.lookalikes.binary_search(&path.at).is_err();
+        let is_in_helper = path.state.after_helper.is_some();
+        let is_trusted = !is_in_helper && self.lookalikes.binary_search(&path.at).is_err();
         if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
             let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
             if is_same || self.reads_moved_table(path, line, operation) {
@@ -273,7 +274,7 @@ impl<'a> Walk<'a> {
                 return Ok(());
             }
         }
-        if let Some((index, at)) = path.previous
+        if let Some((index, at)) = path.previous.filter(|_| !is_in_helper)
             && self.script.lines[index as usize].operation.identity == operation.identity
         {
             self.suspects.push(at);
@@ -381,7 +382,7 @@ impl<'a> Walk<'a> {
     fn land(&mut self, pad: Claim) -> Checked {
         let is_marked = |it: Option<eelrs_arch::Instruction>| it.is_some_and(|it| it.traits.contains(Traits::LANDING));
         let position = self.script.graph.block_at(pad.old).map(|block| self.script.start_of(block));
-        if position.is_some_and(|position| self.seen.contains_key(&(pad.new, position, self.growth))) {
+        if position.is_some_and(|position| self.seen.contains_key(&(pad.new, position, self.growth, None))) {
             return Ok(());
         }
         if is_marked(self.files.input().decode(pad.old)) && !is_marked(self.files.output.decode(Addr(pad.new.0))) {
@@ -392,12 +393,22 @@ impl<'a> Walk<'a> {
 
     /// Moves the original on to `position`. What is dead at the start of a block is forgotten, so that paths merge.
     pub(super) fn advance(&self, path: &mut Path, position: Position) {
+        let revived = self.revived(path, position);
         path.position = position;
         if let Some(line) = self.script.line(position).filter(|line| line.starts_block) {
+            path.state.spoil(revived);
+            path.state.intact |= revived;
             // A delay slot may run the previous instruction once more.
             let previous = path.previous.map(|(index, _)| &self.script.lines[index as usize].operation.instruction);
             path.state.intact &= line.live | self.pinned | previous.map_or(RegSet::NONE, |it| it.reads);
         }
+    }
+
+    /// The temporaries that are live at `position` only for what other ways than `path` bring there.
+    pub(super) fn revived(&self, path: &Path, position: Position) -> RegSet {
+        let abi = self.routine.abi();
+        ((self.script.live(position) - self.script.live(path.position)) & abi.convention.temporaries)
+            - abi.registers.flags
     }
 
     fn note_fault(&mut self, at: NewAddr, what: String) {

@@ -137,5 +137,10 @@ pub const CACHE_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Spreads `b` over 31 bits, so that probes add it as one immediate.
 pub const fn cache_salt(b: u32) -> u32 {
-    b.wrapping_mul(0x85eb_ca6b) >> 1
+    b.wrapping_mul(SALT_MULTIPLIER) & SALT_MASK
 }
+
+/// See [`cache_salt`].
+pub const SALT_MULTIPLIER: u32 = 0x85eb_ca6b;
+/// See [`cache_salt`].
+pub const SALT_MASK: u32 = u32::MAX >> 1;

@@ -53,7 +53,8 @@ pub enum ThreadWord {
     /// The current *cell*: the address of the child slot for the last call of the current context.
     Cell,
     /// Address of the frame slots, where probes keep what must outlive a call. A frame's slot is at
-    /// `SlotBase + ((stack pointer * slot_scale) & SlotMask)`. Slots survive a fork.
+    /// `SlotBase + ((stack pointer * slot_scale) & SlotMask)`. The slot below that can be used too. Slots
+    /// survive a fork.
     SlotBase,
     /// Size of the slot table less the size of one slot; both are powers of two.
     SlotMask,

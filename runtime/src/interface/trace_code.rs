@@ -1,7 +1,7 @@
 //! The 32-bit words of a trace.
 //!
 //! A path is one word, its *code*, if its end has a range of codes. Otherwise its number comes first, in [`PARTS`]
-//! marked words, and its code names only the end. A zero is a word that was never written.
+//! marked words, and its code names only the end. A word that was never written is zero or [vacant].
 
 /// Marks the words that hold 31 bits of a number, lowest first.
 pub const PART: u32 = 1 << 31;
@@ -13,6 +13,22 @@ pub const THREAD_ENDED: u32 = 1;
 pub const FIRST_PLAIN: u32 = 2;
 /// The codes from here on have a number. This plus the index of an end names that end.
 pub const FIRST_NUMBERED: u32 = 7 << 28;
+
+/// The words from here up to [`PART`] are [vacant].
+pub const FIRST_VACANT: u32 = 0x7f << 24;
+
+/// What the words of a ring hold until they are written in its `lap`th lap.
+///
+/// A signal can come between the taking of a position and the writing of its word, and the handler can fill the ring.
+/// So a word is written only in the place of this one. Otherwise the path takes a new position.
+pub const fn vacant(lap: usize) -> u32 {
+    FIRST_VACANT | lap as u32 & !PART
+}
+
+/// Whether `word` is a code.
+pub const fn is_code(word: u32) -> bool {
+    word != 0 && word < FIRST_VACANT
+}
 
 /// Whether `code` comes after a number.
 pub const fn has_number(code: u32) -> bool {

@@ -9,11 +9,13 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use super::Thread;
 use crate::contexts::PLACES;
 use crate::memory::{Heap, Pointer, Zeroed, address_of};
+use crate::system;
 
 /// Up to this many, each thread keeps its own, which is warm in its processor's caches.
 const FEW: usize = 8;
 /// How many are looked at for one that is lent.
 const TRIES: usize = 64;
+const YIELDS: usize = 4;
 const IS_LENT: usize = 1;
 
 #[repr(C, align(64))]
@@ -54,6 +56,17 @@ pub struct Arenas {
 impl Arenas {
     pub fn all(&self) -> impl Iterator<Item = &'static Arena> + use<> {
         self.first.chain(|arena| &arena.next)
+    }
+
+    /// When a crowd of threads wakes at once, those that have arenas may soon be done with them, if they get to run.
+    pub fn let_holders_run(&self) {
+        for _ in 0..YIELDS {
+            let is_lent = |arena: &Arena| arena.holder.load(Relaxed) & IS_LENT != 0;
+            if self.count.load(Relaxed) < 2 * FEW || self.all().take(TRIES).any(is_lent) {
+                return;
+            }
+            system::yield_processor();
+        }
     }
 
     /// One that is lent or whose thread has ended, or else a new one. Fails for lack of memory.

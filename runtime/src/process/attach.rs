@@ -38,7 +38,10 @@ impl Process {
     /// See [`Service::Attach`](crate::interface::Service::Attach).
     #[inline]
     pub fn attach(&'static self, member: &'static Member, occasion: Occasion) -> &'static Thread {
-        self.attach_without_lock(member, occasion).unwrap_or_else(|| self.hold().attach(member, occasion))
+        self.attach_without_lock(member, occasion).unwrap_or_else(|| {
+            self.arenas.let_holders_run();
+            self.hold().attach(member, occasion)
+        })
     }
 
     /// For a thread that has all it needs, or has only lent its arena.

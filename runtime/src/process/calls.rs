@@ -3,6 +3,7 @@
 //! A live profile describes a chunk of links when some arena first counts in it, and each ancestor before its
 //! descendants. So it has no orphans whenever the process dies, and only as much of the tree as has been near a count.
 
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{Member, Process, Words};
@@ -71,7 +72,7 @@ impl Member {
     #[inline(never)]
     fn make_counts(&'static self, index: usize) -> Option<usize> {
         let chunk = self.process().tree.chunks.get(index)?;
-        for link in chunk.links.get()?.iter().filter(|link| link.is_made()) {
+        for link in chunk.links.get()?.all.iter().filter(|link| link.is_made()) {
             self.describe(link)?;
         }
         let (records, address) = (self.records_of(chunk)?, self.take_units((UNIT + 8 * CHUNK).next_multiple_of(LINE))?);
@@ -98,8 +99,7 @@ impl Member {
     /// Likewise `link`.
     #[inline(never)]
     fn describe(&'static self, link: &'static Link) -> Option<()> {
-        let lineage = || core::iter::once(link).chain(self.process().tree.lineage(link.from()));
-        while let Some(outermost) = lineage().take_while(|link| !self.describes(link)).last() {
+        while let Some(outermost) = link.lineage().take_while(|link| !self.describes(link)).last() {
             let (chunk, owner) = self.process().owner_of(outermost);
             let (from, to, subject) = (outermost.from(), outermost.to(), outermost.subject(owner.config().salt));
             if core::ptr::eq(owner, self) {
@@ -149,9 +149,9 @@ impl<'a> Needed<'a> {
     /// Lists `link` and its ancestors, and adds `calls` to its own.
     #[inline(never)]
     fn add(&mut self, link: &'static Link, mut calls: u64) {
-        for link in core::iter::once(link).chain(self.member.process().tree.lineage(link.from())) {
+        for link in link.lineage() {
             // SAFETY: the lock is held.
-            let tally = unsafe { link.tally() };
+            let Some(tally) = (unsafe { self.member.process().tree.tally(link) }) else { return };
             let is_listed = tally.get() != 0;
             if !is_listed && self.links.push(address_of(link)).is_none() {
                 return self.member.units.set_flag(Header::COUNTS_MISSING);
@@ -167,7 +167,7 @@ impl<'a> Needed<'a> {
 impl Contexts for Needed<'_> {
     fn add_calls(&mut self, chunk: u32, index: usize, count: u64) {
         if let Some(links) = self.member.process().tree.chunks.get(chunk as usize).and_then(|it| it.links.get()) {
-            self.add(&links[index], count);
+            self.add(&links.all[index], count);
         }
     }
 
@@ -182,7 +182,10 @@ impl Contexts for Needed<'_> {
     fn write(&mut self, encoder: &mut Encoder<impl Sink>) {
         for &address in self.links.items() {
             // SAFETY: the list holds links, and the lock is held.
-            let (link, tally) = unsafe { (&*(address as *const Link), (*(address as *const Link)).tally().take()) };
+            let (link, tally) = unsafe {
+                let link = &*(address as *const Link);
+                (link, self.member.process().tree.tally(link).map_or(0, Cell::take))
+            };
             let owner = self.member.process().owner_of(link).1;
             let (from, to, subject) = (link.from() as u64, link.to() as u64, link.subject(owner.config().salt));
             if core::ptr::eq(owner, self.member) {

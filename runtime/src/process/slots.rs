@@ -13,6 +13,8 @@ use crate::memory::{Heap, Pointer, WORD, Zeroed};
 use crate::system;
 
 const SLOT: usize = 4 * WORD;
+/// Probes also use the slot below the one that they have found.
+const MARGIN: usize = Table::ALIGNMENT;
 const SCALE: usize = slot_scale(WORD as u8) as usize;
 /// How much stack a table covers before it wraps around: that of the first threads, of the next, and of all others.
 const COVERED: [(usize, usize); 2] = [(64, 8 << 20), (1024, 1 << 20)];
@@ -56,7 +58,7 @@ impl Table {
     pub fn discard(self) {
         if self.size() > LARGEST_IN_HEAP {
             // SAFETY: it is a mapping of its own, and a slot of zeros is one that has been lost.
-            unsafe { system::discard(self.address(), self.size()) };
+            unsafe { system::discard(self.address() - MARGIN, self.size()) };
         }
     }
 
@@ -80,7 +82,7 @@ struct Suspended {
 unsafe impl Zeroed for [Suspended; 1 << SUSPENDED_BITS] {}
 
 #[repr(C, align(32))]
-struct Spare([AtomicUsize; SPARE_SIZE / WORD]);
+struct Spare([AtomicUsize; (MARGIN + SPARE_SIZE) / WORD]);
 
 /// All zeros is a valid value.
 pub struct Slots {
@@ -118,15 +120,17 @@ impl Slots {
     #[inline(never)]
     pub fn make(&self, heap: &Heap<64>) -> Table {
         let size = self.size_of(self.tables.fetch_add(1, Relaxed));
-        let address = if size > LARGEST_IN_HEAP { system::map(size).ok() } else { heap.take(size, 64) };
-        address.map_or(Table::new(self.spare.0.as_ptr() as usize, SPARE_SIZE), |address| Table::new(address, size))
+        let whole = MARGIN + size;
+        let start = if size > LARGEST_IN_HEAP { system::map(whole).ok() } else { heap.take(whole, Table::ALIGNMENT) };
+        let (start, size) = start.map_or((self.spare.0.as_ptr() as usize, SPARE_SIZE), |start| (start, size));
+        Table::new(start + MARGIN, size)
     }
 
     /// A table in which no other stack with the same addresses has its slots.
     fn window(&self) -> Option<Table> {
         if self.common.load(Acquire) == 0 {
             let size = self.size_of(0);
-            let table = Table::new(system::map(size + size / SPREAD).ok()?, size);
+            let table = Table::new(system::map(MARGIN + size + size / SPREAD).ok()? + MARGIN, size);
             let _ = self.common.compare_exchange(0, table.0, AcqRel, Acquire);
         }
         let common = Table(self.common.load(Acquire));

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{counting_member, member};
 use crate::format::{Header, UNIT};
-use crate::interface::trace_code::{PART, PARTS, THREAD_ENDED, has_number};
+use crate::interface::trace_code::{PART, PARTS, THREAD_ENDED, has_number, vacant};
 use crate::interface::{AreaWord, Config, Kind};
 use crate::process::TraceOwner;
 use crate::storage::units::{LINE, Unit};
@@ -101,14 +101,21 @@ impl Cursor {
 
     fn append(&self, code: u32, number: u64) {
         let parts = if has_number(code) { PARTS } else { 0 };
-        let first = self.position.fetch_add(parts + 1, Relaxed);
-        if is_beyond(first.wrapping_add(parts), self.limit.load(Acquire)) || self.limit.load(Relaxed) == 0 {
-            self.clear_up_to(first.wrapping_add(parts));
+        loop {
+            let first = self.position.fetch_add(parts + 1, Relaxed);
+            if is_beyond(first.wrapping_add(parts), self.limit.load(Acquire)) || self.limit.load(Relaxed) == 0 {
+                self.clear_up_to(first.wrapping_add(parts));
+            }
+            let words = (0..parts).map(|part| PART | (number >> (31 * part)) as u32).chain([code]);
+            if words.enumerate().all(|(offset, word)| self.write(first.wrapping_add(offset), word)) {
+                return;
+            }
         }
-        let words = (0..parts).map(|part| PART | (number >> (31 * part)) as u32).chain([code]);
-        for (offset, word) in words.enumerate() {
-            self.word(first.wrapping_add(offset)).store(word, Release);
-        }
+    }
+
+    /// Fails if the ring has come round since `position` was taken.
+    fn write(&self, position: usize, word: u32) -> bool {
+        self.word(position).compare_exchange(vacant_at(position), word, Release, Relaxed).is_ok()
     }
 
     fn word(&self, position: usize) -> &'static AtomicU32 {
@@ -125,24 +132,27 @@ impl Cursor {
         let piece = words / PIECES;
         while is_beyond(position, record.count as usize) {
             let oldest = self.word(record.count as usize).as_ptr();
-            if record.count >= words as u64 {
-                if config::own().has(Config::STREAM) {
-                    let header = Unit::new();
-                    header.set_count(record.count - (words - piece) as u64);
-                    header.publish(piece, record.b as u32, record.value);
-                    member().spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
-                }
-                // From the oldest word on, so that a kill leaves no gap.
-                for index in 0..piece / 2 {
-                    // SAFETY: the piece is within the ring, which is aligned.
-                    unsafe { oldest.cast::<u64>().add(index).write_volatile(0) };
-                }
+            if record.count >= words as u64 && config::own().has(Config::STREAM) {
+                let header = Unit::new();
+                header.set_count(record.count - (words - piece) as u64);
+                header.publish(piece, record.b as u32, record.value);
+                member().spill(self.owner.generation.load(Relaxed), &header, oldest as usize, 4 * piece);
+            }
+            let two_vacant = u64::from(vacant_at(record.count as usize)) * (1 << 32 | 1);
+            // From the oldest word on, so that a kill leaves no gap.
+            for index in 0..piece / 2 {
+                // SAFETY: the piece is within the ring, which is aligned.
+                unsafe { oldest.cast::<u64>().add(index).write_volatile(two_vacant) };
             }
             record.count += piece as u64;
             self.record().set_count(record.count);
         }
         self.limit.store(record.count as usize, Release);
     }
+}
+
+fn vacant_at(position: usize) -> u32 {
+    vacant(position >> words_in_ring().trailing_zeros())
 }
 
 /// Positions wrap around on a narrow machine.

@@ -20,6 +20,8 @@ pub struct Places {
     pub routines: Vec<Region>,
     /// The tables and constants of the new code.
     rodata: Region,
+    /// The code that probes share.
+    helpers: Region,
     /// The parts of the state area.
     state: Vec<Region>,
     services: Vec<Region>,
@@ -59,6 +61,7 @@ impl Places {
             text,
             routines,
             rodata: Region { name: "rodata".into(), range: section(&file, ".eelrs.rodata") },
+            helpers: Region { name: "helpers".into(), range: section(&file, ".eelrs.helpers") },
             state: state_area(&file),
             services,
             original_code,
@@ -71,7 +74,12 @@ impl Places {
         if let Some(service) = self.services.iter().find(|service| service.range.start == address) {
             return Some(service.name.clone());
         }
-        let mut regions = self.state.iter().chain([&self.rodata]).chain(&self.original_data).chain(&self.original_code);
+        let mut regions = self
+            .state
+            .iter()
+            .chain([&self.rodata, &self.helpers])
+            .chain(&self.original_data)
+            .chain(&self.original_code);
         regions.find_map(|region| region.name_of(address))
     }
 

@@ -179,3 +179,24 @@ fn a_library_runs_beside_a_program_of_any_earlier_release() {
         assert_eq!((calls_under(&stacks, "parity"), calls_under(&stacks, "helper")), (1000, 4), "{sample:?}");
     }
 }
+
+#[test]
+fn a_call_of_its_own_export_goes_where_the_loader_says() {
+    let bench = Bench::new(Target::host());
+    bench.build("own_calls.c", "librival.so", &["-shared", "-fPIC", "-DRIVAL"]);
+    for binding in ["-Wl,-z,lazy", "-fno-plt"] {
+        bench.build("own_calls.c", "libown.so", &["-shared", "-fPIC", "-DLIBRARY", binding]);
+        bench.build("own_calls.c", "alone", &["-lown"]);
+        bench.build("own_calls.c", "rivalled", &["-Wl,--no-as-needed", "-lrival", "-lown"]);
+        bench.rewrite("libown.so", &["--poison"]);
+
+        assert_eq!(bench.run(&["alone"]), success(""));
+        let alone = stacks(&bench.profiles());
+        assert_eq!([alone["outer;inner"], alone["outer;after"]], [100, 100], "{binding}");
+
+        assert_eq!(bench.run(&["rivalled"]), success(""));
+        let rivalled = stacks(&bench.profiles());
+        assert_eq!([rivalled["outer;escape;after"], rivalled["outer;after"]], [100, 101], "{binding}: {rivalled:#?}");
+        assert_eq!((calls_under(&rivalled, "inner"), files_in(&bench.profiles()).len()), (0, 2), "{binding}");
+    }
+}

@@ -64,6 +64,17 @@ pub fn chosen<'a, Row>(
     names.split(',').map(|name| find(name).unwrap_or_else(|| panic!("{variable}: unknown name {name}"))).collect()
 }
 
+/// Names what a test was doing, if it fails meanwhile. What went well stays out of the log.
+pub struct Step(pub String);
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("  in {}", self.0);
+        }
+    }
+}
+
 /// A directory for the files of one case. `EELRS_TEST_KEEP` keeps it.
 pub struct Scratch(TempDir);
 

@@ -14,6 +14,8 @@ pub struct Flavor {
     /// The C and the C++ compiler, where they are not the target's GCC.
     compilers: Option<[&'static str; 2]>,
     flags: &'static str,
+    /// It is linked with tests/ballast.S.
+    has_ballast: bool,
     strip_before: bool,
     /// Packagers strip after a post-link step.
     pub strip_after: bool,
@@ -26,6 +28,7 @@ const PLAIN: Flavor = Flavor {
     host_only: false,
     compilers: None,
     flags: "",
+    has_ballast: false,
     strip_before: false,
     strip_after: false,
     rewrites: &["", "--trap-original --poison", "--mode context-paths,trace --trace-scheme stream --metric time"],
@@ -50,7 +53,7 @@ pub const PIE: Flavor = Flavor {
 /// The last flavors differ in the code that they give to the rewriter, and one rewrite meets all of that.
 const BRIEF: Flavor = Flavor { rewrites: &["--trap-original --poison"], ..PLAIN };
 
-static FLAVORS: [Flavor; 8] = [
+static FLAVORS: [Flavor; 9] = [
     PIE,
     Flavor { name: "debug", flags: "-O0 -g", ..PLAIN },
     Flavor { name: "stripped", flags: "-O3 -fno-pie -no-pie", strip_before: true, ..PLAIN },
@@ -70,6 +73,7 @@ static FLAVORS: [Flavor; 8] = [
         flags: "-O2 -Dnoipa=noinline,weak",
         ..BRIEF
     },
+    Flavor { name: "large", host_only: true, flags: "-O2", has_ballast: true, ..BRIEF },
 ];
 
 impl Flavor {
@@ -152,7 +156,8 @@ impl Program {
         let flags: Vec<_> = flavor.flags.split_whitespace().chain(self.directive("flags")).collect();
         let (unit, linked) = (scratch.join("unit.o"), scratch.join("original"));
         target.compiler(&driver).arg("-c").arg(&self.source).arg("-o").arg(&unit).args(&flags).succeed();
-        target.compiler(&driver).arg(&unit).arg("-o").arg(&linked).args(&flags).succeed();
+        let ballast = flavor.has_ballast.then(|| repository().join("tests/ballast.S"));
+        target.compiler(&driver).arg(&unit).args(ballast).arg("-o").arg(&linked).args(&flags).succeed();
         let mut binary = Binary::new(target, &unit, linked);
         binary.is_static = flavor.flags.contains("-static");
         if flavor.strip_before {

@@ -28,7 +28,10 @@ impl Lowering<'_> {
             (Op::Compute(_, operation, a, b), register) => self.compute(register, spare, operation, [a, b])?,
             (Op::Store(at, value), _) => self.store(self.word_access()[1], at, value)?,
             (Op::StoreNarrow(at, value, size), _) => self.store([STB, STH, STW][size.ilog2() as usize], at, value)?,
-            (Op::FetchAdd(..), _) => return Err(Shortage::Impossible("only the runtime can add to memory")),
+            (Op::FetchAdd(..) | Op::ReplaceNarrow(..), _) => {
+                return Err(Shortage::Impossible("only the runtime can change memory in one step"));
+            }
+            (Op::Helper(..), _) => return Err(crate::lower::NO_HELPERS),
             (Op::Invoke(call), _) => self.invoke(&call)?,
             (Op::Escape(_), _) => {}
             (Op::Raw { index, changes_flags }, _) => {

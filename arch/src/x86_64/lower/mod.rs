@@ -24,7 +24,9 @@ const SUPPLY: Supply = Supply {
 };
 
 fn changes_flags(snippet: &Snippet) -> bool {
-    snippet.ops().iter().any(|op| matches!(op, Op::Compute(..) | Op::Count(_) | Op::BranchIf(..)))
+    snippet.ops().iter().any(|op| {
+        matches!(op, Op::Compute(..) | Op::Count(_) | Op::BranchIf(..) | Op::ReplaceNarrow(..) | Op::Helper(..))
+    })
 }
 
 pub(super) fn snippet(

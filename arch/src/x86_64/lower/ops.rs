@@ -3,15 +3,15 @@
 use iced_x86::{Code, Instruction as Iced, Register};
 
 use super::Lowering;
-use crate::assembler::Target;
+use crate::assembler::{Target, Variant};
 use crate::lower::{Attempt, NO_ROUTE, Shortage};
-use crate::snippet::{Arithmetic, Base, Extension, Local, Location, Op, Operand, Place};
-use crate::x86_64::abi::{RSP, to_iced};
+use crate::snippet::{Arithmetic, Base, Extension, Helper, Local, Location, Op, Operand, Place};
+use crate::x86_64::abi::{RAX, RSP, to_iced};
 use crate::x86_64::common::{self, ADD, AND, CMP, Forms, OR, SUB, XOR};
 use crate::x86_64::decode::again;
 use crate::x86_64::encode::{self, Memory};
 use crate::x86_64::{effects, reference};
-use crate::{Addr, Effect, Expression, Reg, Relation, Snippet};
+use crate::{Addr, Effect, Expression, Reg, RegSet, Relation, Snippet};
 
 /// An operand in a form that instructions take.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ impl Lowering<'_> {
             Op::Store(at, value) => self.store(at, value)?,
             Op::StoreNarrow(at, value, size) => self.store_narrow(at, value, size)?,
             Op::FetchAdd(local, at, amount) => self.fetch_add(self.locals.register(local)?, at, amount)?,
+            Op::ReplaceNarrow(at, old, new, place) => self.replace_narrow(at, old, new, place)?,
             Op::Invoke(call) => self.invoke(&call)?,
             Op::Escape(_) => {}
             Op::Raw { index, changes_flags } => {
@@ -45,6 +46,7 @@ impl Lowering<'_> {
                 let result = result.map(|local| self.locals.register(local)).transpose()?;
                 self.call(service, arguments, result)?;
             }
+            Op::Helper(helper, arguments, result) => self.helper(helper, arguments, result)?,
             Op::Cold(cold) => self.out.set_cold(cold),
         }
         Ok(())
@@ -322,6 +324,23 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    fn replace_narrow(&mut self, at: Location, old: Local, new: Operand, otherwise: Place) -> Attempt {
+        self.locals.clobber_flags()?;
+        // `cmpxchg` takes the old value in `%eax`, so another register stands in for that one.
+        let stand_in = self.locals.take()?;
+        let renamed = |register: Reg| if register == RAX { stand_in } else { register };
+        let new = Register::EAX + u32::from(renamed(self.in_register(new)?).0);
+        let mut memory = self.memory(at, None)?;
+        memory.base = memory.base.map(renamed);
+        memory.index = memory.index.map(|(index, shift)| (renamed(index), shift));
+        self.set(stand_in, Local::Register(RAX).into())?;
+        self.set(RAX, old.into())?;
+        encode::with_memory(self.out, memory, |at| Iced::with2(Code::Cmpxchg_rm32_r32, at, new));
+        self.set(RAX, Local::Register(stand_in).into())?;
+        self.branch(Relation::NotEqual, otherwise);
+        Ok(())
+    }
+
     fn count(&mut self, at: Location) -> Attempt {
         self.locals.clobber_flags()?;
         let memory = self.memory(at, None)?;
@@ -352,6 +371,12 @@ impl Lowering<'_> {
                 self.apply(&CMP, a, b)?;
             }
         }
+        self.branch(relation, place);
+        Ok(())
+    }
+
+    /// Goes to `place` if the flags show the `relation`.
+    fn branch(&mut self, relation: Relation, place: Place) {
         let condition = match relation {
             Relation::Below => 2,
             Relation::AtLeast => 3,
@@ -361,6 +386,36 @@ impl Lowering<'_> {
             Relation::Above => 7,
         };
         self.out.reference(reference::branch(condition, self.locals.target(place)));
+    }
+
+    fn helper(&mut self, helper: Helper, arguments: [Operand; 2], result: Option<Local>) -> Attempt {
+        self.locals.clobber_flags()?;
+        // The last registers are the likeliest to be free, so that few variants serve most places.
+        let free = self.locals.free();
+        if free.len() < helper.registers.into() {
+            return Err(Shortage::Register);
+        }
+        let registers: RegSet = free.iter().rev().take(helper.registers.into()).collect();
+        let passed = registers.iter().rev().zip(arguments).zip([helper.addend, 0]).take(helper.arguments.into());
+        for ((register, argument), addend) in passed {
+            self.locals.take_among(register.into())?;
+            match argument {
+                Operand::Constant(number) if i32::try_from(number).is_err() => {
+                    encode::plain(self.out, Iced::with2(Code::Mov_r64_imm64, to_iced(register), number));
+                }
+                _ => self.sum(register, argument, 0.into(), addend.into())?,
+            }
+        }
+        let red_zone = if self.out.lowered() == 0 { self.red_zone() } else { 0 };
+        self.move_stack(red_zone);
+        let (lowered, grown) = (self.out.lowered() as u16 + 8, self.out.grown());
+        let variant = Variant { name: helper.name, registers: registers.0 as u16, lowered, grown };
+        self.out.bytes(&[0xe8]); // call rel32
+        self.out.reference(reference::relative(Target::Helper(variant), 0));
+        self.move_stack(-red_zone);
+        if let Some((result, first)) = result.zip(registers.last()) {
+            self.move_to(self.locals.register(result)?, Source::Register(first));
+        }
         Ok(())
     }
 

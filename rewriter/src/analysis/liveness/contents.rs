@@ -9,6 +9,7 @@ use std::ops::BitOr;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Destination};
 use eelrs_arch::{Flow, Instruction, RegSet, Traits};
+use rustc_hash::FxHashMap;
 
 use super::reads::Reads;
 use super::scene::{Scene, Side, View};
@@ -56,11 +57,13 @@ struct Leftovers {
 }
 
 /// What matters to unseen code at the two ends of a block.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Held {
     /// The values at its start that are meant for someone else.
     pub(super) unread_at_start: RegSet,
-    /// The same once its last instruction has run, before any callee does.
+    /// The temporaries that the routine destroys, and that hold nothing of its own there.
+    pub(super) idle_at_start: RegSet,
+    /// The values that are meant for someone else once its last instruction has run, before any callee does.
     pub(super) unread: RegSet,
     /// The registers that may hold an argument, a result or a preserved value there.
     pub(super) offered: RegSet,
@@ -71,8 +74,13 @@ pub(super) struct Held {
 /// The contents of the registers throughout a program.
 pub(super) struct Contents {
     summaries: RoutineMap<Leftovers>,
-    /// By routine and block.
-    held: RoutineMap<BlockMap<Held>>,
+    held: RoutineMap<HeldByBlock>,
+}
+
+/// Most blocks of a routine are alike in this.
+struct HeldByBlock {
+    kinds: Box<[Held]>,
+    of_block: BlockMap<u32>,
 }
 
 struct Solver<'a> {
@@ -108,7 +116,8 @@ impl Contents {
     }
 
     pub(super) fn held(&self, routine: RoutineId, block: BlockId) -> Held {
-        self.held[routine][block]
+        let held = &self.held[routine];
+        held.kinds[held.of_block[block] as usize]
     }
 
     /// The registers that some routine sets for a callee which is not seen to read them.
@@ -147,18 +156,29 @@ impl Solver<'_> {
         Solution { at_starts, lendable, leftovers: leftovers.unwrap_or_default() }
     }
 
-    fn held(&self, callees: &RoutineMap<Leftovers>) -> BlockMap<Held> {
+    fn held(&self, callees: &RoutineMap<Leftovers>) -> HeldByBlock {
         let Solution { at_starts, lendable, .. } = self.solve(callees);
+        let abi = self.view.abi();
+        let lent = (lendable & abi.convention.temporaries) - abi.registers.flags;
         let held = |(block, at_start): (BlockId, &State)| {
             let at_last = self.after_last(block, *at_start);
             Held {
                 unread_at_start: at_start.unread,
+                idle_at_start: lent - at_start.fresh - at_start.unread,
                 unread: at_last.unread,
                 offered: (at_last.meaningful - lendable) | at_last.fresh | at_last.unread,
                 undefined: !at_last.meaningful,
             }
         };
-        at_starts.iter().map(held).collect()
+        let (mut kinds, mut numbers) = (Vec::new(), FxHashMap::default());
+        let number = |held: Held| {
+            *numbers.entry(held).or_insert_with(|| {
+                kinds.push(held);
+                kinds.len() as u32 - 1
+            })
+        };
+        let of_block = at_starts.iter().map(held).map(number).collect();
+        HeldByBlock { kinds: kinds.into(), of_block }
     }
 
     /// The state on any way back to the caller, if there is one.

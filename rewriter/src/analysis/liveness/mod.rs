@@ -142,6 +142,12 @@ impl Liveness<'_> {
             *point = live;
         }
 
+        let mut idle = self.idle_at_start(block);
+        for (point, instruction) in points.iter_mut().zip(instructions) {
+            *point -= idle;
+            idle -= instruction.writes;
+        }
+
         // A value that nothing reads may be for the handler of a fault, so it stays until it is overwritten.
         let mut unread = self.held(block).unread_at_start;
         for (index, instruction) in instructions.iter().enumerate() {
@@ -183,6 +189,20 @@ impl Liveness<'_> {
         self.summaries.contents.held(self.view.id, block)
     }
 
+    /// The temporaries whose value at the start of `block` is of no use, even if one that another way brings to the same
+    /// return or call may be.
+    fn idle_at_start(&self, block: BlockId) -> RegSet {
+        let (view, summaries, reads) = (self.view, self.summaries, &self.summaries.reads);
+        if view.callers() == Callers::Opaque || !view.body.handovers.is_empty() {
+            return RegSet::NONE;
+        }
+        let mut read = self.through_call(block, view.called(block), reads.after_block(view.id, block));
+        for instruction in view.body.graph.instructions(block).iter().rev() {
+            read = view.before(instruction, read);
+        }
+        self.held(block).idle_at_start - read - summaries.odd_arguments - reads.by_handlers
+    }
+
     fn beyond(&self, edge: EdgeId) -> RegSet {
         let graph = &self.view.body.graph;
         match graph[edge].target() {
@@ -205,6 +225,8 @@ impl Liveness<'_> {
                 Some(summary) => (after - summary.kills) | summary.reads,
                 None => graph.instructions(block).iter().rfold(after, |after, it| view.before(it, after)),
             };
+            let live =
+                if live.overlaps(self.held(block).idle_at_start) { live - self.idle_at_start(block) } else { live };
             let at_start = live | self.held(block).unread_at_start | self.closed_window(view.windows.at_start(block));
             solution.at_start[block] = at_start;
             at_start

@@ -24,7 +24,9 @@ use crate::analysis::{
     Analysis, Body, Callee, Library, Program, Routine, RoutineFrames, RoutineId, RoutineMap, Routines,
 };
 
-/// A routine that may come to call itself through pointers grows by at most one part in this many.
+/// More routines than this that all lead to each other are no recursion, but the bulk of a program.
+const LARGEST_RECURSION: usize = 64;
+/// A routine that may conceivably come to call itself grows by at most one part in this many.
 const SHARE_OF_FRAME: i64 = 4;
 /// Following the addresses that a routine takes may cost this many steps for each of its instructions.
 const STEPS_PER_INSTRUCTION: usize = 16;
@@ -36,13 +38,21 @@ pub(crate) struct FrameWord {
     pub(crate) offset: i32,
 }
 
+/// What growth gives a routine.
+pub(crate) struct AddedWords {
+    /// For each block that ends in a call, where the added word is there.
+    pub(crate) at_calls: BlockMap<Option<FrameWord>>,
+    /// Nothing reads the copy of the return address, so that it is a second such word.
+    pub(crate) is_copy_free: bool,
+}
+
 /// How often a routine can be on one stack, which bounds what its growth costs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Recursion {
     Never,
-    /// It calls through pointers, and can be reached through them. That is so for most of a large program.
+    /// It can reach itself through pointers, or through a large tangle of calls. That is so for most of a large program.
     Conceivable,
-    /// It is on a circle of direct calls, so its depth may well be what fills the stack.
+    /// It calls itself, or is one of a few that call each other, so its depth may well be what fills the stack.
     Direct,
 }
 
@@ -60,16 +70,12 @@ impl Neighbours {
 }
 
 impl Analysis<'_> {
-    /// For each block that ends in a call, where the added word is there. `None` if the frame cannot grow.
-    pub(crate) fn added_words(
-        &self,
-        routine: Routine<'_>,
-        frames: &RoutineFrames<'_>,
-    ) -> Option<BlockMap<Option<FrameWord>>> {
+    /// `None` if the frame cannot grow.
+    pub(crate) fn added_words(&self, routine: Routine<'_>, frames: &RoutineFrames<'_>) -> Option<AddedWords> {
         let id = routine.id();
         let (program, body) = (&self.program, &self.routines[id].body);
         let growth = i64::from(program.abi().frame_growth?);
-        let recursion = self.stacks.neighbours.recursion.get_or_init(|| self.find_recursion())[id];
+        let recursion = self.stacks.neighbours.recursion.get_or_init(|| find_recursion(routine))[id];
         if recursion == Recursion::Direct || !self.keeps_to_itself(id) || !frames.can_grow(growth) {
             return None;
         }
@@ -85,6 +91,10 @@ impl Analysis<'_> {
             return None;
         }
 
+        // Whoever follows frame pointers finds a return address just above the saved one.
+        let word = i64::from(program.abi().word);
+        let mut is_copy_free =
+            usage.loaded.iter().all(|bytes| bytes.end <= 0) && usage.taken.iter().all(|taken| taken.offset < -word);
         let mut words = body.graph.block_map(None);
         for (block, callee) in body.calls().filter(|&(block, _)| body.graph.last(block).flow.is_routine_call()) {
             // Hooks such as `mcount` look into their caller's frame, and so may a routine that is written to match.
@@ -92,9 +102,10 @@ impl Analysis<'_> {
             if depth == 0 || callee == Callee::Import(Library::Hook) || self.reach_of(callee) > depth {
                 return None;
             }
+            is_copy_free &= self.reach_of(callee) <= depth - word;
             words[block] = Some(word_at_call(program, body, block, frames, &usage)?);
         }
-        Some(words)
+        Some(AddedWords { at_calls: words, is_copy_free })
     }
 
     /// Whether only the routine's new code uses its frame, and only from its one entry.
@@ -119,52 +130,57 @@ impl Analysis<'_> {
             highest.unwrap_or(0) - i64::from(program.abi().word)
         })
     }
-
-    fn find_recursion(&self) -> RoutineMap<Recursion> {
-        let routines = &self.routines;
-        let node = |id: RoutineId| NodeIndex::new(id.index());
-        let mut graph = DiGraph::<(), ()>::with_capacity(routines.len() + 1, 0);
-        for _ in routines.ids() {
-            graph.add_node(());
-        }
-        for callee in routines.ids() {
-            graph.extend_with_edges(routines.callers(callee).iter().map(|&caller| (node(caller), node(callee))));
-        }
-        let is_direct = on_circles(&graph);
-
-        let pointers = graph.add_node(());
-        for id in routines.ids() {
-            let may_call_back = |callee| match callee {
-                Callee::Import(import) => !import.is_plain(),
-                _ => callee == Callee::Unknown,
-            };
-            if routines.callees(id).any(may_call_back) {
-                graph.add_edge(node(id), pointers, ());
-            }
-            if !self.survey.pointers_to(routines[id].fragments[0].start).is_empty() {
-                graph.add_edge(pointers, node(id), ());
-            }
-        }
-        let is_conceivable = on_circles(&graph);
-
-        let recursion = |id: RoutineId| match (is_direct[id.index()], is_conceivable[id.index()]) {
-            (true, _) => Recursion::Direct,
-            (false, true) => Recursion::Conceivable,
-            (false, false) => Recursion::Never,
-        };
-        routines.ids().map(recursion).collect()
-    }
 }
 
-/// For each node, whether a way leads from it back to it.
-fn on_circles(graph: &DiGraph<(), ()>) -> Vec<bool> {
-    let mut is_on_circle = vec![false; graph.node_count()];
-    for component in petgraph::algo::kosaraju_scc(graph) {
-        for &node in &component {
-            is_on_circle[node.index()] = component.len() > 1 || graph.contains_edge(node, node);
+/// For all routines of the file that `any` is in. A call that never returns is taken for no step of a recursion.
+fn find_recursion(any: Routine<'_>) -> RoutineMap<Recursion> {
+    let (analysis, routines) = (any.analysis, &any.analysis.routines);
+    let node = |id: RoutineId| NodeIndex::new(id.index());
+    let mut graph = DiGraph::<(), ()>::with_capacity(routines.len() + 1, 0);
+    for _ in routines.ids() {
+        graph.add_node(());
+    }
+    let mut call_pointers = Vec::new();
+    for id in routines.ids() {
+        let routine = any.other(id);
+        let calls = routine.calls().filter(|&(block, _)| routine.graph().successors(block).next().is_some());
+        for (block, callee) in calls.chain(routine.tail_calls().map(|(edge, it)| (routine.graph()[edge].from, it))) {
+            let callee = routine.own_import(block).map_or(callee, |own| Callee::Routine(own.entry));
+            match (routines.called(callee), callee) {
+                (Some(callee), _) => _ = graph.add_edge(node(id), node(callee), ()),
+                (_, Callee::Unknown | Callee::Import(Library::Foreign | Library::Catching)) => call_pointers.push(id),
+                _ => {}
+            }
         }
     }
-    is_on_circle
+    let direct = sizes_of_tangles(&graph);
+
+    let pointers = graph.add_node(());
+    graph.extend_with_edges(call_pointers.into_iter().map(|id| (node(id), pointers)));
+    for id in routines.ids().filter(|&id| !analysis.survey.pointers_to(routines[id].fragments[0].start).is_empty()) {
+        graph.add_edge(pointers, node(id), ());
+    }
+    let conceivable = sizes_of_tangles(&graph);
+
+    let recursion = |id: RoutineId| match (direct[id.index()], conceivable[id.index()]) {
+        (1..=LARGEST_RECURSION, _) => Recursion::Direct,
+        (_, 1..) => Recursion::Conceivable,
+        _ => Recursion::Never,
+    };
+    routines.ids().map(recursion).collect()
+}
+
+/// For each node, how many others are on ways from it back to it, with itself. One that leads straight to itself has 1.
+fn sizes_of_tangles(graph: &DiGraph<(), ()>) -> Vec<usize> {
+    let mut sizes = vec![0; graph.node_count()];
+    for component in petgraph::algo::kosaraju_scc(graph) {
+        for &node in &component {
+            let is_own_callee = graph.contains_edge(node, node);
+            sizes[node.index()] =
+                if is_own_callee || component.len() == 1 { is_own_callee.into() } else { component.len() };
+        }
+    }
+    sizes
 }
 
 /// Whether the words can be put on at the entry and taken off at each way out.

@@ -10,7 +10,7 @@ mod usage;
 
 use std::sync::OnceLock;
 
-pub(crate) use self::growth::FrameWord;
+pub(crate) use self::growth::{AddedWords, FrameWord};
 pub(crate) use self::red_zone::{RedZone, RedZoneUse, StackMove};
 use self::sharing::{Accesses, Sharing};
 use super::{Analysis, Callee, Library, Program, RoutineFrames, RoutineId, RoutineMap, Routines, Survey};

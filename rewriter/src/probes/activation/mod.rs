@@ -47,14 +47,14 @@ impl Storage {
     pub(crate) fn any_in_frame(facts: &RoutineFacts<'_>, block: BlockId) -> Option<Self> {
         let base = facts.routine.abi().registers.stack_pointer;
         let padding = facts.spare_words()[block].map(|offset| Self::Padding(FrameWord { base, offset }));
-        padding.or_else(|| facts.added_words()?[block].map(Self::Added))
+        padding.or_else(|| facts.added_words()?.at_calls[block].map(Self::Added))
     }
 
     /// The storage for each block that ends in a call. The routine is entered `entries` times, and `uses` says how
-    /// often a value waits at the end of a block.
+    /// often a value waits at the end of a block. A frame that `keeps_context` grows anyway, where that gives it a word.
     pub(crate) fn choose(
         facts: &RoutineFacts<'_>,
-        entries: f32,
+        (entries, keeps_context): (f32, bool),
         uses: impl Fn(BlockId) -> f32,
     ) -> BlockMap<Option<Self>> {
         let (routine, graph) = (facts.routine, facts.routine.graph());
@@ -85,12 +85,12 @@ impl Storage {
         let Some(added_words) = facts.added_words() else { return chosen };
         let (mut grown, mut gain) = (chosen.clone(), 0.0);
         for block in in_slots {
-            if let Some(storage) = added_words[block].map(Self::Added) {
+            if let Some(storage) = added_words.at_calls[block].map(Self::Added) {
                 gain += uses(block) * (Self::FrameSlot.cost() - storage.cost());
                 grown[block] = Some(storage);
             }
         }
-        if gain > entries * COST_OF_GROWTH {
+        if gain > entries * COST_OF_GROWTH || keeps_context && added_words.is_copy_free {
             chosen = grown;
         }
         chosen

@@ -23,7 +23,7 @@ pub(crate) struct KeptNumber {
 
 impl KeptNumber {
     /// Far from that of any other call, and small enough for an immediate beside a displacement.
-    fn tag(self) -> i64 {
+    pub(crate) fn tag(self) -> i64 {
         (self.call.0.wrapping_mul(CACHE_MULTIPLIER) >> 34) as i64
     }
 }
@@ -76,6 +76,26 @@ impl FrameSlot {
         s.branch_if(number, Relation::AtLeast, kept.paths as i64, lost);
     }
 
+    /// Stores `number` as helpers do, which get the `tag` in a register. Overwrites the former.
+    pub(crate) fn save_any_number(self, s: &mut Snippet, [number, tag]: [Local; 2]) {
+        s.store(Location::at(self.address, 0), number);
+        s.add(number, number, tag);
+        s.add(number, self.stack_pointer, number);
+        s.store(Location::at(self.address, self.word), number);
+    }
+
+    /// Puts that number in the place of the `tag`, or else one that is out of range.
+    pub(crate) fn load_any_number(self, s: &mut Snippet, tag: Local) {
+        let (number, lost) = (Location::at(self.address, 0), s.place());
+        let (kept, check) = (s.scratch(), tag);
+        s.set(kept, number);
+        s.add(check, check, kept);
+        s.add(check, self.stack_pointer, check);
+        s.branch_if(check, Relation::NotEqual, number.plus(self.word), lost);
+        s.set(tag, kept);
+        s.seldom(lost, |s| s.set(tag, -1));
+    }
+
     /// Stores `cell`, and overwrites that register.
     pub(crate) fn save_context(self, s: &mut Snippet, cell: Local) {
         self.save(s, self.last_pair, cell, 0);
@@ -86,9 +106,9 @@ impl FrameSlot {
         self.load(s, self.last_pair, [cell, spare], 0, lost);
     }
 
-    /// The two words that a context takes, for those who check them in another way.
-    pub(crate) fn context_words(self) -> [Location; 2] {
-        [self.last_pair, self.last_pair + self.word].map(|offset| Location::at(self.address, offset))
+    /// The two words just below the slot, which are those for a context in the next frame down.
+    pub(crate) fn words_below(self) -> [Location; 2] {
+        [-2 * self.word, -self.word].map(|offset| Location::at(self.address, offset))
     }
 
     fn save(self, s: &mut Snippet, offset: i32, value: Local, tag: i64) {

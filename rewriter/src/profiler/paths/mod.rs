@@ -15,7 +15,7 @@ use eelrs_arch::{DelaySlot, Traits};
 use eelrs_map as map;
 use eelrs_runtime::interface::MANY_PATHS;
 pub(super) use numbering::Ranks;
-pub(super) use probes::{NUMBER, PathProbes};
+pub(super) use probes::{NUMBER, PathProbes, count_in_any_array};
 pub use selected::SelectedPath;
 pub(super) use versions::Budget;
 
@@ -32,13 +32,21 @@ pub(super) struct Uses {
     needs_record: bool,
     in_context: bool,
     traces: bool,
+    /// Contexts are counted too.
+    has_contexts: bool,
 }
 
 impl Uses {
     pub(super) fn of(options: &Options) -> Self {
         let (counts, in_context, traces) =
             (options.counts(Detail::Paths), options.counts(Detail::PathsInContexts), options.trace.is_some());
-        Self { counts, needs_record: in_context || !options.metrics.is_empty(), in_context, traces }
+        Self {
+            counts,
+            needs_record: in_context || !options.metrics.is_empty(),
+            in_context,
+            traces,
+            has_contexts: options.contexts,
+        }
     }
 
     /// Whether a path that has code of its own gets a static counter.

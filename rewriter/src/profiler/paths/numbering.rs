@@ -69,7 +69,7 @@ impl PathPlan {
             let keeps = has_number[block] && graph.successors(block).next().is_some();
             if keeps { weights.of_block(graph, block) } else { 0.0 }
         };
-        let storage = Storage::choose(facts, entries, numbers_at);
+        let storage = Storage::choose(facts, (entries, uses.has_contexts), numbers_at);
         let plan_block = |block: BlockId| BlockPlan {
             has_room: facts.has_room_for_variable(block),
             storage: storage[block],

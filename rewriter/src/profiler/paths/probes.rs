@@ -1,10 +1,10 @@
 //! The snippets that keep and count the numbers of paths.
 
 use eelrs_arch::graph::{BlockId, EdgeId, EdgeKind, Graph};
-use eelrs_arch::snippet::{Local, Location, Operand};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_map::EndKind;
-use eelrs_runtime::interface::{Kind, Service, Step};
+use eelrs_runtime::interface::{Kind, MAX_ARRAY, Service, Step};
 
 use super::placement::Potentials;
 use super::tracing::Code;
@@ -12,6 +12,7 @@ use super::{Counters, Onward, PathPlan, tracing};
 use crate::analysis::Routine;
 use crate::edit::Edits;
 use crate::probes::activation::{FrameSlot, KeptNumber, Storage};
+use crate::probes::helpers::Helper;
 use crate::probes::state::State;
 use crate::profiler::contexts::Contexts;
 use crate::profiler::metrics;
@@ -22,6 +23,10 @@ pub(in crate::profiler) const NUMBER: Local = Local::Variable(0);
 
 /// The number is set before a branch, rather than in a stub, for an edge that is taken at least this often.
 const WORTH_SETTING_EARLY: f32 = 0.3;
+
+/// A helper gets an array as one word: its end, and from these bits on its length and its index.
+const LENGTH_SHIFT: u32 = Kind::MAX_SUBJECT.ilog2();
+const ARRAY_SHIFT: u32 = LENGTH_SHIFT + MAX_ARRAY.ilog2() + 1;
 
 /// The path probes of one routine.
 pub(in crate::profiler) struct PathProbes<'a> {
@@ -107,10 +112,18 @@ impl<'a> PathProbes<'a> {
         slot.save_number(s, self.kept(block), NUMBER, self.potentials.at_end(block));
     }
 
-    /// Takes the number from `slot` after a call, and does what `edge` does.
-    pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: FrameSlot) {
+    /// The number itself at the end of `block`, as a sum.
+    pub(in crate::profiler) fn number_at(&self, block: BlockId) -> (Local, i64) {
+        (NUMBER, self.potentials.at_end(block))
+    }
+
+    /// Takes the number from `slot` after a call, unless a helper has, and does what `edge` does.
+    pub(in crate::profiler) fn resume(&self, s: &mut Snippet, edge: EdgeId, slot: Option<FrameSlot>) {
         let (from, plan, lost) = (self.graph[edge].from, self.plan.edges[edge], s.place());
-        slot.load_number(s, self.kept(from), NUMBER, lost);
+        match slot {
+            Some(slot) => slot.load_number(s, self.kept(from), NUMBER, lost),
+            None => s.branch_if(NUMBER, Relation::AtLeast, self.kept(from).paths as i64, lost),
+        }
         if let Some(end) = plan.end {
             self.count(s, from, end, 0);
         }
@@ -122,7 +135,7 @@ impl<'a> PathProbes<'a> {
         });
     }
 
-    fn kept(&self, call: BlockId) -> KeptNumber {
+    pub(in crate::profiler) fn kept(&self, call: BlockId) -> KeptNumber {
         KeptNumber { call: self.graph.last(call).address, paths: self.plan.blocks[call].paths }
     }
 
@@ -161,10 +174,18 @@ impl<'a> PathProbes<'a> {
         if let Some(counter) = pin.ok().and_then(|pin| self.plan.pins[pin].counter) {
             return s.count(self.state.counter(counter));
         }
+        let calls_helper = known.is_none() && self.weights.of_block(self.graph, block) < self.state.helpers_below;
         let counter = match end.counters {
             Counters::None => return,
             Counters::Static(first) if known.is_some() => self.state.counter(first),
             Counters::Static(first) => element(s, self.state.counter(first), potential),
+            Counters::Array(array) if calls_helper => {
+                let packed = u64::from(array) << ARRAY_SHIFT | end.paths << LENGTH_SHIFT | u64::from(subject);
+                return Helper::CountInArray.call_with_sum(s, (NUMBER, potential), packed as i64);
+            }
+            Counters::Seldom | Counters::Records if calls_helper => {
+                return Helper::CountInRecord.call_with_sum(s, (NUMBER, potential), Kind::Path.key(subject).into());
+            }
             Counters::Array(array) => {
                 let (cell, pointer, missing) = (self.state.array_cell(array), s.scratch(), s.place());
                 s.set(pointer, cell);
@@ -202,8 +223,7 @@ impl<'a> PathProbes<'a> {
                 record
             }
             (Some(contexts), _) => {
-                let thread = self.state.thread(s);
-                let cell = contexts.number_of_site(s, thread, 0);
+                let cell = contexts.number_of_site(s, 0);
                 self.state.record_in_context(s, cell, number, (kind.key(subject), paths))
             }
             (None, Operand::Local(number)) => self.state.record(s, number, kind.key(subject)),
@@ -214,6 +234,26 @@ impl<'a> PathProbes<'a> {
             }
         }
     }
+}
+
+/// Does what [`Helper::CountInArray`] is for.
+pub(in crate::profiler) fn count_in_any_array(s: &mut Snippet, state: &State, [number, packed]: [Local; 2]) {
+    let (pointer, missing) = (s.scratch(), s.place());
+    s.compute(pointer, packed, Arithmetic::ShiftRight, i64::from(ARRAY_SHIFT));
+    s.set(pointer, state.array_cell(0).element(pointer, state.word));
+    s.branch_if(pointer, Relation::Equal, 0, missing);
+    s.seldom(missing, |s| {
+        let key = s.scratch();
+        s.compute(key, packed, Arithmetic::And, (1 << LENGTH_SHIFT) - 1);
+        s.compute(key, key, Arithmetic::Multiply, i64::from(Kind::Array.key(1) - Kind::Array.key(0)));
+        s.add(key, key, i64::from(Kind::Array.key(0)));
+        s.compute(pointer, packed, Arithmetic::ShiftRight, i64::from(LENGTH_SHIFT));
+        s.compute(pointer, pointer, Arithmetic::And, (1 << (ARRAY_SHIFT - LENGTH_SHIFT)) - 1);
+        s.call(Service::Array as u8, pointer, key, Some(pointer));
+        s.compute(packed, packed, Arithmetic::ShiftRight, i64::from(ARRAY_SHIFT));
+        s.store(state.array_cell(0).element(packed, state.word), pointer);
+    });
+    s.count(Location::at(pointer, 0).element(number, 8));
 }
 
 fn add(s: &mut Snippet, addend: i64) {

@@ -1,8 +1,8 @@
 //! The probe that appends a path to its thread's trace.
 
-use eelrs_arch::snippet::{Arithmetic, Location, Op, Operand};
+use eelrs_arch::snippet::{Arithmetic, Local, Location, Op, Operand};
 use eelrs_arch::{Relation, Snippet};
-use eelrs_runtime::interface::trace_code::{FIRST_NUMBERED, PART, PARTS};
+use eelrs_runtime::interface::trace_code::{FIRST_NUMBERED, FIRST_VACANT, PART, PARTS};
 use eelrs_runtime::interface::{AreaWord, Service};
 
 use crate::probes::state::State;
@@ -37,22 +37,28 @@ pub(super) fn append(s: &mut Snippet, state: &State, code: Code, number: Operand
     }
     let parts = if number.is_some() { PARTS as i64 } else { 0 };
     let (position, base, is_full) = (s.scratch(), s.scratch(), s.place());
-    let (mask, limit) = (i64::from(state.config.trace_words - 1), state.area_word(AreaWord::TraceLimit));
+    let (words, limit) = (state.config.trace_words, state.area_word(AreaWord::TraceLimit));
     s.push(Op::FetchAdd(position, state.area_word(AreaWord::TracePosition), (parts + 1).into()));
     if parts > 0 {
         s.add(position, position, parts);
     }
     s.branch_if(position, Relation::AtLeast, limit, is_full);
     s.set(base, state.area_word(AreaWord::TraceBase));
+    let replace_vacant = |s: &mut Snippet, position: Local, word: Operand| {
+        let vacant = s.scratch();
+        s.compute(vacant, position, Arithmetic::ShiftRight, i64::from(words.ilog2()));
+        s.compute(vacant, vacant, Arithmetic::And, i64::from(!PART));
+        s.compute(vacant, vacant, Arithmetic::Or, i64::from(FIRST_VACANT));
+        s.compute(position, position, Arithmetic::And, i64::from(words - 1));
+        s.push(Op::ReplaceNarrow(Location::at(base, 0).element(position, WORD), vacant, word, is_full));
+    };
     for (part, number) in (0..parts).zip(number.into_iter().cycle()) {
-        let (index, word) = (s.scratch(), s.scratch());
-        s.add(index, position, part - parts);
-        s.compute(index, index, Arithmetic::And, mask);
+        let (earlier, word) = (s.scratch(), s.scratch());
+        s.add(earlier, position, part - parts);
         s.compute(word, number, Arithmetic::ShiftRight, 31 * part);
         s.compute(word, word, Arithmetic::Or, i64::from(PART as i32));
-        s.push(Op::StoreNarrow(Location::at(base, 0).element(index, WORD), word.into(), WORD));
+        replace_vacant(s, earlier, word.into());
     }
-    s.compute(position, position, Arithmetic::And, mask);
-    s.push(Op::StoreNarrow(Location::at(base, 0).element(position, WORD), code, WORD));
+    replace_vacant(s, position, code);
     s.seldom(is_full, ask);
 }
