@@ -6,12 +6,15 @@ mod launch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use cli::{browse, diff, documents, export, inspect, link, merge, output, report, rewrite, run};
+use cli::{browse, cache, diff, documents, export, inspect, link, merge, output, report, rewrite, run, window};
 
 const EXAMPLES: &str = "\
 Examples:
   Profile one run:
     eelrs run -- gzip -c big.txt > /dev/null
+
+  The same, with all its libraries and all the programs that it starts:
+    eelrs run --follow -- make
 
   Rewrite once, run as often as you like, and report on all the runs:
     eelrs rewrite /usr/bin/gzip -o gzip.prof
@@ -42,8 +45,14 @@ enum Command {
     Diff(diff::Args),
     /// Sum profiles into one file that opens without the binaries
     Merge(merge::Args),
+    /// Keep what running processes count in the next seconds
+    Window(window::Window),
+    /// Show what running processes count, again and again
+    Top(window::Top),
     /// Write profiles in the format of another tool
     Export(export::Args),
+    /// Show or clear the cache of `run --follow`
+    Cache(cache::Args),
     /// Print a file to include in a build
     Glue(documents::Glue),
     /// Print completions for a shell
@@ -65,6 +74,9 @@ fn main() -> ExitCode {
         Command::Browse(args) => args.execute(),
         Command::Diff(args) => args.execute(),
         Command::Merge(args) => args.execute(),
+        Command::Window(args) => args.execute(),
+        Command::Top(args) => args.execute(),
+        Command::Cache(args) => args.execute(),
         Command::Export(args) => args.execute(),
         Command::Glue(args) => args.execute(),
         Command::Completions(args) => args.execute(Command::command()),

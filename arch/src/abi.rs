@@ -193,6 +193,8 @@ pub enum SystemCall {
     Clone,
     /// Also returns in a new process.
     Fork,
+    /// Opens a file. It is told from the others only on machines that eelrs itself runs on.
+    Open,
     /// Returns from a signal handler. Unwinders know such code by its bytes.
     SignalReturn,
     /// Any other.

@@ -57,6 +57,26 @@ pub enum Error {
         /// The names that exist.
         known: String,
     },
+    /// No process is of the program that was asked for.
+    #[error("none of the processes is of `{}`; --program takes one of: {known}", wanted.display())]
+    UnknownProgram {
+        /// The name.
+        wanted: PathBuf,
+        /// The programs that there are.
+        known: String,
+    },
+    /// This snapshot has none of the runs.
+    #[error("{}: is of other processes, so there is nothing to subtract; --since takes an earlier copy or merge of the same profiles", .0.display())]
+    OtherRuns(PathBuf),
+    /// This snapshot has counted more than the profiles.
+    #[error("{}: is later than the profiles that it is to be subtracted from; swap the two", .0.display())]
+    LaterSnapshot(PathBuf),
+    /// This snapshot is a sum, and only some of its runs are among the profiles.
+    #[error("{}: also sums runs that the profiles lack, and a sum cannot be taken apart; add those profiles, or use a copy of the live ones", .0.display())]
+    WiderSnapshot(PathBuf),
+    /// What is wanted of this binary cannot be subtracted.
+    #[error("{}: traces, and the marks of --mode coverage, cannot be subtracted; use counts of paths, edges or contexts", .0.display())]
+    NoDifference(PathBuf),
     /// One object is needed, and it could be any of these.
     #[error("the profiles are of several binaries; pick one with --object: {0}")]
     SeveralObjects(String),

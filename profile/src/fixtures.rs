@@ -4,7 +4,7 @@ use eelrs_runtime::format::Entry;
 
 use crate::image::Image;
 use crate::map::{Arrival, Block, Departure, End, EndKind, ProgramMap, Routine};
-use crate::model::{Object, Profile};
+use crate::model::{Counts, Object, Profile};
 
 const SITE_BITS: u32 = 4;
 
@@ -72,9 +72,11 @@ pub fn run() -> Vec<Entry> {
 
 /// The profile of one process.
 pub fn profile(map: ProgramMap, entries: impl IntoIterator<Item = Entry>) -> Profile {
+    let mut counts = Counts::new(&map);
+    assert_eq!(counts.add(&map, entries), 0, "some entries do not fit the map");
+    counts.settle(&map);
     let mut object = Object::new("/bin/demo".into(), map, true, Image::default());
-    assert_eq!(object.add_counts(entries), 0, "some entries do not fit the map");
     object.processes = 1;
-    object.settle();
+    object.set_counts(counts);
     Profile { objects: vec![object], ..Profile::default() }
 }

@@ -32,6 +32,7 @@
 //! | `Context`, `Foreign`, `PathInContext`, `Outside`, `Fact` | `a`, `value`, count |
 //! | `Array`, `Static`, `Steps` | for each counter that is not zero: 1 + the counters skipped before it, count; then 0 |
 //! | `PathCost`, `CallCost` | `a`, `value`, the number of sums, each sum in zigzag form |
+//! | `Skip`, which is a mention | `a`, the bytes |
 //! | `Trace` | the first position, `value`, the number of words, each word |
 //!
 //! # In both forms
@@ -119,8 +120,8 @@ pub struct Header {
     /// Lengths of the two absolute paths that follow the header, without terminators; zero where one is unknown.
     ///
     /// The first is `/proc/self/exe`, which names the loader after `ld.so program`. The second is `AT_EXECFN`, which
-    /// names the script after a `#!` line. The identity tells which one is the program. A library has only the first,
-    /// which is the loader's name for it.
+    /// names the script after a `#!` line. The identity tells which one is the program. For a library the first is the
+    /// loader's name for it, and the second is `/proc/self/exe` if there is the flag [`Self::OF_LIBRARY`].
     pub path_lengths: [u16; 2],
     /// Tells the process from others with its id: a hash of when and in which namespace it started. Zero if unknown.
     pub birth: u32,
@@ -141,6 +142,8 @@ impl Header {
     pub const PATHS_FOLDED: u32 = 8;
     /// Threads that had one thread pointer counted in the same place, and may have undone each other's counts.
     pub const THREADS_MIXED: u32 = 16;
+    /// The second path is that of the program which had loaded the file.
+    pub const OF_LIBRARY: u32 = 32;
 
     /// A header for this machine, in which all that describes the process is zero.
     pub const fn new(form: Form) -> Self {

@@ -99,7 +99,7 @@ impl Args {
             Format::Pixie => return self.write_pixie(),
             Format::Mon => return self.write_mon(),
         };
-        let profile = only_source(report::load(&self.profiles.sources(format.purpose()))?, self.source)?;
+        let profile = only_source(report::load(&self.profiles.sources(format.purpose())?)?, self.source)?;
         report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let format = match (format, self.weight.as_deref().map(|name| profile.weight(name))) {
             (export::Format::Folded(_), Some(weight)) => export::Format::Folded(weight),

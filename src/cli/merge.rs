@@ -32,7 +32,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let sources = self.profiles.sources(Purpose::Merging);
+        let sources = self.profiles.sources(Purpose::Merging)?;
         let path = &self.output;
         if output::is_stdout(path) {
             output::refuse_terminal()?;
@@ -57,7 +57,8 @@ impl Args {
     }
 }
 
-fn load(sources: &Sources) -> Result<Profile> {
+/// Sums for a merged profile.
+pub fn load(sources: &Sources) -> Result<Profile> {
     let profile = sources.load()?;
     report::require_sound_files(&profile, "nothing is merged")?;
     report::warn(&profile);

@@ -1,6 +1,7 @@
 //! A module for each subcommand, and what they share.
 
 pub mod browse;
+pub mod cache;
 pub mod diff;
 pub mod documents;
 pub mod export;
@@ -12,3 +13,4 @@ pub mod output;
 pub mod report;
 pub mod rewrite;
 pub mod run;
+pub mod window;

@@ -146,6 +146,14 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Fails if no file can be made at `path`.
+pub fn check_writable(path: &Path) -> Result<()> {
+    if is_stdout(path) || path.exists() && !path.is_dir() {
+        return Ok(());
+    }
+    replace_file(path, None, |_| Err(())).map(drop).with_context(|| path.display().to_string())
+}
+
 /// Does what [`replace`] does, if the file is [replaceable](check_replaceable).
 pub fn write_file(path: &Path, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     check_replaceable(path)?;

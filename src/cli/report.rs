@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use clap::builder::{ArgPredicate, OsStringValueParser, TypedValueParser};
 use console::Term;
 use eelrs_profile::icache::Cache;
-use eelrs_profile::load::{Purpose, Sources};
+use eelrs_profile::load::{Purpose, Snapshot, Sources};
 use eelrs_profile::model::Profile;
 use eelrs_profile::render::text::{grouped, percent};
 use eelrs_profile::{SourceMap, report};
@@ -43,6 +43,9 @@ pub struct Profiles {
     /// Profiles, or directories of them; all are summed
     #[arg(value_name = "PROFILE", required = true)]
     profiles: Vec<PathBuf>,
+    /// Subtract this earlier copy or merge of the same processes' profiles; may be repeated
+    #[arg(long, value_name = "PROFILE")]
+    since: Vec<PathBuf>,
     #[command(flatten)]
     binaries: Binaries,
 }
@@ -55,6 +58,9 @@ pub struct Binaries {
     /// Read only the profiles of the rewritten file with this name or path
     #[arg(long, value_name = "NAME")]
     object: Option<PathBuf>,
+    /// Read only the profiles of the processes that ran the program with this name or path
+    #[arg(long, value_name = "NAME")]
+    program: Option<PathBuf>,
     /// The unstripped binary, its debug file, or a directory of debug files; may be repeated
     #[arg(long, value_name = "PATH")]
     debug_info: Vec<PathBuf>,
@@ -111,6 +117,10 @@ enum View {
     Paths,
     /// The routines that ran
     Functions,
+    /// The programs and libraries that were counted
+    Objects,
+    /// Each program with its libraries
+    Programs,
     /// The basic blocks that ran
     Blocks,
     /// The control-flow edges that were taken
@@ -130,7 +140,7 @@ enum View {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let options = self.options.for_stream(&Term::stdout())?;
-        let profile = self.profiles.sources(options.purpose()).load_for_report()?;
+        let profile = self.profiles.sources(options.purpose())?.load_for_report()?;
         warn(&profile);
         if self.fail_under.is_some() {
             require_present_builds(&profile, "--fail-under cannot pass")?;
@@ -176,14 +186,18 @@ fn parse_rule(rule: OsString) -> Result<(PathBuf, PathBuf), &'static str> {
 
 impl Profiles {
     pub fn load(self) -> Result<Profile> {
-        load(&self.sources(Purpose::Counts))
+        load(&self.sources(Purpose::Counts)?)
     }
 
-    pub fn sources(self, purpose: Purpose) -> Sources {
-        Sources { purpose, ..self.binaries.sources(self.profiles) }
+    pub fn sources(self, purpose: Purpose) -> Result<Sources> {
+        let since = (!self.since.is_empty()).then(|| Snapshot::take(&self.since)).transpose()?;
+        Ok(Sources { purpose, since, ..self.binaries.sources(self.profiles) })
     }
 
     pub fn load_beside(self, baseline: &[PathBuf]) -> Result<[Profile; 2]> {
+        if !self.since.is_empty() {
+            return Err(output::misuse("--since goes without --baseline; use `eelrs merge --since` first"));
+        }
         self.binaries.load_both(baseline, self.profiles)
     }
 }
@@ -197,13 +211,13 @@ impl Binaries {
         Ok(both)
     }
 
-    fn sources(self, profiles: Vec<PathBuf>) -> Sources {
+    pub fn sources(self, profiles: Vec<PathBuf>) -> Sources {
         let mut source_map = SourceMap::default();
         for (old, new) in &self.source_map {
             source_map.add(old, new);
         }
-        let Self { binary: binaries, object, debug_info, .. } = self;
-        Sources { profiles, binaries, object, debug_info, source_map, purpose: Purpose::Counts }
+        let Self { binary: binaries, object, program, debug_info, .. } = self;
+        Sources { profiles, binaries, object, program, debug_info, source_map, ..Sources::default() }
     }
 }
 
@@ -257,6 +271,8 @@ impl ReportOptions {
             View::Summary => report::View::Summary,
             View::Paths => report::View::Paths,
             View::Functions => report::View::Functions,
+            View::Objects => report::View::Objects,
+            View::Programs => report::View::Programs,
             View::Blocks => report::View::Blocks,
             View::Edges => report::View::Edges,
             View::Context => report::View::Context,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use eelrs_profile::output::resolved;
-pub use options::{Program, RewriteOptions};
+pub use options::{Program, RewriteOptions, parse_size};
 
 use super::output;
 

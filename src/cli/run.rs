@@ -1,14 +1,15 @@
 //! `eelrs run`.
 
+mod follow;
 mod libraries;
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
-use std::{env, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use console::Term;
 use eelrs_profile::load::merged::{self, Kind};
 use eelrs_profile::load::{EXTENSION, Purpose, Sources};
@@ -18,10 +19,10 @@ use regex::Regex;
 use self::libraries::Libraries;
 use super::output;
 use super::report::{self, ReportOptions};
-use super::rewrite::{Program, RewriteOptions};
+use super::rewrite::RewriteOptions;
+use crate::launch::emulator::{Emulator, SEARCH_PATH};
 use crate::launch::process::{self, HeldSignals};
-use crate::launch::workspace::Workspace;
-use crate::launch::{emulator, loader};
+use crate::launch::workspace::{Profiles, Workspace};
 
 /// The status that `env` and `timeout` also use for their own failures.
 const OWN_FAILURE: u8 = 125;
@@ -30,6 +31,7 @@ const EXAMPLES: &str = "\
 Examples:
   eelrs run -- gzip -c big.txt > /dev/null
   eelrs run --metric time --view calls -- ./app input
+  eelrs run --follow --mode edges --view programs -- make -j2
   eelrs run --with-libs liblzma --save profiles -- xz -k big.txt
 
 The report goes to standard error. The exit status is the program's, or 125 if eelrs itself failed.";
@@ -40,7 +42,10 @@ pub struct Args {
     /// The program, by path or on $PATH, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-    /// Also rewrite the linked libraries whose file name matches; may be repeated
+    /// Also profile every library that is loaded and every program that is executed, at any depth
+    #[arg(long, conflicts_with_all = ["guide", "select", "sysroot"])]
+    follow: bool,
+    /// Also rewrite the linked libraries whose file name matches, or with --follow only those; may be repeated
     #[arg(long, value_name = "REGEX")]
     with_libs: Vec<Regex>,
     /// Where a program for another machine has its loader and libraries [default: a cross compiler's]
@@ -52,6 +57,9 @@ pub struct Args {
     /// Only save the profile
     #[arg(long, requires = "save")]
     no_report: bool,
+    /// While the command runs, make this a link to its profiles, for `eelrs window` and `eelrs top`
+    #[arg(long, value_name = "PATH")]
+    live: Option<PathBuf>,
     #[command(flatten)]
     rewrite: RewriteOptions,
     #[command(flatten)]
@@ -72,17 +80,16 @@ impl Args {
     fn run_and_report(&self) -> Result<ExitStatus> {
         let options = self.report.for_stream(&Term::stderr())?;
         let original = process::find_program(Path::new(&self.command[0]))?;
-        let program = self.rewrite.rewrite(&original)?;
-        options.check(&original, &program.rewritten.map)?;
-        if let Some(directory) = &self.save {
-            super::merge::require_sums(&program.rewritten.map)?;
-            output::make_directory(directory)?;
+        let map = self.rewrite.empty_map()?;
+        options.check(&original, &map)?;
+        if self.save.is_some() {
+            super::merge::require_sums(&map)?;
         }
-        self.rewrite.announce(&original, &program, Some(&original));
-        let libraries = self.rewrite_libraries(&original, program.machine)?;
-
-        let (status, profile) = self.profile(&original, program, libraries, options.purpose())?;
-        if let Some(profile) = profile.filter(|_| !self.no_report) {
+        let (status, profile) = match self.follow {
+            true => self.follow(&original, options.purpose())?,
+            false => self.profile(&original, options.purpose())?,
+        };
+        if let Some(profile) = profile {
             let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
             let written = output::write_stream(io::stderr().lock(), "standard error", produce);
             report::warn_of_sources([&profile]);
@@ -94,79 +101,101 @@ impl Args {
         Ok(status)
     }
 
-    fn rewrite_libraries(&self, original: &Path, machine: &str) -> Result<Option<Libraries>> {
-        let name = original.display();
-        if self.with_libs.is_empty() {
-            return Ok(None);
-        }
-        if machine != env::consts::ARCH {
-            bail!(
-                "{name}: --with-libs is for this machine's programs; use `eelrs rewrite` on the libraries, and --sysroot"
-            );
-        }
-        Libraries::rewrite(original, &self.with_libs, &self.rewrite).with_context(|| name.to_string())
+    fn make_room_to_save(&self) -> Result<()> {
+        self.save.as_deref().map_or(Ok(()), output::make_directory)
     }
 
-    /// Runs the program in a workspace, and reads and saves its profile. No signal that can be caught leaves the
-    /// workspace behind, so all that may take long is done before or after.
-    fn profile(
-        &self,
-        original: &Path,
-        program: Program,
-        libraries: Option<Libraries>,
-        purpose: Purpose,
-    ) -> Result<(ExitStatus, Option<Profile>)> {
+    /// Runs a copy of the program in a workspace. No signal that can be caught leaves that behind, so all that may take
+    /// long is done before or after.
+    fn profile(&self, original: &Path, purpose: Purpose) -> Result<(ExitStatus, Option<Profile>)> {
+        let name = || original.display().to_string();
+        let program = self.rewrite.rewrite(original)?;
+        self.make_room_to_save()?;
+        self.rewrite.announce(original, &program, Some(original));
+        let emulator = Emulator::find(original, program.machine, self.sysroot.as_deref()).with_context(name)?;
+        let mut libraries = None;
+        if !self.with_libs.is_empty() {
+            libraries =
+                Libraries::rewrite(original, emulator.as_ref(), &self.with_libs, &self.rewrite).with_context(name)?;
+        }
+
         // This is dropped last.
         let signals = HeldSignals::new();
-        let mut workspace = Workspace::new(original).context("cannot make a temporary directory; set TMPDIR")?;
+        let (mut workspace, profiles) = (Workspace::new(original)?, Profiles::new(self.live.as_deref())?);
         program.write(&workspace.binary)?;
-        let machine = program.machine;
         drop(program);
-
-        let command = self.command(original, machine, libraries, &mut workspace);
-        let mut command = command.with_context(|| original.display().to_string())?;
+        let mut command = self.command(emulator, libraries, &mut workspace).with_context(name)?;
+        command.env("EELRS_PROFILE", profiles.path());
         let status = signals.run(&mut command).map_err(|error| workspace.explain_failed_start(original, &error))?;
-        if !status.success() && !self.no_report {
-            output::message(&format!("{} ended with {status}", original.display()));
+        for (file, error) in workspace.rescue_files() {
+            output::warning(&format!(
+                "{}: stays here, as it cannot be moved beside the original: {error}",
+                file.display()
+            ));
         }
-        if !self.rewrite.counts_anything() {
-            return Ok((status, None));
-        }
-        if !workspace.has_profiles() {
-            output::warning(
-                "the program wrote no profile, so there is nothing to report; `eelrs inspect` shows what is instrumented",
-            );
-            return Ok((status, None));
-        }
-        // What is saved has to be whole, whatever the report needs.
-        let purpose = if purpose == Purpose::Flow && self.save.is_some() { Purpose::Counts } else { purpose };
-        let mut profile = report::load(&Sources { purpose, ..workspace.sources() })?;
-        workspace.name_originals(&mut profile);
-        if let Some(directory) = &self.save {
-            save(&profile, &workspace.binary, directory)?;
-        }
-        Ok((status, Some(profile)))
+        let sources = Sources { purpose, ..workspace.sources() };
+        Ok((status, self.collect(original, status, &profiles, sources, |profile| workspace.name_originals(profile))?))
     }
 
     fn command(
         &self,
-        original: &Path,
-        machine: &'static str,
+        emulator: Option<Emulator>,
         libraries: Option<Libraries>,
         workspace: &mut Workspace,
     ) -> Result<Command> {
         let (name, arguments) = self.command.split_first().expect("the program is a required argument");
+        let search_path = libraries.map(|libraries| libraries.install(workspace)).transpose()?;
         let mut command = Command::new(&workspace.binary);
-        command.arg0(name);
-        if machine != env::consts::ARCH {
-            command = emulator::command(original, machine, name, self.sysroot.as_deref(), &workspace.spare("sysroot"))?;
-            command.arg(&workspace.binary);
+        command.arg0(name).envs(search_path.as_ref().map(|path| (SEARCH_PATH, path)));
+        if let Some(emulator) = emulator {
+            let root = emulator.root(&workspace.spare("sysroot"))?;
+            command = emulator.command(root.as_deref(), search_path.as_deref())?;
+            command.arg("-0").arg(name).arg(&workspace.binary);
         }
-        if let Some(libraries) = libraries {
-            command.env(loader::SEARCH_PATH, libraries.install(workspace)?);
-        }
-        command.args(arguments).env("EELRS_PROFILE", &workspace.profiles);
+        command.args(arguments);
         Ok(command)
+    }
+
+    /// Saves what `program` has left in `profiles`, and returns it if there is to be a report. `name` gives its files the
+    /// paths that users know.
+    fn collect(
+        &self,
+        program: &Path,
+        status: ExitStatus,
+        profiles: &Profiles,
+        sources: Sources,
+        name: impl Fn(&mut Profile),
+    ) -> Result<Option<Profile>> {
+        if !status.success() && !self.no_report {
+            output::message(&format!("{} ended with {status}", program.display()));
+        }
+        if !self.rewrite.counts_anything() {
+            return Ok(None);
+        }
+        if profiles.is_empty() {
+            let mut nothing = Profile::default();
+            name(&mut nothing);
+            if !nothing.unseen().is_empty() {
+                return Ok(Some(nothing));
+            }
+            output::warning(
+                "the program wrote no profile, so there is nothing to report; `eelrs inspect` shows what is instrumented",
+            );
+            return Ok(None);
+        }
+        let sources = Sources { profiles: vec![profiles.path().into()], ..sources };
+        if let Some(directory) = &self.save {
+            let mut profile = Sources { purpose: Purpose::Merging, ..sources.clone() }.load()?;
+            name(&mut profile);
+            save(&profile, &std::fs::canonicalize(program).unwrap_or(program.into()), directory)?;
+            if self.no_report {
+                report::warn(&profile);
+                return Ok(None);
+            }
+        }
+        let mut profile = report::load(&sources)?;
+        name(&mut profile);
+        Ok(Some(profile))
     }
 }
 

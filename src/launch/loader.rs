@@ -11,7 +11,7 @@ use eelrs_profile::load::map_file;
 use eelrs_rewriter::elf::Image;
 use regex::Regex;
 
-pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+use super::emulator::{Emulator, SEARCH_PATH};
 
 /// A library as the loader finds it.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,33 +31,64 @@ impl Library {
     pub fn file_name(&self) -> &OsStr {
         self.name.file_name().unwrap_or_default()
     }
+
+    /// The loader's path may lead through `$ORIGIN/..`. Its last part stays, though it is mostly a link by the soname.
+    pub fn lasting_path(&self) -> PathBuf {
+        let directory = self.path.parent().and_then(|directory| fs::canonicalize(directory).ok());
+        directory.zip(self.path.file_name()).map_or(self.path.clone(), |(directory, name)| directory.join(name))
+    }
 }
 
 /// A program's dynamic loader.
-pub struct Loader(PathBuf);
+pub struct Loader {
+    path: PathBuf,
+    emulator: Option<Emulator>,
+}
 
 impl Loader {
     /// `None` for a static program.
-    pub fn of(program: &Path) -> Result<Option<Self>> {
+    pub fn of(program: &Path, emulator: Option<&Emulator>) -> Result<Option<Self>> {
         let bytes = map_file(program)?;
-        Ok(Image::parse(&bytes)?.interpreter().map(|path| Self(OsStr::from_bytes(path).into())))
+        Ok(Image::parse(&bytes)?
+            .interpreter()
+            .map(|path| Self { path: OsStr::from_bytes(path).into(), emulator: emulator.cloned() }))
     }
 
     /// Asks what `program` would load, which runs none of its code. The loader itself is left out.
     pub fn list(&self, program: &Path, search_path: Option<&OsStr>) -> Result<Vec<Library>> {
-        let mut command = Command::new(&self.0);
-        command.arg("--list").arg(fs::canonicalize(program)?).envs(search_path.map(|path| (SEARCH_PATH, path)));
-        let output =
-            command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {}", self.0.display()))?;
+        let spare = self.emulator.as_ref().map(|_| tempfile::tempdir()).transpose()?;
+        let root = self.emulator.as_ref().zip(spare.as_ref()).map(|(it, spare)| it.root(&spare.path().join("root")));
+        let root = root.transpose()?.flatten();
+        let locate = |path: &Path| {
+            let below = root.as_ref().zip(path.strip_prefix("/").ok()).map(|(root, path)| root.join(path));
+            below.filter(|path| path.exists()).unwrap_or(path.into())
+        };
+        let loader = locate(&self.path);
+        let mut command = Command::new(&loader);
+        command.envs(search_path.map(|path| (SEARCH_PATH, path)));
+        if let Some(emulator) = &self.emulator {
+            command = emulator.command(root.as_deref(), search_path)?;
+            command.arg(&loader);
+        }
+        command.arg("--list").arg(fs::canonicalize(program)?).stdin(Stdio::null());
+        let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
         if !output.status.success() {
             bail!(
                 "{}; check with `ldd`, or do without --with-libs",
                 String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("the loader refuses it")
             );
         }
-        let is_loader = |path: &Path| fs::canonicalize(path).ok() == fs::canonicalize(&self.0).ok();
-        let listed = String::from_utf8_lossy(&output.stdout);
-        Ok(listed.lines().filter_map(parse_line).filter(|library| !is_loader(&library.path)).collect())
+        let mut libraries = Vec::new();
+        for Library { name, path } in String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line) {
+            let mut library = Library { name, path: locate(&path) };
+            if library.path != path {
+                library.path = library.lasting_path();
+            }
+            if fs::canonicalize(&library.path).ok() != fs::canonicalize(&loader).ok() {
+                libraries.push(library);
+            }
+        }
+        Ok(libraries)
     }
 }
 

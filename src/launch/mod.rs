@@ -1,6 +1,8 @@
 //! Running a program: where its copy goes, how it finds its libraries, and how it ends. Nothing here prints.
 
+pub mod cache;
 pub mod emulator;
+pub mod follow;
 pub mod loader;
 pub mod process;
 pub mod workspace;

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -51,11 +52,38 @@ impl HeldSignals {
     /// Runs `command` to its end.
     pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
         let mut child = command.spawn()?;
-        CHILD.store(child.id() as i32, Ordering::SeqCst);
+        self.pass_to(child.id() as i32, || child.wait())
+    }
+
+    /// Gives the signals to `child` while `wait` runs.
+    pub fn pass_to<T>(&self, child: i32, wait: impl FnOnce() -> T) -> T {
+        CHILD.store(child, Ordering::SeqCst);
         send(PENDING.swap(0, Ordering::SeqCst));
-        let status = child.wait();
+        let result = wait();
         CHILD.store(0, Ordering::SeqCst);
-        status
+        result
+    }
+}
+
+/// Makes a child that holds no signals, and exits with what `work` returns.
+///
+/// # Safety
+/// The process must have only one thread.
+pub unsafe fn fork(work: impl FnOnce() -> u8) -> io::Result<i32> {
+    // SAFETY: no other thread can hold a lock that the child needs, and the child never returns to the caller.
+    unsafe {
+        match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => {
+                for signal in PASSED_ON {
+                    if libc::signal(signal, libc::SIG_DFL) == libc::SIG_IGN {
+                        libc::signal(signal, libc::SIG_IGN);
+                    }
+                }
+                libc::_exit(panic::catch_unwind(AssertUnwindSafe(work)).map_or(101, c_int::from))
+            }
+            child => Ok(child),
+        }
     }
 }
 

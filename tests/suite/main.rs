@@ -7,6 +7,7 @@ mod conventions;
 mod damage;
 mod differential;
 mod files;
+mod following;
 mod foreign;
 mod layers;
 mod library;

@@ -56,9 +56,10 @@ fn every_option_is_in_the_manual() {
     let words: BTreeSet<&str> =
         quotes.flat_map(|quote| quote.split(|c: char| !c.is_alphanumeric() && c != '-')).collect();
 
-    let help = ["rewrite", "run", "link", "inspect", "report", "browse", "diff", "merge", "export"]
-        .map(|it| eelrs(it).arg("-h").succeed())
-        .concat();
+    let help =
+        ["rewrite", "run", "link", "inspect", "report", "browse", "diff", "merge", "export", "window", "top", "cache"]
+            .map(|it| eelrs(it).arg("-h").succeed())
+            .concat();
     let mut spellings = BTreeSet::new();
     for option in Regex::new("(?m)^ +(?:(-.), )?(--[a-z-]+)").unwrap().captures_iter(&help) {
         spellings.extend(option.iter().skip(1).flatten().map(|spelling| spelling.as_str()));

@@ -9,8 +9,9 @@ use crate::support::{files_in, repository};
 
 const NEUTRAL_CRATES: [&str; 5] = ["src", "map/src", "profile/src", "rewriter/src", "runtime/src"];
 
-/// The runtime's entries and system layer, and the table of ELF relocations, as prefixes of paths.
-const EXEMPT: [&str; 3] = ["runtime/src/entry", "runtime/src/system", "rewriter/src/elf/relocations"];
+/// The runtime's entries and system layer, the table of ELF relocations and that of the tracer, as prefixes of paths.
+const EXEMPT: [&str; 4] =
+    ["src/launch/follow/host.rs", "runtime/src/entry", "runtime/src/system", "rewriter/src/elf/relocations"];
 
 /// ELF's constants and the runtime's images are named after machines. Registers and decoders have no place even there.
 const NAMES_MACHINES: [&str; 2] = ["rewriter/src/elf/", "runtime/src/lib.rs"];

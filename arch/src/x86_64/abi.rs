@@ -106,6 +106,7 @@ fn from_dwarf(number: u16) -> Option<Reg> {
 
 fn system_call(number: u64) -> SystemCall {
     match number {
+        2 | 257 => SystemCall::Open,
         15 => SystemCall::SignalReturn,
         56 | 435 => SystemCall::Clone,
         57 | 58 => SystemCall::Fork,

@@ -11,7 +11,7 @@ use crate::map::Routine;
 use crate::model::{ContextTree, Costs, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
 use crate::original::Original;
 use crate::render::json::Address;
-use crate::report::{Instrumented, Options};
+use crate::report::{Instrumented, Options, unseen_notes};
 
 const MOST_ROUTINES: usize = 10_000;
 /// Paths are taken, hottest first, until they have this many blocks and as much again for the rest of their rows.
@@ -194,7 +194,12 @@ impl Index {
         Self {
             objects: (0..profile.objects.len()).map(|position| shown(&profile.object_name(position))).collect(),
             processes: profile.processes(),
-            notes: [&caveat].into_iter().chain(&profile.warnings).map(|note| shown(note)).collect(),
+            notes: [&caveat]
+                .into_iter()
+                .chain(&unseen_notes(profile))
+                .chain(&profile.warnings)
+                .map(|note| shown(note))
+                .collect(),
             metrics: weights.iter().map(metric).collect(),
             has_flow: profile.has(Need::Flow),
             routines: routines.collect(),

@@ -160,6 +160,12 @@ impl<'c, 'a> Comparison<'c, 'a> {
             [a, b] if a == b => notes.push(a),
             [a, b] => notes.extend([format!("A: {a}"), format!("B: {b}")]),
         }
+        match self.profiles.map(crate::report::unseen_notes) {
+            [a, b] if a == b => notes.extend(a),
+            [a, b] => {
+                notes.extend(a.iter().map(|note| format!("A: {note}")).chain(b.iter().map(|note| format!("B: {note}"))))
+            }
+        }
         notes
     }
 

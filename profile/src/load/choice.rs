@@ -6,6 +6,7 @@
 //! | `a` while it was live, and `a` | the latter |
 //! | `a`, `a+b` and `c` | `a+b` and `c` |
 //! | `a+b`, `b+c` and `c` | `a+b` and `c` |
+//! | two windows on `a` | both, if they lie apart |
 //! | `a+b` and `b+c` | nothing: `b` cannot be taken out of either |
 
 use std::cmp::Reverse;
@@ -89,6 +90,27 @@ pub(super) fn mark_repeats(inputs: &mut [Input], purpose: Purpose) {
     for (index, position) in left {
         inputs[index].sums[position].choice = why_left(&inputs[index].sums[position], &catalogue, inputs);
     }
+    mark_overlapping_windows(inputs);
+}
+
+/// Windows on one run add up only if they lie apart, and never with the run itself.
+fn mark_overlapping_windows(inputs: &mut [Input]) {
+    let mut spans = Vec::new();
+    for (index, input) in inputs.iter().enumerate() {
+        for (position, sum) in input.sums.iter().enumerate().filter(|(_, sum)| sum.choice == Choice::Count) {
+            for (id, span) in sum.runs.iter().filter_map(|run| run.span()) {
+                // The total of a live profile is not known unless it has a rival.
+                let end = if input.is_merged { span.end } else { u64::MAX };
+                spans.push(((sum.identity, id), span.start, end, index, position));
+            }
+        }
+    }
+    spans.sort_unstable();
+    for [(run, _, end, rival, _), (next_run, start, _, index, position)] in spans.array_windows().copied() {
+        if run == next_run && start < end {
+            inputs[index].sums[position].choice = Choice::Overlaps(inputs[rival].path.clone());
+        }
+    }
 }
 
 fn why_left(sum: &Sum, catalogue: &Catalogue, inputs: &[Input]) -> Choice {
@@ -138,7 +160,7 @@ fn measure_rival_snapshots(inputs: &mut [Input]) {
             *snapshots.entry((sum.identity, run.id)).or_default() += 1;
         }
     }
-    for input in inputs.iter_mut().filter(|input| !input.is_merged) {
+    for input in inputs.iter_mut().filter(|input| !input.is_merged && input.held.is_none()) {
         let Sum { identity, runs, .. } = &mut input.sums[0];
         if runs[0].is_live()
             && snapshots[&(*identity, runs[0].id)] > 1

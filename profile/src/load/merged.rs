@@ -5,10 +5,11 @@
 //! | 8 | [`MAGIC`] |
 //! | 4 | format version |
 //! | 4 | CRC-32 of the rest |
-//! | | postcard: a list of `Member`s, or in version 1 of `FirstMember`s |
+//! | | postcard: a list of `Member`s, or in earlier versions of `FirstMember`s or `SecondMember`s |
 //!
 //! The bytes depend only on the runs, not on the order or the grouping in which they were summed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -19,13 +20,13 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::error::MergedFault;
-use crate::map;
+use crate::map::{self, ProgramMap};
 use crate::model::runs::{Run, RunId, Stage};
-use crate::model::{Object, Profile};
+use crate::model::{Counts, Meaning, Mention, Profile};
 
 /// The first bytes of a merged profile.
 pub const MAGIC: [u8; 8] = *b"EELSUMS\0";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// What a file is written as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +49,10 @@ pub(crate) struct Member<'a> {
     /// The rewritten file, packed, for its instructions and source lines.
     pub image: &'a [u8],
     pub image_size: u64,
-    /// The sum of the runs that had ended, if any had, and then each that was live.
+    /// For each program the sum of the runs that had ended, and then each run that was live.
     #[serde(borrow)]
     pub parts: Vec<Part<'a>>,
+    pub mentions: BTreeSet<Mention>,
 }
 
 /// Some runs, and their sum.
@@ -60,6 +62,37 @@ pub(crate) struct Part<'a> {
     pub runs: Vec<Run>,
     /// All counts, as one process would have written them.
     pub profile: &'a [u8],
+    /// The path of the program that they ran in, or nothing.
+    program: &'a [u8],
+}
+
+impl Part<'_> {
+    pub fn program(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.program))
+    }
+}
+
+/// One object in version 2.
+#[derive(Deserialize)]
+struct SecondMember<'a> {
+    path: &'a [u8],
+    is_executable: bool,
+    saved_build: Option<[u8; 16]>,
+    map: &'a [u8],
+    image: &'a [u8],
+    image_size: u64,
+    #[serde(borrow)]
+    parts: Vec<(Vec<Run>, &'a [u8])>,
+}
+
+impl<'a> From<SecondMember<'a>> for Member<'a> {
+    fn from(second: SecondMember<'a>) -> Self {
+        let SecondMember { path, is_executable, saved_build, map, image, image_size, parts } = second;
+        let program = if is_executable { path } else { &[] };
+        let parts = parts.into_iter().map(|(runs, profile)| Part { runs, profile, program }).collect();
+        let mentions = [Mention::new(path, Meaning::Counted)].into();
+        Self { path, is_executable, saved_build, map, image, image_size, parts, mentions }
+    }
 }
 
 /// One object in version 1.
@@ -78,8 +111,8 @@ impl<'a> From<FirstMember<'a>> for Member<'a> {
     fn from(first: FirstMember<'a>) -> Self {
         let FirstMember { path, is_executable, processes, map, image, image_size, profile } = first;
         let id = RunId::Unlisted { hash: xxh3_64_with_seed(profile, xxh3_64(path)), processes };
-        let parts = vec![Part { runs: vec![Run { id, stage: Stage::Finished { checksum: 0 } }], profile }];
-        Self { path, is_executable, saved_build: None, map, image, image_size, parts }
+        let parts = vec![(vec![Run { id, stage: Stage::Finished { checksum: 0 } }], profile)];
+        SecondMember { path, is_executable, saved_build: None, map, image, image_size, parts }.into()
     }
 }
 
@@ -94,18 +127,16 @@ impl Member<'_> {
     }
 }
 
-/// Writes `profile` as one file.
+/// Writes `profile`, which was loaded for [merging](super::Purpose::Merging), as one file.
 pub fn write(profile: &Profile, kind: Kind, out: &mut dyn Write) -> io::Result<()> {
     let mut body = postcard::to_extend(&profile.objects.len(), Vec::new()).map_err(io::Error::other)?;
+    let mut homeless = Some(&profile.mentions);
     for object in &profile.objects {
-        let sum = as_one_process(object);
-        let mut parts = Vec::new();
-        if !object.runs.summed.is_empty() {
-            parts.push(Part { runs: object.runs.summed.clone(), profile: &sum });
-        }
-        for (run, profile) in &object.runs.apart {
-            parts.push(Part { runs: vec![*run], profile });
-        }
+        let parts = object.runs.apart.iter().map(|part| Part {
+            runs: part.runs.clone(),
+            profile: &part.profile,
+            program: part.program.as_os_str().as_bytes(),
+        });
         let member = Member {
             path: object.path.as_os_str().as_bytes(),
             is_executable: object.is_executable,
@@ -113,7 +144,8 @@ pub fn write(profile: &Profile, kind: Kind, out: &mut dyn Write) -> io::Result<(
             map: &object.map.encode(),
             image: &object.image.pack()?,
             image_size: object.image.size(),
-            parts,
+            parts: parts.collect(),
+            mentions: object.mentions.iter().chain(homeless.take().into_iter().flatten()).cloned().collect(),
         };
         body = postcard::to_extend(&member, body).map_err(io::Error::other)?;
     }
@@ -130,6 +162,7 @@ pub(crate) fn members(bytes: &[u8]) -> Result<Vec<Member<'_>>, MergedFault> {
     let members = match u32::from_le_bytes(*version) {
         1..=VERSION if u32::from_le_bytes(*sum) != checksum(body) => return Err(MergedFault::Damaged),
         1 => postcard::from_bytes(body).map(|all: Vec<FirstMember<'_>>| all.into_iter().map(Member::from).collect()),
+        2 => postcard::from_bytes(body).map(|all: Vec<SecondMember<'_>>| all.into_iter().map(Member::from).collect()),
         VERSION => postcard::from_bytes(body),
         found => return Err(MergedFault::Version { found, newest: VERSION }),
     };
@@ -145,10 +178,11 @@ pub(crate) fn as_part(file: &format::Profile<'_>) -> Result<Vec<u8>, format::Err
     Ok(encoder.finish().with_header(file.header().identity, file.header().flags))
 }
 
-fn as_one_process(object: &Object) -> Vec<u8> {
+/// The same for a sum, with the `flags` of all its headers.
+pub(crate) fn sum_as_part(counts: &Counts, map: &ProgramMap, flags: u32) -> Vec<u8> {
     let mut encoder = Encoder::new(Body::default());
-    object.encode(&mut encoder);
-    encoder.finish().with_header(object.map.identity, object.flags)
+    counts.encode(map, &mut encoder);
+    encoder.finish().with_header(map.identity, flags)
 }
 
 /// The body of a compact profile.
@@ -163,7 +197,7 @@ impl Sink for Body {
 
 impl Body {
     fn with_header(self, identity: [u8; 16], flags: u32) -> Vec<u8> {
-        let size = (Header::SIZE + self.0.len()) as u64;
+        let (size, flags) = ((Header::SIZE + self.0.len()) as u64, flags & !Header::OF_LIBRARY);
         let header = Header { big_endian: 0, word_size: 8, identity, flags, size, ..Header::new(Form::Compact) };
         [&header.sealed(Checksum(checksum(&self.0))).to_bytes()[..], &self.0].concat()
     }

@@ -10,6 +10,8 @@ pub mod merged;
 mod objects;
 pub mod pixie;
 mod profiles;
+mod shares;
+mod since;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,8 @@ use objects::Objects;
 pub(crate) use objects::recorded_paths;
 pub use profiles::ProfileKind;
 pub(crate) use profiles::read_profile;
+use since::Baseline;
+pub use since::Snapshot;
 use survey::Input;
 
 /// How often loading starts, if running programs or merges keep replacing the files.
@@ -47,7 +51,9 @@ pub enum Purpose {
     Counts,
     /// Also the traces, which take memory in proportion to the files.
     Traces,
-    /// A [merged](merged::write) profile: live runs stay out of the sums, and saved runs of earlier builds are kept.
+    /// Only the totals of each object within each program.
+    Programs,
+    /// A [merged](merged::write) profile, and no more. Saved runs of earlier builds are kept.
     Merging,
 }
 
@@ -61,6 +67,14 @@ pub struct Sources {
     pub profiles: Vec<PathBuf>,
     /// Rewritten files to use before those that the profiles name. Each must match some profile.
     pub binaries: Vec<PathBuf>,
+    /// More of those, which need not match any.
+    pub spare_binaries: Vec<PathBuf>,
+    /// Only what the processes of the program with this name or path have counted.
+    pub program: Option<PathBuf>,
+    /// Only what has been counted since this was taken.
+    pub since: Option<Snapshot>,
+    /// What the profiles were at some time, in the place of what they are now.
+    pub until: Option<Snapshot>,
     /// Only the profiles of the rewritten file with this name or path.
     pub object: Option<PathBuf>,
     /// Files with DWARF, each of which must match some binary, and directories in which to look for more.
@@ -86,6 +100,9 @@ impl Sources {
     pub fn load_for_report(&self) -> Result<Profile> {
         if !self.profiles.iter().any(|path| pixie::is_pair(path)) {
             return self.load();
+        }
+        if self.since.is_some() || self.program.is_some() {
+            return Err(Error::OnlyBlocks);
         }
         let mut profile = pixie::load(&self.profiles, &self.binaries)?;
         for object in &mut profile.objects {
@@ -128,18 +145,35 @@ impl Sources {
     fn load_group(&self, sources: &[PathBuf], purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
         let mut attempt = 1;
         loop {
-            let given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<_>>()?;
-            let objects = Objects::new(given, self.object.as_deref());
-            let (mut inputs, damage) = survey::survey(sources)?;
-            if purpose != Purpose::Merging {
-                choice::mark_earlier_builds(&mut inputs, |path, identity| objects.wants(path, identity));
-            }
-            choice::mark_repeats(&mut inputs, purpose);
-            match loader::sum(&inputs, damage, objects, purpose) {
+            match self.try_group(sources, purpose) {
                 Err(Error::Changed(_)) if attempt < ATTEMPTS => attempt += 1,
                 result => return result,
             }
         }
+    }
+
+    fn try_group(&self, sources: &[PathBuf], purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
+        let given = self.spare_binaries.iter().chain(&self.binaries).map(|path| Binary::open(path));
+        let objects = Objects::new(given.collect::<Result<_>>()?, self.object.as_deref());
+        let (mut inputs, damage) = match &self.until {
+            Some(Snapshot(inputs)) => (inputs.clone(), Vec::new()),
+            None => survey::survey(sources)?,
+        };
+        if self.since.is_some() {
+            inputs.iter_mut().try_for_each(since::hold)?;
+        }
+        if purpose != Purpose::Merging {
+            choice::mark_earlier_builds(&mut inputs, |path, identity| objects.wants(path, identity));
+        }
+        choice::mark_repeats(&mut inputs, purpose);
+        // A snapshot that the user names may well be the wrong one.
+        let baseline = self
+            .since
+            .clone()
+            .map(|snapshot| Baseline::pair(snapshot, &mut inputs, self.until.is_none()))
+            .transpose()?;
+        let scope = loader::Scope { purpose, program: self.program.as_deref(), baseline: baseline.as_ref() };
+        loader::sum(&inputs, damage, objects, scope)
     }
 }
 
@@ -149,7 +183,7 @@ pub(crate) fn distinct_profiles(source: &Path) -> Result<Vec<PathBuf>> {
     choice::mark_repeats(&mut inputs, Purpose::Counts);
     let mut paths = Vec::new();
     for input in inputs {
-        if input.is_merged || loader::is_counted(&input.path, &input.sums[0])? {
+        if input.is_merged || input.sums[0].is_counted(&input.path)? {
             paths.push(input.path);
         }
     }

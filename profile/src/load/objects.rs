@@ -52,6 +52,10 @@ impl<'a> Objects<'a> {
         self.found.contains_key(&identity)
     }
 
+    pub fn get(&self, identity: Identity) -> Option<&Object> {
+        self.found.get(&identity).map(|found| &found.object)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.found.is_empty()
     }
@@ -65,7 +69,7 @@ impl<'a> Objects<'a> {
             return Err(Error::UnknownObject { wanted: wanted.display().to_string(), known: known.join(", ") });
         }
         let mut objects: Vec<_> = self.found.into_values().map(|found| found.object).collect();
-        objects.sort_by_cached_key(|object| (!object.is_executable, object.path.clone(), object.map.identity));
+        objects.sort_by_cached_key(Object::rank);
         Ok((objects, self.given))
     }
 
@@ -76,6 +80,7 @@ impl<'a> Objects<'a> {
         if self.has(identity) {
             let found = self.found.get_mut(&identity).expect("it was just found");
             if found.recorded != recorded
+                && !found.is_given
                 && let Ok(copy) = Binary::find(path, identity, &recorded)
             {
                 found.consider(&copy.path, copy.image.len() as u64, || Image::mapped(copy.image));

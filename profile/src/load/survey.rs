@@ -1,8 +1,10 @@
 //! A first look at the files: which runs each one has.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use eelrs_runtime::format::{Header, Profile};
 use rustc_hash::FxHashMap;
@@ -15,6 +17,7 @@ use crate::model::runs::Run;
 use crate::{Error, Result};
 
 /// A profile file, merged or not.
+#[derive(Clone, Debug)]
 pub(super) struct Input {
     pub path: PathBuf,
     pub is_merged: bool,
@@ -22,9 +25,12 @@ pub(super) struct Input {
     pub is_listed: bool,
     /// One for a process's profile, and one for each part of each member of a merged one, in their order.
     pub sums: Vec<Sum>,
+    /// The bytes that it had, where they go on changing and one state of them is needed.
+    pub held: Option<Arc<[u8]>>,
 }
 
 /// Counts that can only be taken or left as a whole.
+#[derive(Clone, Debug)]
 pub(super) struct Sum {
     pub identity: Identity,
     pub runs: Vec<Run>,
@@ -83,7 +89,7 @@ fn remove_damaged_copies(inputs: &mut Vec<Input>, damage: &mut Vec<Error>) {
             *copies.entry((sum.identity, run.id)).or_default() += 1;
         }
     }
-    inputs.retain(|Input { path, is_merged, is_listed, sums }| {
+    inputs.retain(|Input { path, is_merged, is_listed, sums, .. }| {
         if *is_merged || !is_listed || copies[&(sums[0].identity, sums[0].runs[0].id)] == 1 {
             return true;
         }
@@ -93,7 +99,7 @@ fn remove_damaged_copies(inputs: &mut Vec<Input>, damage: &mut Vec<Error>) {
     });
 }
 
-pub(super) fn is_absence(error: &std::io::Error) -> bool {
+fn is_absence(error: &std::io::Error) -> bool {
     error.kind() == std::io::ErrorKind::NotFound
 }
 
@@ -117,14 +123,38 @@ fn profiles_in(directory: &Path) -> Result<Vec<PathBuf>> {
     if paths.is_empty() { Err(Error::NoProfiles(directory.into())) } else { Ok(paths) }
 }
 
+impl Sum {
+    /// Whether it is to be added. Fails if neither that nor leaving it out would be right. `path` is its file.
+    pub fn is_counted(&self, path: &Path) -> Result<bool> {
+        match &self.choice {
+            Choice::Count => Ok(true),
+            Choice::Repeat | Choice::EarlierBuild => Ok(false),
+            Choice::Overlaps(other) => Err(Error::Overlap(path.into(), other.clone())),
+            Choice::Contradicts(other) => Err(Error::Contradiction(path.into(), other.clone())),
+        }
+    }
+}
+
 impl Input {
+    /// All its bytes.
+    pub fn contents(&self) -> Result<Cow<'_, [u8]>> {
+        if let Some(held) = &self.held {
+            return Ok(Cow::Borrowed(held));
+        }
+        match read_profile(&self.path) {
+            Ok(bytes) => Ok(bytes.into()),
+            Err(error) if is_absence(&error) => Err(Error::Changed(self.path.clone())),
+            Err(error) => Err(Error::Unreadable(self.path.clone(), error)),
+        }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = read_runs(path).map_err(|error| Error::Unreadable(path.into(), error))?;
         let Some(rest) = bytes.strip_prefix(&merged::MAGIC) else {
             let header = Header::parse(&bytes).map_err(|error| Error::BadProfile(path.into(), error))?;
             let runs = vec![Run::announced_by(&header)];
             let sum = Sum { identity: header.identity, runs, saved_build: None, choice: Choice::Count };
-            return Ok(Self { path: path.into(), is_merged: false, is_listed: false, sums: vec![sum] });
+            return Ok(Self { path: path.into(), is_merged: false, is_listed: false, sums: vec![sum], held: None });
         };
         let bad = |fault| Error::BadMerged(path.into(), fault);
         let mut sums = Vec::new();
@@ -135,6 +165,6 @@ impl Input {
                 sums.push(Sum { identity, runs: part.runs, saved_build: saved_build.clone(), choice: Choice::Count });
             }
         }
-        Ok(Self { path: path.into(), is_merged: true, is_listed: false, sums })
+        Ok(Self { path: path.into(), is_merged: true, is_listed: false, sums, held: None })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use eelrs_runtime::format::{Encoder, Sink, Sums};
 use eelrs_runtime::interface::{CallSum, Fact, MAX_CHANNELS};
 
+use super::counts::reduce;
 use super::{Object, Profile, add, sum};
 use crate::map::Metric;
 
@@ -14,11 +15,17 @@ const FRACTIONS: f64 = 256.0;
 /// A value that takes in another of its kind, in any order.
 pub(super) trait Merge {
     fn merge(&mut self, other: &Self);
+    /// Gives up an `earlier` stage of itself. Returns whether anything is left.
+    fn reduce(&mut self, earlier: &Self) -> bool;
 }
 
 impl Merge for u64 {
     fn merge(&mut self, other: &Self) {
         add(self, *other);
+    }
+
+    fn reduce(&mut self, earlier: &Self) -> bool {
+        reduce(self, Some(earlier))
     }
 }
 
@@ -40,6 +47,11 @@ impl Costs {
 impl Merge for Costs {
     fn merge(&mut self, other: &Self) {
         *self = Self::from_fn(|channel| self.0[channel].saturating_add(other.0[channel]));
+    }
+
+    fn reduce(&mut self, earlier: &Self) -> bool {
+        *self = Self::from_fn(|channel| self.0[channel].saturating_sub(earlier.0[channel]));
+        *self != Self::default()
     }
 }
 
@@ -97,6 +109,12 @@ impl Merge for CallCosts {
     fn merge(&mut self, other: &Self) {
         self.add(other);
     }
+
+    /// The shortest and the longest call may both have been earlier, so they become unknown.
+    fn reduce(&mut self, earlier: &Self) -> bool {
+        (self.least, self.greatest) = (0, 0);
+        self.total.reduce(&earlier.total)
+    }
 }
 
 /// The facts of all of an object's processes, by channel.
@@ -110,6 +128,14 @@ impl Facts {
         let known = (channel < channels as u64).then(|| self.0.entry((fact, channel as usize)).or_default())?;
         *known = if fact.adds_up() { known.saturating_add(value) } else { value.max(*known) };
         Some(())
+    }
+
+    /// A live profile does not tell how long its process has run, or in how much memory.
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.0.retain(|key, value| match key.0 {
+            Fact::Elapsed | Fact::PeakMemory => false,
+            fact => !fact.adds_up() || reduce(value, earlier.0.get(key)),
+        });
     }
 
     pub fn get(&self, fact: Fact, channel: usize) -> Option<u64> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use eelrs_runtime::format::{Encoder, Sink};
 use eelrs_runtime::interface::Kind;
 
+use super::counts::reduce;
 use super::{Object, add};
 use crate::map::{ProgramMap, Routine};
 
@@ -45,6 +46,10 @@ impl GotoCounters {
 
     pub fn add(&mut self, index: u64, count: u64) {
         add(self.counts.entry(index).or_default(), count);
+    }
+
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.counts.retain(|index, count| reduce(count, earlier.counts.get(index)));
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {

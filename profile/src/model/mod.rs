@@ -4,6 +4,7 @@
 
 mod contexts;
 mod costs;
+mod counts;
 mod flow;
 mod gotos;
 mod graph;
@@ -16,14 +17,15 @@ mod tallies;
 mod tests;
 mod traces;
 mod transfers;
+mod unseen;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub use contexts::{ContextCall, ContextTree, Frame, Node, NodeId, Recursion};
 pub use costs::{CallCosts, Costs, Measurement, RunFacts};
-use eelrs_runtime::format::{Encoder, Entry, Sink};
+pub(crate) use counts::Counts;
 pub use flow::Flow;
 pub use gotos::Goto;
 pub(crate) use graph::possible_paths;
@@ -34,15 +36,16 @@ pub use paths::{PathId, PathTally, RoutinePaths, Run};
 use rustc_hash::FxHashMap;
 pub use traces::{Step, Thread, TraceReader};
 pub(crate) use transfers::{Exports, RoutineKey};
+pub use unseen::{FileKind, Unseen, is_loader};
+pub(crate) use unseen::{Meaning, Mention};
 
 use crate::image::Image;
 use crate::map::{ProgramMap, Routine};
 use crate::{Error, Result};
-use contexts::{ContextEntry, Notes};
 use costs::Facts;
 use gotos::GotoCounters;
 use paths::PathCounters;
-use runs::{EarlierBuild, Runs};
+use runs::{EarlierBuild, ProgramShare, Runs};
 use tallies::Tallies;
 use traces::Traces;
 
@@ -59,6 +62,8 @@ pub struct Profile {
     pub damaged: Vec<String>,
     /// The first profile whose process has lost counts.
     pub lacks_counts: Option<PathBuf>,
+    /// Those that belong to none of its objects.
+    pub(crate) mentions: BTreeSet<Mention>,
 }
 
 /// A rewritten file and its counts.
@@ -74,9 +79,10 @@ pub struct Object {
     pub processes: u64,
     /// Its calling contexts. Only the roots, unless the map says that contexts are counted.
     pub contexts: ContextTree,
-    /// The header flags of all its profiles together.
-    pub(crate) flags: u32,
     pub(crate) runs: Runs,
+    /// What ran within each program, if it was loaded [for that](crate::load::Purpose::Programs).
+    pub(crate) programs: Vec<ProgramShare>,
+    pub(crate) mentions: BTreeSet<Mention>,
     pub(crate) image: Image,
     counters: PathCounters,
     tallies: Tallies,
@@ -207,21 +213,20 @@ impl Profile {
 impl Object {
     /// An object with nothing counted. `map` is sound, as [`ProgramMap::decode`] vouches.
     pub(crate) fn new(path: PathBuf, map: ProgramMap, is_executable: bool, image: Image) -> Self {
-        let counters = PathCounters::new(&map);
-        let tallies = Tallies::new(&map);
         Self {
-            gotos: GotoCounters::new(&map),
+            gotos: GotoCounters::default(),
             transfer_positions: OnceLock::new(),
             path,
             map,
             is_executable,
             processes: 0,
             contexts: ContextTree::default(),
-            flags: 0,
             runs: Runs::default(),
+            programs: Vec::new(),
+            mentions: BTreeSet::new(),
             image,
-            counters,
-            tallies,
+            counters: PathCounters::default(),
+            tallies: Tallies::default(),
             facts: Facts::default(),
             traces: Traces::default(),
             only_blocks: None,
@@ -239,57 +244,6 @@ impl Object {
         self.only_blocks = Some(flows);
     }
 
-    /// Adds the entries of one file. Returns how many were dropped because the map has no place for them.
-    ///
-    /// The contexts may not show until [`Self::settle`].
-    pub(crate) fn add_counts(&mut self, entries: impl IntoIterator<Item = Entry>) -> usize {
-        let mut contexts = Vec::new();
-        let mut notes = Notes::default();
-        let mut strays = 0;
-        for entry in entries {
-            let placed = match entry {
-                Entry::Static { index, count } if self.gotos.has(index) => {
-                    self.gotos.add(index, count);
-                    continue;
-                }
-                Entry::Static { .. } | Entry::Path { .. } if self.map.context_paths => None,
-                Entry::Static { index, count } if !self.map.paths => self.tallies.add(index, count),
-                Entry::Static { index, count } => self.counters.add_static(index, count),
-                Entry::Path { end, number, count } => self.counters.add(end, number, count),
-                Entry::Step { end, index, count } => self.counters.add_step(&self.map, end, index, count),
-                Entry::Foreign { cell, routine, value, object } => {
-                    ContextEntry::foreign(&self.map, cell, routine, value, object).map(|entry| contexts.push(entry))
-                }
-                Entry::Context { cell, routine, value, count } => {
-                    ContextEntry::new(&self.map, cell, routine, value, count).map(|entry| contexts.push(entry))
-                }
-                Entry::PathInContext { .. } if !self.map.context_paths => None,
-                Entry::PathInContext { cell, end, number, count } => {
-                    let number = number.saturating_add(cell & ((1 << self.map.site_bits) - 1));
-                    let entry = Entry::PathInContext { cell, end, number, count };
-                    self.counters.add(end, number, count).and_then(|()| notes.add(&self.map, entry))
-                }
-                Entry::PathCost { end, number, sums, .. } => {
-                    let placed = self.counters.add_costs(end, number, Costs::from_fn(|channel| sums[channel]));
-                    if self.map.context_paths { placed.and_then(|()| notes.add(&self.map, entry)) } else { placed }
-                }
-                Entry::Outside { .. } | Entry::CallCost { .. } => notes.add(&self.map, entry),
-                Entry::Fact { fact, channel, value } => self.facts.add(fact, channel, value, self.map.routines.len()),
-                Entry::Trace { buffer, start, thread } => {
-                    self.traces.begin_piece(buffer, start, thread);
-                    continue;
-                }
-                Entry::Word(word) => {
-                    self.traces.add_word(word);
-                    continue;
-                }
-            };
-            strays += usize::from(placed.is_none());
-        }
-        self.contexts.add(&self.map, &contexts, notes);
-        strays
-    }
-
     /// A warning for each routine that has run without its probes for a while.
     pub(crate) fn escapes(&self) -> impl Iterator<Item = String> {
         self.facts.escapes().map(|(index, count)| {
@@ -303,22 +257,9 @@ impl Object {
         })
     }
 
-    pub(crate) fn settle(&mut self) {
-        self.contexts.settle(&self.map);
-        self.traces.settle();
-    }
-
-    /// Writes all counts as the entries of one process. Equal counts give equal bytes.
-    pub(crate) fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        // Paths in contexts add up to the counters again.
-        if !self.map.context_paths {
-            self.counters.encode(encoder);
-        }
-        self.counters.encode_steps(encoder);
-        self.facts.encode(encoder);
-        self.tallies.encode(encoder);
-        self.gotos.encode(encoder);
-        self.contexts.encode(&self.map, encoder);
+    /// Its place among others: programs come first.
+    pub(crate) fn rank(&self) -> (bool, PathBuf, [u8; 16]) {
+        (!self.is_executable, self.path.clone(), self.map.identity)
     }
 
     /// The block and edge counts of the routine with this index, if it ran. Whatever needs no paths asks here.

@@ -11,6 +11,7 @@ use eelrs_runtime::interface::Kind;
 use rustc_hash::FxHashMap;
 
 use super::costs::{Costs, Merge};
+use super::counts::reduce;
 use super::{Way, add, sum};
 use crate::map::{Arrival, Block, Departure, End, EndKind, Numbering, Path, Pin, ProgramMap, Routine};
 
@@ -29,7 +30,7 @@ impl fmt::Display for PathId {
 }
 
 /// The summed path counters of one object.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct PathCounters {
     /// The ends of all routines, in order.
     ends: Vec<EndPlace>,
@@ -94,7 +95,7 @@ impl PathCounters {
     }
 
     pub fn total_costs(&self, routine: usize) -> Costs {
-        self.tallies[routine].costs.values().copied().sum()
+        self.tallies.get(routine).into_iter().flat_map(|tally| tally.costs.values()).copied().sum()
     }
 
     /// `None` if there is no such path.
@@ -125,6 +126,20 @@ impl PathCounters {
         let after = self.static_ends.partition_point(|&(first, ..)| first <= index);
         let (first, end, number) = self.static_ends[after.checked_sub(1)?];
         self.add(end, number.checked_add(index - first)?, count)
+    }
+
+    pub fn subtract(&mut self, earlier: &Self) {
+        for (tally, earlier) in self.tallies.iter_mut().zip(&earlier.tallies) {
+            tally.counts.retain(|id, count| reduce(count, earlier.counts.get(id)));
+            tally.costs.retain(|id, costs| earlier.costs.get(id).is_none_or(|less| costs.reduce(less)));
+            let mut has_steps = false;
+            for (index, step) in tally.steps.iter_mut().enumerate() {
+                has_steps |= reduce(step, earlier.steps.get(index));
+            }
+            if !has_steps {
+                tally.steps.clear();
+            }
+        }
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {

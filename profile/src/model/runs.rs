@@ -4,6 +4,7 @@
 //! store `Run` as it is, so a change to it needs a new version of [their format](crate::load::merged).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use eelrs_runtime::format::{self, Entry, Form, Header};
@@ -18,6 +19,8 @@ pub(crate) enum RunId {
     Process { pid: u32, birth: u32, nonce: u64 },
     /// All of a merged profile of version 1, which does not list its runs.
     Unlisted { hash: u64, processes: u64 },
+    /// What a process's run has counted between two totals, as [`Stage::Live`] has them.
+    Window { pid: u32, birth: u32, nonce: u64, from: u64, to: u64 },
 }
 
 /// How far a run had come when its counts were taken. Later stages are greater.
@@ -54,6 +57,7 @@ impl Run {
                 match entry {
                     Entry::Static { count, .. }
                     | Entry::Path { count, .. }
+                    | Entry::Step { count, .. }
                     | Entry::Context { count, .. }
                     | Entry::PathInContext { count, .. }
                     | Entry::Outside { count, .. }
@@ -70,10 +74,36 @@ impl Run {
         matches!(self.stage, Stage::Live { .. })
     }
 
+    /// The window on it from the total `from` on.
+    pub fn after(self, from: u64) -> Self {
+        let Some((RunId::Process { pid, birth, nonce }, span)) = self.span() else { return self };
+        Self { id: RunId::Window { pid, birth, nonce, from, to: span.end }, stage: Stage::Finished { checksum: 0 } }
+    }
+
+    /// The process's run that it is, or is a window on, and the totals between which it lies.
+    pub fn span(self) -> Option<(RunId, Range<u64>)> {
+        match (self.id, self.stage) {
+            (RunId::Process { .. }, Stage::Live { total }) => Some((self.id, 0..total)),
+            (RunId::Process { .. }, Stage::Finished { .. }) => Some((self.id, 0..u64::MAX)),
+            (RunId::Window { pid, birth, nonce, from, to }, _) => {
+                Some((RunId::Process { pid, birth, nonce }, from..to))
+            }
+            (RunId::Unlisted { .. }, _) => None,
+        }
+    }
+
+    /// The id and the birth of its process.
+    pub fn process(self) -> Option<(u32, u32)> {
+        match self.id {
+            RunId::Process { pid, birth, .. } | RunId::Window { pid, birth, .. } => Some((pid, birth)),
+            RunId::Unlisted { .. } => None,
+        }
+    }
+
     /// When it began, by the clock of its machine.
     pub fn began(self) -> Option<u64> {
         match self.id {
-            RunId::Process { pid, nonce, .. } => Some(Header::time_of(nonce, pid)),
+            RunId::Process { pid, nonce, .. } | RunId::Window { pid, nonce, .. } => Some(Header::time_of(nonce, pid)),
             RunId::Unlisted { .. } => None,
         }
     }
@@ -84,14 +114,35 @@ impl Run {
 pub(crate) struct Runs {
     /// Those that its counts are the sum of.
     pub summed: Vec<Run>,
-    /// Live ones, each with a compact profile. A merged profile keeps them apart, so that later stages can replace them.
-    pub apart: Vec<(Run, Vec<u8>)>,
+    /// For a merged profile, the others.
+    pub apart: Vec<Part>,
 }
 
 impl Runs {
     pub fn all(&self) -> impl Iterator<Item = Run> {
-        self.summed.iter().copied().chain(self.apart.iter().map(|(run, _)| *run))
+        self.summed.iter().chain(self.apart.iter().flat_map(|part| &part.runs)).copied()
     }
+}
+
+/// All finished runs within one program, or one live run, which a later stage can then replace.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Part {
+    pub is_live: bool,
+    /// Empty if it is unknown.
+    pub program: PathBuf,
+    pub runs: Vec<Run>,
+    /// Their sum, as a compact profile.
+    pub profile: Vec<u8>,
+}
+
+/// What one object has run within one program.
+#[derive(Debug)]
+pub(crate) struct ProgramShare {
+    /// Empty if it is unknown.
+    pub program: PathBuf,
+    pub runs: Vec<Run>,
+    pub executed: Option<u64>,
+    pub calls: u64,
 }
 
 /// Profiles that were passed over, because the file that wrote them has been built again.
@@ -144,8 +195,12 @@ pub(crate) fn count_processes(objects: &[Object]) -> u64 {
         }
         for run in object.runs.all() {
             match run.id {
-                RunId::Process { pid, birth: 0, .. } => add(without_birth.entry(Some(pid)).or_default(), 1),
-                RunId::Process { pid, birth, .. } => _ = by_pid.entry(Some(pid)).or_default().births.insert(birth),
+                RunId::Process { pid, birth: 0, .. } | RunId::Window { pid, birth: 0, .. } => {
+                    add(without_birth.entry(Some(pid)).or_default(), 1)
+                }
+                RunId::Process { pid, birth, .. } | RunId::Window { pid, birth, .. } => {
+                    _ = by_pid.entry(Some(pid)).or_default().births.insert(birth)
+                }
                 RunId::Unlisted { processes, .. } => add(without_birth.entry(None).or_default(), processes),
             }
         }

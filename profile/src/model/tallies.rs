@@ -4,6 +4,7 @@ use eelrs_runtime::format::{Encoder, Sink};
 use eelrs_runtime::interface::Kind;
 use rustc_hash::FxHashMap;
 
+use super::counts::reduce;
 use super::{Flow, add};
 use crate::map::{Passage, ProgramMap, Routine, Witness};
 
@@ -43,6 +44,10 @@ impl Tallies {
     /// `None` if the map has no such counter.
     pub fn add(&mut self, index: u64, count: u64) -> Option<()> {
         (index < self.length).then(|| add(self.counts.entry(index as u32).or_default(), count))
+    }
+
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.counts.retain(|index, count| reduce(count, earlier.counts.get(index)));
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {

@@ -1,12 +1,24 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use eelrs_runtime::format::Entry;
+
 use super::*;
 use crate::fixtures::{self, call, from};
 use crate::map::{Arrival, Block, Departure, End, EndKind, Numbering, Routine};
 
 fn object(map: ProgramMap, entries: impl IntoIterator<Item = Entry>) -> Object {
     fixtures::profile(map, entries).objects.remove(0)
+}
+
+/// The sum of several processes, and how many of their entries had no place.
+fn sum_of(map: ProgramMap, processes: impl IntoIterator<Item = Vec<Entry>>) -> (Object, usize) {
+    let mut counts = Counts::new(&map);
+    let strays = processes.into_iter().map(|entries| counts.add(&map, entries)).sum();
+    counts.settle(&map);
+    let mut object = object(map, []);
+    object.set_counts(counts);
+    (object, strays)
 }
 
 fn runs_of_main(object: &Object) -> Vec<(String, u64, bool, bool)> {
@@ -54,14 +66,15 @@ fn overlapping_blocks_and_slots_add_up_by_address() {
 
 #[test]
 fn entries_without_a_place_are_dropped_and_sums_saturate() {
-    let mut object = object(fixtures::program(), [Entry::Static { index: 0, count: u64::MAX }; 2]);
+    let huge = vec![Entry::Static { index: 0, count: u64::MAX }; 2];
     let strays = [
         Entry::Static { index: 4, count: 1 },
         Entry::Path { end: 5, number: 0, count: 1 },
         Entry::Path { end: 1, number: 3, count: 1 },
         call((0, 0, 4, 3, 1)),
     ];
-    assert_eq!(object.add_counts(strays), 4);
+    let (object, dropped) = sum_of(fixtures::program(), [huge, strays.into()]);
+    assert_eq!(dropped, 4);
     assert_eq!(object.instruction_counts(), [(0x2000, u64::MAX), (0x2002, u64::MAX)].into());
 }
 
@@ -81,9 +94,9 @@ fn contexts(object: &Object) -> Vec<(String, u64, u64)> {
 #[test]
 fn trees_merge_by_caller_site_and_routine_whatever_their_numbers() {
     let first = [(5, 1, 1, 4, 2), (4, 1, 2, 5, 3), (3, 1, 1, 4, 1), (0, 0, 0, 3, 1), (3, 2, 1, 6, 4)];
-    let mut object = object(fixtures::routines_named(&["main", "f", "g"]), first.map(call));
-    object.add_counts([(0, 0, 0, 8, 0), (8, 1, 1, 9, 10), (8, 1, 1, 11, 100), (11, 2, 1, 11, 7)].map(call));
-    object.settle();
+    let second = [(0, 0, 0, 8, 0), (8, 1, 1, 9, 10), (8, 1, 1, 11, 100), (11, 2, 1, 11, 7)];
+    let (object, _) =
+        sum_of(fixtures::routines_named(&["main", "f", "g"]), [first.map(call).into(), second.map(call).into()]);
     let expected = [
         ("[start]/main".into(), 1, 0),
         ("[start]/main/f@1012".into(), 120, 9),
@@ -109,13 +122,30 @@ fn lost_and_folded_contexts_keep_their_calls() {
 }
 
 #[test]
+fn a_difference_keeps_only_the_contexts_that_lead_to_a_count() {
+    let map = fixtures::routines_named(&["main", "f", "g"]);
+    let earlier = [(0, 0, 0, 7, 1), (7, 1, 1, 9, 4), (7, 2, 2, 8, 5), (9, 1, 1, 9, 2)];
+    let later = [(0, 0, 0, 3, 1), (3, 2, 2, 4, 5), (3, 1, 1, 5, 4), (5, 1, 1, 5, 3), (5, 2, 2, 6, 6)];
+    let [earlier, mut later] = [&earlier[..], &later].map(|calls| {
+        let mut counts = Counts::new(&map);
+        counts.add(&map, calls.iter().copied().map(call));
+        counts.settle(&map);
+        counts
+    });
+    later.subtract(&map, &earlier);
+    let mut object = object(map, []);
+    object.set_counts(later);
+    let counted: Vec<_> = contexts(&object).into_iter().map(|(_, calls, recursive)| (calls, recursive)).collect();
+    assert_eq!(counted, [(0, 0), (1, 1), (6, 0)]);
+}
+
+#[test]
 fn many_processes_with_scattered_numbers_make_one_small_tree() {
-    let mut object = object(fixtures::routines_named(&["main", "f"]), []);
-    for process in 1..=50_000 {
+    let processes = (1..=50_000).map(|process| {
         let (outer, inner) = (process + 2, process << 20);
-        object.add_counts([(0, 0, 0, outer, 1), (outer, 1, 1, inner, 2), (inner, 2, 0, outer, 1)].map(call));
-    }
-    object.settle();
+        [(0, 0, 0, outer, 1), (outer, 1, 1, inner, 2), (inner, 2, 0, outer, 1)].map(call).into()
+    });
+    let (object, _) = sum_of(fixtures::routines_named(&["main", "f"]), processes);
     assert_eq!(
         contexts(&object),
         [("[start]/main".into(), 100_000, 50_000), ("[start]/main/f@1012".into(), 100_000, 0)]

@@ -5,6 +5,7 @@ pub(crate) mod calls;
 mod context;
 mod coverage;
 mod edges;
+mod files;
 mod functions;
 mod hot_paths;
 mod icache;
@@ -24,6 +25,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 pub use coverage::{Covered, covered_code};
+pub use files::unseen_notes;
 pub use instrumented::{Amount, Instrumented, Reason};
 use regex::Regex;
 
@@ -50,6 +52,10 @@ pub enum View {
     Paths,
     /// The routines that ran.
     Functions,
+    /// The rewritten files.
+    Objects,
+    /// The programs, each with its libraries.
+    Programs,
     /// The basic blocks that ran.
     Blocks,
     /// The control-flow edges that were taken.
@@ -70,7 +76,7 @@ impl View {
     fn need(self) -> Option<Need> {
         match self {
             Self::Summary => None,
-            Self::Functions | Self::Calls => Some(Need::Calls),
+            Self::Functions | Self::Calls | Self::Objects | Self::Programs => Some(Need::Calls),
             Self::Trace => Some(Need::Trace),
             Self::Paths => Some(Need::Paths),
             Self::Blocks | Self::Edges | Self::Icache => Some(Need::Flow),
@@ -119,6 +125,7 @@ impl Options {
         match self.view {
             View::Coverage => Purpose::Flow,
             View::Trace => Purpose::Traces,
+            View::Programs => Purpose::Programs,
             _ => Purpose::Counts,
         }
     }
@@ -163,6 +170,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
         report.json(&mut document)?;
         metrics::json(&report, &mut document)?;
         document.field("code", report.instrumented())?;
+        files::unseen_json(profile, &mut document)?;
         document.array("warnings", profile.warnings.iter().chain(&profile.source_warnings()))?;
         document.finish()?;
     } else {
@@ -235,6 +243,8 @@ impl<'a> Report<'a> {
             View::Calls => calls::json(self, limit, document),
             View::Trace => trace::json(self, limit, document),
             View::Functions => functions::json(self, limit, document),
+            View::Objects => files::objects_json(self, limit, document),
+            View::Programs => files::programs_json(self, limit, document),
             View::Blocks => blocks::json(self, limit, document),
             View::Edges => edges::json(self, limit, document),
             View::Context => context::json(self, limit, document),
@@ -250,6 +260,8 @@ impl<'a> Report<'a> {
             View::Summary => return summary::text(self, out),
             View::Paths => paths::text(self, limit, &mut page),
             View::Functions => self.list(&functions::listing(self, limit), &mut page),
+            View::Objects => files::objects_text(self, limit, &mut page),
+            View::Programs => self.list(&files::programs_listing(self, limit), &mut page),
             View::Blocks => self.list(&blocks::listing(self, limit), &mut page),
             View::Edges => self.list(&edges::listing(self, limit), &mut page),
             View::Context => self.list(&context::listing(self, limit, outline::Chains::Whole), &mut page),
@@ -261,7 +273,8 @@ impl<'a> Report<'a> {
         if matches!(self.view(), View::Paths | View::Functions | View::Context | View::Calls) {
             metrics::notes(self, &mut page)?;
         }
-        page.note(&self.instrumented().caveat())
+        page.note(&self.instrumented().caveat())?;
+        unseen_notes(self.profile).iter().try_for_each(|note| page.note(note))
     }
 
     /// A profile that has only one thing to tell has that for its summary.

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use super::outline::Chains;
 use super::paths::HotPath;
-use super::{Report, context, functions, hot_paths, metrics, paths};
+use super::{Report, context, files, functions, hot_paths, metrics, paths};
 use crate::model::{Frame, Need, Weight, sum};
 use crate::render::json::Document;
 use crate::render::text::{Page, Terminal, counted, grouped, percent};
 
 const HEADLINE_NAMES: usize = 3;
+const OBJECT_ROWS: usize = 6;
 const PATH_ROWS: usize = 8;
 const DECISION_ROWS: usize = 6;
 const FUNCTION_ROWS: usize = 8;
@@ -55,6 +56,11 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if report.selected().next().is_none() {
         return page.line(report.why_empty());
     }
+    if report.objects.len() > 2 {
+        page.heading("Objects", "")?;
+        page.table(&files::objects_listing(report, report.options.limit(OBJECT_ROWS)).table)?;
+        page.line("")?;
+    }
     let limit = report.options.limit(PATH_ROWS);
     if report.has(Need::Paths) {
         hot_paths::text(report, &hot_paths, limit, &mut page)?;
@@ -84,7 +90,11 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     metrics::notes(report, &mut page)?;
     let views = [
         (Need::Paths, "paths", " Paths need --mode paths."),
-        (Need::Calls, "functions|calls", ""),
+        (
+            Need::Calls,
+            if report.objects.len() > 1 { "functions|calls|objects|programs" } else { "functions|calls" },
+            "",
+        ),
         (Need::Flow, "blocks|edges", ""),
         (Need::Contexts, "context", " Contexts need --mode context."),
         (Need::Coverage, "coverage", ""),
@@ -107,6 +117,9 @@ fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Re
     let executed = totals.executed.map(|executed| format!("{} and ", counted(executed, "instruction")));
     let calls = counted(totals.calls, "call");
     let processes = counted(totals.processes, "process");
+    if names.is_empty() {
+        names.push("No file".into());
+    }
     page.heading(&names.join(", "), &format!(": {}{calls} in {processes}", executed.unwrap_or_default()))?;
 
     let code = report.instrumented();
@@ -114,7 +127,8 @@ fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Re
     ran.extend(totals.paths.map(|paths| format!(", along {}", counted(paths, "path"))));
     ran.extend(totals.contexts.map(|contexts| format!(", in {}", counted(contexts, "calling context"))));
     page.line(&(ran + "."))?;
-    page.line(&code.caveat())
+    page.line(&code.caveat())?;
+    files::unseen_notes(report.profile).iter().try_for_each(|note| page.note(note))
 }
 
 pub(super) fn json(report: &Report<'_>, document: &mut Document<'_>) -> io::Result<()> {

@@ -7,6 +7,7 @@ use eelrs_runtime::interface::{self, Alias, Config, Fact, Occasion, Service, Sta
 
 use super::calls::{Calls, Forks};
 use super::helpers::Helper;
+use super::mentions;
 use super::state::{State, sets_thread_pointer};
 use super::threads::{self, CLONES};
 use crate::analysis::{Callee, Dispatch, Executable, Library, Routine};
@@ -66,6 +67,9 @@ pub(crate) fn add_after_system_calls(routine: Routine<'_>, state: &State, edits:
 
 /// Adds the probes of a copied routine that come last at their places, so that all that has run has been counted.
 pub(crate) fn add_last(routine: Routine<'_>, state: &State, is_moved: bool, edits: &mut Edits<'_>) {
+    if !state.is_tool {
+        mentions::add(routine, edits);
+    }
     for (block, callee) in routine.calls() {
         if let Some(flush) = flush_before(callee) {
             edits.before_last(block, flush);

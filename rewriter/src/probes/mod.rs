@@ -5,6 +5,7 @@ pub(crate) mod activation;
 pub(crate) mod calls;
 pub(crate) mod guards;
 pub(crate) mod helpers;
+mod mentions;
 pub(crate) mod state;
 pub(crate) mod switches;
 pub(crate) mod threads;

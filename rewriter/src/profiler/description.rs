@@ -11,6 +11,12 @@ use crate::selection::{Selection, Treatment};
 
 /// The map without its routines.
 pub(super) fn settings(options: &Options, state: &State, imports: &Imports<'_>) -> ProgramMap {
+    let site_bits = if options.contexts { state.site_bits() } else { 0 };
+    ProgramMap { site_bits, has_transfers: true, imports: imports.names(), ..modes(options) }
+}
+
+/// What every map that is made with these `options` says is counted.
+pub fn modes(options: &Options) -> ProgramMap {
     ProgramMap {
         paths: options.counts(Detail::Paths),
         selective: options.select.is_some(),
@@ -20,9 +26,6 @@ pub(super) fn settings(options: &Options, state: &State, imports: &Imports<'_>) 
         context_paths: options.counts(Detail::PathsInContexts),
         trace: options.trace.is_some(),
         metrics: metrics::described(&options.metrics),
-        site_bits: if options.contexts { state.site_bits() } else { 0 },
-        has_transfers: true,
-        imports: imports.names(),
         ..ProgramMap::default()
     }
 }

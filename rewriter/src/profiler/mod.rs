@@ -44,6 +44,7 @@ use crate::Result;
 use crate::analysis::{Doubt, Routine, RoutineFacts, RoutineId, RoutineMap, WaitingFacts};
 use crate::probes::state::{Needs, State};
 use crate::selection::{Selection, Treatment};
+pub use description::modes;
 
 /// The reason that the map gives for a routine which the user did not ask for.
 pub const NOT_SELECTED: &str = Doubt::NOT_SELECTED;

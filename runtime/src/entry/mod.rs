@@ -18,6 +18,7 @@ macro_rules! ways_in {
         trampoline!("eelrs_wait", crate::services::wait);
         trampoline!("eelrs_suspend", crate::services::suspend);
         trampoline!("eelrs_resume", crate::services::resume);
+        trampoline!("eelrs_mention", crate::services::mention);
         hook!("eelrs_init", crate::services::init);
         hook!("eelrs_fini", crate::services::fini);
         hook!("eelrs_control", crate::services::control);

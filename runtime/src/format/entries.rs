@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::read::{Error, Profile, damaged};
 use super::{Form, UNIT};
-use crate::interface::{CHUNK, CallSum, FIRST_NODE, Fact, Kind, MAX_ARRAY, Record, site_bits};
+use crate::interface::{CHUNK, CallSum, FIRST_NODE, Fact, Kind, MAX_ARRAY, Record, Role, site_bits};
 
 /// The nodes of each guest are numbered apart, this many bits up.
 const GUEST_SHIFT: u32 = 24;
@@ -107,6 +107,13 @@ pub enum Entry {
         channel: u64,
         /// Never zero.
         value: u64,
+    },
+    /// A file that the process had to do with.
+    Mention {
+        /// As what.
+        role: Role,
+        /// Where its path starts and ends among the bytes of the profile.
+        path: [usize; 2],
     },
     /// The start of a piece of a trace. Its words follow.
     Trace {
@@ -242,9 +249,10 @@ impl Entries<'_> {
                 self.offset += 4 * a as usize;
                 Ok(Some(Entry::Trace { buffer, start: self.piece.positions.start, thread: value }))
             }
-            (Kind::Skip, _) if a <= rest => {
+            (Kind::Skip, subject) if a <= rest => {
+                let path = [self.offset, self.offset + a as usize];
                 self.offset += (a as usize).next_multiple_of(UNIT);
-                Ok(None)
+                Ok(Role::of(subject).map(|role| Entry::Mention { role, path }))
             }
             (Kind::Writer, _) => {
                 self.guest = a & 0xffff;
@@ -349,6 +357,14 @@ impl Entries<'_> {
             (kind @ (Kind::PathCost | Kind::CallCost), subject) => {
                 let fields = self.three_numbers()?;
                 self.sums(kind, subject, fields)
+            }
+            (Kind::Skip, subject) if let Some(role) = Role::of(subject) => {
+                let length = self.leb128()?;
+                if length > (self.profile.data.len() - self.offset) as u64 {
+                    return Err(damaged(start, "too long a path"));
+                }
+                self.offset += length as usize;
+                Ok(Some(Entry::Mention { role, path: [self.offset - length as usize, self.offset] }))
             }
             (Kind::Trace, buffer) => {
                 let [start, thread, length] = self.three_numbers()?;

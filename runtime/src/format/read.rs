@@ -121,11 +121,27 @@ impl<'data> Profile<'data> {
         [Form::Live, Form::Compact, Form::Pointer][usize::from(self.header.form)]
     }
 
-    /// Where the rewritten file may be: those of the [two paths](Header::path_lengths) that are known.
-    pub fn binary_paths(&self) -> impl Iterator<Item = &'data [u8]> + use<'data> {
+    /// The [two paths](Header::path_lengths).
+    fn paths(&self) -> [&'data [u8]; 2] {
         let [first, second] = self.header.path_lengths.map(usize::from);
         let (first, rest) = self.data[Header::size_in(self.header.version)..].split_at(first);
-        [first, &rest[..second]].into_iter().filter(|path| !path.is_empty())
+        [first, &rest[..second]]
+    }
+
+    /// Where the rewritten file may be.
+    pub fn binary_paths(&self) -> impl Iterator<Item = &'data [u8]> + use<'data> {
+        let own = if self.header.flags & Header::OF_LIBRARY != 0 { 1 } else { 2 };
+        self.paths().into_iter().take(own).filter(|path| !path.is_empty())
+    }
+
+    /// For a library, the program that had loaded it, if that is known.
+    pub fn host(&self) -> Option<&'data [u8]> {
+        Some(self.paths()[1]).filter(|path| self.header.flags & Header::OF_LIBRARY != 0 && !path.is_empty())
+    }
+
+    /// The path of an [`Entry::Mention`](super::Entry::Mention) of this file.
+    pub fn mentioned(&self, [start, end]: [usize; 2]) -> &'data [u8] {
+        &self.data[start..end]
     }
 
     /// The number of `width` bytes at `offset`.

@@ -1,7 +1,7 @@
 //! Writes the body of the compact form.
 
 use super::Entry;
-use crate::interface::{Fact, Kind};
+use crate::interface::{Fact, Kind, Role};
 
 /// Where an [`Encoder`] puts its bytes.
 pub trait Sink {
@@ -88,7 +88,15 @@ impl<S: Sink> Encoder<S> {
         }
     }
 
-    /// Writes an entry that was read from another profile, unless it is part of a trace.
+    /// Writes that the process had, or started, the file at `path`.
+    pub fn mention(&mut self, role: Role, path: &[u8]) {
+        self.numbers(&[Kind::Skip.key(role as u32).into(), path.len() as u64]);
+        for &byte in path {
+            self.sink.push(byte);
+        }
+    }
+
+    /// Writes an entry that was read from another profile, unless it is a mention or part of a trace.
     pub fn entry(&mut self, entry: Entry) {
         match entry {
             Entry::Static { index, count } => self.counters(Kind::Static.key(0), [(index as usize, count)]),
@@ -108,7 +116,7 @@ impl<S: Sink> Encoder<S> {
                 self.sums(Kind::CallCost.key(subject), cell, value, &mut sums.into_iter())
             }
             Entry::Fact { fact, channel, value } => self.fact(fact, channel, value),
-            Entry::Trace { .. } | Entry::Word(_) => {}
+            Entry::Mention { .. } | Entry::Trace { .. } | Entry::Word(_) => {}
         }
     }
 

@@ -179,11 +179,13 @@ pub enum Service {
     Suspend,
     /// That call has returned. `b` is the token, or zero if the frame had no room for it.
     Resume,
+    /// Notes in the profile the [`Sighting`] `a`, to which `b` points unless it is zero.
+    Mention,
 }
 
 impl Service {
     /// Every service, with the symbol that probes call in the runtime's image.
-    pub const ALL: [(Self, &str); 15] = [
+    pub const ALL: [(Self, &str); 16] = [
         (Self::Start, "eelrs_start"),
         (Self::Attach, "eelrs_attach"),
         (Self::Flush, "eelrs_flush"),
@@ -199,6 +201,7 @@ impl Service {
         (Self::Wait, "eelrs_wait"),
         (Self::Suspend, "eelrs_suspend"),
         (Self::Resume, "eelrs_resume"),
+        (Self::Mention, "eelrs_mention"),
     ];
 }
 
@@ -212,6 +215,21 @@ pub enum Occasion {
     /// The C library's `clone` is about to be called with the flags `b`.
     Cloning,
 }
+
+/// What [`Service::Mention`] is told of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    /// The handle of a library that has just been loaded, or is about to be closed.
+    Library,
+    /// The name of a program that is about to be started.
+    Program,
+    /// A command for the shell.
+    Shell,
+}
+
+/// The tag of the auxiliary vector with which `eelrs run --follow` points to the directory of the profiles. It goes
+/// before `$EELRS_PROFILE`.
+pub const AT_PROFILES: usize = 0xee1;
 
 /// What kind of call [`Service::Suspend`] is told of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -46,7 +46,7 @@ pub enum Kind {
     Array = 3,
     /// Followed by `value` bytes that mean nothing to a reader, and then by an area's `a` static counters.
     Static = 4,
-    /// Followed by `a` bytes that hold no counts.
+    /// Followed by `a` bytes that hold no counts. If the subject is a [`Role`], they are a path that is *mentioned*.
     Skip = 5,
     /// Like `Context`, for an ancestor in another rewritten file. In the place of a count it has that file's
     /// [`short_identity`].
@@ -144,3 +144,23 @@ pub const fn cache_salt(b: u32) -> u32 {
 pub const SALT_MULTIPLIER: u32 = 0x85eb_ca6b;
 /// See [`cache_salt`].
 pub const SALT_MASK: u32 = u32::MAX >> 1;
+
+/// Why a profile mentions a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The process had loaded that library.
+    Library = 1,
+    /// It started that program.
+    Program = 2,
+}
+
+impl Role {
+    /// The one that has this number.
+    pub const fn of(subject: u32) -> Option<Self> {
+        match subject {
+            1 => Some(Self::Library),
+            2 => Some(Self::Program),
+            _ => None,
+        }
+    }
+}

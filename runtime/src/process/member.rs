@@ -313,7 +313,7 @@ impl Held {
     }
 
     #[inline(never)]
-    fn take_units(&mut self, member: &Member, size: usize, is_area: bool) -> Option<usize> {
+    pub(super) fn take_units(&mut self, member: &Member, size: usize, is_area: bool) -> Option<usize> {
         member.units.take(size).or_else(|| self.with_storage(member, |it, job| it.take_units(job, size, is_area)))
     }
 

@@ -10,6 +10,7 @@ mod attach;
 mod calls;
 mod founding;
 mod member;
+mod mentions;
 mod slots;
 mod threads;
 
@@ -64,6 +65,7 @@ struct Wiped {
 pub struct Locked {
     workshop: Workshop,
     helper: Helper,
+    mentioned: mentions::Mentioned,
     /// The links that the compact profile which is being made needs.
     needed: List<usize>,
     /// `/proc` shows an emulator's own threads.

@@ -2,7 +2,7 @@
 
 use super::{MEMBER, measure, member, tool};
 use crate::interface::{Config, Occasion, Request};
-use crate::process::{self, Origin};
+use crate::process::{self, Held, Member, Origin};
 use crate::storage::Closing;
 use crate::{config, system};
 
@@ -42,7 +42,19 @@ unsafe fn begin(origin: Origin) {
         system::StandardError::find(true).write(line);
     }
     member.process().attach(member, Occasion::Guard);
+    // SAFETY: the caller vouches for the loader's list.
+    unsafe { mention_libraries(&mut member.process().hold(), member) };
     tool::at_start();
+}
+
+/// # Safety
+/// As for [`Held::mention_libraries`].
+unsafe fn mention_libraries(held: &mut Held, own: &'static Member) {
+    // The loader itself runs before it has a list.
+    if held.is_own_process() && config::own().tool == 0 && !config::own().has(Config::STATIC) {
+        // SAFETY: the caller vouches for the list.
+        unsafe { held.mention_libraries(own) };
+    }
 }
 
 /// # Safety
@@ -56,6 +68,8 @@ pub unsafe extern "C" fn fini() {
     tool::at_exit();
     measure::before_profile_ends(true);
     let mut held = member.process().hold();
+    // SAFETY: the loader keeps all files while it runs finalisers.
+    unsafe { mention_libraries(&mut held, member) };
     held.close(member, Closing::End, Some(system::thread_id()));
     if config::own().has(Config::LIBRARY) {
         held.leave(member);
@@ -82,6 +96,10 @@ pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
     // If the `exec` fails, other threads would have counted in vain. The live profiles have to do.
     if !held.is_own_process() || before_exec && !held.is_alone() {
         return 0;
+    }
+    if held.is_alone() {
+        // SAFETY: no other thread is there to change the list.
+        unsafe { mention_libraries(&mut held, own) };
     }
     for member in held.members_with(own) {
         // The C library and the loader still have the way to the system call before them.

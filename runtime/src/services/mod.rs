@@ -12,9 +12,10 @@ pub use records::{array, path_in_context, record};
 pub use tool::{add, add_to_counter};
 pub use trace::trace;
 
-use crate::interface::{Callee, Occasion, Suspension};
+use crate::interface::{Callee, Occasion, Sighting, Suspension};
 use crate::memory::{Pointer, address_of};
 use crate::process::{self, Member, Origin, Thread, Words};
+use crate::system;
 
 /// The file that this code is in, once it has been used.
 static MEMBER: Pointer<Member> = Pointer::none();
@@ -73,5 +74,24 @@ pub extern "C" fn suspend(stack_pointer: usize, suspension: usize) -> usize {
 pub extern "C" fn resume(stack_pointer: usize, token: usize) -> usize {
     member().process().forget_stacks();
     member().process().resume(words(member()), stack_pointer, token);
+    0
+}
+
+pub extern "C" fn mention(sighting: usize, pointer: usize) -> usize {
+    let member = counting_member();
+    let mut held = member.process().hold();
+    if sighting == Sighting::Shell as usize {
+        held.mention_program(member, b"/bin/sh");
+    } else if sighting == Sighting::Program as usize {
+        // SAFETY: the program is about to hand the string to the kernel.
+        let name = if pointer == 0 { Some(&b"(unknown)"[..]) } else { unsafe { system::checked_string(pointer) } };
+        name.inspect(|name| held.mention_program(member, name));
+    } else if held.is_alone() {
+        // SAFETY: this thread is not within the loader's change of its list, and there is no other.
+        unsafe { held.mention_libraries(member) };
+    // SAFETY: the handle keeps its library loaded.
+    } else if let Some(name) = unsafe { system::name_of_library(pointer) } {
+        held.mention_library(member, name);
+    }
     0
 }

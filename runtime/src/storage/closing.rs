@@ -126,7 +126,8 @@ impl Storage {
             encoder.fact(Fact::PeakMemory, 0, peak_memory);
         }
         encoder.finish();
-        output.finish(Header { flags: job.units.flags(), ..self.destination.header(Form::Compact) })?;
+        let header = self.destination.header(Form::Compact);
+        output.finish(Header { flags: header.flags | job.units.flags(), ..header })?;
         if has_failed { Err(Errno::NO_MEMORY) } else { Ok(()) }
     }
 

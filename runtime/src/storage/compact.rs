@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::units::{self, NOT_IN_FILE, Segment, Unit};
 use crate::format::{Encoder, Sink, UNIT};
-use crate::interface::{CHUNK, CallSum, Fact, Kind, Record};
+use crate::interface::{CHUNK, CallSum, Fact, Kind, Record, Role};
 use crate::memory::{self, List, WORD};
 use crate::system::{File, SMALLEST_PAGE};
 
@@ -144,7 +144,12 @@ impl Scan<'_> {
         unsafe {
             match kind {
                 Kind::Context | Kind::Foreign | Kind::Writer => 0,
-                Kind::Skip => a,
+                Kind::Skip => {
+                    if let Some(role) = Role::of(subject) {
+                        encoder.mention(role, core::slice::from_raw_parts(following as *const u8, a));
+                    }
+                    a
+                }
                 Kind::Path => {
                     encoder.path(subject, a as u64, self.growth(address));
                     0

@@ -19,6 +19,8 @@ const ORDERLY_SERIALS: u32 = 16;
 /// All zeros is one to which nothing may be written.
 pub struct Destination {
     identity: [u8; 16],
+    /// Those of the header that tell what the paths are.
+    flags: u32,
     /// The length of `DIRECTORY/NAME.` in `path`; zero while nothing may be written.
     stem: usize,
     pid: u32,
@@ -59,6 +61,8 @@ impl Destination {
             // The loader has no name for a library that is run as a program.
             Some(path) if !path.is_empty() => {
                 first.set_absolute(path, system::current_directory);
+                second.read_with(|buffer| system::read_link(c"/proc/self/exe", buffer));
+                self.flags = Header::OF_LIBRARY;
                 path
             }
             None if config::own().has(Config::LIBRARY) => b"library",
@@ -283,10 +287,11 @@ impl Destination {
         added
     }
 
-    /// The header of the current profile, without size, flags or checksum.
+    /// The header of the current profile, without size, checksum or the flags of its counts.
     pub fn header(&self, form: Form) -> Header {
         Header {
             identity: self.identity,
+            flags: self.flags,
             nonce: self.nonce,
             pid: self.pid,
             birth: self.birth,

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 
 use crate::config;
-use crate::interface::Config;
+use crate::interface::{AT_PROFILES, Config};
 use crate::system::{self, Program};
 
 const AT_PHDR: usize = 3;
@@ -21,7 +21,7 @@ const NEAR: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Environment<'stack> {
-    /// `$EELRS_PROFILE`, or nothing.
+    /// Where profiles are to go, or nothing.
     pub directory: &'stack [u8],
     /// The path that was given to `exec`, or nothing.
     pub invoked: &'stack [u8],
@@ -73,6 +73,7 @@ impl Environment<'_> {
                     (AT_FLAGS, _) => environment.spare_words[1] = Some(AtomicUsize::from_ptr(word.add(1).cast_mut())),
                     (AT_SECURE, secure) => environment.is_trusted = secure == 0,
                     (AT_EXECFN, path @ 1..) => environment.invoked = string(path),
+                    (AT_PROFILES, path) => environment.directory = string(path),
                     _ => {}
                 }
                 word = word.add(2);

@@ -2,7 +2,7 @@
 
 use super::environment::Environment;
 use super::text::{PATH_MAX, Text};
-use crate::system::{self, StandardError, Status};
+use crate::system::{self, Program, StandardError, Status};
 
 /// All zeros is one in which nothing may be written.
 pub struct Workshop {
@@ -17,6 +17,9 @@ pub struct Workshop {
     root: [u32; 4],
     /// The kernel's, or zero before the start.
     pub page_size: usize,
+    pub program: Program,
+    /// The path that is being mentioned.
+    pub mention: Text<PATH_MAX>,
     pub(super) buffer: [u8; 64 << 10],
 }
 
@@ -25,6 +28,7 @@ impl Workshop {
     #[inline(never)]
     pub fn set_up(&mut self, environment: &Environment, may_have_run: bool) {
         self.page_size = environment.page_size.max(system::SMALLEST_PAGE);
+        self.program = environment.program;
         if !environment.is_trusted || environment.directory == b"/dev/null" {
             return;
         }

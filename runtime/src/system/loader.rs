@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 
 use super::machine::{abi, call, syscall};
-use super::{File, is_readable};
+use super::{File, SMALLEST_PAGE, is_readable};
 
 const WORD: usize = size_of::<usize>();
 const PT_DYNAMIC: u32 = 2;
@@ -99,12 +99,11 @@ impl Program {
         strings.split(|&byte| byte == 0).any(|string| string.ends_with(name))
     }
 
-    /// The path of the loaded file that holds the address `inside`, from the list that the loader keeps for debuggers.
-    /// `bias` is the low 32 bits of how far its addresses are moved.
+    /// The `link_map` of each loaded file, from the list that the loader keeps for debuggers.
     ///
     /// # Safety
-    /// The loader must not be changing its list.
-    pub unsafe fn path_of(self, inside: usize, bias: u32) -> Option<&'static [u8]> {
+    /// The loader must not be taking files off its list.
+    unsafe fn files(self) -> impl Iterator<Item = usize> {
         // SAFETY: each address comes from the dynamic table, `r_debug` or a `link_map`.
         unsafe {
             let pointer = |address: usize, index: usize| Some(word(address, index)).filter(|&pointer| pointer != 0);
@@ -115,15 +114,71 @@ impl Program {
                 _ => None,
             });
             // From version 2 on, `r_debug` leads to the next namespace of `dlmopen`.
-            let next_namespace = |&debug: &usize| if *(debug as *const i32) >= 2 { pointer(debug, 5) } else { None };
-            let files = core::iter::successors(debug, next_namespace)
-                .flat_map(|debug| core::iter::successors(pointer(debug, 1), |&file| pointer(file, 3)));
-            // All files that are loaded where they were linked have the same bias, so take the nearest dynamic table.
-            let candidates = files.filter(|&file| word(file, 0) as u32 == bias);
-            let name = pointer(candidates.min_by_key(|&file| word(file, 2).abs_diff(inside))?, 1)?;
-            Some(CStr::from_ptr(name as *const _).to_bytes())
+            let next_namespace =
+                move |&debug: &usize| if *(debug as *const i32) >= 2 { pointer(debug, 5) } else { None };
+            core::iter::successors(debug, next_namespace)
+                .flat_map(move |debug| core::iter::successors(pointer(debug, 1), move |&file| pointer(file, 3)))
         }
     }
+
+    /// The loader's names for the files that it has loaded.
+    ///
+    /// # Safety
+    /// As for [`Self::files`].
+    pub unsafe fn libraries(self) -> impl Iterator<Item = &'static [u8]> {
+        // SAFETY: the caller vouches for the list.
+        unsafe { self.files().filter_map(|file| name_in(file)) }
+    }
+
+    /// The path of the loaded file that holds the address `inside`. `bias` is the low 32 bits of how far its addresses
+    /// are moved.
+    ///
+    /// # Safety
+    /// As for [`Self::files`].
+    pub unsafe fn path_of(self, inside: usize, bias: u32) -> Option<&'static [u8]> {
+        // SAFETY: the caller vouches for the list.
+        unsafe {
+            // All files that are loaded where they were linked have the same bias, so take the nearest dynamic table.
+            let candidates = self.files().filter(|&file| word(file, 0) as u32 == bias);
+            name_in(candidates.min_by_key(|&file| word(file, 2).abs_diff(inside))?)
+        }
+    }
+}
+
+/// # Safety
+/// `file` must be a `link_map`.
+unsafe fn name_in(file: usize) -> Option<&'static [u8]> {
+    // SAFETY: its second word is null or a string.
+    unsafe { Some(word(file, 1)).filter(|&name| name != 0).map(|name| CStr::from_ptr(name as *const _).to_bytes()) }
+}
+
+/// The path behind a handle of `dlopen`, which in glibc is a `link_map`. Other handles have no string there.
+///
+/// # Safety
+/// The library must stay loaded.
+pub unsafe fn name_of_library(handle: usize) -> Option<&'static [u8]> {
+    // SAFETY: the caller vouches for the name.
+    unsafe { checked_string(checked_word(handle.wrapping_add(WORD))?) }
+}
+
+/// The path at `address`, unless the kernel would refuse that as a bad address or as too long.
+///
+/// # Safety
+/// Its memory must stay mapped.
+pub unsafe fn checked_string(address: usize) -> Option<&'static [u8]> {
+    for length in 0..SMALLEST_PAGE {
+        let place = address.wrapping_add(length);
+        if (length == 0 || place.is_multiple_of(SMALLEST_PAGE)) && !is_readable(place) {
+            return None;
+        }
+        // SAFETY: the kernel has just read this page, and the ones before.
+        unsafe {
+            if (place as *const u8).read_volatile() == 0 {
+                return Some(core::slice::from_raw_parts(address as *const u8, length));
+            }
+        }
+    }
+    None
 }
 
 /// A field of `/proc/self/stat`, counted from the program's name, which may hold spaces.

@@ -26,6 +26,7 @@ pub mod call {
     pub const GETPID: usize = either(4020, 5038);
     pub const GETCWD: usize = either(4203, 5077);
     pub const RENAME: usize = either(4038, 5080);
+    pub const ACCESS: usize = either(4033, 5020);
     pub const MKDIR: usize = either(4039, 5081);
     pub const UNLINK: usize = either(4010, 5085);
     pub const READLINK: usize = either(4085, 5087);

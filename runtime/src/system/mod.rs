@@ -17,7 +17,9 @@ use core::ffi::CStr;
 
 pub use descriptors::Helper;
 pub use file::{File, FileSystem, Status};
-pub use loader::{Program, initial_stack, initial_stack_from_kernel, read_whole, status_field};
+pub use loader::{
+    Program, checked_string, initial_stack, initial_stack_from_kernel, name_of_library, read_whole, status_field,
+};
 pub use lock::Lock;
 pub use machine::abi::SHARED_ALIGNMENT;
 pub use machine::{HAS_COUNTERS, measure_as_probe, ticks};
@@ -157,6 +159,12 @@ pub fn current_directory(buffer: &mut [u8]) -> Result<usize> {
 pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize> {
     // SAFETY: the call reads the path and writes within the buffer.
     unsafe { syscall(call::READLINK, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
+}
+
+pub fn may_execute(path: &CStr) -> bool {
+    const X_OK: usize = 1;
+    // SAFETY: the call only reads the path.
+    unsafe { syscall(call::ACCESS, [path.as_ptr() as usize, X_OK]) }.is_ok()
 }
 
 pub fn make_directory(path: &CStr, mode: usize) -> Result<()> {

@@ -26,6 +26,7 @@ pub mod call {
     pub const RT_SIGTIMEDWAIT: usize = 105;
     pub const GETCWD: usize = 119;
     pub const RENAME: usize = 128;
+    pub const ACCESS: usize = 33;
     pub const MKDIR: usize = 136;
     pub const FUTEX: usize = 142;
     pub const GETTID: usize = 143;

@@ -20,6 +20,7 @@ pub mod call {
     pub const GETPID: usize = 39;
     pub const GETCWD: usize = 79;
     pub const RENAME: usize = 82;
+    pub const ACCESS: usize = 21;
     pub const MKDIR: usize = 83;
     pub const UNLINK: usize = 87;
     pub const READLINK: usize = 89;

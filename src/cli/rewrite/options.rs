@@ -24,7 +24,7 @@ use crate::cli::output;
 const TRACE_BUFFERS: RangeInclusive<u64> = 1 << 10..=1 << 28;
 const DEFAULT_TRACE_BUFFER: u32 = 256 << 10;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Rewriting")]
 pub struct RewriteOptions {
     /// What to count, as a comma list [default: paths,context]
@@ -69,9 +69,12 @@ pub struct RewriteOptions {
     /// Print nothing but warnings and errors while rewriting
     #[arg(short, long)]
     quiet: bool,
+    /// The patterns are for many files, so one that matches nothing is no news.
+    #[arg(skip)]
+    is_for_any_file: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Mode {
     /// Each acyclic path through a routine, and so its blocks, edges and instructions
     Paths,
@@ -89,7 +92,7 @@ enum Mode {
     None,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Scheme {
     /// The oldest paths are forgotten; the latest survive a crash or a kill
     Ring,
@@ -97,14 +100,18 @@ enum Scheme {
     Stream,
 }
 
-/// Rounded up to a power of two.
-fn parse_buffer_size(text: &str) -> Result<u32, &'static str> {
+/// Reads `65536`, `64K`, `4 MiB` and the like.
+pub fn parse_size(text: &str) -> Option<u64> {
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let unit = unit.trim().to_ascii_uppercase();
-    let power = ["", "K", "M", "G"].iter().position(|&it| it == unit.trim_end_matches('B').trim_end_matches('I'));
-    let bytes = digits.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
-    let bytes =
-        bytes.filter(|bytes| TRACE_BUFFERS.contains(bytes)).ok_or("expected a size from 1K to 256M, as in 64K")?;
+    let power = ["", "K", "M", "G"].iter().position(|&it| it == unit.trim_end_matches('B').trim_end_matches('I'))?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
+/// Rounded up to a power of two.
+fn parse_buffer_size(text: &str) -> Result<u32, &'static str> {
+    let bytes = parse_size(text).filter(|bytes| TRACE_BUFFERS.contains(bytes));
+    let bytes = bytes.ok_or("expected a size from 1K to 256M, as in 64K")?;
     Ok(bytes.next_power_of_two() as u32)
 }
 
@@ -119,6 +126,25 @@ impl RewriteOptions {
     /// The defaults, with or without `--verify`.
     pub fn verifying(verify: bool) -> Self {
         Self { verify, ..Self::default() }
+    }
+
+    /// The same for one of many files, about which nothing is to be said.
+    pub fn for_any_file(&self) -> Self {
+        Self { quiet: true, is_for_any_file: true, ..self.clone() }
+    }
+
+    /// Options that have the same one give the same files.
+    pub fn recipe(&self) -> String {
+        format!("{:?}", self.for_any_file())
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
+    /// The map of a file without routines, which still tells what is counted.
+    pub fn empty_map(&self) -> Result<ProgramMap> {
+        Ok(ProgramMap { selective: self.select.is_some(), ..profiler::modes(&self.profiler_options()?) })
     }
 
     /// Whether the rewritten program writes a profile.
@@ -226,7 +252,9 @@ impl RewriteOptions {
             eelrs_rewriter::verify::check(&executable, rewritten.file.join()).with_context(name)?;
         }
         bar.finish_and_clear();
-        self.warn_of_idle_patterns(&executable, &symbols);
+        if !self.is_for_any_file {
+            self.warn_of_idle_patterns(&executable, &symbols);
+        }
         if self.strict {
             require_all_instrumented(&rewritten.map).with_context(name)?;
         }

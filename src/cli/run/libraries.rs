@@ -8,6 +8,7 @@ use regex::Regex;
 
 use crate::cli::output;
 use crate::cli::rewrite::{Program, RewriteOptions};
+use crate::launch::emulator::Emulator;
 use crate::launch::loader::{Library, Loader};
 use crate::launch::workspace::Workspace;
 
@@ -20,8 +21,13 @@ pub struct Libraries {
 
 impl Libraries {
     /// Rewrites the `wanted` libraries of `program`, unless it is static.
-    pub fn rewrite(program: &Path, wanted: &[Regex], options: &RewriteOptions) -> Result<Option<Self>> {
-        let Some(loader) = Loader::of(program)? else {
+    pub fn rewrite(
+        program: &Path,
+        emulator: Option<&Emulator>,
+        wanted: &[Regex],
+        options: &RewriteOptions,
+    ) -> Result<Option<Self>> {
+        let Some(loader) = Loader::of(program, emulator)? else {
             output::warning("--with-libs does nothing for a static program");
             return Ok(None);
         };
@@ -49,7 +55,7 @@ impl Libraries {
         }
         let (search_path, loaded) = workspace.search_path(&self.loader, &self.linked)?;
         for path in workspace.bypassed_libraries(&loaded) {
-            let cause = "the program asks for it by path or DT_RPATH, so it is not counted; use `eelrs rewrite` on it";
+            let cause = "the program asks for it by path or DT_RPATH, so it is not counted; add --follow";
             output::warning(&format!("{}: {cause}", path.display()));
         }
         Ok(search_path)

@@ -22,13 +22,13 @@ const UNMERGED: NodeId = NodeId::MAX;
 /// Calls from one node and site to a routine. The callee's node is new if its number is higher than the caller's.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Link {
-    from: usize,
-    site: u32,
+    pub from: usize,
+    pub site: u32,
     routine: u32,
     /// The short identity of the routine's file, if that is another.
     object: Option<NonZeroU64>,
-    to: usize,
-    count: u64,
+    pub to: usize,
+    pub count: u64,
 }
 
 /// A context record with its cells taken apart. Node numbers are those of its file.
@@ -103,9 +103,13 @@ impl ContextTree {
 
     /// Merges all that has been added.
     pub(in crate::model) fn settle(&mut self, map: &ProgramMap) {
-        if self.links.len() == self.settled_links() && self.notes.len() == self.settled_notes {
-            return;
+        if self.links.len() != self.settled_links() || self.notes.len() != self.settled_notes {
+            self.rebuild(map);
         }
+    }
+
+    /// Makes the nodes anew from the links.
+    pub(super) fn rebuild(&mut self, map: &ProgramMap) {
         let Self { mut links, numbers, mut notes, .. } = std::mem::take(self);
         let mut has_parent = vec![false; numbers];
         for link in links.iter().filter(|link| link.descends()) {

@@ -2,6 +2,7 @@
 
 mod building;
 mod notes;
+mod subtraction;
 
 use std::borrow::Cow;
 

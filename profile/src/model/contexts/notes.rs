@@ -1,5 +1,7 @@
 //! What is kept for a context besides its calls: its paths, and what it has cost.
 
+use std::collections::BTreeMap;
+
 use eelrs_runtime::format::{Encoder, Entry, Sink, Sums};
 use eelrs_runtime::interface::{CallSum, Kind, MAX_CHANNELS};
 
@@ -30,6 +32,13 @@ impl<K: Ord + Copy, V: Merge> List<K, V> {
     fn settle(&mut self) {
         self.0.sort_unstable_by_key(|item| item.0);
         self.0.dedup_by(|later, first| (later.0 == first.0).then(|| first.1.merge(&later.1)).is_some());
+    }
+
+    /// `counterparts` has this list's node for each of the `earlier` one's.
+    fn subtract(&mut self, earlier: &Self, counterparts: &[Option<NodeId>]) {
+        let earlier: BTreeMap<_, _> =
+            earlier.iter().filter_map(|(node, key, value)| Some(((counterparts[node]?, key), value))).collect();
+        self.0.retain_mut(|(key, value)| earlier.get(key).is_none_or(|less| value.reduce(less)));
     }
 
     fn iter(&self) -> impl Iterator<Item = (NodeId, K, &V)> {
@@ -108,6 +117,14 @@ impl Notes {
         self.own_costs.settle();
         self.call_costs.settle();
         self.outside_calls.settle();
+    }
+
+    pub(super) fn subtract(&mut self, earlier: &Self, counterparts: &[Option<NodeId>]) {
+        self.paths.subtract(&earlier.paths, counterparts);
+        self.path_costs.subtract(&earlier.path_costs, counterparts);
+        self.own_costs.subtract(&earlier.own_costs, counterparts);
+        self.call_costs.subtract(&earlier.call_costs, counterparts);
+        self.outside_calls.subtract(&earlier.outside_calls, counterparts);
     }
 
     /// Writes the entries from which [`Self::add`] makes these.

@@ -1,0 +1,2 @@
+static int calls;
+int part(void) { return ++calls; }
