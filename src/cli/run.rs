@@ -93,6 +93,8 @@ impl Args {
             let produce = |out: &mut dyn io::Write| Ok(eelrs_profile::report::write(&profile, &options, out)?);
             let written = output::write_stream(io::stderr().lock(), "standard error", produce);
             report::warn_of_sources([&profile]);
+            // Freeing a large one takes a tenth of the time of its report.
+            std::mem::forget(profile);
             match written {
                 Err(error) if !output::is_closed_pipe(&error) => return Err(error),
                 _ => {}

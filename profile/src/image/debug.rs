@@ -6,15 +6,15 @@
 //! | the supplement that `dwz` makes | `.gnu_debugaltlink` or `.debug_sup` | the id in that section |
 //! | split DWARF, in `.dwo` and `.dwp` files | the skeleton unit's name for it, or the extension | the unit's id |
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use gimli::{Dwarf, DwarfPackage, EndianSlice, Reader as _, RunTimeEndian, SectionId};
 use memmap2::Mmap;
-use object::{CompressionFormat, File, Object, ObjectKind, ObjectSection};
+use object::{CompressedData, CompressionFormat, File, Object, ObjectKind, ObjectSection};
 
 use super::paths::path_of;
 use crate::file::map_file;
@@ -24,9 +24,10 @@ const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 /// Deflate expands no further. It limits what a damaged header can make us allocate.
 const MAX_EXPANSION: u64 = 1032;
 /// What lines and inlined frames are made from.
-const SECTIONS: [SectionId; 10] = [
+const SECTIONS: [SectionId; 11] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
+    SectionId::DebugAranges,
     SectionId::DebugCuIndex,
     SectionId::DebugInfo,
     SectionId::DebugLine,
@@ -190,10 +191,19 @@ impl DebugFile {
             if stored.uncompressed_size / MAX_EXPANSION > stored.data.len() as u64 {
                 return None;
             }
-            Some(inflated.get_or_init(|| stored.decompress().map(Cow::into_owned).unwrap_or_default()))
+            Some(inflated.get_or_init(|| inflate(stored).unwrap_or_default()))
         };
         Ok(reader(file, read().unwrap_or_default()))
     }
+}
+
+fn inflate(stored: CompressedData<'_>) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; usize::try_from(stored.uncompressed_size).ok()?];
+    match stored.format {
+        CompressionFormat::Zlib => flate2::bufread::ZlibDecoder::new(stored.data).read_exact(&mut bytes).ok()?,
+        _ => _ = ruzstd::decoding::FrameDecoder::new().decode_all(stored.data, &mut bytes).ok()?,
+    }
+    Some(bytes)
 }
 
 fn reader<'a>(file: &File<'_>, bytes: &'a [u8]) -> Reader<'a> {

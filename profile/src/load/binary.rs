@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
-use object::{Object as _, ObjectKind, ObjectSection, elf};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{Endianness, Object as _, ObjectKind, ObjectSection, elf};
 
 use super::{Identity, map_file};
 use crate::image::Image;
@@ -64,12 +65,44 @@ impl Binary {
     }
 
     pub fn into_object(self) -> Result<Object> {
-        let bad_binary = |error| Error::BadBinary(self.path.clone(), error);
-        let file = parse(&self.image).map_err(bad_binary)?;
-        let map = stored_map(&file).and_then(ProgramMap::decode).map_err(bad_binary)?;
-        let is_executable = file.kind() == ObjectKind::Executable || file.entry() != 0;
+        let (map, is_executable) = decode(&self.path, &self.image)?;
         Ok(Object::new(self.path, map, is_executable, Image::mapped(self.image)))
     }
+
+    /// The same, where no other copy can take its place. Its DWARF is inflated meanwhile, which takes about as long.
+    pub fn into_object_with(self, debug_paths: &[PathBuf]) -> Result<Object> {
+        let (path, mut image) = (self.path, Image::mapped(self.image));
+        image.debug_paths = debug_paths.into();
+        let (map, is_executable) = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                image.debug_info(&path).map(|info| info.dwarf(image.bytes()));
+                image.symbols(&path);
+            });
+            decode(&path, image.bytes())
+        })?;
+        Ok(Object::new(path, map, is_executable, image))
+    }
+}
+
+/// The map of a rewritten file, and whether that is a program.
+fn decode(path: &Path, image: &[u8]) -> Result<(ProgramMap, bool)> {
+    let bad_binary = |error| Error::BadBinary(path.into(), error);
+    let file = parse(image).map_err(bad_binary)?;
+    let map = stored_map(&file).and_then(ProgramMap::decode).map_err(bad_binary)?;
+    // The C library can be run too, but has a soname.
+    Ok((map, file.kind() == ObjectKind::Executable || file.entry() != 0 && !has_soname(image)))
+}
+
+fn has_soname(image: &[u8]) -> bool {
+    fn among<Header: FileHeader>(image: &[u8]) -> Option<bool> {
+        let header = Header::parse(image).ok()?;
+        let order = header.endian().ok()?;
+        let table =
+            header.program_headers(order, image).ok()?.iter().find_map(|it| it.dynamic(order, image).ok()?)?;
+        Some(table.iter().any(|entry| entry.tag(order) == elf::DT_SONAME))
+    }
+    among::<elf::FileHeader64<Endianness>>(image).or_else(|| among::<elf::FileHeader32<Endianness>>(image))
+        == Some(true)
 }
 
 /// Whether the file at `path` is one that eelrs has rewritten.

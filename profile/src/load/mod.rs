@@ -67,8 +67,8 @@ pub struct Sources {
     pub profiles: Vec<PathBuf>,
     /// Rewritten files to use before those that the profiles name. Each must match some profile.
     pub binaries: Vec<PathBuf>,
-    /// More of those, which need not match any.
-    pub spare_binaries: Vec<PathBuf>,
+    /// More of those, each with the path of the original that it goes by. They need not match any profile.
+    pub copies: Vec<(PathBuf, PathBuf)>,
     /// Only what the processes of the program with this name or path have counted.
     pub program: Option<PathBuf>,
     /// Only what has been counted since this was taken.
@@ -153,8 +153,11 @@ impl Sources {
     }
 
     fn try_group(&self, sources: &[PathBuf], purpose: Purpose) -> Result<(Profile, Vec<Binary>)> {
-        let given = self.spare_binaries.iter().chain(&self.binaries).map(|path| Binary::open(path));
-        let objects = Objects::new(given.collect::<Result<_>>()?, self.object.as_deref());
+        let mut given = self.binaries.iter().map(|path| Binary::open(path)).collect::<Result<Vec<_>>>()?;
+        for (copy, original) in &self.copies {
+            given.push(Binary { path: original.clone(), ..Binary::open(copy)? });
+        }
+        let objects = Objects::new(given, self.object.as_deref(), &self.debug_info);
         let (mut inputs, damage) = match &self.until {
             Some(Snapshot(inputs)) => (inputs.clone(), Vec::new()),
             None => survey::survey(sources)?,

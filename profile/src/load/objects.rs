@@ -21,6 +21,7 @@ use crate::{Error, Result};
 /// The objects that have turned up so far.
 pub(super) struct Objects<'a> {
     wanted: Option<&'a Path>,
+    debug_paths: &'a [PathBuf],
     /// The binaries that the user named, until a profile claims them.
     given: Vec<Binary>,
     found: FxHashMap<Identity, Found>,
@@ -44,8 +45,8 @@ pub(super) enum Search<'o> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(given: Vec<Binary>, wanted: Option<&'a Path>) -> Self {
-        Self { wanted, given, found: FxHashMap::default(), unwanted: FxHashMap::default() }
+    pub fn new(given: Vec<Binary>, wanted: Option<&'a Path>, debug_paths: &'a [PathBuf]) -> Self {
+        Self { wanted, debug_paths, given, found: FxHashMap::default(), unwanted: FxHashMap::default() }
     }
 
     pub fn has(&self, identity: Identity) -> bool {
@@ -96,7 +97,8 @@ impl<'a> Objects<'a> {
         let is_given = claimed.is_some();
         let unwanted = match claimed.map_or_else(|| Binary::find(path, identity, &recorded), Ok) {
             Ok(binary) if recorded_is_wanted || self.wants(&binary.path, identity) => {
-                let found = Found { object: binary.into_object()?, is_given, recorded };
+                let object = if is_given { binary.into_object_with(self.debug_paths) } else { binary.into_object() };
+                let found = Found { object: object?, is_given, recorded };
                 return Ok(Search::Found(self.insert(identity, found)));
             }
             Err(mut absence) if recorded_is_wanted => {

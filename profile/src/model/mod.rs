@@ -26,6 +26,7 @@ use std::sync::OnceLock;
 pub use contexts::{ContextCall, ContextTree, Frame, Node, NodeId, Recursion};
 pub use costs::{CallCosts, Costs, Measurement, RunFacts};
 pub(crate) use counts::Counts;
+use eelrs_runtime::interface::short_identity;
 pub use flow::Flow;
 pub use gotos::Goto;
 pub(crate) use graph::possible_paths;
@@ -180,6 +181,13 @@ impl Profile {
         }
     }
 
+    /// The object of a foreign `frame`, if that is here, and what the frame is in it.
+    pub(crate) fn owner_of(&self, frame: Frame) -> Option<(&Object, Frame)> {
+        let Frame::Foreign { object, routine } = frame else { return None };
+        let owner = self.objects.iter().find(|owner| short_identity(owner.map.identity) == object)?;
+        Some((owner, Frame::of_subject(&owner.map, routine)?))
+    }
+
     pub(crate) fn object_paths(&self) -> String {
         self.objects.iter().map(|object| self.object_path(object)).collect::<Vec<_>>().join(", ")
     }
@@ -271,6 +279,11 @@ impl Object {
         }
         let from_paths = self.paths(routine).filter(|_| !self.map.selective).map(|paths| paths.flow());
         from_paths.or_else(|| self.tallies.flow(&self.map.routines[routine]))
+    }
+
+    /// Whether the routine with this index has a flow or paths, without the cost of making those.
+    pub(crate) fn has_counts(&self, routine: usize) -> bool {
+        self.only_blocks.is_some() || self.paths(routine).is_some() || self.tallies.has_run(&self.map.routines[routine])
     }
 
     /// The [flow](Self::flow) of each routine that ran, with its index, but for those that `--source` leaves out.

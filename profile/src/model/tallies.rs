@@ -2,18 +2,18 @@
 
 use eelrs_runtime::format::{Encoder, Sink};
 use eelrs_runtime::interface::Kind;
-use rustc_hash::FxHashMap;
 
 use super::counts::reduce;
 use super::{Flow, add};
 use crate::map::{Passage, ProgramMap, Routine, Witness};
 
+/// Room for counters that no link or witness has. A damaged map could ask for gigabytes.
+const MOST_UNUSED: usize = 1 << 24;
+
 /// The summed static counters of one object that counts no paths.
 #[derive(Debug, Default)]
 pub(super) struct Tallies {
-    /// How many the map has.
-    length: u64,
-    pub(super) counts: FxHashMap<u32, u64>,
+    counts: Vec<u64>,
 }
 
 fn counters(routine: &Routine) -> impl Iterator<Item = u32> {
@@ -38,27 +38,36 @@ struct Balance {
 impl Tallies {
     pub fn new(map: &ProgramMap) -> Self {
         let last = map.routines.iter().flat_map(counters).max();
-        Self { length: last.map_or(0, |last| u64::from(last) + 1), counts: FxHashMap::default() }
+        let all = map.routines.iter().map(|routine| routine.links.len() + routine.witnesses.len()).sum::<usize>();
+        Self { counts: vec![0; last.map_or(0, |last| (last as usize + 1).min(all + MOST_UNUSED))] }
     }
 
     /// `None` if the map has no such counter.
     pub fn add(&mut self, index: u64, count: u64) -> Option<()> {
-        (index < self.length).then(|| add(self.counts.entry(index as u32).or_default(), count))
+        self.counts.get_mut(usize::try_from(index).ok()?).map(|total| add(total, count))
     }
 
     pub fn subtract(&mut self, earlier: &Self) {
-        self.counts.retain(|index, count| reduce(count, earlier.counts.get(index)));
+        for (count, less) in self.counts.iter_mut().zip(&earlier.counts) {
+            reduce(count, Some(less));
+        }
     }
 
     pub fn encode(&self, encoder: &mut Encoder<impl Sink>) {
-        let mut sorted: Vec<_> = self.counts.iter().map(|(&index, &count)| (index as usize, count)).collect();
-        sorted.sort_unstable();
-        encoder.counters(Kind::Static.key(0), sorted);
+        encoder.counters(Kind::Static.key(0), self.counts.iter().copied().enumerate());
+    }
+
+    pub fn get(&self, counter: u32) -> u64 {
+        self.counts.get(counter as usize).copied().unwrap_or(0)
+    }
+
+    pub fn has_run(&self, routine: &Routine) -> bool {
+        counters(routine).any(|counter| self.get(counter) != 0)
     }
 
     /// The flow of `routine`, if it ran.
     pub fn flow(&self, routine: &Routine) -> Option<Flow> {
-        counters(routine).find(|counter| self.counts.contains_key(counter))?;
+        self.has_run(routine).then_some(())?;
         let mut flow = Flow { blocks: vec![0; routine.blocks.len()], ..Flow::default() };
         self.add_witnessed(routine, &mut flow.blocks);
         for (link, count) in routine.links.iter().zip(self.conserved(routine)) {
@@ -85,7 +94,7 @@ impl Tallies {
         let mut nodes = vec![Balance::default(); outside + 1];
         let mut counts = vec![0; routine.links.len()];
         for (index, link) in routine.links.iter().enumerate() {
-            counts[index] = link.counter.and_then(|counter| self.counts.get(&counter)).map_or(0, |&count| count.into());
+            counts[index] = link.counter.map_or(0, |counter| self.get(counter).into());
             for (node, sign) in ends(index).into_iter().zip([-1, 1]) {
                 let balance = &mut nodes[node];
                 balance.surplus += sign * counts[index];
@@ -119,7 +128,7 @@ impl Tallies {
         let mut ran = Vec::new();
         for (block, witness) in routine.witnesses.iter().enumerate() {
             match witness {
-                Witness::Counter(counter) if self.counts.contains_key(counter) => ran.push(block),
+                Witness::Counter(counter) if self.get(*counter) != 0 => ran.push(block),
                 Witness::Counter(_) => {}
                 Witness::AnyOf(others) => {
                     for &other in others {

@@ -31,7 +31,7 @@ pub(crate) use source::{Reading, SourceLine, SourceLines};
 
 use crate::image::{Gaps, SourceMap};
 use crate::map::{Arrival, Block, Routine};
-use crate::model::{Object, Profile};
+use crate::model::{Frame, Object, Profile};
 
 /// The original of one object. Each part is read when it is first needed.
 pub(crate) struct Original<'a> {
@@ -47,6 +47,19 @@ impl<'a> Original<'a> {
     pub fn new(object: &'a Object) -> Self {
         let lines = SourceLines::new(object);
         Self { object, lines, code: OnceCell::new(), entries: OnceCell::new(), hints: RefCell::default() }
+    }
+
+    /// For a result that tells only of the routines that ran, and of their callers.
+    pub fn of_what_ran(object: &'a Object) -> Self {
+        let mut has_context = vec![false; object.map.routines.len()];
+        for node in object.contexts.nodes() {
+            if let Frame::Routine(routine) | Frame::AfterJumps(routine) = node.frame {
+                has_context[routine] = true;
+            }
+        }
+        let has_run = |&index: &usize| has_context[index] || object.has_counts(index);
+        let ran = (0..has_context.len()).filter(has_run).map(|index| &object.map.routines[index]);
+        Self { lines: SourceLines::within(object, ran), ..Self::new(object) }
     }
 
     /// Of each object of `profile`.
@@ -137,11 +150,14 @@ impl Object {
     pub(crate) fn find_sources(&mut self, debug_paths: &[PathBuf], source_map: &SourceMap) {
         self.image.debug_paths = debug_paths.into();
         self.image.source_map = source_map.clone();
-        let lines = SourceLines::new(self);
+        for routine in self.map.routines.iter_mut().filter(|routine| routine.name.is_none()) {
+            routine.name = self.image.symbols(&self.path).at(routine.address).first().cloned();
+        }
+        let nameless = || self.map.routines.iter().enumerate().filter(|(_, routine)| routine.name.is_none());
+        let lines = SourceLines::within(self, nameless().map(|(_, routine)| routine));
         let mut names = Vec::new();
-        for (index, routine) in self.map.routines.iter().enumerate().filter(|(_, routine)| routine.name.is_none()) {
-            let listed = self.image.symbols(&self.path).at(routine.address).first().map(String::as_str);
-            let name = listed.or_else(|| lines.readings(routine.address).next()?.entered_symbol());
+        for (index, routine) in nameless() {
+            let name = lines.readings(routine.address).next().and_then(Reading::entered_symbol);
             names.extend(name.map(|name| (index, name.to_owned())));
         }
         for (index, name) in names {

@@ -1,6 +1,7 @@
 //! Source lines and inlined frames. Missing or damaged DWARF gives none, and is no error.
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
@@ -9,11 +10,14 @@ use serde::Serialize;
 use super::SourceFile;
 use super::dwarf::{Index, Listing, Origin};
 use super::text;
+use crate::map::Routine;
 use crate::model::Object;
 
 /// Looks up addresses of the original. Code that the linker dropped has none.
 pub(crate) struct SourceLines<'a> {
     object: &'a Object,
+    /// All that is going to be looked up, if that is known.
+    wanted: Option<Vec<Range<u64>>>,
     index: OnceCell<Option<Index<'a>>>,
     /// The lines of each file. None of one that is gone or has changed.
     texts: RefCell<FxHashMap<PathBuf, Vec<String>>>,
@@ -56,7 +60,23 @@ pub(crate) struct Reading<'l, 'a> {
 impl<'a> SourceLines<'a> {
     /// Reads nothing until the first look-up.
     pub fn new(object: &'a Object) -> Self {
-        Self { object, index: OnceCell::new(), texts: RefCell::default() }
+        Self { object, wanted: None, index: OnceCell::new(), texts: RefCell::default() }
+    }
+
+    /// For look-ups in these `routines` alone, which in a large file is much quicker.
+    pub fn within(object: &'a Object, routines: impl Iterator<Item = &'a Routine>) -> Self {
+        if object.image.debug_info(&object.path).is_none() {
+            return Self::new(object);
+        }
+        let mut all = Vec::new();
+        for routine in routines {
+            all.push(routine.address..routine.address.saturating_add(1));
+            all.extend(routine.blocks.iter().map(|block| block.address..block.address + block.size()));
+            all.extend(routine.call_sites.iter().map(|&site| site..site.saturating_add(1)));
+        }
+        all.sort_unstable_by_key(|range| range.start);
+        all.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
+        Self { wanted: Some(all), ..Self::new(object) }
     }
 
     pub fn exist(&self) -> bool {
@@ -101,7 +121,7 @@ impl<'a> SourceLines<'a> {
     }
 
     fn index(&self) -> Option<&Index<'a>> {
-        self.index.get_or_init(|| Index::read(self.object)).as_ref()
+        self.index.get_or_init(|| Index::read(self.object, self.wanted.as_deref())).as_ref()
     }
 }
 

@@ -161,7 +161,7 @@ pub(super) fn json(report: &Report<'_>, limit: usize, document: &mut Document<'_
 pub(crate) fn xml(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let source = profile.objects.first().and_then(|object| object.kept_source().cloned());
     let options = Options { source, ..Options::default() };
-    let objects = ObjectView::all(profile);
+    let objects = ObjectView::all(profile, crate::original::Original::new);
     let run = profile.run_facts();
     let report = Report::new(profile, &objects, &options);
     let number = |number: Option<u64>| number.map(|number| number.to_string());

@@ -163,7 +163,12 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
     if options.source.is_some() {
         profile.require_lines()?;
     }
-    let objects = ObjectView::all(profile);
+    // Without counts of calls, the summary is another view.
+    let is_of_what_ran = match options.view {
+        View::Summary => profile.has(Need::Calls),
+        view => matches!(view, View::Functions | View::Paths | View::Blocks | View::Edges),
+    };
+    let objects = ObjectView::all(profile, if is_of_what_ran { Original::of_what_ran } else { Original::new });
     let report = Report::new(profile, &objects, options);
     if options.json {
         let mut document = Document::start(out)?;
@@ -202,6 +207,8 @@ struct ObjectView<'a> {
     original: Original<'a>,
     /// By routine.
     costs: Vec<Costs>,
+    /// The profile that it is in.
+    profile: &'a Profile,
     busiest_contexts: OnceCell<Vec<NodeId>>,
 }
 
@@ -333,17 +340,19 @@ struct Listing {
 }
 
 impl<'a> ObjectView<'a> {
-    fn all(profile: &'a Profile) -> Vec<Self> {
-        (0..profile.objects.len()).map(|position| Self::new(profile, position)).collect()
+    fn all(profile: &'a Profile, original: fn(&'a Object) -> Original<'a>) -> Vec<Self> {
+        let view = |(position, object)| Self::new(profile, position, original(object));
+        profile.objects.iter().enumerate().map(view).collect()
     }
 
-    fn new(profile: &'a Profile, position: usize) -> Self {
-        let object = &profile.objects[position];
+    fn new(profile: &'a Profile, position: usize, original: Original<'a>) -> Self {
+        let object = original.object;
         Self {
             object,
             position,
+            profile,
             name: profile.object_name(position),
-            original: Original::new(object),
+            original,
             costs: object.routine_costs(),
             busiest_contexts: OnceCell::new(),
         }

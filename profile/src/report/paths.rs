@@ -159,14 +159,18 @@ impl<'a> HotPath<'_, 'a> {
 
     /// Innermost first.
     fn callers_of(&self, node: NodeId) -> impl Iterator<Item = Caller<'a>> {
-        let object = self.function.owner.object;
+        let ObjectView { object, profile, .. } = *self.function.owner;
         let nodes = object.contexts.nodes();
         let chain = std::iter::successors(Some(node), |&id| nodes[id].parent);
         chain.filter_map(move |id| {
             let frame = nodes[nodes[id].parent.filter(|&parent| parent != ContextTree::START)?].frame;
             let site =
                 nodes[id].site.filter(|_| matches!(frame, Frame::Routine(_) | Frame::AfterJumps(_))).map(Address);
-            Some(Caller { function: frame.name(&object.map), site })
+            let function = match profile.owner_of(frame) {
+                Some((owner, frame)) => format!("{}`{}", owner.name(), frame.name(&owner.map)).into(),
+                None => frame.name(&object.map),
+            };
+            Some(Caller { function, site })
         })
     }
 

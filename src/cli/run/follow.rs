@@ -91,9 +91,9 @@ impl Args {
         if followed.misses > 0 {
             cache.trim(cache.bound).with_context(|| cache.path.display().to_string())?;
         }
-        let sources = Sources { spare_binaries: followed.copies.keys().cloned().collect(), ..Sources::default() };
+        let sources = Sources { copies: followed.copies.clone(), ..Sources::default() };
         let profile = self.collect(program, followed.status, &profiles, Sources { purpose, ..sources }, |profile| {
-            name_files(profile, &followed);
+            list_unseen(profile, &followed);
         })?;
         Ok((followed.status, profile))
     }
@@ -114,11 +114,10 @@ impl Args {
     }
 }
 
-fn name_files(profile: &mut Profile, followed: &Followed) {
+fn list_unseen(profile: &mut Profile, followed: &Followed) {
     // The tracer knows all programs that were started, and the runtime only those that were tried.
     let mut unseen = profile.unseen();
     unseen.retain(|file| file.kind == FileKind::Library || !followed.left.is_empty());
     unseen.extend(followed.unseen.iter().cloned());
     profile.set_unseen(unseen);
-    profile.name_originals(|copy| followed.copies.get(copy).cloned());
 }

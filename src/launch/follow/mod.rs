@@ -44,7 +44,7 @@ pub struct Plan<'a> {
 pub struct Followed {
     pub status: ExitStatus,
     /// The path of each copy that was used, and that of its original.
-    pub copies: HashMap<PathBuf, PathBuf>,
+    pub copies: Vec<(PathBuf, PathBuf)>,
     /// How many of those were not in the cache.
     pub misses: usize,
     pub unseen: BTreeSet<Unseen>,

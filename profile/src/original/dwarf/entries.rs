@@ -34,9 +34,9 @@ impl<'a> Index<'a> {
     /// Where the entries of the unit with this index are: in itself, or in the split unit that it stands for.
     pub(super) fn home(&self, index: usize) -> Home<'_, 'a> {
         let skeleton = &self.main.all[index];
-        if let Some(id) = skeleton.raw.dwo_id
+        if let Some(id) = skeleton.dwo_id()
             && let Some(units) = skeleton.split.get_or_init(|| self.read_split(index, id))
-            && let Some(position) = units.all.iter().position(|unit| unit.raw.dwo_id == Some(id))
+            && let Some(position) = units.all.iter().position(|unit| unit.dwo_id() == Some(id))
         {
             return Home { units, index: position, skeleton: Some(index) };
         }
@@ -47,9 +47,7 @@ impl<'a> Index<'a> {
         let packages = self.packages.get_or_init(|| self.debug_info.packages());
         let packaged = packages.iter().find_map(|package| package.find_cu(id, &self.main.dwarf).ok()?);
         let mut units = Units::read(packaged.or_else(|| self.read_dwo_file(index, id))?);
-        for unit in &mut units.all {
-            unit.raw.copy_relocated_attributes(&self.main.all[index].raw);
-        }
+        units.complete_from(self.main.get(index).unit);
         Some(units)
     }
 
@@ -121,7 +119,7 @@ impl<'a> Index<'a> {
             _ => return None,
         };
         let (index, offset) = units.containing(offset.0)?;
-        let skeleton = units.all[index].raw.dwo_id.and_then(|id| self.skeletons.get(&id).copied());
+        let skeleton = units.all[index].dwo_id().and_then(|id| self.skeletons.get(&id).copied());
         Some((Home { units, index, skeleton }, offset))
     }
 

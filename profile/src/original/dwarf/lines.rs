@@ -59,7 +59,7 @@ impl<'a> LineIndex<'a> {
         let mut sequences = Vec::new();
         let mut by_offset = FxHashMap::<usize, Option<usize>>::default();
         for (index, unit) in units.all.iter().enumerate() {
-            let Some(program) = &unit.raw.line_program else { continue };
+            let Some(program) = unit.opened().and_then(|unit| unit.line_program.as_ref()) else { continue };
             let table = match by_offset.entry(program.header().offset().0) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(unknown) => *unknown.insert(program.clone().sequences().ok().map(|(program, found)| {

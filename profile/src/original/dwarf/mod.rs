@@ -60,11 +60,11 @@ pub(super) struct NamePlace<'a> {
 }
 
 impl<'a> Index<'a> {
-    /// `None` if there are no lines.
-    pub fn read(object: &'a Object) -> Option<Self> {
+    /// `None` if there are no lines. Beyond the `wanted` code, it may know nothing.
+    pub fn read(object: &'a Object, wanted: Option<&[Range<u64>]>) -> Option<Self> {
         let image = &object.image;
         let debug_info = image.debug_info(&object.path)?;
-        let main = Units::read(debug_info.dwarf(image.bytes())?);
+        let main = Units::read_for(debug_info.dwarf(image.bytes())?, wanted);
         let is_entry = |address| routine_at(object, address).is_some();
         let lines = LineIndex::read(&main, &code_sections(image.bytes()), is_entry);
         if lines.bodies.is_empty() {
@@ -73,7 +73,7 @@ impl<'a> Index<'a> {
         if let Some(path) = &debug_info.missing_supplement {
             image.gaps.missing_dwarf(path);
         }
-        let skeletons = main.all.iter().enumerate().filter_map(|(index, unit)| Some((unit.raw.dwo_id?, index)));
+        let skeletons = main.all.iter().enumerate().filter_map(|(index, unit)| Some((unit.dwo_id()?, index)));
         Some(Self {
             object,
             image,

@@ -1,10 +1,12 @@
 //! The units of a DWARF file, and the source files that they name.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use gimli::{AttributeValue, Dwarf, UnitOffset, UnitRef, UnitSectionOffset};
+use gimli::{AttributeValue, Dwarf, DwoId, UnitHeader, UnitOffset, UnitRef, UnitSectionOffset};
+use rustc_hash::FxHashMap;
 
 use crate::image::{Reader, path_of};
 use crate::original::files::{Files, SourceFile};
@@ -17,35 +19,71 @@ pub(super) struct Units<'a> {
 }
 
 pub(super) struct Unit<'a> {
-    pub raw: gimli::Unit<Reader<'a>>,
+    header: UnitHeader<Reader<'a>>,
+    /// `None` if it is damaged.
+    raw: OnceCell<Option<gimli::Unit<Reader<'a>>>>,
     /// By their numbers in its line table.
     files: OnceCell<Vec<OnceCell<Option<Rc<SourceFile>>>>>,
     /// What a skeleton stands for.
     pub split: OnceCell<Option<Units<'a>>>,
 }
 
+impl<'a> Unit<'a> {
+    /// `None` if it is damaged, or has not been needed yet.
+    pub fn opened(&self) -> Option<&gimli::Unit<Reader<'a>>> {
+        self.raw.get()?.as_ref()
+    }
+
+    pub fn dwo_id(&self) -> Option<DwoId> {
+        self.opened()?.dwo_id
+    }
+}
+
 impl<'a> Units<'a> {
-    /// Leaves out those that are damaged.
+    /// Opens all.
     pub fn read(dwarf: Dwarf<Reader<'a>>) -> Self {
+        Self::read_for(dwarf, None)
+    }
+
+    /// Opens those that may have some of the `wanted` code, which is sorted. The C library has two thousand.
+    pub fn read_for(dwarf: Dwarf<Reader<'a>>, wanted: Option<&[Range<u64>]>) -> Self {
+        let is_wanted = wanted.map(|wanted| units_with(&dwarf, wanted)).unwrap_or_default();
         let mut headers = dwarf.units();
         let mut all = Vec::new();
         while let Ok(Some(header)) = headers.next() {
-            let is_type = matches!(header.type_(), gimli::UnitType::Type { .. } | gimli::UnitType::SplitType { .. });
-            if !is_type && let Ok(raw) = dwarf.unit(header) {
-                all.push(Unit { raw, files: OnceCell::new(), split: OnceCell::new() });
+            if !matches!(header.type_(), gimli::UnitType::Type { .. } | gimli::UnitType::SplitType { .. }) {
+                all.push(Unit { header, raw: OnceCell::new(), files: OnceCell::new(), split: OnceCell::new() });
             }
         }
-        Self { dwarf, all }
+        let units = Self { dwarf, all };
+        for (index, unit) in units.all.iter().enumerate() {
+            if is_wanted.get(&unit.header.offset().0) != Some(&false) {
+                units.open(index);
+            }
+        }
+        units
+    }
+
+    fn open(&self, index: usize) -> Option<&gimli::Unit<Reader<'a>>> {
+        let unit = &self.all[index];
+        unit.raw.get_or_init(|| self.dwarf.unit(unit.header).ok()).as_ref()
+    }
+
+    /// Gives split units what only their `skeleton` has.
+    pub fn complete_from(&mut self, skeleton: &gimli::Unit<Reader<'a>>) {
+        for unit in self.all.iter_mut().filter_map(|unit| unit.raw.get_mut()?.as_mut()) {
+            unit.copy_relocated_attributes(skeleton);
+        }
     }
 
     pub fn get(&self, index: usize) -> UnitRef<'_, Reader<'a>> {
-        self.all[index].raw.unit_ref(&self.dwarf)
+        self.all[index].opened().expect("only sound units are known by their index").unit_ref(&self.dwarf)
     }
 
     /// The index of the unit that has the entry at `offset`, and where in it that is.
     pub fn containing(&self, offset: usize) -> Option<(usize, UnitOffset)> {
-        let index = self.all.partition_point(|unit| unit.raw.header.offset().0 <= offset).checked_sub(1)?;
-        Some((index, UnitSectionOffset(offset).to_unit_offset(&self.all[index].raw.header)?))
+        let index = self.all.partition_point(|unit| unit.header.offset().0 <= offset).checked_sub(1)?;
+        Some((index, UnitSectionOffset(offset).to_unit_offset(&self.open(index)?.header)?))
     }
 
     /// The file with this number in the line table of the unit at `index`.
@@ -70,4 +108,23 @@ impl<'a> Units<'a> {
         };
         known.get(usize::try_from(number).ok()?)?.get_or_init(identify).as_ref()
     }
+}
+
+/// For the offset of each unit that `.debug_aranges` describes, whether it has some of the `wanted` code.
+fn units_with(dwarf: &Dwarf<Reader<'_>>, wanted: &[Range<u64>]) -> FxHashMap<usize, bool> {
+    let mut found = FxHashMap::default();
+    let mut headers = dwarf.debug_aranges.headers();
+    while let Ok(Some(header)) = headers.next() {
+        let has_some = found.entry(header.debug_info_offset().0).or_insert(false);
+        let mut entries = header.entries();
+        while let Some(entry) = entries.next().transpose() {
+            let Ok(gimli::Range { begin, end }) = entry.map(|entry| entry.range()) else {
+                *has_some = true;
+                break;
+            };
+            let next = wanted.get(wanted.partition_point(|range| range.end <= begin));
+            *has_some |= next.is_some_and(|range| range.start < end);
+        }
+    }
+    found
 }

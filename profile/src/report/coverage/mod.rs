@@ -52,7 +52,7 @@ struct FileRow<'s, 'r> {
 /// If none of that code has lines, only its bytes are left to tell.
 pub fn covered_code(profile: &Profile, options: &Options) -> Result<Vec<Covered>> {
     profile.require(Need::Coverage)?;
-    let objects = ObjectView::all(profile);
+    let objects = ObjectView::all(profile, crate::original::Original::new);
     let report = Report::new(profile, &objects, options);
     let survey = Survey::new(&report);
     let lines = survey.source.totals().lines;
