@@ -109,6 +109,8 @@ pub struct Chunk {
     pub owner: AtomicUsize,
     /// The address of the records that describe its links in the owner's profile, or zero.
     pub records: AtomicUsize,
+    /// The address of counts for its links that all threads share, or zero. Only a file that is loaded twice has those.
+    pub shared_counts: AtomicUsize,
 }
 
 // SAFETY: all fields are numbers.

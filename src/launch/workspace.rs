@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -21,13 +21,22 @@ const ROOT: &str = "root";
 /// A directory for the profiles of one command.
 pub struct Profiles {
     directory: tempfile::TempDir,
+    /// What it lies in.
+    _shelter: tempfile::TempDir,
     /// The user's link to it.
     link: Option<PathBuf>,
 }
 
 impl Profiles {
     pub fn new(link: Option<&Path>) -> Result<Self> {
-        let mut profiles = Self { directory: temporary_directory()?, link: None };
+        let shelter = temporary_directory()?;
+        let directory = tempfile::Builder::new().prefix("").rand_bytes(20).tempdir_in(&shelter)?;
+        // Root's processes may become any user. Only they know the name, and nobody can list it.
+        if rustix::process::geteuid().is_root() {
+            fs::set_permissions(&shelter, fs::Permissions::from_mode(0o711))?;
+            fs::set_permissions(&directory, fs::Permissions::from_mode(0o1733))?;
+        }
+        let mut profiles = Self { directory, _shelter: shelter, link: None };
         if let Some(link) = link {
             symlink(profiles.path(), link).with_context(|| format!("{}: cannot make this link", link.display()))?;
             profiles.link = Some(link.into());

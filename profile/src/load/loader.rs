@@ -26,6 +26,7 @@ pub(super) struct Scope<'a> {
     pub purpose: Purpose,
     pub program: Option<&'a Path>,
     pub baseline: Option<&'a Baseline>,
+    pub tracers: &'a [PathBuf],
 }
 
 /// The sum of `inputs`, and the given binaries that no profile claimed. `damage` is what the survey has passed over.
@@ -75,6 +76,8 @@ struct Loader<'a> {
     other_programs: BTreeSet<PathBuf>,
     /// The paths of the objects that are not.
     other_objects: BTreeSet<Mention>,
+    /// The binaries with runs that had ended before the baseline.
+    ended: FxHashSet<Identity>,
     warnings: Warnings,
     /// By the path of the binary.
     earlier_builds: BTreeMap<PathBuf, EarlierBuild>,
@@ -92,6 +95,7 @@ impl<'a> Loader<'a> {
             programs: FxHashMap::default(),
             other_programs: BTreeSet::new(),
             other_objects: BTreeSet::new(),
+            ended: FxHashSet::default(),
             warnings: Warnings::default(),
             earlier_builds: BTreeMap::new(),
             unlisted: FxHashMap::default(),
@@ -130,7 +134,8 @@ impl<'a> Loader<'a> {
     fn add_profile(&mut self, input: &Input, objects: &mut Objects<'_>) -> Result<Option<Absence>> {
         let path = &input.path;
         let sum = &input.sums[0];
-        if self.scope.baseline.is_some() && sum.choice == Choice::Repeat && !sum.runs[0].is_live() {
+        let had_ended = self.scope.baseline.is_some() && sum.choice == Choice::Repeat && !sum.runs[0].is_live();
+        if had_ended && !self.ended.insert(sum.identity) {
             return Ok(None);
         }
         // Even a repeat is read, so that it is checked, and may lead to a better copy of the binary.
@@ -145,6 +150,10 @@ impl<'a> Loader<'a> {
             return Err(Error::Changed(path.clone()));
         }
         let names = file.binary_paths().map(|path| Mention::new(path, Meaning::Counted));
+        if had_ended {
+            self.other_objects.extend(names);
+            return Ok(None);
+        }
         match objects.of_profile(path, &file)? {
             Search::Found(object) if sum.is_counted(path)? => {
                 object.mentions.extend(names);
@@ -247,6 +256,10 @@ impl<'a> Loader<'a> {
         }
         let bad = |error| Error::BadProfile(path.into(), error);
         let mut flags = file.header().flags;
+        if self.scope.tracers.iter().any(|tracer| tracer == program) {
+            let mentions = file.entries().flatten().filter_map(|entry| mention_in(file, &entry));
+            object.mentions.extend(mentions.filter_map(|mention| mention.started_by_tracer(program)));
+        }
         if let [run] = *runs
             && run.is_live()
             && purpose == Purpose::Merging

@@ -69,6 +69,8 @@ pub struct Sources {
     pub binaries: Vec<PathBuf>,
     /// More of those, each with the path of the original that it goes by. They need not match any profile.
     pub copies: Vec<(PathBuf, PathBuf)>,
+    /// The programs whose children had no copies, even where other processes had.
+    pub tracers: Vec<PathBuf>,
     /// Only what the processes of the program with this name or path have counted.
     pub program: Option<PathBuf>,
     /// Only what has been counted since this was taken.
@@ -175,7 +177,8 @@ impl Sources {
             .clone()
             .map(|snapshot| Baseline::pair(snapshot, &mut inputs, self.until.is_none()))
             .transpose()?;
-        let scope = loader::Scope { purpose, program: self.program.as_deref(), baseline: baseline.as_ref() };
+        let (program, baseline) = (self.program.as_deref(), baseline.as_ref());
+        let scope = loader::Scope { purpose, program, baseline, tracers: &self.tracers };
         loader::sum(&inputs, damage, objects, scope)
     }
 }

@@ -66,6 +66,13 @@ impl Mention {
         Path::new(OsStr::from_bytes(&self.path))
     }
 
+    /// What becomes of it if the process that made it runs `tracer`, whose children `run --follow` leaves alone.
+    pub fn started_by_tracer(self, tracer: &Path) -> Option<Self> {
+        let reason = format!("{} started it, and may trace processes itself", tracer.file_name()?.display());
+        let is_started = self.meaning == Meaning::Seen(FileKind::Program);
+        is_started.then_some(Self { meaning: Meaning::Left(FileKind::Program, reason), ..self })
+    }
+
     pub fn is_counted(&self) -> bool {
         self.meaning == Meaning::Counted
     }

@@ -4,7 +4,7 @@
 //! descendants. So it has no orphans whenever the process dies, and only as much of the tree as has been near a count.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::{Member, Process, Words};
 use crate::contexts::{Chunk, Link, Owner, SITE_BITS};
@@ -31,11 +31,9 @@ impl Member {
         // SAFETY: what is no slot is a link.
         let sibling = || tree.address_of(unsafe { &*(slot_or_link as *const Link) }.from());
         let cell = if tree.slots.contains(slot_or_link) { slot_or_link } else { sibling() };
-        let owner = Owner { name: address_of(self), salt: self.config().salt, chunk: &self.chunk };
+        let owner = Owner { name: address_of(self), salt: self.salt(), chunk: &self.chunk };
         let link = tree.enter(cell, owner, callee, |link| _ = self.describe(link));
-        // The same file may be loaded twice, and its copies then have the same links.
-        let count = |link| self.process().owner_of(link).1.count(words, link);
-        if link.and_then(|link| if callee.is_counted { count(link) } else { Some(()) }).is_none() {
+        if link.and_then(|link| if callee.is_counted { self.count(words, link) } else { Some(()) }).is_none() {
             self.units.set_flag(Header::COUNTS_MISSING);
         }
         link.unwrap_or(tree.root(FOLDED_NODE))
@@ -44,13 +42,13 @@ impl Member {
     /// The link to one of its routines from `cell`, as profiles number that.
     pub fn link_from(&self, cell: usize, subject: u32) -> Option<&'static Link> {
         let tree = &self.process().tree;
-        tree.find(tree.address_of(cell), link_key(self.config().salt, subject))
+        tree.find(tree.address_of(cell), link_key(self.salt(), subject))
     }
 
     /// The key of the record for the link that made the node of `cell`, if that is one of its own.
     pub fn key_of(&self, cell: usize) -> Option<(usize, u32)> {
         let link = self.process().tree.maker_of(cell).filter(|link| self.owns(link))?;
-        Some((link.from(), Kind::Context.key(link.subject(self.config().salt))))
+        Some((link.from(), Kind::Context.key(link.subject(self.salt()))))
     }
 
     fn owns(&self, link: &Link) -> bool {
@@ -60,12 +58,19 @@ impl Member {
     fn count(&'static self, words: &Words, link: &Link) -> Option<()> {
         let (chunk, index) = link.position();
         // SAFETY: an arena has a place for each chunk.
-        let counts = unsafe { memory::word(words.get(ThreadWord::Arena) + chunk * WORD) };
-        if counts.load(Acquire) == 0 {
-            counts.store(self.make_counts(chunk)?, Release);
+        let own = unsafe { memory::word(words.get(ThreadWord::Arena) + chunk * WORD) };
+        let place = if self.has_twin() { &self.process().tree.chunks.get(chunk)?.shared_counts } else { own };
+        let mut counts = place.load(Acquire);
+        if counts == 0 {
+            counts = self.make_counts(chunk)?;
+            place.store(counts, SeqCst);
+            // A twin may have come meanwhile.
+            if self.has_twin() {
+                own.store(0, Release);
+            }
         }
         // SAFETY: the counts are in a segment.
-        unsafe { sums::add(counts.load(Acquire) + 8 * index, 1, true) };
+        unsafe { sums::add(counts + 8 * index, 1, true) };
         Some(())
     }
 
@@ -101,7 +106,7 @@ impl Member {
     fn describe(&'static self, link: &'static Link) -> Option<()> {
         while let Some(outermost) = link.lineage().take_while(|link| !self.describes(link)).last() {
             let (chunk, owner) = self.process().owner_of(outermost);
-            let (from, to, subject) = (outermost.from(), outermost.to(), outermost.subject(owner.config().salt));
+            let (from, to, subject) = (outermost.from(), outermost.to(), outermost.subject(owner.salt()));
             if core::ptr::eq(owner, self) {
                 if to >> SITE_BITS == FOLDED_NODE as usize {
                     self.units.set_flag(Header::CONTEXTS_FOLDED);
@@ -187,7 +192,7 @@ impl Contexts for Needed<'_> {
                 (link, self.member.process().tree.tally(link).map_or(0, Cell::take))
             };
             let owner = self.member.process().owner_of(link).1;
-            let (from, to, subject) = (link.from() as u64, link.to() as u64, link.subject(owner.config().salt));
+            let (from, to, subject) = (link.from() as u64, link.to() as u64, link.subject(owner.salt()));
             if core::ptr::eq(owner, self.member) {
                 encoder.context(from, subject, to, tally & !Self::IS_LISTED);
             } else {

@@ -4,15 +4,15 @@
 //! one runs its code again.
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 
 use super::arenas::Arena;
 use super::calls::Needed;
 use super::threads::Alias;
 use super::{Area, Held, Process};
 use crate::format::Header;
-use crate::interface::{ALIAS_CACHE, AreaWord, Config, GUARD, LOST_NODE, ThreadWord, Variable};
+use crate::interface::{ALIAS_CACHE, AreaWord, Config, GUARD, LOST_NODE, SALT_MULTIPLIER, ThreadWord, Variable};
 use crate::keys::{Entries, Roots};
 use crate::memory::{self, Pointer, WORD, Zeroed, address_of};
 use crate::storage::units::{Unit, Units};
@@ -50,6 +50,9 @@ pub struct Member {
     has_left: AtomicBool,
     is_at_home: AtomicBool,
     first_area_is_free: AtomicBool,
+    /// Of the keys of its links. Only the first member for a file has the one that its probes know.
+    salt: AtomicU32,
+    has_twin: AtomicBool,
     profile: AtomicU32,
     generation: AtomicU32,
     /// When its live file has to stop being sparse, in milliseconds; or zero.
@@ -91,6 +94,16 @@ impl Member {
     /// Tells it from all others of the process. It is not zero.
     pub fn number(&self) -> u32 {
         self.place.load(Relaxed) as u32 + 1
+    }
+
+    pub(super) fn salt(&self) -> u32 {
+        self.salt.load(Relaxed)
+    }
+
+    /// Whether a file with the same code has been loaded beside its own. The probes of each would take the links of the
+    /// other for theirs, so no arena leads to counts for those, and every call comes to the runtime.
+    pub(super) fn has_twin(&self) -> bool {
+        self.has_twin.load(SeqCst)
     }
 
     /// Rises with each profile whose memory is new.
@@ -233,10 +246,21 @@ impl Held {
                 self.release(member);
             }
         }
-        let is_same =
-            |it: &&Member| it.stage.load(Relaxed) == stage::UNLOADED && it.config().identity == config.identity;
-        let member = process.members().find(is_same).unwrap_or_else(|| {
+        let namesakes = || process.members().filter(|it| it.config().identity == config.identity);
+        let is_unloaded = |it: &&Member| it.stage.load(Relaxed) == stage::UNLOADED;
+        let mut has_twin = false;
+        for twin in namesakes().filter(|it| !is_unloaded(it)) {
+            has_twin = true;
+            twin.has_twin.store(true, SeqCst);
+            fence(SeqCst);
+            for arena in process.arenas.all() {
+                self.forget_counts(twin, arena);
+            }
+        }
+        let member = namesakes().filter(is_unloaded).last().unwrap_or_else(|| {
             let member = process.tree.heap.make().unwrap_or(&SPARE_MEMBER);
+            let distance = (namesakes().count() as u32).wrapping_mul(SALT_MULTIPLIER);
+            member.salt.store(config.salt.wrapping_add(distance), Relaxed);
             member.process.set(Some(process));
             let place = process.tree.chunks.push().map_or(crate::contexts::PLACES - 1, |(index, _)| index);
             member.place.store(place, Relaxed);
@@ -256,6 +280,7 @@ impl Held {
         member.variable(Variable::AreaPlace).store(member.place.load(Relaxed) * WORD, Relaxed);
         member.stage.store(stage::LOADED, Relaxed);
         member.has_left.store(false, Relaxed);
+        member.has_twin.store(has_twin, Relaxed);
         member.is_at_home.store(false, Relaxed);
         self.make_way_for(config);
         member
@@ -354,6 +379,7 @@ impl Held {
         member.foreign.clear();
         for chunk in process.tree.chunks.from(0).filter(|chunk| chunk.owner.load(Relaxed) == address_of(member)) {
             chunk.records.store(0, Release);
+            chunk.shared_counts.store(0, Release);
         }
         member.profile.fetch_add(1, Release);
         member.generation.fetch_add(1, Release);

@@ -308,7 +308,7 @@ impl Destination {
     /// Says on standard error, once per profile, that it cannot be written, why, and what follows from that.
     #[inline(never)]
     pub fn warn(&mut self, workshop: &Workshop, error: Errno, consequence: &[u8]) {
-        if core::mem::replace(&mut self.has_warned, true) {
+        if core::mem::replace(&mut self.has_warned, true) || workshop.is_temporary && error == Errno::NOT_FOUND {
             return;
         }
         let _ = self.name();

@@ -23,6 +23,8 @@ const NEAR: usize = 64 << 10;
 pub struct Environment<'stack> {
     /// Where profiles are to go, or nothing.
     pub directory: &'stack [u8],
+    /// Whether `eelrs run --follow` has named that, which removes it when its command has ended.
+    pub is_followed: bool,
     /// The path that was given to `exec`, or nothing.
     pub invoked: &'stack [u8],
     /// Whether the kernel loaded an interpreter. It did not for `ld.so program`.
@@ -73,7 +75,7 @@ impl Environment<'_> {
                     (AT_FLAGS, _) => environment.spare_words[1] = Some(AtomicUsize::from_ptr(word.add(1).cast_mut())),
                     (AT_SECURE, secure) => environment.is_trusted = secure == 0,
                     (AT_EXECFN, path @ 1..) => environment.invoked = string(path),
-                    (AT_PROFILES, path) => environment.directory = string(path),
+                    (AT_PROFILES, path) => (environment.directory, environment.is_followed) = (string(path), true),
                     _ => {}
                 }
                 word = word.add(2);

@@ -10,6 +10,8 @@ pub struct Workshop {
     pub(super) directory: Text<PATH_MAX>,
     /// Whether the user asked for it, so that it is made if missing.
     pub(super) is_requested: bool,
+    /// Whether its absence means that no more profiles are wanted.
+    pub(super) is_temporary: bool,
     /// Whether the program starts in it, and may take what it finds there for its own.
     pub(super) is_current: bool,
     pub(super) standard_error: StandardError,
@@ -32,14 +34,15 @@ impl Workshop {
         if !environment.is_trusted || environment.directory == b"/dev/null" {
             return;
         }
-        self.is_requested = !environment.directory.is_empty();
+        self.is_temporary = environment.is_followed;
+        self.is_requested = !environment.directory.is_empty() && !self.is_temporary;
         self.directory.set_absolute(environment.directory, system::current_directory);
         if !self.directory.bytes().ends_with(b"/") {
             self.directory.push(b"/");
         }
         let identity = |path| Status::of(path).map(|status| status.identity);
-        self.is_current =
-            !self.is_requested || self.directory.as_path().and_then(identity).is_ok_and(|it| identity(c".") == Ok(it));
+        self.is_current = environment.directory.is_empty()
+            || self.directory.as_path().and_then(identity).is_ok_and(|it| identity(c".") == Ok(it));
         self.root = identity(c"/").unwrap_or_default();
         self.standard_error = StandardError::find(may_have_run);
     }

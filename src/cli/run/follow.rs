@@ -91,8 +91,9 @@ impl Args {
         if followed.misses > 0 {
             cache.trim(cache.bound).with_context(|| cache.path.display().to_string())?;
         }
-        let sources = Sources { copies: followed.copies.clone(), ..Sources::default() };
-        let profile = self.collect(program, followed.status, &profiles, Sources { purpose, ..sources }, |profile| {
+        let (copies, tracers) = (followed.copies.clone(), followed.left.iter().cloned().collect());
+        let sources = Sources { copies, tracers, purpose, ..Sources::default() };
+        let profile = self.collect(program, followed.status, &profiles, sources, |profile| {
             list_unseen(profile, &followed);
         })?;
         Ok((followed.status, profile))
@@ -115,9 +116,14 @@ impl Args {
 }
 
 fn list_unseen(profile: &mut Profile, followed: &Followed) {
-    // The tracer knows all programs that were started, and the runtime only those that were tried.
-    let mut unseen = profile.unseen();
-    unseen.retain(|file| file.kind == FileKind::Library || !followed.left.is_empty());
-    unseen.extend(followed.unseen.iter().cloned());
+    let mut unseen = Vec::from_iter(followed.unseen.iter().cloned());
+    for mut file in profile.unseen() {
+        // The tracer knows all programs that were started, and the runtime only those that were tried.
+        let is_news = file.kind == FileKind::Library || file.reason.is_some();
+        if is_news && !followed.unseen.iter().any(|known| known.path == file.path) {
+            file.reason.get_or_insert("its process could not be followed as it loaded that".into());
+            unseen.push(file);
+        }
+    }
     profile.set_unseen(unseen);
 }

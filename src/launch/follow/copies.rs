@@ -63,7 +63,7 @@ pub struct Copies<'a> {
     profiles: &'a Path,
     pub items: Vec<Item>,
     versions: HashMap<Version, usize>,
-    /// The first item with each key.
+    /// The item for each key.
     keys: HashMap<Key, usize>,
     queue: VecDeque<(usize, File, Use)>,
     /// The item of each child that is at work.
@@ -92,16 +92,6 @@ impl<'a> Copies<'a> {
             None => self.add(file, name, usage)?,
         };
         self.versions.insert(version, index);
-        let first = self.keys[&self.items[index].key];
-        if self.items[index].entry.is_none()
-            && let Some(entry) = self.items[first].entry.clone()
-        {
-            // The loader would take two names of one file for one library.
-            if matches!(entry, Entry::Copy(_)) {
-                fs::copy(&self.items[first].copy, &self.items[index].copy)?;
-            }
-            self.items[index].entry = Some(entry);
-        }
         Ok(&mut self.items[index])
     }
 
@@ -110,7 +100,7 @@ impl<'a> Copies<'a> {
         let key = Key::new(&map_file(&path_of(file))?, &recipe)?;
         let index = self.items.len();
         let first = *self.keys.entry(key.clone()).or_insert(index);
-        if first != index && usage != Use::Library {
+        if first != index {
             return Ok(first);
         }
         // The copy has the original's name, for whoever reads `/proc/self/maps`.
@@ -121,7 +111,7 @@ impl<'a> Copies<'a> {
         let item = &mut self.items[index];
         if let Err(error) = fs::create_dir(directory) {
             item.entry = Some(Entry::Refused(format!("there is no room for its copy: {error}")));
-        } else if first == index {
+        } else {
             item.entry = self.cache.fetch(&item.key, &item.copy);
             if item.entry.is_none() {
                 self.queue.push_back((index, file.try_clone()?, usage));

@@ -25,7 +25,7 @@ use regex::Regex;
 use self::copies::Copies;
 use self::swaps::{Swaps, Verdict};
 use self::tracee::{Event, Events, Tracee, is_gone};
-use self::traps::{Trap, Traps};
+use self::traps::{Disguise, Trap, Traps};
 use super::cache::{Cache, Entry, Lease};
 use super::process::{self, HeldSignals};
 
@@ -70,6 +70,8 @@ struct Tracer<'a> {
     /// Those that have stopped before their parent has told of them.
     strangers: Vec<(Tracee, Event)>,
     waiting: Vec<(Tracee, Want)>,
+    /// Those whose system calls are watched until they have put it on.
+    disguises: HashMap<Tracee, Disguise>,
     /// The command has ended, and all others are being let go.
     is_leaving: bool,
 }
@@ -88,6 +90,7 @@ pub fn run(command: &mut Command, plan: &Plan<'_>, signals: &HeldSignals) -> Res
         threads: HashMap::from([(root, Rc::default())]),
         strangers: Vec::new(),
         waiting: Vec::new(),
+        disguises: HashMap::new(),
         is_leaving: false,
     };
     let status = signals.pass_to(root.0, || tracer.follow(root));
@@ -178,6 +181,7 @@ impl Tracer<'_> {
             return Ok(());
         }
         self.waiting.retain(|waiting| waiting.0 != tracee);
+        self.disguises.remove(&tracee);
         self.strangers.retain(|stranger| stranger.0 != tracee);
         // It may have been killed before it could tell of a child.
         if let Some(traps) = self.threads.remove(&tracee).filter(|_| libc::WIFSIGNALED(status)) {
@@ -206,6 +210,7 @@ impl Tracer<'_> {
                 self.threads.remove(&tracee.other()?);
                 self.threads.insert(tracee, Rc::default());
                 self.waiting.retain(|waiting| waiting.0 != tracee);
+                self.disguises.remove(&tracee);
                 if self.is_leaving {
                     return self.release(tracee, 0);
                 }
@@ -215,7 +220,7 @@ impl Tracer<'_> {
             Event::Signal(libc::SIGTRAP) => match traps.hit_by(tracee)? {
                 Some(Trap::Open(address)) if !self.is_leaving => match traps.open(tracee, &mut self.events, address)? {
                     Some(opened) => self.serve(tracee, Want::Library(opened)),
-                    None => tracee.resume(0),
+                    None => self.resume(tracee, 0),
                 },
                 Some(_) => {
                     traps::step_back(tracee)?;
@@ -224,16 +229,27 @@ impl Tracer<'_> {
                 None => self.resume(tracee, libc::SIGTRAP),
             },
             Event::Signal(signal) => self.resume(tracee, signal),
+            Event::SystemCall => {
+                // One that cannot be applied is given up.
+                if self.disguises.get(&tracee).is_some_and(|disguise| disguise.apply(tracee).unwrap_or(true)) {
+                    self.disguises.remove(&tracee);
+                }
+                self.resume(tracee, 0)
+            }
+            Event::Paused if self.disguises.contains_key(&tracee) => self.resume(tracee, 0),
             // The signal of a trap is still to come.
             Event::Paused | Event::Suspended if self.is_leaving && traps.hit_by(tracee)?.is_some() => tracee.resume(0),
             Event::Paused | Event::Suspended if self.is_leaving => self.release(tracee, 0),
             Event::Suspended => tracee.listen(),
-            Event::Paused | Event::SystemCall | Event::Ended(_) => tracee.resume(0),
+            Event::Paused | Event::Ended(_) => tracee.resume(0),
         }
     }
 
     /// Any stop ends a request to interrupt, so while we leave that is made again.
     fn resume(&self, tracee: Tracee, signal: i32) -> io::Result<()> {
+        if self.disguises.contains_key(&tracee) {
+            return tracee.resume_to_system_call(signal);
+        }
         if self.is_leaving {
             tracee.interrupt()?;
         }
@@ -253,7 +269,11 @@ impl Tracer<'_> {
         });
         match verdict? {
             Verdict::Wait => self.waiting.push((tracee, want)),
-            Verdict::Resume => tracee.resume(0)?,
+            Verdict::Resume => self.resume(tracee, 0)?,
+            Verdict::Load(disguise) => {
+                self.disguises.insert(tracee, disguise);
+                self.resume(tracee, 0)?;
+            }
             Verdict::Begin(traps) => {
                 self.threads.insert(tracee, Rc::new(traps));
                 tracee.resume(0)?;
@@ -271,6 +291,7 @@ impl Tracer<'_> {
     }
 
     fn release(&mut self, tracee: Tracee, signal: i32) -> io::Result<()> {
+        self.disguises.remove(&tracee);
         if self.threads[&tracee].remove(tracee, &mut self.events)? {
             // The kernel starts an interrupted system call again only on its way out of another interruption.
             self.threads.insert(tracee, Rc::default());

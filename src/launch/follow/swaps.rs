@@ -12,17 +12,19 @@ use regex::Regex;
 use super::copies::{Copies, Use, path_of};
 use super::program::{self, Layout, Start};
 use super::tracee::{Events, Puppet, Tracee};
-use super::traps::Traps;
+use super::traps::{Disguise, Traps};
 use crate::launch::cache::Entry;
 use crate::launch::loader::{Library, Loader};
 
-const OUT_OF_REACH: &str = "its process could not use the cache, as after a change of user or root";
+const OUT_OF_REACH: &str = "its process could not open the copy, as after a change of user or root";
 
 /// What a stopped thread is to do next.
 pub enum Verdict {
     /// Wait for a copy, and be asked about again.
     Wait,
     Resume,
+    /// Resume, with the copy of a library open.
+    Load(Disguise),
     /// Resume, in a new program that has these.
     Begin(Traps),
     /// Go on without us, and with no traps.
@@ -98,6 +100,7 @@ impl Swaps<'_> {
         let mut traps = Traps::default();
         if let Some(Some(Entry::Loader { opens, others })) = calls {
             traps = Traps::plant(&start.memory, bias, &opens, &others)?;
+            traps.inherited = tracee.signal_state()?;
         }
         if program::may_trace(&bytes) {
             self.left.insert(name);
@@ -170,8 +173,10 @@ impl Swaps<'_> {
                 let mut puppet = Puppet::new(tracee, events, traps.gate)?;
                 match puppet.open(&memory, &item.copy)? {
                     Some(copy) => {
+                        let disguise = Disguise::new(copy, &fs::metadata(&link)?);
                         puppet.call(libc::SYS_close, &[descriptor])?;
                         puppet.registers.set_result(copy);
+                        return Ok(Verdict::Load(disguise));
                     }
                     None => self.note(FileKind::Library, &library.path, OUT_OF_REACH),
                 }

@@ -45,14 +45,27 @@ pub struct Registers([u64; HOST.registers]);
 
 pub struct Memory(File);
 
-/// A stopped thread that makes system calls for us. Once this is dropped it is as it was, but for its `registers`.
+/// Sets of signals, by [`bit_of`].
+#[derive(Clone, Copy, Default)]
+pub struct SignalState {
+    pub blocked: u64,
+    pub ignored: u64,
+    pub caught: u64,
+}
+
+pub fn bit_of(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+/// A stopped thread that makes system calls for us. Once this is dropped it is as it was, but for its `registers`
+/// and its `signal_mask`.
 pub struct Puppet<'e> {
     tracee: Tracee,
     events: &'e mut Events,
     pub registers: Registers,
     /// The address of an instruction that makes a system call.
     gate: u64,
-    signal_mask: u64,
+    pub signal_mask: u64,
     /// A `SIGSTOP`, which cannot be blocked, has come meanwhile.
     owes_stop: bool,
     is_gone: bool,
@@ -78,11 +91,11 @@ impl Events {
         let mut owes_stop = false;
         let mut signal = 0;
         loop {
-            tracee.request(libc::PTRACE_SYSCALL, 0, std::mem::take(&mut signal))?;
+            tracee.resume_to_system_call(std::mem::take(&mut signal))?;
             match self.next_of(tracee)? {
                 Event::SystemCall => return Ok(owes_stop),
                 Event::Signal(libc::SIGSTOP) => owes_stop = true,
-                Event::Signal(fault) => signal = fault as usize,
+                Event::Signal(fault) => signal = fault,
                 Event::Paused | Event::Suspended | Event::Spawned => {}
                 // Another thread has ended the process, or replaced its program.
                 event @ (Event::Ended(_) | Event::Executed) => {
@@ -141,6 +154,11 @@ impl Tracee {
         self.request(libc::PTRACE_CONT, 0, signal as usize)
     }
 
+    /// It stops again as it enters or leaves a system call.
+    pub fn resume_to_system_call(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL, 0, signal as usize)
+    }
+
     /// Leaves it suspended until job control lets it go on.
     pub fn listen(self) -> io::Result<()> {
         self.request(libc::PTRACE_LISTEN, 0, 0)
@@ -161,11 +179,21 @@ impl Tracee {
 
     /// Whether it is traced, and can still stop. A leader that has ended before its threads never does.
     pub fn is_ours(self) -> bool {
-        let status = std::fs::read(self.entry("status")).unwrap_or_default();
+        let Ok([tracer, state]) = self.status(["TracerPid:", "State:"]) else { return false };
+        tracer == std::process::id().to_string() && !state.starts_with('Z')
+    }
+
+    pub fn signal_state(self) -> io::Result<SignalState> {
+        let sets = self.status(["SigBlk:", "SigIgn:", "SigCgt:"])?;
+        let [blocked, ignored, caught] = sets.map(|set| u64::from_str_radix(&set, 16).unwrap_or(0));
+        Ok(SignalState { blocked, ignored, caught })
+    }
+
+    /// The fields of its status that have these `names`.
+    fn status<const N: usize>(self, names: [&str; N]) -> io::Result<[String; N]> {
+        let status = std::fs::read(self.entry("status"))?;
         let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
-        field("TracerPid:") == Some(&std::process::id().to_string())
-            && field("State:").is_some_and(|it| !it.starts_with('Z'))
+        Ok(names.map(|name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("").trim().into()))
     }
 
     /// What it has spawned, or the id that it had before it executed a program.
@@ -225,6 +253,11 @@ impl Registers {
     /// The number and the arguments of the system call that they are set up for.
     pub fn call(&self) -> (c_long, [u64; 6]) {
         (self.0[HOST.call_number] as c_long, HOST.arguments.map(|register| self.0[register]))
+    }
+
+    /// Those of the one that it enters or leaves.
+    pub fn call_in_progress(&self) -> (c_long, [u64; 6]) {
+        (self.0[HOST.interrupted_call.unwrap_or(HOST.call_number)] as c_long, self.call().1)
     }
 
     /// Sets them up for a system call at `gate`.
@@ -313,9 +346,12 @@ impl<'e> Puppet<'e> {
 
     /// Puts a string where its stack has room, until the next time, and returns the address.
     pub fn lend(&self, memory: &Memory, string: &Path) -> io::Result<u64> {
-        let bytes = [string.as_os_str().as_encoded_bytes(), &[0]].concat();
+        self.lend_bytes(memory, &[string.as_os_str().as_encoded_bytes(), &[0]].concat())
+    }
+
+    pub fn lend_bytes(&self, memory: &Memory, bytes: &[u8]) -> io::Result<u64> {
         let address = self.registers.stack_pointer() - HOST.red_zone - bytes.len() as u64;
-        memory.write(address, &bytes).map(|()| address)
+        memory.write(address, bytes).map(|()| address)
     }
 
     /// Has it open the file that we know by `path`. `None` if it sees other files than we do, or lacks our rights.

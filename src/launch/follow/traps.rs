@@ -4,10 +4,12 @@
 //! the place of each. When one is hit, the thread makes its call elsewhere, and may then be given another descriptor. The
 //! loader has searched as it always does, and goes on calling the library by the name that it found.
 
-use std::io;
+use std::mem::offset_of;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use super::host::HOST;
-use super::tracee::{Events, Memory, Puppet, Tracee};
+use super::tracee::{Events, Memory, Puppet, SignalState, Tracee, bit_of};
 
 /// Those of one process. Its threads and its forks have them too.
 #[derive(Clone, Default)]
@@ -18,6 +20,41 @@ pub struct Traps {
     last_stop: Option<u64>,
     /// The address of another system call of the loader.
     pub gate: u64,
+    /// What the program began with.
+    pub inherited: SignalState,
+}
+
+/// Has the loader take a copy that it has open for the original.
+///
+/// It knows a library by its device and inode, which it asks for soon after the opening. If it got the copy's, it would
+/// load the original beside that once we have let the process go.
+#[derive(Clone, Copy)]
+pub struct Disguise {
+    descriptor: u64,
+    device: u64,
+    inode: u64,
+}
+
+impl Disguise {
+    pub fn new(descriptor: u64, original: &fs::Metadata) -> Self {
+        Self { descriptor, device: original.dev(), inode: original.ino() }
+    }
+
+    /// For `tracee`, which enters or leaves a system call. Returns whether there is no more to do.
+    pub fn apply(self, tracee: Tracee) -> io::Result<bool> {
+        let registers = tracee.registers()?;
+        let (number, [descriptor, second, third, ..]) = registers.call_in_progress();
+        let status = match number {
+            _ if descriptor != self.descriptor || registers.result() != 0 => return Ok(false),
+            libc::SYS_fstat => second,
+            libc::SYS_newfstatat => third,
+            _ => return Ok(number == libc::SYS_close),
+        };
+        let memory = tracee.memory()?;
+        memory.write(status + offset_of!(libc::stat, st_dev) as u64, &self.device.to_ne_bytes())?;
+        memory.write(status + offset_of!(libc::stat, st_ino) as u64, &self.inode.to_ne_bytes())?;
+        Ok(true)
+    }
 }
 
 /// What a thread has run into.
@@ -70,11 +107,27 @@ impl Traps {
     /// and the descriptor, if it got one.
     pub fn open(&self, tracee: Tracee, events: &mut Events, address: u64) -> io::Result<Option<(u64, u64)>> {
         let mut puppet = Puppet::new(tracee, events, self.gate)?;
+        self.restore_signal(tracee, &mut puppet)?;
         let (number, arguments) = puppet.registers.call();
         let result = puppet.call_raw(number, &arguments)?;
         puppet.registers.set_result(result);
         puppet.registers.set_program_counter(address + HOST.system_call.len() as u64);
         Ok((result as i64 >= 0).then_some((arguments[usize::from(number == libc::SYS_openat)], result)))
+    }
+
+    /// The kernel unblocks the signal of a trap, and stops ignoring it, before we can see what it was.
+    fn restore_signal(&self, tracee: Tracee, puppet: &mut Puppet<'_>) -> io::Result<()> {
+        let (trap, neighbours) = (bit_of(libc::SIGTRAP), bit_of(libc::SIGILL) | bit_of(libc::SIGABRT));
+        // A thread that blocks those has started from `sigfillset`.
+        if puppet.signal_mask | trap == self.inherited.blocked || puppet.signal_mask & neighbours == neighbours {
+            puppet.signal_mask |= trap;
+        }
+        if self.inherited.ignored & trap != 0 && tracee.signal_state()?.caught & trap == 0 {
+            let action = [libc::SIG_IGN as u64, 0, 0, 0].map(u64::to_ne_bytes).concat();
+            let action = puppet.lend_bytes(&tracee.memory()?, &action)?;
+            puppet.call(libc::SYS_rt_sigaction, &[libc::SIGTRAP as u64, action, 0, size_of::<u64>() as u64])?;
+        }
+        Ok(())
     }
 
     /// Takes them out of the process of `tracee`. Returns whether that took system calls.

@@ -41,6 +41,44 @@ fn libraries_are_counted_however_they_are_found_and_twins_stay_apart() {
 }
 
 #[test]
+fn twins_can_come_and_go() {
+    let place = Place::new();
+    place.run("build_loads; build twins -o twins; follow -- ./twins ./libpart2.so ./libpart3.so");
+    assert_eq!(place.calls("saved", "part"), 1030);
+    place.run("eelrs rewrite -q --in-place twins libpart2.so; cp libpart2.so libpart3.so");
+    place.run("EELRS_PROFILE=out ./twins ./libpart2.so ./libpart3.so");
+    let stacks = place.run("eelrs export out --format folded --weight calls");
+    assert!(stacks.contains("call;part 1000\n"), "{stacks}");
+    assert_eq!(place.calls("out", "part"), 1030);
+}
+
+#[test]
+fn a_library_is_not_loaded_again_under_another_name() {
+    let script = "build_loads; ln -s lib/libpart.so alias.so; mkfifo go out
+        cat out & WAIT=go follow -- ./loads ./alias.so >out 2>err; echo >go; wait; grep -c . err";
+    assert_eq!(Place::new().run(script), "12\n1\n");
+}
+
+#[test]
+fn the_signal_of_traps_stays_ignored_and_blocked() {
+    let place = Place::new();
+    for option in ["--ignore-signal=TRAP", "--block-signal=TRAP", "--block-signal"] {
+        let command = format!("env {option} grep -E '^Sig(Blk|Ign)' /proc/self/status");
+        assert_eq!(place.run(&format!("follow --mode edges -- {command}")), place.run(&command), "{option}");
+    }
+}
+
+#[test]
+fn what_a_tracer_starts_is_named_even_if_it_is_counted_elsewhere() {
+    let place = Place::new();
+    let source = r#"int main(int n, char **w) { if (n > 9) ptrace(0); execv(w[1], w + 1); }"#;
+    place.run(&format!("build_loads; echo '{source}' | cc -w -std=gnu89 -xc - -o tracer"));
+    place.run("follow -- dash -c './loads; ./tracer ./loads'");
+    assert_eq!(place.calls("saved", "part"), 5);
+    assert!(place.run("eelrs report saved").contains("the program loads: tracer started it"));
+}
+
+#[test]
 fn a_pipeline_is_one_tree_and_is_told_apart_by_program() {
     let place = Place::new();
     let command = "follow --with-libs . -- dash -c './loads ./libpart2.so | cat; ./loads; ./sees >/dev/null; exit 0'";

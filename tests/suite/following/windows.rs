@@ -88,3 +88,12 @@ fn a_followed_command_can_be_watched() {
     place.run(&format!("{start}{SERVER}{AMID}{script}"));
     assert_eq!([place.calls("kept", "leaf"), place.calls("saved", "leaf")], [4, 7]);
 }
+
+#[test]
+fn what_ended_before_a_window_is_not_called_uncounted() {
+    let place = Place::new();
+    let start = "build serves -o serves; set -- follow --live live -- dash -c '/usr/bin/tac /dev/null; ./serves; :'";
+    let script = "ask early 3; cp -rL live/ copy 2>/dev/null || :; ask late 1; eelrs report live/ --since copy; stop";
+    let report = place.run(&format!("{start}{SERVER}{script}"));
+    assert!(report.contains("late") && !report.contains("tac"), "{report}");
+}
