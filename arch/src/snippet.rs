@@ -260,7 +260,7 @@ pub enum Op {
     /// Adds to a word in one step, as `Count` does. The local gets what the word held.
     FetchAdd(Local, Location, Operand),
     /// Writes the low 4 bytes of a word where those of the local are, in one step that no signal divides. Goes to the
-    /// place if others are there.
+    /// place if others are there, or if that cannot be done here.
     ReplaceNarrow(Location, Local, Operand, Place),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),

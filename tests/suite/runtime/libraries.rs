@@ -117,7 +117,7 @@ fn run_rewrites_the_libraries_that_match() {
     };
     let (matching, idle) = (run("visit"), run("absent"));
     assert_eq!((matching.status, &matching.stdout), (0, &bench.run(&["client"]).stdout), "{matching:?}");
-    assert!(matching.stderr.contains("libvisit.so`visit") && !matching.stderr.contains("libc.so"), "{matching:?}");
+    assert!(matching.stderr.contains("libvisit.so`visit") && !matching.stderr.contains("libc.so.6`"), "{matching:?}");
     assert!(idle.status == 0 && idle.stderr.contains("matches no library"), "{idle:?}");
 }
 

@@ -325,6 +325,11 @@ impl Lowering<'_> {
     }
 
     fn replace_narrow(&mut self, at: Location, old: Local, new: Operand, otherwise: Place) -> Attempt {
+        // An unwinder may need `%rax` at any instruction.
+        if self.site.pinned.contains(RAX) {
+            self.out.reference(reference::jump(self.locals.target(otherwise)));
+            return Ok(());
+        }
         self.locals.clobber_flags()?;
         // `cmpxchg` takes the old value in `%eax`, so another register stands in for that one.
         let stand_in = self.locals.take()?;

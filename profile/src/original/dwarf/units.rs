@@ -123,7 +123,8 @@ fn units_with(dwarf: &Dwarf<Reader<'_>>, wanted: &[Range<u64>]) -> FxHashMap<usi
                 break;
             };
             let next = wanted.get(wanted.partition_point(|range| range.end <= begin));
-            *has_some |= next.is_some_and(|range| range.start < end);
+            // lld wipes the address of a function that it folds into another.
+            *has_some |= begin == 0 || next.is_some_and(|range| range.start < end);
         }
     }
     found
