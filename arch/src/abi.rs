@@ -49,6 +49,17 @@ pub struct Registers {
     pub dwarf_stack_pointer: u16,
     /// The register that has this number in unwind tables.
     pub from_dwarf: fn(u16) -> Option<Reg>,
+    /// How perf numbers those that unwinding needs, if its samples of this machine can be unwound.
+    pub sampled: Option<SampledRegisters>,
+}
+
+/// Registers by their numbers in the samples of perf.
+#[derive(Clone, Copy, Debug)]
+pub struct SampledRegisters {
+    /// The program counter.
+    pub program_counter: u8,
+    /// The stack pointer and whatever else frames are found by, each with its number in unwind tables.
+    pub others: &'static [(u8, u16)],
 }
 
 /// The calling convention of C.

@@ -22,7 +22,9 @@ mod sparc;
 pub mod text;
 mod x86_64;
 
-pub use abi::{Abi, AddressForm, Convention, Registers, StackHome, SystemCall, Threads, Tuning, Windows};
+pub use abi::{
+    Abi, AddressForm, Convention, Registers, SampledRegisters, StackHome, SystemCall, Threads, Tuning, Windows,
+};
 pub use address::{Addr, FileOffset, NewAddr};
 pub use effect::{Access, Effect, Expression, Reach, Relation, Sum};
 pub use instruction::{DelaySlot, Flow, Form, Instruction, Mention, MentionKind, Traits};

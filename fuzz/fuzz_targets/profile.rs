@@ -23,7 +23,7 @@ const IDENTITY: std::ops::Range<usize> = 24..40;
 
 const VIEWS: [View; 9] = {
     use View::*;
-    [Summary, Paths, Functions, Calls, Blocks, Edges, Context, Coverage, Trace]
+    [Summary, Paths, Functions, Lines, Calls, Blocks, Edges, Context, Coverage, Trace]
 };
 
 static SCRATCH: LazyLock<TempDir> = LazyLock::new(|| TempDir::with_prefix("eelrs-fuzz-").unwrap());

@@ -7,6 +7,7 @@ mod location;
 mod mini_debug_info;
 mod names;
 mod numbering;
+mod origins;
 mod storage;
 mod wire;
 
@@ -14,8 +15,9 @@ use std::borrow::Cow;
 
 pub use location::{Location, SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use mini_debug_info::mini_debug_info;
-pub use names::{demangle, lasting_name, printable, routine_name};
+pub use names::{base_name, demangle, lasting_name, printable, routine_name};
 pub use numbering::{Numbering, Path};
+pub use origins::{AddressMap, Copied, ORIGINS_SECTION, Origins};
 pub use storage::{ALIGNMENT, DecodeError, EncodedRoutine, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};
 
 /// Describes one rewritten file.

@@ -89,6 +89,30 @@ pub fn lasting_name(symbol: &str) -> String {
     }
 }
 
+/// The function that `symbol` is a clone or a part of, as users call it.
+pub fn base_name(mut symbol: &str) -> Cow<'_, str> {
+    const SUFFIXES: [&str; 11] = [
+        "__uniq",
+        "argelim",
+        "argprom",
+        "clone",
+        "cold",
+        "constprop",
+        "isra",
+        "llvm",
+        "lto_priv",
+        "part",
+        "specialized",
+    ];
+    while let Some((rest, last)) = symbol.rsplit_once('.')
+        && !rest.is_empty()
+        && (SUFFIXES.contains(&last) || last.bytes().all(|byte| byte.is_ascii_digit()))
+    {
+        symbol = rest;
+    }
+    demangle(symbol)
+}
+
 struct BoundedText(String);
 
 impl Write for BoundedText {
@@ -173,6 +197,18 @@ mod tests {
             ("sha256", "sha256"),
         ] {
             assert_eq!(lasting_name(symbol), name);
+        }
+    }
+
+    #[test]
+    fn clones_and_parts_have_the_name_of_their_function() {
+        for (symbol, name) in [
+            ("_ZN1a5judge17h0123456789abcdefE.llvm.42", "a::judge"),
+            ("_Z1fi.constprop.1.isra.0.cold", "f(int)"),
+            ("parse.lto_priv.0.part.2", "parse"),
+            ("std.fmt.format", "std.fmt.format"),
+        ] {
+            assert_eq!(base_name(symbol), name);
         }
     }
 

@@ -118,6 +118,12 @@ pub enum Error {
     /// This file of pixie's cannot be used.
     #[error("{}: {}", .0.display(), .1)]
     BadPixie(PathBuf, PixieFault),
+    /// This file of samples cannot be used.
+    #[error("{}: {}", .0.display(), .1)]
+    BadSamples(PathBuf, SampleFault),
+    /// A gate has nothing sound to go by.
+    #[error("--fail-above cannot pass, as {0}")]
+    NoVerdict(String),
     /// A view needs more than pixie's files hold.
     #[error("pixie's files have only block counts; use --view summary, functions or blocks")]
     OnlyBlocks,
@@ -145,6 +151,26 @@ pub enum MergedFault {
     /// A map in it cannot be read.
     #[error("a binary in this merged profile cannot be used: {0}; merge the profiles again")]
     Map(DecodeError),
+}
+
+/// Why samples cannot be joined with a profile.
+#[derive(Debug, thiserror::Error)]
+pub enum SampleFault {
+    /// The file is something else.
+    #[error("not a perf.data; pass what `perf record` writes")]
+    NotPerfData,
+    /// It is not as it was written.
+    #[error("damaged or cut short; record it again, and let perf end by itself")]
+    Damaged,
+    /// Its records are compressed.
+    #[error("compressed; record it without -z")]
+    Compressed,
+    /// None of its processes had any of these binaries.
+    #[error("no process in it ran {0} or the original; record the same build, and keep it in its place")]
+    OtherFiles(String),
+    /// This binary does not tell what its new code stands for.
+    #[error("{} has no map of its new code; rewrite it again and do not strip it, or sample the original", .0.display())]
+    NoOrigins(PathBuf),
 }
 
 /// What is wrong with one of pixie's files.

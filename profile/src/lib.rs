@@ -3,6 +3,7 @@
 //! [`load`] joins profile files with the [`map`] in their binary and sums them into a [`model::Profile`], which
 //! [`report`] shows to people and [`export`] writes for other tools.
 
+mod attribution;
 pub mod browse;
 mod coverage;
 pub mod diff;
@@ -19,12 +20,13 @@ mod names;
 mod original;
 pub mod render;
 pub mod report;
+pub mod sampling;
 pub mod tool;
 
 pub use eelrs_map as map;
 use eelrs_map::demangle;
 pub use eelrs_map::{printable, routine_name};
-pub use error::{Error, MergedFault, PixieFault, Result};
+pub use error::{Error, MergedFault, PixieFault, Result, SampleFault};
 pub use file::output;
 pub use image::{SourceMap, Symbols};
 pub use names::name_matches;

@@ -27,6 +27,9 @@ pub struct Args {
     /// Spend the page's room on the paths and the code of the routines whose name matches
     #[arg(long, value_name = "REGEX")]
     function: Option<Regex>,
+    /// Open the page with the list of inlined functions
+    #[arg(long)]
+    inlined: bool,
     /// Where to write the page, or - for standard output
     #[arg(short, long, value_name = "PAGE", default_value = "eelrs.html")]
     output: PathBuf,
@@ -43,7 +46,7 @@ impl Args {
         for side in baseline.iter().chain([&profile]) {
             require_fit_to_replace(side, Some(&self.output))?;
         }
-        let options = report::Options { function: self.function, ..report::Options::default() };
+        let options = report::Options { function: self.function, inlined: self.inlined, ..report::Options::default() };
         output::write_file(&self.output, |out| Ok(browse::write(&profile, baseline.as_ref(), &options, out)?))?;
         warn_of_sources(baseline.iter().chain([&profile]));
         if !output::is_stdout(&self.output) {

@@ -32,6 +32,9 @@ pub struct Args {
     /// What contexts are weighed by: calls, instructions or a metric [default: calls in folded, else the most telling]
     #[arg(long)]
     weight: Option<String>,
+    /// Give inlined functions frames of their own
+    #[arg(long)]
+    inlined: bool,
     /// With --format pixie, also how often each conditional branch was taken
     #[arg(long)]
     branch_counts: bool,
@@ -82,10 +85,14 @@ impl Args {
         if self.branch_counts && !matches!(self.format, Format::Pixie) {
             return Err(output::misuse("--branch-counts is for --format pixie"));
         }
+        if self.inlined && !matches!(self.format, Format::Folded | Format::Flamegraph | Format::Pprof) {
+            return Err(output::misuse("--inlined is for --format folded, flamegraph and pprof"));
+        }
+        let frames = if self.inlined { export::Frames::Inlined } else { export::Frames::Routines };
         let format = match self.format {
             Format::Instructions => export::Format::Instructions,
-            Format::Folded => export::Format::Folded(model::Weight::Calls),
-            Format::Flamegraph => export::Format::FlameGraph(None),
+            Format::Folded => export::Format::Folded(model::Weight::Calls, frames),
+            Format::Flamegraph => export::Format::FlameGraph(None, frames),
             Format::Callgrind => export::Format::Callgrind,
             Format::Pprof => export::Format::Pprof,
             Format::Lcov => export::Format::Lcov,
@@ -102,8 +109,12 @@ impl Args {
         let profile = only_source(report::load(&self.profiles.sources(format.purpose())?)?, self.source)?;
         report::require_fit_to_replace(&profile, self.output.as_deref())?;
         let format = match (format, self.weight.as_deref().map(|name| profile.weight(name))) {
-            (export::Format::Folded(_), Some(weight)) => export::Format::Folded(weight),
-            (export::Format::FlameGraph(_), weight) => export::Format::FlameGraph(weight),
+            (export::Format::Folded(..), Some(weight)) => export::Format::Folded(weight, frames),
+            // Inlined functions are not called.
+            (export::Format::Folded(..), None) if self.inlined => {
+                export::Format::Folded(model::Weight::Instructions, frames)
+            }
+            (export::Format::FlameGraph(..), weight) => export::Format::FlameGraph(weight, frames),
             _ => format,
         };
         output::write_result(self.output.as_deref(), format.is_binary(), |out| {

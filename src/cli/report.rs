@@ -12,7 +12,7 @@ use eelrs_profile::icache::Cache;
 use eelrs_profile::load::{Purpose, Snapshot, Sources};
 use eelrs_profile::model::Profile;
 use eelrs_profile::render::text::{grouped, percent};
-use eelrs_profile::{SourceMap, report};
+use eelrs_profile::{SourceMap, report, sampling};
 use regex::Regex;
 
 use super::output;
@@ -21,6 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   eelrs report gzip.prof.*.eelprof
   eelrs report profiles/ --view paths --function deflate --top 10
+  eelrs report profiles/ --view lines --samples perf.data
   eelrs report profiles/ --view context --function malloc
   eelrs report profiles/ --view paths --function deflate --by-caller
   eelrs report profiles/ --view coverage --source /src/ --fail-under 80
@@ -36,6 +37,9 @@ pub struct Args {
     /// Exit with status 1 if less than this share of the lines ran, or without lines of the bytes
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_under: Option<f64>,
+    /// Show time or events beside the counts, from what `perf record` saw of the original or the rewritten file
+    #[arg(long, value_name = "PERF_DATA")]
+    samples: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -80,7 +84,7 @@ pub struct ReportOptions {
         default_value_if("by_caller", "true", "paths")
     )]
     view: View,
-    /// Rank rows by this metric, or by instructions or calls [default: the first metric]
+    /// Rank rows by this metric, or by samples, instructions or calls [default: samples, or the first metric]
     #[arg(long, value_name = "WEIGHT")]
     sort: Option<String>,
     /// Show each path once for each calling context; needs --mode context-paths
@@ -104,6 +108,9 @@ pub struct RowOptions {
     /// Show at most N rows in each table; 0 shows all
     #[arg(long, value_name = "N")]
     top: Option<usize>,
+    /// Give inlined functions rows of their own
+    #[arg(long)]
+    inlined: bool,
     /// Write JSON
     #[arg(long)]
     json: bool,
@@ -117,6 +124,8 @@ enum View {
     Paths,
     /// The routines that ran
     Functions,
+    /// The source lines that ran, with the source around them
+    Lines,
     /// The programs and libraries that were counted
     Objects,
     /// Each program with its libraries
@@ -140,7 +149,11 @@ enum View {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let options = self.options.for_stream(&Term::stdout())?;
-        let profile = self.profiles.sources(options.purpose())?.load_for_report()?;
+        if self.samples.is_some() {
+            self.options.check_for_samples()?;
+        }
+        let mut profile = self.profiles.sources(options.purpose())?.load_for_report()?;
+        profile.samples = self.samples.map(|path| sampling::join(&profile, &path, None)).transpose()?;
         warn(&profile);
         if self.fail_under.is_some() {
             require_present_builds(&profile, "--fail-under cannot pass")?;
@@ -263,14 +276,26 @@ pub fn require_fit_to_replace(profile: &Profile, path: Option<&Path>) -> Result<
 }
 
 impl ReportOptions {
+    /// Fails if the view has no place for samples.
+    pub fn check_for_samples(&self) -> Result<()> {
+        match self.view {
+            View::Summary | View::Functions | View::Lines => Ok(()),
+            _ => Err(output::misuse("samples are shown by --view summary, functions and lines")),
+        }
+    }
+
     pub fn for_stream(&self, stream: &Term) -> Result<report::Options> {
         if self.by_caller && !matches!(self.view, View::Paths) {
             return Err(output::misuse("--by-caller is for --view paths"));
+        }
+        if self.rows.inlined && !matches!(self.view, View::Summary | View::Functions | View::Lines) {
+            return Err(output::misuse("--inlined is for --view summary, functions and lines"));
         }
         let view = match self.view {
             View::Summary => report::View::Summary,
             View::Paths => report::View::Paths,
             View::Functions => report::View::Functions,
+            View::Lines => report::View::Lines,
             View::Objects => report::View::Objects,
             View::Programs => report::View::Programs,
             View::Blocks => report::View::Blocks,
@@ -298,8 +323,7 @@ impl ReportOptions {
 impl RowOptions {
     pub fn for_stream(&self, stream: &Term) -> report::Options {
         let function = self.function.clone();
-        let top = self.top;
-        let json = self.json;
-        report::Options { function, top, json, terminal: output::terminal(stream), ..report::Options::default() }
+        let Self { top, json, inlined, .. } = *self;
+        report::Options { function, top, json, inlined, terminal: output::terminal(stream), ..Default::default() }
     }
 }

@@ -9,11 +9,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use console::Term;
 use eelrs_profile::load::merged::{self, Kind};
 use eelrs_profile::load::{EXTENSION, Purpose, Sources};
 use eelrs_profile::model::Profile;
+use eelrs_profile::sampling;
+use eelrs_rewriter::profiler::Metric;
 use regex::Regex;
 
 use self::libraries::Libraries;
@@ -22,6 +24,7 @@ use super::report::{self, ReportOptions};
 use super::rewrite::RewriteOptions;
 use crate::launch::emulator::{Emulator, SEARCH_PATH};
 use crate::launch::process::{self, HeldSignals};
+use crate::launch::sampler::Sampler;
 use crate::launch::workspace::{Profiles, Workspace};
 
 /// The status that `env` and `timeout` also use for their own failures.
@@ -30,6 +33,7 @@ const OWN_FAILURE: u8 = 125;
 const EXAMPLES: &str = "\
 Examples:
   eelrs run -- gzip -c big.txt > /dev/null
+  eelrs run --sample --view lines -- ./app input
   eelrs run --metric time --view calls -- ./app input
   eelrs run --follow --mode edges --view programs -- make -j2
   eelrs run --with-libs liblzma --save profiles -- xz -k big.txt
@@ -57,6 +61,10 @@ pub struct Args {
     /// Only save the profile
     #[arg(long, requires = "save")]
     no_report: bool,
+    /// Sample time or another event, and show it beside the counts
+    #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true, default_missing_value = "time")]
+    #[arg(conflicts_with = "no_report")]
+    sample: Option<Metric>,
     /// While the command runs, make this a link to its profiles, for `eelrs window` and `eelrs top`
     #[arg(long, value_name = "PATH")]
     live: Option<PathBuf>,
@@ -82,6 +90,9 @@ impl Args {
         let original = process::find_program(Path::new(&self.command[0]))?;
         let map = self.rewrite.empty_map()?;
         options.check(&original, &map)?;
+        if self.sample.is_some() {
+            self.report.check_for_samples()?;
+        }
         if self.save.is_some() {
             super::merge::require_sums(&map)?;
         }
@@ -115,6 +126,9 @@ impl Args {
         self.make_room_to_save()?;
         self.rewrite.announce(original, &program, Some(original));
         let emulator = Emulator::find(original, program.machine, self.sysroot.as_deref()).with_context(name)?;
+        if emulator.is_some() && self.sample.is_some() {
+            bail!("{}: --sample is for this machine's programs, since it would sample the emulator", name());
+        }
         let mut libraries = None;
         if !self.with_libs.is_empty() {
             libraries =
@@ -128,6 +142,7 @@ impl Args {
         drop(program);
         let mut command = self.command(emulator, libraries, &mut workspace).with_context(name)?;
         command.env("EELRS_PROFILE", profiles.path());
+        let sampler = self.start_sampler(&profiles)?;
         let status = signals.run(&mut command).map_err(|error| workspace.explain_failed_start(original, &error))?;
         for (file, error) in workspace.rescue_files() {
             output::warning(&format!(
@@ -136,7 +151,26 @@ impl Args {
             ));
         }
         let sources = Sources { purpose, ..workspace.sources() };
-        Ok((status, self.collect(original, status, &profiles, sources, |profile| workspace.name_originals(profile))?))
+        let samples = sampler.map(Sampler::finish).transpose()?;
+        let profile =
+            self.collect(original, status, &profiles, sources, |profile| workspace.name_originals(profile))?;
+        Ok((status, self.with_samples(profile, samples)?))
+    }
+
+    fn start_sampler(&self, profiles: &Profiles) -> Result<Option<Sampler>> {
+        let start = |metric: &Metric| {
+            Sampler::start(metric.event, profiles.path_for_samples())
+                .with_context(|| format!("cannot sample {}", metric.name))
+        };
+        self.sample.as_ref().map(start).transpose()
+    }
+
+    /// The files that were sampled have to be still there.
+    fn with_samples(&self, mut profile: Option<Profile>, samples: Option<PathBuf>) -> Result<Option<Profile>> {
+        if let Some((profile, path)) = profile.as_mut().filter(|profile| !profile.objects.is_empty()).zip(samples) {
+            profile.samples = Some(sampling::join(profile, &path, self.sample.as_ref().map(|metric| &*metric.name))?);
+        }
+        Ok(profile)
     }
 
     fn command(

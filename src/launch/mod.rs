@@ -3,6 +3,8 @@
 pub mod cache;
 pub mod emulator;
 pub mod follow;
+mod host;
 pub mod loader;
 pub mod process;
+pub mod sampler;
 pub mod workspace;

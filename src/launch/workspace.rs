@@ -22,7 +22,7 @@ const ROOT: &str = "root";
 pub struct Profiles {
     directory: tempfile::TempDir,
     /// What it lies in.
-    _shelter: tempfile::TempDir,
+    shelter: tempfile::TempDir,
     /// The user's link to it.
     link: Option<PathBuf>,
 }
@@ -36,7 +36,7 @@ impl Profiles {
             fs::set_permissions(&shelter, fs::Permissions::from_mode(0o711))?;
             fs::set_permissions(&directory, fs::Permissions::from_mode(0o1733))?;
         }
-        let mut profiles = Self { directory, _shelter: shelter, link: None };
+        let mut profiles = Self { directory, shelter, link: None };
         if let Some(link) = link {
             symlink(profiles.path(), link).with_context(|| format!("{}: cannot make this link", link.display()))?;
             profiles.link = Some(link.into());
@@ -46,6 +46,11 @@ impl Profiles {
 
     pub fn path(&self) -> &Path {
         self.directory.path()
+    }
+
+    /// A name beside them, which goes when they do.
+    pub fn path_for_samples(&self) -> PathBuf {
+        self.shelter.path().join("perf.data")
     }
 
     pub fn is_empty(&self) -> bool {

@@ -75,6 +75,7 @@ const fn o32(name: &'static str) -> Abi {
             spare: RegSet::of(&[AT]),
             stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-SIGNAL_GAP] }),
             dwarf_stack_pointer: 29,
+            sampled: None,
             from_dwarf,
         },
         convention: Convention {

@@ -74,6 +74,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
             spare,
             stack_home: None,
             dwarf_stack_pointer: SP.0 as u16,
+            sampled: None,
             from_dwarf: |number| (1..32).contains(&number).then_some(Reg(number as u8)),
         },
         convention: Convention {

@@ -5,7 +5,9 @@
 
 use iced_x86::{Register, RflagsBits};
 
-use crate::{Abi, AddressForm, Convention, Reg, RegSet, Registers, StackHome, SystemCall, Threads, Tuning};
+use crate::{
+    Abi, AddressForm, Convention, Reg, RegSet, Registers, SampledRegisters, StackHome, SystemCall, Threads, Tuning,
+};
 
 pub(super) const RAX: Reg = Reg(0);
 pub(super) const RCX: Reg = Reg(1);
@@ -53,6 +55,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
         spare: vectors(8, 15),
         stack_home: Some(StackHome { register: STACK_HOME, offsets: &[-128, -120, -112, -104, -96, -88] }),
         dwarf_stack_pointer: 7,
+        sampled: Some(SampledRegisters { program_counter: 8, others: &[(6, 6), (7, 7)] }),
         from_dwarf,
     },
     convention: Convention {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::shown;
 use crate::diff::{Comparison, RoutinePair, Verdict};
 use crate::map::Routine;
-use crate::model::{ContextTree, Costs, Flow, Frame, JoinedTree, Need, Profile, Run, Way, Weight, sum};
+use crate::model::{ContextTree, Costs, Flow, Frame, JoinedTree, Need, Profile, RoutineKey, Run, Way, Weight, sum};
 use crate::original::Original;
 use crate::render::json::Address;
 use crate::report::{Instrumented, Options, unseen_notes};
@@ -88,6 +88,10 @@ impl<'c, 'a> Entry<'c, 'a> {
         &self.original.object.map.routines[self.index]
     }
 
+    pub fn key(&self) -> RoutineKey {
+        (self.object, self.index)
+    }
+
     fn value(&self, metric: &str, costs: &Costs) -> u64 {
         self.original.object.channel(metric).map_or(0, |channel| costs.get(channel))
     }
@@ -107,6 +111,8 @@ impl<'c, 'a> Entry<'c, 'a> {
 pub(super) struct Index {
     objects: Vec<String>,
     processes: u64,
+    /// The instructions that were counted.
+    executed: u64,
     notes: Vec<String>,
     /// The measured ones first. Routines and contexts have a value for each.
     metrics: Vec<MetricRow>,
@@ -194,6 +200,7 @@ impl Index {
         Self {
             objects: (0..profile.objects.len()).map(|position| shown(&profile.object_name(position))).collect(),
             processes: profile.processes(),
+            executed: total(Weight::Instructions),
             notes: [&caveat]
                 .into_iter()
                 .chain(&unseen_notes(profile))
@@ -301,7 +308,7 @@ fn next_block(run: &Run) -> Option<u32> {
 
 /// The heaviest contexts by each metric, each after its parent.
 fn contexts(originals: &[Original<'_>], entries: &[Entry<'_, '_>], weights: &[Weight<'_>]) -> Vec<ContextRow> {
-    let numbers: FxHashMap<_, _> = entries.iter().map(|entry| (entry.object, entry.index)).zip(0..).collect();
+    let numbers: FxHashMap<_, _> = entries.iter().map(Entry::key).zip(0..).collect();
     let tree = JoinedTree::of(originals.iter().map(|original| original.object));
     let column =
         |&weight: &Weight<'_>| tree.with_callees(tree.weights(|at| originals[at].object.context_weights(weight)));

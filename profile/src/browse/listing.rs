@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::index::Entry;
 use super::shown;
+use crate::attribution::Attribution;
 use crate::model::{Graph, Way};
 use crate::original::{SourceFile, SourceLine};
 use crate::render::json::Address;
@@ -41,13 +43,16 @@ struct EdgeRow(u32, u32, u64, Option<u64>);
 struct FileRow(String, Vec<(u32, String)>);
 
 impl Listing {
-    pub fn new(entry: &Entry<'_, '_>) -> Self {
+    pub fn new(entry: &Entry<'_, '_>, attribution: &Attribution<'_, '_>) -> Self {
         let original = entry.original;
         let routine = entry.routine();
         let baseline = entry.pair.and_then(|(pair, _)| Some((pair, &pair.shared.as_ref()?.flows[0])));
         // For each file, its index, an instruction from it, and its lines.
         let mut files = BTreeMap::<&SourceFile, (usize, u64, BTreeSet<u32>)>::new();
         let mut blocks = Vec::new();
+        let charges = attribution.charges(entry.key(), &entry.flow);
+        let charged: FxHashMap<_, _> = charges.iter().map(|charge| (charge.address, charge.line)).collect();
+        let line_at = |address| charged.get(&address).copied().unwrap_or_else(|| original.lines.at(address));
         for ((index, block), &count) in (0..).zip(&routine.blocks).zip(&entry.flow.blocks) {
             let instructions = original.instructions(block).into_iter().map(|instruction| {
                 let mut text = original.code().map(|code| code.text(&instruction)).unwrap_or_default();
@@ -55,7 +60,7 @@ impl Listing {
                 let offset = instruction.address.0 - block.address;
                 let text = shown(&text);
                 let next = files.len();
-                let Some(SourceLine { file, line }) = original.lines.at(instruction.address.0) else {
+                let Some(SourceLine { file, line }) = line_at(instruction.address.0) else {
                     return InstructionRow::Bare(offset, text);
                 };
                 let (file, _, lines) = files.entry(file).or_insert((next, instruction.address.0, BTreeSet::new()));

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{ComparedPath, Comparison, Finding, Kind, Member};
+use super::costs::Costs;
+use super::{ComparedPath, Comparison, Finding, Gate, Kind, Member};
 use crate::original::SourceLine;
 use crate::render::json::{Address, Document, FunctionKeys, PathRow};
 use crate::report::Options;
@@ -60,9 +61,83 @@ struct Divergence {
     finding: Option<usize>,
 }
 
-pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+#[derive(Serialize)]
+struct Sides {
+    a: u64,
+    b: u64,
+}
+
+impl From<[u64; 2]> for Sides {
+    fn from([a, b]: [u64; 2]) -> Self {
+        Self { a, b }
+    }
+}
+
+#[derive(Serialize)]
+struct GateRow {
+    passed: bool,
+    limit: f64,
+    exact: bool,
+    #[serde(flatten)]
+    executed: Sides,
+}
+
+#[derive(Serialize)]
+struct FunctionRow<'a> {
+    function: String,
+    object: String,
+    #[serde(flatten)]
+    executed: Sides,
+    calls: Sides,
+    caller: Option<String>,
+    #[serde(flatten)]
+    source: Option<SourceLine<'a>>,
+}
+
+#[derive(Serialize)]
+struct LineRow<'a> {
+    file: Option<&'a str>,
+    line: Option<u32>,
+    line_a: Option<u32>,
+    function: String,
+    #[serde(flatten)]
+    executed: Sides,
+}
+
+fn costs(comparison: &Comparison<'_, '_>, options: &Options, document: &mut Document<'_>) -> io::Result<()> {
+    let limit = options.limit(usize::MAX);
+    let Costs { functions, lines } = Costs::new(comparison, options);
+    document.field("executed", Sides::from(comparison.executed))?;
+    let functions = functions.into_iter().take(limit).map(|it| FunctionRow {
+        function: it.name,
+        object: it.object,
+        executed: it.executed.into(),
+        calls: it.calls.into(),
+        caller: it.caller.map(|(name, _)| name),
+        source: it.source,
+    });
+    document.array("functions", functions)?;
+    let lines = lines.into_iter().take(limit).map(|it| {
+        let [line_a, line] = it.places.map(|place| place.map(|place| place.line));
+        let file = it.places[1].or(it.places[0]).map(|place| place.file.name());
+        LineRow { file, line, line_a, function: it.function, executed: it.executed.into() }
+    });
+    document.array("lines", lines)
+}
+
+pub(super) fn write(
+    comparison: &Comparison<'_, '_>,
+    options: &Options,
+    gate: Option<&Gate>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let limit = options.limit(usize::MAX);
     let mut document = Document::start(out)?;
+    if let Some(gate) = gate {
+        let executed = gate.executed.into();
+        document.field("gate", GateRow { passed: gate.passes(), limit: gate.limit, exact: gate.is_exact, executed })?;
+    }
+    costs(comparison, options, &mut document)?;
     let findings =
         comparison.findings.iter().enumerate().filter(|(_, finding)| comparison.selects(options, finding.pair));
     document.array("findings", findings.take(limit).map(|(id, finding)| comparison.finding_row(id, finding)))?;

@@ -1,14 +1,18 @@
-//! Compares two profiles by their path spectra, after Reps, Ball, Das and Larus.
+//! Compares two profiles: by their costs, and by their path spectra, after Reps, Ball, Das and Larus.
 //!
 //! Side 0 is A and side 1 is B.
 
+mod alignment;
 mod causes;
 mod combinations;
+mod costs;
 mod edits;
+mod gate;
 mod json;
 mod order;
 mod pairing;
 mod spectra;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -17,6 +21,7 @@ use std::cmp::Reverse;
 use std::io::Write;
 
 pub(crate) use causes::{Finding, Kind};
+pub use gate::Gate;
 pub(crate) use spectra::{ComparedPath, Member, RoutinePair, Verdict};
 
 use crate::model::{Need, Profile, Way, sum};
@@ -31,16 +36,39 @@ const LEAST_FACTOR: f64 = 1.1;
 /// This many blocks after a decision are searched for words that say what it leads to.
 const HINT_BLOCKS: usize = 6;
 
-/// Writes how `b` differs from `a`. The options' view is not used.
-pub fn write(a: &Profile, b: &Profile, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let originals = [a, b].map(Original::all);
-    let comparison = Comparison::new([a, b], &originals)?;
-    Ok(if options.json { json::write(&comparison, options, out) } else { text::write(&comparison, options, out) }?)
+/// The forms that a comparison has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// For a terminal.
+    Text,
+    /// For programs.
+    Json,
+    /// The changes in cost, for a pull request.
+    Markdown,
+}
+
+/// Writes how B differs from A, with the verdict of any `gate`. The options' view is not used.
+pub fn write(
+    profiles: [&Profile; 2],
+    options: &Options,
+    form: Form,
+    gate: Option<&Gate>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let originals = profiles.map(Original::all);
+    let comparison = Comparison::new(profiles, &originals)?;
+    Ok(match form {
+        Form::Text => text::write(&comparison, options, gate, out),
+        Form::Json => json::write(&comparison, options, gate, out),
+        Form::Markdown => comparison.markdown(options, gate, out),
+    }?)
 }
 
 /// All that differs between two profiles.
 pub(crate) struct Comparison<'c, 'a> {
     profiles: [&'a Profile; 2],
+    originals: &'c [Vec<Original<'a>>; 2],
+    objects: Vec<pairing::Pair>,
     /// Each side's names for its objects.
     object_names: [Vec<String>; 2],
     /// The instructions that each side executed.
@@ -59,7 +87,7 @@ impl<'c, 'a> Comparison<'c, 'a> {
             return Err(Error::NothingInCommon(profiles[0].object_paths(), profiles[1].object_paths()));
         }
         let mut pairs = Vec::new();
-        for objects in objects {
+        for objects in &objects {
             let both = [0, 1].map(|side| objects[side].map(|object| &originals[side][object]));
             pairs.extend(pairing::routines(both).into_iter().filter_map(|routines| {
                 let member = |side: usize| {
@@ -81,7 +109,13 @@ impl<'c, 'a> Comparison<'c, 'a> {
         let findings = causes::explain(&pairs, &mut paths, executed);
         let object_names =
             profiles.map(|profile| (0..profile.objects.len()).map(|position| profile.object_name(position)).collect());
-        Ok(Self { profiles, object_names, executed, pairs, paths, findings })
+        Ok(Self { profiles, originals, objects, object_names, executed, pairs, paths, findings })
+    }
+
+    /// Whether the files that both sides have are rewrites of the same originals.
+    fn is_one_build(&self) -> bool {
+        let original = |side: usize, position: usize| self.profiles[side].objects[position].map.original;
+        self.objects.iter().all(|pair| pair[0].zip(pair[1]).is_none_or(|(a, b)| original(0, a) == original(1, b)))
     }
 
     /// The paths that only `side` ran.

@@ -36,7 +36,7 @@ fn runs(map: ProgramMap, counts: [u64; 4]) -> Profile {
 
 fn render(a: &Profile, b: &Profile, json: bool) -> String {
     let mut out = Vec::new();
-    write(a, b, &Options { json, ..Options::default() }, &mut out).unwrap();
+    write([a, b], &Options::default(), if json { Form::Json } else { Form::Text }, None, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::{ComparedPath, Comparison, Finding, SIDES};
+use super::{ComparedPath, Comparison, Finding, Gate, SIDES};
 use crate::model::{Graph, Need};
 use crate::render::text::{Column, Page, Table, counted, grouped, percent};
 use crate::report::Options;
@@ -15,9 +15,18 @@ const OUTCOME_ROWS: usize = 6;
 /// Of the routines and branches that follow from a finding, this many are named.
 const MOST_NAMES: usize = 4;
 
-pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(
+    comparison: &Comparison<'_, '_>,
+    options: &Options,
+    gate: Option<&Gate>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut page = Page::new(out, options.terminal);
     let changed = comparison.changed();
+    comparison.sides(&mut page)?;
+    if gate.is_some() || options.inlined || !comparison.is_one_build() {
+        comparison.costs_text(options, gate, &mut page)?;
+    }
     comparison.headline(changed.len(), &mut page)?;
 
     let findings: Vec<_> =
@@ -50,12 +59,16 @@ pub(super) fn write(comparison: &Comparison<'_, '_>, options: &Options, out: &mu
 }
 
 impl<'c, 'a> Comparison<'c, 'a> {
-    fn headline(&self, changed: usize, page: &mut Page<'_>) -> io::Result<()> {
+    fn sides(&self, page: &mut Page<'_>) -> io::Result<()> {
         for (side, profile) in self.profiles.iter().enumerate() {
             let processes = counted(profile.processes(), "process");
             let (names, executed) = (self.object_names[side].join(", "), counted(self.executed[side], "instruction"));
             page.heading(SIDES[side], &format!(": {names}, {executed} in {processes}"))?;
         }
+        Ok(())
+    }
+
+    fn headline(&self, changed: usize, page: &mut Page<'_>) -> io::Result<()> {
         let [only_a, only_b] = [0, 1].map(|side| self.only(side).count() as u64);
         if !self.profiles.iter().all(|profile| profile.has(Need::Paths)) {
             page.line(&format!(
@@ -156,6 +169,13 @@ impl<'c, 'a> Comparison<'c, 'a> {
         notes.extend(
             self.findings.first().and_then(|finding| self.pairs[finding.pair].reference().original.missing_lines()),
         );
+        notes.extend(self.caveats());
+        notes
+    }
+
+    /// What the sides have not counted.
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let mut notes = Vec::new();
         match [0, 1].map(|side| self.instrumented(side).caveat()) {
             [a, b] if a == b => notes.push(a),
             [a, b] => notes.extend([format!("A: {a}"), format!("B: {b}")]),

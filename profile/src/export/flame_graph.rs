@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use quick_xml::escape::escape;
 
+use super::Frames;
 use super::stacks::Stacks;
 use crate::model::{Profile, Weight, sum};
 use crate::names::{fit_for_xml, shortened};
@@ -36,8 +37,8 @@ struct Frame<'s> {
     total: u64,
 }
 
-pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let stacks = Stacks::new(profile, weight, spelled);
+pub(super) fn write(profile: &Profile, weight: Weight<'_>, frames: Frames, out: &mut dyn Write) -> io::Result<()> {
+    let stacks = Stacks::new(profile, weight, frames, spelled);
     let frames = lay_out(&stacks);
     let whole = frames[0].total;
     let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(1);
@@ -132,7 +133,7 @@ mod tests {
         let map = fixtures::routines_named(&names.iter().map(String::as_str).collect::<Vec<_>>());
         let calls = (0..ROUTINES).map(|index| fixtures::call((caller(index + 3), 1, index as u32, index + 3, 2)));
         let mut out = Vec::new();
-        write(&fixtures::profile(map, calls), Weight::Calls, &mut out).unwrap();
+        write(&fixtures::profile(map, calls), Weight::Calls, Frames::Routines, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 

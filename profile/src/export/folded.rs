@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::Frames;
 use super::stacks::Stacks;
 use crate::model::{Profile, Weight};
 use crate::printable;
@@ -14,8 +15,8 @@ enum Part {
 }
 
 /// Writes the lines in byte order, which some readers insist on, without holding them all in memory.
-pub(super) fn write(profile: &Profile, weight: Weight<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let Stacks { names, stacks } = Stacks::new(profile, weight, frame_text);
+pub(super) fn write(profile: &Profile, weight: Weight<'_>, frames: Frames, out: &mut dyn Write) -> io::Result<()> {
+    let Stacks { names, stacks } = Stacks::new(profile, weight, frames, frame_text);
     let mut prefix = String::new();
     let mut pending = vec![(0, Part::Callees, 0)];
     while let Some((id, part, prefix_length)) = pending.pop() {
@@ -57,7 +58,7 @@ mod tests {
 
     fn folded(profile: &Profile, weight: Weight<'_>) -> String {
         let mut out = Vec::new();
-        write(profile, weight, &mut out).unwrap();
+        write(profile, weight, Frames::Routines, &mut out).unwrap();
         String::from_utf8(out).unwrap()
     }
 

@@ -25,9 +25,9 @@ pub enum Format<'a> {
     /// A line `0xADDRESS COUNT` for each original instruction that ran.
     Instructions,
     /// A line `outer;inner;leaf WEIGHT` for each calling context, as flame graph tools read them.
-    Folded(Weight<'a>),
+    Folded(Weight<'a>, Frames),
     /// An interactive SVG image of the contexts. Without a weight, it is by the first metric, instructions or calls.
-    FlameGraph(Option<Weight<'a>>),
+    FlameGraph(Option<Weight<'a>>, Frames),
     /// For KCachegrind and `callgrind_annotate`.
     Callgrind,
     /// For `pprof`.
@@ -48,6 +48,15 @@ pub enum Format<'a> {
     Chrome,
     /// Every instruction of a trace, in order.
     Trace,
+}
+
+/// What the stacks of a format are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frames {
+    /// The routines that were called.
+    Routines,
+    /// Also the functions that are inlined into them.
+    Inlined,
 }
 
 impl Format<'_> {
@@ -89,10 +98,10 @@ pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Resu
                 writeln!(out, "{address:#x} {count}")?;
             }
         }
-        Format::Folded(weight) => folded::write(weighed(weight)?, weight, out)?,
-        Format::FlameGraph(weight) => {
+        Format::Folded(weight, frames) => folded::write(weighed(weight)?, weight, frames, out)?,
+        Format::FlameGraph(weight, frames) => {
             let weight = weight.unwrap_or(profile.best_weight());
-            flame_graph::write(weighed(weight)?, weight, out)?;
+            flame_graph::write(weighed(weight)?, weight, frames, out)?;
         }
         Format::Callgrind => callgrind::write(having(Need::Flow)?, out)?,
         Format::Pprof => pprof::write(having(Need::Calls)?, out)?,

@@ -15,8 +15,11 @@ use crate::model::sum;
 pub(super) type Footprint = Vec<(u32, f64)>;
 
 /// Counts do not show that programs work in phases, within which a rare line comes back much sooner than on average.
-/// This factor was fitted on six workloads, and docs/icache.md has the error on others.
-const BURSTINESS: f64 = 3.0;
+/// These two were fitted on three workloads, and docs/figures.md has the error on others too.
+const BURSTINESS: f64 = 2.5;
+/// Nor do they show that in recursive code a few activations do most of the work, as the outermost one of an interpreter
+/// does. So a usual entry of such a loop makes only this power of the average number of passes.
+const RECURSIVE_SKEW: f64 = 0.82;
 /// A line that a routine touches more rarely than this is taken to miss each time, which keeps footprints small.
 const RAREST: f64 = 1e-4;
 /// So are the rarest lines of a footprint that would fill the largest cache more often than this.
@@ -146,7 +149,8 @@ impl Composer<'_> {
             for composed in parts {
                 self.store.release(composed, self.conflicts);
             }
-            let mut footprint = across_passes(pass, part.entries, part.iterations, self.conflicts);
+            let skew = if body.is_recursive { RECURSIVE_SKEW } else { 1.0 };
+            let mut footprint = across_passes(pass, part.entries, part.iterations, skew, self.conflicts);
             self.drop_rare_lines(&mut footprint, if is_whole { RAREST } else { 0.0 }, part.entries);
             regions.push(self.store.keep(footprint, &deferred, part.entries, users));
         }
@@ -214,6 +218,7 @@ fn one_pass(mut uses: Uses, mut parts: Vec<Part>, passes: u64, store: &Store, co
                 store.lines(row[0].footprint).clone(),
                 count,
                 count.saturating_mul(row.len() as u64),
+                1.0,
                 conflicts,
             );
             include(&mut joint, &repeated, 1.0);
@@ -245,15 +250,16 @@ fn within_passes(uses: Uses, passes: u64, conflicts: &mut Conflicts) -> Footprin
 }
 
 /// Counts the reuses from one pass to a later one, and returns the footprint of the whole loop.
-fn across_passes(pass: Footprint, entries: u64, iterations: u64, conflicts: &mut Conflicts) -> Footprint {
+fn across_passes(pass: Footprint, entries: u64, iterations: u64, skew: f64, conflicts: &mut Conflicts) -> Footprint {
     if iterations == entries {
         return pass;
     }
     let trips = iterations as f64 / entries as f64;
+    let usual = trips.powf(skew);
     let gap = |chance: f64| (1.0 / (chance + 1.0 / trips) / BURSTINESS).max(1.0);
-    let reuse = |chance: f64| (entries as f64 * (trips * chance - within(chance, trips)), gap(chance));
+    let reuse = |chance: f64| (entries as f64 * (trips * chance - within(chance, usual)), gap(chance));
     by_gap(&pass, reuse, within, conflicts);
-    pass.into_iter().map(|(line, chance)| (line, within(chance, trips))).collect()
+    pass.into_iter().map(|(line, chance)| (line, within(chance, usual))).collect()
 }
 
 /// `reuse` tells how often a line is reused and after how many passes, and `chance` whether a line is touched in so

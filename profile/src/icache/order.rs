@@ -57,6 +57,12 @@ pub(super) fn callees_first(routines: usize, calls: &[(usize, usize)]) -> Vec<us
     places
 }
 
+/// The routines that can reach themselves through others.
+pub(super) fn on_cycles(calls: &[(usize, usize)]) -> impl Iterator<Item = usize> {
+    let graph = DiGraph::<(), ()>::from_edges(calls.iter().map(|&(caller, callee)| (caller as u32, callee as u32)));
+    petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|it| it.len() > 1).flatten().map(NodeIndex::index)
+}
+
 /// The rank of each node as a depth-first search leaves it.
 fn post_order(graph: &DiGraph<(), ()>) -> Vec<usize> {
     let mut search = DfsPostOrder::empty(graph);

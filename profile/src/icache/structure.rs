@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use super::order::callees_first;
+use super::order::{callees_first, on_cycles};
 use crate::map::{EndKind, Routine};
 use crate::model::{Flow, add, sum};
 use crate::original::{Call, Destination, Original, Route, Site};
@@ -30,6 +30,8 @@ pub(super) struct Body<'a> {
     pub loops: Vec<Loop>,
     /// In how many of the `callees` of other routines it is.
     pub callers: usize,
+    /// It may be called while it runs.
+    pub is_recursive: bool,
 }
 
 /// Code that is entered some times, and run through at least as often.
@@ -60,7 +62,8 @@ impl<'a> Structure<'a> {
             Some(((node(site.routine)?, node(call.callee)?), site.block?, call.count))
         };
         let arcs: Vec<_> = calls.iter().filter_map(arc).collect();
-        let places = callees_first(flows.len(), &arcs.iter().map(|arc| arc.0).collect::<Vec<_>>());
+        let pairs: Vec<_> = arcs.iter().map(|arc| arc.0).collect();
+        let places = callees_first(flows.len(), &pairs);
         let kept: Vec<_> = arcs.into_iter().filter(|&((caller, callee), ..)| places[callee] < places[caller]).collect();
         let mut entries = vec![0; flows.len()];
         for &((_, callee), _, count) in &kept {
@@ -73,6 +76,9 @@ impl<'a> Structure<'a> {
         for ((caller, callee), block, count) in kept {
             bodies[caller].1.callees.entry(block).or_default().push((places[callee], count));
             bodies[callee].1.callers += 1;
+        }
+        for routine in on_cycles(&pairs) {
+            bodies[routine].1.is_recursive = true;
         }
         bodies.sort_by_key(|&(place, _)| place);
         Self { routines: bodies.into_iter().map(|(_, body)| body).collect(), fetches }
@@ -123,8 +129,16 @@ impl<'a> Body<'a> {
         for sources in sources.iter_mut() {
             sources.sort_unstable();
         }
-        let mut body =
-            Self { index, routine, flow, sources, callees: FxHashMap::default(), loops: Vec::new(), callers: 0 };
+        let mut body = Self {
+            index,
+            routine,
+            flow,
+            sources,
+            callees: FxHashMap::default(),
+            loops: Vec::new(),
+            callers: 0,
+            is_recursive: false,
+        };
         body.find_loops(entries);
         body
     }

@@ -127,7 +127,15 @@ impl<'a> Loader<'a> {
         let mut warnings = self.warnings.lines(&objects, &earlier_builds);
         warnings.extend(objects.iter().flat_map(Object::escapes));
         let (lacks_counts, damaged) = (self.lacks_counts, damage.iter().map(Error::to_string).collect());
-        Ok(Profile { objects, warnings, earlier_builds, damaged, lacks_counts, mentions: self.other_objects })
+        Ok(Profile {
+            objects,
+            warnings,
+            earlier_builds,
+            damaged,
+            lacks_counts,
+            samples: None,
+            mentions: self.other_objects,
+        })
     }
 
     /// Adds the profile of a process, or says why its binary is not to be had.

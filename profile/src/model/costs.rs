@@ -10,7 +10,7 @@ use super::{Object, Profile, add, sum};
 use crate::map::Metric;
 
 /// Facts about a probe's cost are in fractions of this size.
-const FRACTIONS: f64 = 256.0;
+pub(super) const FRACTIONS: f64 = 256.0;
 
 /// A value that takes in another of its kind, in any order.
 pub(super) trait Merge {
@@ -168,6 +168,8 @@ pub struct Measurement<'a> {
     failure: Option<u64>,
     /// It took turns with other events, and so missed some.
     pub is_multiplexed: bool,
+    /// Paths were not timed one by one.
+    pub has_laps: bool,
     /// What was subtracted for each probe.
     pub probe_cost: f64,
     /// By how much that varied, which is about the error of a single execution.
@@ -227,6 +229,7 @@ impl Profile {
             has_values: most(Fact::Measured).is_some(),
             failure: most(Fact::Failure),
             is_multiplexed: most(Fact::Multiplexed).is_some(),
+            has_laps: most(Fact::Laps).is_some(),
             probe_cost: fraction(Fact::ProbeCost),
             resolution: fraction(Fact::Resolution),
         }
@@ -253,6 +256,10 @@ impl Object {
 
     /// What each routine has cost, without its callees.
     pub fn routine_costs(&self) -> Vec<Costs> {
+        if self.measured_times().is_some() {
+            let of_paths = |routine| self.paths(routine).iter().flat_map(|it| it.runs()).map(|run| run.costs).sum();
+            return (0..self.map.routines.len()).map(of_paths).collect();
+        }
         if self.map.paths {
             return (0..self.map.routines.len()).map(|routine| self.counters.total_costs(routine)).collect();
         }

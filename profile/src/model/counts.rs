@@ -111,6 +111,7 @@ impl Counts {
 impl Object {
     /// Makes these its counts.
     pub(crate) fn set_counts(&mut self, counts: Counts) {
+        self.measured_times.take();
         Counts {
             counters: self.counters,
             tallies: self.tallies,

@@ -10,8 +10,10 @@ mod gotos;
 mod graph;
 mod joined;
 mod kept;
+mod laps;
 mod paths;
 pub mod runs;
+mod samples;
 mod tallies;
 #[cfg(test)]
 mod tests;
@@ -35,6 +37,8 @@ pub use joined::JoinedTree;
 pub(crate) use kept::KeptSource;
 pub use paths::{PathId, PathTally, RoutinePaths, Run};
 use rustc_hash::FxHashMap;
+pub use samples::Samples;
+pub(crate) use samples::{Elsewhere, Hits, Sampled};
 pub use traces::{Step, Thread, TraceReader};
 pub(crate) use transfers::{Exports, RoutineKey};
 pub use unseen::{FileKind, Unseen, is_loader};
@@ -63,6 +67,8 @@ pub struct Profile {
     pub damaged: Vec<String>,
     /// The first profile whose process has lost counts.
     pub lacks_counts: Option<PathBuf>,
+    /// What a sampler saw of the same work.
+    pub samples: Option<Samples>,
     /// Those that belong to none of its objects.
     pub(crate) mentions: BTreeSet<Mention>,
 }
@@ -91,6 +97,7 @@ pub struct Object {
     /// Where each transfer is among its routine's, by routine and address.
     transfer_positions: OnceLock<FxHashMap<(usize, u64), usize>>,
     facts: Facts,
+    measured_times: OnceLock<Vec<laps::OwnTime>>,
     pub(crate) traces: Traces,
     /// For each routine, if the counts of its blocks are all that is known.
     pub(crate) only_blocks: Option<Vec<Flow>>,
@@ -236,6 +243,7 @@ impl Object {
             counters: PathCounters::default(),
             tallies: Tallies::default(),
             facts: Facts::default(),
+            measured_times: OnceLock::new(),
             traces: Traces::default(),
             only_blocks: None,
             kept: None,
@@ -332,6 +340,7 @@ impl Object {
                 for ((node, costs), channel) in self.contexts.own_costs().zip(self.channel(name).into_iter().cycle()) {
                     weights[node] = costs.get(channel);
                 }
+                self.discount_probes(&mut weights);
                 weights
             }
             Weight::Instructions if self.map.context_paths => {
@@ -356,7 +365,9 @@ impl Object {
 
     /// The paths of the routine with this index, if any ran.
     pub fn paths(&self, routine: usize) -> Option<RoutinePaths<'_>> {
-        self.counters.of(&self.map, routine)
+        let mut paths = self.counters.of(&self.map, routine)?;
+        paths.measured = self.measured_times().map(|times| times[routine]);
+        Some(paths)
     }
 
     /// The paths of each `wanted` routine in each context, by routine and node.

@@ -165,7 +165,7 @@ impl PathCounters {
         for (index, end) in (0..).zip(&routine.ends).filter(|(_, end)| end.kind == EndKind::Checkpoint) {
             checkpoints[end.from.block as usize] = Some(index);
         }
-        Some(RoutinePaths { routine, numbering: Numbering::new(&routine.blocks)?, checkpoints, tally })
+        Some(RoutinePaths { routine, numbering: Numbering::new(&routine.blocks)?, checkpoints, tally, measured: None })
     }
 }
 
@@ -177,6 +177,8 @@ pub struct RoutinePaths<'a> {
     /// For each block, the index of its checkpoint end.
     checkpoints: Vec<Option<u32>>,
     pub(super) tally: &'a PathTally,
+    /// The routine's own time, if its paths were timed in laps.
+    pub(super) measured: Option<super::laps::OwnTime>,
 }
 
 /// A path that ran.
@@ -301,6 +303,9 @@ impl<'a> RoutinePaths<'a> {
         let run = |(id, count)| Run { count, costs: costs.get(&id).copied().unwrap_or_default(), ..self.run(id) };
         let mut runs: Vec<_> = remaining.filter(|&(_, count)| count > 0 || with_prefixes).map(run).collect();
         runs.sort_unstable_by_key(|run| run.id);
+        if let Some(measured) = self.measured {
+            self.share_out(&mut runs, measured);
+        }
         runs
     }
 

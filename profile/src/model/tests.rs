@@ -135,7 +135,7 @@ fn a_difference_keeps_only_the_contexts_that_lead_to_a_count() {
     later.subtract(&map, &earlier);
     let mut object = object(map, []);
     object.set_counts(later);
-    let counted: Vec<_> = contexts(&object).into_iter().map(|(_, calls, recursive)| (calls, recursive)).collect();
+    let counted: Vec<_> = object.contexts.nodes()[3..].iter().map(|node| (node.calls, node.recursive_calls)).collect();
     assert_eq!(counted, [(0, 0), (1, 1), (6, 0)]);
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Instruction, Isa, Machine, Mention};
+use eelrs_arch::{Abi, Addr, Instruction, Isa, Machine, Mention};
 use object::read::elf::FileHeader;
 use object::{
     File, Object as _, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
@@ -132,6 +132,10 @@ impl<'a> Code<'a> {
 
     pub fn build_id(&self) -> Option<String> {
         build_id(&self.file).map(hexadecimal)
+    }
+
+    pub fn abi(&self) -> Option<&'static Abi> {
+        Some(self.isa.as_ref()?.abi())
     }
 
     /// The size that all instructions have, if they do.

@@ -42,6 +42,13 @@ impl SourceFile {
         &self.name
     }
 
+    /// Whether it comes with the compiler, the system or a package manager.
+    pub fn is_foreign(&self) -> bool {
+        const STARTS: [&str; 4] = ["/usr/include/", "/usr/lib/", "/usr/local/include/", "/rustc/"];
+        const PARTS: [&str; 5] = ["/include/c++/", "/lib/clang/", "/lib/gcc/", "/lib/rustlib/", "/.cargo/registry/"];
+        STARTS.iter().any(|start| self.name.starts_with(start)) || PARTS.iter().any(|part| self.name.contains(part))
+    }
+
     /// Its name without the directory.
     pub fn base_name(&self) -> &str {
         self.name.rsplit_once('/').map_or(&self.name, |(_, name)| name)

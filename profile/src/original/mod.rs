@@ -27,7 +27,7 @@ use eelrs_arch::Instruction;
 pub(crate) use exits::{Destination, Exit};
 pub(crate) use files::SourceFile;
 use rustc_hash::FxHashMap;
-pub(crate) use source::{Reading, SourceLine, SourceLines};
+pub(crate) use source::{Reading, SourceFrame, SourceLine, SourceLines};
 
 use crate::image::{Gaps, SourceMap};
 use crate::map::{Arrival, Block, Routine};

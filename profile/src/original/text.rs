@@ -17,6 +17,7 @@ use crate::model::Object;
 const MAX_SOURCE_SIZE: usize = 64 << 20;
 /// A function's name is looked for this many lines from its place.
 const MAX_SHIFT: usize = 2000;
+const MAX_QUALIFIER_LINES: usize = 4;
 
 /// The lines of `file`. None if it is gone, or has changed since the code at `address` was built.
 pub(super) fn read(object: &Object, index: &Index<'_>, file: &SourceFile, address: u64) -> Vec<String> {
@@ -59,7 +60,10 @@ fn have_moved(places: &[NamePlace<'_>], text: &[u8]) -> bool {
         if name.starts_with(b"operator") {
             continue;
         }
-        if (0..own_line.len()).any(|column| is_declared_at(own_line, column, name)) {
+        let is_on = |line: &[u8]| (0..line.len()).any(|column| is_declared_at(line, column, name));
+        // A member of a template is declared where its class is written, which may take some lines up to the `::`.
+        let mut below = lines[own..].windows(2).take(MAX_QUALIFIER_LINES);
+        if is_on(own_line) || below.any(|pair| pair[0].trim_ascii_end().ends_with(b"::") && is_on(pair[1])) {
             return false;
         }
         if lines.iter().take(own + MAX_SHIFT).skip(own.saturating_sub(MAX_SHIFT)).any(has_name) {
@@ -101,6 +105,7 @@ mod tests {
         let moved = |text: &str| have_moved(&[NamePlace { name: "go", line: 2, column: 5 }], text.as_bytes());
         assert!(!moved("/*  go does it */\nint S::go() {}\n"));
         assert!(!moved("/*  go does it */\nint S<T, 1>::go() {}\n"));
+        assert!(!moved("    go();\n    S<T,\n      1>::\n    go() {}\n"));
         assert!(moved("\n\nint S::go() {}\n"));
     }
 }

@@ -44,9 +44,9 @@ pub enum Column {
 /// Rows of cells. A column whose cells are all empty is not shown.
 #[derive(Debug)]
 pub struct Table {
-    columns: Vec<Column>,
-    titles: Vec<String>,
-    rows: Vec<Vec<String>>,
+    pub(super) columns: Vec<Column>,
+    pub(super) titles: Vec<String>,
+    pub(super) rows: Vec<Vec<String>>,
 }
 
 impl Table {

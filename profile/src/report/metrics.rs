@@ -36,7 +36,7 @@ impl<'a> Metric<'a> {
 
     /// For an average.
     pub fn show_fraction(&self, value: f64) -> String {
-        show_fraction(&self.about, value)
+        show_fraction(self.about.is_time, value)
     }
 
     pub fn title(&self) -> String {
@@ -44,9 +44,9 @@ impl<'a> Metric<'a> {
     }
 }
 
-fn show_fraction(metric: &Measurement<'_>, value: f64) -> String {
+pub(super) fn show_fraction(is_time: bool, value: f64) -> String {
     match value {
-        _ if metric.is_time => duration(value),
+        _ if is_time => duration(value),
         0.0 | 100.0.. => grouped(value as u64),
         0.001.. => format!("{value:.3}"),
         _ => format!("{value:.1e}"),
@@ -69,7 +69,8 @@ impl<'a> Report<'a> {
 
     /// The metric that rows are ranked by, unless they are by what is counted.
     pub(super) fn ranking(&self) -> Option<&Metric<'a>> {
-        self.metrics.iter().find(|metric| self.options.sort.as_ref().is_none_or(|name| name == metric.about.name))
+        let named = self.options.sort.as_deref().filter(|&name| name != super::samples::WEIGHT);
+        self.metrics.iter().find(|metric| named.is_none_or(|name| name == metric.about.name))
     }
 
     /// What something that has these `costs` weighs in the ranking, and what all do. Without a metric, that is `counted`.
@@ -90,10 +91,16 @@ pub(super) fn notes(report: &Report<'_>, page: &mut Page<'_>) -> io::Result<()> 
             None => {}
         }
         if metric.is_multiplexed {
-            page.note(&format!("{name} was multiplexed with other events, so it missed some; measure fewer at once."))?;
+            page.note(&format!("{name} did not always have a counter, so it missed events; measure fewer at once."))?;
+        }
+        if metric.has_laps {
+            page.note(&format!(
+                "{name} is measured for calls and long loops; within those, paths share it by length."
+            ))?;
         }
         if metric.has_values {
-            let [cost, resolution] = [metric.probe_cost, metric.resolution].map(|value| show_fraction(&metric, value));
+            let [cost, resolution] =
+                [metric.probe_cost, metric.resolution].map(|value| show_fraction(metric.is_time, value));
             page.note(&format!("{name}: {cost} is taken off for each probe; the resolution is {resolution} a probe."))?;
         }
     }

@@ -10,9 +10,11 @@ mod functions;
 mod hot_paths;
 mod icache;
 mod instrumented;
+mod lines;
 mod metrics;
 mod outline;
 mod paths;
+mod samples;
 pub(crate) mod story;
 mod summary;
 #[cfg(test)]
@@ -29,10 +31,11 @@ pub use files::unseen_notes;
 pub use instrumented::{Amount, Instrumented, Reason};
 use regex::Regex;
 
+use crate::attribution::Attribution;
 use crate::icache::Cache;
 use crate::load::Purpose;
 use crate::map::{ProgramMap, Routine};
-use crate::model::{Costs, Flow, Graph, Need, NodeId, Object, Profile, RoutinePaths, Weight, add, sum};
+use crate::model::{Costs, Flow, Graph, Need, NodeId, Object, Profile, RoutineKey, RoutinePaths, Weight, add, sum};
 use crate::original::{Original, SourceLine};
 use crate::render::json::{Document, FunctionKeys};
 use crate::render::text::{Page, Table, Terminal};
@@ -52,6 +55,8 @@ pub enum View {
     Paths,
     /// The routines that ran.
     Functions,
+    /// The source lines that ran.
+    Lines,
     /// The rewritten files.
     Objects,
     /// The programs, each with its libraries.
@@ -79,7 +84,7 @@ impl View {
             Self::Functions | Self::Calls | Self::Objects | Self::Programs => Some(Need::Calls),
             Self::Trace => Some(Need::Trace),
             Self::Paths => Some(Need::Paths),
-            Self::Blocks | Self::Edges | Self::Icache => Some(Need::Flow),
+            Self::Blocks | Self::Edges | Self::Icache | Self::Lines => Some(Need::Flow),
             Self::Coverage => Some(Need::Coverage),
             Self::Context => Some(Need::Contexts),
         }
@@ -101,6 +106,8 @@ pub struct Options {
     pub sort: Option<String>,
     /// [`View::Paths`] has a row for each context of a path.
     pub by_caller: bool,
+    /// Inlined functions are rows of their own.
+    pub inlined: bool,
     /// The caches of [`View::Icache`], if not the [usual](Cache::usual) ones.
     pub caches: Vec<Cache>,
     /// JSON rather than text.
@@ -112,7 +119,7 @@ pub struct Options {
 impl Options {
     /// Fails if the profiles of `binary`, which has this map, will not give this report.
     pub fn check(&self, binary: &Path, map: &ProgramMap) -> Result<()> {
-        let counted = [Weight::Calls, Weight::Instructions].map(Weight::unit);
+        let counted = [Weight::Calls.unit(), Weight::Instructions.unit(), samples::WEIGHT];
         let is_known = |name: &&str| counted.contains(name) || map.metrics.iter().any(|metric| metric.name == *name);
         if let Some(name) = self.sort.as_deref().filter(|name| !is_known(name)) {
             return Err(crate::Error::NoMetric(name.into(), format!("it is not measured; add --metric {name}")));
@@ -131,7 +138,13 @@ impl Options {
     }
 
     fn need(&self) -> Option<Need> {
-        if self.by_caller { Some(Need::ContextPaths) } else { self.view.need() }
+        if self.by_caller {
+            Some(Need::ContextPaths)
+        } else if self.inlined {
+            Some(Need::Flow)
+        } else {
+            self.view.need()
+        }
     }
 
     /// Whether the file of `routine` matches, and any of its names.
@@ -157,16 +170,23 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
         return Err(crate::Error::OnlyBlocks);
     }
     options.need().map_or(Ok(()), |need| profile.require(need))?;
-    if let Some(Weight::Metric(name)) = options.sort.as_deref().map(|name| profile.weight(name)) {
-        profile.require_metric(name)?;
+    match options.sort.as_deref().map(|name| profile.weight(name)) {
+        Some(Weight::Metric(samples::WEIGHT)) if profile.samples.is_none() => {
+            return Err(crate::Error::NoMetric(samples::WEIGHT.into(), "there are none; add --samples".into()));
+        }
+        Some(Weight::Metric(name)) if name != samples::WEIGHT => profile.require_metric(name)?,
+        _ => {}
     }
-    if options.source.is_some() {
+    if profile.samples.is_some() {
+        profile.require(Need::Calls)?;
+    }
+    if options.source.is_some() || options.view == View::Lines {
         profile.require_lines()?;
     }
     // Without counts of calls, the summary is another view.
     let is_of_what_ran = match options.view {
         View::Summary => profile.has(Need::Calls),
-        view => matches!(view, View::Functions | View::Paths | View::Blocks | View::Edges),
+        view => matches!(view, View::Functions | View::Lines | View::Paths | View::Blocks | View::Edges),
     };
     let objects = ObjectView::all(profile, if is_of_what_ran { Original::of_what_ran } else { Original::new });
     let report = Report::new(profile, &objects, options);
@@ -174,6 +194,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Resul
         let mut document = Document::start(out)?;
         report.json(&mut document)?;
         metrics::json(&report, &mut document)?;
+        samples::json(&report, &mut document)?;
         document.field("code", report.instrumented())?;
         files::unseen_json(profile, &mut document)?;
         document.array("warnings", profile.warnings.iter().chain(&profile.source_warnings()))?;
@@ -196,6 +217,7 @@ struct Report<'a> {
     instructions: u64,
     /// Calls to all of them.
     calls: u64,
+    attribution: OnceCell<Attribution<'a, 'a>>,
 }
 
 struct ObjectView<'a> {
@@ -232,7 +254,8 @@ impl<'a> Report<'a> {
     fn new(profile: &'a Profile, objects: &'a [ObjectView<'a>], options: &'a Options) -> Self {
         let measured = profile.measurements().into_iter().filter(|metric| metric.has_values);
         let metrics = measured.map(|metric| Metric::new(metric, objects)).collect();
-        let mut report = Self { profile, options, objects, metrics, functions: Vec::new(), instructions: 0, calls: 0 };
+        let (functions, attribution) = Default::default();
+        let mut report = Self { profile, options, objects, metrics, functions, instructions: 0, calls: 0, attribution };
         for mut function in objects.iter().flat_map(ObjectView::functions) {
             add(&mut report.instructions, function.instructions);
             add(&mut report.calls, function.calls);
@@ -250,6 +273,7 @@ impl<'a> Report<'a> {
             View::Calls => calls::json(self, limit, document),
             View::Trace => trace::json(self, limit, document),
             View::Functions => functions::json(self, limit, document),
+            View::Lines => lines::json(self, limit, document),
             View::Objects => files::objects_json(self, limit, document),
             View::Programs => files::programs_json(self, limit, document),
             View::Blocks => blocks::json(self, limit, document),
@@ -266,7 +290,8 @@ impl<'a> Report<'a> {
         match self.view() {
             View::Summary => return summary::text(self, out),
             View::Paths => paths::text(self, limit, &mut page),
-            View::Functions => self.list(&functions::listing(self, limit), &mut page),
+            View::Functions => self.list(&functions::listing(self, limit, true), &mut page),
+            View::Lines => lines::text(self, limit, &mut page),
             View::Objects => files::objects_text(self, limit, &mut page),
             View::Programs => self.list(&files::programs_listing(self, limit), &mut page),
             View::Blocks => self.list(&blocks::listing(self, limit), &mut page),
@@ -279,6 +304,10 @@ impl<'a> Report<'a> {
         }?;
         if matches!(self.view(), View::Paths | View::Functions | View::Context | View::Calls) {
             metrics::notes(self, &mut page)?;
+        }
+        samples::notes(self, &mut page)?;
+        if self.options.inlined && !self.has_lines() {
+            page.note("Inlined functions need DWARF: compile with -g, or pass the debug file with --debug-info.")?;
         }
         page.note(&self.instrumented().caveat())?;
         unseen_notes(self.profile).iter().try_for_each(|note| page.note(note))
@@ -312,6 +341,14 @@ impl<'a> Report<'a> {
 
     fn has(&self, need: Need) -> bool {
         self.objects.iter().any(|view| view.object.has(need))
+    }
+
+    fn has_lines(&self) -> bool {
+        self.objects.iter().any(|view| view.original.lines.exist())
+    }
+
+    fn attribution(&self) -> &Attribution<'a, 'a> {
+        self.attribution.get_or_init(|| Attribution::new(self.profile, self.objects.iter().map(|view| &view.original)))
     }
 
     fn instrumented(&self) -> Instrumented<'a> {
@@ -403,6 +440,10 @@ impl<'a> ObjectView<'a> {
 impl Function<'_> {
     fn keys(&self) -> FunctionKeys<'_> {
         FunctionKeys::new(&self.owner.name, self.routine, Cow::Borrowed(&self.name))
+    }
+
+    fn key(&self) -> RoutineKey {
+        (self.owner.position, self.index)
     }
 
     fn costs(&self) -> &Costs {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::outline::Chains;
 use super::paths::HotPath;
-use super::{Report, context, files, functions, hot_paths, metrics, paths};
+use super::{Report, context, files, functions, hot_paths, lines, metrics, paths, samples};
 use crate::model::{Frame, Need, Weight, sum};
 use crate::render::json::Document;
 use crate::render::text::{Page, Terminal, counted, grouped, percent};
@@ -61,6 +61,14 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         page.table(&files::objects_listing(report, report.options.limit(OBJECT_ROWS)).table)?;
         page.line("")?;
     }
+    if let Some(samples) = report.ranking_samples() {
+        if report.has(Need::Flow) && report.has_lines() {
+            page.heading("Hot lines", &format!(", by {}", samples.event))?;
+            page.table(&lines::listing(report, &lines::hottest(report), report.options.limit(FUNCTION_ROWS)).table)?;
+            page.line("")?;
+        }
+        hot_functions(report, &format!("their own {}", samples.event), &mut page)?;
+    }
     let limit = report.options.limit(PATH_ROWS);
     if report.has(Need::Paths) {
         hot_paths::text(report, &hot_paths, limit, &mut page)?;
@@ -76,10 +84,10 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     hot_paths.first().map_or(Ok(()), |hottest| hottest.spell_out(report, DECISION_ROWS, &mut page))?;
     let weight = report.context_weight();
-    let own = if weight == Weight::Calls { "" } else { "their own " };
-    page.heading("Hot functions", &format!(", by {own}{}", weight.unit()))?;
-    page.table(&functions::listing(report, report.options.limit(FUNCTION_ROWS)).table)?;
-    page.line("")?;
+    if report.ranking_samples().is_none() {
+        let own = if weight == Weight::Calls { "" } else { "their own " };
+        hot_functions(report, &format!("{own}{}", weight.unit()), &mut page)?;
+    }
     if report.has(Need::Contexts) {
         let is_estimate = weight == Weight::Instructions && !report.has(Need::ContextPaths);
         let measure = if is_estimate { "instructions estimated from the calls" } else { weight.unit() };
@@ -88,6 +96,7 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         page.line("")?;
     }
     metrics::notes(report, &mut page)?;
+    samples::notes(report, &mut page)?;
     let views = [
         (Need::Paths, "paths", " Paths need --mode paths."),
         (
@@ -95,7 +104,7 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
             if report.objects.len() > 1 { "functions|calls|objects|programs" } else { "functions|calls" },
             "",
         ),
-        (Need::Flow, "blocks|edges", ""),
+        (Need::Flow, "lines|blocks|edges", ""),
         (Need::Contexts, "context", " Contexts need --mode context."),
         (Need::Coverage, "coverage", ""),
         (Need::Flow, "icache", ""),
@@ -105,6 +114,12 @@ pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let offered: Vec<_> = offered.into_iter().map(|view| view.1).collect();
     let advice: String = lacking.into_iter().map(|view| view.2).collect();
     page.note(&format!("More: --view {}, --function REGEX, --top N.{advice}", offered.join("|")))
+}
+
+fn hot_functions(report: &Report<'_>, weight: &str, page: &mut Page<'_>) -> io::Result<()> {
+    page.heading("Hot functions", &format!(", by {weight}"))?;
+    page.table(&functions::listing(report, report.options.limit(FUNCTION_ROWS), false).table)?;
+    page.line("")
 }
 
 fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Result<()> {

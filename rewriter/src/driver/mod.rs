@@ -13,7 +13,7 @@ mod tool;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eelrs_map::{IDENTITY_OFFSET, ProgramMap};
+use eelrs_map::{AddressMap, IDENTITY_OFFSET, ProgramMap};
 use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -30,7 +30,7 @@ use crate::probes::guards;
 use crate::probes::state::State;
 use crate::probes::switches::Switches;
 use crate::selection::{Selection, Treatment};
-use crate::splice::{self, AddressMap, Object};
+use crate::splice::{self, Object};
 
 /// Is told how many routines are done, of how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

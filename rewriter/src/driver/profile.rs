@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
+use eelrs_map::AddressMap;
 use eelrs_map::{EncodedRoutine, ProgramMap};
 
 use super::{Client, Linked, Linking, Progress, Round};
@@ -15,7 +16,7 @@ use crate::link::Runtime;
 use crate::probes::guards;
 use crate::profiler::{Options, Plan, Profiler, stored_graph};
 use crate::selection::{Selection, Treatment};
-use crate::splice::{self, AddressMap, Object};
+use crate::splice::{self, Object};
 
 /// The result of a rewrite.
 pub struct Rewritten {

@@ -83,6 +83,8 @@ pub struct NewSymbol {
 pub struct Additions {
     /// By address. The writable ones come last and start on a multiple of the page size, and zeros follow data.
     pub sections: Vec<NewSection>,
+    /// The names and contents of sections that are only for tools.
+    pub unloaded: Vec<(&'static str, Vec<u8>)>,
     /// They become local function symbols.
     pub symbols: Vec<NewSymbol>,
     /// Bytes that replace the original's.
@@ -229,6 +231,9 @@ impl<'a> Extension<'a> {
         HeaderField::Entry.set(&mut file.head, format, additions.entry.map_or(image.entry.0, |entry| entry.0));
         let frames = additions.sections.iter().find(|section| section.role == Role::EhFrame);
         headers.write(frames.map(|section| section.address), &mut file.head)?;
+        for (name, contents) in additions.unloaded {
+            sections.add_unloaded(name, contents, &mut file);
+        }
         let payload = Payload::find(image);
         sections.write(&additions.symbols, payload.as_ref(), &mut file)?;
         if let Some(payload) = payload {

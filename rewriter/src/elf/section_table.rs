@@ -102,6 +102,12 @@ impl<'a> SectionTable<'a> {
         });
     }
 
+    /// Appends a section that is not loaded to `file`.
+    pub fn add_unloaded(&mut self, name: &'static str, contents: Vec<u8>, file: &mut Output) {
+        let index = self.add_table(name.as_bytes(), elf::SHT_PROGBITS);
+        self.append_contents(index, contents, file);
+    }
+
     /// Appends the symbols, the names and the section headers to `file`. They end where the `payload` can start.
     pub fn write(mut self, symbols: &[NewSymbol], payload: Option<&Payload>, file: &mut Output) -> Result<()> {
         let format = self.image.format();

@@ -13,14 +13,14 @@ mod runtime;
 
 pub use added::Added;
 use eelrs_arch::{Addr, Snippet};
-use eelrs_map as map;
+use eelrs_map::{self as map, AddressMap};
 use eelrs_runtime::interface::Config;
 pub use runtime::Runtime;
 
 use self::layout::Layout;
 use crate::elf::{Additions, Extension, Image, NewSection, Output, Role};
 use crate::selection::Selection;
-use crate::splice::{self, AddressMap, Object};
+use crate::splice::{self, Object};
 use crate::{Error, Result};
 
 /// The sections of the new code.
@@ -70,6 +70,7 @@ pub(crate) fn file(
             text.parts.push(bytes);
         }
     }
+    additions.unloaded.push((map::ORIGINS_SECTION, address_map.encode()));
     Ok((extension.write(additions)?, address_map))
 }
 

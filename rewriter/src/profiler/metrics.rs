@@ -2,14 +2,15 @@
 
 use std::str::FromStr;
 
-use eelrs_arch::Snippet;
 use eelrs_arch::snippet::{Local, Op, Operand};
+use eelrs_arch::{Relation, Snippet};
 use eelrs_map as map;
-use eelrs_runtime::interface::{Event, MAX_EVENTS, Service, Step};
+use eelrs_runtime::interface::{AreaWord, Event, LAP, MAX_EVENTS, Service, Step};
 
 use super::contexts::needs_site;
 use crate::analysis::{Callee, Routine};
 use crate::edit::Edits;
+use crate::probes::state::State;
 use crate::selection::Selection;
 
 const HARDWARE: u32 = 0;
@@ -128,9 +129,9 @@ pub(super) fn outside_callees(selection: &Selection<'_>, routine: Routine<'_>) -
     calls.map(|(site, (block, callee))| (site, name(block, callee))).collect()
 }
 
-/// A step about the routine with this index, or about none.
-pub(super) fn step(s: &mut Snippet, step: Step, stack_pointer: Operand, routine: usize) {
-    s.call(Service::Measure as u8, stack_pointer, (routine << Step::BITS | step as usize) as i64, None);
+/// A step about the routine or the end with this index, or about none.
+pub(super) fn step(s: &mut Snippet, step: Step, a: Operand, index: usize) {
+    s.call(Service::Measure as u8, a, (index << Step::BITS | step as usize) as i64, None);
 }
 
 /// A step about a record.
@@ -140,6 +141,24 @@ pub(super) fn step_with(s: &mut Snippet, step: Step, stack_pointer: Operand, rec
         s.add(subject, record, step as i64);
     }
     s.call(Service::Measure as u8, stack_pointer, subject, None);
+}
+
+/// Adds a path of the `end` with this index to the thread's lap. Only if that is the last is its `number` needed.
+pub(super) fn add_to_lap(s: &mut Snippet, state: &State, end: u32, number: impl FnOnce(&mut Snippet) -> Operand) {
+    let (paths, is_over) = (s.scratch(), s.place());
+    let word = state.area_word(AreaWord::Paths);
+    s.add(paths, word, 1);
+    s.store(word, paths);
+    s.branch_if(paths, Relation::AtLeast, i64::from(LAP), is_over);
+    s.seldom(is_over, |s| {
+        let number = number(s);
+        step(s, Step::Lap, number, end as usize);
+    });
+}
+
+/// Makes the running path the last of its lap.
+pub(super) fn finish_lap(s: &mut Snippet, state: &State) {
+    s.store(state.area_word(AreaWord::Paths), i64::from(LAP));
 }
 
 /// Stops the meter during all probes but the guards, which have to notice a fork first.

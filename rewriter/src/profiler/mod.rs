@@ -152,5 +152,8 @@ fn runtime_settings(options: &Options) -> Config {
     if options.pauses() {
         config.flags |= Config::PAUSES;
     }
+    if options.has_laps() {
+        config.flags |= Config::LAPS;
+    }
     config
 }

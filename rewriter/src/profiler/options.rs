@@ -67,10 +67,21 @@ impl Options {
         self.counts(Detail::Paths) || self.trace.is_some()
     }
 
+    /// Whether time is all that is measured of all paths. Most take less time than a reading of the clock does, so they
+    /// are timed in [laps](eelrs_runtime::interface::LAP), which needs [`Self::contexts`].
+    pub fn suits_laps(&self) -> bool {
+        let is_only_time = !self.metrics.is_empty() && self.metrics.iter().all(|metric| metric.event.is_none());
+        is_only_time && self.flow == Some(Detail::Paths) && self.trace.is_none() && self.select.is_none()
+    }
+
+    pub(super) fn has_laps(&self) -> bool {
+        self.contexts && self.suits_laps()
+    }
+
     /// Whether metrics stand still during probes. That takes a second reading at each, which time alone is not worth
-    /// unless it is to be told for single paths.
+    /// unless it is read at each path.
     pub(super) fn pauses(&self) -> bool {
-        self.metrics.iter().any(|metric| metric.event.is_some() || self.follows_paths())
+        !self.has_laps() && self.metrics.iter().any(|metric| metric.event.is_some() || self.follows_paths())
     }
 
     /// Whether the rewritten program writes a profile.

@@ -280,6 +280,10 @@ impl Weaver<'_, '_> {
         if let Some(contexts) = contexts.filter(|_| is_outside) {
             edits.before_last(block, contexts.call_out(site));
         }
+        let ends_lap = self.profiler.options.has_laps() && (is_outside || !contexts::needs_site(callee));
+        if ends_lap && !is_outside {
+            edits.before_last(block, Snippet::build(|s| metrics::step(s, Step::StepOut, 0.into(), 0)));
+        }
 
         let sees_return = contexts::needs_site(callee) && (effects.upsets_context || effects.returns_unseen);
         let may_be_moved = callee == Callee::Unknown || self.selection.moved(callee).is_some();
@@ -296,6 +300,9 @@ impl Weaver<'_, '_> {
             let slot = around.after(s, contexts.is_some() && effects.upsets_context);
             if sees_return {
                 self.measure(s, Step::Land, Operand::StackPointer);
+            }
+            if ends_lap {
+                metrics::finish_lap(s, state);
             }
             if let Some(paths) = paths {
                 paths.resume(s, edge, slot);

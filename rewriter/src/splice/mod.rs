@@ -1,6 +1,5 @@
 //! From a routine and its edits to an object: new code that does not yet have an address.
 
-mod address_map;
 mod anchors;
 mod bound_calls;
 mod draft;
@@ -22,7 +21,6 @@ use eelrs_arch::snippet::Route;
 use eelrs_arch::{Addr, Isa, NewAddr, RegSet, Traits};
 use rustc_hash::FxHashMap;
 
-pub use self::address_map::AddressMap;
 use self::anchors::Anchor;
 pub(crate) use self::draft::Table;
 use self::draft::{Draft, FrameState, Piece};

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use eelrs_arch::assembler::{Label, Mark, Placement, Reference, Target, Variant};
 use eelrs_arch::{Addr, Isa, NewAddr};
+use eelrs_map::Origins;
 
-use super::address_map::Origins;
 use super::draft::{self, Draft, Offsets, Table};
 use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId};
 use crate::unwind::{MovedFrame, Stretch};

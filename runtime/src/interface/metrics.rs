@@ -54,13 +54,33 @@ pub enum Step {
     Pause,
     /// Now it is again.
     Resume,
+    /// The path with the number `a` has ended, at the end whose index is the subject, shifted left. With it, so has a
+    /// [lap](LAP).
+    Lap,
+    /// The same path ends in a jump to another file, and gets the cost of what runs there.
+    JumpOut,
+    /// Code without probes is about to be called, and has no record. The running path gets its cost.
+    StepOut,
+}
+
+/// Under [`Config::LAPS`](super::Config::LAPS), the clock is not read at each path. A *lap* ends when
+/// [`AreaWord::Paths`](super::AreaWord::Paths) reaches this, or with a path that has called code without probes.
+pub const LAP: u32 = 1024;
+
+/// The sums of a path's record under [`Config::LAPS`](super::Config::LAPS).
+#[derive(Clone, Copy, Debug)]
+pub enum LapSum {
+    /// The time from its calls of code without probes to its end.
+    Outside,
+    /// The time of its routine in the other laps that it has ended.
+    Ended,
 }
 
 impl Step {
     /// The low bits of `b` that hold the step.
     pub const BITS: u32 = 4;
     /// Every step.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Enter,
         Self::CallOut,
         Self::Leave,
@@ -70,6 +90,9 @@ impl Step {
         Self::Checkpoint,
         Self::Pause,
         Self::Resume,
+        Self::Lap,
+        Self::JumpOut,
+        Self::StepOut,
     ];
 }
 
@@ -122,11 +145,13 @@ pub enum Fact {
     Resolution,
     /// How often a jump took an entry beyond the known end of its table. A routine of the map stands for the channel.
     Escapes,
+    /// 1 if the sums of paths are [`LapSum`]s.
+    Laps,
 }
 
 impl Fact {
     /// Every fact, by its number.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Elapsed,
         Self::PeakMemory,
         Self::Profiling,
@@ -136,6 +161,7 @@ impl Fact {
         Self::ProbeCost,
         Self::Resolution,
         Self::Escapes,
+        Self::Laps,
     ];
 
     /// Whether its values add up over threads and processes. Of the others, the greatest stands.

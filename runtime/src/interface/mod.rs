@@ -7,7 +7,7 @@ mod records;
 mod state;
 pub mod trace_code;
 
-pub use metrics::{CallSum, Event, Fact, MAX_CHANNELS, MAX_EVENTS, Step};
+pub use metrics::{CallSum, Event, Fact, LAP, LapSum, MAX_CHANNELS, MAX_EVENTS, Step};
 pub use records::*;
 pub use state::*;
 
@@ -87,6 +87,8 @@ impl Config {
     pub const LOCKS_MEMORY: u32 = 64;
     /// Probes set static counters to one, rather than adding to them.
     pub const MARKS: u32 = 128;
+    /// Paths are timed in [laps](LAP).
+    pub const LAPS: u32 = 256;
 
     /// Whether this flag is set.
     pub const fn has(&self, flag: u32) -> bool {

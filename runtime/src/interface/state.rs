@@ -89,6 +89,8 @@ pub enum AreaWord {
     TraceLimit,
     /// Address of the trace buffer. A position's word is at that position modulo the buffer's size.
     TraceBase,
+    /// How many paths the thread's [lap](super::LAP) has had.
+    Paths,
 }
 
 /// Bytes in the head of an area. The record cache follows.

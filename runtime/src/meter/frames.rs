@@ -5,7 +5,7 @@
 
 use super::channels::Values;
 use super::sums::Sums;
-use crate::interface::CallSum;
+use crate::interface::{CallSum, LapSum};
 use crate::system;
 
 const FIRST_CAPACITY: usize = 256;
@@ -38,6 +38,8 @@ pub struct Frame {
     pub start: Values,
     /// What its present path has cost.
     pub pending: Values,
+    /// Where paths are timed in laps: that path has called code without probes.
+    pub is_out: bool,
 }
 
 /// All zeros is a valid value.
@@ -169,6 +171,20 @@ impl Frames {
 }
 
 impl Frame {
+    /// Keeps the time from now on for the running path. What came before is in the call's own time all the same.
+    #[inline]
+    pub fn step_out(&mut self) {
+        if !core::mem::replace(&mut self.is_out, true) {
+            self.pending[0] = 0;
+        }
+    }
+
+    #[inline]
+    pub fn end_lap(&mut self, path: Sums) {
+        let sum = if core::mem::take(&mut self.is_out) { LapSum::Outside } else { LapSum::Ended };
+        path.add(sum as usize, core::mem::take(&mut self.pending[0]));
+    }
+
     #[inline]
     fn settle(&mut self, channels: usize) {
         if self.path != Sums::NONE {

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::format::UNIT;
-use crate::interface::{CallSum, Kind, Record, site_bits};
+use crate::interface::{CallSum, Config, Kind, LapSum, Record, site_bits};
 use crate::storage::units::{self, LINE, Unit};
 use crate::{config, system};
 
@@ -16,7 +16,9 @@ pub fn header_for(record: &Record<usize>) -> Option<Record<usize>> {
     let &Record { a, value, .. } = record;
     let sites = (1 << site_bits(size_of::<usize>() as u8)) - 1;
     let of_call = CallSum::Own(channels).index();
+    let has_laps = config::own().has(Config::LAPS);
     let (key, a, value, count) = match Kind::split(record.b as u32)? {
+        (Kind::Path, end) if has_laps => (Kind::PathCost.key(end), 0, a, LapSum::Ended as usize + 1),
         (Kind::Path, end) => (Kind::PathCost.key(end), 0, a, channels),
         (Kind::PathInContext, end) => (Kind::PathCost.key(end), a & !sites, (a & sites) + value, channels),
         (Kind::Context, routine) => (Kind::CallCost.key(routine + 1), a, value, of_call),

@@ -9,7 +9,7 @@ use crate::keys::{self, Key, Roots};
 use crate::memory::{self, WORD};
 use crate::storage::units::{Reserve, Unit};
 
-const PRIVATE: usize = (AreaWord::TraceBase as usize + 1) * WORD;
+const PRIVATE: usize = (AreaWord::Paths as usize + 1) * WORD;
 const _: () = assert!(PRIVATE + size_of::<Private>() <= AREA_HEAD as usize);
 
 /// The address of an area.

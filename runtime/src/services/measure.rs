@@ -5,15 +5,15 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::records::{current_cell, find_record};
+use super::records::{current_cell, find_record, find_record_for_costs};
 use super::{MEMBER, counting_member, lifecycle, member};
-use crate::interface::{Config, Event, Fact, Kind, MAX_CHANNELS, Occasion, Step};
+use crate::interface::{AreaWord, Config, Event, Fact, Kind, LAP, MAX_CHANNELS, Occasion, Step};
 use crate::meter::channels::{self, Values};
 use crate::meter::frames::{Frame, State};
 use crate::meter::sums::{self, Sums};
 use crate::meter::{FRACTION_BITS, Meter};
 use crate::storage::units::Unit;
-use crate::system::perf::Counter;
+use crate::system::perf::{Counter, KindsOfCore};
 use crate::system::{self, BlockedSignals, HAS_COUNTERS, Result};
 use crate::{config, keys};
 
@@ -69,6 +69,15 @@ fn choose_tag() -> Option<usize> {
 
 fn pauses() -> bool {
     config::own().has(Config::PAUSES)
+}
+
+fn has_laps() -> bool {
+    config::own().has(Config::LAPS)
+}
+
+/// Says how many paths the thread's lap has had.
+fn set_lap(paths: u32) {
+    member().area().word(AreaWord::Paths).store(paths as usize, Relaxed);
 }
 
 impl Own {
@@ -173,15 +182,16 @@ fn make_fit(own: &Own, thread: u32) {
 #[inline(never)]
 fn open_event(event: Event) -> Result<Counter> {
     let (process, id) = (member().process(), system::thread_id());
+    let mut held = process.hold();
+    let kinds = held.with_files(|_, _| KindsOfCore::for_event(event));
     // A forked child does not inherit the mapping, and so has to know of its fork before it reads.
     if process.notices_forks() {
-        let mut held = process.hold();
         let page_size = held.page_size();
-        if let Some(counter) = held.with_files(|_, _| Counter::mapped(event, id, page_size))? {
+        if let Some(counter) = held.with_files(|_, _| Counter::mapped(event, kinds, id, page_size))? {
             return Ok(counter);
         }
     }
-    Counter::with_descriptor(event)
+    Counter::with_descriptor(event, kinds)
 }
 
 /// Finds what probes cost when there is nothing between them.
@@ -287,12 +297,19 @@ impl OwnState {
                 frames.enter(Frame { stack_pointer, routine, owner: owner(), call, ..Frame::default() });
             }
             Step::CallOut => {
+                if let Some(top) = frames.top().filter(|_| has_laps()) {
+                    top.step_out();
+                }
                 let state = State::Outside;
                 let routine = u32::MAX;
                 frames.push(Frame { stack_pointer, state, routine, owner: owner(), call: sums(), ..Frame::default() });
             }
             Step::Leave => {
                 frames.unwind(stack_pointer);
+                // The callee may have taken the end of the lap that was meant for its caller.
+                if frames.top().is_some_and(|top| top.is_out) {
+                    set_lap(LAP);
+                }
                 if frames.top().is_some_and(|top| top.owner == (0, 0)) {
                     self.find_context();
                 }
@@ -310,10 +327,34 @@ impl OwnState {
                 }
             }
             Step::Pause | Step::Resume => meter.is_paused = true,
+            Step::Lap | Step::JumpOut => self.end_lap(step, stack_pointer, number),
+            Step::StepOut => {
+                if let Some(top) = frames.top() {
+                    top.step_out();
+                }
+            }
         }
         if self.meter.profiling > PORTION {
             self.report();
         }
+    }
+
+    #[inline(never)]
+    fn end_lap(&mut self, step: Step, path: usize, end: u32) {
+        // SAFETY: the record is a path's.
+        let sums = unsafe { Sums::of(find_record_for_costs((path, Kind::Path.key(end), 0))) };
+        let frames = &mut self.meter.frames;
+        // Laps of one length could keep ending in the same path of a cycle.
+        set_lap(frames.clock[0] as u32 % (LAP / 4));
+        match frames.top() {
+            Some(top) if step == Step::Lap => top.end_lap(sums),
+            Some(top) => {
+                top.step_out();
+                top.path = sums;
+            }
+            None => {}
+        }
+        self.meter.resume();
     }
 
     #[inline(never)]
@@ -350,6 +391,7 @@ impl OwnState {
         let meter = &mut self.meter;
         let start = meter.channels.time();
         note(Fact::Profiling, 0, core::mem::take(&mut meter.profiling));
+        note(Fact::Laps, 0, has_laps().into());
         for channel in 0..meter.channels.count {
             let failure = meter.channels.failures[channel];
             note(Fact::Failure, channel, failure.into());

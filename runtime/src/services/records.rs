@@ -60,6 +60,13 @@ pub(super) fn find_record(key: Key) -> usize {
     measure::uncharged(|| make_record(key))
 }
 
+/// Like [`find_record`], but without counting a path that has no room for one. That has zero.
+pub(super) fn find_record_for_costs(key: Key) -> usize {
+    let private = member().area().private();
+    let is_full = private.path_records.load(Relaxed) >= MAX_PATH_RECORDS && graph_and_number(key).is_some();
+    if is_full { member().entries.find(&private.roots, key).unwrap_or(0) } else { find_record(key) }
+}
+
 #[cold]
 #[inline(never)]
 fn make_record(key: Key) -> usize {

@@ -95,9 +95,16 @@ impl File {
     }
 
     fn open_with(path: &CStr, flags: usize) -> Result<Self> {
+        Self::open_only_with(path, flags | O_RDWR)
+    }
+
+    pub fn open_to_read(path: &CStr) -> Result<Self> {
+        Self::open_only_with(path, 0)
+    }
+
+    fn open_only_with(path: &CStr, flags: usize) -> Result<Self> {
         // SAFETY: the call only reads the path.
-        let descriptor =
-            unsafe { syscall(call::OPEN, [path.as_ptr() as usize, flags | O_RDWR | abi::O_CLOEXEC, 0o600]) }?;
+        let descriptor = unsafe { syscall(call::OPEN, [path.as_ptr() as usize, flags | abi::O_CLOEXEC, 0o600]) }?;
         Ok(Self { descriptor, size_limit: limit(RLIMIT_FSIZE) })
     }
 

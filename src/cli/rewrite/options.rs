@@ -223,7 +223,10 @@ impl RewriteOptions {
         };
         let Self { trap_original, poison, shared_counters, .. } = *self;
         let (guide, select) = (None, None);
-        Ok(profiler::Options { flow, guide, select, contexts, trace, metrics, trap_original, poison, shared_counters })
+        let mut options =
+            profiler::Options { flow, guide, select, contexts, trace, metrics, trap_original, poison, shared_counters };
+        options.contexts |= options.suits_laps() && self.select.is_none();
+        Ok(options)
     }
 
     pub fn rewrite(&self, input: &Path) -> Result<Program> {

@@ -17,6 +17,7 @@ use crate::cli::rewrite::RewriteOptions;
 use crate::cli::{cache, output};
 use crate::launch::follow::{self, Followed, Plan, Rewriter};
 use crate::launch::process::HeldSignals;
+use crate::launch::sampler::Sampler;
 use crate::launch::workspace::Profiles;
 
 /// Rewrites as the options say, and tells a terminal of it.
@@ -85,7 +86,9 @@ impl Args {
         };
         let mut command = Command::new(program);
         command.arg0(&self.command[0]).args(&self.command[1..]);
+        let sampler = self.start_sampler(&profiles)?;
         let followed = follow::run(&mut command, &plan, &signals).with_context(name)?;
+        let samples = sampler.map(Sampler::finish).transpose()?;
         drop(shop);
         self.tell_of(&followed);
         if followed.misses > 0 {
@@ -96,7 +99,7 @@ impl Args {
         let profile = self.collect(program, followed.status, &profiles, sources, |profile| {
             list_unseen(profile, &followed);
         })?;
-        Ok((followed.status, profile))
+        Ok((followed.status, self.with_samples(profile, samples)?))
     }
 
     fn tell_of(&self, followed: &Followed) {

@@ -4,7 +4,6 @@
 //! their loader. Their own system calls cost nothing more.
 
 mod copies;
-mod host;
 mod program;
 mod swaps;
 mod tracee;
@@ -78,7 +77,7 @@ struct Tracer<'a> {
 
 /// Runs `command` to its end. The calling process must have no other thread.
 pub fn run(command: &mut Command, plan: &Plan<'_>, signals: &HeldSignals) -> Result<Followed> {
-    if !host::IS_SUPPORTED {
+    if !super::host::IS_SUPPORTED {
         bail!("--follow does not work on this kind of machine; use --with-libs");
     }
     let (root, mut failure) = start(command)?;

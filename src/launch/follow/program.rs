@@ -14,8 +14,8 @@ use eelrs_runtime::interface::AT_PROFILES;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{NativeEndian, Object, ObjectSymbol, elf};
 
-use super::host::HOST;
 use super::tracee::{Events, Memory, Puppet, Tracee};
+use crate::launch::host::HOST;
 
 const WORD: u64 = 8;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

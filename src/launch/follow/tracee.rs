@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use eelrs_profile::load::FileId;
 use libc::{c_int, c_long, c_uint, pid_t};
 
-use super::host::HOST;
+use crate::launch::host::HOST;
 
 const PATH_MAX: usize = 4096;
 const NT_PRSTATUS: usize = 1;

@@ -8,8 +8,8 @@ use std::mem::offset_of;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use super::host::HOST;
 use super::tracee::{Events, Memory, Puppet, SignalState, Tracee, bit_of};
+use crate::launch::host::HOST;
 
 /// Those of one process. Its threads and its forks have them too.
 #[derive(Clone, Default)]

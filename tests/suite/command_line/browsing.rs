@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Fixture;
+use super::bench::Bench;
 use super::comparing::calendar;
 use crate::support::target::Target;
 use crate::support::{Finish, command, eelrs, installed, report};
@@ -30,15 +31,21 @@ fn page_of(fixture: &Fixture, profiles: &Path, options: &[&str]) -> PathBuf {
 
 /// Opens `page` at `link`, and returns the value of `scenario`, which is JavaScript. Nothing if there is no browser.
 fn visit(page: &Path, link: &str, scenario: &str) -> Option<Value> {
+    visit_with(&[], page, link, scenario)
+}
+
+/// The same with more `options` for the browser.
+fn visit_with(options: &[&str], page: &Path, link: &str, scenario: &str) -> Option<Value> {
     if !installed("chromium", "the browser page") {
         return None;
     }
     let (driven, driver) = (page.with_extension("driven.html"), include_str!("browsing.js"));
-    let script = format!("<script>{{ {driver} report(() => {{ {scenario} }}); }}</script>");
+    let script = format!("<script>{{ {driver} report(async () => {{ {scenario} }}); }}</script>");
     fs::write(&driven, fs::read_to_string(page).unwrap() + &script).unwrap();
     let mut browser = command("chromium");
     // It refuses to run as root in its sandbox.
     browser.args(OFFLINE).args((driven.metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    browser.args(options).arg("--virtual-time-budget=20000");
     browser.arg(format!("--user-data-dir={}", page.with_extension("home").display()));
     let dump = browser.arg("--dump-dom").arg(format!("file://{}{link}", driven.display())).succeed();
     let encoded = dump.split_once("RESULT ").unwrap().1.split_once(" END").unwrap().0;
@@ -102,6 +109,53 @@ fn a_choice_in_one_pane_moves_the_others() {
 
     let linked = visit(&page, second["link"].as_str().unwrap(), "return seen();").unwrap();
     assert_eq!([&linked["graph"], &linked["code"]], [&second["graph"], &second["code"]]);
+}
+
+fn page_with_inlined_code() -> (Bench, PathBuf) {
+    let bench = Bench::with(&[("a.c", super::lines::PROGRAM)]);
+    bench.profile("gcc -g -O2 a.c -o a");
+    bench.run("eelrs browse prof --inlined");
+    let page = bench.0.join("eelrs.html");
+    (bench, page)
+}
+
+#[test]
+fn keys_reach_all_panes_and_back_undoes_each_choice() {
+    let (_bench, page) = page_with_inlined_code();
+    let scenario = "
+        const steps = [everything()];
+        const keys = ['J', 'l', '1', 'End', '3', 'ArrowRight', '4', 'ArrowDown', 's', '5', 'ArrowDown', 'ArrowDown', 'Enter'];
+        for (const key of keys) {
+            press(key);
+            if (!/[0-9]/.test(key)) steps.push(everything());
+        }
+        const last = steps.at(-1);
+        const distinct = steps.filter((step, index) => step.link !== steps[index - 1]?.link);
+        const undone = [];
+        while (undone.length < distinct.length - 1) undone.unshift(await back());
+        return { first: steps[1], last, all: steps.length, distinct: distinct.slice(0, -1), undone };";
+    let Some(result) = visit(&page, "", scenario) else { return };
+    assert!(result["first"]["part"].as_str().unwrap().starts_with("mix  in work"), "{result}");
+    assert!(result["undone"].as_array().unwrap().len() >= 8 && result["last"]["isZoomed"] == true, "{result}");
+    assert_eq!(result["undone"], result["distinct"]);
+    let reloaded = visit(&page, result["last"]["link"].as_str().unwrap(), "return everything();").unwrap();
+    assert_eq!(reloaded, result["last"]);
+}
+
+#[test]
+fn a_small_dark_window_has_room_and_contrast() {
+    let (_bench, page) = page_with_inlined_code();
+    let scenario =
+        "press('j'); return { width: innerWidth, clipped: clipped(), contrast: leastContrast(), isDark: isDark() };";
+    for (scheme, is_dark) in [(0, true), (1, false)] {
+        let options = ["--window-size=1100,700", &format!("--blink-settings=preferredColorScheme={scheme}")];
+        let Some(result) = visit_with(&options, &page, "", scenario) else { return };
+        assert_eq!(
+            [&result["width"], &result["clipped"], &result["isDark"]],
+            [&json!(1100), &json!([]), &json!(is_dark)]
+        );
+        assert!(result["contrast"].as_f64() > Some(4.0), "{result}");
+    }
 }
 
 #[test]

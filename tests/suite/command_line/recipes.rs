@@ -1,4 +1,4 @@
-//! The recipes of docs/builds.md, word for word, on projects with a shared library and two test programs.
+//! The recipes of the manual, word for word, on projects with a shared library and two test programs.
 
 use std::fs;
 
@@ -9,7 +9,11 @@ const STEPS: u64 = 2 + 111;
 
 /// The first block in `language` under this heading.
 fn recipe(heading: &str, language: &str) -> String {
-    let page = fs::read_to_string(repository().join("docs/builds.md")).unwrap();
+    recipe_of("builds.md", heading, language)
+}
+
+fn recipe_of(page: &str, heading: &str, language: &str) -> String {
+    let page = fs::read_to_string(repository().join("docs").join(page)).unwrap();
     let (_, section) = page.split_once(&format!("# {heading}\n")).expect("the heading is there");
     let (_, block) = section.split_once(&format!("```{language}\n")).expect("it has a recipe");
     block.split("```").next().unwrap().into()
@@ -52,6 +56,44 @@ fn check(heading: &str, tools: &[&str], before: &str, profiles: &str) -> Option<
     shell(scratch.path(), &format!("{before}\n{}", recipe(heading, "bash"))).succeed();
     assert_all_counted(&scratch, profiles);
     Some(scratch)
+}
+
+/// Runs a recipe of docs/regressions.md in a repository of `files`, whose last has `CHANGE` where a branch does more.
+fn check_gate(heading: &str, files: &[(&str, &str)], change: &str) {
+    if !["git", "cmake", "setarch"].iter().all(|tool| installed(tool, "the recipes for gates")) {
+        return;
+    }
+    let scratch = Scratch::with_files("gate", files);
+    let (source, recipe) = (files[files.len() - 1].0, recipe_of("regressions.md", heading, "bash"));
+    let script = format!(
+        "export RUSTUP_HOME=${{RUSTUP_HOME:-$HOME/.rustup}} CARGO_HOME=${{CARGO_HOME:-$HOME/.cargo}} HOME=$PWD
+         unset CARGO_TARGET_DIR; git config --global user.name a; git config --global user.email a@localhost
+         git init -qb main; git add .; git commit -qm first
+         git checkout -qb change; sed -i 's|/.CHANGE./|{change}|' {source}; git commit -qam second
+         {recipe}"
+    );
+    let outcome = shell(scratch.path(), &script).outcome();
+    assert!(outcome.status == 1 && outcome.stderr.contains("--fail-above allows 0.5%"), "{outcome:?}");
+    let comment = fs::read_to_string(scratch.join("comment.md")).unwrap();
+    assert!(comment.lines().find(|line| line.starts_with("| +")).unwrap().contains("strlen"), "{comment}");
+}
+
+#[test]
+fn gates_find_work_in_the_c_library() {
+    let program = "#include <string.h>
+        static char text[5000];
+        char *volatile name = text;
+        int main(void) { memset(text, 1, 4999); long sum = 0; for (int i = 0; i < 999; i++) sum += *name /*CHANGE*/; return !sum; }";
+    let project = "cmake_minimum_required(VERSION 3.21)\nproject(app C)\nadd_executable(app app.c)";
+    check_gate("CMake", &[("CMakeLists.txt", project), ("app.c", program)], "+ strlen(name)");
+
+    let program = "fn main() {
+        let text = std::ffi::CString::new(vec![1; 5000]).unwrap();
+        for _ in 0..999 { let name = std::hint::black_box(text.as_ptr()); /*CHANGE*/ }
+    }";
+    let package = "[package]\nname = \"app\"\nedition = \"2021\"\n[workspace]";
+    let change = "std::hint::black_box(unsafe { std::ffi::CStr::from_ptr(name) });";
+    check_gate("Cargo", &[("Cargo.toml", package), ("src/main.rs", program)], change);
 }
 
 #[test]

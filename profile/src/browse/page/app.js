@@ -10,19 +10,33 @@ const state = {
   assembly: false,
   /** The graph is of the whole routine. Unless the user says, that is so for small ones. */
   wholeGraph: null,
+  /** Which of the `lists` is shown, and the inlined function or line that was chosen in it. */
+  list: firstList,
+  part: null,
+  /** The context that was chosen, and the one that fills the flame graph. */
+  context: null,
+  zoom: rootContext,
+  /** Unless the user says, it is the system's. */
+  theme: null,
   search: "",
-  matches: (routine) => state.search.split(" ").every((word) => routine.words.includes(word)),
+  matches: (item) => state.search.toLowerCase().split(" ").every((word) => item.words.includes(word)),
 };
+
+/** A key is being held down, so the choices that it makes are one step for Back. */
+let isRepeating = false;
 
 const findingTable = findings && new FindingTable(state, update);
 const routineTable = new RoutineTable(state, update);
+const partTable = new PartTable(state, update);
 const pathTable = new PathTable(state, update);
 const graphPane = new GraphPane(state, update);
-const panes = [findingTable, routineTable, pathTable, graphPane, new CodePane(state, update), new FlamePane(state, update)];
+const flamePane = new FlamePane(state, update);
+const panes = [findingTable, routineTable, partTable, pathTable, graphPane, new CodePane(state, update), flamePane];
+const shownList = () => (state.list === "routines" ? routineTable : partTable).list;
 
 /** Applies a choice, and completes it: a routine comes with its hottest path, and a block with the hottest through it. */
-function update(choice) {
-  const kept = "routine" in choice ? { path: null, block: null } : {};
+function update(choice, isStep = !isRepeating) {
+  const kept = "routine" in choice ? { path: null, block: null, part: null, context: null } : {};
   Object.assign(state, kept, choice);
   const passes = (path) => state.block == null || path.blocks.includes(state.block);
   if (!state.path || !passes(state.path)) {
@@ -31,40 +45,35 @@ function update(choice) {
     state.path = greatest(fresh.length > 0 ? fresh : candidates, state.metric.ofPath) ?? null;
   }
   showSwitch(byId("metrics"), metrics.map(({ name }) => name), state.metric.column, (column) => update({ metric: metrics[column] }));
+  showSwitch(byId("lists"), lists, lists.indexOf(state.list), (position) => update({ list: lists[position], part: null }));
+  byId("routines").hidden = state.list !== "routines";
+  byId("parts-table").hidden = state.list === "routines";
+  byId("search").value = state.search;
+  document.documentElement.dataset.theme = state.theme ?? "";
   panes.forEach((pane) => pane?.show());
-  const fields = { routine: state.routine?.key, path: state.path?.id, block: state.block, metric: state.metric.name };
-  const link = Object.entries(fields).filter(([, value]) => value != null).map((field) => field.join("="));
-  history.replaceState(null, "", `#${link.join("&")}`);
+  showInAddress(state, isStep);
 }
 
-/** Shows what the address links to, or else the first difference or the hottest path. */
-function followLink() {
-  const link = new URLSearchParams(location.hash.slice(1));
-  const metric = metrics.find(({ name }) => name === link.get("metric")) ?? metrics[0];
-  const routine = routines.find(({ key }) => key === link.get("routine"));
-  if (routine) {
-    const path = routine.paths.find(({ id }) => id === link.get("path"));
-    const block = listingOf(routine)?.blocks.find(({ number }) => String(number) === link.get("block"))?.number;
-    update({ metric, routine, path, block });
-  } else if (findings?.length > 0) {
-    update({ metric, routine: findings[0].routine, block: findings[0].block, allPaths: false });
-  } else {
-    const path = greatest(paths, metric.ofPath);
-    update({ metric, routine: path?.routine ?? routines[0], path });
-  }
-}
+const followLink = () => update(linkedChoice(), false);
 
 function toggleTheme() {
-  const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = isDark ? "light" : "dark";
+  const isDark = state.theme ? state.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  update({ theme: isDark ? "light" : "dark" }, false);
 }
+
+const focusOn = (id) => (byId(id).querySelector(".table:not([hidden]) > .scroll, :scope > .scroll")).focus();
 
 const keys = {
   j: () => pathTable.list.step(1),
   k: () => pathTable.list.step(-1),
-  J: () => routineTable.list.step(1),
-  K: () => routineTable.list.step(-1),
+  J: () => shownList().step(1),
+  K: () => shownList().step(-1),
+  l: () => update({ list: lists[(lists.indexOf(state.list) + 1) % lists.length], part: null }),
+  1: () => focusOn("routines-pane"),
+  2: () => focusOn("paths-pane"),
+  3: () => focusOn("graph-pane"),
+  4: () => focusOn("code-pane"),
+  5: () => focusOn("flame-pane"),
   n: () => findingTable?.list.step(1),
   p: () => findingTable?.list.step(-1),
   a: () => update({ allPaths: !state.allPaths }),
@@ -78,10 +87,12 @@ const keys = {
   "?": () => byId("help").showModal(),
 };
 
+addEventListener("keydown", (event) => (isRepeating = event.repeat), { capture: true });
+addEventListener("keyup", () => (isRepeating = false));
 addEventListener("keydown", (event) => {
   if (event.target === byId("search")) {
-    const first = routineTable.list.items[0];
-    if (event.key === "Enter" && first) routineTable.list.choose(first);
+    const first = shownList().items[0];
+    if (event.key === "Enter" && first) shownList().choose(first);
     if (event.key === "Enter" || event.key === "Escape") event.target.blur();
   } else if (Object.hasOwn(keys, event.key) && !event.ctrlKey && !event.metaKey && !event.altKey) {
     event.preventDefault();
@@ -89,7 +100,7 @@ addEventListener("keydown", (event) => {
   }
 });
 addEventListener("hashchange", followLink);
-byId("search").addEventListener("input", (event) => update({ search: event.target.value.toLowerCase() }));
+byId("search").addEventListener("input", (event) => update({ search: event.target.value }, false));
 byId("theme").addEventListener("click", toggleTheme);
 byId("help-button").addEventListener("click", keys["?"]);
 byId("help").addEventListener("click", () => byId("help").close());
@@ -101,4 +112,6 @@ byId("totals").textContent = [
   counted(index.processes, "process", "processes"),
 ].join("  ·  ");
 byId("notes").textContent = index.notes.join("  ");
+byId("lists").hidden = lists.length === 1;
+byId("routines-title").hidden = lists.length > 1;
 followLink();

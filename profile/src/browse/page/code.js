@@ -17,8 +17,8 @@ class CodePane {
     };
     const choose = (row) => {
       const block = row.blocks.find((block) => this.steps.has(block.number)) ?? greatest(row.blocks, traffic);
-      this.clicked = block && row;
-      if (block) update({ block: block.number });
+      this.clicked = row;
+      update(block ? { block: block.number } : {});
     };
     Object.assign(this, { state, update, stepOf, list: new List(byId("code"), columns, { choose, rowClass }) });
   }
@@ -37,7 +37,8 @@ class CodePane {
     const target = listing?.blocks[block ?? path?.blocks[0]];
     const last = target?.instructions.findLast((instruction) => instruction.file);
     const isTarget = (row) => (asSource && last ? row.file === last.file && row.line === last.line : row.blocks.includes(target));
-    this.list.reveal(this.clicked ? rows.indexOf(this.clicked) : rows.findIndex(isTarget));
+    this.list.chosen = this.clicked ?? rows.find(isTarget);
+    this.list.reveal(rows.indexOf(this.list.chosen));
     this.clicked = null;
     this.list.draw();
 

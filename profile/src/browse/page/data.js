@@ -31,11 +31,21 @@ const contexts = [];
 for (const [parent, what, place, calls, values] of index.contexts) {
   const [above, routine] = [contexts[parent] ?? rootContext, typeof what === "number" ? routines[what] : null];
   const label = routine?.label ?? what;
-  const context = { parent: above, routine, label, place, calls, values, children: [], depth: above.depth + 1 };
+  const context = { number: contexts.length, parent: above, routine, label, place, calls, values, children: [], depth: above.depth + 1 };
   above.children.push(context);
   contexts.push(context);
   if (above === rootContext) values.forEach((value, column) => (rootContext.values[column] += value));
 }
+
+/** Inlined functions and lines. Each leads to the block that has most of it. */
+const { shows_inlined: showsInlined, ...partRows } = embedded("parts");
+const namePart = ([label, hint, executed, routine, block], number) => {
+  const words = `${label} ${hint}`.toLowerCase();
+  return { number, label, hint, words, executed, routine: routines[routine], block };
+};
+const parts = { inlined: partRows.inlined.map(namePart), lines: partRows.lines.map(namePart) };
+const lists = ["routines", ...Object.keys(parts).filter((name) => parts[name].length > 0)];
+const firstList = showsInlined && lists.includes("inlined") ? "inlined" : "routines";
 
 const findings = index.findings?.map((row, number) => ({ ...row, number, routine: routines[row.routine] }));
 

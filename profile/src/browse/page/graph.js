@@ -14,9 +14,23 @@ class GraphPane {
   constructor(state, update) {
     Object.assign(this, { state, update, pane: byId("graph"), scale: 1 });
     showSwitch(byId("zoom"), ["−", "+"], -1, (side) => this.zoom(side === 0 ? -1 : 1));
+    const hottest = (block, here, there) => greatest(block.edges.filter((edge) => edge[here] === block && edge[there] !== block), traffic)?.[there];
+    bindKeys(this.pane, {
+      ArrowDown: () => this.move((block) => hottest(block, "from", "to")),
+      ArrowUp: () => this.move((block) => hottest(block, "to", "from")),
+      ArrowRight: () => this.move((block, blocks) => blocks[block.number + 1]),
+      ArrowLeft: () => this.move((block, blocks) => blocks[block.number - 1]),
+    });
     this.pane.addEventListener("pointermove", (event) => {
       if (event.buttons === 1 && event.target !== this.pane) this.pane.scrollBy(-event.movementX, -event.movementY);
     });
+  }
+
+  /** Chooses the block that is `next` to the chosen one, or at first the start of the path. */
+  move(next) {
+    const [blocks, { block, path }] = [this.drawn?.listing.blocks, this.state];
+    const target = blocks && (block == null ? blocks[path?.blocks[0] ?? 0] : next(blocks[block], blocks));
+    if (target) this.update({ block: target.number });
   }
 
   show() {

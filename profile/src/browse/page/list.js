@@ -9,11 +9,14 @@ class List {
     Object.assign(this, { columns, choose, rowClass, items: [], chosen: null, sorting: null });
     this.rows = html("div", { role: "listbox" });
     this.scroller = html("div", { class: "scroll", tabindex: 0, scroll: () => this.draw() }, this.rows);
-    this.scroller.addEventListener("keydown", (event) => {
-      const distance = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-      if (!distance || !this.chosen) return;
-      event.preventDefault();
-      this.step(distance);
+    const page = () => Math.max(1, Math.floor(this.scroller.clientHeight / this.height) - 1);
+    bindKeys(this.scroller, {
+      ArrowDown: () => this.step(1),
+      ArrowUp: () => this.step(-1),
+      PageDown: () => this.step(page()),
+      PageUp: () => this.step(-page()),
+      End: () => this.step(Infinity),
+      Home: () => this.step(-Infinity),
     });
     this.titles = columns.map((column) => {
       const click = () => {
@@ -22,7 +25,7 @@ class List {
         this.sorting = { column, ascending };
         resort();
       };
-      return html("button", { class: column.kind, click }, column.title ?? "");
+      return html("button", { class: column.kind, click, tabindex: column.key ? null : -1 }, column.title ?? "");
     });
     container.style.setProperty("--columns", columns.map((column) => column.width).join(" "));
     if (columns.some((column) => column.title)) container.append(html("div", { class: "titles" }, ...this.titles));
@@ -57,7 +60,8 @@ class List {
   }
 
   step(distance) {
-    const item = this.items[Math.max(0, this.items.indexOf(this.chosen) + distance)];
+    const position = this.items.indexOf(this.chosen) + distance;
+    const item = this.items[Math.max(0, Math.min(position, this.items.length - 1))];
     if (item) this.choose(item);
   }
 

@@ -1,4 +1,4 @@
-// The tables of routines, paths and differences.
+// The tables of routines, parts, paths and differences.
 
 const nameCell = (routine) => [routine.label, routine.hint && html("span", { class: "faint" }, `  ${routine.hint}`)];
 const nameTip = (routine) => [routine.label, routine.hint].filter(Boolean).join("\n");
@@ -29,11 +29,35 @@ class RoutineTable {
   }
 
   show() {
+    if (this.state.list !== "routines") return;
     const items = this.list.sorted(routines.filter(this.state.matches), this.value);
     this.most = items.length > 0 ? this.value(greatest(items, this.value)) : 0;
     this.list.show(items, this.state.routine, "No routine matches.");
     const all = grouped(routines.length);
     byId("routines-note").textContent = this.state.search ? `${grouped(items.length)} of ${all}` : all;
+  }
+}
+
+class PartTable {
+  constructor(state, update) {
+    const value = (part) => part.executed;
+    const total = index.executed;
+    const share = (part) => meter(percent(value(part), total), value(part), parts[state.list][0].executed);
+    const columns = [
+      { title: "share", width: "64px", kind: "number", key: value, cell: share },
+      { title: "source", width: "1fr", key: (part) => part.label, cell: nameCell, tip: nameTip },
+      numberColumn("instructions", "75px", value),
+    ];
+    const choose = (part) => update({ routine: part.routine, block: listingOf(part.routine) && part.block, part, allPaths: false });
+    Object.assign(this, { state, value, list: new List(byId("parts-table"), columns, { choose, resort: () => this.show() }) });
+  }
+
+  show() {
+    const all = parts[this.state.list];
+    if (!all) return;
+    const items = this.list.sorted(all.filter(this.state.matches), this.value);
+    this.list.show(items, this.state.part, "Nothing matches.");
+    byId("routines-note").textContent = (this.state.search ? `${grouped(items.length)} of ` : "") + grouped(all.length);
   }
 }
 
@@ -62,8 +86,8 @@ class PathTable {
   }
 
   show() {
-    const { allPaths, routine, path, matches } = this.state;
-    const candidates = allPaths ? paths.filter((path) => matches(path.routine)) : (routine?.paths ?? []);
+    const { allPaths, routine, path, list, matches } = this.state;
+    const candidates = allPaths ? paths.filter((path) => list !== "routines" || matches(path.routine)) : (routine?.paths ?? []);
     const items = this.list.sorted(candidates, this.value);
     let total = 0;
     this.totals = items.map((path) => (total += this.value(path)));

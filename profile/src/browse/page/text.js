@@ -26,6 +26,15 @@ function showSwitch(container, labels, pressed, choose) {
   labels.forEach((_, index) => container.children[index].setAttribute("aria-pressed", index === pressed));
 }
 
+/** Runs the action that has a key's name, when that is pressed in `element`. */
+function bindKeys(element, actions) {
+  element.addEventListener("keydown", (event) => {
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey || event.shiftKey) return;
+    event.preventDefault();
+    actions[event.key]();
+  });
+}
+
 const grouped = new Intl.NumberFormat("en-US").format;
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const brief = (number) => (number < 10000 ? grouped(number) : compact(number));

@@ -4,6 +4,7 @@
 //! are joined by merging equal chains of calls, whichever processes they come from.
 
 mod adoption;
+mod inclusive;
 
 use std::borrow::Cow;
 

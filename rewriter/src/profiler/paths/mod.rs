@@ -34,6 +34,8 @@ pub(super) struct Uses {
     traces: bool,
     /// Contexts are counted too.
     has_contexts: bool,
+    /// It may end a lap, which gets it a record.
+    has_laps: bool,
 }
 
 impl Uses {
@@ -42,10 +44,11 @@ impl Uses {
             (options.counts(Detail::Paths), options.counts(Detail::PathsInContexts), options.trace.is_some());
         Self {
             counts,
-            needs_record: in_context || !options.metrics.is_empty(),
+            needs_record: in_context || !options.metrics.is_empty() && !options.has_laps(),
             in_context,
             traces,
             has_contexts: options.contexts,
+            has_laps: options.has_laps(),
         }
     }
 
@@ -154,6 +157,7 @@ impl PathPlan {
                 Counters::None => {}
             }
         }
+        demand.has_records |= self.uses.has_laps;
         demand.names_ends = demand.has_records || demand.arrays > 0;
         demand
     }

@@ -9,7 +9,7 @@ use eelrs_runtime::interface::{Kind, MAX_ARRAY, Service, Step};
 use super::placement::Potentials;
 use super::tracing::Code;
 use super::{Counters, Onward, PathPlan, tracing};
-use crate::analysis::Routine;
+use crate::analysis::{Callee, Routine};
 use crate::edit::Edits;
 use crate::probes::activation::{FrameSlot, KeptNumber, Storage};
 use crate::probes::helpers::Helper;
@@ -36,6 +36,8 @@ pub(in crate::profiler) struct PathProbes<'a> {
     weights: &'a Weights,
     contexts: Option<&'a Contexts<'a>>,
     potentials: Potentials,
+    /// Where paths are timed in laps, the blocks that jump to other files. Sorted.
+    jumps_out: Vec<BlockId>,
 }
 
 impl<'a> PathProbes<'a> {
@@ -48,7 +50,13 @@ impl<'a> PathProbes<'a> {
     ) -> Self {
         let graph = routine.graph();
         let contexts = contexts.filter(|_| plan.uses.in_context);
-        Self { plan, graph, state, weights, contexts, potentials: Potentials::new(plan, graph, weights) }
+        let mut jumps_out = Vec::new();
+        if plan.uses.has_laps {
+            let to_imports = routine.tail_calls().filter(|(_, callee)| matches!(callee, Callee::Import(_)));
+            jumps_out.extend(to_imports.map(|(edge, _)| graph[edge].from));
+            jumps_out.sort_unstable();
+        }
+        Self { plan, graph, state, weights, contexts, potentials: Potentials::new(plan, graph, weights), jumps_out }
     }
 
     fn has_number(&self, block: BlockId) -> bool {
@@ -170,6 +178,14 @@ impl<'a> PathProbes<'a> {
                 (end.code.map_or(Code::OfEnd(subject), Code::OfFirstPath), if known.is_some() { 0 } else { potential });
             tracing::append(s, self.state, code, known.map_or(NUMBER.into(), |it| (it as i64).into()), addend);
         }
+        if self.plan.uses.has_laps && end.described.kind != EndKind::Checkpoint {
+            if end.described.kind == EndKind::Jump && self.jumps_out.binary_search(&block).is_ok() {
+                let number = number(s);
+                metrics::step(s, Step::JumpOut, number, subject as usize);
+            } else {
+                metrics::add_to_lap(s, self.state, subject, number);
+            }
+        }
         let pin = self.plan.pins.binary_search_by_key(&(index, known), |pin| (pin.end, Some(pin.number)));
         if let Some(counter) = pin.ok().and_then(|pin| self.plan.pins[pin].counter) {
             return s.count(self.state.counter(counter));
@@ -200,7 +216,7 @@ impl<'a> PathProbes<'a> {
                 let number = number(s);
                 let record = self.record(s, number, subject, end.paths, matches!(end.counters, Counters::Seldom));
                 s.count(Location::at(record, 0));
-                if self.state.has_metrics() {
+                if self.state.has_metrics() && !self.plan.uses.has_laps {
                     let step = if end.described.kind == EndKind::Checkpoint { Step::Checkpoint } else { Step::PathEnd };
                     metrics::step_with(s, step, 0.into(), record);
                 }

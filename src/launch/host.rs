@@ -1,4 +1,4 @@
-//! What a tracer has to know of the machine that eelrs runs on.
+//! What a tracer and a sampler have to know of the machine that eelrs runs on.
 
 /// The registers are numbered as `PTRACE_GETREGSET` orders them.
 pub struct Host {
@@ -19,6 +19,8 @@ pub struct Host {
     pub interrupted_call: Option<usize>,
     /// The bytes below the stack pointer that may be in use.
     pub red_zone: u64,
+    /// A bit for each register that unwinding a sample needs, as perf numbers them.
+    pub sampled_registers: u64,
 }
 
 const X86_64: Host = Host {
@@ -34,6 +36,7 @@ const X86_64: Host = Host {
     result: 10,
     interrupted_call: Some(15),
     red_zone: 128,
+    sampled_registers: 0b111 << 6,
 };
 
 pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");

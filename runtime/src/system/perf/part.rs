@@ -1,13 +1,13 @@
-//! Events of `perf_event_open`, for the calling thread.
+//! One event of `perf_event_open`, on one kind of core.
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::machine::{HAS_COUNTERS, abi, call, read_counter, syscall};
-use super::memory::MAP_SHARED;
-use super::{Errno, Result, limit, unmap};
+use super::TYPE_SOFTWARE;
 use crate::interface::Event;
+use crate::system::machine::{HAS_COUNTERS, abi, call, read_counter, syscall};
+use crate::system::memory::MAP_SHARED;
+use crate::system::{Errno, Result, limit, unmap};
 
-const TYPE_SOFTWARE: u32 = 1;
 const WITH_TIMES: u64 = 3;
 /// `exclude_kernel` and `exclude_hv`, which are bit-fields.
 const USER_ONLY: u64 = if cfg!(target_endian = "big") { 0x60u64.reverse_bits() } else { 0x60 };
@@ -35,16 +35,19 @@ struct Page {
     width: u16,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Reading {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PartReading {
     pub count: u64,
-    /// The event has not always had a counter.
-    pub is_multiplexed: bool,
+    /// How long the event has been wanted, and how long it has had a counter.
+    pub enabled: u64,
+    pub running: u64,
+    /// It has none now, so the count may be an old one.
+    pub is_idle: bool,
 }
 
 /// An open event: a mapping, which takes none of the program's descriptors, or else a descriptor. All zeros is none.
 #[derive(Default)]
-pub struct Counter {
+pub struct Part {
     page: usize,
     size: usize,
     /// Each event leaves an empty sample in a ring, whose head thus counts them.
@@ -54,7 +57,7 @@ pub struct Counter {
     id: u64,
 }
 
-impl Counter {
+impl Part {
     /// Opens `event` for the thread with this `id`, and returns its descriptor.
     fn open(event: Event, id: u32) -> Result<usize> {
         let mut attributes = [0u64; 8];
@@ -110,16 +113,20 @@ impl Counter {
         id_of(descriptor).inspect_err(|_| close(descriptor)).map(|id| Self { descriptor, id, ..Self::default() })
     }
 
+    pub fn is_open(&self) -> bool {
+        self.page != 0 || self.descriptor != 0
+    }
+
     fn has_descriptor(&self) -> bool {
         self.descriptor != 0 && id_of(self.descriptor) == Ok(self.id)
     }
 
     #[inline]
-    pub fn read(&self) -> Result<Reading> {
+    pub fn read(&self) -> Result<PartReading> {
         if self.is_sampled {
             // SAFETY: the page is mapped.
             let head = unsafe { ((self.page + DATA_HEAD) as *const u64).read_volatile() };
-            return Ok(Reading { count: head / EMPTY_SAMPLE, is_multiplexed: false });
+            return Ok(PartReading { count: head / EMPTY_SAMPLE, ..PartReading::default() });
         }
         if HAS_COUNTERS && self.page != 0 {
             // SAFETY: the page is mapped, and the kernel has allowed the counters that it names.
@@ -131,7 +138,7 @@ impl Counter {
         let mut values = [0u64; 3];
         // SAFETY: the call writes within the values.
         unsafe { syscall(call::READ, [self.descriptor, &raw mut values as usize, size_of_val(&values)]) }?;
-        Ok(Reading { count: values[0], is_multiplexed: values[1] != values[2] })
+        Ok(PartReading { count: values[0], enabled: values[1], running: values[2], is_idle: false })
     }
 
     /// `is_own` says that it was opened in this process.
@@ -163,7 +170,7 @@ fn close(descriptor: usize) {
 /// # Safety
 /// `page` must be readable.
 #[inline]
-unsafe fn read_page(page: *const Page, mut read_counter: impl FnMut(u32) -> u64) -> Reading {
+unsafe fn read_page(page: *const Page, mut read_counter: impl FnMut(u32) -> u64) -> PartReading {
     // SAFETY: the caller vouches for the page.
     let lock = || unsafe { (&raw const (*page).lock).read_volatile() };
     loop {
@@ -173,13 +180,14 @@ unsafe fn read_page(page: *const Page, mut read_counter: impl FnMut(u32) -> u64)
         let Page { index, offset, time_enabled, time_running, capabilities, width, .. } =
             unsafe { page.read_volatile() };
         let mut count = offset;
-        if index != 0 && capabilities & MAY_READ_COUNTERS != 0 {
+        let is_idle = index == 0 || capabilities & MAY_READ_COUNTERS == 0;
+        if !is_idle {
             let unused = 64u32.wrapping_sub(width.into());
             count = count.wrapping_add((read_counter(index - 1) as i64).wrapping_shl(unused).wrapping_shr(unused));
         }
         compiler_fence(Ordering::SeqCst);
         if lock() == before {
-            return Reading { count: count as u64, is_multiplexed: time_enabled != time_running };
+            return PartReading { count: count as u64, enabled: time_enabled, running: time_running, is_idle };
         }
     }
 }
@@ -192,7 +200,7 @@ mod tests {
         Page { index, offset, capabilities: MAY_READ_COUNTERS, width: 48, ..Page::default() }
     }
 
-    fn read(page: *const Page, counter: impl FnMut(u32) -> u64) -> Reading {
+    fn read(page: *const Page, counter: impl FnMut(u32) -> u64) -> PartReading {
         // SAFETY: the tests pass pages of their own.
         unsafe { read_page(page, counter) }
     }
@@ -220,8 +228,9 @@ mod tests {
     }
 
     #[test]
-    fn an_event_without_a_counter_has_its_offset_and_is_multiplexed() {
+    fn an_event_without_a_counter_has_its_offset_and_is_idle() {
         let waiting = Page { time_enabled: 20, time_running: 10, ..page(0, 55) };
-        assert_eq!(read(&waiting, |_| panic!("there is no counter")), Reading { count: 55, is_multiplexed: true });
+        let expected = PartReading { count: 55, enabled: 20, running: 10, is_idle: true };
+        assert_eq!(read(&waiting, |_| panic!("there is no counter")), expected);
     }
 }
