@@ -95,6 +95,11 @@ pub trait Decode {
     /// What assemblers call `register`.
     fn register_name(&self, register: Reg) -> String;
 
+    /// The registers that these operands in assembly language may name.
+    fn named_in(&self, _operands: &str) -> RegSet {
+        RegSet::ALL
+    }
+
     /// Whether `instruction`, which uses the stack pointer, may put an address derived from it anywhere else.
     fn reveals_stack_pointer(&self, _instruction: &Instruction, _code: &[u8]) -> bool {
         true

@@ -3,6 +3,8 @@
 //! The rewriter stores the map in the rewritten file, so that a profile needs no more than numbers. All addresses are
 //! link-time addresses of the original.
 
+mod build_id;
+mod debug_sections;
 mod location;
 mod mini_debug_info;
 mod names;
@@ -13,9 +15,11 @@ mod wire;
 
 use std::borrow::Cow;
 
+pub use build_id::{build_id, build_ids, masked_build_id};
+pub use debug_sections::{DEBUG_EDITS_SECTION, DebugEdits, debug_section, inflated};
 pub use location::{Location, SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use mini_debug_info::mini_debug_info;
-pub use names::{base_name, demangle, lasting_name, printable, routine_name};
+pub use names::{GUARD_SUFFIX, base_name, demangle, lasting_name, printable, routine_name};
 pub use numbering::{Numbering, Path};
 pub use origins::{AddressMap, Copied, ORIGINS_SECTION, Origins};
 pub use storage::{ALIGNMENT, DecodeError, EncodedRoutine, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};

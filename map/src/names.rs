@@ -5,6 +5,9 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::DemangleOptions;
 
+/// Ends the symbol of the guard before a copy, which only calls from outside the new code run.
+pub const GUARD_SUFFIX: &str = ".eelrs_guard";
+
 /// Longer symbols stay mangled.
 const MAX_SYMBOL: usize = 4096;
 /// Back-references let a short symbol expand exponentially, so demangling gives up after this many bytes.

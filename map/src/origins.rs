@@ -86,6 +86,13 @@ impl AddressMap {
         self.0.push(Copied { address: address.0, size, origins });
     }
 
+    /// Raises all new addresses by `distance`.
+    pub fn shift(&mut self, distance: u64) {
+        for object in &mut self.0 {
+            object.address = object.address.wrapping_add(distance);
+        }
+    }
+
     /// By address.
     pub fn objects(&self) -> &[Copied] {
         &self.0

@@ -2,10 +2,11 @@
 //!
 //! [`elf`] and [`unwind`] read the file, and [`analysis`] finds its routines. A [`selection`] settles which of them move.
 //! For each of those, one task of the [`driver`] has the [`profiler`] or a user's tool attach snippets as [`edit`]s, and
-//! has [`splice`] make an object of new code. [`link`] places the objects and writes the file, which [`verify`] can hold
-//! against the input.
+//! has [`splice`] make an object of new code. [`link`] places the objects and writes the file with its debug
+//! information. [`verify`] can hold that against the input.
 
 pub mod analysis;
+mod debug;
 pub mod driver;
 pub mod edit;
 pub mod elf;

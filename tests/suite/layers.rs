@@ -25,7 +25,7 @@ const CRATES: &[(&str, Rows)] = &[
             &["profiler"],
             &["probes"],
             &["link"],
-            &["splice"],
+            &["debug", "splice"],
             &["selection"],
             &["edit"],
             &["verify"],

@@ -1,6 +1,7 @@
 //! From bytes to [`Instruction`]s.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction as Iced, InstructionInfoFactory,
@@ -11,7 +12,7 @@ use smallvec::SmallVec;
 use super::abi::{self, RAX};
 use super::form::{self, is_read, is_write};
 use super::{X86_64, effects};
-use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, Reach, Reg, Sum, Traits};
+use crate::{Access, Addr, Decode, Effect, Flow, Instruction, Mention, MentionKind, Reach, Reg, RegSet, Sum, Traits};
 
 thread_local! {
     pub(super) static INFO: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
@@ -104,6 +105,16 @@ impl Decode for X86_64 {
             None if register.0 >= abi::FIRST_MASK => format!("%k{}", register.0 - abi::FIRST_MASK),
             None => format!("%{:?}", abi::to_iced(register)).to_lowercase(),
         }
+    }
+
+    fn named_in(&self, operands: &str) -> RegSet {
+        static BY_NAME: LazyLock<Vec<(String, Register)>> =
+            LazyLock::new(|| Register::values().map(|it| (format!("{it:?}").to_lowercase(), it)).collect());
+        let names = operands.split('%').skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+        // What iced calls `r8l` is `r8b` to assemblers.
+        let is_named =
+            |own: &str, name: &str| own == name || own.strip_suffix('l') == name.strip_suffix('b').or(Some(""));
+        names.filter_map(|name| abi::from_iced(BY_NAME.iter().find(|(own, _)| is_named(own, name))?.1)).collect()
     }
 
     fn reveals_stack_pointer(&self, instruction: &Instruction, code: &[u8]) -> bool {

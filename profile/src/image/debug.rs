@@ -6,23 +6,21 @@
 //! | the supplement that `dwz` makes | `.gnu_debugaltlink` or `.debug_sup` | the id in that section |
 //! | split DWARF, in `.dwo` and `.dwp` files | the skeleton unit's name for it, or the extension | the unit's id |
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use gimli::{Dwarf, DwarfPackage, EndianSlice, Reader as _, RunTimeEndian, SectionId};
 use memmap2::Mmap;
-use object::{CompressedData, CompressionFormat, File, Object, ObjectKind, ObjectSection};
+use object::{File, Object, ObjectKind, ObjectSection};
 
 use super::paths::path_of;
 use crate::file::map_file;
-use crate::map::UNSHIFTED_SUFFIX;
+use crate::map::{self, DebugEdits, build_id, build_ids, debug_section as section};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
-/// Deflate expands no further. It limits what a damaged header can make us allocate.
-const MAX_EXPANSION: u64 = 1032;
 /// What lines and inlined frames are made from.
 const SECTIONS: [SectionId; 11] = [
     SectionId::DebugAbbrev,
@@ -62,7 +60,9 @@ pub(crate) struct DebugInfo {
 struct DebugFile {
     /// `None` for the binary itself.
     separate: Option<Mmap>,
-    inflated: [OnceLock<Vec<u8>>; SECTIONS.len() + INDEXED_SECTIONS.len()],
+    edits: OnceLock<DebugEdits>,
+    /// The sections that are not in the file as they are needed.
+    restored: [OnceLock<Vec<u8>>; SECTIONS.len() + INDEXED_SECTIONS.len()],
 }
 
 impl DebugInfo {
@@ -180,41 +180,25 @@ impl DebugFile {
         DwarfPackage::load(|id| self.section(&file, id, id.dwo_name()), reader(&file, &[])).ok()
     }
 
-    /// Empty if it is missing, damaged or not needed.
+    /// As the original has it. Empty if it is missing, damaged or not needed.
     fn section<'a>(&'a self, file: &File<'a>, id: SectionId, name: Option<&str>) -> gimli::Result<Reader<'a>> {
         let read = || {
-            let inflated = &self.inflated[SECTIONS.iter().chain(&INDEXED_SECTIONS).position(|&it| it == id)?];
-            let stored = section(file, name?)?.compressed_data().ok()?;
-            if stored.format == CompressionFormat::None {
-                return Some(stored.data);
+            let restored = &self.restored[SECTIONS.iter().chain(&INDEXED_SECTIONS).position(|&it| it == id)?];
+            if let Some(bytes) = restored.get() {
+                return Some(&bytes[..]);
             }
-            if stored.uncompressed_size / MAX_EXPANSION > stored.data.len() as u64 {
-                return None;
+            let contents = map::inflated(section(file, name?)?.compressed_data().ok()?)?;
+            match self.edits.get_or_init(|| DebugEdits::of(file)).undo(name?, contents) {
+                Cow::Borrowed(bytes) => Some(bytes),
+                Cow::Owned(bytes) => Some(restored.get_or_init(|| bytes)),
             }
-            Some(inflated.get_or_init(|| inflate(stored).unwrap_or_default()))
         };
         Ok(reader(file, read().unwrap_or_default()))
     }
 }
 
-fn inflate(stored: CompressedData<'_>) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; usize::try_from(stored.uncompressed_size).ok()?];
-    match stored.format {
-        CompressionFormat::Zlib => flate2::bufread::ZlibDecoder::new(stored.data).read_exact(&mut bytes).ok()?,
-        _ => _ = ruzstd::decoding::FrameDecoder::new().decode_all(stored.data, &mut bytes).ok()?,
-    }
-    Some(bytes)
-}
-
 fn reader<'a>(file: &File<'_>, bytes: &'a [u8]) -> Reader<'a> {
     EndianSlice::new(bytes, if file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big })
-}
-
-/// Also by the name that older tools give a compressed section, and by those that a shifted file has.
-fn section<'a, 'f>(file: &'f File<'a>, name: &str) -> Option<object::Section<'a, 'f>> {
-    let find =
-        |name: &str| file.section_by_name(name).or_else(|| file.section_by_name(&format!("{name}{UNSHIFTED_SUFFIX}")));
-    find(name).or_else(|| find(&name.replacen('.', ".z", 1)))
 }
 
 fn has_lines(file: &File<'_>) -> bool {
@@ -239,7 +223,7 @@ fn describes(candidate: &[u8], binary: &File<'_>) -> bool {
         return false;
     }
     match (build_id(binary), binary.gnu_debuglink()) {
-        (Some(id), _) => build_id(&file) == Some(id),
+        (Some(_), _) => build_ids(binary).iter().any(|id| build_id(&file) == Some(id)),
         (None, Ok(Some((_, checksum)))) => {
             let mut actual = flate2::Crc::new();
             actual.update(candidate);
@@ -249,15 +233,16 @@ fn describes(candidate: &[u8], binary: &File<'_>) -> bool {
     }
 }
 
-pub(crate) fn build_id<'a>(file: &File<'a>) -> Option<&'a [u8]> {
-    file.build_id().ok().flatten().filter(|id| !id.is_empty())
+/// The file that has the DWARF which was split off the binary `image`, which is at `path`.
+pub fn separate_debug_file(image: &[u8], path: &Path) -> Option<Mmap> {
+    DebugInfo::find(image, path, &[])?.main.separate
 }
 
 /// The first with lines, or else the first with symbols.
 fn find_debug_file(binary: &File<'_>, path: &Path, roots: &[PathBuf]) -> Option<(DebugFile, PathBuf)> {
     let mut paths = roots.to_vec();
-    if let Some(id) = build_id(binary) {
-        paths.extend(by_build_id(id, roots));
+    for id in build_ids(binary) {
+        paths.extend(by_build_id(&id, roots));
     }
     if let Ok(Some((link, _))) = binary.gnu_debuglink()
         && let Some(name) = path_of(link).file_name()

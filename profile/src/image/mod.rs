@@ -16,8 +16,9 @@ use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use memmap2::Mmap;
 
-use crate::map::{Location, MAGIC};
-pub(crate) use debug::{DebugInfo, Reader, build_id, hexadecimal, is_debug_file_of};
+use crate::map::{IDENTITY_OFFSET, Location};
+pub use debug::separate_debug_file;
+pub(crate) use debug::{DebugInfo, Reader, hexadecimal, is_debug_file_of};
 pub(crate) use gaps::Gaps;
 pub use paths::SourceMap;
 pub(crate) use paths::{path_of, tidy};
@@ -103,8 +104,8 @@ impl Image {
 
 fn added_code(bytes: &[u8]) -> Option<Range<usize>> {
     let location = Location::find(&object::File::parse(bytes).ok()?).ok()?;
-    // Headers, and tables of the original that had to make room for those, come before the map. Its magic number stays,
-    // since the shift is found by it.
-    let start = (location.start + MAGIC.len()).min(location.segment.len());
+    // Headers, and tables of the original that had to make room for those, come before the map. Its header stays, since
+    // the shift and the original's build id are found by that.
+    let start = (location.start + IDENTITY_OFFSET + size_of::<u128>()).min(location.segment.len());
     Some(location.segment_offset + start..location.segment_offset + location.segment.len())
 }

@@ -12,7 +12,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::image::{build_id, hexadecimal};
+use crate::image::hexadecimal;
 use crate::map::{self, Location};
 use crate::model::Object;
 
@@ -130,8 +130,10 @@ impl<'a> Code<'a> {
         })
     }
 
+    /// The original's. Files from before there were origins state that as their own.
     pub fn build_id(&self) -> Option<String> {
-        build_id(&self.file).map(hexadecimal)
+        let is_masked = self.file.section_by_name(map::ORIGINS_SECTION).is_some();
+        map::build_ids(&self.file).get(usize::from(is_masked)).map(|id| hexadecimal(id))
     }
 
     pub fn abi(&self) -> Option<&'static Abi> {

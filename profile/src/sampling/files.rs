@@ -13,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::unwinding::{Rule, Stack, Tables};
 use crate::file::map_file;
-use crate::image::{Symbols, build_id, path_of};
+use crate::image::{Symbols, path_of};
+use crate::map::build_id;
 use crate::map::{AddressMap, Location, ORIGINS_SECTION, stored_identity};
 use crate::model::{Profile, RoutineKey};
 use crate::original::Original;

@@ -38,6 +38,7 @@ pub(super) fn doubt_all(program: &Program<'_>, survey: &Survey, reserved: &Reser
     }
     doubts.extend(thickets::doubts(program, routines));
     doubts.extend(ladders(routines));
+    doubts.extend(checked_callers(program, survey, routines));
     doubts.extend(site_tables::doubts(program, survey, routines));
     doubts.extend(code_as_data::doubts(program, survey, routines));
     for (id, doubt) in doubts {
@@ -63,6 +64,42 @@ fn ladders(routines: &Routines) -> Vec<(RoutineId, Doubt)> {
         }
     }
     ladders
+}
+
+/// The callers of routines that have both the end of the text and their return address in hand:
+///
+/// ```text
+/// mov 8(%rbp), %rbx
+/// lea etext(%rip), %rax
+/// cmp %rax, %rbx
+/// ```
+fn checked_callers(program: &Program<'_>, survey: &Survey, routines: &Routines) -> Vec<(RoutineId, Doubt)> {
+    let mentions = program.text_end().map_or(&[][..], |end| survey.mentions_in(end..end + 1));
+    let mut checkers: Vec<RoutineId> = mentions.iter().filter_map(|mention| routines.holding(mention.from)).collect();
+    checkers.sort_unstable();
+    checkers.dedup();
+    let mut doubts = Vec::new();
+    for id in checkers.into_iter().filter(|&id| reads_return_address(program, &routines[id])) {
+        let doubt = Doubt::CalleeChecksCaller(routines[id].fragments[0].start);
+        doubts.extend(routines.callers(id).iter().map(|&caller| (caller, doubt.clone())));
+    }
+    doubts
+}
+
+/// Whether `routine` takes its return address for another purpose than to save it or to return.
+fn reads_return_address(program: &Program<'_>, routine: &Found) -> bool {
+    let frames = RoutineFrames::of(program, routine);
+    let reads = |instruction: &Instruction| {
+        if let Some((link, _)) = program.isa.return_link() {
+            return instruction.reads.contains(link)
+                && !instruction.traits.intersects(Traits::STORES | Traits::RENAMES);
+        }
+        let Some((base, end)) = frames.end_at(instruction.address, program.abi()) else { return false };
+        let slot = (Some(base), None, end - i64::from(program.image.word));
+        let accesses = program.isa.accesses(instruction, program.bytes(instruction));
+        accesses.iter().any(|access| access.loads && access.at.is_some_and(|at| (at.base, at.index, at.offset) == slot))
+    };
+    routine.body.graph.all_instructions().iter().filter(|it| it.flow == Flow::Next).any(reads)
 }
 
 /// The start and the abort handler of the sequence, if `pointer` is the `start_ip` of a `struct rseq_cs`.

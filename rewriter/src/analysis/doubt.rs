@@ -29,6 +29,9 @@ pub enum Doubt {
     /// The callee returns its return address, from which the routine finds data or code.
     #[error("it gets its own address from a callee, at {0}")]
     AddressFromCall(Addr),
+    /// The routine at this address would find that a copy lies beyond `etext`.
+    #[error("a callee checks whether it is called from the program's text, at {0}")]
+    CalleeChecksCaller(Addr),
     /// A signal handler may look for the interrupted address among its labels.
     #[error("other code compares an address with its labels")]
     AddressCompared,

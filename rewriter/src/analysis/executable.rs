@@ -11,6 +11,14 @@ pub struct Executable<'a> {
     pub(crate) analysis: Analysis<'a>,
 }
 
+/// The wish that a debugger can show variables and stop at every line. Probes then leave frames as they are, overwrite
+/// only temporaries, and copy each block once where they can.
+#[derive(Clone, Copy, Default)]
+pub struct Debugging<'a> {
+    /// The file that has the DWARF, if that has been split off.
+    pub separate_file: Option<&'a [u8]>,
+}
+
 impl<'a> Executable<'a> {
     /// Analyses a file, which need not be trusted.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
@@ -21,6 +29,11 @@ impl<'a> Executable<'a> {
             ));
         }
         Ok(Self { analysis: Analysis::of(program)? })
+    }
+
+    /// Has rewrites of it respect this wish.
+    pub fn set_debugging(&mut self, debugging: Debugging<'a>) {
+        self.analysis.debugging = Some(debugging);
     }
 
     /// The name of its target, such as `x86_64`.

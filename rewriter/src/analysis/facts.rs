@@ -217,5 +217,7 @@ fn borrowable(routine: Routine<'_>) -> RegSet {
     }
     let of_callers = abi.convention.preserved - saved;
     let stack_home: RegSet = abi.registers.stack_home.iter().map(|home| home.register).collect();
-    !(of_callers | abi.registers.stack_pointer | stack_home)
+    let free = !(of_callers | abi.registers.stack_pointer | stack_home);
+    // A debugger shows variables long after the program has last used them.
+    if routine.analysis.debugging.is_some() { free & abi.convention.temporaries } else { free }
 }

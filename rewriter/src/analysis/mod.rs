@@ -26,6 +26,7 @@ mod stack;
 #[cfg(test)]
 mod tests;
 mod thickets;
+mod tracepoints;
 mod windows;
 
 use std::sync::OnceLock;
@@ -39,7 +40,7 @@ pub use copies::{BlockCopy, Copies};
 pub(crate) use discovery::survey::Origin;
 pub(crate) use discovery::{Found, Survey};
 pub use doubt::Doubt;
-pub use executable::Executable;
+pub use executable::{Debugging, Executable};
 pub use facts::RoutineFacts;
 pub(crate) use facts::{Facts, WaitingFacts};
 pub use flow::Dispatch;
@@ -66,6 +67,7 @@ pub(crate) struct Analysis<'a> {
     pub(crate) recovery: Recovery,
     pub(crate) attributes: RoutineMap<Attributes>,
     pub(crate) summaries: Summaries,
+    pub(crate) debugging: Option<Debugging<'a>>,
     stacks: stack::Stacks,
     /// The entries that the file exports, by name.
     own_symbols: OnceLock<FxHashMap<String, Addr>>,
@@ -90,7 +92,8 @@ impl<'a> Analysis<'a> {
             || Summaries::new(&program, &survey, &routines),
             || stack::Stacks::new(&program, &survey, &routines),
         );
-        Ok(Self { program, survey, routines, recovery, attributes, summaries, stacks, own_symbols: OnceLock::new() })
+        let (debugging, own_symbols) = (None, OnceLock::new());
+        Ok(Self { program, survey, routines, recovery, attributes, summaries, debugging, stacks, own_symbols })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

@@ -1,5 +1,6 @@
 //! The input as every analysis sees it: its bytes, its unwind tables, and the back end that reads its code.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use eelrs_arch::{Abi, Addr, Effect, Expression, Instruction, Isa, Machine, Mention, Reg, Sum, Traits};
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::callee::{Callee, Library};
 use super::flow::slice::extend;
+use super::tracepoints::Tracepoints;
 use crate::elf::{Code, Image, Kind};
 use crate::unwind::{FrameTable, Frames};
 use crate::{Error, Result};
@@ -25,6 +27,7 @@ pub(crate) struct Program<'a> {
     text: (Addr, &'a [u8]),
     /// What most linkage stubs lead to, by their address, with the word that each jumps through.
     stubs: FxHashMap<Addr, (Callee, Addr)>,
+    tracepoints: Tracepoints,
 }
 
 impl<'a> Program<'a> {
@@ -47,7 +50,8 @@ impl<'a> Program<'a> {
         let largest = image.segments().iter().filter(|it| it.executable).max_by_key(|it| it.memory_size);
         let text = largest.map_or((Addr(0), &[][..]), |segment| (segment.address, image.bytes_at(segment.address)));
         let frames = Frames::parse(&image)?;
-        let mut program = Self { frames, image, abi: isa.abi(), isa, text, stubs: FxHashMap::default() };
+        let tracepoints = Tracepoints::find(&image, &*isa);
+        let mut program = Self { frames, image, abi: isa.abi(), isa, text, tracepoints, stubs: FxHashMap::default() };
         program.stubs = program.read_stubs();
         Ok(program)
     }
@@ -104,7 +108,22 @@ impl<'a> Program<'a> {
     /// Decodes an instruction, and leaves in `mentions` the addresses that it names.
     pub(crate) fn decode_noting(&self, address: Addr, mentions: &mut Vec<Mention>) -> Option<Instruction> {
         mentions.clear();
-        self.isa.decode(self.bytes_at(address), address, mentions)
+        self.isa.decode(self.bytes_at(address), address, mentions).map(|it| self.tracepoints.adjusted(it))
+    }
+
+    /// Decodes one instruction after the other from `address` on, until `take` has had enough.
+    #[inline]
+    pub(crate) fn decode_run(&self, address: Addr, mut take: impl FnMut(Instruction) -> bool) {
+        self.isa.decode_run(self.bytes_at(address), address, &mut |it, _| take(self.tracepoints.adjusted(it)));
+    }
+
+    pub(crate) fn has_tracepoint_in(&self, range: &Range<Addr>) -> bool {
+        self.tracepoints.has_any_in(range)
+    }
+
+    /// Where the code ends, which linkers call `etext`.
+    pub(crate) fn text_end(&self) -> Option<Addr> {
+        self.image.code().last().map(|code| code.range.end)
     }
 
     pub(crate) fn effects(&self, instruction: &Instruction) -> SmallVec<[Effect; 2]> {

@@ -192,6 +192,7 @@ impl Linking<'_> {
         description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
         let extras = Extras {
             description: &description,
+            identity: map.identity,
             graphs: self.graphs,
             runtime: self.runtime.map(|(runtime, config)| (runtime, Config { identity: map.identity, ..config })),
             start: self.runtime.and_then(|_| guards::start(selection.executable())),

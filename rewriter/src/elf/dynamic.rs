@@ -32,7 +32,7 @@ const ADDRESSES: [DynamicTag; 20] = [
     elf::DT_VERDEF,
     elf::DT_VERNEED,
 ];
-const DT_MIPS_XHASH: DynamicTag = DynamicTag(0x7000_0036);
+pub(super) const DT_MIPS_XHASH: DynamicTag = DynamicTag(0x7000_0036);
 const MIPS_ADDRESSES: [DynamicTag; 5] =
     [elf::DT_MIPS_RLD_MAP, elf::DT_MIPS_OPTIONS, elf::DT_MIPS_PLTGOT, elf::DT_MIPS_RWPLT, DT_MIPS_XHASH];
 const DT_X86_64_PLT: DynamicTag = DynamicTag(0x7000_0000);
@@ -130,6 +130,12 @@ impl Image<'_> {
             Some(patch(self.dynamic.index(tag).or_else(|| free.next())?, tag, value.0))
         };
         wanted.iter().map(place).collect()
+    }
+
+    /// The same for those of them that are there already.
+    pub(super) fn change_dynamic_entries(&self, wanted: &[(DynamicTag, NewAddr)]) -> Vec<(Addr, Vec<u8>)> {
+        let present: Vec<_> = wanted.iter().copied().filter(|&(tag, _)| self.dynamic.index(tag).is_some()).collect();
+        self.set_dynamic_entries(&present).unwrap_or_default()
     }
 
     /// Whether this is a library whose table has no room for an initialiser and a finaliser. lld leaves none spare.

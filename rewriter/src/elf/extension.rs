@@ -67,6 +67,29 @@ impl NewSection {
     }
 }
 
+/// A section that is only for tools. It takes the place of any that has its name.
+#[derive(Clone, Debug)]
+pub struct Unloaded {
+    /// Its name.
+    pub name: String,
+    /// It consists of notes.
+    pub is_note: bool,
+    /// Its contents, in any number of parts. Without any, the old one only goes.
+    pub parts: Vec<Vec<u8>>,
+}
+
+impl Unloaded {
+    /// A section with these contents.
+    pub fn new(name: &str, bytes: Vec<u8>) -> Self {
+        Self { name: name.into(), is_note: false, parts: vec![bytes] }
+    }
+
+    /// The end of the section that has this name.
+    pub fn removal(name: &str) -> Self {
+        Self { name: name.into(), is_note: false, parts: Vec::new() }
+    }
+}
+
 /// A name for added code.
 #[derive(Clone, Debug)]
 pub struct NewSymbol {
@@ -83,8 +106,8 @@ pub struct NewSymbol {
 pub struct Additions {
     /// By address. The writable ones come last and start on a multiple of the page size, and zeros follow data.
     pub sections: Vec<NewSection>,
-    /// The names and contents of sections that are only for tools.
-    pub unloaded: Vec<(&'static str, Vec<u8>)>,
+    /// Sections that are only for tools.
+    pub unloaded: Vec<Unloaded>,
     /// They become local function symbols.
     pub symbols: Vec<NewSymbol>,
     /// Bytes that replace the original's.
@@ -142,6 +165,11 @@ impl<'a> Extension<'a> {
         self.placement.shift
     }
 
+    /// Where the output has what the input has at `address`.
+    pub(super) fn final_address(&self, address: Addr) -> NewAddr {
+        NewAddr(self.placement.room.translate(address).unwrap_or(address.0)) + self.shift()
+    }
+
     /// The addresses that these additions take up, with those of the headers and of a dynamic table that moves.
     pub fn size_of(&self, additions: &Additions) -> u64 {
         let end = additions.sections.last().map_or(self.start(), NewSection::end);
@@ -189,7 +217,7 @@ impl<'a> Extension<'a> {
                 segments.push(segment);
                 dynamic_table = Some((ProgramHeader { kind: elf::PT_DYNAMIC, alignment: 8, ..segment }, bytes));
             }
-            None => {}
+            None => apply(image, &image.change_dynamic_entries(&additions.dynamic_entries), &mut original)?,
         }
 
         let added_end = file_end(&segments).max(placement.offset);
@@ -231,8 +259,9 @@ impl<'a> Extension<'a> {
         HeaderField::Entry.set(&mut file.head, format, additions.entry.map_or(image.entry.0, |entry| entry.0));
         let frames = additions.sections.iter().find(|section| section.role == Role::EhFrame);
         headers.write(frames.map(|section| section.address), &mut file.head)?;
-        for (name, contents) in additions.unloaded {
-            sections.add_unloaded(name, contents, &mut file);
+        for Unloaded { name, is_note, parts } in &mut additions.unloaded {
+            let kind = if *is_note { elf::SHT_NOTE } else { elf::SHT_PROGBITS };
+            sections.put_unloaded(name, kind, std::mem::take(parts), &mut file);
         }
         let payload = Payload::find(image);
         sections.write(&additions.symbols, payload.as_ref(), &mut file)?;

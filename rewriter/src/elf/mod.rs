@@ -2,6 +2,7 @@
 
 mod consistency;
 mod dynamic;
+mod exports;
 mod extension;
 #[cfg(test)]
 pub(crate) mod fixtures;
@@ -12,6 +13,7 @@ mod inferred;
 mod marks;
 mod mini_debug_info;
 mod module;
+mod notes;
 mod output;
 mod payload;
 mod placement;
@@ -25,7 +27,8 @@ mod symbols;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use extension::{Additions, Extension, NewSection, NewSymbol, Role};
+pub(crate) use exports::Exports;
+pub use extension::{Additions, Extension, NewSection, NewSymbol, Role, Unloaded};
 pub(crate) use format::Format;
 pub use image::{Code, Image, Kind, Segment};
 pub(crate) use marks::Mark;

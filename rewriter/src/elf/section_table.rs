@@ -102,10 +102,25 @@ impl<'a> SectionTable<'a> {
         });
     }
 
-    /// Appends a section that is not loaded to `file`.
-    pub fn add_unloaded(&mut self, name: &'static str, contents: Vec<u8>, file: &mut Output) {
-        let index = self.add_table(name.as_bytes(), elf::SHT_PROGBITS);
-        self.append_contents(index, contents, file);
+    /// Appends a section that is not loaded to `file`. It gets the index of any that it replaces.
+    pub fn put_unloaded(&mut self, name: &'a str, kind: elf::SectionType, parts: Vec<Vec<u8>>, file: &mut Output) {
+        let compressed_name = name.replacen('.', ".z", 1);
+        let is_old = |it: &SectionHeader| {
+            !it.has(elf::SHF_ALLOC) && (it.name == name.as_bytes() || it.name == compressed_name.as_bytes())
+        };
+        let index = match self.sections.iter().position(is_old) {
+            Some(index) => index,
+            None if parts.is_empty() => return,
+            None => self.add_table(name.as_bytes(), kind),
+        };
+        let name = if parts.is_empty() { ".eelrs.removed" } else { name };
+        let alignment = if kind == elf::SHT_NOTE { 4 } else { 1 };
+        self.sections[index] = SectionHeader { name: name.as_bytes(), kind, alignment, ..SectionHeader::default() };
+        self.append_contents(index, Vec::new(), file);
+        for part in parts {
+            self.sections[index].size += part.len() as u64;
+            file.append(part);
+        }
     }
 
     /// Appends the symbols, the names and the section headers to `file`. They end where the `payload` can start.
@@ -151,7 +166,7 @@ impl<'a> SectionTable<'a> {
         Ok(())
     }
 
-    fn add_table(&mut self, name: &'static [u8], kind: elf::SectionType) -> usize {
+    fn add_table(&mut self, name: &'a [u8], kind: elf::SectionType) -> usize {
         self.sections.push(SectionHeader { name, kind, alignment: 1, ..SectionHeader::default() });
         self.sections.len() - 1
     }

@@ -75,8 +75,6 @@ impl Image<'_> {
 
 /// The file offsets of each `st_value` that is an address, in the table at `start`.
 fn symbol_fields<'a>(start: u64, symbols: &'a [RawSymbol]) -> impl Iterator<Item = u64> + 'a {
-    // An undefined function may have the address of its linkage stub.
-    let is_stub = |symbol: &RawSymbol| !symbol.is_defined() && symbol.kind == elf::STT_FUNC && symbol.value != 0;
-    let with_address = (0..).zip(symbols).filter(move |(_, symbol)| symbol.is_address() || is_stub(symbol));
+    let with_address = (0..).zip(symbols).filter(|(_, symbol)| symbol.is_address() || symbol.is_stub());
     with_address.map(move |(index, _)| start + index * size_of::<elf::Sym64<object::Endianness>>() as u64 + 8)
 }

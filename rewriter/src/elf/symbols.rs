@@ -73,6 +73,11 @@ impl<'a> RawSymbol<'a> {
         self.is_defined() && self.section != elf::SHN_ABS && self.kind != elf::STT_TLS
     }
 
+    /// Whether it is an undefined function that has the address of its linkage stub.
+    pub fn is_stub(&self) -> bool {
+        !self.is_defined() && self.kind == elf::STT_FUNC && self.value != 0
+    }
+
     pub fn is_preemptible(&self) -> bool {
         self.binding != elf::STB_LOCAL && self.other & 3 == elf::STV_DEFAULT.0
     }

@@ -9,7 +9,6 @@ use rayon::prelude::*;
 
 use super::{Added, Extras, Runtime};
 use crate::analysis::{Analysis, Executable, RoutineId, RoutineMap};
-use crate::elf::NewSymbol;
 use crate::splice::{Object, Table};
 use crate::unwind::{RuntimeFrames, Tables};
 use crate::{Error, Result};
@@ -252,19 +251,13 @@ impl<'a> Layout<'a> {
         data
     }
 
-    /// Each copy gets the name of its original, so that debuggers and profilers show it.
-    pub fn symbols(&self) -> Vec<NewSymbol> {
-        let mut symbols = Vec::new();
-        for (object, &address) in self.objects.iter().zip(&self.addresses) {
-            for fragment in &object.fragments {
-                let name = match self.analysis.program.names_at(fragment.original).next() {
-                    Some(name) => name.to_owned(),
-                    None => map::routine_name(None, fragment.original.0).into_owned(),
-                };
-                let Range { start, end } = fragment.offsets;
-                symbols.push(NewSymbol { name, address: address + start.into(), size: (end - start).into() });
-            }
-        }
-        symbols
+    /// Where calls enter the copy of the routine that starts at `address`, and the bytes from there to its first
+    /// fragment's end.
+    pub fn copy_of(&self, address: Addr) -> (NewAddr, u64) {
+        let find = || {
+            let index = self.object_of[self.analysis.routines.holding(address)?]? as usize;
+            super::fragment_copies(&self.objects[index], self.addresses[index]).next()
+        };
+        find().map_or(Default::default(), |copy| (copy.entry, copy.new.end - copy.entry))
     }
 }

@@ -1,24 +1,26 @@
 //! Giving the new code its addresses, and writing the file.
 //!
-//! What is added, in order: the tool's description of the rewrite, graphs for the runtime, constants and jump tables, the tool's own
+//! What is added, in order: the tool's description of the rewrite, graphs for the runtime, exported symbols, constants and jump tables, the tool's own
 //! functions, the code, the unwind tables and the runtime; then in a writable segment the runtime's zeros, the state
 //! and the data of those functions. All that goes above the original, unless gigabytes of its data are in the way: old
 //! and new code have to reach each other. Then it goes below.
 
 mod added;
+mod descriptions;
 mod hooks;
 mod layout;
 mod patches;
 mod runtime;
 
 pub use added::Added;
-use eelrs_arch::{Addr, Snippet};
+use eelrs_arch::{Addr, NewAddr, Snippet};
 use eelrs_map::{self as map, AddressMap};
 use eelrs_runtime::interface::Config;
 pub use runtime::Runtime;
 
 use self::layout::Layout;
-use crate::elf::{Additions, Extension, Image, NewSection, Output, Role};
+use crate::debug::{Copies, FragmentCopy};
+use crate::elf::{Additions, Exports, Extension, Image, NewSection, Output, Role, Unloaded};
 use crate::selection::Selection;
 use crate::splice::{self, Object};
 use crate::{Error, Result};
@@ -33,6 +35,8 @@ const HIGH_END: Addr = Addr(1 << 26);
 pub(crate) struct Extras<'a> {
     /// The contents of the section that marks the file as rewritten. It starts like a program map.
     pub description: &'a [u8],
+    /// That map's.
+    pub identity: [u8; 16],
     /// See [`Config::graphs`]. Empty if there are none.
     pub graphs: &'a [u8],
     /// The runtime and its settings, if snippets need it.
@@ -61,17 +65,37 @@ pub(crate) fn file(
     if let Some(section) = additions.sections.iter_mut().find(|section| section.name == HELPERS) {
         section.parts.extend(helpers.into_iter().map(|helper| helper.bytes));
     }
-    let mut address_map = AddressMap::default();
+    let (mut address_map, mut fragments) = (AddressMap::default(), Vec::new());
     if let Some(text) = additions.sections.iter_mut().find(|section| section.name == TEXT) {
-        let mut address = text.address + extension.shift();
-        for Object { bytes, origins, .. } in objects {
-            address_map.push(address, bytes.len() as u32, origins);
-            address = address + bytes.len() as u64;
-            text.parts.push(bytes);
+        let mut address = text.address;
+        for object in objects {
+            fragments.extend(fragment_copies(&object, address));
+            address_map.push(address, object.bytes.len() as u32, object.origins);
+            address = address + object.bytes.len() as u64;
+            text.parts.push(object.bytes);
         }
     }
-    additions.unloaded.push((map::ORIGINS_SECTION, address_map.encode()));
+    additions.symbols.splice(..0, descriptions::symbols(selection.executable, &fragments));
+    let copies = Copies::new(fragments, &address_map);
+    descriptions::add(selection.executable, &extension, &copies, &extras.identity, &mut additions);
+    address_map.shift(extension.shift());
+    additions.unloaded.push(Unloaded::new(map::ORIGINS_SECTION, address_map.encode()));
     Ok((extension.write(additions)?, address_map))
+}
+
+/// The fragments of `object`, which is at `address`.
+fn fragment_copies(object: &Object, address: NewAddr) -> impl Iterator<Item = FragmentCopy> {
+    object.fragments.iter().filter_map(move |fragment| {
+        let new = address + fragment.offsets.start.into()..address + fragment.offsets.end.into();
+        let entry = object.entry(fragment.original.start).map(|offset| address + offset.into());
+        Some(FragmentCopy {
+            routine: object.routine?,
+            original: fragment.original.clone(),
+            entry: entry.filter(|entry| new.contains(entry)).unwrap_or(new.start),
+            new,
+            has_grown: object.has_grown,
+        })
+    })
 }
 
 fn on_best_side<'a>(
@@ -138,11 +162,18 @@ fn additions(
     let image = selection.executable.image();
     let description = NewSection::new(map::SECTION, Role::ReadOnly, extension.start(), extras.description.to_vec());
     let graphs = description.end();
-    let mut layout = Layout::new(selection.executable, objects, extras, graphs + extras.graphs.len() as u64);
+    let exports = Exports::new(image, |address| {
+        let routine = selection.executable.routine_holding(address);
+        routine.is_some_and(|routine| routine.address() == address && selection.treatment(routine.id()).is_copied())
+    });
+    let after_graphs = graphs + extras.graphs.len() as u64;
+    let (unfilled, _) = exports.section(extension, after_graphs, |_| Default::default());
+    let mut layout = Layout::new(selection.executable, objects, extras, unfilled.end());
     let unwind_tables = layout.settle()?;
 
+    let (exported, dynamic_entries) = exports.section(extension, after_graphs, |address| layout.copy_of(address));
     let mut additions = Additions {
-        symbols: layout.symbols(),
+        dynamic_entries,
         entry: extras.start.as_ref().and(layout.last_stub()),
         patches: layout.patches(&selection.patches, extras.trap_original)?,
         ..Additions::default()
@@ -152,6 +183,7 @@ fn additions(
     additions
         .sections
         .extend(graphs.map(|at| NewSection::new(".eelrs.graphs", Role::ReadOnly, at, extras.graphs.into())));
+    additions.sections.push(exported);
     additions.sections.push(NewSection::new(".eelrs.rodata", Role::ReadOnly, layout.data.start, layout.write_data()));
     let mut tool = None;
     if let (Some(added), Some((runtime, config))) = (extras.added, extras.runtime) {
@@ -168,7 +200,7 @@ fn additions(
     if let Some((runtime, config)) = &extras.runtime {
         let hook = |hook| runtime.hook(hook, layout.runtime_bias);
         additions.patches.extend(hooks::patches(image, hook)?);
-        additions.dynamic_entries = hooks::dynamic_entries(image, hook);
+        additions.dynamic_entries.extend(hooks::dynamic_entries(image, hook));
         additions.sections.extend(runtime.sections(image, config, layout.runtime_bias, extension, (tool, graphs))?);
         additions.symbols.extend(runtime.symbols(layout.runtime_bias));
     }

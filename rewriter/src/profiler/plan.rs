@@ -101,7 +101,9 @@ impl Plan {
 
 fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget {
     match &options.guide {
-        _ if routine.dispatch() == Dispatch::Anywhere => Budget { size: 0, density: 0.0, share: 0.0 },
+        _ if routine.dispatch() == Dispatch::Anywhere || routine.analysis.debugging.is_some() => {
+            Budget { size: 0, density: 0.0, share: 0.0 }
+        }
         Some(guide) if weights.are_counts => {
             Budget { size: 4 * routine.size() + 256, density: guide.total as f32 * 1e-7, share: 0.01 }
         }

@@ -24,7 +24,7 @@ pub(super) struct Draft {
 
 /// The copy of one fragment.
 pub(super) struct Piece {
-    pub original: Addr,
+    pub original: std::ops::Range<Addr>,
     pub start: Label,
     pub end: Label,
     /// The landing pads that its calls use, sorted.

@@ -69,7 +69,7 @@ impl Splicer<'_> {
             let pads = self.fragment(fragment, blocks, &landings)?;
             self.out.flush_cold();
             self.out.bind(end);
-            self.draft.pieces.push(Piece { original: fragment.start, start, end, pads });
+            self.draft.pieces.push(Piece { original: fragment.clone(), start, end, pads });
         }
         for block in self.graph.entered_by(Entrances::CALL | Entrances::LABEL) {
             let (address, is_entry) =
@@ -160,7 +160,7 @@ impl Splicer<'_> {
         if is_branch && follows(first) && !follows(edge) && can_invert() {
             return Some(first);
         }
-        (graph[edge].kind == EdgeKind::Next || graph[edge].to == Destination::Nowhere || is_bare_jump(last))
+        (graph[edge].kind == EdgeKind::Next || graph[edge].to == Destination::Nowhere || self.is_bare_jump(last))
             .then_some(edge)
     }
 
@@ -401,13 +401,14 @@ impl Splicer<'_> {
                 Flow::Call(_) | Flow::IndirectCall if let Some(bound) = self.edits.bound_calls.get(&block) => {
                     self.bound_call(block, bound.import)?;
                 }
-                Flow::Next if instruction.traits.intersects(Traits::NOP | Traits::LANDING) => {}
+                Flow::Next if instruction.traits.contains(Traits::LANDING) => {}
+                Flow::Next if instruction.traits.contains(Traits::NOP) && !self.keeps_every_line() => {}
                 Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
                 Flow::Call(target) => {
                     let target = self.outside(target);
                     isa.retarget(&mut self.out, instruction, code, target);
                 }
-                Flow::Jump(_) if is_bare_jump(instruction) => {}
+                Flow::Jump(_) if self.is_bare_jump(instruction) => {}
                 Flow::Jump(_) | Flow::Branch(_) => {
                     let taken = graph.edges_from(block).next().expect("every block has an edge");
                     if self.is_in_line(taken) {
@@ -476,7 +477,7 @@ impl Splicer<'_> {
             }
             _ => None,
         }
-        .filter(|_| !is_bare_jump(graph.last(block)))
+        .filter(|_| !self.is_bare_jump(graph.last(block)))
     }
 
     /// Says how to unwind between the last instruction of `block` and the end of `edge`.
@@ -486,9 +487,17 @@ impl Splicer<'_> {
         let start = self.graph[edge].target().map(|target| self.graph.address(target));
         self.unwind_like(start.filter(|&start| self.fragment_of(start) == self.fragment_of(last)).unwrap_or(last));
     }
-}
 
-/// Whether `instruction` does nothing but jump, so that any other jump can take its place.
-fn is_bare_jump(instruction: &Instruction) -> bool {
-    matches!(instruction.flow, Flow::Jump(_)) && instruction.slot == DelaySlot::None && instruction.writes.is_empty()
+    /// Whether `instruction` does nothing but jump, so that any other jump can take its place.
+    fn is_bare_jump(&self, instruction: &Instruction) -> bool {
+        matches!(instruction.flow, Flow::Jump(_))
+            && instruction.slot == DelaySlot::None
+            && instruction.writes.is_empty()
+            && !self.keeps_every_line()
+    }
+
+    /// A line of source may be nothing but a `nop` or a jump, and a breakpoint on it needs an instruction.
+    fn keeps_every_line(&self) -> bool {
+        self.routine.analysis.debugging.is_some()
+    }
 }

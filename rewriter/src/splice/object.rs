@@ -30,6 +30,8 @@ pub struct Object {
     pub(crate) tables: Vec<Table>,
     pub(crate) fragments: Vec<Fragment>,
     pub(crate) origins: Origins,
+    /// Its frame is larger than the original's.
+    pub(crate) has_grown: bool,
     /// For each entry of the original, where calls from new code go. Sorted.
     entries: Vec<(Addr, u32)>,
     /// For each entry and label of the original, where a jump patched in there goes. Sorted.
@@ -41,7 +43,7 @@ pub struct Object {
 
 /// The copy of one fragment of the original.
 pub(crate) struct Fragment {
-    pub original: Addr,
+    pub original: Range<Addr>,
     pub offsets: Range<u32>,
     pub frame: Option<MovedFrame>,
 }
@@ -78,6 +80,7 @@ impl Object {
         });
         let mut object = Self {
             origins: Origins::new(origins),
+            has_grown: draft.growth > 0,
             entries: placed(&draft.entries),
             ways_in: placed(&draft.ways_in),
             fragments: frames
@@ -196,7 +199,7 @@ impl Object {
 }
 
 fn too_large(draft: &Draft) -> Doubt {
-    let address = draft.pieces.first().map_or(Addr(0), |piece| piece.original);
+    let address = draft.pieces.first().map_or(Addr(0), |piece| piece.original.start);
     Doubt::Edit(address, "its new code is longer than a branch can reach")
 }
 
@@ -219,8 +222,8 @@ fn fragments(
     let mut fragments = Vec::with_capacity(draft.pieces.len());
     for piece in &draft.pieces {
         let (start, end) = (offsets.of(piece.start), offsets.of(piece.end));
-        let mut fragment = Fragment { original: piece.original, offsets: start..end, frame: None };
-        if let Some(table) = frames.table_at(piece.original) {
+        let mut fragment = Fragment { original: piece.original.clone(), offsets: start..end, frame: None };
+        if let Some(table) = frames.table_at(piece.original.start) {
             let returns_by_link = (abi.registers.from_dwarf)(table.return_column()) == abi.registers.link_register;
             let [first, last] = [start, end].map(|bound| offsets.marks.partition_point(|&offset| offset < bound));
             let mut stretches = Vec::new();

@@ -147,7 +147,12 @@ impl<'a> Files<'a> {
 
     /// Whether two addresses of the new code are in the copy of one fragment, as the output's symbols tell.
     fn is_same_piece(&self, a: NewAddr, b: NewAddr) -> bool {
-        let piece = |at: NewAddr| self.output.image.symbols().partition_point(|symbol| symbol.address.0 <= at.0);
+        let symbols = self.output.image.symbols();
+        let piece = |at: NewAddr| {
+            let (before, after) = symbols.split_at(symbols.partition_point(|symbol| symbol.address.0 <= at.0));
+            let is_in_guard = before.last().is_some_and(|last| last.name.ends_with(eelrs_map::GUARD_SUFFIX));
+            if is_in_guard { after.first() } else { before.last() }.map(|symbol| symbol.address)
+        };
         piece(a) == piece(b)
     }
 }

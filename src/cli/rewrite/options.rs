@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use eelrs_profile::Symbols;
 use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
+use eelrs_profile::{Symbols, separate_debug_file};
+use eelrs_rewriter::analysis::Debugging;
 use eelrs_rewriter::driver::{self, Rewritten};
 use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
 use eelrs_rewriter::{Executable, Routine};
@@ -51,6 +52,9 @@ pub struct RewriteOptions {
     /// Count only the paths that this file lists: lines of FUNCTION ID, or `report --view paths --json`
     #[arg(long, value_name = "FILE", conflicts_with = "guide")]
     select: Option<PathBuf>,
+    /// Let debuggers show variables and stop at every line, at some cost in speed
+    #[arg(long, conflicts_with = "select")]
+    debuggable: bool,
     /// Fail if a routine that was asked for has to be left alone
     #[arg(long)]
     strict: bool,
@@ -234,7 +238,11 @@ impl RewriteOptions {
         let name = || input.display().to_string();
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = if self.quiet { ProgressBar::hidden() } else { progress_bar() };
-        let executable = Executable::parse(&bytes).with_context(name)?;
+        let debug_file = self.debuggable.then(|| separate_debug_file(&bytes, input)).flatten();
+        let mut executable = Executable::parse(&bytes).with_context(name)?;
+        if self.debuggable {
+            executable.set_debugging(Debugging { separate_file: debug_file.as_deref() });
+        }
         let picks_by_name = self.select.is_some() || !self.only.is_empty() || !self.skip.is_empty();
         let symbols = if picks_by_name { Symbols::find(&bytes, input) } else { Symbols::default() };
         let select = |path| selection::read(path, input, &Names::of(&executable, &symbols));

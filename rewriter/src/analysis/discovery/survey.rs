@@ -134,7 +134,8 @@ impl Survey {
         mentions: &[Mention],
     ) -> bool {
         let from = instruction.address;
-        for mention in mentions.iter().filter(|mention| program.image.has_bytes_at(mention.address)) {
+        let matters = |address| program.image.has_bytes_at(address) || program.text_end() == Some(address);
+        for mention in mentions.iter().filter(|mention| matters(mention.address)) {
             let target = mention.address;
             self.mentions.push(Reference { target, from, kind: mention.kind });
             match mention.kind {

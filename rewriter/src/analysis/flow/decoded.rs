@@ -61,7 +61,7 @@ impl Decoded {
     /// Goes on to the end of a routine of known size, or else for as long as control does, since all that will be wanted.
     fn decode(&mut self, address: Addr, program: &Program<'_>, outline: &Outline) -> Option<usize> {
         let (first, end) = (self.all.len(), outline.fragments[outline.fragment_at(address)?].end);
-        program.isa.decode_run(program.bytes_at(address), address, &mut |instruction, _| {
+        program.decode_run(address, |instruction| {
             *self.cell(instruction.address) = self.all.len() as u32;
             self.all.push(instruction);
             let may_go_on = outline.has_size || matches!(instruction.flow, Flow::Next | Flow::Branch(_));
