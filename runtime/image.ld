@@ -4,8 +4,10 @@
 ENTRY(eelrs_start)
 EXTERN(eelrs_start eelrs_attach eelrs_flush eelrs_record eelrs_array eelrs_path_in_context eelrs_measure eelrs_trace)
 EXTERN(eelrs_add eelrs_add_to_counter eelrs_enter eelrs_alias eelrs_wait eelrs_suspend eelrs_resume)
-EXTERN(eelrs_mention)
+EXTERN(eelrs_mention eelrs_forward_arguments eelrs_overwrite eelrs_thread_data)
 EXTERN(eelrs_init eelrs_fini eelrs_control eelrs_copy eelrs_fill eelrs_compare eelrs_write eelrs_yield)
+EXTERN(eelrs_system_call eelrs_length eelrs_compare_text eelrs_format)
+EXTERN(eelrs_allocate eelrs_allocate_zeros eelrs_reallocate eelrs_free)
 
 PHDRS {
     code PT_LOAD FLAGS(5);

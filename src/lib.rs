@@ -30,9 +30,11 @@
 mod error;
 mod program;
 mod results;
+mod sources;
 mod tool;
 
 pub use error::{Error, Result};
 pub use program::{Access, Block, Edge, Executable, Instruction, Kind, LeftAlone, Loop, Register, Routine};
 pub use results::{Contents, Results};
+pub use sources::{SourceFrame, Sources, demangle};
 pub use tool::{Callee, Condition, Counter, Data, Function, Input, Snippet, Tool, Value};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use eelrs_profile::map::Area;
-use eelrs_profile::tool::{self, Process};
+use eelrs_profile::tool::{self, Process, Program, Runs};
 
 use crate::{Error, Result};
 
@@ -12,11 +12,11 @@ use crate::{Error, Result};
 ///
 /// Each process writes `NAME.PID.eelprof` into the directory `$EELRS_PROFILE`, or else where it started. The file is
 /// complete however the process ends.
-#[derive(Debug)]
 pub struct Results {
     source: PathBuf,
     areas: Vec<Area>,
     processes: Vec<Process>,
+    program: Program,
 }
 
 /// What one process left in a piece of [`Data`](crate::Data).
@@ -31,8 +31,16 @@ pub struct Contents {
 impl Results {
     /// Reads a profile, or all in a directory. The rewritten program has to be where it ran, or beside them.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (areas, processes) = tool::load(path.as_ref()).map_err(Error::new)?;
-        Ok(Self { source: path.as_ref().into(), areas, processes })
+        let Runs { areas, processes, program } = tool::load(path.as_ref()).map_err(Error::new)?;
+        Ok(Self { source: path.as_ref().into(), areas, processes, program })
+    }
+
+    /// Where the original has the code that the rewritten file ran at `address`, which has to be less
+    /// [`loaded_address(0)`](crate::Snippet::loaded_address). `None` for code of other files.
+    ///
+    /// For the call that a [caller](crate::Snippet::caller) has made, ask for the byte before its address.
+    pub fn original_address(&self, address: u64) -> Option<u64> {
+        self.program.original_address(address)
     }
 
     /// The counters of this name by their keys, summed over threads and processes.
@@ -74,6 +82,12 @@ impl Results {
             Contents { process: id, bytes: bytes.take(size).collect(), word: word.into(), big_endian }
         };
         Ok(self.processes.iter().map(contents).collect())
+    }
+}
+
+impl std::fmt::Debug for Results {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Results").field(&self.source).finish()
     }
 }
 

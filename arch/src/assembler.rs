@@ -27,6 +27,8 @@ pub enum Target {
     Constant(i64),
     /// An offset into the code and constants that a tool has added. They start with the back end's call shim.
     Added(u32),
+    /// An offset into the writable data of that code.
+    AddedData(u32),
     /// A piece of code that belongs to no routine, by index.
     Stub(u32),
     /// The new code for this entry of a routine, even if a stub takes its calls.
@@ -86,6 +88,8 @@ pub struct FrameNote {
     pub grown: u8,
     /// The DWARF number of the register that stands in for the link register while a snippet uses that.
     pub link_keeper: Option<u8>,
+    /// Where a snippet has saved the link register, from the original's stack pointer.
+    pub link_slot: Option<i16>,
 }
 
 /// What in the original a piece of new code stands for.
@@ -248,6 +252,11 @@ impl Assembler {
     /// Says that the last instruction moved the link register's value to the register with this DWARF number, or back.
     pub fn set_link_keeper(&mut self, keeper: Option<u8>) {
         self.frame.link_keeper = keeper;
+    }
+
+    /// Says that the link register has been saved this far above the present stack pointer, or that it is back.
+    pub fn set_link_slot(&mut self, offset: Option<i32>) {
+        self.frame.link_slot = offset.map(|offset| (offset - self.lowered() as i32) as i16);
     }
 
     /// Whether code goes to the part that seldom runs.

@@ -73,6 +73,7 @@ pub(crate) fn with_enough_saved(
         let locals = Locals {
             free,
             free_before_step: free,
+            borrowed: saves.registers,
             supply,
             step: 0,
             flags_are_free: saves.flags || (supply.flags - site.dead).is_empty(),
@@ -112,6 +113,8 @@ pub(crate) struct Locals<'a> {
     /// Registers that hold nothing at the moment.
     free: RegSet,
     free_before_step: RegSet,
+    /// Those that are saved at the start of the snippet.
+    borrowed: RegSet,
     supply: Supply,
     step: u16,
     flags_are_free: bool,
@@ -213,6 +216,10 @@ impl Locals<'_> {
         let register = (self.free & wanted).first().ok_or(Shortage::Register)?;
         self.free -= register;
         Ok(register)
+    }
+
+    pub(crate) fn borrowed(&self) -> RegSet {
+        self.borrowed
     }
 
     pub(crate) fn free(&self) -> RegSet {

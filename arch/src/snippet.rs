@@ -231,6 +231,17 @@ pub struct Invocation {
     pub clobbers: RegSet,
     /// Those that are to stay as it leaves them.
     pub passes: RegSet,
+    /// If so, the snippet is at the entry of a stub, and the function gets that stub's other arguments too.
+    pub forwarding: Option<Forwarding>,
+}
+
+/// How the arguments on the stack get to the function of an [`Invocation`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forwarding {
+    /// The service that copies them from the address `a` to `b` bytes lower.
+    pub service: u8,
+    /// How many bytes it copies: a multiple of 16.
+    pub size: u16,
 }
 
 /// A snippet that others call rather than repeat, on machines that [have those](crate::Tuning::has_helpers).

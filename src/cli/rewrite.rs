@@ -1,5 +1,6 @@
 //! `eelrs rewrite`.
 
+mod afl;
 mod depfile;
 mod guide;
 mod list;

@@ -2,9 +2,9 @@
 
 use eelrs_arch::RegSet;
 use eelrs_arch::assembler::Target;
-use eelrs_arch::snippet::{Invocation, MAX_ARGUMENTS, Op, Operand};
+use eelrs_arch::snippet::{Forwarding, Invocation, MAX_ARGUMENTS, Op, Operand};
 use eelrs_rewriter::splice::RETURN;
-use eelrs_runtime::interface::Service;
+use eelrs_runtime::interface::{FORWARDED_BYTES, Service};
 
 use super::value::Input;
 use super::{Function, Snippet, Value};
@@ -16,6 +16,8 @@ pub(super) enum Context {
     /// With what the routine [keeps for its callers](eelrs_rewriter::Routine::kept_for_callers).
     Entry(RegSet),
     AfterCall,
+    /// Where a routine has its result.
+    Exit,
     /// In the place of a call, so it has arguments and a result.
     Instead,
     Wrapper(Original),
@@ -58,10 +60,25 @@ impl Snippet<'_> {
         }
     }
 
-    /// The integer or pointer that a call has returned, in a snippet [after](crate::Tool::after) it. An `int`
-    /// needs [`Value::sign_extend`].
+    /// The address to which the call returns, at an [entry](crate::Tool::on_entry) or in a [wrapper](crate::Tool::wrap).
+    ///
+    /// It is one of the running program, and mostly of new code. See [`Results::original_address`](crate::Results::original_address).
+    pub fn caller(&self) -> Value<'_> {
+        let is_called = matches!(self.context, Context::Entry(_) | Context::Wrapper(_));
+        self.require(is_called, "the caller is known only at an entry and in a wrapper");
+        let Some((link, distance)) = self.tool.executable.analysis().isa().return_link() else {
+            return self.load(self.stack_pointer());
+        };
+        self.reserve(link.into());
+        self.copy(self.read(link)) + distance
+    }
+
+    /// The integer or pointer that a call has returned, in a snippet [after](crate::Tool::after) it or at the
+    /// [exit](crate::Tool::on_exit) of a routine. An `int` needs [`Value::sign_extend`].
     pub fn result(&self) -> Value<'_> {
-        self.require(matches!(self.context, Context::AfterCall), "there is a result only after a call");
+        let has_result = matches!(self.context, Context::AfterCall | Context::Exit);
+        self.require(has_result, "there is a result only after a call, and at an exit");
+        self.reads_result.set(true);
         self.reserve(self.abi().convention.integer_result.into());
         self.copy(self.read(self.abi().convention.integer_result))
     }
@@ -80,26 +97,26 @@ impl Snippet<'_> {
     /// Only the registers that are live here, and that its object can change, are saved. It runs on the program's stack.
     pub fn call<'s>(&'s self, function: Function, arguments: &[Value<'s>]) -> Value<'s> {
         self.check_owner(function.tool);
-        self.invoke(Target::Added(function.inner.offset), arguments, function.inner.clobbers, RegSet::NONE)
+        self.invoke(Target::Added(function.inner.offset), arguments, [function.inner.clobbers, RegSet::NONE], None)
     }
 
-    /// In a [wrapper](crate::Tool::wrap), calls what it wraps with up to six words, and gives the word that it returns.
-    /// The wrapper then has to [return](Self::return_value).
+    /// In a [wrapper](crate::Tool::wrap), calls what it wraps, and gives the word that it returns. The wrapper then has
+    /// to [return](Self::return_value).
     ///
-    /// Floating-point arguments and results pass through if they are in registers. Further arguments on the stack do
-    /// not, and neither do exceptions. A wrapper that needs no result can simply end instead, which has no such limits.
+    /// Up to six `arguments` take the place of the call's first. The rest pass through, as do floating-point arguments
+    /// and results, at least 160 bytes of arguments on the stack, and exceptions.
     pub fn call_original<'s>(&'s self, arguments: &[Value<'s>]) -> Value<'s> {
         let Original { stub, kept } = self.original();
         self.called_in.set(Some(self.scope.get()));
         self.require(stub.is_some(), "it can return twice, so the wrapper's frame would be gone");
-        let result = self.invoke(
-            Target::Stub(stub.unwrap_or(0)),
-            arguments,
-            RegSet::ALL,
-            self.abi().convention.wide_results - kept,
-        );
-        // It may have forked.
-        self.emit(|code| code.call(Service::Attach as u8, 0, 0, None));
+        self.forward(stub.unwrap_or(0), arguments, self.abi().convention.wide_results - kept)
+    }
+
+    /// Calls `stub` in the place of the one that this snippet is in. The registers that it `passes` stay as it leaves them.
+    pub(super) fn forward<'s>(&'s self, stub: u32, arguments: &[Value<'s>], passes: RegSet) -> Value<'s> {
+        let forwarding = Forwarding { service: Service::ForwardArguments as u8, size: FORWARDED_BYTES as u16 };
+        let result = self.invoke(Target::Stub(stub), arguments, [RegSet::ALL, passes], Some(forwarding));
+        self.emit(|code| self.tool.custom.attach(code));
         result
     }
 
@@ -124,16 +141,18 @@ impl Snippet<'_> {
         Original { stub: None, kept: RegSet::NONE }
     }
 
-    pub(super) fn invoke<'s>(
+    fn invoke<'s>(
         &'s self,
         function: Target,
         values: &[Value<'s>],
-        clobbers: RegSet,
-        passes: RegSet,
+        [clobbers, passes]: [RegSet; 2],
+        forwarding: Option<Forwarding>,
     ) -> Value<'s> {
         self.require(values.len() <= MAX_ARGUMENTS, "a call has at most six arguments");
         let arguments = std::array::from_fn(|index| values.get(index).map(|&value| self.local(value)));
-        self.define(|code, result| code.push(Op::Invoke(Invocation { function, arguments, result, clobbers, passes })))
+        self.define(|code, result| {
+            code.push(Op::Invoke(Invocation { function, arguments, result, clobbers, passes, forwarding }))
+        })
     }
 
     /// `None` if it is on the stack.

@@ -83,11 +83,46 @@ impl<'e> Tool<'e> {
 
     /// Runs a snippet whenever `routine` returns or makes a tail call. Exceptions and `longjmp` pass it by.
     ///
-    /// A delay slot may still have to compute the result, so look at that [after](Self::after) a call, or in a wrapper.
+    /// The snippet may read the [`result`](Snippet::result). Where a tail call or a delay slot has yet to compute that,
+    /// the routine is called from a frame of its own as by [`call_original`](Snippet::call_original), and the snippet
+    /// runs once that call has returned.
     pub fn on_exit(&mut self, routine: Routine<'e>, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         self.admit(routine, &routine, true)?;
-        let code = self.build(&format_args!("the exits of {routine}"), Context::Elsewhere, write)?;
-        self.add(routine, routine.edges().filter(|edge| edge.is_exit()).map(|edge| Edit::Edge(edge.id, code.clone())))
+        let (place, mut reads_result) = (format!("the exits of {routine}"), false);
+        let code = self.build(&place, Context::Exit, |s| {
+            write(s);
+            reads_result = s.reads_result.get();
+        })?;
+        let exits = || routine.edges().filter(|edge| edge.is_exit());
+        let has_result = |edge: Edge<'_>| {
+            let last = edge.source().last().inner();
+            last.flow == Flow::Return && last.slot == DelaySlot::None
+        };
+        if reads_result && !exits().all(has_result) {
+            return self.after_return(routine, &place, code);
+        }
+        self.add(routine, exits().map(|edge| Edit::Edge(edge.id, code.clone())))
+    }
+
+    /// Runs a snippet whenever the indirect call or jump `instruction` is made. `write` gets the address that it goes to,
+    /// and is called for each case of a jump table.
+    ///
+    /// That is an address of the running program. Only for a computed `goto` can it be one of new code.
+    pub fn on_target(
+        &mut self,
+        instruction: Instruction<'e>,
+        mut write: impl for<'s> FnMut(&'s Snippet<'s>, Value<'s>),
+    ) -> Result<()> {
+        let cases: Option<Vec<_>> = instruction.block.edges_out().map(|edge| Some((edge, edge.target()?))).collect();
+        match (instruction.kind(), cases) {
+            (Kind::IndirectJump, Some(cases)) if !cases.is_empty() => cases
+                .into_iter()
+                .try_for_each(|(edge, case)| self.on_edge(edge, |s| write(s, s.loaded_address(case.address())))),
+            (Kind::IndirectJump | Kind::IndirectCall, _) => {
+                self.before(instruction, |s| write(s, s.copy(Operand::JumpTarget)))
+            }
+            _ => Err(Error::at(instruction, "it is no indirect call or jump")),
+        }
     }
 
     /// Runs a snippet that depends on the outcome of a conditional branch. `write` is called twice: with `true` for

@@ -10,7 +10,7 @@ use eelrs_runtime::interface::Service;
 
 use super::calls::Context;
 use super::value::Input;
-use super::{Condition, Counter, Data, Tool, Value};
+use super::{Condition, Counter, Data, Place as DataPlace, Tool, Value};
 use crate::{Error, Register, Result};
 
 /// No single step takes more scratch registers or places than this.
@@ -46,6 +46,7 @@ pub struct Snippet<'t> {
     pub(super) scope: Cell<usize>,
     /// The part in which a wrapper has called its original, until it has returned.
     pub(super) called_in: Cell<Option<usize>>,
+    pub(super) reads_result: Cell<bool>,
 }
 
 impl Tool<'_> {
@@ -65,6 +66,7 @@ impl Tool<'_> {
             scopes: vec![true].into(),
             scope: Default::default(),
             called_in: Default::default(),
+            reads_result: Default::default(),
         };
         write(&snippet);
         snippet.require(snippet.called_in.get().is_none(), "the original would run twice; end with `return_value`");
@@ -101,7 +103,14 @@ impl Snippet<'_> {
     /// Where `data` are in the running program.
     pub fn address_of(&self, data: Data) -> Value<'_> {
         self.check_owner(data.tool);
-        self.copy(Operand::AddressOf(data.place))
+        match data.place {
+            DataPlace::State(offset) => self.copy(Operand::AddressOf(Target::State(offset))),
+            DataPlace::Constant(offset) => self.copy(Operand::AddressOf(Target::Added(offset))),
+            DataPlace::Thread { index, size, offset } => {
+                let [index, size] = [index, size].map(i64::from);
+                self.define(|code, start| code.call(Service::ThreadData as u8, index, size, Some(start))) + offset
+            }
+        }
     }
 
     /// Where this address of the original file is in the running program.

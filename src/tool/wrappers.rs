@@ -1,6 +1,6 @@
 //! Code that belongs to no routine: wrappers, and what runs at the start and at the exit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use eelrs_arch::assembler::Target;
@@ -54,17 +54,25 @@ pub(super) struct Stubs {
     pub all: Vec<Stub>,
     pub entries: BTreeMap<Addr, u32>,
     pub imports: BTreeMap<Gate, u32>,
+    /// The jumps of linkage stubs that are patched to lead to one.
+    pub linkage: Vec<(Addr, u32)>,
+    /// For some entries, the one that calls the routine and goes on once that has returned, and the one that it calls.
+    pub returns: BTreeMap<Addr, [u32; 2]>,
     pub start_and_exit: [Option<u32>; 2],
+    /// The imports that are wrapped.
+    wrapped: BTreeSet<String>,
 }
 
 /// Where a stub goes on, and what it has to set for that.
-type Onward = (eelrs_arch::Snippet, Then);
+pub(super) type Onward = (eelrs_arch::Snippet, Then);
 
 /// One way by which calls get to a callee.
 #[derive(Clone, Copy)]
 enum Way {
     Entry(Addr),
     Import(Gate),
+    /// Through a pointer to an import.
+    Pointer,
 }
 
 impl<'e> Tool<'e> {
@@ -72,7 +80,7 @@ impl<'e> Tool<'e> {
     /// [returns](Snippet::return_value), the call then goes on to the original.
     ///
     /// A routine's wrapper gets all its calls. That of an import gets those that editable routines make by its name,
-    /// and not those through a pointer or within a library.
+    /// and all through the pointers to it that this file holds or hands out.
     ///
     /// ```
     /// # let executable = eelrs::Executable::open("/usr/bin/true")?;
@@ -93,7 +101,7 @@ impl<'e> Tool<'e> {
     /// They pass by any wrapper or redirection of `to` itself.
     ///
     /// A compiler may keep values around a routine in the registers that it knows that one to leave alone. If `to`
-    /// changes such registers, it is called from a frame that saves them, with the limits of [`Snippet::call_original`].
+    /// changes such registers, it is called from a frame that saves them, as by [`Snippet::call_original`].
     pub fn redirect(&mut self, callee: impl Into<Callee<'e>>, to: Routine<'e>) -> Result<()> {
         self.admit(to, &to, true)?;
         let (Callee(callee), abi) = (callee.into(), self.executable.abi());
@@ -104,15 +112,7 @@ impl<'e> Tool<'e> {
             return self.divert(callee, Some(onward), |_| ());
         }
         let stub = self.stubs.add(&to, Vec::new(), onward);
-        self.divert(callee, None, |s| {
-            let arguments: Vec<_> = (0..MAX_ARGUMENTS).map(|index| s.argument(index)).collect();
-            s.return_value(s.invoke(
-                Target::Stub(stub),
-                &arguments,
-                RegSet::ALL,
-                abi.convention.wide_results - kept(callee),
-            ));
-        })
+        self.divert(callee, None, |s| s.return_value(s.forward(stub, &[], abi.convention.wide_results - kept(callee))))
     }
 
     /// Sends every call of a routine or an import to a [linked](Self::link) function of up to six words instead.
@@ -136,11 +136,40 @@ impl<'e> Tool<'e> {
     fn at_moment(&mut self, moment: usize, place: &str, write: impl FnOnce(&Snippet<'_>)) -> Result<()> {
         let code = self.build(&place, Context::Elsewhere, write)?;
         self.reserved |= std::mem::take(&mut self.wanted);
+        let stub = self.moment(moment, place);
+        self.stubs.all[stub].snippets.push(code);
+        Ok(())
+    }
+
+    /// The index of the stub for the start or the exit. Its first snippet is its guard.
+    pub(super) fn moment(&mut self, moment: usize, place: &str) -> usize {
         let stub = self.stubs.start_and_exit[moment];
         let stub = stub
             .unwrap_or_else(|| self.stubs.add(&place, vec![self.custom.guard()], (Default::default(), Then::Return)));
         self.stubs.start_and_exit[moment] = Some(stub);
-        self.stubs.all[stub as usize].snippets.push(code);
+        stub as usize
+    }
+
+    /// Runs `code` whenever a call of `routine` has returned.
+    pub(super) fn after_return(&mut self, routine: Routine<'e>, place: &str, code: eelrs_arch::Snippet) -> Result<()> {
+        if routine.inner.attributes().returns_twice {
+            return Err(Error::at(place, "it can return twice, so its result is known only after each call of it"));
+        }
+        let (abi, kept) = (self.executable.abi(), routine.kept_for_callers());
+        let link: RegSet = self.executable.analysis().isa().return_link().iter().map(|&(link, _)| link).collect();
+        for entry in routine.entries().map(|entry| Addr(entry.address())) {
+            if !self.stubs.returns.contains_key(&entry) {
+                let inner = self.stubs.add(&place, Vec::new(), self.enter(entry, Target::Body(entry)));
+                let call = self.build(&place, Context::Elsewhere, |s| {
+                    let result = s.forward(inner, &[], (abi.registers.scratch | abi.convention.results) - kept - link);
+                    s.write(abi.convention.integer_result, result);
+                })?;
+                let outer = self.stubs.add(&place, vec![self.custom.guard()], (call, Then::Return));
+                self.stubs.returns.insert(entry, [outer, inner]);
+            }
+            self.stubs.all[self.stubs.returns[&entry][0] as usize].snippets.push(code.clone());
+        }
+        self.reserved |= std::mem::take(&mut self.wanted);
         Ok(())
     }
 
@@ -152,46 +181,59 @@ impl<'e> Tool<'e> {
             }
             Wrapped::Import(name) => (format!("the wrapper of {name}"), Library::returns_twice(name)),
         };
+        let pointers = match callee {
+            Wrapped::Import(name) => self.executable.analysis().pointers_to_import(name),
+            Wrapped::Routine(_) => None,
+        };
+        let ways = self.ways_to(callee, pointers.is_some(), &place)?;
+        let pointers = pointers.map(|pointers| (pointers, Target::AddedData(self.module.add_variable())));
         let mut built = Vec::new();
-        for way in self.ways_to(callee, &place)? {
-            let unwrapped = self.stubs.add(&place, Vec::new(), self.original(way));
+        for way in ways {
+            let to_original = match &pointers {
+                Some((pointers, saved)) => self.past_pointers(pointers, *saved),
+                None => self.original(way),
+            };
+            let unwrapped = self.stubs.add(&place, Vec::new(), to_original.clone());
             let original = Original { stub: (!returns_twice).then_some(unwrapped), kept: kept(callee) };
-            built.push((way, self.build(&place, Context::Wrapper(original), &write)?));
+            built.push((way, self.build(&place, Context::Wrapper(original), &write)?, to_original));
         }
         self.reserved |= std::mem::take(&mut self.wanted);
-        for (way, code) in built {
-            let onward = onward.clone().unwrap_or_else(|| self.original(way));
-            let stub = self.stubs.add(&place, vec![self.custom.guard(), code], onward);
-            match way {
-                Way::Entry(address) => self.stubs.entries.insert(address, stub),
-                Way::Import(gate) => self.stubs.imports.insert(gate, stub),
-            };
+        for (way, code, to_original) in built {
+            let stub = self.stubs.add(&place, vec![self.custom.guard(), code], onward.clone().unwrap_or(to_original));
+            match (way, &pointers) {
+                (Way::Entry(address), _) => _ = self.stubs.entries.insert(address, stub),
+                (Way::Import(gate), _) => _ = self.stubs.imports.insert(gate, stub),
+                (Way::Pointer, Some((pointers, saved))) => self.divert_pointers(pointers, *saved, stub),
+                (Way::Pointer, None) => {}
+            }
+        }
+        if let Wrapped::Import(name) = callee {
+            self.stubs.wrapped.insert(name.into());
         }
         Ok(())
     }
 
-    fn ways_to(&self, callee: Wrapped<'e>, place: &dyn Display) -> Result<Vec<Way>> {
-        let ways: Vec<_> = match callee {
+    fn ways_to(&self, callee: Wrapped<'e>, has_pointers: bool, place: &dyn Display) -> Result<Vec<Way>> {
+        let (ways, is_taken): (Vec<_>, _) = match callee {
             Wrapped::Routine(routine) => {
-                self.admit(routine, place, true).map(|()| vec![Way::Entry(routine.inner.address())])?
+                self.admit(routine, place, true)?;
+                (vec![Way::Entry(routine.inner.address())], self.stubs.entries.contains_key(&routine.inner.address()))
             }
             Wrapped::Import(name) => {
-                self.executable.gates().get(name).into_iter().flatten().copied().map(Way::Import).collect()
+                let gates = self.executable.gates().get(name).into_iter().flatten().copied().map(Way::Import);
+                (gates.chain(has_pointers.then_some(Way::Pointer)).collect(), self.stubs.wrapped.contains(name))
             }
-        };
-        let is_taken = |way: &Way| match way {
-            Way::Entry(address) => self.stubs.entries.contains_key(address),
-            Way::Import(gate) => self.stubs.imports.contains_key(gate),
         };
         match ways[..] {
             [] => {
                 Err(Error::at(place, "no routine calls an import of that name; a static program has it as a routine"))
             }
-            _ if ways.iter().any(is_taken) => Err(Error::at(place, "it is wrapped or redirected already")),
+            _ if is_taken => Err(Error::at(place, "it is wrapped or redirected already")),
             _ => Ok(ways),
         }
     }
 
+    /// For a callee to which no pointer is diverted.
     fn original(&self, way: Way) -> Onward {
         let abi = self.executable.abi();
         match way {
@@ -205,6 +247,7 @@ impl<'e> Tool<'e> {
                     Then::JumpThrough(register),
                 )
             }
+            Way::Pointer => unreachable!("it is a way only where there are pointers"),
         }
     }
 

@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use eelrs_arch::Site;
+use eelrs_arch::assembler::Target;
 use eelrs_profile::map::Area;
 use eelrs_profile::output::replace_file;
 use eelrs_rewriter::analysis::{Doubt, RoutineId};
@@ -13,7 +14,7 @@ use eelrs_rewriter::edit::Edits;
 use eelrs_rewriter::elf::Output;
 use eelrs_rewriter::link::Added;
 use eelrs_rewriter::selection::Selection;
-use eelrs_rewriter::splice;
+use eelrs_rewriter::splice::{self, Then};
 
 use super::places::Edit;
 use super::{MOST_COUNTERS, Tool, places};
@@ -30,6 +31,11 @@ impl Tool<'_> {
         written.flatten().map_err(|error| Error::at(path.display(), error))
     }
 
+    /// Writes the same bytes to `out`, unless an edit cannot be made.
+    pub fn write_to(&self, out: &mut dyn Write) -> Result<()> {
+        self.output()?.write_to(out).map_err(Error::new)
+    }
+
     fn output(&self) -> Result<Output> {
         let name = self.executable.path.display();
         if self.length > MOST_COUNTERS {
@@ -42,7 +48,8 @@ impl Tool<'_> {
             *selection.reserved.entry(routine.id()).or_default() |= self.reserved;
         }
         selection.diverted_imports = self.stubs.imports.iter().map(|(&gate, &stub)| (gate, stub)).collect();
-        let custom = ToolRewrite::new(&selection, self.length as u64).map_err(|error| Error::at(&name, error))?;
+        let custom = ToolRewrite::new(&selection, self.length as u64, self.profiling)
+            .map_err(|error| Error::at(&name, error))?;
         let all = &self.edits;
         let edit = |id: RoutineId, edits: &mut Edits<'_>| places::apply(all.get(&id).map_or(&[], Vec::as_slice), edits);
         // A routine without edits could be moved before, so all that it lacks is the reserved registers.
@@ -59,15 +66,28 @@ impl Tool<'_> {
         let abi = self.executable.abi();
         // Wide results have to get from the original to the caller, whatever a wrapper does in between.
         let site = Site { pinned: abi.convention.wide_results, route: custom.route(), ..Site::default() };
-        for stub in &self.stubs.all {
+        for (index, stub) in (0..).zip(&self.stubs.all) {
             let snippets: Vec<_> = stub.snippets.iter().collect();
+            let then = match stub.then {
+                Then::Jump(Target::Body(entry)) => match self.stubs.returns.get(&entry) {
+                    Some(&[outer, inner]) if inner != index => Then::Jump(Target::Stub(outer)),
+                    _ => stub.then,
+                },
+                other => other,
+            };
             code.push(
-                splice::stub(self.executable.analysis(), &snippets, &site, stub.then)
+                splice::stub(self.executable.analysis(), &snippets, &site, then)
                     .map_err(|cause| Error::at(&stub.place, cause))?,
             );
         }
-        let diverted_entries = self.stubs.entries.iter().map(|(&entry, &stub)| (entry, stub)).collect();
-        let added = Added { module: &self.module, diverted_entries, start_and_exit: self.stubs.start_and_exit };
+        let returns = self.stubs.returns.iter().map(|(&entry, &[outer, _])| (entry, outer));
+        let added = Added {
+            module: &self.module,
+            // A wrapper comes first, and leads on to the other.
+            diverted_entries: returns.chain(self.stubs.entries.clone()).collect(),
+            diverted_linkage: self.stubs.linkage.clone(),
+            start_and_exit: self.stubs.start_and_exit,
+        };
         custom.link(&selection, code, &added, self.areas()).map_err(|error| Error::at(&name, error))
     }
 

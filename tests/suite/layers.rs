@@ -17,7 +17,7 @@ type Rows = &'static [&'static [&'static str]];
 /// Each crate's root, and its top-level modules in rows, top first.
 const CRATES: &[(&str, Rows)] = &[
     ("src/main.rs", &[&["cli"], &["launch"]]),
-    ("src/lib.rs", &[&["tool", "results"], &["program"], &["error"]]),
+    ("src/lib.rs", &[&["tool", "results", "sources"], &["program"], &["error"]]),
     (
         "rewriter/src/lib.rs",
         &[

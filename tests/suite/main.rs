@@ -22,3 +22,4 @@ mod support;
 mod tail_calls;
 mod tidy;
 mod toolchains;
+mod tools;

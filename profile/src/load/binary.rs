@@ -111,7 +111,7 @@ pub fn is_rewritten(path: &Path) -> bool {
 }
 
 /// The file at `path` with nothing counted. If it is not rewritten, its map is empty.
-pub(super) fn any_binary(path: &Path) -> Result<Object> {
+pub(crate) fn any_binary(path: &Path) -> Result<Object> {
     match Binary::open(path) {
         Err(Error::BadBinary(_, DecodeError::Absent)) => {
             let image = map_file(path).map_err(|error| Error::Unreadable(path.into(), error))?;

@@ -7,7 +7,7 @@ use super::Result;
 use super::code::{Copies, UnitCode};
 use super::entry::OldEntry;
 use super::variables::Variables;
-use super::writer::{Bytes, Children, Writer};
+use super::writer::{Children, Writer};
 use crate::analysis::Executable;
 
 /// Gives the next entry what `function` says about how complete its sites are.
@@ -30,15 +30,10 @@ pub(super) fn open_site(
     code: &UnitCode<'_>,
     writer: &mut Writer,
 ) -> Result<bool> {
-    let [after, origin, target, is_tail_call] = if site.tag == gimli::DW_TAG_call_site {
-        [gimli::DW_AT_call_return_pc, gimli::DW_AT_call_origin, gimli::DW_AT_call_target, gimli::DW_AT_call_tail_call]
+    let [after, origin, is_tail_call] = if site.tag == gimli::DW_TAG_call_site {
+        [gimli::DW_AT_call_return_pc, gimli::DW_AT_call_origin, gimli::DW_AT_call_tail_call]
     } else {
-        [
-            gimli::DW_AT_low_pc,
-            gimli::DW_AT_abstract_origin,
-            gimli::DW_AT_GNU_call_site_target,
-            gimli::DW_AT_GNU_tail_call,
-        ]
+        [gimli::DW_AT_low_pc, gimli::DW_AT_abstract_origin, gimli::DW_AT_GNU_tail_call]
     };
     let (end, start) = (site.address(after)?, site.address(gimli::DW_AT_call_pc)?);
     let Some(inside) = end.map(|end| end.offset(-1)).or(start) else { return Ok(false) };
@@ -59,13 +54,9 @@ pub(super) fn open_site(
         }
         _ => None,
     };
-    if let Some(callee) = callee {
-        let mut expression = Bytes::new(executable.image().format());
-        expression.bytes.push(gimli::DW_OP_addr.0);
-        expression.address(callee.entry.0);
-        writer.expression(target, &expression.bytes);
-    } else {
-        site.copy(origin, writer);
+    match (callee, site.reference(origin)) {
+        (Some(callee), Some(old)) => writer.refer_to_function(origin, callee.entry, old),
+        _ => _ = site.copy(origin, writer),
     }
     writer.entry(site.tag, Children::Yes);
     Ok(true)

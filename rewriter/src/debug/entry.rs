@@ -95,6 +95,15 @@ impl<'u, 'a> OldEntry<'u, 'a> {
         Ok(Some((SectionId::DebugInfo, place.start, zero)))
     }
 
+    /// The offset in `.debug_info` that an attribute leads to.
+    pub fn reference(&self, name: DwAt) -> Option<usize> {
+        match self.value(name)? {
+            AttributeValue::UnitRef(inner) => Some(self.unit.header.offset().0.wrapping_add(inner.0)),
+            AttributeValue::DebugInfoRef(entry) => Some(entry.0),
+            _ => None,
+        }
+    }
+
     /// Gives the next entry an attribute that refers to this one.
     pub fn refer(&self, name: DwAt, writer: &mut Writer) {
         writer.attribute(name, gimli::DW_FORM_ref_addr).put(OFFSET_SIZE, self.offset as u64);
@@ -112,10 +121,7 @@ impl<'u, 'a> OldEntry<'u, 'a> {
         let Some((attribute, _)) = self.find(name) else { return false };
         let mut offset = |form, offset: usize| writer.attribute(name, form).put(OFFSET_SIZE, offset as u64);
         match attribute.raw_value() {
-            AttributeValue::UnitRef(inner) => {
-                offset(gimli::DW_FORM_ref_addr, self.unit.header.offset().0.wrapping_add(inner.0));
-            }
-            AttributeValue::DebugInfoRef(entry) => offset(gimli::DW_FORM_ref_addr, entry.0),
+            _ if let Some(entry) = self.reference(name) => offset(gimli::DW_FORM_ref_addr, entry),
             AttributeValue::DebugInfoRefSup(_) if attribute.form() == gimli::DW_FORM_ref_sup8 => return false,
             AttributeValue::DebugInfoRefSup(entry) => offset(attribute.form(), entry.0),
             AttributeValue::DebugStrRefSup(text) => offset(attribute.form(), text.0),

@@ -138,10 +138,10 @@ impl<'u, 'a> OldLines<'u, 'a> {
             } else if fragment.is_none() {
                 table.push(row);
             } else if begun != fragment {
-                table.push(row.continued());
+                table.push(Row { discriminator: 0, ..row.continued() });
                 begun = fragment;
             } else if passed != fragment && Some(address) != fragment && !ranges::contain(patched, address) {
-                table.push(Row { ends_prologue: true, ..row.continued() });
+                table.push(Row { address: row.address, ends_prologue: true, ..table.last.unwrap_or(row) });
                 passed = fragment;
             }
         }

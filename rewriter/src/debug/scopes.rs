@@ -147,6 +147,7 @@ impl<'s> Scopes<'s> {
         let frame = self.variables.frame(function, first, &old, self.writer)?;
         if frame == Frame::Described {
             calls::copy_promises(function, self.writer);
+            self.writer.declare_function(new[0].start);
         }
         self.writer.entry(gimli::DW_TAG_subprogram, Children::Yes);
         code::tidy(&mut new);

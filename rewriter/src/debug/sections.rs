@@ -6,10 +6,11 @@ use eelrs_map::{self as map, DebugEdits};
 use gimli::{Dwarf, EndianSlice, RunTimeEndian, SectionId};
 use object::{File, Object as _, ObjectSection};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::unit::AddedUnit;
-use super::writer::{Bytes, OFFSET_SIZE};
+use super::writer::{Bytes, OFFSET_SIZE, Written};
 use crate::analysis::Executable;
 use crate::elf::{Format, Unloaded};
 
@@ -71,7 +72,8 @@ impl<'a> Sections<'a> {
     }
 
     /// All sections that differ from the file's. `None` if there are no `units`, or if offsets would overflow.
-    pub fn extended_by(&self, units: Vec<AddedUnit>) -> Option<Vec<Unloaded>> {
+    pub fn extended_by(&self, mut units: Vec<AddedUnit>) -> Option<Vec<Unloaded>> {
+        self.link_calls(&mut units);
         let (mut growing, mut edits) = (Vec::new(), DebugEdits::default());
         for unit in units {
             self.add(unit, &mut growing, &mut edits)?;
@@ -94,6 +96,21 @@ impl<'a> Sections<'a> {
         sections.extend(INDEXES.map(Unloaded::removal));
         sections.push(Unloaded::new(map::DEBUG_EDITS_SECTION, edits.encode()));
         Some(sections)
+    }
+
+    fn link_calls(&self, units: &mut [AddedUnit]) {
+        let (mut functions, mut start) = (FxHashMap::default(), self.get(SectionId::DebugInfo).len());
+        for Written { info, links, .. } in units.iter().map(|unit| &unit.written) {
+            functions.extend(links.functions.iter().map(|&(offset, address)| (address, start + offset)));
+            start += info.len();
+        }
+        for Written { info, links, .. } in units.iter_mut().map(|unit| &mut unit.written) {
+            for (place, callee) in &links.references {
+                if let Some(&offset) = functions.get(callee) {
+                    self.format.set(&mut info[*place..][..OFFSET_SIZE.into()], offset as u64);
+                }
+            }
+        }
     }
 
     fn add(&self, unit: AddedUnit, growing: &mut Vec<Growing>, edits: &mut DebugEdits) -> Option<()> {

@@ -157,7 +157,18 @@ impl<'s> Variables<'s> {
         }
         let mut new = Vec::new();
         for part in parts {
-            new.extend(self.code.within(&part)?.filter(|piece| !piece.is_added()).map(|piece| piece.part(&part)));
+            for piece in self.code.within(&part)? {
+                if !piece.is_added() {
+                    new.push(piece.part(&part));
+                } else if self
+                    .code
+                    .around(piece.old)
+                    .is_some_and(|it| (it.original.start, it.entry) == (piece.old, piece.new))
+                {
+                    // No probe has run yet, and debuggers ask where arguments were here.
+                    new.push(piece.new..piece.new + 1);
+                }
+            }
         }
         code::tidy(&mut new);
         Ok(new)

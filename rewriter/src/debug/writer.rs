@@ -30,6 +30,14 @@ pub(super) struct Part {
 pub(super) struct Written {
     pub info: Vec<u8>,
     pub parts: Vec<Part>,
+    pub links: Links,
+}
+
+/// What ties call sites to functions, which may be in other units. Each is an offset in the unit, and a function's entry.
+#[derive(Default)]
+pub(super) struct Links {
+    pub functions: Vec<(usize, NewAddr)>,
+    pub references: Vec<(usize, NewAddr)>,
 }
 
 /// What a unit's offsets can lead into.
@@ -52,6 +60,8 @@ pub(super) struct Writer {
     names: Bytes,
     values: Bytes,
     offsets: Vec<(usize, Side)>,
+    callee: Option<(usize, NewAddr)>,
+    links: Links,
 }
 
 /// Whether entries follow that belong to one.
@@ -115,6 +125,8 @@ impl Writer {
             names: Bytes::new(format),
             values: Bytes::new(format),
             offsets: Vec::new(),
+            callee: None,
+            links: Links::default(),
         };
         let info = &mut writer.info;
         info.put(OFFSET_SIZE, 0u8);
@@ -153,6 +165,17 @@ impl Writer {
         let value = self.attribute(name, gimli::DW_FORM_exprloc);
         value.unsigned(expression.len() as u64);
         value.bytes.extend_from_slice(expression);
+    }
+
+    /// Says that the next entry is that of the function which is entered at `address`.
+    pub fn declare_function(&mut self, address: NewAddr) {
+        self.links.functions.push((self.info.bytes.len(), address));
+    }
+
+    /// An attribute that leads to such an entry, or to the `old` one if no unit has one.
+    pub fn refer_to_function(&mut self, name: DwAt, address: NewAddr, old: usize) {
+        self.callee = Some((self.values.bytes.len(), address));
+        self.attribute(name, gimli::DW_FORM_ref_addr).put(OFFSET_SIZE, old as u64);
     }
 
     /// An attribute that leads to the end of `side`, which the caller then adds to.
@@ -229,6 +252,7 @@ impl Writer {
         for (place, side) in self.offsets.drain(..) {
             self.sides[side as usize].1.push(self.info.bytes.len() + place);
         }
+        self.links.references.extend(self.callee.take().map(|(place, callee)| (self.info.bytes.len() + place, callee)));
         self.info.bytes.append(&mut self.values.bytes);
     }
 
@@ -256,7 +280,7 @@ impl Writer {
                 });
             }
         }
-        Written { info: self.info.with_length(), parts }
+        Written { info: self.info.with_length(), parts, links: self.links }
     }
 }
 

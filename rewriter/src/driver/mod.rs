@@ -20,7 +20,7 @@ use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::profile::{Rewritten, profile};
-pub use self::tool::{ToolError, ToolRewrite, movable};
+pub use self::tool::{Profiling, ToolError, ToolRewrite, movable};
 use crate::analysis::{Doubt, Facts, Routine, RoutineId, RoutineMap};
 use crate::edit::Edits;
 use crate::elf::Output;

@@ -83,10 +83,7 @@ pub fn profile(
     }
     objects.sort_by_key(|object| Reverse(object.routine.map_or(0, |id| profiler.heat(executable.routine(id)))));
     let probes = objects.iter().map(Object::snippets).sum();
-    if let Some(runtime) = &runtime {
-        let helpers = helpers_for(executable, &objects, &profiler, runtime)?;
-        objects.extend(helpers);
-    }
+    objects.extend(helpers_for(executable, &objects, &profiler)?);
     let runtime = runtime.as_ref().map(|runtime| (runtime, profiler.state.config));
     let graphs = &profiler.table_of_graphs(&graphs);
     let linking = Linking { runtime, graphs, added: None, trap_original: options.trap_original };
@@ -96,21 +93,10 @@ pub fn profile(
 }
 
 /// The helpers that `objects` call, sorted.
-fn helpers_for(
-    executable: &Executable<'_>,
-    objects: &[Object],
-    profiler: &Profiler<'_>,
-    runtime: &Runtime,
-) -> Result<Vec<Object>> {
+fn helpers_for(executable: &Executable<'_>, objects: &[Object], profiler: &Profiler<'_>) -> Result<Vec<Object>> {
     let variants: BTreeSet<_> = objects.iter().flat_map(|object| &object.helpers).copied().collect();
-    let mut helpers = Vec::new();
-    if !variants.is_empty() {
-        let (program, route, model) = (&executable.analysis.program, profiler.state.route(), runtime.frameless()?);
-        for variant in variants {
-            helpers.push(splice::helper(program, variant, &profiler.helper(variant), route, &model)?);
-        }
-    }
-    Ok(helpers)
+    let (program, route) = (&executable.analysis.program, profiler.state.route());
+    variants.into_iter().map(|variant| splice::helper(program, variant, &profiler.helper(variant), route)).collect()
 }
 
 impl<'e> Client<'e> for Profiler<'e> {

@@ -74,7 +74,7 @@ fn a_failure_repeats_only_the_tasks_that_it_touches() {
         selection.leave_alone(failures);
         Ok(())
     };
-    ToolRewrite::new(&selection, 0).unwrap().splice(&mut selection, edit, leave_alone).unwrap();
+    ToolRewrite::new(&selection, 0, super::Profiling::On).unwrap().splice(&mut selection, edit, leave_alone).unwrap();
     let times = |name| done.lock().unwrap().iter().filter(|&&other| other == name).count();
     assert_eq!(["leaf", "catcher", "unrelated"].map(times), [1, 2, 1]);
 }
@@ -89,6 +89,9 @@ fn a_tool_has_a_guard_before_its_snippets_at_a_landing_pad() {
         let at_pads = edits.on_entrances.iter().filter(|((_, entrance), _)| *entrance == Entrance::LandingPad);
         guards.lock().unwrap().extend(at_pads.map(|(_, snippets)| snippets.len()));
     };
-    ToolRewrite::new(&selection, 0).unwrap().splice(&mut selection, edit, |_, _| unreachable!()).unwrap();
+    ToolRewrite::new(&selection, 0, super::Profiling::On)
+        .unwrap()
+        .splice(&mut selection, edit, |_, _| unreachable!())
+        .unwrap();
     assert_eq!(guards.into_inner().unwrap(), [1]);
 }

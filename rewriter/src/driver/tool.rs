@@ -3,7 +3,7 @@
 use eelrs_arch::snippet::{Local, Location, Operand, Route};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_map::{Area, ProgramMap};
-use eelrs_runtime::interface::{StateBase, Variable};
+use eelrs_runtime::interface::{Config, Service, StateBase, Variable};
 
 use super::{Client, Linking, Round};
 use crate::Result;
@@ -20,6 +20,15 @@ use crate::splice::Object;
 pub struct ToolRewrite {
     runtime: Runtime,
     state: State,
+}
+
+/// Whether a tool's program writes a profile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Profiling {
+    /// It does.
+    On,
+    /// Its counters are plain memory, and it needs no guards.
+    Off,
 }
 
 /// A routine whose edits cannot be made, and why.
@@ -60,7 +69,7 @@ where
 /// is the fault of an edit.
 pub fn movable(executable: &Executable<'_>) -> Result<RoutineMap<Treatment>> {
     let mut selection = Selection::new(executable, |_| Treatment::Moved);
-    let rewrite = ToolRewrite::new(&selection, 0)?;
+    let rewrite = ToolRewrite::new(&selection, 0, Profiling::On)?;
     let leave_alone = |selection: &mut Selection<'_>, failures| {
         selection.leave_alone(failures);
         Ok(())
@@ -71,9 +80,11 @@ pub fn movable(executable: &Executable<'_>) -> Result<RoutineMap<Treatment>> {
 
 impl ToolRewrite {
     /// For a tool that has this many 64-bit `counters`. Their number moves nothing.
-    pub fn new(selection: &Selection<'_>, counters: u64) -> Result<Self> {
+    pub fn new(selection: &Selection<'_>, counters: u64, profiling: Profiling) -> Result<Self> {
         let runtime = Runtime::for_target(selection.executable().abi())?;
-        let needs = Needs { counters, is_tool: true, ..Needs::default() };
+        let is_bare = profiling == Profiling::Off;
+        let config = Config { flags: if is_bare { Config::BARE } else { 0 }, ..Config::default() };
+        let needs = Needs { counters, is_tool: true, is_shared: is_bare, config, ..Needs::default() };
         Ok(Self { state: State::new(selection, &needs, runtime.page_size())?, runtime })
     }
 
@@ -95,7 +106,9 @@ impl ToolRewrite {
     /// Sets `local` to the thread pointer, or to zero while a thread may have none.
     pub fn read_thread_pointer(&self, s: &mut Snippet, local: Local) {
         let done = s.place();
-        if matches!(self.state.config.base, StateBase::Shared | StateBase::Segment) {
+        let config = &self.state.config;
+        let has_one = config.has(Config::BARE) && !config.has(Config::STATIC);
+        if matches!(config.base, StateBase::Shared | StateBase::Segment) && !has_one {
             s.set(local, self.state.variable(Variable::ThreadPointerReady));
             s.branch_if(local, Relation::Equal, 0, done);
         }
@@ -106,6 +119,18 @@ impl ToolRewrite {
     /// For where a new thread or process may come into new code.
     pub fn guard(&self) -> Snippet {
         guards::on_arrival(&self.state)
+    }
+
+    /// For after a call that may have forked.
+    pub fn attach(&self, s: &mut Snippet) {
+        if !self.state.is_bare() {
+            s.call(Service::Attach as u8, 0, 0, None);
+        }
+    }
+
+    /// The largest page size of the target.
+    pub fn page_size(&self) -> u32 {
+        self.runtime.page_size()
     }
 
     /// The object of every routine that is copied, with the snippets that `edit` adds. Where some cannot be made,

@@ -80,7 +80,7 @@ pub struct Image<'a> {
     pub(super) static_symbols: Vec<RawSymbol<'a>>,
     pub(super) mini_symbols: MiniSymbols,
     segments: Vec<Segment>,
-    relocations: Relocations,
+    pub(super) relocations: Relocations,
     /// The global offset tables of MIPS, which are writable but never written by the program.
     offset_tables: Range<Addr>,
     code: Vec<Code>,
@@ -221,6 +221,12 @@ impl<'a> Image<'a> {
     /// The symbols that other files must define.
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
         self.dynamic_symbols.iter().filter(|symbol| !symbol.is_defined()).filter_map(RawSymbol::as_import)
+    }
+
+    /// The names of those that are known to be functions.
+    pub fn imported_functions(&self) -> impl Iterator<Item = &'a str> {
+        let functions = self.dynamic_symbols.iter().filter(|it| !it.is_defined() && it.kind == elf::STT_FUNC);
+        functions.filter_map(|symbol| Some(symbol.as_import()?.name))
     }
 
     /// Whether the program cannot change the byte at `address`.

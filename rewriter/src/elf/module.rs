@@ -18,12 +18,20 @@ const MAX_ALIGNMENT: u64 = 4096;
 const MAX_TABLE_SIZE: u64 = 1 << 12;
 
 /// What the runtime defines for objects.
-const PROVIDED: [(&str, Hook); 7] = [
+const PROVIDED: [(&str, Hook); 15] = [
     ("memcpy", Hook::Copy),
     ("memmove", Hook::Copy),
     ("memset", Hook::Fill),
     ("memcmp", Hook::Compare),
     ("bcmp", Hook::Compare),
+    ("strlen", Hook::Length),
+    ("strcmp", Hook::CompareText),
+    ("snprintf", Hook::Format),
+    ("malloc", Hook::Allocate),
+    ("calloc", Hook::AllocateZeros),
+    ("realloc", Hook::Reallocate),
+    ("free", Hook::Free),
+    ("eelrs_system_call", Hook::SystemCall),
     ("eelrs_write", Hook::Write),
     ("eelrs_yield", Hook::Yield),
 ];
@@ -122,6 +130,11 @@ impl Module {
     /// Adds read-only bytes, and returns their offset.
     pub fn add_constant(&mut self, bytes: &[u8]) -> u32 {
         append(&mut self.fixed, bytes, 16) as u32
+    }
+
+    /// Adds a writable word that starts as zero, and returns its offset among the data.
+    pub fn add_variable(&mut self) -> u32 {
+        append(&mut self.data, &[0; 8], 8) as u32
     }
 
     /// Lets objects know this offset into the state area by `name`. Returns false if that is taken.

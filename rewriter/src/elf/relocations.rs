@@ -3,6 +3,7 @@
 use eelrs_arch::Addr;
 use object::elf::{self, RelocationType};
 
+use super::symbols::RawSymbol;
 use super::{Image, Kind, damaged};
 use crate::{Error, Result};
 
@@ -161,6 +162,30 @@ pub(super) fn symbols_used(image: &Image) -> Result<u64> {
     Table::all(image).iter().try_fold(0, |count, table| {
         Ok(table.entries(image)?.map(|entry| u64::from(entry.symbol) + 1).fold(count, u64::max))
     })
+}
+
+impl Image<'_> {
+    /// The words that get the address of the function `name` as the file is loaded, and the linkage stub that stands for
+    /// that address, if one does. `None` unless exactly one dynamic symbol is such a function.
+    pub(crate) fn bindings_of_function(&self, name: &str) -> Option<(Vec<Addr>, Option<Addr>)> {
+        let is_it = |it: &RawSymbol| it.name == name.as_bytes() && !matches!(it.kind, elf::STT_OBJECT | elf::STT_TLS);
+        let index = self.dynamic_symbols.iter().position(is_it)?;
+        if self.dynamic_symbols[index + 1..].iter().any(is_it) {
+            return None;
+        }
+        let mut lazy = Vec::new();
+        for table in Table::all(self).iter().filter(|table| table.is_for_linkage) {
+            lazy.extend(table.entries(self).ok()?.filter(|it| it.symbol as usize == index).map(|entry| entry.place));
+        }
+        let mut words = Vec::new();
+        for &(place, binding) in &self.relocations.bindings {
+            if matches!(binding, Binding::Import(it) | Binding::Preemptible(it, _) if it as usize == index) {
+                words.extend((!lazy.contains(&place)).then_some(place));
+            }
+        }
+        let symbol = &self.dynamic_symbols[index];
+        Some((words, symbol.is_stub().then_some(Addr(symbol.value))))
+    }
 }
 
 /// See [`Image::pointer_fields`].

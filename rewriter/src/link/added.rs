@@ -17,6 +17,8 @@ pub struct Added<'a> {
     pub module: &'a Module,
     /// The stub that takes the calls of each of these entries.
     pub diverted_entries: FxHashMap<Addr, u32>,
+    /// The jumps of linkage stubs that go to a stub of the tool's instead.
+    pub diverted_linkage: Vec<(Addr, u32)>,
     /// The stubs that the runtime calls at the start and at the exit.
     pub start_and_exit: [Option<u32>; 2],
 }

@@ -21,7 +21,7 @@ pub(super) struct Layout<'a> {
     pub analysis: &'a Analysis<'a>,
     pub isa: &'a dyn Isa,
     runtime: Option<&'a Runtime>,
-    added: Option<&'a Added<'a>>,
+    pub added: Option<&'a Added<'a>>,
     /// Those of the routines, then the stubs, and then the helpers, sorted.
     objects: &'a mut [Object],
     /// By object.
@@ -41,6 +41,7 @@ pub(super) struct Layout<'a> {
     pub runtime_bias: u64,
     /// Where the state area is, given that bias.
     state: NewAddr,
+    state_size: u64,
 }
 
 impl<'a> Layout<'a> {
@@ -85,6 +86,7 @@ impl<'a> Layout<'a> {
             text: text..text,
             runtime_bias: 0,
             state: NewAddr(0),
+            state_size: extras.runtime.map_or(0, |(_, config)| config.size().into()),
         }
     }
 
@@ -104,19 +106,23 @@ impl<'a> Layout<'a> {
     fn place(&mut self) -> Result<Tables> {
         self.addresses.clear();
         self.text.end = self.text.start;
-        let (mut frames, mut helpers) = (Vec::new(), Vec::new());
+        let mut frames = Vec::new();
         for object in self.objects.iter() {
             let address = self.text.end;
             for fragment in &object.fragments {
                 frames.extend(fragment.frame.as_ref().map(|frame| (address + fragment.offsets.start.into(), frame)));
             }
-            helpers.extend(object.as_helper.as_ref().map(|helper| (address, &helper.1)));
             self.addresses.push(address);
             self.text.end = address + object.bytes.len() as u64;
         }
 
         let program = &self.analysis.program;
         let Some(runtime) = self.runtime else { return program.frames.write(self.text.end, &frames, None) };
+        let (model, mut own_frames) = (runtime.frameless()?, Vec::new());
+        for (object, &address) in self.objects.iter().zip(&self.addresses) {
+            own_frames.extend(object.own_frame(&model, program.abi()).transpose()?.map(|frame| (address, frame)));
+        }
+        let helpers: Vec<_> = own_frames.iter().map(|(address, frame)| (*address, frame)).collect();
         let bias = |start: NewAddr| runtime.bias(start, program.image.page_size) as i64;
         let tables = program.frames.write(
             self.text.end,
@@ -184,9 +190,10 @@ impl<'a> Layout<'a> {
                 body.expect("only moved routines are diverted")
             }
             Target::Added(offset) => self.module + offset.into(),
+            Target::AddedData(offset) => self.state + self.state_size + offset.into(),
             Target::Stub(index) => self.stub(index),
             Target::Helper(variant) => {
-                let is_earlier = |object: &Object| object.as_helper.as_ref().is_some_and(|it| it.0 < variant);
+                let is_earlier = |object: &Object| object.as_helper.is_some_and(|it| it < variant);
                 self.addresses[self.first_helper + self.objects[self.first_helper..].partition_point(is_earlier)]
             }
             Target::Runtime(service) => {

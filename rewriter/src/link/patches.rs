@@ -38,6 +38,9 @@ impl Layout<'_> {
                 jump(near, patch.at, hop.into())?;
             }
         }
+        for &(at, stub) in self.added.map_or(&[][..], |added| &added.diverted_linkage) {
+            jump(self.isa.patching(Target::Entry(at)).far, at, self.stub(stub))?;
+        }
         let image = &self.analysis.program.image;
         for word in &planned.label_words {
             let mut bytes = Vec::new();

@@ -47,7 +47,7 @@ impl Runtime {
     }
 
     /// The unwind table of a routine that has no frame.
-    pub(crate) fn frameless(&self) -> Result<FrameTable<'static>> {
+    pub(super) fn frameless(&self) -> Result<FrameTable<'static>> {
         let frame = self.frames.covering(self.hooks[Hook::Yield as usize]);
         self.frames.evaluate(frame.ok_or_else(|| Error::Internal("the runtime has no unwind tables".into()))?)
     }

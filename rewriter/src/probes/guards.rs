@@ -30,6 +30,9 @@ pub(crate) fn start(executable: &Executable<'_>) -> Option<Snippet> {
 
 /// Adds the guards of a moved routine. They come first at their places, since no count may go to another's state.
 pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, edits: &mut Edits<'_>) {
+    if state.is_bare() {
+        return;
+    }
     let graph = routine.graph();
     for block in graph.entered_by(Entrances::all()) {
         // A label that is not for the routine's own jumps is for those of deeper frames, as a landing pad is.
@@ -121,7 +124,9 @@ fn lends_arena(routine: Routine<'_>, block: BlockId, state: &State) -> bool {
 
 /// For before `block` goes to the C library's `clone`, whose thread will come in by a guard.
 fn notice_of_clone(routine: Routine<'_>, block: BlockId, state: &State) -> Option<Snippet> {
-    let is_clone = !state.is_per_thread() && routine.import(block).is_some_and(|(name, _)| CLONES.contains(&name));
+    let is_clone = !state.is_per_thread()
+        && !state.is_bare()
+        && routine.import(block).is_some_and(|(name, _)| CLONES.contains(&name));
     let abi = routine.abi();
     // A delay slot may not have set the argument yet.
     let flags = match abi.delay_slot {
@@ -136,6 +141,7 @@ pub(crate) fn on_arrival(state: &State) -> Snippet {
     Snippet::build(|s| {
         let unfit = s.place();
         match state.config.base {
+            _ if state.is_bare() => return,
             // Its threads and its forks all start at system calls of its own.
             StateBase::Segment if !state.is_tool => return,
             StateBase::Segment => s.branch_if(state.variable(Variable::ThreadPointerReady), Relation::Equal, 0, unfit),

@@ -148,6 +148,10 @@ impl State {
         self.route.as_ref()
     }
 
+    pub(crate) fn is_bare(&self) -> bool {
+        self.config.has(Config::BARE)
+    }
+
     pub(crate) fn has_metrics(&self) -> bool {
         self.config.channels != 0
     }

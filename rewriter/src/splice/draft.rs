@@ -20,6 +20,8 @@ pub(super) struct Draft {
     pub tables: Vec<Table>,
     /// By how many bytes the routine's frame grows.
     pub growth: u8,
+    /// It is no routine's, and has a caller to unwind to.
+    pub is_called_stub: bool,
 }
 
 /// The copy of one fragment.

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use eelrs_arch::assembler::{Label, Mark, Placement, Reference, Target, Variant};
-use eelrs_arch::{Addr, Isa, NewAddr};
+use eelrs_arch::assembler::{FrameNote, Label, Mark, Placement, Reference, Target, Variant};
+use eelrs_arch::{Abi, Addr, Isa, NewAddr};
 use eelrs_map::Origins;
 
 use super::draft::{self, Draft, Offsets, Table};
 use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId};
-use crate::unwind::{MovedFrame, Stretch};
+use crate::unwind::{FrameTable, MovedFrame, Stretch};
 
 /// Every object starts at a multiple of this.
 const ALIGNMENT: u32 = 16;
@@ -25,8 +25,10 @@ pub struct Object {
     pub(crate) constants: Vec<i64>,
     /// The helpers that it calls.
     pub(crate) helpers: Vec<Variant>,
-    /// If it is one itself: which, and how it unwinds.
-    pub(crate) as_helper: Option<Box<(Variant, MovedFrame)>>,
+    /// Which one it is, if it is one itself.
+    pub(crate) as_helper: Option<Variant>,
+    /// If it is called and is no routine's, how its frame stands from each offset on.
+    frame_notes: Vec<(u32, FrameNote)>,
     pub(crate) tables: Vec<Table>,
     pub(crate) fragments: Vec<Fragment>,
     pub(crate) origins: Origins,
@@ -89,6 +91,11 @@ impl Object {
                 .unwrap_or_default(),
             ..Self::default()
         };
+        if draft.is_called_stub {
+            for ((_, mark), &offset) in draft.code.marks.iter().zip(&offsets.marks) {
+                object.frame_notes.extend(if let Mark::Frame(note) = *mark { Some((offset, note)) } else { None });
+            }
+        }
         let can_grow = object.encode(&draft, &offsets, address, &*program.isa);
         object.tables = if can_grow { draft.tables.clone() } else { std::mem::take(&mut draft.tables) };
         for (_, target, _) in object.tables.iter_mut().flat_map(|table| &mut table.entries) {
@@ -159,6 +166,22 @@ impl Object {
         self.snippets
     }
 
+    /// How it unwinds, if it is a stub or a helper that is called. `model` is the table of a routine without a frame.
+    pub(crate) fn own_frame(&self, model: &FrameTable<'_>, abi: &Abi) -> Option<crate::Result<MovedFrame>> {
+        let stretch = |&(offset, note): &(u32, FrameNote)| Stretch {
+            offset,
+            row: model.first_row(),
+            lowered: note.lowered - self.as_helper.map_or(0, |variant| variant.lowered.into()),
+            grown: 0,
+            link_keeper: note.link_keeper,
+            link_slot: note.link_slot,
+            call_site: None,
+        };
+        let stretches: Vec<_> = self.frame_notes.iter().map(stretch).collect();
+        let moved = || model.moved(self.bytes.len() as u32, &stretches, abi.registers.dwarf_stack_pointer, &|_| 0);
+        (!stretches.is_empty()).then(moved)
+    }
+
     /// The offset at which calls from new code enter the copy of the entry at `address`.
     pub(crate) fn entry(&self, address: Addr) -> Option<u32> {
         find(&self.entries, address)
@@ -192,8 +215,8 @@ impl Object {
                 return None;
             }
         }
-        *self =
-            Self { routine: self.routine, snippets: self.snippets, ..Self::new(draft, address, program, frames).ok()? };
+        let (routine, as_helper, snippets) = (self.routine, self.as_helper, self.snippets);
+        *self = Self { routine, as_helper, snippets, ..Self::new(draft, address, program, frames).ok()? };
         Some(())
     }
 }
@@ -240,6 +263,7 @@ fn fragments(
                     lowered: note.lowered,
                     grown: note.grown,
                     link_keeper,
+                    link_slot: None,
                     call_site,
                 });
             }

@@ -1,13 +1,12 @@
 //! New code that belongs to no routine.
 
-use eelrs_arch::assembler::{Assembler, Label, Mark, Target, Variant};
+use eelrs_arch::assembler::{Assembler, Label, Target, Variant};
 use eelrs_arch::snippet::Route;
 use eelrs_arch::{Reg, RegSet, Site, Snippet, Traits};
 
 use super::{Draft, Object};
 use crate::Error;
 use crate::analysis::{Executable, Program};
-use crate::unwind::{FrameTable, Stretch};
 
 /// Where a snippet of a stub escapes to in order to return to the stub's caller.
 pub const RETURN: Target = Target::Label(Label(0));
@@ -23,7 +22,7 @@ pub enum Then {
     JumpThrough(Reg),
 }
 
-/// Code that is entered like a routine. It has no unwind information.
+/// Code that is entered like a routine.
 pub fn stub(
     executable: &Executable<'_>,
     snippets: &[&Snippet],
@@ -41,7 +40,7 @@ pub fn stub(
     }
     out.bind(way_back);
     isa.leave(&mut out, None);
-    finished(program, out)
+    finished(program, out, Draft { is_called_stub: true, ..Draft::default() })
 }
 
 /// Code that runs `snippet` and then goes to the program's entry point.
@@ -54,16 +53,15 @@ pub(crate) fn start(program: &Program<'_>, snippet: &Snippet) -> crate::Result<O
     let lowered = program.isa.snippet(&mut out, snippet, &Site::default());
     lowered.map_err(|reason| Error::BadEdit(format!("{reason} at the start")))?;
     program.isa.jump(&mut out, Target::Original(program.image.entry));
-    finished(program, out).map_err(|reason| Error::BadEdit(reason.into()))
+    finished(program, out, Draft::default()).map_err(|reason| Error::BadEdit(reason.into()))
 }
 
-/// The code of one variant of a helper, which runs `snippet`. It unwinds like the frameless routine of `model`.
+/// The code of one variant of a helper, which runs `snippet`.
 pub(crate) fn helper(
     program: &Program<'_>,
     variant: Variant,
     snippet: &Snippet,
     route: Option<&Route>,
-    model: &FrameTable<'_>,
 ) -> crate::Result<Object> {
     let (abi, mut out) = (program.abi(), Assembler::default());
     let internal = |reason: &str| Error::Internal(format!("in a helper, {reason}"));
@@ -72,26 +70,12 @@ pub(crate) fn helper(
     let site = Site { dead: RegSet(variant.registers.into()) | abi.registers.flags, route, ..Site::default() };
     program.isa.snippet(&mut out, snippet, &site).map_err(internal)?;
     program.isa.leave(&mut out, None);
-
-    let (code, label_count) = out.finish();
-    let mut draft = Draft { code, label_count, ..Draft::default() };
-    let offsets = draft.relax(super::first_guess(program), &*program.isa).map_err(|_| internal("a branch is short"))?;
-    let mut stretches = Vec::new();
-    for ((_, mark), &offset) in draft.code.marks.iter().zip(&offsets.marks) {
-        if let Mark::Frame(note) = mark {
-            let (row, lowered) = (model.first_row(), note.lowered - u32::from(variant.lowered));
-            stretches.push(Stretch { offset, row, lowered, grown: 0, link_keeper: None, call_site: None });
-        }
-    }
-    let frame = model.moved(offsets.size, &stretches, abi.registers.dwarf_stack_pointer, &|_| 0)?;
-    let mut object =
-        Object::new(draft, super::first_guess(program), program, None).map_err(|_| internal("a branch is short"))?;
-    object.as_helper = Some(Box::new((variant, frame)));
+    let mut object = finished(program, out, Draft { is_called_stub: true, ..Draft::default() }).map_err(internal)?;
+    object.as_helper = Some(variant);
     Ok(object)
 }
 
-fn finished(program: &Program<'_>, out: Assembler) -> Result<Object, &'static str> {
-    let (code, label_count) = out.finish();
-    let draft = Draft { code, label_count, ..Draft::default() };
+fn finished(program: &Program<'_>, out: Assembler, mut draft: Draft) -> Result<Object, &'static str> {
+    (draft.code, draft.label_count) = out.finish();
     Object::new(draft, super::first_guess(program), program, None).map_err(|_| "it is longer than a branch can reach")
 }

@@ -25,6 +25,8 @@ pub struct Stretch {
     pub grown: u8,
     /// The DWARF register that holds what those rules expect in the link register.
     pub link_keeper: Option<u8>,
+    /// Failing that, where it has been saved, from the stack pointer that those rules expect.
+    pub link_slot: Option<i16>,
     /// What becomes of an exception here.
     pub call_site: Option<CallSiteIndex>,
 }
@@ -102,8 +104,8 @@ struct Encoder<'t, 'a> {
     row: &'t Row<'a>,
     lowered: u32,
     grown: u8,
-    /// The rule for the return address is not the row's, but names this register.
-    link_keeper: Option<u8>,
+    /// The rule for the return address, if that is not the row's.
+    link: Option<Rule<'a>>,
     has_remembered: bool,
 }
 
@@ -117,7 +119,7 @@ impl<'t, 'a> Encoder<'t, 'a> {
             row: table.initial_row(),
             lowered: 0,
             grown: 0,
-            link_keeper: None,
+            link: None,
             has_remembered: false,
         }
     }
@@ -125,16 +127,16 @@ impl<'t, 'a> Encoder<'t, 'a> {
     fn enter(&mut self, stretch: &Stretch) -> Result<()> {
         let (new, lowered, grown) = (self.table.row(stretch.row), stretch.lowered, stretch.grown);
         let column = self.table.return_column;
-        let link_keeper = stretch.link_keeper.filter(|_| matches!(new.rule(column), None | Some(Rule::SameValue)));
-        if std::ptr::eq(new, self.row) && (lowered, grown, link_keeper) == (self.lowered, self.grown, self.link_keeper)
-        {
+        let link =
+            self.rule_for_link(stretch, new).filter(|_| matches!(new.rule(column), None | Some(Rule::SameValue)));
+        if std::ptr::eq(new, self.row) && (lowered, grown, link) == (self.lowered, self.grown, self.link) {
             return Ok(());
         }
         let (size, offset) = (self.out.len(), self.offset);
         self.advance_to(stretch.offset)?;
         let size_after_advance = self.out.len();
 
-        if self.link_keeper.is_some() {
+        if self.link.is_some() {
             self.put_rule(column, Rule::SameValue, 0);
         }
         let arguments_size = self.row.arguments_size;
@@ -147,16 +149,26 @@ impl<'t, 'a> Encoder<'t, 'a> {
             self.emit(gimli::DW_CFA_GNU_args_size, &[new.arguments_size]);
         }
 
-        if let Some(keeper) = link_keeper {
-            self.put_rule(column, Rule::Register(keeper.into()), 0);
+        if let Some(rule) = link {
+            self.put_rule(column, rule, 0);
         }
 
         if self.out.len() == size_after_advance {
             self.out.truncate(size);
             self.offset = offset;
         }
-        (self.row, self.lowered, self.grown, self.link_keeper) = (new, lowered, grown, link_keeper);
+        (self.row, self.lowered, self.grown, self.link) = (new, lowered, grown, link);
         Ok(())
+    }
+
+    fn rule_for_link(&self, stretch: &Stretch, row: &Row<'a>) -> Option<Rule<'a>> {
+        match (stretch.link_keeper, stretch.link_slot, row.cfa) {
+            (Some(keeper), ..) => Some(Rule::Register(keeper.into())),
+            (None, Some(slot), Cfa::Register(base, offset)) if base == self.stack_pointer => {
+                (i64::from(slot) - offset).checked_div(self.table.data_alignment).map(Rule::Offset)
+            }
+            _ => None,
+        }
     }
 
     fn emit(&mut self, opcode: DwCfa, operands: &[u64]) {

@@ -51,6 +51,7 @@ fn identity(frame: &Frame, table: &FrameTable) -> Vec<Stretch> {
     let stretch = |address: Addr| Stretch {
         grown: 0,
         link_keeper: None,
+        link_slot: None,
         offset: (address - frame.range.start) as u32,
         row: table.row_at(address),
         lowered: 0,
@@ -239,6 +240,7 @@ fn rearranged(image: &Arc<Image>, size: u32, pieces: &[(u32, u64, u32)]) -> (Vec
         lowered,
         grown: 0,
         link_keeper: None,
+        link_slot: None,
         call_site: None,
     };
     let stretches: Vec<_> = pieces.iter().map(stretch).collect();

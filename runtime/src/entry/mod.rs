@@ -19,14 +19,25 @@ macro_rules! ways_in {
         trampoline!("eelrs_suspend", crate::services::suspend);
         trampoline!("eelrs_resume", crate::services::resume);
         trampoline!("eelrs_mention", crate::services::mention);
+        trampoline!("eelrs_forward_arguments", crate::services::tool::forward_arguments);
+        trampoline!("eelrs_overwrite", crate::services::tool::overwrite);
+        trampoline!("eelrs_thread_data", crate::services::tool::thread_data);
         hook!("eelrs_init", crate::services::init);
         hook!("eelrs_fini", crate::services::fini);
         hook!("eelrs_control", crate::services::control);
-        hook!("eelrs_copy", crate::services::tool::copy);
-        hook!("eelrs_fill", crate::services::tool::fill);
-        hook!("eelrs_compare", crate::services::tool::compare);
+        hook!("eelrs_copy", crate::services::tool::strings::copy);
+        hook!("eelrs_fill", crate::services::tool::strings::fill);
+        hook!("eelrs_compare", crate::services::tool::strings::compare);
         hook!("eelrs_write", crate::services::tool::write);
         hook!("eelrs_yield", crate::services::tool::yield_processor);
+        hook!("eelrs_system_call", crate::services::tool::system_call);
+        hook!("eelrs_length", crate::services::tool::strings::length);
+        hook!("eelrs_compare_text", crate::services::tool::strings::compare_text);
+        hook!("eelrs_format", crate::services::tool::strings::format);
+        hook!("eelrs_allocate", crate::services::tool::allocator::allocate);
+        hook!("eelrs_allocate_zeros", crate::services::tool::allocator::allocate_zeros);
+        hook!("eelrs_reallocate", crate::services::tool::allocator::reallocate);
+        hook!("eelrs_free", crate::services::tool::allocator::free);
     };
 }
 

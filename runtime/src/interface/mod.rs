@@ -89,6 +89,8 @@ impl Config {
     pub const MARKS: u32 = 128;
     /// Paths are timed in [laps](LAP).
     pub const LAPS: u32 = 256;
+    /// The file has no profile, and the runtime keeps no track of threads and processes for it.
+    pub const BARE: u32 = 512;
 
     /// Whether this flag is set.
     pub const fn has(&self, flag: u32) -> bool {
@@ -183,11 +185,20 @@ pub enum Service {
     Resume,
     /// Notes in the profile the [`Sighting`] `a`, to which `b` points unless it is zero.
     Mention,
+    /// Copies the [`FORWARDED_BYTES`] at `a`, as far as the stack has them, to `b` bytes lower.
+    ForwardArguments,
+    /// Stores `b` in the word at `a`, which may have been made read-only.
+    Overwrite,
+    /// Returns the calling thread's `b` bytes of the tool's data with the index `a`.
+    ThreadData,
 }
+
+/// How much of its caller's frame a wrapper hands on, as that may hold arguments.
+pub const FORWARDED_BYTES: usize = 256;
 
 impl Service {
     /// Every service, with the symbol that probes call in the runtime's image.
-    pub const ALL: [(Self, &str); 16] = [
+    pub const ALL: [(Self, &str); 19] = [
         (Self::Start, "eelrs_start"),
         (Self::Attach, "eelrs_attach"),
         (Self::Flush, "eelrs_flush"),
@@ -204,6 +215,9 @@ impl Service {
         (Self::Suspend, "eelrs_suspend"),
         (Self::Resume, "eelrs_resume"),
         (Self::Mention, "eelrs_mention"),
+        (Self::ForwardArguments, "eelrs_forward_arguments"),
+        (Self::Overwrite, "eelrs_overwrite"),
+        (Self::ThreadData, "eelrs_thread_data"),
     ];
 }
 
@@ -263,12 +277,44 @@ pub enum Hook {
     Write,
     /// The system call `sched_yield`.
     Yield,
+    /// Any system call, whose six arguments are in an array. It returns an error as a negative number.
+    SystemCall,
+    /// `strlen`
+    Length,
+    /// `strcmp`
+    CompareText,
+    /// `snprintf`
+    Format,
+    /// `malloc`
+    Allocate,
+    /// `calloc`
+    AllocateZeros,
+    /// `realloc`
+    Reallocate,
+    /// `free`
+    Free,
 }
 
 impl Hook {
     /// Every hook.
-    pub const ALL: [Self; 8] =
-        [Self::Init, Self::Fini, Self::Control, Self::Copy, Self::Fill, Self::Compare, Self::Write, Self::Yield];
+    pub const ALL: [Self; 16] = [
+        Self::Init,
+        Self::Fini,
+        Self::Control,
+        Self::Copy,
+        Self::Fill,
+        Self::Compare,
+        Self::Write,
+        Self::Yield,
+        Self::SystemCall,
+        Self::Length,
+        Self::CompareText,
+        Self::Format,
+        Self::Allocate,
+        Self::AllocateZeros,
+        Self::Reallocate,
+        Self::Free,
+    ];
 
     /// Its symbol in the runtime's image.
     pub const fn symbol(self) -> &'static str {
@@ -281,6 +327,14 @@ impl Hook {
             Self::Compare => "eelrs_compare",
             Self::Write => "eelrs_write",
             Self::Yield => "eelrs_yield",
+            Self::SystemCall => "eelrs_system_call",
+            Self::Length => "eelrs_length",
+            Self::CompareText => "eelrs_compare_text",
+            Self::Format => "eelrs_format",
+            Self::Allocate => "eelrs_allocate",
+            Self::AllocateZeros => "eelrs_allocate_zeros",
+            Self::Reallocate => "eelrs_reallocate",
+            Self::Free => "eelrs_free",
         }
     }
 }

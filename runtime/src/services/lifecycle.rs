@@ -34,6 +34,10 @@ pub unsafe extern "C" fn init(count: usize, arguments: usize, variables: usize) 
 /// # Safety
 /// As for [`process::join`].
 unsafe fn begin(origin: Origin) {
+    if config::own().has(Config::BARE) {
+        tool::load();
+        return tool::at_start();
+    }
     // SAFETY: the caller vouches for the origin.
     let member = unsafe { process::join(&MEMBER, origin, tool::load) };
     if !member.is_at_home() {
@@ -64,8 +68,8 @@ pub unsafe extern "C" fn fini() {
         // SAFETY: the loader would have made this call.
         unsafe { core::mem::transmute::<usize, extern "C" fn()>(original)() }
     }
-    let Some(member) = MEMBER.get() else { return };
     tool::at_exit();
+    let Some(member) = MEMBER.get() else { return };
     measure::before_profile_ends(true);
     let mut held = member.process().hold();
     // SAFETY: the loader keeps all files while it runs finalisers.
@@ -87,10 +91,11 @@ pub extern "C" fn attach(occasion: usize, flags: usize) -> usize {
 }
 
 pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
-    let (Some(own), before_exec) = (MEMBER.get(), before_exec != 0) else { return 0 };
+    let before_exec = before_exec != 0;
     if !before_exec {
         tool::at_exit();
     }
+    let Some(own) = MEMBER.get() else { return 0 };
     measure::before_profile_ends(!before_exec);
     let mut held = own.process().hold();
     // If the `exec` fails, other threads would have counted in vain. The live profiles have to do.
@@ -112,6 +117,7 @@ pub extern "C" fn flush(before_exec: usize, _: usize) -> usize {
 
 pub extern "C" fn control(request: u32) {
     let closing = match request {
+        _ if config::own().has(Config::BARE) => return,
         _ if request == Request::Reset as u32 => Closing::Reset,
         _ if request == Request::Dump as u32 => Closing::Dump,
         _ => return,

@@ -101,14 +101,10 @@ pub unsafe fn map_more(start: usize, address: Option<usize>, offset: usize, size
 /// would raise `SIGBUS`, this fails.
 ///
 /// # Safety
-/// The pages must be the runtime's.
+/// The pages must be the runtime's, since a thread that waits on one of the words may be woken.
 pub unsafe fn claim_blocks(address: usize, size: usize) -> Result<()> {
-    const FUTEX_WAKE_OP_PRIVATE: usize = 128 | 5;
-    const ADD_ZERO: usize = 1 << 28;
     for page in (address..address + size).step_by(SMALLEST_PAGE) {
-        // SAFETY: the word keeps its value, and nobody waits on it.
-        unsafe { syscall(call::FUTEX, [page, FUTEX_WAKE_OP_PRIVATE, 0, 0, page, ADD_ZERO]) }
-            .map_err(|_| Errno::NO_SPACE)?;
+        add_nothing(page).map_err(|_| Errno::NO_SPACE)?;
     }
     Ok(())
 }
@@ -165,6 +161,37 @@ fn compare(address: usize, value: u32) -> Result<usize> {
     let no_wait = [0usize; 2];
     // SAFETY: the call only reads, and fails on a bad address.
     unsafe { syscall(call::FUTEX, [address & !3, FUTEX_WAIT_PRIVATE, value as usize, no_wait.as_ptr() as usize]) }
+}
+
+/// Stores a word that the loader may have made read-only, and leaves its page as it was.
+///
+/// # Safety
+/// The word must be data that the caller may change.
+pub unsafe fn overwrite(address: usize, value: usize) {
+    const READ: usize = 1;
+    const READ_AND_WRITE: usize = 3;
+    const LARGEST_PAGE: usize = 1 << 16;
+    // SAFETY: the caller vouches for the word, and its page stays readable.
+    unsafe {
+        if add_nothing(address & !3).is_ok() {
+            return (address as *mut usize).write_unaligned(value);
+        }
+        let protect = |start, access| syscall(call::MPROTECT, [start, address + size_of::<usize>() - start, access]);
+        // The kernel refuses a start that is not that of one of its pages.
+        let mut starts = (SMALLEST_PAGE.ilog2()..=LARGEST_PAGE.ilog2()).map(|bits| address >> bits << bits);
+        if let Some(start) = starts.find(|&start| protect(start, READ_AND_WRITE).is_ok()) {
+            (address as *mut usize).write_unaligned(value);
+            let _ = protect(start, READ);
+        }
+    }
+}
+
+/// Has the kernel write to the 32 bits at `address`, without changing them.
+fn add_nothing(address: usize) -> Result<usize> {
+    const FUTEX_WAKE_OP_PRIVATE: usize = 128 | 5;
+    const ADD_ZERO: usize = 1 << 28;
+    // SAFETY: the word keeps its value.
+    unsafe { syscall(call::FUTEX, [address, FUTEX_WAKE_OP_PRIVATE, 0, 0, address, ADD_ZERO]) }
 }
 
 pub fn is_readable(address: usize) -> bool {

@@ -17,6 +17,7 @@ pub mod call {
     pub const WRITE: usize = either(4004, 5001);
     pub const LSEEK: usize = either(4019, 5008);
     pub const MMAP: usize = either(4090, 5009);
+    pub const MPROTECT: usize = either(4125, 5010);
     pub const MUNMAP: usize = either(4091, 5011);
     pub const RT_SIGPROCMASK: usize = either(4195, 5014);
     pub const PREAD: usize = either(4200, 5016);

@@ -28,6 +28,9 @@ pub use machine::{checked_thread_pointer, read_segment, set_segment, set_thread_
 pub use memory::*;
 pub use standard_error::StandardError;
 
+/// An argument of two words starts at an even one, as under o32.
+pub const ALIGNS_PAIRS: bool = cfg!(target_arch = "mips");
+
 const RLIMIT_FSIZE: usize = 1;
 const AT_FDCWD: usize = -100isize as usize;
 
@@ -226,4 +229,11 @@ impl Drop for BlockedSignals {
 pub fn write(descriptor: usize, address: usize, length: usize) -> Result<usize> {
     // SAFETY: the call only reads, and fails on a bad address.
     unsafe { syscall(call::WRITE, [descriptor, address, length]) }
+}
+
+/// # Safety
+/// The call must be sound with these `arguments`.
+pub unsafe fn any_call(number: usize, arguments: [usize; 6]) -> Result<usize> {
+    // SAFETY: the caller vouches for it.
+    unsafe { syscall(number, arguments) }
 }

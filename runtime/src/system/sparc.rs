@@ -20,6 +20,7 @@ pub mod call {
     pub const PREAD: usize = 67;
     pub const PWRITE: usize = 68;
     pub const MMAP: usize = 71;
+    pub const MPROTECT: usize = 74;
     pub const MUNMAP: usize = 73;
     pub const MADVISE: usize = 75;
     pub const RT_SIGPROCMASK: usize = 103;

@@ -11,6 +11,7 @@ pub mod call {
     pub const WRITE: usize = 1;
     pub const LSEEK: usize = 8;
     pub const MMAP: usize = 9;
+    pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;
     pub const RT_SIGPROCMASK: usize = 14;
     pub const PREAD: usize = 17;

@@ -10,7 +10,7 @@ use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
-use eelrs_profile::{Symbols, separate_debug_file};
+use eelrs_profile::{Symbols, name_matches, separate_debug_file};
 use eelrs_rewriter::analysis::Debugging;
 use eelrs_rewriter::driver::{self, Rewritten};
 use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
@@ -18,7 +18,7 @@ use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
-use super::{guide, selection};
+use super::{afl, guide, selection};
 use crate::cli::names::{Names, matches};
 use crate::cli::output;
 
@@ -92,6 +92,8 @@ enum Mode {
     Edges,
     /// Which blocks run
     Coverage,
+    /// Edges for afl-fuzz, with a fork server and no profile
+    Afl,
     /// Nothing: relocate the code and no more
     None,
 }
@@ -148,6 +150,9 @@ impl RewriteOptions {
 
     /// The map of a file without routines, which still tells what is counted.
     pub fn empty_map(&self) -> Result<ProgramMap> {
+        if self.has(Mode::Afl) {
+            return Err(output::misuse("--mode afl writes no profile; use it with `eelrs rewrite`, and then afl-fuzz"));
+        }
         Ok(ProgramMap { selective: self.select.is_some(), ..profiler::modes(&self.profiler_options()?) })
     }
 
@@ -168,10 +173,36 @@ impl RewriteOptions {
 
     /// Rewrites a file and says so. `prepare` runs once there is something to write.
     pub fn rewrite_to(&self, input: &Path, output: &Path, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.has(Mode::Afl) {
+            return self.rewrite_for_fuzzing(input, output, prepare);
+        }
         let program = self.rewrite(input)?;
         prepare()?;
         program.write(output)?;
         self.announce(output, &program, (!output::is_in_place(input, output)).then_some(input));
+        Ok(())
+    }
+
+    fn rewrite_for_fuzzing(&self, input: &Path, output: &Path, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
+        let name = || input.display().to_string();
+        let (executable, original) = (eelrs::Executable::open(input)?, fs::metadata(input).with_context(name)?);
+        let symbols = Symbols::find(&map_file(input).with_context(name)?, input);
+        let is_wanted = |routine: eelrs::Routine<'_>| {
+            let mut names = vec![routine.symbol()];
+            names.extend(symbols.at(routine.address()).iter().map(|symbol| Some(symbol.as_str())));
+            let matches = |pattern| names.iter().any(|&symbol| name_matches(pattern, symbol, routine.address()));
+            (self.only.is_empty() || self.only.iter().any(matches)) && !self.skip.iter().any(matches)
+        };
+        let (tool, edges) = afl::target(&executable, is_wanted).with_context(name)?;
+        let mut bytes = Vec::new();
+        tool.write_to(&mut bytes)?;
+        prepare()?;
+        output::replace(output, Some(&original), |out| Ok(out.write_all(&bytes)?))?;
+        if !self.quiet {
+            let (edges, left) =
+                (counted(edges as u64, "edge"), counted(executable.left_alone().len() as u64, "routine"));
+            output::message(&format!("{}: instrumented {edges} for afl-fuzz; {left} left alone", output.display()));
+        }
         Ok(())
     }
 
@@ -197,7 +228,12 @@ impl RewriteOptions {
                 metrics.push(metric.clone());
             }
         }
+        let is_for_profiler = self.guide.is_some() || self.strict || self.trap_original || self.poison || self.verify;
         let faults = [
+            (
+                self.has(Mode::Afl) && (self.mode.len() > 1 || self.debuggable || is_for_profiler),
+                "--mode afl goes with no other mode, and of the options for rewriting only with --only, --skip and --quiet",
+            ),
             (self.select.is_some() && !paths, "--select lists paths, so --mode has to include `paths`"),
             (
                 self.select.is_some() && (context_paths || trace.is_some()),

@@ -173,3 +173,38 @@ fn an_assembly_snippet_collects_arguments() {
         assert_eq!((output.as_str(), report.as_str()), (OUTPUT, "[1, 2, 3, 4, 5]\n"));
     }
 }
+
+#[test]
+fn the_heap_profile_is_that_of_memcheck_through_a_table() {
+    if !installed("valgrind", "the heap example") {
+        return;
+    }
+    let lost = regex::Regex::new(r"(\d+) bytes in (\d+) blocks are .*\n.*\n.*: (\w+) \(table.c:(\d+)\)").unwrap();
+    let row = regex::Regex::new(r"(\d+) +(\d+) +(\d+) +(\d+)  (\w+) .*table.c:(\d+)").unwrap();
+    let host = Workshop::new(Target::host());
+    let program = host.compile("tests/library/table.c", &["-g"]);
+    let truth = command("valgrind").args(["--leak-check=full", "--num-callers=2"]).arg(program).outcome().stderr;
+    let leaks: BTreeMap<_, _> = lost
+        .captures_iter(&truth)
+        .map(|it| ([3, 4].map(|n| it[n].to_owned()), [2, 1].map(|n| it[n].to_owned())))
+        .collect();
+    assert_eq!(leaks.len(), 2, "{truth}");
+
+    let fixed: &[&str] = &["-g", "-fno-pie", "-no-pie"];
+    let builds =
+        Workshop::all().map(|it| (it, &["-g", "-fPIE", "-pie", "-Wl,-z,relro,-z,now"][..])).chain([(host, fixed)]);
+    for (workshop, flags) in builds {
+        let program = workshop.compile("tests/library/table.c", flags);
+        example("heap").arg(&program).arg(workshop.output()).arg(workshop.object("examples/heap.c")).succeed();
+        assert_eq!(workshop.run_output().status, 0);
+        let report = example("heap").arg(workshop.profiles()).arg(&program).succeed();
+        let rows: Vec<_> = row.captures_iter(&report).collect();
+        let live = rows.iter().filter(|it| &it[3] != "0");
+        assert_eq!(
+            leaks,
+            live.map(|it| ([5, 6].map(|n| it[n].to_owned()), [3, 4].map(|n| it[n].to_owned()))).collect()
+        );
+        let [blocks, bytes] = [1, 2].map(|n| rows.iter().map(|it| it[n].parse::<u64>().unwrap()).sum::<u64>());
+        assert!(truth.contains(&format!("usage: {blocks} allocs, 11 frees, {bytes} bytes")), "{truth}{report}");
+    }
+}

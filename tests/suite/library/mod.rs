@@ -1,6 +1,7 @@
 //! The public API, and the examples that use it. The programs that they edit are in tests/library.
 
 mod analyses;
+mod calls;
 mod edits;
 mod examples;
 mod misuse;

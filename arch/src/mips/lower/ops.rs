@@ -374,7 +374,7 @@ impl Lowering<'_> {
 
     /// Services take their arguments on the stack, keep every register but `$ra`, and leave their result in the place
     /// of the first argument.
-    fn call(&mut self, service: u8, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
+    pub(super) fn call(&mut self, service: u8, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
         let mips = self.mips;
         let spare = self.locals.take()?;
         self.move_stack(CALL_FRAME);

@@ -138,7 +138,13 @@ impl Lowering<'_> {
 
     /// Services take their arguments in a frame, and leave their result in its first slot. They restore `%o7` from
     /// there and keep every other register, and except on V8 the condition codes.
-    fn call(&mut self, service: u8, spare: Option<Reg>, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
+    pub(super) fn call(
+        &mut self,
+        service: u8,
+        spare: Option<Reg>,
+        arguments: [Operand; 2],
+        result: Option<Reg>,
+    ) -> Attempt {
         let is_v8 = self.isa.version == Version::V8;
         if is_v8 {
             self.locals.clobber_flags()?;

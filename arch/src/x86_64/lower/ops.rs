@@ -425,7 +425,7 @@ impl Lowering<'_> {
     }
 
     /// Services take their arguments on the stack, keep every register and flag, and leave their result on the stack.
-    fn call(&mut self, service: u8, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
+    pub(super) fn call(&mut self, service: u8, arguments: [Operand; 2], result: Option<Reg>) -> Attempt {
         let red_zone = if self.out.lowered() == 0 { self.red_zone() } else { 0 };
         self.move_stack(red_zone);
         for argument in arguments {

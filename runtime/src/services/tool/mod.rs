@@ -1,10 +1,15 @@
 //! What the runtime does for a tool that a user has written with the library.
 
+pub mod allocator;
+pub mod strings;
+mod threads;
+
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+pub use self::threads::thread_data;
 use super::lifecycle;
-use crate::interface::ToolTable;
+use crate::interface::{Config, FORWARDED_BYTES, ToolTable};
 use crate::meter::sums;
 use crate::{config, system};
 
@@ -46,7 +51,7 @@ pub fn at_exit() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
     if let Some(table) = table()
         && table.exit != 0
-        && lifecycle::has_profile()
+        && (config::own().has(Config::BARE) || lifecycle::has_profile())
         && !HAS_RUN.swap(true, Relaxed)
     {
         call(table.exit);
@@ -69,27 +74,30 @@ pub unsafe extern "C" fn add_to_counter(address: usize, amount: usize) -> usize 
 }
 
 /// # Safety
-/// As for `memmove`.
-pub unsafe extern "C" fn copy(to: *mut u8, from: *const u8, length: usize) -> *mut u8 {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe { to.copy_from(from, length) };
-    to
+/// `from` must be on the stack, which has room for the copy `distance` bytes lower.
+pub unsafe extern "C" fn forward_arguments(from: usize, distance: usize) -> usize {
+    // The stack may end with the arguments, or before them.
+    let next_page = (from + FORWARDED_BYTES - 1) & !(system::SMALLEST_PAGE - 1);
+    let is_whole = next_page < from || system::is_readable(next_page);
+    let size = if is_whole { FORWARDED_BYTES } else { next_page - from };
+    // SAFETY: the caller vouches for the room, and the bytes can be read.
+    unsafe { ((from - distance) as *mut u8).copy_from_nonoverlapping(from as *const u8, size) };
+    0
 }
 
 /// # Safety
-/// As for `memset`.
-pub unsafe extern "C" fn fill(to: *mut u8, byte: i32, length: usize) -> *mut u8 {
-    // SAFETY: the caller vouches for the bytes.
-    unsafe { to.write_bytes(byte as u8, length) };
-    to
+/// `address` must be that of a word of the file's data, which no other thread is using.
+pub unsafe extern "C" fn overwrite(address: usize, value: usize) -> usize {
+    // SAFETY: the caller vouches for the word.
+    unsafe { system::overwrite(address, value) };
+    0
 }
 
 /// # Safety
-/// As for `memcmp`.
-pub unsafe extern "C" fn compare(a: *const u8, b: *const u8, length: usize) -> i32 {
-    // SAFETY: the caller vouches for the bytes.
-    let differences = (0..length).map(|index| unsafe { i32::from(*a.add(index)) - i32::from(*b.add(index)) });
-    differences.into_iter().find(|&difference| difference != 0).unwrap_or(0)
+/// The system call must be sound with these `arguments`.
+pub unsafe extern "C" fn system_call(number: usize, arguments: &[usize; 6]) -> isize {
+    // SAFETY: the caller vouches for the call.
+    unsafe { system::any_call(number, *arguments) }.map_or_else(|error| -(error.0 as isize), |result| result as isize)
 }
 
 pub extern "C" fn write(descriptor: i32, address: usize, length: usize) -> isize {
