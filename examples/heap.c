@@ -42,22 +42,28 @@ void allocated(void *address, size_t size, size_t caller) {
     unlock();
 }
 
-void duplicated(char *text, size_t caller) { allocated(text, text ? strlen(text) + 1 : 0, caller); }
-
 // Forgets the oldest block at `address`. After a `realloc`, another thread may already have got a newer one there.
-void freed(void *address) {
+static void forget(void *address, int was_never_allocated) {
     lock();
     struct block **oldest = NULL, *block = NULL;
     for (struct block **link = bucket_of(address); *link; link = &(*link)->next)
         if ((*link)->address == address) oldest = link;
-    if (oldest) {
-        block = *oldest, *oldest = block->next;
-        // A forked child starts with no rows.
-        if (block->site->live_bytes >= block->size && block->site->live_blocks)
-            block->site->live_blocks--, block->site->live_bytes -= block->size;
+    if (oldest) block = *oldest, *oldest = block->next;
+    // A forked child starts with no rows.
+    if (block && block->site->live_blocks && block->site->live_bytes >= block->size) {
+        block->site->live_blocks--, block->site->live_bytes -= block->size;
+        if (was_never_allocated) block->site->allocations--, block->site->bytes -= block->size;
     }
     unlock();
     free(block);
+}
+
+void freed(void *address) { forget(address, 0); }
+
+// A program with fixed addresses hands its `malloc` to the C library too, so `strdup` may have been seen to call it.
+void duplicated(char *text, size_t caller) {
+    forget(text, 1);
+    allocated(text, text ? strlen(text) + 1 : 0, caller);
 }
 
 void reallocated(void *old, void *address, size_t size, size_t caller) {

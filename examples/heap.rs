@@ -66,7 +66,7 @@ fn report(profiles: &str, program: &str) -> Result<()> {
     let (results, sources) = (Results::read(profiles)?, Sources::open(program)?);
     let mut sites = BTreeMap::<String, [u64; WORDS_PER_SITE - 1]>::new();
     for process in results.data("sites")? {
-        for row in process.words().chunks(WORDS_PER_SITE).filter(|row| row[0] != 0) {
+        for row in process.words().chunks(WORDS_PER_SITE).filter(|row| row[1] != 0) {
             let place = match results.original_address(row[0]).map(|call| (call, sources.at(call).into_iter().next())) {
                 Some((_, Some(frame))) => format!("{} {}:{}", frame.function, frame.file.display(), frame.line),
                 Some((call, None)) => format!("{call:#x}"),

@@ -82,13 +82,13 @@ pub(crate) fn with_enough_saved(
             variables: SmallVec::from_slice(site.variables),
             places: (0..snippet.place_count()).map(|_| out.label()).collect(),
         };
-        match attempt(out, locals, saves) {
-            Ok(()) => return Ok(()),
-            Err(Shortage::Impossible(reason)) => return Err(reason),
-            Err(Shortage::Flags) => saves.flags = true,
-            Err(Shortage::Register) => saves.registers |= victim(free)?,
-        }
+        let Err(shortage) = attempt(out, locals, saves) else { return Ok(()) };
         out.rewind(start);
+        match shortage {
+            Shortage::Impossible(reason) => return Err(reason),
+            Shortage::Flags => saves.flags = true,
+            Shortage::Register => saves.registers |= victim(free)?,
+        }
     }
 }
 

@@ -62,6 +62,9 @@ int main() {
     visit_often((void *)2);
     long picked = pick(1, square) + pick(2, square) + pick(2, square) + pick(9, square);
 
+#ifdef __sparc__ // QEMU does not come back from the other context.
+    topmost();
+#else
     ucontext_t home, away;
     getcontext(&away);
     char *stack = (char *)mmap(nullptr, 2 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -69,6 +72,7 @@ int main() {
     away.uc_stack.ss_sp = stack, away.uc_stack.ss_size = 1 << 16, away.uc_link = &home;
     makecontext(&away, topmost, 0);
     swapcontext(&home, &away);
+#endif
 
     long sum = many(1, 1, 1, 1, 1, 1, 1, 1, 1, Wide{{0, 0, 0, 0, 0, 0, 0, 0, 5}}, 2.5);
     std::printf("%ld %ld %ld %ld %ld %ld %d %d %g\n", sum, caught, onward(-3), onward(4), picked, sink, 7, 8, 1.5);

@@ -5,7 +5,7 @@
 
 extern char etext[];
 
-__attribute__((noipa)) void who(void) {
+__attribute__((noinline)) void who(void) {
     Dl_info info = {0};
     char *caller = __builtin_return_address(0);
     dladdr(caller, &info);
@@ -16,7 +16,7 @@ __attribute__((noipa)) void who(void) {
     puts("");
 }
 
-__attribute__((noipa)) int first(void) { return who(), 1; }
-__attribute__((noipa)) int second(void) { return who(), 2; }
+__attribute__((noinline)) int first(void) { return who(), 1; }
+__attribute__((noinline)) int second(void) { return who(), 2; }
 
 int main(void) { return first() + second() - 3; }

@@ -45,6 +45,7 @@ pub(super) struct Piece {
     old_size: u32,
     /// The bytes before `old` that no copy was made of: padding, landing marks and needless jumps.
     pub dropped_before: u32,
+    pub is_call: bool,
 }
 
 /// The new code of one unit.
@@ -175,16 +176,17 @@ fn add_pieces(program: &Program<'_>, fragment: &FragmentCopy, origins: &[(NewAdd
         let new = start.max(fragment.entry);
         let end = origins.get(index + 1).map_or(fragment.new.end, |next| next.0.min(fragment.new.end));
         let size = end.0.saturating_sub(new.0) as u32;
-        let old_size = match origin {
-            Origin::Same(_) => size,
+        let (old_size, is_call) = match origin {
+            Origin::Same(_) => (size, false),
             Origin::Rewritten(old) => {
-                isa.decode(program.bytes_at(old), old, &mut mentions).map_or(1, |it| it.size.into())
+                let instruction = isa.decode(program.bytes_at(old), old, &mut mentions);
+                instruction.map_or((1, false), |it| (it.size.into(), it.flow.is_routine_call()))
             }
-            Origin::Added(_) => 0,
+            Origin::Added(_) => (0, false),
         };
         mentions.clear();
         if size > 0 {
-            pieces.push(Piece { new, old: origin.address(), size, old_size, dropped_before: 0 });
+            pieces.push(Piece { new, old: origin.address(), size, old_size, dropped_before: 0, is_call });
         }
     }
 }
@@ -232,7 +234,7 @@ mod tests {
 
     #[test]
     fn the_last_byte_of_a_call_stays_the_last_in_a_longer_copy() {
-        let call = Piece { new: NewAddr(100), old: Addr(10), size: 14, old_size: 5, dropped_before: 0 };
+        let call = Piece { new: NewAddr(100), old: Addr(10), size: 14, old_size: 5, dropped_before: 0, is_call: true };
         assert_eq!(call.part(&(Addr(0)..Addr(14))), NewAddr(100)..NewAddr(113));
         assert_eq!(call.part(&(Addr(14)..Addr(20))), NewAddr(113)..NewAddr(114));
     }

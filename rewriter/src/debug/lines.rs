@@ -102,15 +102,17 @@ impl<'u, 'a> OldLines<'u, 'a> {
                 start if is_unoptimised => Prologue::Until(start + 1),
                 start => Prologue::Until(start),
             };
-            if fragment.entry > fragment.new.start {
-                table.beside(fragment.new.start.0, group_at(rows, fragment.original.start));
-            }
-            for piece in &code.pieces[pieces.clone()] {
-                if piece.is_added() {
-                    table.beside(piece.new.0, group_at(rows, piece.old));
-                } else {
-                    table.copy(piece, rows, &mut prologue);
+            let opening = group_at(rows, fragment.original.start).get(..1).unwrap_or_default();
+            let mut first = table.last_of(opening).continued();
+            for start in [fragment.new.start, fragment.entry] {
+                first.address = start.0;
+                if table.last != Some(first) {
+                    table.push(first);
                 }
+            }
+            // A probe goes on the line before it. LLDB would take a row of its own for the place of a breakpoint.
+            for piece in code.pieces[pieces.clone()].iter().filter(|piece| !piece.is_added()) {
+                table.copy(piece, rows, &mut prologue);
             }
             table.end_sequence(fragment.new.end.0);
         }
@@ -172,14 +174,6 @@ impl<'u, 'a> Table<'u, 'a> {
         Self { header: old.header, out, last: None }
     }
 
-    /// Gives added code the line of the instruction beside it.
-    fn beside(&mut self, address: u64, group: &[Row]) {
-        let row = self.last_of(group);
-        if self.last.is_none_or(|last| (last.file, last.line) != (row.file, row.line)) {
-            self.push(Row { address, discriminator: 0, ..row.continued() });
-        }
-    }
-
     fn last_of(&self, group: &[Row]) -> Row {
         group.last().copied().unwrap_or(Row { file: self.last.map_or(1, |last| last.file), ..Row::default() })
     }
@@ -202,11 +196,6 @@ impl<'u, 'a> Table<'u, 'a> {
                 (row.ends_prologue, *prologue) = (true, Prologue::Marked);
             }
             row.address = piece.place_of(Addr(row.address)).0;
-            // GDB drops a row that has a discriminator and the line of the last, even if only it is a statement.
-            let hides_statement = |last: Row| last.line == row.line && !last.is_statement && row.is_statement;
-            if row.discriminator != 0 && self.last.is_some_and(hides_statement) {
-                self.push(Row { discriminator: 0, ..row });
-            }
             self.push(row);
         }
     }

@@ -139,10 +139,7 @@ impl<'s> Scopes<'s> {
         }
         self.clear(function, &old)?;
 
-        // Children are inherited from an origin, with the old places of variables, but not from a specification.
-        if !function.copy(gimli::DW_AT_abstract_origin, self.writer) {
-            function.refer(gimli::DW_AT_specification, self.writer);
-        }
+        name_like(function, self.writer);
         self.writer.code(&new);
         let frame = self.variables.frame(function, first, &old, self.writer)?;
         if frame == Frame::Described {
@@ -224,5 +221,22 @@ impl<'s> Scopes<'s> {
             self.cleared.extend(entry.clearing()?);
         }
         Ok(())
+    }
+}
+
+/// Gives the next entry the name and the type of `function`.
+fn name_like(function: &OldEntry<'_, '_>, writer: &mut Writer) {
+    if function.copy(gimli::DW_AT_abstract_origin, writer) {
+        return;
+    }
+    // GDB takes the namespace from around the first entry that it is referred to.
+    let has_own_name = function.has(gimli::DW_AT_name) || function.has(gimli::DW_AT_linkage_name);
+    if !has_own_name && function.copy(gimli::DW_AT_specification, writer) {
+        for name in [gimli::DW_AT_decl_file, gimli::DW_AT_decl_line, gimli::DW_AT_type] {
+            function.copy(name, writer);
+        }
+    } else {
+        // Children are inherited from an origin, with the old places of variables, but not from a specification.
+        function.refer(gimli::DW_AT_specification, writer);
     }
 }

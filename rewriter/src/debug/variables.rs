@@ -28,6 +28,10 @@ pub(super) enum Frame {
 pub(super) struct Needs {
     /// It names a register.
     names_register: bool,
+    /// One of them is not kept by callees, and may be out on loan to a probe.
+    names_scratch: bool,
+    /// It is one that probes move.
+    names_stack_pointer: bool,
     /// Those of them that probes may overwrite.
     pub temporaries: RegSet,
     uses_frame: bool,
@@ -113,7 +117,7 @@ impl<'s> Variables<'s> {
         let (encoding, mut old) = (entry.unit.encoding(), Vec::new());
         match entry.value(name) {
             Some(AttributeValue::Exprloc(expression)) => {
-                if self.needs(expression, encoding).is_some_and(|needs| !needs.names_register) {
+                if self.needs(expression, encoding).is_some_and(|it| !it.names_scratch && !it.names_stack_pointer) {
                     writer.expression(name, expression.0.slice());
                     return Ok(());
                 }
@@ -130,7 +134,7 @@ impl<'s> Variables<'s> {
         let mut new = Vec::new();
         for (range, expression) in old {
             if let Some(needs) = self.needs(expression, encoding) {
-                let holds = self.copied_instructions(&range, needs.temporaries)?;
+                let holds = self.copied_instructions(&range, needs)?;
                 new.extend(holds.into_iter().map(|range| (range, expression.0.slice())));
             }
         }
@@ -142,9 +146,9 @@ impl<'s> Variables<'s> {
         Ok(())
     }
 
-    /// The copies of the instructions in `range` before which these `temporaries` have the original's values.
-    fn copied_instructions(&self, range: &Range<Addr>, temporaries: RegSet) -> Result<Vec<Range<NewAddr>>> {
-        let mut parts = vec![range.clone()];
+    /// The copies of the instructions in `range` at which an expression with these `needs` has the original's value.
+    fn copied_instructions(&self, range: &Range<Addr>, needs: Needs) -> Result<Vec<Range<NewAddr>>> {
+        let (mut parts, temporaries) = (vec![range.clone()], needs.temporaries);
         if !temporaries.is_empty() {
             let dead = self.dead.get_or_init(|| self.find_dead());
             let first = dead.partition_point(|&(start, _)| start <= range.start).saturating_sub(1);
@@ -159,7 +163,10 @@ impl<'s> Variables<'s> {
         for part in parts {
             for piece in self.code.within(&part)? {
                 if !piece.is_added() {
-                    new.push(piece.part(&part));
+                    // Clang's ranges go on to the end of a call, where the register is the callee's.
+                    let Range { start, end } = piece.part(&part);
+                    let is_lost = needs.names_scratch && piece.is_call && end == piece.end();
+                    new.push(start..end.offset(-i64::from(is_lost)));
                 } else if self
                     .code
                     .around(piece.old)
@@ -205,6 +212,8 @@ impl<'s> Variables<'s> {
                 Operation::Register { register } | Operation::RegisterOffset { register, base_type: UNTYPED, .. } => {
                     let named: RegSet = (abi.registers.from_dwarf)(register.0).into_iter().collect();
                     needs.names_register = true;
+                    needs.names_stack_pointer |= named.contains(abi.registers.stack_pointer);
+                    needs.names_scratch |= !named.overlaps(abi.convention.preserved | abi.registers.stack_pointer);
                     needs.temporaries |= named & abi.convention.temporaries;
                 }
                 Operation::FrameOffset { .. } | Operation::CallFrameCFA => needs.uses_frame = true,

@@ -116,9 +116,16 @@ impl Runtime {
         // The runtime's own `memcpy` must not be taken for the program's.
         let own = functions.filter(|symbol| symbol.name.contains("eelrs"));
         own.map(move |it| NewSymbol {
-            name: it.name.to_string(),
+            name: plain_name(&it.name),
             address: NewAddr::from(it.address) + bias,
             size: it.size,
         })
     }
+}
+
+/// A debugger would take `eelrs_runtime::storage::open` for one of the functions that `break open` means.
+fn plain_name(symbol: &str) -> String {
+    let name = eelrs_map::demangle(symbol);
+    let words = name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(".")
 }

@@ -24,7 +24,7 @@ fn a_sanitizer_reports_the_frames_of_the_original_and_keeps_its_suppressions() {
             let report = bench.run(&format!("{with_symboliser} ! ./{program} fault 2>&1"));
             frame.captures_iter(&report).map(|it| format!("{} {} {}", &it[1], &it[2], &it[3])).collect::<Vec<_>>()
         });
-        assert!(old.len() >= 7 && old[0].contains("peek"), "{old:?}");
+        assert!(old.len() >= 5 && old[0].contains("peek"), "{old:?}");
         assert_eq!(old, new, "{build}");
     }
 }

@@ -41,9 +41,13 @@ pub(super) fn snippet(
     // Saved registers never reach down to a variable in the red zone, but a callee's frame would.
     let endangers_variable = site.variables.contains(&Some(STACK_HOME)) && snippet.calls();
     let site = &Site { below_stack_in_use: site.below_stack_in_use || endangers_variable, ..*site };
-    lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
-        Lowering { out, site, is_low, locals }.run(snippet, saves)
-    })
+    let mut lower = |flags_go_to_stack| {
+        lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
+            Lowering { out, site, is_low, locals, flags_go_to_stack }.run(snippet, saves)
+        })
+    };
+    // The fast way to keep the flags takes a register, and borrows `rax`, where the unwinder may be looking for the frame.
+    lower(site.pinned.contains(RAX)).or_else(|_| lower(true))
 }
 
 /// Sets or adds to a variable that lives in a vector register, in one instruction, if that is all the snippet does.
@@ -103,6 +107,7 @@ struct Lowering<'a> {
     site: &'a Site<'a>,
     is_low: bool,
     locals: Locals<'a>,
+    flags_go_to_stack: bool,
 }
 
 impl Lowering<'_> {
@@ -151,9 +156,8 @@ impl Lowering<'_> {
         self.restore(saves.registers, moves_stack);
     }
 
-    /// The fast way to keep the flags borrows `rax`, where the unwinder may be looking for the frame.
     fn pushes_flags(&self, saves: Saves) -> bool {
-        saves.flags && self.site.pinned.contains(RAX)
+        saves.flags && self.flags_go_to_stack
     }
 
     /// Runs `code`, which works on `rax`, on `register` instead.
