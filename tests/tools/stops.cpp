@@ -35,7 +35,7 @@ template <typename Step> __attribute__((noinline)) int repeat(int times, Step st
 }
 
 int main(int argc, char **) {
-    shapes::Square square(argc + 2);
+    static shapes::Square square(argc + 2);
     const shapes::Shape *volatile shape = &square;
     int total = shapes::repeat(argc + 3, [&](int round) {
         sink = round; // stop
