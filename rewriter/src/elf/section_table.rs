@@ -113,6 +113,15 @@ impl<'a> SectionTable<'a> {
             None if parts.is_empty() => return,
             None => self.add_table(name.as_bytes(), kind),
         };
+        // The old bytes stay in the file, where zeros at least compress.
+        let old = self.sections[index];
+        let (start, end) = (old.offset.saturating_sub(self.original_offset), old.offset.saturating_add(old.size));
+        if old.is_in_file()
+            && self.image.headers.program.iter().all(|segment| segment.file_range().end <= start)
+            && let Some(bytes) = file.head.get_mut(old.offset as usize..end as usize)
+        {
+            bytes.fill(0);
+        }
         let name = if parts.is_empty() { ".eelrs.removed" } else { name };
         let alignment = if kind == elf::SHT_NOTE { 4 } else { 1 };
         self.sections[index] = SectionHeader { name: name.as_bytes(), kind, alignment, ..SectionHeader::default() };

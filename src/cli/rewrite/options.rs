@@ -10,7 +10,7 @@ use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
-use eelrs_profile::{Symbols, name_matches, separate_debug_file};
+use eelrs_profile::{Symbols, separate_debug_file};
 use eelrs_rewriter::analysis::Debugging;
 use eelrs_rewriter::driver::{self, Rewritten};
 use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
@@ -174,35 +174,19 @@ impl RewriteOptions {
     /// Rewrites a file and says so. `prepare` runs once there is something to write.
     pub fn rewrite_to(&self, input: &Path, output: &Path, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
         if self.has(Mode::Afl) {
-            return self.rewrite_for_fuzzing(input, output, prepare);
+            let target = afl::rewrite(input, &self.only, &self.skip)?;
+            let original = fs::metadata(input).with_context(|| input.display().to_string())?;
+            prepare()?;
+            output::replace(output, Some(&original), |out| Ok(out.write_all(&target.bytes)?))?;
+            if !self.quiet {
+                output::message(&format!("{}: {}", output.display(), target.summary));
+            }
+            return Ok(());
         }
         let program = self.rewrite(input)?;
         prepare()?;
         program.write(output)?;
         self.announce(output, &program, (!output::is_in_place(input, output)).then_some(input));
-        Ok(())
-    }
-
-    fn rewrite_for_fuzzing(&self, input: &Path, output: &Path, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
-        let name = || input.display().to_string();
-        let (executable, original) = (eelrs::Executable::open(input)?, fs::metadata(input).with_context(name)?);
-        let symbols = Symbols::find(&map_file(input).with_context(name)?, input);
-        let is_wanted = |routine: eelrs::Routine<'_>| {
-            let mut names = vec![routine.symbol()];
-            names.extend(symbols.at(routine.address()).iter().map(|symbol| Some(symbol.as_str())));
-            let matches = |pattern| names.iter().any(|&symbol| name_matches(pattern, symbol, routine.address()));
-            (self.only.is_empty() || self.only.iter().any(matches)) && !self.skip.iter().any(matches)
-        };
-        let (tool, edges) = afl::target(&executable, is_wanted).with_context(name)?;
-        let mut bytes = Vec::new();
-        tool.write_to(&mut bytes)?;
-        prepare()?;
-        output::replace(output, Some(&original), |out| Ok(out.write_all(&bytes)?))?;
-        if !self.quiet {
-            let (edges, left) =
-                (counted(edges as u64, "edge"), counted(executable.left_alone().len() as u64, "routine"));
-            output::message(&format!("{}: instrumented {edges} for afl-fuzz; {left} left alone", output.display()));
-        }
         Ok(())
     }
 
