@@ -20,7 +20,15 @@ fn moved(frames: &Frames<'_>, frame: &Frame) -> Result<MovedFrame> {
     let stretch = |index: u32| {
         let old = frame.range.start + u64::from(index);
         let (row, call_site) = (table.row_at(old), table.call_site_at(old));
-        Stretch { offset: index * STEP, row, lowered: index % 3 * 8, grown: 0, link_keeper: None, call_site }
+        Stretch {
+            offset: index * STEP,
+            row,
+            lowered: index % 3 * 8,
+            grown: 0,
+            link_keeper: None,
+            link_slot: None,
+            call_site,
+        }
     };
     let stretches: Vec<Stretch> = (0..PLACES).map(stretch).collect();
     table.moved(PLACES * STEP, &stretches, STACK_POINTER, &|_| STEP)
