@@ -21,7 +21,7 @@ use tempfile::TempDir;
 /// Where a profile has the identity of its binary.
 const IDENTITY: std::ops::Range<usize> = 24..40;
 
-const VIEWS: [View; 9] = {
+const VIEWS: [View; 10] = {
     use View::*;
     [Summary, Paths, Functions, Lines, Calls, Blocks, Edges, Context, Coverage, Trace]
 };

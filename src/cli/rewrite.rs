@@ -40,13 +40,17 @@ pub struct Args {
     /// Also write a Makefile rule with the files that each output was made from
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
+    /// For --debuggable: the debug file, or a directory of them; may be repeated
+    #[arg(long, value_name = "PATH", requires = "debuggable")]
+    debug_info: Vec<PathBuf>,
     #[command(flatten)]
     options: RewriteOptions,
 }
 
 impl Args {
     /// One input that fails does not stop the others.
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
+        self.options.debug_paths = std::mem::take(&mut self.debug_info);
         self.options.check()?;
         let outputs = self.outputs()?;
         self.check_outputs(&outputs)?;

@@ -40,6 +40,13 @@ KEPT int choose(int kind, int seed) {
     return sink;
 }
 
+// At -O0 its first statement is only a jump.
+KEPT void drain(int left) {
+    while (left > 0) sink = left--;
+}
+
+void other_name(int left) __attribute__((alias("drain")));
+
 KEPT int walk(int depth, struct pair bounds) {
     int values[4] = {depth, bounds.low, bounds.high, depth + 3};
     int below = 0;
@@ -50,6 +57,8 @@ KEPT int walk(int depth, struct pair bounds) {
 
 int main(int argc, char **argv) {
     total += walk(argc + 3, (struct pair){2, 5});
+    drain(argc - 1);
+    drain(argc + 2);
     printf("%d\n", total); // stop
     if (getenv("CRASH")) sum(NULL, total);
     return 0;

@@ -233,9 +233,15 @@ fn describes(candidate: &[u8], binary: &File<'_>) -> bool {
     }
 }
 
-/// The file that has the DWARF which was split off the binary `image`, which is at `path`.
-pub fn separate_debug_file(image: &[u8], path: &Path) -> Option<Mmap> {
-    DebugInfo::find(image, path, &[])?.main.separate
+/// The file that has the DWARF which was split off the binary `image`, which is at `path`. `given` are files and
+/// directories to try first.
+pub fn separate_debug_file(image: &[u8], path: &Path, given: &[PathBuf]) -> Option<Mmap> {
+    DebugInfo::find(image, path, given)?.main.separate
+}
+
+/// Whether the ELF file `image` itself has line tables.
+pub fn has_line_tables(image: &[u8]) -> bool {
+    File::parse(image).is_ok_and(|file| has_lines(&file))
 }
 
 /// The first with lines, or else the first with symbols.

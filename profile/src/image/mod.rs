@@ -17,8 +17,8 @@ use flate2::write::ZlibEncoder;
 use memmap2::Mmap;
 
 use crate::map::{IDENTITY_OFFSET, Location};
-pub use debug::separate_debug_file;
 pub(crate) use debug::{DebugInfo, Reader, hexadecimal, is_debug_file_of};
+pub use debug::{has_line_tables, separate_debug_file};
 pub(crate) use gaps::Gaps;
 pub use paths::SourceMap;
 pub(crate) use paths::{path_of, tidy};

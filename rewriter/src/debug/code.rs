@@ -6,12 +6,13 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use eelrs_arch::assembler::Origin;
+use eelrs_arch::graph::BlockId;
 use eelrs_arch::{Addr, Isa, NewAddr};
 use eelrs_map::AddressMap;
 use rustc_hash::FxHashMap;
 
 use super::{Result, Skipped};
-use crate::analysis::{Program, RoutineId};
+use crate::analysis::{Executable, Program, Routine, RoutineId};
 
 /// A unit may visit each of its pieces this many times. Real ones nest scopes and variables a few hundred deep.
 const VISITS_PER_PIECE: usize = 4096;
@@ -46,6 +47,9 @@ pub(super) struct Piece {
     /// The bytes before `old` that no copy was made of: padding, landing marks and needless jumps.
     pub dropped_before: u32,
     pub is_call: bool,
+    /// It was added, starts with all as the original has it before `old`, and is the only way to the copy of that, which
+    /// follows. So a debugger can stop here for that instruction.
+    pub leads_in: bool,
 }
 
 /// The new code of one unit.
@@ -53,6 +57,7 @@ pub(super) struct UnitCode<'a> {
     /// By original address, each with its part of `pieces`.
     pub fragments: Vec<(&'a FragmentCopy, Range<usize>)>,
     pub pieces: Vec<Piece>,
+    pub is_for_stepping: bool,
     /// The indices of the pieces by original address, each with how far it and those before it reach.
     by_old: Vec<(u32, Addr)>,
     visits_left: Cell<usize>,
@@ -119,14 +124,15 @@ impl Piece {
 
 impl<'a> UnitCode<'a> {
     /// The copies of the sorted `ranges`.
-    pub fn new(program: &Program<'_>, copies: &'a Copies<'_>, ranges: impl Iterator<Item = Range<Addr>>) -> Self {
+    pub fn new(executable: &Executable<'_>, copies: &'a Copies<'_>, ranges: impl Iterator<Item = Range<Addr>>) -> Self {
         let mut wanted: Vec<&FragmentCopy> = ranges.flat_map(|range| copies.overlapping(range)).collect();
         wanted.dedup_by_key(|fragment| fragment.original.start);
         let (mut fragments, mut pieces, mut by_routine) = (Vec::new(), Vec::new(), FxHashMap::default());
         for fragment in wanted {
             let origins = by_routine.entry(fragment.routine).or_insert_with(|| copies.origins(fragment));
             let first = pieces.len();
-            add_pieces(program, fragment, origins, &mut pieces);
+            add_pieces(&executable.analysis.program, fragment, origins, &mut pieces);
+            mark_lead_ins(executable.routine(fragment.routine), &mut pieces[first..]);
             fragments.push((fragment, first..pieces.len()));
         }
 
@@ -145,7 +151,8 @@ impl<'a> UnitCode<'a> {
                 *reached = reach;
             }
         }
-        Self { fragments, visits_left: Cell::new(VISITS_PER_PIECE * pieces.len()), pieces, by_old }
+        let is_for_stepping = executable.analysis.debugging.is_some();
+        Self { fragments, is_for_stepping, visits_left: Cell::new(VISITS_PER_PIECE * pieces.len()), pieces, by_old }
     }
 
     /// The pieces that stand for some of `range`, by original address.
@@ -186,8 +193,30 @@ fn add_pieces(program: &Program<'_>, fragment: &FragmentCopy, origins: &[(NewAdd
         };
         mentions.clear();
         if size > 0 {
-            pieces.push(Piece { new, old: origin.address(), size, old_size, dropped_before: 0, is_call });
+            pieces.push(Piece {
+                new,
+                old: origin.address(),
+                size,
+                old_size,
+                dropped_before: 0,
+                is_call,
+                leads_in: false,
+            });
         }
+    }
+}
+
+fn mark_lead_ins(routine: Routine<'_>, pieces: &mut [Piece]) {
+    let graph = routine.graph();
+    // Where blocks have versions, several may share the copy of a successor.
+    let has_one_way_in = |block: BlockId| {
+        routine.analysis.debugging.is_some() && graph.edges_to(block).len() == 1 && graph[block].entrances.is_empty()
+    };
+    for index in 1..pieces.len().saturating_sub(1) {
+        let [before, piece, after] = [index - 1, index, index + 1].map(|index| pieces[index]);
+        pieces[index].leads_in = [before, piece, after].map(|it| it.is_added()) == [false, true, false]
+            && [before.old_end(), after.old] == [piece.old; 2]
+            && graph.block_at(piece.old).is_none_or(has_one_way_in);
     }
 }
 
@@ -234,7 +263,15 @@ mod tests {
 
     #[test]
     fn the_last_byte_of_a_call_stays_the_last_in_a_longer_copy() {
-        let call = Piece { new: NewAddr(100), old: Addr(10), size: 14, old_size: 5, dropped_before: 0, is_call: true };
+        let call = Piece {
+            new: NewAddr(100),
+            old: Addr(10),
+            size: 14,
+            old_size: 5,
+            dropped_before: 0,
+            is_call: true,
+            leads_in: false,
+        };
         assert_eq!(call.part(&(Addr(0)..Addr(14))), NewAddr(100)..NewAddr(113));
         assert_eq!(call.part(&(Addr(14)..Addr(20))), NewAddr(113)..NewAddr(114));
     }

@@ -6,7 +6,7 @@ use eelrs_arch::Addr;
 use gimli::{ColumnType, LineProgramHeader, Section, UnitRef};
 
 use super::code::{FragmentCopy, Piece, UnitCode};
-use super::writer::{Bytes, OFFSET_SIZE};
+use super::writer::Bytes;
 use super::{Reader, Result, Skipped};
 use crate::elf::Format;
 use crate::ranges;
@@ -34,12 +34,13 @@ pub(super) struct OldLines<'u, 'a> {
 }
 
 /// Where a debugger is to stop for a breakpoint on a function.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Prologue {
-    /// The rows say so, or already have.
-    Marked,
-    /// It ends at the first row from this address of the original on.
-    Until(Addr),
+#[derive(Clone, Copy)]
+struct PrologueEnd {
+    row: Row,
+    /// In the new code.
+    address: u64,
+    /// The instruction that the row is for has no copy, as a jump that has become needless.
+    is_dropped: bool,
 }
 
 impl Row {
@@ -53,10 +54,11 @@ impl<'u, 'a> OldLines<'u, 'a> {
     pub fn read(unit: UnitRef<'u, Reader<'a>>, format: Format) -> Result<Self> {
         let program = unit.unit.line_program.as_ref().ok_or(Skipped)?;
         let header = program.header();
-        if header.format() != gimli::Format::Dwarf32 || header.opcode_base() <= gimli::DW_LNS_fixed_advance_pc.0 {
+        if header.opcode_base() <= gimli::DW_LNS_fixed_advance_pc.0 {
             return Err(Skipped);
         }
-        let size = usize::from(OFFSET_SIZE) + header.unit_length() - header.raw_program_buf().len();
+        let size =
+            usize::from(header.format().initial_length_size()) + header.unit_length() - header.raw_program_buf().len();
         let header_bytes = &unit.dwarf.debug_line.reader().slice()[header.offset().0..][..size];
 
         let (mut all, mut reader) = (Vec::new(), program.clone().rows());
@@ -96,27 +98,28 @@ impl<'u, 'a> OldLines<'u, 'a> {
         let mut table = Table::new(self);
         for (fragment, pieces) in &code.fragments {
             let rows = self.rows_of(fragment);
-            let mut prologue = match fragment.original.start {
-                _ if rows.iter().any(|row| row.ends_prologue) => Prologue::Marked,
-                // Until the second row, arguments have not yet been stored where their entries say.
-                start if is_unoptimised => Prologue::Until(start + 1),
-                start => Prologue::Until(start),
-            };
-            let opening = group_at(rows, fragment.original.start).get(..1).unwrap_or_default();
-            let mut first = table.last_of(opening).continued();
-            for start in [fragment.new.start, fragment.entry] {
-                first.address = start.0;
-                if table.last != Some(first) {
-                    table.push(first);
+            let (pieces, opening) = (&code.pieces[pieces.clone()], group_at(rows, fragment.original.start));
+            let prologue_end = prologue_end(fragment, pieces, rows, is_unoptimised);
+            let first = table.last_of(opening.get(..1).unwrap_or_default());
+            table.push(Row { address: fragment.new.start.0, ..first.continued() });
+            // GDB steps into a function as far as its second row. Unless the first covers the prologue, that is too early.
+            let has_prologue = prologue_end.is_some_and(|end| end.row.address > fragment.original.start.0);
+            let covered = opening.first().filter(|_| has_prologue && opening.len() == 1).map(|row| row.address);
+            for (index, piece) in pieces.iter().enumerate() {
+                if !piece.is_added() {
+                    table.copy(piece, start_of(pieces, index), rows, covered, prologue_end);
+                } else if let Some(last) = table
+                    .last
+                    .filter(|last| code.is_for_stepping && !piece.leads_in && index > 0 && last.address < piece.new.0)
+                {
+                    // A probe goes on the line before it, since LLDB would take another for the place of a breakpoint.
+                    // Unless it has a row, GDB takes a step that lands in it for one into that line.
+                    table.push(Row { address: piece.new.0, discriminator: 0, ..last.continued() });
                 }
-            }
-            // A probe goes on the line before it. LLDB would take a row of its own for the place of a breakpoint.
-            for piece in code.pieces[pieces.clone()].iter().filter(|piece| !piece.is_added()) {
-                table.copy(piece, rows, &mut prologue);
             }
             table.end_sequence(fragment.new.end.0);
         }
-        table.out.with_length()
+        table.finish()
     }
 
     /// The rows that hold in the original of `fragment`.
@@ -147,8 +150,28 @@ impl<'u, 'a> OldLines<'u, 'a> {
                 passed = fragment;
             }
         }
-        table.out.with_length()
+        table.finish()
     }
+}
+
+/// Where the work for the piece with this index starts.
+fn start_of(pieces: &[Piece], index: usize) -> u64 {
+    pieces[..index].last().filter(|before| before.leads_in).unwrap_or(&pieces[index]).new.0
+}
+
+fn prologue_end(fragment: &FragmentCopy, pieces: &[Piece], rows: &[Row], is_unoptimised: bool) -> Option<PrologueEnd> {
+    let start = fragment.original.start;
+    // Until the second row, arguments have not yet been stored where their entries say.
+    let second = || rows.iter().find(|row| is_unoptimised && row.address > start.0 && !row.ends_sequence);
+    let row = *rows.iter().find(|row| row.ends_prologue).or_else(second).or(group_at(rows, start).last())?;
+    let (end, copied) = (Addr(row.address), || pieces.iter().enumerate().filter(|(_, piece)| !piece.is_added()));
+    let holds = |piece: &Piece| (piece.old..piece.old_end()).contains(&end) || end <= start;
+    if let Some((index, piece)) = copied().find(|(_, piece)| holds(piece)) {
+        let address = if end <= piece.old { start_of(pieces, index) } else { piece.place_of(end).0 };
+        return Some(PrologueEnd { row, address, is_dropped: false });
+    }
+    let (_, before) = copied().find(|(_, piece)| piece.old_end() == end)?;
+    Some(PrologueEnd { row, address: before.end().0, is_dropped: true })
 }
 
 /// The rows that hold at `address`, which all start at one place. Empty between sequences.
@@ -174,29 +197,36 @@ impl<'u, 'a> Table<'u, 'a> {
         Self { header: old.header, out, last: None }
     }
 
+    fn finish(self) -> Vec<u8> {
+        let format = self.header.format();
+        self.out.with_length_at(format.initial_length_size() - format.word_size(), format.word_size())
+    }
+
     fn last_of(&self, group: &[Row]) -> Row {
         group.last().copied().unwrap_or(Row { file: self.last.map_or(1, |last| last.file), ..Row::default() })
     }
 
-    fn copy(&mut self, piece: &Piece, rows: &[Row], prologue: &mut Prologue) {
+    /// Adds the rows of `piece`, whose work begins at `start`, but for that at the address `covered` of the original.
+    fn copy(&mut self, piece: &Piece, start: u64, rows: &[Row], covered: Option<u64>, end: Option<PrologueEnd>) {
         let group = group_at(rows, piece.old);
-        let is_first_copied = |row: &Row| piece.old.0 - row.address <= piece.dropped_before.into();
+        let is_first_copied =
+            |row: &Row| piece.old.0 - row.address <= piece.dropped_before.into() && Some(row.address) != covered;
         let starting = if group.first().is_some_and(is_first_copied) { group } else { &[] };
+        let ends_prologue = |address| end.is_some_and(|end| !end.is_dropped && end.address == address);
         if starting.is_empty() {
-            let row = self.last_of(group).continued();
-            if self.last.is_none_or(|last| Row { address: row.address, ..last.continued() } != row) {
-                self.push(Row { address: piece.new.0, ..row });
+            let row = Row { address: start, ends_prologue: ends_prologue(start), ..self.last_of(group).continued() };
+            if self.last.is_none_or(|last| Row { address: start, ..last.continued() } != row) {
+                self.push(row);
             }
         }
         let later = &rows[rows.partition_point(|row| row.address <= piece.old.0)..];
         let inner = later.iter().take_while(|row| row.address < piece.old_end().0);
         for row in starting.iter().chain(inner).filter(|row| !row.ends_sequence) {
-            let mut row = *row;
-            if matches!(*prologue, Prologue::Until(end) if row.address >= end.0) {
-                (row.ends_prologue, *prologue) = (true, Prologue::Marked);
-            }
-            row.address = piece.place_of(Addr(row.address)).0;
-            self.push(row);
+            let address = if row.address <= piece.old.0 { start } else { piece.place_of(Addr(row.address)).0 };
+            self.push(Row { address, ends_prologue: ends_prologue(address), ..*row });
+        }
+        if let Some(PrologueEnd { row, address, is_dropped: true }) = end.filter(|end| end.address == piece.end().0) {
+            self.push(Row { address, ends_prologue: true, ..row });
         }
     }
 
@@ -221,7 +251,8 @@ impl<'u, 'a> Table<'u, 'a> {
 
     fn push(&mut self, row: Row) {
         let header = self.header;
-        let first = Row { file: 1, line: 1, is_statement: header.default_is_stmt(), ..Row::default() };
+        // The file is always set, since binutils 2.40 start with another than the standard says.
+        let first = Row { file: u32::MAX, line: 1, is_statement: header.default_is_stmt(), ..Row::default() };
         let (last, steps) = (self.last.unwrap_or(first), self.steps_to(row.address));
         self.last = Some(row);
         if row.discriminator != 0 {

@@ -191,7 +191,7 @@ impl<'s> Scopes<'s> {
         let (mut new, mut entrance) = (Vec::new(), None);
         for range in &old {
             for piece in self.code.within(range)? {
-                if !piece.is_added() {
+                if !piece.is_added() || piece.leads_in {
                     entrance.get_or_insert(piece.part(range).start);
                 } else if Some(piece.old) == start {
                     continue;

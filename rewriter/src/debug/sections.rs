@@ -14,7 +14,7 @@ use super::writer::{Bytes, OFFSET_SIZE, Written};
 use crate::analysis::Executable;
 use crate::elf::{Format, Unloaded};
 
-const READ: [SectionId; 10] = [
+const READ: [SectionId; 11] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
     SectionId::DebugAranges,
@@ -25,6 +25,7 @@ const READ: [SectionId; 10] = [
     SectionId::DebugRngLists,
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
+    SectionId::DebugTypes,
 ];
 const READ_FOR_VARIABLES: [SectionId; 2] = [SectionId::DebugLoc, SectionId::DebugLocLists];
 /// A debugger that finds one of these looks at no unit which it does not list.
@@ -141,8 +142,8 @@ impl<'a> Sections<'a> {
         }
 
         let mut field = Vec::new();
-        self.format.put(&mut field, OFFSET_SIZE, append(SectionId::DebugLine, replacement_table)?);
-        edits.plan(SectionId::DebugInfo.name(), old_table, &field);
+        self.format.put(&mut field, old_table.len() as u8, append(SectionId::DebugLine, replacement_table)?);
+        edits.plan(SectionId::DebugInfo.name(), old_table.start, &field);
         for (section, offset, bytes) in cleared {
             edits.plan(section.name(), offset, &bytes);
         }

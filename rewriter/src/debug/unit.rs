@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use eelrs_arch::{Addr, NewAddr};
-use gimli::{AttributeValue, Dwarf, UnitHeader, UnitRef};
+use gimli::{AttributeValue, Dwarf, Section, UnitHeader, UnitRef};
 
 use super::code::{self, Copies, UnitCode};
 use super::entry::{Edit, OldEntry};
 use super::lines::OldLines;
 use super::scopes::Scopes;
-use super::writer::{Children, OFFSET_SIZE, Writer, Written};
+use super::writer::{Children, Writer, Written};
 use super::{Reader, Result, Skipped};
 use crate::analysis::Executable;
 
@@ -22,7 +22,7 @@ pub(super) struct AddedUnit {
     /// Its code.
     pub covered: Vec<Range<NewAddr>>,
     /// Where the old unit names its line table, and the table that it is to have now.
-    pub old_table: usize,
+    pub old_table: Range<usize>,
     pub replacement_table: Vec<u8>,
     /// What takes the copied code from the old unit's scopes.
     pub cleared: Vec<Edit>,
@@ -47,19 +47,19 @@ pub(super) fn describe<'a>(
     dwarf: &Dwarf<Reader<'a>>,
     header: UnitHeader<Reader<'a>>,
 ) -> Result<AddedUnit> {
-    let (program, format) = (&executable.analysis.program, executable.image().format());
-    if header.format() != gimli::Format::Dwarf32 || header.address_size() != format.word {
+    let format = executable.image().format();
+    if header.address_size() != format.word {
         return Err(Skipped);
     }
     let unit = dwarf.unit(header)?;
     let unit = unit.unit_ref(dwarf);
     let lines = OldLines::read(unit, format)?;
-    let code = UnitCode::new(program, copies, lines.ranges());
+    let code = UnitCode::new(executable, copies, lines.ranges());
     let mut covered: Vec<_> = code.fragments.iter().map(|(fragment, _)| fragment.new.clone()).collect();
     code::tidy(&mut covered);
     let root = root_of(unit)?;
     let (_, old_table) = root.find(gimli::DW_AT_stmt_list).ok_or(Skipped)?;
-    if covered.is_empty() || old_table.len() != usize::from(OFFSET_SIZE) {
+    if covered.is_empty() || old_table.len() != usize::from(header.format().word_size()) {
         return Err(Skipped);
     }
 
@@ -72,18 +72,21 @@ pub(super) fn describe<'a>(
     writer.address(gimli::DW_AT_low_pc, NewAddr(0));
     writer.ranges(&covered);
     writer.entry(gimli::DW_TAG_compile_unit, Children::Yes);
-    if unit.dwo_id.is_none() {
+    // GDB 13 crashes on a reference between units, in a file that also has `.debug_types`.
+    let can_refer = unit.dwo_id.is_none() && dwarf.debug_types.reader().is_empty();
+    if can_refer {
         // Without this GDB may take another file's `static` for this one's.
         root.refer(gimli::DW_AT_import, &mut writer);
         writer.entry(gimli::DW_TAG_imported_unit, Children::No);
     }
-    let found = Scopes::new(executable, copies, &code, &mut writer).write_all(unit)?;
+    let scopes = if can_refer { &mut writer } else { &mut Writer::new(format, false) };
+    let found = Scopes::new(executable, copies, &code, scopes).write_all(unit)?;
     writer.end_children();
 
     Ok(AddedUnit {
         written: writer.finish(lines.for_copies(&code, found.is_unoptimised)),
         covered,
-        old_table: old_table.start,
+        old_table: old_table.clone(),
         replacement_table: lines.without_copied(&code, patched),
         cleared: found.cleared,
     })

@@ -167,12 +167,13 @@ impl<'s> Variables<'s> {
                     let Range { start, end } = piece.part(&part);
                     let is_lost = needs.names_scratch && piece.is_call && end == piece.end();
                     new.push(start..end.offset(-i64::from(is_lost)));
-                } else if self
-                    .code
-                    .around(piece.old)
-                    .is_some_and(|it| (it.original.start, it.entry) == (piece.old, piece.new))
+                } else if piece.leads_in
+                    || self
+                        .code
+                        .around(piece.old)
+                        .is_some_and(|it| (it.original.start, it.entry) == (piece.old, piece.new))
                 {
-                    // No probe has run yet, and debuggers ask where arguments were here.
+                    // No probe has run yet. Debuggers stop here, or ask where the arguments were.
                     new.push(piece.new..piece.new + 1);
                 }
             }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::Format;
 
-/// All that is added is 32-bit DWARF.
+/// Added units are 32-bit DWARF.
 pub(super) const OFFSET_SIZE: u8 = 4;
 
 /// Numbers in the file's byte order.
@@ -93,8 +93,13 @@ impl Bytes {
     }
 
     /// Fills in the length that they start with.
-    pub fn with_length(mut self) -> Vec<u8> {
-        let (length, rest) = self.bytes.split_at_mut(OFFSET_SIZE.into());
+    pub fn with_length(self) -> Vec<u8> {
+        self.with_length_at(0, OFFSET_SIZE)
+    }
+
+    /// The same for a field of `size` bytes at `offset`.
+    pub fn with_length_at(mut self, offset: u8, size: u8) -> Vec<u8> {
+        let (length, rest) = self.bytes[offset.into()..].split_at_mut(size.into());
         self.format.set(length, rest.len() as u64);
         self.bytes
     }

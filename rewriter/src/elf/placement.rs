@@ -23,6 +23,10 @@ const LOWEST_ADDRESS: u64 = 1 << 16;
 /// An added table has to be as far from the start of the file as from that of the image, which pads the file by `.bss`.
 const MAX_PADDING: u64 = 1 << 28;
 
+/// What being in step with the old code may cost: padding beyond an eighth of the file, and distance from that code.
+const PADDING_FOR_STEP: u64 = 1 << 17;
+const DISTANCE_FOR_STEP: u64 = 1 << 26;
+
 /// Where the program header table goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Table {
@@ -61,9 +65,10 @@ impl Placement {
         let address = memory_end + file_end % image.page_size;
         let above = |table, room, offset, address| Self { side: Side::Above, table, room, offset, address, shift: 0 };
 
-        let room = Room::plan(image, program_table::entries_wanted(image), file_end, address);
+        let (offset, start) = in_step_with_code(image, file_end, address).unwrap_or((file_end, address));
+        let room = Room::plan(image, program_table::entries_wanted(image), offset, start);
         if let Some(room) = room.filter(|room| room.capacity >= program_table::entries_needed(image)) {
-            return Ok(above(Table::Grown, room, file_end, address));
+            return Ok(above(Table::Grown, room, offset, start));
         }
         let (base, front_size) = (base(image), alignment(image).max(headers_size(image).next_power_of_two()));
         if image.kind == Kind::Fixed && base >= LOWEST_ADDRESS + front_size && Payload::find(image).is_none() {
@@ -151,4 +156,15 @@ fn headers_size(image: &Image) -> u64 {
     // One more entry may be needed to load them.
     let entries = program_table::entries_wanted(image) as u64 + 1;
     image.format().file_header_size() + entries * image.format().program_header_size()
+}
+
+/// The first offset and address from these on that are as far apart as those of the old code, unless that costs too much.
+/// perf takes that distance for the whole file, when it looks for lines and instructions.
+fn in_step_with_code(image: &Image, offset: u64, address: NewAddr) -> Option<(u64, NewAddr)> {
+    let code = image.segments().iter().find(|segment| segment.executable)?;
+    let distance = code.address.0.checked_sub(code.file.start.0).filter(|it| it.is_multiple_of(image.page_size))?;
+    let start = address.max(NewAddr(offset.checked_add(distance)?));
+    let padding = start.0 - distance - offset;
+    (padding <= PADDING_FOR_STEP + offset / 8 && start - address <= DISTANCE_FOR_STEP)
+        .then_some((offset + padding, start))
 }

@@ -110,7 +110,7 @@ impl<'a> Layout<'a> {
         for object in self.objects.iter() {
             let address = self.text.end;
             for fragment in &object.fragments {
-                frames.extend(fragment.frame.as_ref().map(|frame| (address + fragment.offsets.start.into(), frame)));
+                frames.extend(fragment.frames.iter().map(|(offset, frame)| (address + u64::from(*offset), frame)));
             }
             self.addresses.push(address);
             self.text.end = address + object.bytes.len() as u64;

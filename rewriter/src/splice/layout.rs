@@ -99,8 +99,10 @@ impl Splicer<'_> {
         let pads: Vec<Addr> =
             self.frames.table_at(fragment.start).into_iter().flat_map(|it| it.landing_pads()).collect();
         self.unwind_like(fragment.start);
-        if !pads.is_empty() && fragment.start != self.routine.address() {
-            // To the unwinder, a landing pad at the very start is none.
+        // To the unwinder, a landing pad at the very start is none. And GDB steps through the first probe of a function
+        // only if its line starts earlier.
+        let is_first = fragment.start == self.routine.address();
+        if !is_first && !pads.is_empty() || is_first && self.keeps_every_line() {
             self.out.bytes(self.isa.trap());
         }
         let mut falls_in = false;

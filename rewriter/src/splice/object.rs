@@ -47,7 +47,8 @@ pub struct Object {
 pub(crate) struct Fragment {
     pub original: Range<Addr>,
     pub offsets: Range<u32>,
-    pub frame: Option<MovedFrame>,
+    /// Those of its guard and of the rest, each with its offset. LLDB counts the rows of one from the symbol that it is in.
+    pub frames: Vec<(u32, MovedFrame)>,
 }
 
 /// The holes of an object in order, each with its offset. Serialised, one takes about eight bytes rather than forty.
@@ -245,7 +246,7 @@ fn fragments(
     let mut fragments = Vec::with_capacity(draft.pieces.len());
     for piece in &draft.pieces {
         let (start, end) = (offsets.of(piece.start), offsets.of(piece.end));
-        let mut fragment = Fragment { original: piece.original.clone(), offsets: start..end, frame: None };
+        let mut fragment = Fragment { original: piece.original.clone(), offsets: start..end, frames: Vec::new() };
         if let Some(table) = frames.table_at(piece.original.start) {
             let returns_by_link = (abi.registers.from_dwarf)(table.return_column()) == abi.registers.link_register;
             let [first, last] = [start, end].map(|bound| offsets.marks.partition_point(|&offset| offset < bound));
@@ -267,13 +268,26 @@ fn fragments(
                     call_site,
                 });
             }
+            let entry = draft.entries.binary_search_by_key(&piece.original.start, |&(old, _)| old);
+            let entry =
+                entry.ok().map(|index| offsets.of(draft.entries[index].1)).filter(|it| (start..end).contains(it));
+            let entry = entry.unwrap_or(start);
+            let guard = stretches.iter().take_while(|it| it.offset < entry - start);
+            let guard: Vec<_> = guard.map(|&stretch| Stretch { call_site: None, ..stretch }).collect();
+            stretches.drain(..stretches.partition_point(|it| it.offset <= entry - start).saturating_sub(1));
+            for stretch in &mut stretches {
+                stretch.offset = stretch.offset.saturating_sub(entry - start);
+            }
             let pad_offset = |pad: Addr| match piece.pads.binary_search_by_key(&pad, |&(old, _)| old) {
-                Ok(index) => offsets.of(piece.pads[index].1) - start,
+                Ok(index) => offsets.of(piece.pads[index].1).saturating_sub(entry),
                 Err(_) => 0,
             };
-            if !stretches.is_empty() {
-                let frame = table.moved(end - start, &stretches, abi.registers.dwarf_stack_pointer, &pad_offset);
-                fragment.frame = Some(frame.map_err(|error| Doubt::Unwind(error.to_string()))?);
+            for (part, stretches) in [(start..entry, guard), (entry..end, stretches)] {
+                if !stretches.is_empty() {
+                    let frame =
+                        table.moved(part.len() as u32, &stretches, abi.registers.dwarf_stack_pointer, &pad_offset);
+                    fragment.frames.push((part.start, frame.map_err(|error| Doubt::Unwind(error.to_string()))?));
+                }
             }
         }
         fragments.push(fragment);

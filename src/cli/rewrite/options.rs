@@ -10,7 +10,7 @@ use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
-use eelrs_profile::{Symbols, separate_debug_file};
+use eelrs_profile::{Symbols, has_line_tables, separate_debug_file};
 use eelrs_rewriter::analysis::Debugging;
 use eelrs_rewriter::driver::{self, Rewritten};
 use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
@@ -76,6 +76,9 @@ pub struct RewriteOptions {
     /// The patterns are for many files, so one that matches nothing is no news.
     #[arg(skip)]
     is_for_any_file: bool,
+    /// Where to look first for a debug file. Commands that also report have an option of that name already.
+    #[arg(skip)]
+    pub(super) debug_paths: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -168,7 +171,8 @@ impl RewriteOptions {
 
     /// The files that a rewrite reads besides its input.
     pub fn other_inputs(&self) -> Vec<&Path> {
-        self.guide.iter().chain(&self.select).map(PathBuf::as_path).collect()
+        let debug_files = self.debug_paths.iter().filter(|path| path.is_file());
+        self.guide.iter().chain(&self.select).chain(debug_files).map(PathBuf::as_path).collect()
     }
 
     /// Rewrites a file and says so. `prepare` runs once there is something to write.
@@ -258,9 +262,13 @@ impl RewriteOptions {
         let name = || input.display().to_string();
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = if self.quiet { ProgressBar::hidden() } else { progress_bar() };
-        let debug_file = self.debuggable.then(|| separate_debug_file(&bytes, input)).flatten();
+        let debug_file = self.debuggable.then(|| separate_debug_file(&bytes, input, &self.debug_paths)).flatten();
         let mut executable = Executable::parse(&bytes).with_context(name)?;
         if self.debuggable {
+            if !self.is_for_any_file && !has_line_tables(debug_file.as_deref().unwrap_or(&bytes)) {
+                let advice = "build it with -g, or name its debug file with `eelrs rewrite --debug-info`";
+                output::warning(&format!("{} has no DWARF, so a debugger will show no variables; {advice}", name()));
+            }
             executable.set_debugging(Debugging { separate_file: debug_file.as_deref() });
         }
         let picks_by_name = self.select.is_some() || !self.only.is_empty() || !self.skip.is_empty();

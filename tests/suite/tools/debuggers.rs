@@ -84,6 +84,7 @@ fn variables_have_the_values_of_the_original() {
         "gcc -O0 -gdwarf-4 stops.c",
         "gcc -O2 -gdwarf-4 stops.c",
         "gcc -O2 -gdwarf-5 -gz -fcf-protection -no-pie stops.c",
+        "gcc -O1 -g -gdwarf64 stops.c",
         "clang-19 -O0 -gdwarf-5 stops.c",
         "clang-19 -O2 -gdwarf-4 stops.c",
         "clang-19 -O2 -gdwarf-5 -gpubnames -ffunction-sections stops.c",
@@ -103,7 +104,7 @@ fn variables_have_the_values_of_the_original() {
 #[test]
 fn by_default_functions_stop_and_no_value_is_wrong() {
     let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
-    let places = ["sum", "choose", "walk"].map(String::from);
+    let places = ["sum", "choose", "walk", "drain"].map(String::from);
     for build in ["gcc -O0 -g", "gcc -O2 -g", "clang-19 -O2 -g"] {
         let _step = Step(build.into());
         bench.run(&format!("{build} stops.c -o old; eelrs rewrite -q old -o new --verify"));
@@ -114,6 +115,31 @@ fn by_default_functions_stop_and_no_value_is_wrong() {
         |program| bench.run(&format!("{GDB} -ex 'break sum' -ex 'ignore 1 99' -ex run -ex 'info break' {program}"));
     bench.run("gcc -O2 stops.c -o old; eelrs rewrite -q old -o new");
     assert!(hits("./new").contains("already hit 5 times"));
+    let alias = bench.run(&format!("{GDB} -ex 'break other_name' -ex 'ignore 1 9' -ex run -ex 'info break' ./new"));
+    assert!(alias.contains("already hit 2 times"), "{alias}");
+}
+
+#[test]
+fn stepping_goes_through_the_same_lines() {
+    let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
+    let steps = format!("{} -ex finish {}", "-ex step ".repeat(60), "-ex next ".repeat(6));
+    for build in ["gcc -O0 -g", "clang-19 -O0 -g", "gcc -O0 -g -static"] {
+        bench.run(&format!("{build} stops.c -o old; eelrs rewrite -q old -o new --debuggable --verify"));
+        let [old, new] = ["old", "new"].map(|program| {
+            bench.run(&format!("{GDB} -ex 'break main' -ex run {steps} ./{program} | sed -n '/walk(argc/,$p'"))
+        });
+        assert!(old.contains("scaled (value=") && old.contains("Value returned"), "{old}");
+        assert_eq!(old, new, "{build}");
+    }
+}
+
+#[test]
+fn a_file_with_type_units_has_lines() {
+    let Some(bench) = Bench::with(&["gdb", "g++"]) else { return };
+    bench.run("g++ -O0 -gdwarf-4 -fdebug-types-section stops.cpp -o old; eelrs rewrite -q old -o new");
+    let line = bench.marked_lines("stops.cpp")[0];
+    let stop = bench.run(&format!("{GDB} -ex 'break stops.cpp:{line}' -ex run -ex bt ./new"));
+    assert!(stop.contains(&format!("Square::area(int) const () at stops.cpp:{line}")), "{stop}");
 }
 
 /// Some of those lie within the jump at the start of the old code.
@@ -160,6 +186,9 @@ fn lldb_shows_the_same() {
         assert!(old.iter().any(|line| line.starts_with("(int) index = ")), "{old:?}");
         assert_eq!(old, new, "{build}");
     }
+    bench.run("clang-19 -O2 -g stops.c -o old; eelrs rewrite -q old -o new");
+    let callers = bench.run("lldb-19 -x -b -o 'b choose' -o run -o bt ./new 2>/dev/null");
+    assert_eq!(callers.matches("`walk(").count(), 5, "{callers}");
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn each_copied_instruction_has_the_lines_of_its_original_on_every_target() {
         let [old, new, origins] = ["old", "new", "origins"].map(|name| scratch.join(name));
         let mut compiler = target.compiler(&target.tool("gcc"));
         compiler.args(["-O2", version]).arg(repository().join("tests/tools/stops.c")).arg("-o").arg(&old).succeed();
-        for options in [&[][..], &["--debuggable", "--strict", "--only", "^(sum|choose|walk|main)"]] {
+        for options in [&[][..], &["--debuggable", "--strict", "--only", "^(sum|choose|drain|walk|main)"]] {
             rewrite(&old, &new).args(options).succeed();
             let profiles = scratch.join("profiles");
             assert_eq!(target.run(&new, &profiles, &scratch), target.run(&old, &profiles, &scratch));
@@ -106,4 +106,19 @@ fn the_build_id_is_new_and_leads_to_the_old_debug_file() {
     assert!(line.contains("stops.c"), "{line}");
     let report = bench.run("llvm-strip-19 new; ./new; eelrs report profiles --view lines --debug-info debug");
     assert!(report.contains("stops.c"), "{report}");
+}
+
+/// perf finds lines and instructions by adding one distance to an offset in the file.
+#[test]
+fn new_code_is_as_far_from_its_offset_as_the_old() {
+    let Some(bench) = Bench::with(&[]) else { return };
+    for flags in ["-s", "-g3", "-g3 -no-pie"] {
+        bench.run(&format!("gcc -O2 {flags} stops.c -o old; eelrs rewrite -q old -o new"));
+        let distances = bench.run(
+            "objdump -h new | while read _ name _ address _ offset _; do
+                 case $name in .text | .eelrs.text) echo $((0x$address - 0x$offset)) ;; esac
+             done | uniq -c",
+        );
+        assert!(distances.trim().starts_with("2 "), "{flags}: {distances}");
+    }
 }
