@@ -24,6 +24,7 @@ fn rewrite(program: &str, output: &str, routine: &str) -> Result<()> {
     // Each sets the bit of {1} that {0} names.
     let set_bit = match executable.machine() {
         "x86_64" => "btsq {0}, {1}",
+        "aarch64" => "lsl {2}, {2}, {0}; orr {1}, {1}, {2}",
         mips if mips.starts_with("mips") => "sllv {2}, {2}, {0}; or {1}, {1}, {2}",
         _ => "sll {2}, {0}, {2}; or {1}, {2}, {1}",
     };

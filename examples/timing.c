@@ -1,6 +1,11 @@
 // The hooks of timing.rs: each thread's clock, a toy model of memory, and the barrier between quanta.
 // It is for programs that do not fork while they have threads, and whose signal handlers are not timed.
 
+#ifdef __aarch64__
+// Otherwise atomic operations would be calls into libgcc.
+#pragma GCC target "no-outline-atomics"
+#endif
+
 enum { MOST_THREADS = 64, PAGE = 4096 };
 
 // The tool adds these, and reads them after the run.

@@ -6,6 +6,7 @@ import getpass
 import json
 import os
 import platform
+import random
 import shlex
 import subprocess
 import tempfile
@@ -17,7 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 BOLT = Path("/usr/lib/llvm-19/bin/llvm-bolt")
 DOWNLOADS = BUILD / "downloads"
-DEBIAN_POOL = "http://deb.debian.org/debian/pool/main"
+DEBIAN = "http://deb.debian.org/debian"
+DEBIAN_POOL = f"{DEBIAN}/pool/main"
 PORTABLE_WORKLOADS = ["lua", "sqlite", "zstd", "bzip2", "zlib"]
 WORKLOADS = [*PORTABLE_WORKLOADS, "xz", "re2", "python"]
 
@@ -44,6 +46,11 @@ class Target:
     @property
     def is_host(self) -> bool:
         return self.name == platform.machine()
+
+    @property
+    def has_clang(self) -> bool:
+        """Whether Clang's code is as common on it as GCC's."""
+        return self.family in ("x86_64", "aarch64")
 
     def launcher(self, scratch: Path) -> list[str]:
         """The words to put before a program of this target to run it here."""
@@ -95,6 +102,15 @@ def debian_source(archive: str, sha256: str) -> Path:
             output_of("tar", "--extract", "--file", download, "--strip-components=1", "--directory", unpacked)
             unpacked.rename(home)
     return home
+
+
+def generate_text() -> bytes:
+    """About a megabyte of numbered lines, with word frequencies like those of prose."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices("etaoinshrdlucmfw", k=chance.randint(2, 9))) for _ in range(3000)]
+    ranked = chance.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=160_000)
+    lines = (f"{chance.randrange(100_000)} {' '.join(ranked[at : at + 8])}\n" for at in range(0, len(ranked), 8))
+    return "".join(lines).encode()
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -1,4 +1,4 @@
-//! Write a binary tool once, for x86-64, MIPS and SPARC Linux programs, without knowing their instructions or ELF.
+//! Write a binary tool once, for x86-64, AArch64, MIPS and SPARC Linux programs, without knowing their instructions or ELF.
 //!
 //! Open an [`Executable`] and walk its [`Routine`]s, [`Block`]s and [`Instruction`]s. Give a [`Tool`] the [`Snippet`]s to
 //! run at those places, and write the new program. After it has run, [`Results`] has what the snippets counted.

@@ -101,6 +101,8 @@ pub struct Convention {
     /// Nothing in how code is reached tells a routine from a label. On SPARC, C has no unwind entries as on x86-64, and
     /// no [entry register](Self::entry_register) as on MIPS.
     pub has_unmarked_routines: bool,
+    /// Compilers move runs of instructions into routines of their own, which then set any register for their caller.
+    pub has_outlined_code: bool,
 }
 
 /// Where each thread has room for words of the runtime's. Distances are from the thread pointer.
@@ -150,6 +152,8 @@ pub struct Tuning {
     pub adds_to_memory: bool,
     /// How far either way from an address in a register one instruction reaches, where that is not everywhere.
     pub anchor_reach: u16,
+    /// Where it reaches twice as far but only forward, the multiples that an anchor is cheapest to point to.
+    pub anchor_page: Option<u16>,
     /// Keeping and counting a path's number takes many instructions, so that more paths are worth code of their own.
     pub has_costly_numbers: bool,
     /// Calls load their target or may not reach it, so that new code gains by [linking](crate::Emit::link) them anew.
@@ -171,6 +175,11 @@ impl Abi {
     /// Bytes in a delay slot, or zero.
     pub fn slot_size(&self) -> u8 {
         self.delay_slot.unwrap_or(0)
+    }
+
+    /// The bytes of the return address on top of the stack at a routine's entry, or zero if it is in a register.
+    pub fn pushed_by_call(&self) -> i64 {
+        if self.registers.link_register.is_none() { self.word.into() } else { 0 }
     }
 
     /// Whether addresses are built [in steps](AddressForm::InSteps).

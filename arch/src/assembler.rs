@@ -17,7 +17,7 @@ pub enum Target {
     Original(Addr),
     /// The new code for this entry of a routine, or the original if that was left alone.
     Entry(Addr),
-    /// An offset into the state area.
+    /// An offset into the state area, which starts on a page boundary.
     State(u32),
     /// A service of the runtime, by number.
     Runtime(u8),

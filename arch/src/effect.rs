@@ -1,6 +1,7 @@
 //! What instructions compute, in just enough detail to follow addresses and indices back to their source.
 
 use crate::Reg;
+use crate::snippet::Extension;
 
 /// `base + index * scale + offset`. The program counter is folded into `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,19 @@ pub enum Expression {
         size: u8,
         /// Whether their sign is extended.
         signed: bool,
+    },
+    /// One register, and a multiple of the low bytes of another.
+    Indexed {
+        /// Added as it is.
+        base: Reg,
+        /// Extended, and added `scale` times.
+        index: Reg,
+        /// How many of its bytes count.
+        size: u8,
+        /// Whether their sign is extended.
+        signed: bool,
+        /// At least 1.
+        scale: u8,
     },
     /// A register and a mask.
     And(Reg, u64),
@@ -148,10 +162,12 @@ pub struct Reach {
     pub is_in_file: bool,
     /// Holds the number of repetitions, or their limit.
     pub repeats: Option<Reg>,
+    /// Only the low four bytes of its index count, extended in this way.
+    pub narrow_index: Option<Extension>,
 }
 
 impl From<Access> for Reach {
     fn from(access: Access) -> Self {
-        Self { access, is_thread_local: false, is_in_file: false, repeats: None }
+        Self { access, is_thread_local: false, is_in_file: false, repeats: None, narrow_index: None }
     }
 }

@@ -162,6 +162,8 @@ bitflags::bitflags! {
         const READS_COUNTER = 1 << 17;
         /// Control goes on after it, and a copy of it has the same bytes.
         const VERBATIM = 1 << 18;
+        /// Does some work, and is a legal target of indirect calls too. What replaces it has to be one as well.
+        const IMPLIES_LANDING = 1 << 19;
         /// Always sets the low part of the register that it writes, and keeps the rest.
         const WRITES_PART = 1 << 24;
         /// Raises a signal, whose handler may read any register and go on after it.

@@ -3,7 +3,8 @@
 use crate::assembler::{Assembler, Placement, Reference, Stream, Target};
 use crate::snippet::Route;
 use crate::{
-    Abi, Access, Addr, Effect, Instruction, Mention, Reach, Reg, RegSet, Snippet, Traits, mips, sparc, x86_64,
+    Abi, Access, Addr, Effect, Instruction, Mention, NewAddr, Reach, Reg, RegSet, Snippet, Traits, aarch64, mips,
+    sparc, x86_64,
 };
 
 /// What the ELF header says about the code.
@@ -21,6 +22,8 @@ pub struct Machine {
     pub fixed: bool,
     /// The link-time address at which its last segment ends.
     pub end: u64,
+    /// The file is a dynamic loader, some of whose routines are called by conventions of their own.
+    pub is_loader: bool,
 }
 
 /// The back end for `machine`, or the name of a machine that has none.
@@ -40,7 +43,10 @@ pub fn select(machine: Machine) -> Result<Box<dyn Isa>, String> {
         (20 | 21, ..) => "PowerPC",
         (22, ..) => "S/390",
         (40, ..) => "32-bit Arm",
-        (183, ..) => "AArch64",
+        (183, ..) => match aarch64::AArch64::new(machine) {
+            Ok(aarch64) => return Ok(Box::new(aarch64)),
+            Err(variant) => variant,
+        },
         (243, ..) => "RISC-V",
         (258, ..) => "LoongArch",
         (number, ..) => return Err(format!("machine number {number}")),
@@ -179,6 +185,8 @@ pub struct TableClone {
     pub table: Addr,
     /// The copy.
     pub clone: Target,
+    /// The register that selects the entry, if the load adds that to the table's address itself.
+    pub index: Option<Reg>,
     /// If the program does not check the index itself: a register and what it stays below within the copy.
     pub guard: Option<(Reg, u32)>,
     /// Where control goes in place of the load if the register is not below that.
@@ -227,6 +235,22 @@ pub trait Emit {
     /// The indirect jump `instruction`, but to the address in `register`.
     fn jump_through(&self, out: &mut Assembler, instruction: &Instruction, code: &[u8], register: Reg);
 
+    /// What has to be where those jumps land, and jumps through a clone, if the original has a
+    /// [mark](Traits::LANDING) there. Empty if [`Self::jump_through`] can do without.
+    fn jump_mark(&self) -> &'static [u8] {
+        &[]
+    }
+
+    /// Whether the clone of a table of bytes or halves can have signed entries of four bytes.
+    fn widens_entries(&self) -> bool {
+        false
+    }
+
+    /// `instruction`, which extends such a byte or half, made to extend the entry of the clone.
+    fn extend_wide_entry(&self, _out: &mut Assembler, _instruction: &Instruction, _code: &[u8]) {
+        unreachable!("entries keep their size");
+    }
+
     /// `load`, made to read from the clone of a jump table. Returns false, and adds nothing, if it cannot be; the jump
     /// then has its target translated instead.
     fn load_from_clone(&self, _out: &mut Assembler, _load: &Instruction, _code: &[u8], _clone: &TableClone) -> bool {
@@ -242,7 +266,7 @@ pub trait Emit {
     /// Moves a variable from one home to another, among instructions with these traits.
     fn move_variable(&self, out: &mut Assembler, to: Reg, from: Reg, surroundings: Traits);
 
-    /// At a routine's entry, puts a free word and a copy of the return address below that address. It changes no flag.
+    /// At a routine's entry, pushes a free word and then a copy of the return address. It changes no flag.
     fn grow_frame(&self, _out: &mut Assembler) {
         unreachable!("the ABI allows no growth");
     }
@@ -274,12 +298,22 @@ pub trait Emit {
     /// Changes `reference` to the next form that reaches further. Returns false if there is none.
     fn widen(&self, reference: &mut Reference) -> bool;
 
+    /// Whether some processor would run `code` wrongly at `address`. Its holes may still be zeros.
+    fn is_ill_placed(&self, _code: &[u8], _address: NewAddr) -> bool {
+        false
+    }
+
     /// The jumps that lead from the original's text to `target`.
     fn patching(&self, target: Target) -> Patching;
 
     /// An instruction that traps.
     fn trap(&self) -> &'static [u8] {
         self.patching(Target::Original(Addr(0))).trap
+    }
+
+    /// A jump to `target` that can take the place of an instruction with [`Traits::IMPLIES_LANDING`].
+    fn marked_patch(&self, target: Target) -> Reference {
+        self.patching(target).far
     }
 
     /// The shortest jump that reaches all new code, where it may overwrite the `dead` registers. If there is an

@@ -3,6 +3,7 @@
 //! This is the only crate that knows an instruction set. A back end implements [`Isa`]: it decodes bytes into
 //! [`Instruction`]s and [`Effect`]s for the analyses, and turns instructions and [`Snippet`]s back into code.
 
+mod aarch64;
 mod abi;
 mod address;
 pub mod assembler;

@@ -110,6 +110,8 @@ pub struct Route {
     pub then: Option<i32>,
     /// If so, the last is as far behind that as the word here says.
     pub last: Option<Location>,
+    /// No signal handler is expected to count there, so that a count may take several instructions.
+    pub is_undisturbed: bool,
 }
 
 impl Route {

@@ -17,6 +17,7 @@ pub struct Assembled {
 pub fn assemble(isa: &dyn Isa, text: &str, registers: &[Reg]) -> Result<Assembled, String> {
     let (arch, mode, prelude) = match isa.abi().name {
         "x86_64" => (Arch::X86, Mode::MODE_64, ""),
+        "aarch64" => (Arch::ARM64, Mode::LITTLE_ENDIAN, ""),
         // Otherwise Keystone fills delay slots, and borrows `$at`.
         "mips" => (Arch::MIPS, Mode::MIPS32 | Mode::BIG_ENDIAN, ".set noreorder; .set noat; "),
         "mipsel" => (Arch::MIPS, Mode::MIPS32, ".set noreorder; .set noat; "),

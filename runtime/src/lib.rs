@@ -8,7 +8,10 @@
 //! the program's stacks and in its signal handlers, so frames are small and buffers are static.
 #![no_std]
 #![cfg_attr(eelrs_image, no_main)]
-#![cfg_attr(all(eelrs_image, not(target_arch = "x86_64")), feature(asm_experimental_arch))]
+#![cfg_attr(
+    all(eelrs_image, not(any(target_arch = "x86_64", target_arch = "aarch64"))),
+    feature(asm_experimental_arch)
+)]
 
 #[cfg(test)]
 extern crate std;
@@ -49,6 +52,7 @@ mod system;
 pub fn image(name: &str) -> Option<&'static [u8]> {
     match name {
         "x86_64" => Some(include_bytes!("../images/x86_64.elf")),
+        "aarch64" => Some(include_bytes!("../images/aarch64.elf")),
         "mips" => Some(include_bytes!("../images/mips.elf")),
         "mipsel" => Some(include_bytes!("../images/mipsel.elf")),
         "mips64el" => Some(include_bytes!("../images/mips64el.elf")),

@@ -67,7 +67,7 @@ impl Executable {
         Ok(Self { path: path.into(), metadata, analysed, treatments, facts, gates: OnceLock::new() })
     }
 
-    /// The name of its target: `x86_64`, `mips`, `mipsel`, `mips64el`, `sparc`, `sparc32plus` or `sparc64`.
+    /// The name of its target: `x86_64`, `aarch64`, `mips`, `mipsel`, `mips64el`, `sparc`, `sparc32plus` or `sparc64`.
     pub fn machine(&self) -> &str {
         self.abi().name
     }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use eelrs_arch::graph::{BlockId, EdgeId, Entrance};
-use eelrs_arch::snippet::{Local, Operand};
+use eelrs_arch::snippet::{Extension, Local, Operand};
 use eelrs_arch::{Addr, DelaySlot, Flow, Reach, Sum, Traits};
 use eelrs_rewriter::analysis::Wish;
 use eelrs_rewriter::edit::Edits;
@@ -257,9 +257,14 @@ fn address<'s>(s: &'s Snippet<'s>, Sum { base, index, scale, offset }: Sum, reac
     if reach.is_in_file {
         return s.loaded_address(offset as u64);
     }
-    let scaled = index.map(|index| match scale {
-        1 => s.read(index),
-        _ => s.operand(s.copy(s.read(index)) << scale.ilog2()),
+    let whole = |index| match reach.narrow_index {
+        None => s.copy(s.read(index)),
+        Some(Extension::Zero) => s.copy(s.read(index)) & u32::MAX,
+        Some(Extension::Sign) => s.copy(s.read(index)).sign_extend(4),
+    };
+    let scaled = index.map(|index| match (scale, reach.narrow_index) {
+        (1, None) => s.read(index),
+        _ => s.operand(whole(index) << scale.ilog2()),
     });
     let [base, scaled] = [base.map(|base| s.read(base)), scaled].map(|part| part.unwrap_or(Operand::Constant(0)));
     let sum = s.define(|code, sum| code.sum(sum, base, scaled, offset));

@@ -1,4 +1,4 @@
-// arch: x86_64
+// arch: x86_64 aarch64
 // A handler of faults leaves by siglongjmp, out of routines that call nothing else.
 #include <setjmp.h>
 #include <signal.h>

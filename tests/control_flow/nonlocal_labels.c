@@ -1,4 +1,4 @@
-// unsuited: clang
+// unsuited: outlined clang
 // Labels that deeper frames jump to: those of __builtin_setjmp, and of a goto out of a nested function.
 #include <stdio.h>
 static void *buffer[5];

@@ -1,10 +1,12 @@
 // Global register variables in the registers that SPARC reserves for applications, and in callee-saved ones elsewhere.
-// arch: x86_64 mips mipsel mips64el sparc32
+// arch: x86_64 aarch64 mips mipsel mips64el sparc32
 #include <stdio.h>
 #if defined __clang__
 long acc, step;
 #elif defined __sparc__
 register long acc __asm__("g2"), step __asm__("g3");
+#elif defined __aarch64__
+register long acc __asm__("x27"), step __asm__("x28");
 #elif defined __mips__
 register long acc __asm__("$22"), step __asm__("$23");
 #else

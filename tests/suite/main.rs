@@ -1,5 +1,6 @@
 //! Tests that drive the built command. tests/README.md says what they need and how to pick single cases.
 
+mod aarch64_effects;
 mod cheaper_modes;
 mod command_line;
 mod control_flow;

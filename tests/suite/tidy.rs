@@ -11,7 +11,7 @@ const NEUTRAL_CRATES: [&str; 5] = ["src", "map/src", "profile/src", "rewriter/sr
 
 /// The runtime's entries and system layer, the table of ELF relocations and that of the tracer, as prefixes of paths.
 const EXEMPT: [&str; 4] =
-    ["src/launch/follow/host.rs", "runtime/src/entry", "runtime/src/system", "rewriter/src/elf/relocations"];
+    ["src/launch/host.rs", "runtime/src/entry", "runtime/src/system", "rewriter/src/elf/relocations"];
 
 /// ELF's constants and the runtime's images are named after machines. Registers and decoders have no place even there.
 const NAMES_MACHINES: [&str; 2] = ["rewriter/src/elf/", "runtime/src/lib.rs"];
@@ -35,7 +35,7 @@ fn code_lines(text: &str) -> Vec<(usize, &str)> {
 fn neutral_code_names_no_instruction_set() {
     let any_word = |words: &str| Regex::new(&format!("(?i)(^|[^a-z0-9])({words})($|[^a-z0-9])")).unwrap();
     let instructions = any_word("iced|capstone|r[abcd]x|r[sd]i|r[sbi]p|e[abcd]x|[er]flags|[xyz]mm[0-9]*");
-    let machines = any_word("x86|amd64|mips[a-z0-9]*|sparc[a-z0-9]*");
+    let machines = any_word("x86|amd64|aarch64|arm64|mips[a-z0-9]*|sparc[a-z0-9]*");
 
     let mut offences = Vec::new();
     for file in NEUTRAL_CRATES.iter().flat_map(|directory| sources(&repository().join(directory))) {

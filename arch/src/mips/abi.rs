@@ -99,6 +99,7 @@ const fn o32(name: &'static str) -> Abi {
             system_call_number: V0,
             system_call: o32_system_call,
             has_unmarked_routines: false,
+            has_outlined_code: false,
         },
         threads: threads(4),
         addresses: AddressForm::InSteps,
@@ -107,6 +108,7 @@ const fn o32(name: &'static str) -> Abi {
         tuning: Tuning {
             adds_to_memory: false,
             anchor_reach: 1 << 15,
+            anchor_page: None,
             has_costly_numbers: true,
             relinks_calls: true,
             has_helpers: false,

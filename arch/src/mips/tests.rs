@@ -122,8 +122,9 @@ fn only_a_real_call_is_a_call() {
 
 #[test]
 fn other_variants_are_refused_by_name() {
-    let refusal =
-        |flags, word| Mips::new(Machine { number: 8, flags, word, big_endian: false, fixed: true, end: 0 }).err();
+    let refusal = |flags, word| {
+        Mips::new(Machine { number: 8, flags, word, big_endian: false, fixed: true, end: 0, is_loader: false }).err()
+    };
     assert_eq!(refusal(0x7000_1007, 4), None);
     assert_eq!(refusal(0x8000_0007, 8), None);
     assert_eq!(refusal(0x7400_1007, 4), Some("MIPS16"));

@@ -95,6 +95,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
             system_call_number: G1,
             system_call,
             has_unmarked_routines: true,
+            has_outlined_code: false,
         },
         // The control block has 24 words, of which glibc uses the first seven. The second is `dtv`.
         threads: Threads {
@@ -110,6 +111,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
         tuning: Tuning {
             adds_to_memory: false,
             anchor_reach: 1 << 12,
+            anchor_page: None,
             has_costly_numbers: true,
             relinks_calls: true,
             has_helpers: false,

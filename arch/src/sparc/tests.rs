@@ -178,8 +178,9 @@ fn liveness_follows_the_window() {
 
 #[test]
 fn other_variants_are_refused_by_name() {
-    let refusal =
-        |number, flags, word| Sparc::new(Machine { number, flags, word, big_endian: true, fixed: true, end: 0 }).err();
+    let refusal = |number, flags, word| {
+        Sparc::new(Machine { number, flags, word, big_endian: true, fixed: true, end: 0, is_loader: false }).err()
+    };
     assert_eq!([refusal(2, 0, 4), refusal(18, 0x300, 4), refusal(43, 0x202, 8)], [None; 3]);
     assert_eq!(refusal(18, LITTLE_ENDIAN_DATA, 4), Some("little-endian SPARC"));
     assert_eq!(refusal(43, 0, 4), Some("SPARC V9 with 32-bit pointers"));

@@ -77,6 +77,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
         system_call_number: RAX,
         system_call,
         has_unmarked_routines: false,
+        has_outlined_code: false,
     },
     threads: Threads {
         room_in_glibc: Some(0x280), // `__padding`
@@ -92,6 +93,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
     tuning: Tuning {
         adds_to_memory: true,
         anchor_reach: 0,
+        anchor_page: None,
         has_costly_numbers: false,
         relinks_calls: false,
         has_helpers: true,

@@ -80,6 +80,7 @@ impl Decode for X86_64 {
                 is_thread_local: memory.segment() == Register::FS,
                 is_in_file: base.is_none() && iced.is_ip_rel_memory_operand(),
                 repeats: repeats.then_some(abi::RCX),
+                narrow_index: None,
             }
         };
         let accesses = self.accesses(instruction, code).into_iter();

@@ -90,6 +90,7 @@ impl<'a> Code<'a> {
             segment.address = segment.address.wrapping_sub(shift);
         }
         let machine = Machine {
+            is_loader: false,
             number: number.0,
             flags: flags.0,
             word: if file.is_64() { 8 } else { 4 },

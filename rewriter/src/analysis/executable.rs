@@ -2,7 +2,7 @@
 
 use eelrs_arch::{Abi, Addr, Isa};
 
-use super::{Analysis, Callee, Program, Routine, RoutineId};
+use super::{Analysis, Callee, Program, Routine, RoutineId, signals};
 use crate::elf::Image;
 use crate::{Error, Result};
 
@@ -59,6 +59,11 @@ impl<'a> Executable<'a> {
     /// The file as the loader sees it.
     pub fn image(&self) -> &Image<'a> {
         &self.analysis.program.image
+    }
+
+    /// Whether it has the means to install a signal handler.
+    pub(crate) fn may_install_handlers(&self) -> bool {
+        signals::may_install_handlers(&self.analysis.program, &self.analysis.routines)
     }
 
     /// Its routines, by address.

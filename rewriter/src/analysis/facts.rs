@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
-use eelrs_arch::{DelaySlot, Flow, RegSet, Traits};
+use eelrs_arch::{DelaySlot, Flow, Reg, RegSet, Traits};
 
 use super::{AddedWords, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
 
@@ -215,7 +215,13 @@ fn borrowable(routine: Routine<'_>) -> RegSet {
             saved |= instruction.writes;
         }
     }
-    let of_callers = abi.convention.preserved - saved;
+    let mut of_callers = abi.convention.preserved - saved;
+    // A routine that never returns still has its return address there, unless it makes a call.
+    let is_kept = |link: &Reg| !graph.all_instructions().iter().any(|it| it.writes.contains(*link));
+    if let Some(link) = abi.registers.link_register.filter(|link| abi.registers.scratch.contains(*link)).filter(is_kept)
+    {
+        of_callers |= link;
+    }
     let stack_home: RegSet = abi.registers.stack_home.iter().map(|home| home.register).collect();
     let free = !(of_callers | abi.registers.stack_pointer | stack_home);
     // A debugger shows variables long after the program has last used them.

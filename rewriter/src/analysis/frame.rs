@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Entrances, Graph};
-use eelrs_arch::{Abi, Addr, DelaySlot, Effect, Expression, Flow, Instruction, Reg, RegSet, Traits};
+use eelrs_arch::{Abi, Addr, DelaySlot, Effect, Expression, Flow, Instruction, Reg, RegSet, Sum, Traits};
 
 use super::{Found, Program};
 use crate::unwind::FrameTable;
@@ -14,6 +14,8 @@ pub struct RoutineFrames<'a> {
     fragments: Vec<(Range<Addr>, Option<FrameTable<'a>>)>,
     /// See [`jumps_within_frame`].
     framed_jumps: Vec<Addr>,
+    /// The jumps that end an epilogue of which the tables tell nothing, sorted, with what [`left_by_epilogue`] says.
+    untold_epilogues: Vec<(Addr, u64)>,
 }
 
 impl<'a> RoutineFrames<'a> {
@@ -22,7 +24,15 @@ impl<'a> RoutineFrames<'a> {
         let framed_jumps = jumps_within_frame(program, &routine.body.graph);
         let mut fragments: Vec<_> = routine.fragments.iter().map(with_table).collect();
         fragments.sort_unstable_by_key(|(range, _)| range.start);
-        Self { fragments, framed_jumps }
+        let mut frames = Self { fragments, framed_jumps, untold_epilogues: Vec::new() };
+        let graph = &routine.body.graph;
+        for (edge, _) in routine.body.tail_calls() {
+            let jump = graph.last(graph[edge].from).address;
+            let left = frames.table_at(jump).and_then(|table| left_by_epilogue(program, table, jump));
+            frames.untold_epilogues.extend(left.map(|left| (jump, left)));
+        }
+        frames.untold_epilogues.sort_unstable();
+        frames
     }
 
     pub(crate) fn table_at(&self, address: Addr) -> Option<&FrameTable<'a>> {
@@ -54,8 +64,9 @@ impl<'a> RoutineFrames<'a> {
     }
 
     /// Whether the tables could describe a frame that has grown by this many `bytes`.
-    pub(crate) fn can_grow(&self, bytes: i64) -> bool {
-        self.fragments.iter().all(|(_, table)| table.as_ref().is_some_and(|table| table.can_grow(bytes)))
+    pub(crate) fn can_grow(&self, bytes: i64, abi: &Abi) -> bool {
+        let is_usual = |table: &FrameTable<'_>| table.finds_return_address_pushed() == (abi.pushed_by_call() > 0);
+        self.fragments.iter().all(|(_, table)| table.as_ref().is_some_and(|it| is_usual(it) && it.can_grow(bytes)))
     }
 
     /// Whether the same rules hold at two addresses, which may be in different fragments.
@@ -68,8 +79,14 @@ impl<'a> RoutineFrames<'a> {
 
     /// Whether the frame is known to be still there after `jump`, which is then no tail call.
     pub fn keeps_frame(&self, jump: &Instruction) -> bool {
-        jump.slot == DelaySlot::None && self.has_frame_at(jump.address) == Some(true)
+        jump.slot == DelaySlot::None && self.has_frame_at(jump.address) == Some(true) && self.left_at(jump).is_none()
             || self.framed_jumps.binary_search(&jump.address).is_ok()
+    }
+
+    /// The bytes of the frame that `jump` leaves for its target to take down, if it ends an epilogue unknown to the tables.
+    pub(crate) fn left_at(&self, jump: &Instruction) -> Option<u64> {
+        let index = self.untold_epilogues.binary_search_by_key(&jump.address, |&(address, _)| address).ok()?;
+        Some(self.untold_epilogues[index].1)
     }
 
     /// Where an exception from the instruction at `address` lands.
@@ -94,6 +111,36 @@ impl<'a> RoutineFrames<'a> {
         let read = self.table_at(address).map(|table| table.registers_read_at(address));
         read.into_iter().flatten().filter_map(abi.registers.from_dwarf).collect()
     }
+}
+
+/// The bytes that remain of the frame at the `jump`, if the return address has just been loaded and the table still
+/// has it in the frame. Code that Clang may outline has no rows for its epilogues, and may leave the rest of one to
+/// shared code.
+pub(super) fn left_by_epilogue(program: &Program<'_>, table: &FrameTable<'_>, jump: Addr) -> Option<u64> {
+    let abi = program.abi();
+    let link = abi.registers.link_register.filter(|_| abi.convention.has_outlined_code)?;
+    let (stack_pointer, saved) = (abi.registers.stack_pointer, table.saved_return_address(table.row_at(jump))?);
+    let (mut epilogue, mut address) = (Vec::new(), jump);
+    while !epilogue.last().is_some_and(|first: &Instruction| first.writes.contains(link)) {
+        address = address.offset(-i64::from(abi.instruction_alignment));
+        epilogue.push(program.decode(address).filter(|instruction| instruction.flow == Flow::Next)?);
+    }
+    let is_on_stack = |sum: Sum| (sum.base, sum.index) == (Some(stack_pointer), None);
+    let mut left = None;
+    for effect in epilogue.iter().rev().flat_map(|instruction| program.effects(instruction)) {
+        match effect {
+            Effect::Assign(register, Expression::Load { at, .. }) if register == link && is_on_stack(at) => {
+                left = at.offset.checked_sub(saved);
+            }
+            Effect::Assign(register, Expression::Sum(sum)) if register == stack_pointer && is_on_stack(sum) => {
+                left = left?.checked_sub(sum.offset);
+            }
+            _ => {}
+        }
+    }
+    // The link register may also have been spilled like any other.
+    let is_direct = || program.decode(jump).is_some_and(|jump| jump.flow != Flow::IndirectJump);
+    u64::try_from(left?).ok().filter(|&left| left == 0 || is_direct())
 }
 
 /// The indirect jumps with a delay slot that leave the frame standing, sorted. No unwind table tells that, since the

@@ -40,6 +40,7 @@ impl<'a> Program<'a> {
             big_endian: image.big_endian,
             fixed: image.kind == Kind::Fixed,
             end: image.end().0,
+            is_loader: image.is_loader(),
         };
         let mut isa = eelrs_arch::select(machine)
             .map_err(|machine| Error::Unsupported(format!("it is for {machine}, which eelrs does not handle; the manual's page on targets lists those that it does")))?;
@@ -164,6 +165,9 @@ impl<'a> Program<'a> {
             }
             Expression::Load { .. } => None,
             Expression::Extend { source, size, signed } => Some(extend(value(source)? as u64, size, signed)),
+            Expression::Indexed { base, index, size, signed, scale } => {
+                Some(value(base)?.wrapping_add(extend(value(index)? as u64, size, signed).wrapping_mul(scale.into())))
+            }
             Expression::And(source, mask) => Some(value(source)? & mask as i64),
             Expression::Or(source, bits) => Some(value(source)? | bits as i64),
             Expression::Xor(source, bits) => Some(value(source)? ^ bits as i64),
@@ -175,6 +179,14 @@ impl<'a> Program<'a> {
     pub(crate) fn is_reload(&self, expression: Expression) -> bool {
         let frame = (Some(self.abi().registers.stack_pointer), None, self.image.word);
         matches!(expression, Expression::Load { at, size, .. } if (at.base, at.index, size) == frame)
+    }
+
+    /// Whether `instruction` puts the preserved `register` in the frame.
+    pub(crate) fn saves(&self, instruction: &Instruction, register: Reg) -> bool {
+        let frame = Some(self.abi.registers.stack_pointer);
+        let is_save = |effect: &Effect| matches!(*effect, Effect::Store(at, it) if it == register && at.base == frame);
+        (instruction.reads & self.abi.convention.preserved).contains(register)
+            && self.effects(instruction).iter().any(is_save)
     }
 
     /// Whether `instruction` divides, or uses memory other than the frame and the file's own variables. The parts of

@@ -122,6 +122,12 @@ pub(super) fn may_handle_signals(program: &Program<'_>) -> bool {
     program.may_call(&INSTALLERS)
 }
 
+/// The same, also by a system call of its own.
+pub(super) fn may_install_handlers(program: &Program<'_>, routines: &Routines) -> bool {
+    let asks_kernel = |id| routines.callees(id).any(|callee| matches!(callee, Callee::System(_)));
+    may_handle_signals(program) || program.may_call(&["syscall"]) || routines.any(asks_kernel)
+}
+
 fn calls_import(program: &Program<'_>, body: &Body, block: BlockId, names: &[&str]) -> bool {
     body.import_name(program, block).is_some_and(|name| names.contains(&name.trim_start_matches('_')))
 }

@@ -331,6 +331,18 @@ impl<'a> Image<'a> {
         self.relocations.has_tls_descriptors
     }
 
+    /// Whether it is a dynamic loader: a library that can start, and needs no other.
+    pub(crate) fn is_loader(&self) -> bool {
+        let stands_alone = self.entry.0 != 0 && self.dynamic(elf::DT_NEEDED.0).is_none();
+        self.kind == Kind::SharedObject && !self.has_interpreter && stands_alone
+    }
+
+    /// Whether the opcode of `DW_CFA_GNU_window_save` says in its unwind tables that the return address gets a
+    /// signature, or loses it.
+    pub(crate) fn signs_return_addresses(&self) -> bool {
+        self.machine == elf::EM_AARCH64.0
+    }
+
     /// The addresses of the allocated section called `name`.
     pub fn section(&self, name: &str) -> Option<Range<Addr>> {
         let mut allocated = self.headers.sections.iter().filter(|section| section.has(elf::SHF_ALLOC));

@@ -35,6 +35,12 @@ fn effect(image: &Image, kind: RelocationType) -> Effect {
         (elf::EM_X86_64, elf::R_X86_64_IRELATIVE) => Effect::Resolved,
         (elf::EM_X86_64, elf::R_X86_64_TLSDESC) => Effect::TlsDescriptor,
 
+        (elf::EM_AARCH64, elf::R_AARCH64_RELATIVE) => Effect::Relative,
+        (elf::EM_AARCH64, elf::R_AARCH64_ABS64) => Effect::Absolute,
+        (elf::EM_AARCH64, elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT) => Effect::Slot,
+        (elf::EM_AARCH64, elf::R_AARCH64_IRELATIVE) => Effect::Resolved,
+        (elf::EM_AARCH64, elf::R_AARCH64_TLSDESC) => Effect::TlsDescriptor,
+
         (elf::EM_MIPS, elf::R_MIPS_REL32) => Effect::Absolute,
         (elf::EM_MIPS, elf::R_MIPS_GLOB_DAT | elf::R_MIPS_JUMP_SLOT) => Effect::Slot,
         (elf::EM_MIPS, R_MIPS_IRELATIVE) => Effect::Resolved,
@@ -146,11 +152,11 @@ impl Table {
         let bytes = image.slice_at(self.address, self.size);
         let bytes = bytes.ok_or_else(|| damaged("a relocation table lies outside the segments"))?;
         let (format, word, symbol) = (image.format(), usize::from(image.word), symbol_field(image));
-        // All types of interest fit the lowest byte. Some machines keep more types or data in the others.
-        let kind = if symbol.start == word { 2 * word - 1 } else { word };
+        // Where the type comes last or has one byte, some machines keep more types or data in the others.
+        let kind = if symbol.start == word { 2 * word - 1..2 * word } else { word..symbol.start };
         Ok(bytes.chunks_exact(entry_size(image, self.has_addends)).map(move |entry| Entry {
             place: Addr(format.get(&entry[..word])),
-            effect: effect(image, RelocationType(entry[kind].into())),
+            effect: effect(image, RelocationType(format.get(&entry[kind.clone()]) as u32)),
             symbol: format.get(&entry[symbol.clone()]) as u32,
             addend: self.has_addends.then(|| format.get(&entry[2 * word..])),
         }))

@@ -46,15 +46,25 @@ enum Formula {
     PageSlot,
     /// The addend is not the symbol's here, but the distance's.
     SlotFromPlace,
+    /// From the 4 KiB page of the place to that of the address.
+    PageFromPlace,
+    /// The same for its slot in the table.
+    SlotPageFromPlace,
+    /// The low bits of the address of that slot.
+    SlotWithinPage,
+    /// The offset of that slot from the page that the table starts in.
+    SlotFromTablePage,
 }
 
-/// Where the result goes: shifted right, into the low bits of so many bytes.
+/// Where the result goes: shifted right, into some bits of so many bytes.
 #[derive(Clone, Copy)]
 struct Field {
     bytes: u8,
     shift: u8,
     bits: u8,
     kind: Part,
+    /// The lowest of those bits.
+    position: u8,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,10 +75,12 @@ enum Part {
     Piece,
     /// A signed low half will be added to it.
     RoundedUp,
+    /// The result has to fit, and its two lowest bits go to bits 29 and 30 rather than with the others.
+    Split,
 }
 
 const fn field(bytes: u8, shift: u8, bits: u8, kind: Part) -> Field {
-    Field { bytes, shift, bits, kind }
+    Field { bytes, shift, bits, kind, position: 0 }
 }
 
 const WORD_32: Field = field(4, 0, 32, Part::Whole);
@@ -117,6 +129,7 @@ impl Fixup {
         let raw = &relocations[0];
         let rule = match elf::Machine(machine) {
             elf::EM_X86_64 => x86_64(RelocationType(raw.kind)),
+            elf::EM_AARCH64 => aarch64(RelocationType(raw.kind)),
             elf::EM_MIPS => mips(raw.kind),
             _ => sparc(RelocationType(raw.kind)),
         };
@@ -149,6 +162,9 @@ impl Fixup {
     pub(super) fn slot(&self) -> Option<(i64, bool)> {
         match self.formula {
             Formula::Slot | Formula::PageSlot => Some((self.addend, self.formula == Formula::PageSlot)),
+            Formula::SlotPageFromPlace | Formula::SlotWithinPage | Formula::SlotFromTablePage => {
+                Some((self.addend, false))
+            }
             Formula::SlotFromPlace => Some((0, false)),
             _ => None,
         }
@@ -161,8 +177,9 @@ impl Fixup {
         bytes: &mut [u8],
         values: Values,
     ) -> std::result::Result<Outcome, String> {
-        let (Values { symbol, place, table, slot }, Field { shift, bits, kind, .. }) = (values, self.field);
+        let (Values { symbol, place, table, slot }, Field { shift, bits, kind, position, .. }) = (values, self.field);
         let address = symbol.wrapping_add_signed(self.addend);
+        let pages = |to: u64| (to & !0xfff).wrapping_sub(place & !0xfff);
         let value = match self.formula {
             Formula::Absolute | Formula::WithinPage => address,
             Formula::FromPlace => address.wrapping_sub(place),
@@ -170,14 +187,23 @@ impl Fixup {
             Formula::ToTable => table.wrapping_sub(address),
             Formula::Slot | Formula::PageSlot => slot,
             Formula::SlotFromPlace => (table + slot).wrapping_add_signed(self.addend).wrapping_sub(place),
+            Formula::PageFromPlace => pages(address),
+            Formula::SlotPageFromPlace => pages(table + slot),
+            Formula::SlotWithinPage => table + slot,
+            Formula::SlotFromTablePage => (table & 0xfff) + slot,
         };
         let number = (if kind == Part::RoundedUp { page(value) } else { value }) as i64 >> shift;
         let is_unsigned = self.formula == Formula::Absolute;
-        if kind == Part::Whole && bits < 64 && !matches!(number >> (bits - u8::from(!is_unsigned)), 0 | -1) {
+        if matches!(kind, Part::Whole | Part::Split)
+            && bits < 64
+            && !matches!(number >> (bits - u8::from(!is_unsigned)), 0 | -1)
+        {
             return Err("a relocation does not reach; compile with -fPIC".into());
         }
         let (field, mask) = (&mut bytes[..self.field.bytes.into()], u64::MAX >> (64 - bits));
-        format.set(field, format.get(field) & !mask | number as u64 & mask);
+        let spread =
+            |bits: u64| if kind == Part::Split { bits >> 2 << position | (bits & 3) << 29 } else { bits << position };
+        format.set(field, format.get(field) & !spread(mask) | spread(number as u64 & mask));
         Ok(match self.formula {
             Formula::Absolute if bits == 8 * format.word => Outcome::Pointer(address),
             Formula::Absolute => Outcome::Absolute,
@@ -199,6 +225,33 @@ fn x86_64(kind: RelocationType) -> Rule {
         elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
             (Formula::SlotFromPlace, WORD_32)
         }
+        _ => return None,
+    }))
+}
+
+fn aarch64(kind: RelocationType) -> Rule {
+    use elf::*;
+    let at = |position, shift, bits, kind| Field { position, ..field(4, shift, bits, kind) };
+    let low_bits = |scale: u8| at(10, scale, 12 - scale, Part::Piece);
+    Some(Some(match kind {
+        R_AARCH64_NONE => return Some(None),
+        R_AARCH64_ABS64 => (Formula::Absolute, WORD_64),
+        R_AARCH64_ABS32 => (Formula::Absolute, WORD_32),
+        R_AARCH64_PREL64 => (Formula::FromPlace, WORD_64),
+        R_AARCH64_PREL32 => (Formula::FromPlace, WORD_32),
+        R_AARCH64_CALL26 | R_AARCH64_JUMP26 => (Formula::FromPlace, at(0, 2, 26, Part::Whole)),
+        R_AARCH64_CONDBR19 | R_AARCH64_LD_PREL_LO19 => (Formula::FromPlace, at(5, 2, 19, Part::Whole)),
+        R_AARCH64_TSTBR14 => (Formula::FromPlace, at(5, 2, 14, Part::Whole)),
+        R_AARCH64_ADR_PREL_LO21 => (Formula::FromPlace, at(5, 0, 21, Part::Split)),
+        R_AARCH64_ADR_PREL_PG_HI21 => (Formula::PageFromPlace, at(5, 12, 21, Part::Split)),
+        R_AARCH64_ADD_ABS_LO12_NC | R_AARCH64_LDST8_ABS_LO12_NC => (Formula::WithinPage, low_bits(0)),
+        R_AARCH64_LDST16_ABS_LO12_NC => (Formula::WithinPage, low_bits(1)),
+        R_AARCH64_LDST32_ABS_LO12_NC => (Formula::WithinPage, low_bits(2)),
+        R_AARCH64_LDST64_ABS_LO12_NC => (Formula::WithinPage, low_bits(3)),
+        R_AARCH64_LDST128_ABS_LO12_NC => (Formula::WithinPage, low_bits(4)),
+        R_AARCH64_ADR_GOT_PAGE => (Formula::SlotPageFromPlace, at(5, 12, 21, Part::Split)),
+        R_AARCH64_LD64_GOT_LO12_NC => (Formula::SlotWithinPage, low_bits(3)),
+        R_AARCH64_LD64_GOTPAGE_LO15 => (Formula::SlotFromTablePage, at(10, 3, 12, Part::Whole)),
         _ => return None,
     }))
 }

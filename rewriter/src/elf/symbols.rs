@@ -195,6 +195,10 @@ fn code_symbol<'a>(image: &Image<'_>, raw: &RawSymbol<'a>, exported: bool) -> Op
         _ => return None,
     };
     let name = raw.name.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty())?;
+    // Arm's mapping symbols only say where code and data start.
+    if kind == SymbolKind::Label && matches!(name, [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..]) {
+        return None;
+    }
     let name = String::from_utf8_lossy(name);
     let symbol = Symbol { name, address: Addr(raw.value), size: raw.size, kind, exported, other: raw.other };
     Some((symbol, raw.binding == elf::STB_LOCAL))

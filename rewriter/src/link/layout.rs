@@ -104,6 +104,7 @@ impl<'a> Layout<'a> {
 
     /// Gives the code and the runtime their addresses.
     fn place(&mut self) -> Result<Tables> {
+        self.avoid_errata();
         self.addresses.clear();
         self.text.end = self.text.start;
         let mut frames = Vec::new();
@@ -132,6 +133,24 @@ impl<'a> Layout<'a> {
         self.runtime_bias = bias(tables.end) as u64;
         self.state = runtime.state(self.runtime_bias);
         Ok(tables)
+    }
+
+    /// Moves each object on from where a processor would run it wrongly, by padding what comes before it.
+    fn avoid_errata(&mut self) {
+        const SHIFTS: Range<u64> = 0..4096;
+        let mut address = self.text.start;
+        for index in 0..self.objects.len() {
+            let mut shifts = SHIFTS.step_by(Object::ALIGNMENT as usize);
+            let shift = shifts.find(|&shift| !self.isa.is_ill_placed(&self.objects[index].bytes, address + shift));
+            match (shift, index.checked_sub(1)) {
+                (None | Some(0), _) => {}
+                (Some(shift), None) => self.text.start = address + shift,
+                (Some(shift), Some(previous)) => {
+                    self.objects[previous].bytes.extend(self.isa.trap().iter().cycle().take(shift as usize));
+                }
+            }
+            address = address + shift.unwrap_or(0) + self.objects[index].bytes.len() as u64;
+        }
     }
 
     /// Fills the holes, and returns for each object the indices of the relocations that do not reach.
@@ -250,7 +269,8 @@ impl<'a> Layout<'a> {
         for (object, addresses) in self.table_addresses.iter().enumerate() {
             for (table, &address) in self.objects[object].tables.iter().zip(addresses) {
                 for &(index, target, origin) in &table.entries {
-                    let value = self.resolve(object, target).0.wrapping_sub(origin as u64);
+                    let distance = (self.resolve(object, target).0 as i64).wrapping_sub(origin);
+                    let value = (distance / i64::from(table.scale)) as u64;
                     put(address + u64::from(index) * u64::from(table.entry_size), table.entry_size, value);
                 }
             }

@@ -135,7 +135,9 @@ impl State {
             may_wait: image.imports().any(|import| Library::waits(import.name)),
             has_switches: has_slots && executable.analysis.routines.any(|id| executable.routine(id).has_switch()),
         };
-        state.route = state.find_route();
+        // A library cannot know what the program does about signals.
+        let may_handle_signals = image.kind == Kind::SharedObject || executable.may_install_handlers();
+        state.route = state.find_route(!may_handle_signals);
         Ok(state)
     }
 
@@ -256,8 +258,7 @@ impl State {
 
 /// Whether the file is a static program or a dynamic loader.
 pub(super) fn sets_thread_pointer(image: &Image<'_>) -> bool {
-    let stands_alone = image.entry.0 != 0 && image.dynamic(object::elf::DT_NEEDED.0).is_none();
-    !image.has_interpreter && (image.kind != Kind::SharedObject || stands_alone)
+    !image.has_interpreter && image.kind != Kind::SharedObject || image.is_loader()
 }
 
 /// Keeps the links of a library apart from those of any other file, and from those of another rewrite of the same.

@@ -88,7 +88,7 @@ impl State {
         Thread { start, word: self.word }
     }
 
-    pub(super) fn find_route(&self) -> Option<Route> {
+    pub(super) fn find_route(&self, is_undisturbed: bool) -> Option<Route> {
         let is_library = self.config.has(Config::LIBRARY);
         let word = if is_library { ThreadWord::Arena } else { ThreadWord::ProgramArea } as i32 * i32::from(self.word);
         let (start, then) = match self.config.base {
@@ -97,7 +97,7 @@ impl State {
             StateBase::BehindControlBlock => (self.in_control_block(), Some(word)),
             StateBase::Segment => (Location::from(Base::Segment, word), None),
         };
-        Some(Route { start, then, last: is_library.then(|| self.variable(Variable::AreaPlace)) })
+        Some(Route { start, then, last: is_library.then(|| self.variable(Variable::AreaPlace)), is_undisturbed })
     }
 
     /// Finds the words of the running thread.

@@ -27,6 +27,9 @@ pub(super) enum Descent {
     None,
     /// The cell is in the caller's slot.
     Slot,
+    /// It is in a lower slot. The routine may be outlined code, whose caller need not have a frame, and then has its own
+    /// cell in the caller's slot.
+    SlotBelow,
     /// It is in the routine's frame, which has grown.
     Frame,
 }
@@ -55,17 +58,22 @@ impl<'a> Contexts<'a> {
     /// A routine that `has_paths` in each context always needs its own node.
     pub(super) fn new(facts: &RoutineFacts<'a>, state: &'a State, has_paths: bool) -> Self {
         let (routine, graph, frames) = (facts.routine, facts.routine.graph(), facts.frames());
-        let descends = has_paths
-            || routine.calls().any(|(_, callee)| needs_site(callee))
+        let descends = routine.calls().any(|(_, callee)| needs_site(callee))
             || routine.tail_calls().any(|(_, callee)| needs_site(callee))
             || !facts.loops.is_empty()
             || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
             // A piece of a routine has to leave as the whole would.
             || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
             || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true));
-        let descent = match descends {
+        let may_be_outlined = || {
+            let stack_pointer = routine.abi().registers.stack_pointer;
+            routine.abi().convention.has_outlined_code
+                && !graph.all_instructions().iter().any(|it| it.writes.contains(stack_pointer))
+        };
+        let descent = match descends || has_paths {
             false => Descent::None,
             true if facts.added_words().is_some_and(|words| words.is_copy_free) => Descent::Frame,
+            true if !descends && may_be_outlined() => Descent::SlotBelow,
             true => Descent::Slot,
         };
         Self { routine, state, descent, node_bits: node_bits(routine) }
@@ -86,6 +94,10 @@ impl<'a> Contexts<'a> {
             // What has to be put back is the cell of the call, even after a jump.
             if let (Descent::Slot, Some(slot)) = (keeps, slot) {
                 cells.keep(s, slot, cell);
+            }
+            if keeps == Descent::SlotBelow {
+                let below = FrameSlot::find(s, cells.thread, Operand::CallersStackPointer, self.below());
+                cells.keep(s, below, cell);
             }
             s.set(cell, cells.current());
             if keeps == Descent::Frame {
@@ -131,7 +143,13 @@ impl<'a> Contexts<'a> {
             }
             Descent::Slot if is_seldom && pushed == 0 => Helper::Leave.call(s, [0.into(); 2], None),
             Descent::Slot => self.cells(s).reload_from(s, Operand::CallersStackPointer, pushed as i64),
+            Descent::SlotBelow => self.cells(s).reload_from(s, Operand::CallersStackPointer, self.below()),
         }
+    }
+
+    /// The offset of a stack pointer whose slot is clear of the caller's, and of the note below that.
+    fn below(&self) -> i64 {
+        -4 * i64::from(self.state.word)
     }
 
     /// Counts and times a call of code that has no probes.

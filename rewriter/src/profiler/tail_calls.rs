@@ -197,6 +197,8 @@ pub(super) struct Jump<'a> {
     pub(super) targets: &'a JumpTargets,
     pub(super) instruction: &'a Instruction,
     pub(super) site: usize,
+    /// The bytes of the frame that the target takes down.
+    pub(super) left: u64,
     pub(super) is_seldom: bool,
 }
 
@@ -210,7 +212,7 @@ impl Jump<'_> {
             Callee::Unknown if self.has_readable_target() => self.through_pointer(s),
             _ => self.leave_probes(s, callee),
         }
-        self.contexts.leave(s, 0, self.is_seldom);
+        self.contexts.leave(s, self.left, self.is_seldom);
     }
 
     fn has_readable_target(&self) -> bool {

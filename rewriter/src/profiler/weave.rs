@@ -178,8 +178,8 @@ impl Weaver<'_, '_> {
             match self.contexts {
                 Some(contexts) => {
                     let (selection, targets) = (self.selection, &self.profiler.jump_targets);
-                    Jump { contexts, selection, targets, instruction, site, is_seldom: self.is_seldom(block) }
-                        .leave_for(s, callee);
+                    let (left, is_seldom) = (self.frames.left_at(instruction).unwrap_or(0), self.is_seldom(block));
+                    Jump { contexts, selection, targets, instruction, site, left, is_seldom }.leave_for(s, callee);
                 }
                 None => self.measure(s, Step::Jump, Operand::CallersStackPointer),
             }

@@ -194,7 +194,9 @@ fn sites<'a>(analysis: &'a Analysis<'_>, id: RoutineId, entered: &'a FxHashSet<A
         // The kernel starts a program without.
         let is_called = is_main_entry && at != analysis.program.image.entry;
         let origin = abi.convention.entry_register.filter(|&register| is_called && is_set(register)).map(|_| at);
-        let far = analysis.program.isa.far_patch(Target::Entry(first.address), !live, origin);
+        let (isa, target) = (&analysis.program.isa, Target::Entry(first.address));
+        let is_marked = first.traits.contains(Traits::IMPLIES_LANDING);
+        let far = if is_marked { isa.marked_patch(target) } else { isa.far_patch(target, !live, origin) };
         Some(Site { patch: Patch { routine: id, site: first.address, at, far, hop: None }, need })
     })
 }

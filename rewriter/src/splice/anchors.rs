@@ -8,7 +8,7 @@
 use eelrs_arch::assembler::Target;
 use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrance};
 use eelrs_arch::snippet::{Local, Operand, Route};
-use eelrs_arch::{Abi, Flow, Reg, RegSet, Snippet};
+use eelrs_arch::{Abi, Flow, Reg, RegSet, Snippet, Tuning};
 use petgraph::unionfind::UnionFind;
 
 use super::homes::{Allocator, Homes};
@@ -52,13 +52,14 @@ impl Balance {
         }
     }
 
-    /// The offset that has the most uses within `reach`.
-    fn best_offset(&mut self, reach: i64) -> u32 {
+    /// The offset that has the most uses within reach.
+    fn best_offset(&mut self, tuning: Tuning) -> u32 {
+        let reach = i64::from(tuning.anchor_reach);
         if reach == 0 {
             return 0;
         }
         self.uses.sort_by_key(|&(offset, _)| offset);
-        let (mut first, mut within, mut best) = (0, 0.0, (0.0, 0));
+        let (mut first, mut within, mut best) = (0, 0.0, (0.0, 0..0));
         for &(offset, weight) in &self.uses {
             within += weight;
             while offset - self.uses[first].0 >= 2 * (reach - 2 * ALIGNMENT) {
@@ -66,10 +67,16 @@ impl Balance {
                 first += 1;
             }
             if within > best.0 {
-                best = (within, offset.midpoint(self.uses[first].0));
+                best = (within, self.uses[first].0..offset);
             }
         }
-        (best.1 / ALIGNMENT * ALIGNMENT).clamp(0, i32::MAX.into()) as u32
+        let (_, used) = best;
+        let offset = match tuning.anchor_page.map(i64::from) {
+            Some(_) if used.end < 2 * reach => 0,
+            Some(page) => used.start / page * page,
+            None => used.start.midpoint(used.end) / ALIGNMENT * ALIGNMENT,
+        };
+        offset.clamp(0, i32::MAX.into()) as u32
     }
 }
 
@@ -96,7 +103,7 @@ impl Allocator<'_> {
         let mut balances = self.balances(&groups);
         let anchor = |(free, balance): (Option<RegSet>, &mut Balance)| {
             let register = free?.last().filter(|_| balance.gain > 0.0)?;
-            Some((register, balance.best_offset(self.abi.tuning.anchor_reach.into())))
+            Some((register, balance.best_offset(self.abi.tuning)))
         };
         let anchors: Vec<_> = free.into_iter().zip(&mut balances).map(anchor).collect();
         groups.values().map(|&group| anchors[group as usize]).collect()

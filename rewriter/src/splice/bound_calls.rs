@@ -50,7 +50,11 @@ impl Splicer<'_> {
             Flow::Call(stub) => self.isa.retarget(&mut self.out, call, code, Target::Original(stub)),
             _ => self.isa.copy(&mut self.out, call, code),
         }
-        self.unwind_after(block, self.graph.first_edge(block));
+        let edge = self.graph.first_edge(block);
+        if let Some(next) = self.graph[edge].target() {
+            self.keep_landing_mark(next);
+        }
+        self.unwind_after(block, edge);
         self.after_call(block, &bound.after)
     }
 }

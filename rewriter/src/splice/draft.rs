@@ -41,6 +41,8 @@ pub(super) type FrameState = (RowIndex, Option<CallSiteIndex>);
 pub(crate) struct Table {
     pub entry_size: u8,
     pub length: u32,
+    /// The bytes that an entry counts by.
+    pub scale: u8,
     /// Each entry's index, its target, and what is subtracted from the target's address.
     pub entries: Vec<(u32, Target, i64)>,
 }

@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::graph::{BlockId, Destination, EdgeId, Entrance, Entrances};
+use eelrs_arch::graph::{BlockId, Destination, EdgeId, EdgeKind, Entrance, Entrances};
 use eelrs_arch::snippet::{Arithmetic, Extension, Local, Location, Operand};
 use eelrs_arch::{
     Addr, DelaySlot, Effect, Expression, Form, Instruction, Reg, RegSet, Relation, Snippet, Sum, TableClone, Traits,
@@ -65,13 +65,15 @@ impl<'a> Splicer<'a> {
         let Some(cloning) = switch.cloning.filter(|_| !self.cases_read_entry(block, instruction)) else { return false };
         // With `-mcet-switch` the jump counts on marks at its cases, which new code lacks. A translated jump does not.
         let is_marked = |case| self.graph.instructions(case)[0].traits.contains(Traits::LANDING);
-        if switch.load != self.graph.last(block).address && self.graph.successors(block).all(is_marked) {
+        let needs_marks = self.isa.jump_mark().is_empty() && switch.load != self.graph.last(block).address;
+        if needs_marks && self.graph.successors(block).all(is_marked) {
             return false;
         }
         let escape = self.escapes(block).map(|counter| (counter, self.out.label()));
         let clone = TableClone {
             table: switch.table,
             clone: Target::Table(self.draft.tables.len() as u32),
+            index: switch.index,
             guard: if let Cloning::Guarded(register, limit) = cloning { Some((register, limit)) } else { None },
             beyond: escape.map_or(Target::Original(switch.load), |(_, label)| Target::Label(label)),
             dead: self.dead_before_last(block, live),
@@ -88,8 +90,30 @@ impl<'a> Splicer<'a> {
             (index as u32, case.map_or(Target::Original(old), |case| cases[case].1), switch.format.addend)
         };
         let entries = switch.entries.iter().enumerate().map(entry).collect();
-        self.draft.tables.push(Table { entry_size: switch.format.size, length: switch.entries.len() as u32, entries });
+        let (format, length) = (switch.format.of_clone(), switch.entries.len() as u32);
+        self.draft.tables.push(Table { entry_size: format.size, length, scale: format.scale, entries });
         true
+    }
+
+    /// Whether `instruction` extends an entry of the table of `block` that is wider in the clone.
+    pub(super) fn extends_narrow_entry(&self, block: BlockId, instruction: &Instruction) -> bool {
+        self.switch(block)
+            .is_some_and(|it| it.extension == Some(instruction.address) && it.format != it.format.of_clone())
+    }
+
+    /// Whether a jump of the new code needs a mark where it lands for the original's `target`.
+    pub(super) fn needs_jump_mark(&self, target: Addr) -> bool {
+        let is_marked = |first: Instruction| first.traits.intersects(Traits::LANDING | Traits::IMPLIES_LANDING);
+        !self.isa.jump_mark().is_empty() && self.program.decode(target).is_some_and(is_marked)
+    }
+
+    /// The same for the start of `edge`.
+    pub(super) fn starts_with_jump_mark(&self, edge: EdgeId) -> bool {
+        match (self.graph[edge].kind, self.graph[edge].to) {
+            (EdgeKind::Case, Destination::Block(target)) => self.needs_jump_mark(self.graph.address(target)),
+            (EdgeKind::Case, Destination::Outside(address)) => self.needs_jump_mark(address),
+            _ => false,
+        }
     }
 
     /// What counts the escapes from the table of `block`, if there can be any.
@@ -141,6 +165,7 @@ impl<'a> Splicer<'a> {
         self.own_snippet(block, &translate, dead - spare)?;
         isa.jump_through(&mut self.out, jump, code, register);
         self.out.bind(miss);
+        self.out.bytes(isa.jump_mark());
         isa.move_variable(&mut self.out, register, spare, surroundings);
         let size = if jump.slot != DelaySlot::None { abi.slot_size() } else { jump.size };
         isa.copy(&mut self.out, &jump.with(Form { slot: DelaySlot::None, size, ..**jump }), code);
@@ -229,16 +254,17 @@ impl<'a> Splicer<'a> {
             let range = run[0].0..run[run.len() - 1].0 + step;
             let mut entries = Vec::with_capacity(run.len());
             for &(old, mut new) in run {
-                if let Some(carrier) = borrowed {
+                // The code of a case has its mark already.
+                if borrowed.is_some() || self.switch(block).is_none() && self.needs_jump_mark(old) {
                     let label = self.out.label();
                     let then = std::mem::replace(&mut new, Target::Label(label));
-                    self.waiting.push(Stub::GiveBack { label, block, carrier, target: old, then });
+                    self.waiting.push(Stub::Arrival { label, block, borrowed, target: old, then });
                 }
                 entries.push((((old - range.start) / step) as u32, new, old.0 as i64));
             }
             let length = ((range.end - range.start) / step) as u32;
             translation.push((range, self.draft.tables.len() as u32));
-            self.draft.tables.push(Table { entry_size: DISTANCE_SIZE, length, entries });
+            self.draft.tables.push(Table { entry_size: DISTANCE_SIZE, length, scale: 1, entries });
         }
         translation
     }

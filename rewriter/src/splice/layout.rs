@@ -23,11 +23,11 @@ const ROUTINE_ALIGNMENT: u8 = 16;
 pub(super) enum Stub {
     Edge(EdgeId),
     Entrance(BlockId, Entrance),
-    /// Gives a register that a translated jump has borrowed its value back.
-    GiveBack {
+    /// Lets a translated jump land, and gives a register that it has borrowed its value back.
+    Arrival {
         label: Label,
         block: BlockId,
-        carrier: Carrier,
+        borrowed: Option<Carrier>,
         target: Addr,
         then: Target,
     },
@@ -259,7 +259,7 @@ impl Splicer<'_> {
     }
 
     /// Where other code jumps straight to new code, the mark of a legal target has to be there too.
-    fn keep_landing_mark(&mut self, block: BlockId) {
+    pub(super) fn keep_landing_mark(&mut self, block: BlockId) {
         if let Some(&mark) = self.landing_mark(block) {
             self.isa.copy(&mut self.out, &mark, self.program.bytes(&mark));
         }
@@ -293,12 +293,17 @@ impl Splicer<'_> {
                 self.snippets_on_entrance(block, entrance)?;
                 Ok(Target::Label(self.block_labels[block]))
             }
-            Stub::GiveBack { label, block, carrier, target, then } => {
+            Stub::Arrival { label, block, borrowed, target, then } => {
                 // A delay slot may have changed the frame since the jump.
                 let jump = self.graph.last(block).address;
                 self.unwind_like(if self.fragment_of(target) == self.fragment_of(jump) { target } else { jump });
                 self.out.bind(label);
-                self.give_back(block, carrier, target)?;
+                if self.needs_jump_mark(target) {
+                    self.out.bytes(self.isa.jump_mark());
+                }
+                if let Some(carrier) = borrowed {
+                    self.give_back(block, carrier, target)?;
+                }
                 Ok(then)
             }
             Stub::Escape { label, block, load, live, counter } => {
@@ -405,6 +410,9 @@ impl Splicer<'_> {
                 }
                 Flow::Next if instruction.traits.contains(Traits::LANDING) => {}
                 Flow::Next if instruction.traits.contains(Traits::NOP) && !self.keeps_every_line() => {}
+                Flow::Next if is_cloned && self.extends_narrow_entry(block, instruction) => {
+                    isa.extend_wide_entry(&mut self.out, instruction, code);
+                }
                 Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
                 Flow::Call(target) => {
                     let target = self.outside(target);

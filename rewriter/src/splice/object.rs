@@ -10,9 +10,6 @@ use super::draft::{self, Draft, Offsets, Table};
 use crate::analysis::{Doubt, Program, RoutineFrames, RoutineId};
 use crate::unwind::{FrameTable, MovedFrame, Stretch};
 
-/// Every object starts at a multiple of this.
-const ALIGNMENT: u32 = 16;
-
 /// Bytes, relocations and unwind information. A [`Label`] in it is an offset into its bytes.
 #[derive(Default)]
 pub struct Object {
@@ -68,6 +65,9 @@ impl Relocations {
 }
 
 impl Object {
+    /// Every object starts at a multiple of this.
+    pub(crate) const ALIGNMENT: u32 = 16;
+
     /// Sizes the branches of `draft` as if it were at `address`. A routine's comes with its `frames`.
     pub(super) fn new(
         mut draft: Draft,
@@ -113,7 +113,7 @@ impl Object {
     /// Fills in the bytes, relocations and constants, and returns whether some relocation has a longer form.
     fn encode(&mut self, draft: &Draft, offsets: &Offsets, address: NewAddr, isa: &dyn Isa) -> bool {
         let (settled_bytes, mut copied) = (&draft.code.bytes, 0);
-        let mut bytes = vec![0; offsets.size.next_multiple_of(ALIGNMENT) as usize];
+        let mut bytes = vec![0; offsets.size.next_multiple_of(Self::ALIGNMENT) as usize];
         let (mut relocations, mut last_relocated, mut can_grow) =
             (Vec::with_capacity(4 * offsets.marks.len()), 0, false);
         for ((settled, mark), &offset) in draft.code.marks.iter().zip(&offsets.marks) {

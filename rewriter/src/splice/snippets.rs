@@ -65,6 +65,7 @@ impl<'a> Splicer<'a> {
         let [before, after] = self.anchors_along(edge);
         !self.edits.on_edges[edge].is_empty()
             || self.shrinks_on(edge)
+            || self.starts_with_jump_mark(edge)
             || after.is_some() && after != before
             || self.passages_along(edge).iter().any(moves)
     }
@@ -73,6 +74,9 @@ impl<'a> Splicer<'a> {
         let from = self.graph[edge].from;
         let last = self.graph.last(from);
         self.unwind_after(from, edge);
+        if self.starts_with_jump_mark(edge) {
+            self.out.bytes(self.isa.jump_mark());
+        }
         let [before, after] = self.anchors_along(edge);
         let place = Position {
             address: last.address,

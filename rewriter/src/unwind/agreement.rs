@@ -11,7 +11,14 @@ impl Frames<'_> {
         let kind = |frames: &Frames<'_>, frame: &Frame| {
             let cie = &frames.cies[frame.cie];
             let personality = cie.personality.map(|pointer| (pointer.address, pointer.is_indirect));
-            (personality, cie.return_address, cie.data_alignment, cie.is_signal_frame, frame.lsda.is_some())
+            (
+                personality,
+                cie.return_address,
+                cie.data_alignment,
+                cie.is_signal_frame,
+                cie.marks.clone(),
+                frame.lsda.is_some(),
+            )
         };
         kind(self, frame) == kind(copies, copy)
     }
@@ -48,7 +55,7 @@ impl FrameTable<'_> {
                         expression::put_base(&mut value, source, lowered.into());
                         new == Rule::ValueExpression(&value)
                     }
-                    (Rule::Offset(before), Rule::Offset(after)) if old.0 != self.return_column => {
+                    (Rule::Offset(before), Rule::Offset(after)) if !self.is_pushed_by_call(old.0) => {
                         before.wrapping_sub(after).wrapping_mul(self.data_alignment) == grown.into()
                     }
                     (old, new) => old == new,
@@ -63,7 +70,8 @@ impl FrameTable<'_> {
             })
         };
         has_same_cfa
-            && (old.arguments_size, old.is_window_saved) == (new.arguments_size, new.is_window_saved)
+            && (old.arguments_size, old.is_window_saved, old.is_signed)
+                == (new.arguments_size, new.is_window_saved, new.is_signed)
             && old_rules().count() == new_rules().count()
             && old_rules().zip(new_rules()).all(is_same_rule)
     }

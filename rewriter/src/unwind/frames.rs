@@ -26,6 +26,8 @@ pub(super) struct Cie<'a> {
     pub return_address: u16,
     pub personality: Option<Pointer>,
     pub is_signal_frame: bool,
+    /// The letters that only unwinders need to understand: `B` for the second key of signatures, `G` for a tagged stack.
+    pub marks: Vec<u8>,
     pub lsda_encoding: DwEhPe,
     pub address_encoding: DwEhPe,
     pub instructions: Reader<'a>,
@@ -190,6 +192,7 @@ impl<'a> Cie<'a> {
             return_address: u8::try_from(return_address).map_err(|_| damaged("no such register"))?.into(),
             personality: None,
             is_signal_frame: false,
+            marks: Vec::new(),
             lsda_encoding: gimli::DW_EH_PE_omit,
             address_encoding: gimli::DW_EH_PE_absptr,
             instructions: body,
@@ -208,6 +211,7 @@ impl<'a> Cie<'a> {
                     b'L' => cie.lsda_encoding = DwEhPe(data.byte()?),
                     b'R' => cie.address_encoding = DwEhPe(data.byte()?),
                     b'S' => cie.is_signal_frame = true,
+                    b'B' | b'G' => cie.marks.push(*letter),
                     _ => return Err(unknown()),
                 }
             }

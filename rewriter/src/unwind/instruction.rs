@@ -13,6 +13,9 @@ use crate::elf::Image;
 /// Masks the operand that three opcodes carry in their low bits.
 pub(super) const INLINE_OPERAND: u8 = 0x3f;
 
+/// Machines that sign return addresses have no register windows, and have given that opcode this meaning.
+pub(super) const TOGGLE_SIGNATURE: DwCfa = gimli::DW_CFA_GNU_window_save;
+
 /// A call frame instruction. Advances and the offset of the CFA are in bytes.
 #[derive(Clone, Copy)]
 pub(super) enum Instruction<'a> {
@@ -28,6 +31,8 @@ pub(super) enum Instruction<'a> {
     RestoreState,
     ArgumentsSize(u64),
     WindowSave,
+    /// The return address gets a signature, or loses it.
+    ToggleSignature,
 }
 
 impl<'a> Instruction<'a> {
@@ -73,6 +78,7 @@ impl<'a> Instruction<'a> {
             gimli::DW_CFA_remember_state => Self::RememberState,
             gimli::DW_CFA_restore_state => Self::RestoreState,
             gimli::DW_CFA_GNU_args_size => Self::ArgumentsSize(reader.uleb()?),
+            TOGGLE_SIGNATURE if image.signs_return_addresses() => Self::ToggleSignature,
             gimli::DW_CFA_GNU_window_save => Self::WindowSave,
             _ => return Err(unsupported(&format!("the unknown instruction {opcode:#x}"))),
         })

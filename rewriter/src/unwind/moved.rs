@@ -6,7 +6,7 @@ use eelrs_arch::Addr;
 use gimli::DwCfa;
 
 use super::encoding::{put_block, put_sleb, put_uleb};
-use super::instruction::INLINE_OPERAND;
+use super::instruction::{INLINE_OPERAND, TOGGLE_SIGNATURE};
 use super::lsda::{MovedCallSite, MovedLsda};
 use super::rows::{Cfa, Row, Rule};
 use super::{CallSiteIndex, FrameTable, RowIndex, expression, unsupported};
@@ -144,6 +144,9 @@ impl<'t, 'a> Encoder<'t, 'a> {
         let old = changed_window.as_ref().unwrap_or(self.row);
         self.change_cfa(old.cfa, new.cfa, stretch)?;
         self.change_rules(old, new, stretch);
+        if new.is_signed != old.is_signed {
+            self.emit(TOGGLE_SIGNATURE, &[]);
+        }
         // Unwinders disagree on whether the size is part of a remembered state.
         if new.arguments_size != arguments_size || new.arguments_size != old.arguments_size {
             self.emit(gimli::DW_CFA_GNU_args_size, &[new.arguments_size]);
@@ -285,7 +288,7 @@ impl<'t, 'a> Encoder<'t, 'a> {
     /// All that the routine has saved is further down in a frame that has `grown`.
     fn after_growth<'r>(&self, register: u16, rule: Rule<'r>, grown: u8) -> Rule<'r> {
         match rule {
-            Rule::Offset(units) if register != self.table.return_column => {
+            Rule::Offset(units) if !self.table.is_pushed_by_call(register) => {
                 Rule::Offset(units.wrapping_sub(i64::from(grown) / self.table.data_alignment))
             }
             _ => rule,

@@ -54,6 +54,8 @@ pub(super) struct Row<'a> {
     /// Bytes of outgoing arguments that a landing pad expects to be popped.
     pub arguments_size: u64,
     pub is_window_saved: bool,
+    /// The return address has a signature, which the unwinder has to take off.
+    pub is_signed: bool,
 }
 
 impl<'a> Row<'a> {
@@ -126,7 +128,8 @@ struct Machine<'a, 'b> {
 impl<'a, 'b> Machine<'a, 'b> {
     /// The state after the CIE's instructions.
     fn start(image: &'b Image<'b>, cie: &'b Cie<'a>) -> Result<Self> {
-        let row = Row { cfa: Cfa::Undefined, rules: Vec::new(), arguments_size: 0, is_window_saved: false };
+        let row =
+            Row { cfa: Cfa::Undefined, rules: Vec::new(), arguments_size: 0, is_window_saved: false, is_signed: false };
         let mut machine = Self { image, cie, initial: row.clone(), row, cfa_offset: 0, remembered: Vec::new() };
         if machine.run(&mut { cie.instructions }, Addr(0))?.is_some()
             || !machine.remembered.is_empty()
@@ -170,6 +173,7 @@ impl<'a, 'b> Machine<'a, 'b> {
                 }
                 Instruction::ArgumentsSize(size) => row.arguments_size = size,
                 Instruction::WindowSave => row.save_window(),
+                Instruction::ToggleSignature => row.is_signed ^= true,
             }
             if self.row.rules.len() > MAX_RULES || self.remembered.len() > MAX_REMEMBERED {
                 return Err(unsupported("too many rules or remembered states"));

@@ -65,18 +65,33 @@ impl<'a> FrameTable<'a> {
         RowIndex(0)
     }
 
-    /// Whether all rows find the return address in one place, and other registers at plain offsets, so that they can be
-    /// told of `bytes` more between the two.
+    /// Whether all rows find what the routine has saved at plain offsets, so that they can be told of `bytes` more above
+    /// that. A signature on the return address is checked against the place where the frame ends, and so forbids it.
     pub(crate) fn can_grow(&self, bytes: i64) -> bool {
         let return_address = self.initial_row().rule(self.return_column);
         let is_plain = |row: &Row<'_>| {
             matches!(row.cfa, Cfa::Register(..))
-                && row.rule(self.return_column) == return_address
+                && !row.is_signed
+                && (!self.is_pushed_by_call(self.return_column) || row.rule(self.return_column) == return_address)
                 && row.rules.iter().all(|(_, rule)| matches!(rule, Rule::Offset(_) | Rule::SameValue))
         };
-        matches!(return_address, Some(Rule::Offset(_)))
-            && bytes % self.data_alignment == 0
-            && self.rows.distinct.iter().all(is_plain)
+        bytes % self.data_alignment == 0 && self.rows.distinct.iter().all(is_plain)
+    }
+
+    /// Whether `register` is on the stack before the routine starts, and so stays where it is if the frame grows.
+    pub(super) fn is_pushed_by_call(&self, register: u16) -> bool {
+        register == self.return_column && matches!(self.initial_row().rule(register), Some(Rule::Offset(_)))
+    }
+
+    /// Whether that is so for the return address.
+    pub(crate) fn finds_return_address_pushed(&self) -> bool {
+        self.is_pushed_by_call(self.return_column)
+    }
+
+    /// The offset from the end of the frame at which the return address is saved.
+    pub(crate) fn saved_return_address(&self, row: RowIndex) -> Option<i64> {
+        let Rule::Offset(units) = self.row(row).rule(self.return_column)? else { return None };
+        units.checked_mul(self.data_alignment)
     }
 
     /// Whether the frame is empty, as it is on entry.

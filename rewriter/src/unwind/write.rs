@@ -191,6 +191,7 @@ impl FrameWriter {
             out.put_u32(0);
             out.bytes.extend(b"\x01z");
             out.bytes.extend(letters.iter().filter(|(_, is_present)| *is_present).map(|(letter, _)| letter));
+            out.bytes.extend(&cie.marks);
             out.bytes.push(0);
             put_uleb(&mut out.bytes, cie.code_alignment);
             put_sleb(&mut out.bytes, cie.data_alignment);

@@ -109,7 +109,10 @@ pub(super) fn patched_entrances(files: &Files<'_>) -> Checked<Vec<Claim>> {
         patched.map(|block| body.graph.instructions(block)[0])
     });
     let claim = |first: eelrs_arch::Instruction| {
-        if first.traits.contains(Traits::LANDING) && files.changes(first.address..first.end()).next().is_some() {
+        let is_marked = || files.output.decode(first.address).is_some_and(|it| it.traits.contains(Traits::LANDING));
+        if first.traits.contains(Traits::LANDING) && files.changes(first.address..first.end()).next().is_some()
+            || first.traits.contains(Traits::IMPLIES_LANDING) && !is_marked()
+        {
             return fault(first.address, "the mark of a legal target is gone");
         }
         Ok(Claim { new: first.address.into(), old: first.address })

@@ -6,13 +6,14 @@ use super::script::Line;
 use super::state::{State, Value};
 use super::walk::{Path, Walk};
 use super::{Checked, fault};
+use crate::analysis::AddedWords;
 
 impl Walk<'_> {
     /// What a probe finds in the word at `address`.
     pub(super) fn word_at(&self, path: &Path, address: Sum) -> Value {
         let is_at_entry = path.previous.is_none() && path.state.grown == 0;
         match path.state.sum(address).and_then(|address| self.on_stack(address)) {
-            Some(0) if is_at_entry => Value::ReturnAddress,
+            Some(0) if is_at_entry && self.routine.abi().pushed_by_call() > 0 => Value::ReturnAddress,
             Some(offset) => path.state.load(offset, self.routine.abi().word.into()),
             None => Value::Other,
         }
@@ -27,7 +28,7 @@ impl Walk<'_> {
         let grown = if path.state.grown > 0 && moved == growth.into() {
             0
         } else if moved == -i64::from(growth)
-            && path.state.load(moved, abi.word.into()) == Value::ReturnAddress
+            && self.is_return_address(path, path.state.load(moved, abi.word.into()))
             && routine.analysis.added_words(routine, &self.unwinding.old).is_some()
         {
             self.growth = growth;
@@ -36,6 +37,13 @@ impl Walk<'_> {
             return;
         };
         path.state = State::new(path.state.intact | stack_pointer, path.state.red_zone, grown);
+    }
+
+    fn is_return_address(&self, path: &Path, value: Value) -> bool {
+        match self.routine.abi().registers.link_register {
+            Some(link) => value == Value::of(link) && path.previous.is_none() && path.state.grown == 0,
+            None => value == Value::ReturnAddress,
+        }
     }
 
     /// The original's instructions run in the grown frame, but for those that leave the routine.
@@ -60,7 +68,7 @@ impl Walk<'_> {
             || self.routine.analysis.added_words(self.routine, &self.unwinding.old).is_some_and(|it| it.is_copy_free);
         path.state.grown > 0
             && size == abi.word.into()
-            && (end().is_some_and(|(base, offset)| at == Sum::offset(base, offset))
+            && (end().is_some_and(|(base, offset)| at == Sum::offset(base, offset + AddedWords::above_frame(abi)))
                 || path.previous.is_none() && self.on_stack(at) == Some(0) && is_copy_free())
     }
 }

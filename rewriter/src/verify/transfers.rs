@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use eelrs_arch::graph::{BlockId, EdgeKind, Entrance, Entrances, Graph};
-use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, RegSet, Step, Sum, Traits};
+use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, Reg, RegSet, Step, Sum, Traits};
 
 use super::script::{Line, Position};
 use super::state::{self, JUMP_TARGET, RedZone, State, Value};
@@ -304,12 +304,41 @@ impl<'a> Walk<'a> {
                 _ => None,
             }
         };
-        let loads = load(self.files.input(), &line.operation).zip(load(&self.files.output, operation));
+        // Where the entries of a copy are wider, its index counts for more.
+        let widened = |(at, (register, size, signed)): (Sum, (Option<Reg>, u8, bool))| match size {
+            ..4 if at.scale == size => (Sum { scale: 4, ..at }, (register, 4, true)),
+            _ => (at, (register, size, signed)),
+        };
+        let loads = load(self.files.input(), &line.operation).map(widened).zip(load(&self.files.output, operation));
         let shift = loads
             .filter(|(old, new)| old.1 == new.1)
-            .and_then(|(old, new)| state::distance(path.state.sum(new.0)?, old.0));
+            .and_then(|(old, new)| self.shift_of_table(path, line, old.0, path.state.sum(new.0)?));
         path.state.table_shift = shift.or(path.state.table_shift);
         shift.is_some()
+    }
+
+    /// How far the table that is read at `new` lies above the one that `line` reads at `old`.
+    fn shift_of_table(&self, path: &Path, line: &Line, old: Sum, new: Sum) -> Option<i64> {
+        let switch = self.switch(line)?;
+        // The new code may name the copy itself, and have no use for the register that points to the original.
+        let from_index = Sum { base: None, offset: switch.table.0 as i64, ..old };
+        let is_indexed =
+            old.index.is_some_and(|index| Some(index) == switch.index && path.state.intact.contains(index));
+        state::distance(new, old).or_else(|| state::distance(new, from_index).filter(|_| is_indexed))
+    }
+
+    /// What has to take the place of `line`, if that extends an entry which has been read from a wider copy.
+    pub(super) fn wide_extension(&self, path: &Path, line: &Line) -> Option<Step> {
+        path.state.table_shift?;
+        let switch =
+            self.switch(line).filter(|it| it.extension == Some(line.address) && it.format != it.format.of_clone())?;
+        match self.files.input().effects(&line.operation.instruction)[..] {
+            [Effect::Assign(sum, Expression::Indexed { base, index, scale, .. })] => {
+                let size = switch.format.of_clone().size;
+                Some(Step::Set(sum, Expression::Indexed { base, index, size, signed: true, scale }))
+            }
+            _ => None,
+        }
     }
 
     fn indirect_jump(&mut self, mut path: Path, operation: &Operation) -> Checked {
@@ -354,21 +383,25 @@ impl<'a> Walk<'a> {
     }
 
     fn follow_case(&mut self, jump: &Path, case: Position, destination: i64) -> Checked {
+        let has_mark =
+            |program: &Program<'_>, at| program.decode(at).is_some_and(|it| it.traits.contains(Traits::LANDING));
+        if !self.files.input().isa.jump_mark().is_empty()
+            && self.script.address(case).is_some_and(|old| has_mark(self.files.input(), old))
+            && !has_mark(&self.files.output, Addr(self.files.address(destination).0))
+        {
+            return fault(self.files.address(destination), "the mark of a legal target is missing");
+        }
         let mut path = jump.clone();
         self.advance(&mut path, case);
         self.jump(path, self.files.address(destination))
     }
 
     fn follow_moved_table(&mut self, jump: &Path, line: &Line, switch: &Switch, shift: i64) -> Checked {
-        let cases = self.cases(line);
+        let (cases, format) = (self.cases(line), switch.format.of_clone());
         for (index, (old, _)) in (0..).zip(&switch.entries) {
             let Some(&case) = cases.get(old) else { continue };
-            let place = (switch.table.0 as i64).wrapping_add(shift) + index * i64::from(switch.format.size);
-            self.follow_case(
-                jump,
-                case,
-                self.entry(jump, place, switch.format.size)?.wrapping_add(switch.format.addend),
-            )?;
+            let place = (switch.table.0 as i64).wrapping_add(shift) + index * i64::from(format.size);
+            self.follow_case(jump, case, format.target_for(self.entry(jump, place, format.size)?))?;
         }
         Ok(())
     }
@@ -417,7 +450,14 @@ impl<'a> Walk<'a> {
     /// Follows the translated jumps to all their targets. Those that share tables go together, to keep the work linear.
     pub(super) fn follow_translations(&mut self) -> Checked {
         let mut groups: BTreeMap<Vec<Lookup>, (u32, Path)> = BTreeMap::new();
-        for (index, path) in std::mem::take(&mut self.translations.jumps) {
+        let jumps = std::mem::take(&mut self.translations.jumps);
+        let live = jumps.iter().fold(RegSet::NONE, |live, (_, path)| live | self.script.live(path.position));
+        for (index, mut path) in jumps {
+            // A temporary that is dead at this jump may be live at another of its group.
+            let abi = self.routine.abi();
+            let idle = (live & abi.convention.temporaries) - abi.registers.flags - self.script.live(path.position);
+            path.state.spoil(idle);
+            path.state.intact |= idle;
             let lookups = self.translations.lookups_for(index, path.at);
             if lookups.is_empty() {
                 return fault(path.at, "a jump has a target that is neither the original's nor looked up from it");

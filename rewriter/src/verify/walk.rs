@@ -266,8 +266,14 @@ impl<'a> Walk<'a> {
         let is_in_helper = path.state.after_helper.is_some();
         let is_trusted = !is_in_helper && self.lookalikes.binary_search(&path.at).is_err();
         if let Some((index, line)) = self.expected(path).filter(|_| is_trusted) {
-            let is_same = line.operation.identity == operation.identity && self.is_ready(path, line);
-            if is_same || self.reads_moved_table(path, line, operation) {
+            let does_alike = match self.wide_extension(path, line) {
+                Some(wanted) => {
+                    self.files.explainer.steps(operation, self.files.output.bytes(&operation.instruction))[..]
+                        == [wanted]
+                }
+                None => line.operation.identity == operation.identity,
+            };
+            if does_alike && self.is_ready(path, line) || self.reads_moved_table(path, line, operation) {
                 let found = Some((index, path.at));
                 self.find(path, index, operation).inspect_err(|_| self.suspect_if_probes_do_it(found))?;
                 self.advance(path, line.next);
@@ -394,8 +400,9 @@ impl<'a> Walk<'a> {
     /// Moves the original on to `position`. What is dead at the start of a block is forgotten, so that paths merge.
     pub(super) fn advance(&self, path: &mut Path, position: Position) {
         let revived = self.revived(path, position);
-        path.position = position;
-        if let Some(line) = self.script.line(position).filter(|line| line.starts_block) {
+        // The first lines of the block may be among those that a copy does without.
+        let left = self.script.line(std::mem::replace(&mut path.position, position)).map(|line| line.block);
+        if let Some(line) = self.script.line(position).filter(|line| line.starts_block || Some(line.block) != left) {
             path.state.spoil(revived);
             path.state.intact |= revived;
             // A delay slot may run the previous instruction once more.
@@ -534,7 +541,7 @@ impl<'a> Walk<'a> {
             }
             Expression::Or(register, bits) => constant(register).map(|number| Sum::constant(number | bits as i64)),
             Expression::Xor(register, bits) => constant(register).map(|number| Sum::constant(number ^ bits as i64)),
-            Expression::And(..) | Expression::Extend { .. } => None,
+            Expression::And(..) | Expression::Extend { .. } | Expression::Indexed { .. } => None,
         };
         sum.map_or(Value::Other, Value::Sum)
     }

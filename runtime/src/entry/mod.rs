@@ -41,6 +41,8 @@ macro_rules! ways_in {
     };
 }
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 #[cfg(any(target_arch = "mips", target_arch = "mips64"))]
 mod mips;
 #[cfg(any(target_arch = "sparc", target_arch = "sparc64"))]

@@ -103,8 +103,9 @@ impl File {
     }
 
     fn open_only_with(path: &CStr, flags: usize) -> Result<Self> {
+        let arguments = [AT_FDCWD, path.as_ptr() as usize, flags | abi::O_CLOEXEC, 0o600];
         // SAFETY: the call only reads the path.
-        let descriptor = unsafe { syscall(call::OPEN, [path.as_ptr() as usize, flags | abi::O_CLOEXEC, 0o600]) }?;
+        let descriptor = unsafe { syscall(call::OPENAT, arguments) }?;
         Ok(Self { descriptor, size_limit: limit(RLIMIT_FSIZE) })
     }
 

@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 
 use super::machine::{abi, call, syscall};
-use super::{File, SMALLEST_PAGE, is_readable};
+use super::{AT_FDCWD, File, SMALLEST_PAGE, is_readable};
 
 const WORD: usize = size_of::<usize>();
 const PT_DYNAMIC: u32 = 2;
@@ -190,7 +190,7 @@ pub fn status_field(index: usize, buffer: &mut [u8]) -> Option<&[u8]> {
 /// The start of a file that can be read in one call.
 pub fn read_whole<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     // SAFETY: the call only reads the path.
-    let descriptor = unsafe { syscall(call::OPEN, [path.as_ptr() as usize, abi::O_CLOEXEC]) }.ok()?;
+    let descriptor = unsafe { syscall(call::OPENAT, [AT_FDCWD, path.as_ptr() as usize, abi::O_CLOEXEC]) }.ok()?;
     let length = File { descriptor, size_limit: 0 }.read(0, buffer).ok()?;
     buffer.get(..length)
 }

@@ -12,7 +12,7 @@ pub mod call {
         if super::IS_O32 { o32 } else { n64 }
     }
 
-    pub const OPEN: usize = either(4005, 5002);
+    pub const OPENAT: usize = either(4288, 5247);
     pub const CLOSE: usize = either(4006, 5003);
     pub const WRITE: usize = either(4004, 5001);
     pub const LSEEK: usize = either(4019, 5008);
@@ -26,11 +26,11 @@ pub mod call {
     pub const MADVISE: usize = either(4218, 5027);
     pub const GETPID: usize = either(4020, 5038);
     pub const GETCWD: usize = either(4203, 5077);
-    pub const RENAME: usize = either(4038, 5080);
-    pub const ACCESS: usize = either(4033, 5020);
-    pub const MKDIR: usize = either(4039, 5081);
-    pub const UNLINK: usize = either(4010, 5085);
-    pub const READLINK: usize = either(4085, 5087);
+    pub const RENAMEAT: usize = either(4295, 5254);
+    pub const FACCESSAT: usize = either(4300, 5259);
+    pub const MKDIRAT: usize = either(4289, 5248);
+    pub const UNLINKAT: usize = either(4294, 5253);
+    pub const READLINKAT: usize = either(4298, 5257);
     pub const RT_SIGTIMEDWAIT: usize = either(4197, 5126);
     pub const GETTID: usize = either(4222, 5178);
     pub const FUTEX: usize = either(4238, 5194);
@@ -48,7 +48,6 @@ pub mod call {
     pub const MREMAP: usize = either(4167, 5024);
     pub const MUNLOCK: usize = either(4155, 5147);
     pub const LINKAT: usize = either(4296, 5255);
-    pub const RMDIR: usize = either(4040, 5082);
     pub const FTRUNCATE: usize = either(4093, 5075);
     pub const FSTATFS: usize = either(4100, 5135);
     pub const UNSHARE: usize = either(4303, 5262);

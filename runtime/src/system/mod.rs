@@ -5,6 +5,7 @@ mod file;
 mod loader;
 mod lock;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(any(target_arch = "mips", target_arch = "mips64"), path = "mips.rs")]
 #[cfg_attr(any(target_arch = "sparc", target_arch = "sparc64"), path = "sparc.rs")]
 mod machine;
@@ -161,24 +162,25 @@ pub fn current_directory(buffer: &mut [u8]) -> Result<usize> {
 
 pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize> {
     // SAFETY: the call reads the path and writes within the buffer.
-    unsafe { syscall(call::READLINK, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
+    unsafe { syscall(call::READLINKAT, [AT_FDCWD, path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
 }
 
 pub fn may_execute(path: &CStr) -> bool {
     const X_OK: usize = 1;
     // SAFETY: the call only reads the path.
-    unsafe { syscall(call::ACCESS, [path.as_ptr() as usize, X_OK]) }.is_ok()
+    unsafe { syscall(call::FACCESSAT, [AT_FDCWD, path.as_ptr() as usize, X_OK]) }.is_ok()
 }
 
 pub fn make_directory(path: &CStr, mode: usize) -> Result<()> {
     // SAFETY: the call only reads the path.
-    unsafe { syscall(call::MKDIR, [path.as_ptr() as usize, mode]) }.map(drop)
+    unsafe { syscall(call::MKDIRAT, [AT_FDCWD, path.as_ptr() as usize, mode]) }.map(drop)
 }
 
 /// Removes an empty directory if it can.
 pub fn remove_directory(path: &CStr) {
+    const AT_REMOVEDIR: usize = 0x200;
     // SAFETY: the call only reads the path.
-    let _ = unsafe { syscall(call::RMDIR, [path.as_ptr() as usize]) };
+    let _ = unsafe { syscall(call::UNLINKAT, [AT_FDCWD, path.as_ptr() as usize, AT_REMOVEDIR]) };
 }
 
 /// Gives the file that `from` leads to the further name `to`, if that is free.
@@ -191,13 +193,13 @@ pub fn link(from: &CStr, to: &CStr) -> Result<()> {
 
 pub fn rename(from: &CStr, to: &CStr) -> Result<()> {
     // SAFETY: the call only reads the paths.
-    unsafe { syscall(call::RENAME, [from.as_ptr() as usize, to.as_ptr() as usize]) }.map(drop)
+    unsafe { syscall(call::RENAMEAT, [AT_FDCWD, from.as_ptr() as usize, AT_FDCWD, to.as_ptr() as usize]) }.map(drop)
 }
 
 /// Removes a file if it can.
 pub fn remove(path: &CStr) {
     // SAFETY: the call only reads the path.
-    let _ = unsafe { syscall(call::UNLINK, [path.as_ptr() as usize]) };
+    let _ = unsafe { syscall(call::UNLINKAT, [AT_FDCWD, path.as_ptr() as usize, 0]) };
 }
 
 type SignalSet = [usize; abi::SIGNAL_SET_WORDS];

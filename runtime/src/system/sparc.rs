@@ -11,12 +11,12 @@ use super::{Errno, Result};
 /// System call numbers.
 pub mod call {
     pub const WRITE: usize = 4;
-    pub const OPEN: usize = 5;
+    pub const OPENAT: usize = 284;
     pub const CLOSE: usize = 6;
-    pub const UNLINK: usize = 10;
+    pub const UNLINKAT: usize = 290;
     pub const LSEEK: usize = 19;
     pub const GETPID: usize = 20;
-    pub const READLINK: usize = 58;
+    pub const READLINKAT: usize = 294;
     pub const PREAD: usize = 67;
     pub const PWRITE: usize = 68;
     pub const MMAP: usize = 71;
@@ -26,9 +26,9 @@ pub mod call {
     pub const RT_SIGPROCMASK: usize = 103;
     pub const RT_SIGTIMEDWAIT: usize = 105;
     pub const GETCWD: usize = 119;
-    pub const RENAME: usize = 128;
-    pub const ACCESS: usize = 33;
-    pub const MKDIR: usize = 136;
+    pub const RENAMEAT: usize = 291;
+    pub const FACCESSAT: usize = 296;
+    pub const MKDIRAT: usize = 285;
     pub const FUTEX: usize = 142;
     pub const GETTID: usize = 143;
     pub const SCHED_YIELD: usize = 245;
@@ -46,7 +46,6 @@ pub mod call {
     pub const MREMAP: usize = 250;
     pub const MUNLOCK: usize = 238;
     pub const LINKAT: usize = 292;
-    pub const RMDIR: usize = 137;
     pub const FTRUNCATE: usize = 130;
     pub const FSTATFS: usize = 158;
     pub const UNSHARE: usize = 299;

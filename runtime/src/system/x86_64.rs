@@ -6,7 +6,7 @@ use super::{Errno, Result};
 
 /// System call numbers.
 pub mod call {
-    pub const OPEN: usize = 2;
+    pub const OPENAT: usize = 257;
     pub const CLOSE: usize = 3;
     pub const WRITE: usize = 1;
     pub const LSEEK: usize = 8;
@@ -20,11 +20,11 @@ pub mod call {
     pub const MADVISE: usize = 28;
     pub const GETPID: usize = 39;
     pub const GETCWD: usize = 79;
-    pub const RENAME: usize = 82;
-    pub const ACCESS: usize = 21;
-    pub const MKDIR: usize = 83;
-    pub const UNLINK: usize = 87;
-    pub const READLINK: usize = 89;
+    pub const RENAMEAT: usize = 264;
+    pub const FACCESSAT: usize = 269;
+    pub const MKDIRAT: usize = 258;
+    pub const UNLINKAT: usize = 263;
+    pub const READLINKAT: usize = 267;
     pub const RT_SIGTIMEDWAIT: usize = 128;
     pub const ARCH_PRCTL: usize = 158;
     pub const GETTID: usize = 186;
@@ -43,7 +43,6 @@ pub mod call {
     pub const MREMAP: usize = 25;
     pub const MUNLOCK: usize = 150;
     pub const LINKAT: usize = 265;
-    pub const RMDIR: usize = 84;
     pub const FTRUNCATE: usize = 77;
     pub const FSTATFS: usize = 138;
     pub const UNSHARE: usize = 272;

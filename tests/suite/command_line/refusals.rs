@@ -8,7 +8,7 @@ use crate::support::target::Target;
 use crate::support::{Finish, eelrs, files_in, rewrite};
 
 const MACHINE_OFFSET: usize = 18;
-const EM_AARCH64: u16 = 183;
+const EM_S390: u16 = 22;
 
 /// An output path stays as it was, with a file or without, and nothing is left beside it.
 #[track_caller]
@@ -52,8 +52,8 @@ fn a_missing_file_and_a_directory() {
 fn a_file_for_another_machine() {
     let fixture = Fixture::correlated();
     let mut bytes = fs::read(&fixture.original).unwrap();
-    bytes[MACHINE_OFFSET..][..2].copy_from_slice(&EM_AARCH64.to_ne_bytes());
-    assert_bytes_refused(&fixture, &bytes, &["aarch64", "machine"]);
+    bytes[MACHINE_OFFSET..][..2].copy_from_slice(&EM_S390.to_ne_bytes());
+    assert_bytes_refused(&fixture, &bytes, &["s/390", "machine"]);
 }
 
 #[test]

@@ -128,7 +128,7 @@ fn a_function_may_be_in_rust() {
 
 #[test]
 fn what_comes_after_a_jump_comes_after_its_delay_slot() {
-    for workshop in Workshop::all().filter(|workshop| workshop.target.family != "x86_64") {
+    for workshop in Workshop::all().filter(|workshop| ["mips", "sparc"].contains(&workshop.target.family.as_str())) {
         let executable = workshop.subject(&["-static"]);
         let mut tool = Tool::new(&executable).unwrap();
         let (last, [jumps, changes]) = (tool.data("last", 16).unwrap(), [0, 1].map(|key| tool.counter("all", key)));
@@ -171,6 +171,7 @@ fn numbers_in_assembly_are_decimal() {
         let executable = workshop.subject(&[]);
         let text = match workshop.target.family.as_str() {
             "x86_64" => "addq $100, {0}; addq $0x10, {0}",
+            "aarch64" => "add {0}, {0}, #100; add {0}, {0}, #0x10",
             "mips" => "addiu {0}, {0}, 100\n addiu {0}, {0}, 0x10",
             _ => "add {0}, 100, {0}; add {0}, 0x10, {0}",
         };

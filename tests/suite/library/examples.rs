@@ -70,8 +70,9 @@ fn timed_threads_keep_in_step() {
         let program = workshop.compile("tests/library/race.c", &["-pthread"]);
         let arguments = [workshop.object("examples/timing.c"), workshop.latencies("nop 3 # slow\nquantum 2000\n")];
         let (steps, _) = workshop.try_example("timing", &program, &[&arguments[0], &arguments[1]]);
-        // One thread takes 300,000 cycles, and each step of the other from 6 to 14.
-        assert!((20_000..52_000).contains(&numbers(&steps)[0]), "{steps}");
+        // One thread takes 300,000 cycles, and each step of the other from 6 to 14, or 5 on AArch64.
+        let most = if workshop.target.name == "aarch64" { 62_000 } else { 52_000 };
+        assert!((20_000..most).contains(&numbers(&steps)[0]), "{steps}");
     }
 }
 

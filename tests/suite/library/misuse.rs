@@ -81,6 +81,7 @@ fn assembly_is_checked() {
         let (mut tool, twice) = (Tool::new(&executable).unwrap(), executable.routine("twice").unwrap());
         let wrong = match workshop.target.family.as_str() {
             "x86_64" => ["mulq {0}", "jmp 16", "leaq 0(%rip), {0}"],
+            "aarch64" => ["add {0}, {0}, x19", "b #16", "fmov d0, {0}"],
             "mips" => ["addu {0}, {0}, $16", "ext {0}, {0}, 1, 2", "b 16"],
             _ => ["add {0}, %l0, {0}", "call 16", "save {0}, 0, {0}"],
         };

@@ -183,7 +183,10 @@ impl Listing {
 fn function_symbols(binary: &Binary) -> Vec<(u64, String)> {
     let table = command(binary.target.tool("readelf")).arg("-sW").arg(&binary.with_symbols).succeed();
     let function = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, address, _, "FUNC", .., section, name] if section.parse::<u32>().is_ok() => {
+        // The start file of AArch64 gives one of its routines no type.
+        [_, address, _, kind, .., section, name]
+            if (kind == "FUNC" || name == "__wrap_main") && section.parse::<u32>().is_ok() =>
+        {
             Some((hex(address), name.to_owned()))
         }
         _ => None,

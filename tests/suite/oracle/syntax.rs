@@ -29,6 +29,7 @@ pub enum Slot {
 pub fn flow(family: &str, text: &str) -> (Flow, Slot) {
     match family {
         "x86_64" => (x86_64(text), Slot::None),
+        "aarch64" => (aarch64(text), Slot::None),
         "mips" => mips(text),
         "sparc" => sparc(text),
         _ => panic!("the oracle cannot read {family} assembly"),
@@ -94,6 +95,21 @@ fn mips(text: &str) -> (Flow, Slot) {
         _ => return (Flow::Next, Slot::None),
     };
     (flow, if LIKELY.contains(&mnemonic) { Slot::IfTaken } else { Slot::Always })
+}
+
+fn aarch64(text: &str) -> Flow {
+    let mut words = text.split_whitespace();
+    match words.next().unwrap_or_default() {
+        "bl" | "blr" => Flow::Call,
+        "svc" => Flow::SystemCall,
+        "ret" if words.next().is_some() => Flow::IndirectJump,
+        "ret" | "retaa" | "retab" => Flow::Return,
+        "br" => Flow::IndirectJump,
+        "b" => Flow::Jump,
+        "cbz" | "cbnz" | "tbz" | "tbnz" => Flow::Branch,
+        mnemonic if mnemonic.starts_with("b.") => Flow::Branch,
+        _ => Flow::Next,
+    }
 }
 
 fn x86_64(text: &str) -> Flow {

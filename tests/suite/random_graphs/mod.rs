@@ -1,5 +1,6 @@
 //! Random control-flow graphs compute the same after rewriting, and their profiles are exact.
 
+mod aarch64;
 mod emit;
 mod graph;
 mod mips;
@@ -26,6 +27,7 @@ const REWRITES: [&str; 2] = ["--trap-original --poison", "--shared-counters"];
 fn encoder(target: &Target) -> &'static dyn Encoder {
     match target.name.as_str() {
         "x86_64" => &x86_64::X86_64,
+        "aarch64" => &aarch64::AArch64,
         "mips" | "mipsel" => &mips::Mips { wide: false },
         "mips64el" => &mips::Mips { wide: true },
         "sparc64" => &sparc::Sparc { wide: true },

@@ -151,7 +151,7 @@ fn all_system_calls_are_those_of_a_usual_service() {
                 made.extend(call.map(|(name, _)| name.to_owned()));
             }
         }
-        assert!(made.contains("rename"), "{made:?}");
+        assert!(made.contains("renameat"), "{made:?}");
         assert_eq!(made.difference(&allowed).collect::<Vec<_>>(), [""; 0]);
     }
 }
@@ -160,7 +160,7 @@ fn all_system_calls_are_those_of_a_usual_service() {
 #[test]
 fn mappings_suit_the_largest_pages_of_each_machine() {
     for target in Target::under_test().into_iter().filter(|target| !target.is_host()) {
-        let page = if target.family == "mips" { 64 << 10 } else { 8 << 10 };
+        let page = if target.family == "sparc" { 8 << 10 } else { 64 << 10 };
         let bench = Bench::lives(target, &[]);
         let log = bench.command(&["lives", "return"]).env("QEMU_STRACE", "1").outcome().stderr;
         let shared: Vec<_> = log.lines().filter(|line| line.contains("MAP_SHARED")).collect();

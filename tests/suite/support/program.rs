@@ -11,11 +11,13 @@ use super::{Finish, Scratch, chosen, command, files_in, hex, installed, reposito
 pub struct Flavor {
     pub name: &'static str,
     host_only: bool,
+    /// The one target that it is for.
+    target: Option<&'static str>,
     /// The C and the C++ compiler, where they are not the target's GCC.
     compilers: Option<[&'static str; 2]>,
     flags: &'static str,
-    /// It is linked with tests/ballast.S.
-    has_ballast: bool,
+    /// A file of tests/ that it is linked with.
+    addition: Option<&'static str>,
     strip_before: bool,
     /// Packagers strip after a post-link step.
     pub strip_after: bool,
@@ -26,9 +28,10 @@ pub struct Flavor {
 const PLAIN: Flavor = Flavor {
     name: "",
     host_only: false,
+    target: None,
     compilers: None,
     flags: "",
-    has_ballast: false,
+    addition: None,
     strip_before: false,
     strip_after: false,
     rewrites: &["", "--trap-original --poison", "--mode context-paths,trace --trace-scheme stream --metric time"],
@@ -53,12 +56,12 @@ pub const PIE: Flavor = Flavor {
 /// The last flavors differ in the code that they give to the rewriter, and one rewrite meets all of that.
 const BRIEF: Flavor = Flavor { rewrites: &["--trap-original --poison"], ..PLAIN };
 
-static FLAVORS: [Flavor; 9] = [
+static FLAVORS: [Flavor; 11] = [
     PIE,
     Flavor { name: "debug", flags: "-O0 -g", ..PLAIN },
     Flavor { name: "stripped", flags: "-O3 -fno-pie -no-pie", strip_before: true, ..PLAIN },
     Flavor { name: "small", flags: "-Os -fno-pie -no-pie", strip_after: true, ..PLAIN },
-    Flavor { name: "static", flags: "-O2 -static", strip_after: true, ..BRIEF },
+    Flavor { name: "static", flags: "-O2 -static -DLINKED_STATICALLY", strip_after: true, ..BRIEF },
     Flavor { name: "static-pie", host_only: true, flags: "-O2 -static-pie", ..BRIEF },
     Flavor {
         name: "hardened",
@@ -73,7 +76,21 @@ static FLAVORS: [Flavor; 9] = [
         flags: "-O2 -Dnoipa=noinline,weak",
         ..BRIEF
     },
-    Flavor { name: "large", host_only: true, flags: "-O2", has_ballast: true, ..BRIEF },
+    Flavor { name: "large", host_only: true, flags: "-O2", addition: Some("ballast.S"), ..BRIEF },
+    Flavor {
+        name: "guarded",
+        target: Some("aarch64"),
+        flags: "-O2 -mbranch-protection=standard -nostartfiles -Wl,-z,force-bti",
+        addition: Some("guarded_start.S"),
+        ..BRIEF
+    },
+    Flavor {
+        name: "outlined",
+        target: Some("aarch64"),
+        compilers: Some(["clang-19", "clang++-19"]),
+        flags: "--target=aarch64-linux-gnu -Oz -Dnoipa=noinline,weak",
+        ..BRIEF
+    },
 ];
 
 impl Flavor {
@@ -90,6 +107,7 @@ impl Flavor {
             |flavor: &Self| target.flavors.as_ref().is_none_or(|names| names.iter().any(|name| name == flavor.name));
         let mut flavors = chosen("EELRS_TEST_FLAVORS", &FLAVORS, |flavor| (flavor.name, listed(flavor)));
         flavors.retain(|flavor| target.is_host() || !flavor.host_only);
+        flavors.retain(|flavor| flavor.target.is_none_or(|name| name == target.name));
         flavors
     }
 }
@@ -156,8 +174,8 @@ impl Program {
         let flags: Vec<_> = flavor.flags.split_whitespace().chain(self.directive("flags")).collect();
         let (unit, linked) = (scratch.join("unit.o"), scratch.join("original"));
         target.compiler(&driver).arg("-c").arg(&self.source).arg("-o").arg(&unit).args(&flags).succeed();
-        let ballast = flavor.has_ballast.then(|| repository().join("tests/ballast.S"));
-        target.compiler(&driver).arg(&unit).args(ballast).arg("-o").arg(&linked).args(&flags).succeed();
+        let addition = flavor.addition.map(|name| repository().join("tests").join(name));
+        target.compiler(&driver).arg(&unit).args(addition).arg("-o").arg(&linked).args(&flags).succeed();
         let mut binary = Binary::new(target, &unit, linked);
         binary.is_static = flavor.flags.contains("-static");
         if flavor.strip_before {

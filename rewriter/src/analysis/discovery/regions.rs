@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::Addr;
+use eelrs_arch::{Addr, Flow, Traits};
 
 use crate::analysis::Program;
 use crate::elf::SymbolKind;
@@ -51,7 +51,34 @@ pub(crate) fn declared(program: &Program<'_>) -> Vec<Region> {
             is_named: is_named && !has_cold_name,
         });
     }
+    if let Ok(index) = regions.binary_search_by_key(&program.image.entry, |region| region.range.start)
+        && let Some(start) = wrapper_of_main(program, &regions[index])
+    {
+        let range = start..std::mem::replace(&mut regions[index].range.end, start);
+        regions.insert(index + 1, Region { range, has_size: true, is_cold: false, is_named: true });
+    }
     regions
+}
+
+/// Where the `region` of the entry point ends in a routine of its own. On AArch64, glibc has that called for `main`:
+///
+/// ```text
+///         bl   abort
+/// __wrap_main:
+///         bti  c
+///         b    main
+/// ```
+fn wrapper_of_main(program: &Program<'_>, region: &Region) -> Option<Addr> {
+    let size = i64::from(program.abi().instruction_alignment);
+    let before_end = |count: i64| program.decode(region.range.end.offset(-count * size));
+    let (call, mark, jump) = (before_end(3)?, before_end(2)?, before_end(1)?);
+    let is_wrapper = region.has_size
+        && region.range.contains(&call.address)
+        && (call.end(), mark.end(), jump.end()) == (mark.address, jump.address, region.range.end)
+        && call.flow.is_routine_call()
+        && mark.traits.intersects(Traits::NOP | Traits::LANDING)
+        && matches!(jump.flow, Flow::Jump(target) if !region.range.contains(&target));
+    is_wrapper.then_some(mark.address)
 }
 
 /// GCC's `NAME.cold`, and the `NAME.__part.N` and `NAME.eh` of Clang's `-fbasic-block-sections`.
@@ -64,7 +91,7 @@ pub(crate) fn starts_inside_a_frame(program: &Program<'_>, region: &Region) -> b
     let start = region.range.start;
     let table = program.frame_table(start);
     // GCC puts a `nop` first where a landing pad would otherwise be at offset zero, and the frame may follow that.
-    let first = program.decode(start).filter(|first| first.traits.contains(eelrs_arch::Traits::NOP));
+    let first = program.decode(start).filter(|first| first.traits.contains(Traits::NOP));
     let address = first.map(|nop| nop.end()).filter(|&end| end < region.range.end).unwrap_or(start);
     table.is_some_and(|table| !table.is_entry_row(table.row_at(address)))
 }

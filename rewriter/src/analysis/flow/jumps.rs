@@ -23,6 +23,10 @@ pub(crate) struct Switch {
     pub(crate) is_whole: bool,
     /// How the load can be sent to a copy of the table, if it can.
     pub(crate) cloning: Option<Cloning>,
+    /// The register that the load adds to the table's address.
+    pub(crate) index: Option<Reg>,
+    /// The later instruction that extends the entry, if there is one.
+    pub(crate) extension: Option<Addr>,
 }
 
 /// How an entry of a table names its target.
@@ -30,15 +34,26 @@ pub(crate) struct Switch {
 pub(crate) struct EntryFormat {
     pub(crate) size: u8,
     signed: bool,
-    /// What is added to an entry to get its target.
+    /// What an entry is multiplied by.
+    pub(crate) scale: u8,
+    /// What is then added to get its target.
     pub(crate) addend: i64,
 }
 
 impl EntryFormat {
     /// Where the bytes at `place` would lead as an entry.
     fn target(self, image: &Image<'_>, place: Addr) -> Option<Addr> {
-        let target = extend(image.read(place, self.size)?, self.size, self.signed).wrapping_add(self.addend);
+        let target = self.target_for(extend(image.read(place, self.size)?, self.size, self.signed));
         Some(Addr(extend(target as u64, image.word, false) as u64))
+    }
+
+    pub(crate) fn target_for(self, entry: i64) -> i64 {
+        entry.wrapping_mul(self.scale.into()).wrapping_add(self.addend)
+    }
+
+    /// The format of a copy of the table, whose entries have to reach new code.
+    pub(crate) fn of_clone(self) -> Self {
+        if self.size < 4 { Self { size: 4, signed: true, ..self } } else { self }
     }
 }
 
@@ -88,6 +103,7 @@ pub(super) struct TableRead {
     bound: Bound,
     /// The register that the load adds to the table's address, and its scale there.
     offset: Option<(Reg, u8)>,
+    extension: Option<Addr>,
     /// The entry is used for nothing but the jump.
     is_private: bool,
 }
@@ -136,7 +152,8 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
         return Source::Pointer;
     };
     let (mut point, mut addend, mut has_arithmetic) = (jump, 0i64, false);
-    let (mut extension, mut chain) = (None, vec![jump]);
+    let (mut extension, mut extended_at, mut scale, mut chain) = (None, None, 1u8, vec![jump]);
+    let step = slicer.program.abi().instruction_alignment;
     for _ in 0..MAX_CHAIN {
         let register = match value {
             Expression::Load { at, size, signed } => {
@@ -148,7 +165,8 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                 match (indexed(slicer, at, size, point), signed) {
                     (Some(read), Some(signed)) => {
                         return Source::Table(TableRead {
-                            format: EntryFormat { size, signed, addend },
+                            format: EntryFormat { size, signed, scale, addend },
+                            extension: extended_at,
                             is_private: is_private(slicer, &chain),
                             ..read
                         });
@@ -158,14 +176,24 @@ fn follow(slicer: &Slicer<'_>, block: BlockId) -> Source {
                 }
             }
             Expression::Extend { source, size, signed } => {
-                extension = Some((size, signed));
+                (extension, extended_at) = (Some((size, signed)), Some(slicer.instruction(point).address));
                 source
+            }
+            Expression::Indexed { base, index, size, signed, scale: factor } => {
+                let Some(constant) = slicer.constant(base, point).filter(|_| scale == 1 && extension.is_none()) else {
+                    return Source::Arithmetic;
+                };
+                (addend, scale, has_arithmetic) = (addend.wrapping_add(constant), factor, true);
+                (extension, extended_at) = (Some((size, signed)), Some(slicer.instruction(point).address));
+                index
             }
             Expression::Sum(sum) => {
                 has_arithmetic |= sum.index.is_some() || sum.base.is_some() && sum.offset != 0;
                 match split(slicer, sum, point) {
-                    Some((constant, Some((register, 1)))) => {
-                        addend = addend.wrapping_add(constant);
+                    _ if scale != 1 => break,
+                    // Only distances count instructions.
+                    Some((constant, Some((register, factor)))) if factor == 1 || constant != 0 && factor == step => {
+                        (addend, scale) = (addend.wrapping_add(constant), factor);
                         register
                     }
                     Some((constant, None)) => {
@@ -229,8 +257,12 @@ fn is_computed_and_stored(slicer: &Slicer<'_>, at: Sum, load: Point) -> bool {
 fn combines(program: &Program<'_>, instruction: &Instruction, register: Reg) -> bool {
     let effects = program.effects(instruction);
     if !effects.is_empty() {
-        let has_two_registers =
-            |value| matches!(value, Expression::Sum(Sum { index: Some(_), .. }) | Expression::Difference(..));
+        let has_two_registers = |value| {
+            matches!(
+                value,
+                Expression::Sum(Sum { index: Some(_), .. }) | Expression::Difference(..) | Expression::Indexed { .. }
+            )
+        };
         return effects.iter().any(|&effect| matches!(effect, Effect::Assign(_, value) if has_two_registers(value)));
     }
     // As `sub (%rdx,%rdi,8), %rdx` does. The C library's `xor %fs:0x30, %rdx` only decodes a pointer that it has kept.
@@ -280,7 +312,8 @@ fn indexed(slicer: &Slicer<'_>, at: Sum, size: u8, load: Point) -> Option<TableR
     (stride == size).then(|| TableRead {
         load,
         table: Addr(table as u64),
-        format: EntryFormat { size, signed: false, addend: 0 },
+        format: EntryFormat { size, signed: false, scale: 1, addend: 0 },
+        extension: None,
         bound: slicer.bound(index, point, load),
         offset: (table == outer).then_some(offset),
         is_private: false,
@@ -341,6 +374,8 @@ impl TableRead {
             entries: Vec::new(),
             is_whole: false,
             cloning: None,
+            index: self.offset.map(|(register, _)| register),
+            extension: self.extension,
         };
         let (mut entries, mut has_own, mut may_be_distant) = (Vec::new(), false, is_checked);
         for place in (0..limit).map(|index| self.table + index * size) {
@@ -359,8 +394,10 @@ impl TableRead {
             Cloning::Guarded(register, (entries.len() as u64 * size / u64::from(scale)) as u32)
         };
         // An entry of the copy has to hold the distance to new code, which may be anywhere and in either direction.
-        let has_room =
-            self.format.size == image.word || self.format.size == 4 && (self.format.signed || self.is_absolute());
+        let has_room = match self.format.size {
+            ..4 => slicer.program.isa.widens_entries(),
+            size => size == image.word || self.format.signed || self.is_absolute(),
+        };
         let cloning = if is_whole { Some(Cloning::Checked) } else { self.offset.map(guard) };
         // A table of other routines makes tail calls, and a table of distances to them is still a table.
         let is_switch = has_own || !self.is_absolute() && !entries.is_empty();

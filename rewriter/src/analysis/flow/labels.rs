@@ -250,6 +250,7 @@ impl Labels {
                         (None, None) => false,
                         _ => is_own(Some(sum.offset)),
                     },
+                    Effect::Assign(_, Expression::Indexed { base, .. }) => is_own(slicer.constant(base, point)),
                     _ => false,
                 })
             })

@@ -357,8 +357,11 @@ impl<S: Surroundings> Explorer<'_, S> {
     /// Whether the unwind table says that the routine has a frame at `address`, so that a jump there is no tail call.
     fn has_frame_at(&self, address: Addr) -> bool {
         // A delay slot may still take the frame down.
-        let has_slot = self.around.program().abi().delay_slot.is_some();
-        !has_slot && self.table_at(address).is_some_and(|table| !table.is_entry_row(table.row_at(address)))
+        let program = self.around.program();
+        let has_frame = |table: &FrameTable<'_>| {
+            !table.is_entry_row(table.row_at(address)) && frame::left_by_epilogue(program, table, address).is_none()
+        };
+        program.abi().delay_slot.is_none() && self.table_at(address).is_some_and(has_frame)
     }
 
     fn table_at(&self, address: Addr) -> Option<&FrameTable<'_>> {

@@ -16,6 +16,9 @@ const STEPS_PER_INSTRUCTION: usize = 500;
 /// How many blocks before a jump its bounds check is looked for.
 const BOUND_DISTANCE: usize = 8;
 
+/// How many instructions a compiler is taken to move into a routine of their own.
+const LONGEST_OUTLINE: usize = 64;
+
 /// The place just before an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Point {
@@ -130,6 +133,11 @@ impl<'a> Slicer<'a> {
                         (false, _) => return None,
                     }
                 }
+                if let Holder::Register(register) = place
+                    && self.is_set_by_outlined_code(instruction, register)
+                {
+                    return None;
+                }
                 if self.writes(instruction, place) {
                     trace.writers.push(Point { block, index });
                     continue 'paths;
@@ -176,6 +184,29 @@ impl<'a> Slicer<'a> {
             (Flow::Call(target), None) => self.program.is_text(target),
             _ => false,
         }
+    }
+
+    /// Whether `call` leads to a straight run of instructions that leaves something new in `register`.
+    fn is_set_by_outlined_code(&self, call: &Instruction, register: Reg) -> bool {
+        let program = self.program;
+        let (Flow::Call(mut address), true) = (call.flow, program.abi().convention.has_outlined_code) else {
+            return false;
+        };
+        let mut is_set = false;
+        for _ in 0..LONGEST_OUTLINE {
+            match program.decode(address).filter(|_| program.is_text(address)) {
+                Some(next) if next.flow == Flow::Next || next.flow.is_routine_call() => {
+                    // An ordinary routine saves what it has to keep.
+                    if !is_set && program.saves(&next, register) {
+                        return false;
+                    }
+                    (is_set, address) = (is_set || next.writes.contains(register), next.end());
+                }
+                Some(last) => return is_set && !matches!(last.flow, Flow::Branch(_)),
+                None => break,
+            }
+        }
+        false
     }
 
     fn writes(&self, instruction: &Instruction, place: Holder) -> bool {

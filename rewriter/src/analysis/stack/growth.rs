@@ -7,6 +7,8 @@
 //! arguments | return address | the added word | its copy | the routine's frame
 //! ```
 //!
+//! Where calls leave the return address in a register, the two words lie right below the arguments.
+//!
 //! Only arguments on the stack are now further away. So the routine must have none, and none of its original code may
 //! run, since that would not take the words off.
 
@@ -14,7 +16,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, Entrance, Entrances};
-use eelrs_arch::{Addr, Effect, Expression, Flow, Instruction, Reg};
+use eelrs_arch::{Abi, Addr, Effect, Expression, Flow, Instruction, Reg};
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashSet;
 
@@ -44,6 +46,13 @@ pub(crate) struct AddedWords {
     pub(crate) at_calls: BlockMap<Option<FrameWord>>,
     /// Nothing reads the copy of the return address, so that it is a second such word.
     pub(crate) is_copy_free: bool,
+}
+
+impl AddedWords {
+    /// How far the added word lies above the end of the original's frame, which may have the copy within it.
+    pub(crate) fn above_frame(abi: &Abi) -> i64 {
+        i64::from(abi.word) - abi.pushed_by_call()
+    }
 }
 
 /// How often a routine can be on one stack, which bounds what its growth costs.
@@ -81,11 +90,12 @@ impl Analysis<'_> {
             return None;
         }
         let recursion = self.stacks.neighbours.recursion.get_or_init(|| find_recursion(routine))[id];
-        if recursion == Recursion::Direct || !self.keeps_to_itself(id) || !frames.can_grow(growth) {
+        if recursion == Recursion::Direct || !self.keeps_to_itself(id) || !frames.can_grow(growth, program.abi()) {
             return None;
         }
         let usage = Usage::of(program, body, frames)?;
-        let size = i64::from(program.abi().word) - usage.depths.first()?;
+        let pushed = program.abi().pushed_by_call();
+        let size = pushed - usage.depths.first()?;
         // One that switches stacks has no other way to find its slots again.
         if recursion == Recursion::Conceivable && size < SHARE_OF_FRAME * growth && !routine.has_switch() {
             return None;
@@ -97,9 +107,8 @@ impl Analysis<'_> {
         }
 
         // Whoever follows frame pointers finds a return address just above the saved one.
-        let word = i64::from(program.abi().word);
         let mut is_copy_free =
-            usage.loaded.iter().all(|bytes| bytes.end <= 0) && usage.taken.iter().all(|taken| taken.offset < -word);
+            usage.loaded.iter().all(|bytes| bytes.end <= 0) && usage.taken.iter().all(|taken| taken.offset < -pushed);
         let mut words = body.graph.block_map(None);
         for (block, callee) in body.calls().filter(|&(block, _)| body.graph.last(block).flow.is_routine_call()) {
             // Hooks such as `mcount` look into their caller's frame, and so may a routine that is written to match.
@@ -107,7 +116,7 @@ impl Analysis<'_> {
             if depth == 0 || callee == Callee::Import(Library::Hook) || self.reach_of(callee) > depth {
                 return None;
             }
-            is_copy_free &= self.reach_of(callee) <= depth - word;
+            is_copy_free &= self.reach_of(callee) <= depth - pushed;
             words[block] = Some(word_at_call(program, body, block, frames, &usage)?);
         }
         Some(AddedWords { at_calls: words, is_copy_free })
@@ -132,7 +141,7 @@ impl Analysis<'_> {
             let (program, routine) = (&self.program, &self.routines[id]);
             let usage = Usage::of(program, &routine.body, &RoutineFrames::of(program, routine)).unwrap_or_default();
             let highest = usage.loaded.iter().chain(&usage.stored).map(|bytes| bytes.end).max();
-            highest.unwrap_or(0) - i64::from(program.abi().word)
+            highest.unwrap_or(0) - program.abi().pushed_by_call()
         })
     }
 }
@@ -196,7 +205,12 @@ fn has_plain_ends(program: &Program<'_>, fragments: &[Range<Addr>], body: &Body,
         let last = graph.last(edge.from);
         match edge.to {
             Destination::Block(_) => true,
-            Destination::Return => frames.has_frame_at(last.address) == Some(false),
+            // One that checks a signature goes by the stack pointer.
+            Destination::Return => {
+                frames.has_frame_at(last.address) == Some(false)
+                    && (program.abi().pushed_by_call() > 0
+                        || !last.reads.contains(program.abi().registers.stack_pointer))
+            }
             Destination::Outside(_) | Destination::Computed => {
                 let is_jump = matches!(last.flow, Flow::Jump(_) | Flow::Branch(_) | Flow::IndirectJump);
                 is_jump
@@ -218,9 +232,8 @@ fn has_plain_ends(program: &Program<'_>, fragments: &[Range<Addr>], body: &Body,
 
 /// Whether the routine may touch what lies above its return address, or change that.
 fn may_reach_arguments(program: &Program<'_>, body: &Body, usage: &Usage) -> bool {
-    let word = i64::from(program.abi().word);
     let mut steps = STEPS_PER_INSTRUCTION * body.graph.all_instructions().len();
-    usage.loaded.iter().any(|bytes| bytes.end > word)
+    usage.loaded.iter().any(|bytes| bytes.end > program.abi().pushed_by_call())
         || usage.stored.iter().any(|bytes| bytes.end > 0)
         || usage.taken.iter().any(|&taken| stays_in_frame(program, body, taken, &mut steps).is_none())
 }
@@ -274,12 +287,12 @@ fn accesses_stay_in_frame(program: &Program<'_>, instruction: &Instruction, regi
         let Some(at) = access.at.filter(|at| at.base == Some(register) || at.index == Some(register)) else {
             return true;
         };
-        let limit = if access.stores { 0 } else { program.abi().word.into() };
+        let limit = if access.stores { 0 } else { program.abi().pushed_by_call() };
         offset.saturating_add(at.offset).saturating_add(access.size.max(1).into()) <= limit
     })
 }
 
-/// The added word is where the frame of the original ends, which the unwind table tells. `None` unless the code agrees
+/// The added word is found from where the frame of the original ends, which the unwind table tells. `None` unless the code agrees
 /// with the table, before the call that ends `block` and after it: a callee may pop its arguments.
 fn word_at_call(
     program: &Program<'_>,
@@ -290,12 +303,12 @@ fn word_at_call(
 ) -> Option<FrameWord> {
     let (graph, abi) = (&body.graph, program.abi());
     let (base, offset) = frames.end_at(graph.last(block).address, abi)?;
-    let holds = i64::from(abi.word) - offset;
+    let holds = abi.pushed_by_call() - offset;
     let agrees = if base == abi.registers.stack_pointer {
         usage.at_ends[block] == holds
     } else {
         usage.taken.iter().any(|taken| (taken.register, taken.offset) == (base, holds))
     };
     let lasts = graph.successors(block).all(|next| frames.end_at(graph.address(next), abi) == Some((base, offset)));
-    (agrees && lasts).then_some(FrameWord { base, offset: offset.try_into().ok()? })
+    (agrees && lasts).then_some(FrameWord { base, offset: (offset + AddedWords::above_frame(abi)).try_into().ok()? })
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use eelrs_arch::graph::{BlockId, BlockMap};
 
-use super::usage::Usage;
+use super::usage::{Taken, Usage};
 use crate::analysis::{Body, Callee, Program, RoutineFrames};
 
 /// Larger frames hold arrays, whose addresses are taken.
@@ -29,7 +29,15 @@ pub(super) fn spare_words(
 ) -> Option<BlockMap<Option<i32>>> {
     let (graph, word) = (&body.graph, i64::from(program.abi().word));
     let usage = Usage::of(program, body, frames)?;
-    if !usage.taken.is_empty() || usage.at_ends.values().any(|&end| end < -MAX_WORDS * word) {
+    // A frame pointer that only links the frames leads nowhere else.
+    let is_used = |taken: &Taken| {
+        let mut readers = graph.all_instructions().iter().filter(|it| it.reads.contains(taken.register));
+        let is_frame_pointer = program.abi().convention.preserved.contains(taken.register);
+        !is_frame_pointer
+            || !readers.next().is_some_and(|first| program.saves(first, taken.register))
+            || readers.next().is_some()
+    };
+    if usage.taken.iter().any(is_used) || usage.at_ends.values().any(|&end| end < -MAX_WORDS * word) {
         return None;
     }
 

@@ -123,7 +123,7 @@ pub(super) fn outlasts_calls(program: &Program<'_>, body: &Body) -> bool {
     }
     // Deeper accesses only probe for the end of the stack. Nothing outlasts a call where that pushes its return address:
     // `-1(%rsp,%r15)` is an array in the frame that counts from one.
-    let pushed = if abi.registers.link_register.is_none() { i64::from(abi.word) } else { 0 };
+    let pushed = abi.pushed_by_call();
     let red_zone = abi.registers.stack_home.map_or(0, |home| i64::from(home.offsets[0]))..-pushed;
     let blocks_with = |access: Traits| {
         let is_access = |instruction: &Instruction| {

@@ -72,7 +72,7 @@ pub(super) fn offsets_from(program: &Program<'_>, instruction: &Instruction, bas
 /// Whether the routine's own code may touch the words above its return address, where its caller puts arguments.
 pub(super) fn may_have_arguments(program: &Program<'_>, body: &Body, frames: &RoutineFrames<'_>) -> bool {
     let Some(usage) = Usage::of(program, body, frames).filter(|_| is_all_seen(body)) else { return true };
-    let arguments = i64::from(program.abi().word);
+    let arguments = program.abi().pushed_by_call();
     if usage.loaded.iter().chain(&usage.stored).any(|bytes| bytes.end > arguments) {
         return true;
     }
@@ -81,7 +81,9 @@ pub(super) fn may_have_arguments(program: &Program<'_>, body: &Body, frames: &Ro
     highest.sort_unstable_by_key(|taken| (taken.register, std::cmp::Reverse(taken.offset)));
     highest.dedup_by_key(|taken| taken.register);
     highest.into_iter().any(|Taken { register, offset: address, .. }| {
-        let is_frame_pointer = program.abi().convention.preserved.contains(register);
+        // Where offsets are short, any register may be a step on the way.
+        let is_frame_pointer =
+            program.abi().convention.preserved.contains(register) || program.abi().builds_addresses();
         let mut offsets = body.graph.all_instructions().iter().flat_map(|it| offsets_from(program, it, register));
         address >= 0 || is_frame_pointer && offsets.any(|offset| address.saturating_add(offset) >= arguments)
     })
@@ -91,8 +93,8 @@ impl Usage {
     /// `None` if the stack pointer changes in an unknown way, or gets out other than into a register.
     pub(super) fn of(program: &Program<'_>, body: &Body, frames: &RoutineFrames<'_>) -> Option<Self> {
         let (graph, abi) = (&body.graph, program.abi());
-        // Where calls link through a register, callees also own the bottom of their caller's frame.
-        if abi.registers.link_register.is_some() {
+        // On MIPS a call's slot may still change the frame, and callees may own the bottom of that.
+        if abi.registers.link_register.is_some() && abi.delay_slot.is_some() {
             return None;
         }
         let (mut pending, mut labels): (Vec<(BlockId, i64)>, _) = (Vec::new(), Vec::new());
@@ -100,7 +102,7 @@ impl Usage {
             let (address, entrances) = (graph.address(block), graph[block].entrances);
             match frames.table_at(address).map(|table| table.cfa(table.row_at(address))) {
                 Some(Some((register, size))) if register == abi.registers.dwarf_stack_pointer => {
-                    pending.push((block, i64::from(abi.word) - size));
+                    pending.push((block, abi.pushed_by_call() - size));
                 }
                 None if entrances.contains(Entrances::CALL) => pending.push((block, 0)),
                 None if !entrances.contains(Entrances::LANDING_PAD) => labels.push(block),
