@@ -1,5 +1,10 @@
 // The tables of heap.rs: the blocks that are live, and a row for each call site.
 
+#ifdef __aarch64__
+// Otherwise GCC would keep values in vector registers, and call libgcc for atomic operations.
+#pragma GCC target "general-regs-only,no-outline-atomics"
+#endif
+
 #include <stddef.h>
 
 void *malloc(size_t size);

@@ -241,6 +241,11 @@ pub trait Emit {
         &[]
     }
 
+    /// What new code has to start with if it may be called through a pointer.
+    fn call_mark(&self) -> &'static [u8] {
+        &[]
+    }
+
     /// Whether the clone of a table of bytes or halves can have signed entries of four bytes.
     fn widens_entries(&self) -> bool {
         false

@@ -1,7 +1,7 @@
 //! Moving the original's instructions.
 
 use super::abi::{FLAGS, LINKAGE, LR, SCRATCH, SP, STACK_ALIGNMENT, X16};
-use super::encode::{self, B, BL, BR, BTI_J, RET, put};
+use super::encode::{self, B, BL, BR, BTI_C, BTI_J, RET, put};
 use super::word::Field::{D, N};
 use super::word::{Relative, Word};
 use super::{AArch64, erratum, lower, memory, reference};
@@ -10,6 +10,7 @@ use crate::{Emit, Flow, Instruction, NewAddr, Patching, Reg, RegSet, Relation, S
 
 /// `brk #0`
 const TRAP: [u8; 4] = 0xd420_0000u32.to_le_bytes();
+const CALL_MARK: [u8; 4] = BTI_C.0.to_le_bytes();
 const JUMP_MARK: [u8; 4] = BTI_J.0.to_le_bytes();
 
 impl Emit for AArch64 {
@@ -66,6 +67,10 @@ impl Emit for AArch64 {
 
     fn jump_mark(&self) -> &'static [u8] {
         &JUMP_MARK
+    }
+
+    fn call_mark(&self) -> &'static [u8] {
+        &CALL_MARK
     }
 
     fn widens_entries(&self) -> bool {

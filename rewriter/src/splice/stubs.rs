@@ -32,6 +32,7 @@ pub fn stub(
     let program = &executable.analysis.program;
     let (isa, mut out) = (&program.isa, Assembler::default());
     let way_back = out.label();
+    out.bytes(isa.call_mark());
     snippets.iter().try_for_each(|snippet| isa.snippet(&mut out, snippet, site))?;
     match then {
         Then::Return => {}

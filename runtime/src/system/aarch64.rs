@@ -43,6 +43,7 @@ pub mod call {
     pub const MREMAP: usize = 216;
     pub const CLONE: usize = 220;
     pub const MMAP: usize = 222;
+    pub const MPROTECT: usize = 226;
     pub const MUNLOCK: usize = 229;
     pub const MADVISE: usize = 233;
     pub const PERF_EVENT_OPEN: usize = 241;

@@ -7,7 +7,7 @@ use crate::aarch64::abi::{FLAGS, LR, PRESERVED, SP, STACK_ALIGNMENT, STANDARD, V
 use crate::aarch64::encode::{self, BL};
 use crate::assembler::Target;
 use crate::lower::{Attempt, Shortage};
-use crate::snippet::{Invocation, Operand};
+use crate::snippet::{Invocation, Local, Operand};
 use crate::{Reg, RegSet};
 
 impl Lowering<'_> {
@@ -44,10 +44,7 @@ impl Lowering<'_> {
 
         match result {
             Some(register) => self.pop(&[register]),
-            None => {
-                self.add_number(SP, SP, STACK_ALIGNMENT.into())?;
-                self.out.lower_stack(-STACK_ALIGNMENT);
-            }
+            None => self.lower_stack(-STACK_ALIGNMENT)?,
         }
         self.pop(&borrowed);
         Ok(())
@@ -63,14 +60,40 @@ impl Lowering<'_> {
         let kept: SmallVec<[Reg; 20]> = ((kept & super::SUPPLY.general) - PRESERVED).iter().collect();
 
         self.push(&kept);
+        self.out.set_link_slot(kept.iter().position(|&register| register == LR).map(|index| 8 * index as i32));
+        let forwarded = call.forwarding.map_or(0, |forwarding| i32::from(forwarding.size));
+        if let Some(forwarding) = call.forwarding {
+            self.lower_stack(forwarded)?;
+            let distance = i64::from(self.out.lowered());
+            self.add_number(result, SP, distance)?;
+            self.call(forwarding.service, [Local::Register(result).into(), distance.into()], None)?;
+        }
         // By way of the stack, no argument overwrites another.
         if arguments[..] != *homes {
             self.push(&arguments);
             self.pop(homes);
         }
+        if call.forwarding.is_some() {
+            // What the snippet has borrowed may hold further arguments.
+            let borrowed: SmallVec<[Reg; 4]> = self.locals.borrowed().iter().collect();
+            let offsets = (self.out.lowered() as i32 - super::room_for(&borrowed)..).step_by(8);
+            for (offset, &register) in offsets.zip(&borrowed).filter(|(_, register)| !homes.contains(register)) {
+                self.put(encode::restore(&[register], offset));
+            }
+        }
         self.branch(BL, call.function);
         self.add_number(result, X0, 0)?;
+        self.lower_stack(-forwarded)?;
         self.pop(&kept);
+        self.out.set_link_slot(None);
+        Ok(())
+    }
+
+    fn lower_stack(&mut self, bytes: i32) -> Attempt {
+        if bytes != 0 {
+            self.add_number(SP, SP, (-bytes).into())?;
+            self.out.lower_stack(bytes);
+        }
         Ok(())
     }
 }
