@@ -36,7 +36,7 @@ fn rewrite(program: &str, output: &str, tables: &str) -> Result<()> {
     tool.link(tables)?;
     let (allocated, reallocated) = (tool.function("allocated")?, tool.function("reallocated")?);
     let (duplicated, freed) = (tool.function("duplicated")?, tool.function("freed")?);
-    for import in executable.imports() {
+    for import in executable.wrappable_imports() {
         match import {
             "malloc" | "calloc" => tool.wrap(import, |s| {
                 let size = if import == "calloc" { s.argument(0) * s.argument(1) } else { s.argument(0) };

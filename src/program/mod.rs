@@ -119,16 +119,20 @@ impl Executable {
         routine.instructions().find(|instruction| instruction.address() == address)
     }
 
-    /// The symbols of the libraries' routines that its editable routines call by name, or that it has pointers to, sorted.
+    /// The symbols of the libraries' routines that its editable routines call by name, sorted.
     pub fn imports(&self) -> impl Iterator<Item = &str> {
-        let (analysis, gates) = (self.analysis(), self.gates());
-        let functions = analysis.image().imported_functions();
-        let pointed_to =
-            functions.filter(|&name| !gates.contains_key(name) && analysis.pointers_to_import(name).is_some());
-        pointed_to.chain(gates.keys().map(String::as_str)).collect::<BTreeSet<_>>().into_iter()
+        self.gates().keys().map(String::as_str)
     }
 
-    /// The ways to those that it calls by name.
+    /// The same, with those that it only has pointers to: all that can be [wrapped](crate::Tool::wrap).
+    pub fn wrappable_imports(&self) -> impl Iterator<Item = &str> {
+        let analysis = self.analysis();
+        let functions = analysis.image().imported_functions();
+        let pointed_to = functions.filter(|&name| analysis.pointers_to_import(name).is_some());
+        pointed_to.chain(self.imports()).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The ways to each of its imports by name.
     pub(crate) fn gates(&self) -> &BTreeMap<String, BTreeSet<Gate>> {
         self.gates.get_or_init(|| {
             let (blocks, mut gates) = (self.routines().flat_map(Routine::blocks), BTreeMap::<_, BTreeSet<_>>::new());
