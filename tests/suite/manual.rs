@@ -97,9 +97,9 @@ fn every_link_leads_somewhere() {
 }
 
 #[test]
-fn the_tutorial_quotes_its_example() {
-    let [tutorial, example] =
-        ["docs/library.md", "examples/branches.rs"].map(|it| fs::read_to_string(repository().join(it)).unwrap());
+fn the_tutorial_quotes_its_examples() {
+    let [tutorial, examples @ ..] = ["docs/library.md", "examples/branches.rs", "examples/heap.rs"]
+        .map(|it| fs::read_to_string(repository().join(it)).unwrap());
     let quotes = blocks(&tutorial, "rust");
-    assert!(!quotes.is_empty() && quotes.iter().all(|quote| example.contains(quote)));
+    assert!(!quotes.is_empty() && quotes.iter().all(|quote| examples.iter().any(|example| example.contains(quote))));
 }

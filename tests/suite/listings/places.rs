@@ -48,6 +48,13 @@ impl Places {
         let mut routines = symbols(&file, SymbolKind::Text);
         let services = routines.extract_if(.., |routine| runtime.contains(&routine.range.start)).collect();
         routines.retain(|routine| text.contains(&routine.range.start));
+        routines.dedup_by(|next, last| {
+            let is_its_guard = last.name.strip_suffix(eelrs_profile::map::GUARD_SUFFIX) == Some(&next.name);
+            if is_its_guard {
+                (last.name, last.range.end) = (next.name.clone(), next.range.end);
+            }
+            is_its_guard
+        });
 
         let mut original_code = symbols(&original, SymbolKind::Text);
         for routine in &mut original_code {
