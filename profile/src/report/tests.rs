@@ -67,7 +67,7 @@ Calling contexts, by instructions estimated from the calls, callees included
    37.5%  ███▊           10  └ work(int)   0x1012
     9.4%  █               3    └ sub_3000  0x2022
 
-More: --view paths|functions|calls|blocks|edges|context|coverage|icache, --function REGEX, --top N.
+More: --view paths|functions|calls|lines|blocks|edges|context|coverage|icache, --function REGEX, --top N.
 ";
     assert_eq!(text(&example(), View::Summary), expected);
 }

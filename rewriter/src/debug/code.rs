@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use eelrs_arch::assembler::Origin;
-use eelrs_arch::graph::BlockId;
+use eelrs_arch::graph::{BlockId, EdgeKind};
 use eelrs_arch::{Addr, Isa, NewAddr};
 use eelrs_map::AddressMap;
 use rustc_hash::FxHashMap;
@@ -209,14 +209,15 @@ fn add_pieces(program: &Program<'_>, fragment: &FragmentCopy, origins: &[(NewAdd
 fn mark_lead_ins(routine: Routine<'_>, pieces: &mut [Piece]) {
     let graph = routine.graph();
     // Where blocks have versions, several may share the copy of a successor.
-    let has_one_way_in = |block: BlockId| {
-        routine.analysis.debugging.is_some() && graph.edges_to(block).len() == 1 && graph[block].entrances.is_empty()
+    let is_only_fallen_into = |block: BlockId| {
+        let falls = matches!(*graph.edges_to(block), [edge] if graph[edge].kind == EdgeKind::Next);
+        routine.analysis.debugging.is_some() && falls && graph[block].entrances.is_empty()
     };
     for index in 1..pieces.len().saturating_sub(1) {
         let [before, piece, after] = [index - 1, index, index + 1].map(|index| pieces[index]);
         pieces[index].leads_in = [before, piece, after].map(|it| it.is_added()) == [false, true, false]
             && [before.old_end(), after.old] == [piece.old; 2]
-            && graph.block_at(piece.old).is_none_or(has_one_way_in);
+            && graph.block_at(piece.old).is_none_or(is_only_fallen_into);
     }
 }
 

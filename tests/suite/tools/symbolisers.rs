@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use eelrs_arch::assembler::Origin;
 use eelrs_profile::map::{AddressMap, ORIGINS_SECTION};
 use regex::Regex;
 
@@ -55,9 +56,14 @@ fn each_copied_instruction_has_the_lines_of_its_original_on_every_target() {
 
             let mut pairs = BTreeMap::new();
             for object in AddressMap::decode(&fs::read(&origins).unwrap()).unwrap().objects() {
-                for (offset, origin) in object.origins.iter() {
-                    if !matches!(origin, eelrs_arch::assembler::Origin::Added(_)) {
-                        pairs.insert(object.address().0 + u64::from(offset), origin.address().0);
+                for ((start, origin), (end, _)) in object.origins.iter().zip(object.origins.iter().skip(1)) {
+                    let size = match origin {
+                        Origin::Same(_) => end - start,
+                        Origin::Rewritten(_) => 1,
+                        Origin::Added(_) => 0,
+                    };
+                    for offset in (0..size.into()).step_by(4) {
+                        pairs.insert(object.address().0 + u64::from(start) + offset, origin.address().0 + offset);
                     }
                 }
             }
