@@ -122,10 +122,16 @@ pub(super) fn may_handle_signals(program: &Program<'_>) -> bool {
     program.may_call(&INSTALLERS)
 }
 
-/// The same, also by a system call of its own.
+/// The same, also by a system call of its own, or through a library that may call it back from a handler.
 pub(super) fn may_install_handlers(program: &Program<'_>, routines: &Routines) -> bool {
     let asks_kernel = |id| routines.callees(id).any(|callee| matches!(callee, Callee::System(_)));
-    may_handle_signals(program) || program.may_call(&["syscall"]) || routines.any(asks_kernel)
+    // Every program has these weak imports, from the compiler's start-up files.
+    let is_of_start = |name: &str| name == "__gmon_start__" || name.starts_with("_ITM_");
+    let mut imports = program.image.imports().filter(|import| !is_of_start(import.name));
+    may_handle_signals(program)
+        || program.may_call(&["syscall", "dlopen", "dlmopen", "dlsym", "dlvsym"])
+        || imports.any(|import| super::Library::of(import.name, import.version) == super::Library::Foreign)
+        || routines.any(asks_kernel)
 }
 
 fn calls_import(program: &Program<'_>, body: &Body, block: BlockId, names: &[&str]) -> bool {
