@@ -5,6 +5,7 @@
 
 mod disassembly;
 mod halves;
+mod pages;
 mod places;
 
 use std::fs;
@@ -70,6 +71,11 @@ enum Detail {
 #[test]
 fn x86_64() {
     check("x86_64", COMMON_CASES.iter().chain(&X86_64_CASES), Detail::All);
+}
+
+#[test]
+fn aarch64() {
+    check("aarch64", &COMMON_CASES, Detail::All);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::halves;
 use super::places::Places;
+use super::{halves, pages};
 use crate::support::target::Target;
 use crate::support::{Finish, command, hex};
 
@@ -16,7 +16,7 @@ use crate::support::{Finish, command, hex};
 pub const OTHER_CODE: &str = "(other code)";
 
 /// What fills the gaps between routines.
-const FILLERS: [&str; 4] = ["int3", "break", "nop", "unimp 0"];
+const FILLERS: [&str; 5] = ["int3", "break", "nop", "unimp 0", "udf #0"];
 
 static LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^ *([0-9a-f]+):\t(.*)$").unwrap());
 /// How objdump shows an address that it has worked out.
@@ -48,10 +48,10 @@ pub fn routines(target: &Target, original: &Path, rewritten: &Path) -> Vec<Routi
     let places = Places::read(&fs::read(original).unwrap(), &fs::read(rewritten).unwrap());
     let mut code = disassemble(target, rewritten);
     code.retain(|it| owner(&places, it.address) != OTHER_CODE || !FILLERS.contains(&it.text.as_str()));
-    if target.family == "x86_64" {
-        name_numbers(&mut code, &places);
-    } else {
-        halves::name_addresses(&mut code, &places);
+    match target.family.as_str() {
+        "x86_64" => name_numbers(&mut code, &places),
+        "aarch64" => pages::name_addresses(&mut code, &places),
+        _ => halves::name_addresses(&mut code, &places),
     }
 
     let labels = labels(&code, &places);
@@ -78,8 +78,8 @@ fn disassemble(target: &Target, file: &Path) -> Vec<Instruction> {
     let listing = objdump.args(["-dz", "--no-show-raw-insn", "-j", ".eelrs.text"]).arg(file).succeed();
     let mut code = Vec::new();
     for line in LINE.captures_iter(&listing) {
-        // On SPARC a comment guesses at the value of a register.
-        let words: Vec<_> = line[2].split_whitespace().take_while(|&word| word != "!").collect();
+        // On SPARC a comment guesses at the value of a register, and on AArch64 one repeats an operand.
+        let words: Vec<_> = line[2].split_whitespace().take_while(|word| !["!", "//"].contains(word)).collect();
         code.push(Instruction { address: hex(&line[1]), text: words.join(" ").replace("[ ", "[").replace(" ]", "]") });
     }
     assert!(!code.is_empty(), "{} has no new code", file.display());

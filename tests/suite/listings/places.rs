@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use eelrs_runtime::interface::Config;
-use object::{Endian, Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Endian, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 /// Addresses that are named by their distance from the first.
 pub struct Region {
@@ -15,6 +15,8 @@ pub struct Region {
 pub struct Places {
     /// The file has absolute addresses.
     pub is_fixed: bool,
+    /// All that the rewriter adds lies above.
+    pub original_end: u64,
     pub text: Range<u64>,
     /// The routines in `text`, in order.
     pub routines: Vec<Region>,
@@ -65,6 +67,7 @@ impl Places {
         original_code.reverse();
         Self {
             is_fixed: file.kind() == ObjectKind::Executable,
+            original_end: original.segments().map(|segment| segment.address() + segment.size()).max().unwrap(),
             text,
             routines,
             rodata: Region { name: "rodata".into(), range: section(&file, ".eelrs.rodata") },
