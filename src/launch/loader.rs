@@ -73,8 +73,10 @@ impl Loader {
         command.arg("--list").arg(fs::canonicalize(program)?).stdin(Stdio::null());
         let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
         if !output.status.success() {
+            let advice =
+                if self.emulator.is_some() { "name its libraries' root with --sysroot" } else { "check with `ldd`" };
             bail!(
-                "{}; check with `ldd`, or do without --with-libs",
+                "{}; {advice}, or do without --with-libs",
                 String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("the loader refuses it")
             );
         }

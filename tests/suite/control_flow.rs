@@ -29,8 +29,8 @@ macro_rules! single_stepped {
 }
 
 single_stepped! {
-    code_after_table, hooks, huge_switch, jumping_handler, nonlocal_labels, odd_tables, other_routines, patched_by_address,
-    return_addresses, site_tables, stepped_traps, throwing_faults, undeclared, used_as_data,
+    code_after_table, hooks, huge_switch, jumping_handler, lookalikes, nonlocal_labels, odd_tables, other_routines,
+    patched_by_address, return_addresses, site_tables, stepped_traps, throwing_faults, undeclared, used_as_data,
 }
 
 fn check_programs(prefix: &str) {

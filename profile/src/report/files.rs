@@ -212,7 +212,10 @@ pub fn unseen_notes(profile: &Profile) -> Vec<String> {
         let lists: Vec<_> = kinds.iter().map(|(&kind, names)| list(kind, names)).collect();
         notes.push(match reason {
             Some(reason) => format!("Not counted: {}: {reason}.", lists.join("; ")),
-            None => format!("Not counted: {}. To count all, use `eelrs run --follow`.", lists.join("; ")),
+            None => format!(
+                "Not counted: {}. To count all, use `eelrs run --follow`, or under QEMU `--with-libs`.",
+                lists.join("; ")
+            ),
         });
     }
     notes

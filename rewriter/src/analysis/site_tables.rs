@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use eelrs_arch::{Addr, Flow, Instruction, Traits};
+use eelrs_arch::{Addr, Flow, Instruction, MentionKind, Traits};
 use rayon::prelude::*;
 
 use super::flow::slice::extend;
@@ -29,6 +29,7 @@ const MOST_FIELDS: u64 = 4;
 /// A `nop` that is to become a jump or a call has at least this many bytes, where instructions differ in length.
 const SMALLEST_PATCH: u8 = 5;
 const LONGEST_SLED: u64 = 1024;
+const SMALLEST_VECTOR: u8 = 16;
 
 /// Sections in which compilers gather all kinds of data.
 #[rustfmt::skip]
@@ -215,6 +216,17 @@ impl<'a> Finder<'a> {
         sites
     }
 
+    /// Whether code only loads a vector from `address`. Equal lanes, read as distances, lead to neighbouring instructions:
+    ///
+    /// ```text
+    ///     ldr q0, [x1, :lo12:1f]
+    /// 1:  .word -17828, -17828, -17828, -17828
+    /// ```
+    fn is_vector(&self, address: Addr) -> bool {
+        let mentions = self.survey.mentions_in(address..address + 1);
+        !mentions.is_empty() && mentions.iter().all(|it| matches!(it.kind, MentionKind::Accessed(SMALLEST_VECTOR..)))
+    }
+
     /// Whether the first record of `object` has an instruction that is worth listing, and more than chance would give.
     fn starts_table(&self, form: Form, object: &Range<Addr>) -> bool {
         let (program, size) = (self.program, u64::from(form.size()));
@@ -224,7 +236,7 @@ impl<'a> Finder<'a> {
         };
         let Some(first) = object.start.0.is_multiple_of(4).then(|| field(0)).flatten() else { return false };
         let is_nop = first.instruction.traits.contains(Traits::NOP);
-        if !self.is_worth_listing(first) {
+        if !self.is_worth_listing(first) || !matches!(form, Form::Absolute(_)) && self.is_vector(object.start) {
             return false;
         }
         let is_relocated = matches!(form, Form::Absolute(_)) && program.image.kind != Kind::Fixed;

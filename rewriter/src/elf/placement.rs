@@ -104,7 +104,7 @@ impl Placement {
             _ => {
                 return Err(Error::Unsupported(
                     "its data puts the addresses above it out of reach of its code, and there are none below; \
-                     link it dynamically, or with -static -no-pie"
+                     link it dynamically, or with -static -no-pie -Wl,-Ttext-segment=0x10000000"
                         .into(),
                 ));
             }

@@ -33,7 +33,8 @@ impl Libraries {
         };
         let linked = loader.list(program, None)?;
         for pattern in wanted.iter().filter(|pattern| !linked.iter().any(|library| library.matches(pattern))) {
-            output::warning(&format!("--with-libs '{pattern}' matches no library; `ldd` lists them"));
+            let names: Vec<_> = linked.iter().map(|library| library.name.to_string_lossy()).collect();
+            output::warning(&format!("--with-libs '{pattern}' matches no library; there are {}", names.join(", ")));
         }
         let mut rewritten = Vec::new();
         for library in linked.iter().filter(|library| wanted.iter().any(|pattern| library.matches(pattern))) {

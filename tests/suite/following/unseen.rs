@@ -18,7 +18,7 @@ fn libraries_and_programs_are_named_in_every_form_and_view() {
     assert_eq!(place.names("killed", "summary", "unseen"), &usual | &set(["libpart.so"]));
     for view in ["summary", "paths", "context", "coverage", "programs"] {
         let text = place.run(&format!("eelrs report ended --view {view}"));
-        let note = "Not counted: the libraries libbrief.so, libc.so.6; the programs false, sh, true. To count all, use `eelrs run --follow`.";
+        let note = "Not counted: the libraries libbrief.so, libc.so.6; the programs false, sh, true. To count all, use `eelrs run --follow`, or under QEMU `--with-libs`.";
         assert!(text.contains(note), "{text}");
     }
 }

@@ -33,12 +33,14 @@ pub(super) struct Tracker<'a> {
     before_reloads: Values,
     /// The registers that have been computed since control last came from anywhere else.
     fresh: RegSet,
+    /// The registers whose values stem from before a place that control does not fall into.
+    guessed: RegSet,
     /// The registers that hold a reading of the program counter, to which code does add distances.
     counters: RegSet,
     /// What has been stored in the frame, by its distance from the stack pointer.
     spills: FxHashMap<i64, Value>,
-    /// What forward branches bring to their targets.
-    ahead: FxHashMap<Addr, Values>,
+    /// What forward branches bring to their targets, and which of that is guessed.
+    ahead: FxHashMap<Addr, (Values, RegSet)>,
     /// What the latest routine has computed for its global pointer.
     global_pointer: Option<Addr>,
     /// The latest place that no code before it leads to.
@@ -54,6 +56,7 @@ impl<'a> Tracker<'a> {
             values: Default::default(),
             before_reloads: Default::default(),
             fresh: Default::default(),
+            guessed: Default::default(),
             counters: Default::default(),
             spills: Default::default(),
             ahead: Default::default(),
@@ -66,8 +69,10 @@ impl<'a> Tracker<'a> {
     /// Follows `instruction`, and adds the addresses that it completes to `mentions`.
     pub(super) fn step(&mut self, instruction: &Instruction, mentions: &mut Vec<Mention>) {
         let (program, abi) = (self.program, self.program.abi());
-        if let Some(brought) = self.ahead.remove(&instruction.address) {
+        if let Some((brought, guessed)) = self.ahead.remove(&instruction.address) {
             let news: Values = brought.into_iter().filter(|&(register, _)| self.held(register).is_none()).collect();
+            let renewed: RegSet = news.iter().map(|&(register, _)| register).collect();
+            self.guessed = (self.guessed - renewed) | (guessed & renewed);
             self.values.extend(news);
             self.fresh = RegSet::NONE;
         } else if instruction.traits.contains(Traits::PADDING) && self.likely_entry == instruction.address {
@@ -95,7 +100,7 @@ impl<'a> Tracker<'a> {
         let mut unexplained =
             if instruction.traits.contains(Traits::CLOSES_WINDOW) { instruction.kills } else { instruction.writes };
         let mut reads_counter = instruction.traits.contains(Traits::READS_COUNTER);
-        let mut stale = RegSet::NONE;
+        let (mut stale, mut guessed) = (RegSet::NONE, RegSet::NONE);
         for effect in program.effects(instruction) {
             self.follow_frame(effect);
             let Effect::Assign(register, expression) = effect else { continue };
@@ -104,6 +109,10 @@ impl<'a> Tracker<'a> {
             }
             if program.is_reload(expression) || self.is_stale_copy(expression) {
                 stale |= register;
+            }
+            if matches!(expression, Expression::Sum(Sum { base: Some(base), index: None, .. }) if self.guessed.contains(base))
+            {
+                guessed |= register;
             }
             let reads_counter = std::mem::take(&mut reads_counter);
             let value = match self.value_of(expression) {
@@ -129,7 +138,8 @@ impl<'a> Tracker<'a> {
             self.values.extend(value.map(|value| (register, value)));
         }
         self.values.retain(|(register, _)| !unexplained.contains(*register));
-        self.fresh = (self.fresh | instruction.writes) - stale;
+        self.fresh = (self.fresh | instruction.writes) - stale - guessed;
+        self.guessed = (self.guessed - instruction.writes) | guessed;
         self.pass_on(instruction);
     }
 
@@ -170,7 +180,7 @@ impl<'a> Tracker<'a> {
         if let Flow::Branch(target) | Flow::Jump(target) = instruction.flow
             && target > instruction.address
         {
-            self.ahead.entry(target).or_insert_with(|| self.values.clone());
+            self.ahead.entry(target).or_insert_with(|| (self.values.clone(), self.guessed));
         }
         if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
             self.values.retain(|(register, _)| self.program.abi().convention.preserved.contains(*register));
@@ -180,6 +190,7 @@ impl<'a> Tracker<'a> {
                 false if self.ahead.contains_key(&instruction.end()) => self.values.clear(),
                 false => {
                     self.values.append(&mut self.before_reloads);
+                    self.guessed = self.values.iter().map(|&(register, _)| register).collect();
                     self.likely_entry = instruction.end();
                 }
             }
