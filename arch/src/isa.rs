@@ -167,6 +167,13 @@ pub struct Site<'a> {
     pub transfer: Option<(&'a Instruction, &'a [u8])>,
 }
 
+impl Site<'_> {
+    /// Whether a count may take several instructions: neither a thread nor a signal handler adds in between.
+    pub(crate) fn is_undisturbed(&self) -> bool {
+        self.route.is_some_and(|route| route.is_undisturbed)
+    }
+}
+
 /// The jumps that lead from the original's text to new code.
 #[derive(Clone, Copy, Debug)]
 pub struct Patching {

@@ -84,7 +84,8 @@ impl<'a> RawSymbol<'a> {
 
     pub fn as_import(&self) -> Option<Import<'a>> {
         let name = str::from_utf8(self.name).ok().filter(|name| !name.is_empty())?;
-        Some(Import { name, version: self.version })
+        // Such a symbol only says that the file uses a register.
+        (self.kind != elf::STT_SPARC_REGISTER).then_some(Import { name, version: self.version })
     }
 
     pub fn encode(&self, format: Format, out: &mut Vec<u8>) {

@@ -14,10 +14,6 @@ use crate::lower::Attempt;
 use crate::snippet::{Base, Extension, Local, Location, Operand, Place};
 
 impl Lowering<'_> {
-    fn is_undisturbed(&self) -> bool {
-        self.site.route.is_some_and(|route| route.is_undisturbed)
-    }
-
     pub(super) fn count(&mut self, at: Location) -> Attempt {
         let mut spare = match at.index {
             // An index that nothing needs any more turns into the pointer.
@@ -28,7 +24,7 @@ impl Lowering<'_> {
             }
             _ => Spare(None),
         };
-        if self.is_undisturbed() {
+        if self.site.is_undisturbed() {
             let (address, count) = (self.address(at, 8, &mut spare)?, self.locals.take()?);
             self.put(address.load(count, 8, Extension::Zero));
             self.add_number(count, count, 1)?;
@@ -53,7 +49,7 @@ impl Lowering<'_> {
             _ => (Local::Register(self.in_register(amount, None)?).into(), 0),
         };
         let is_own = matches!(at.base, Base::Area(_));
-        if is_own && self.is_undisturbed() {
+        if is_own && self.site.is_undisturbed() {
             let (address, new) = (self.address(at, 8, &mut Spare(None))?, self.locals.take()?);
             self.put(address.load(old, 8, Extension::Zero));
             self.sum(new, Local::Register(old).into(), amount, constant)?;

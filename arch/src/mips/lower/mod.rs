@@ -1,5 +1,6 @@
 //! From snippets to code: keeping the program's state intact around them, and finding the state area.
 
+mod count;
 mod invoke;
 mod ops;
 

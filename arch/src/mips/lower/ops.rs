@@ -15,11 +15,11 @@ const CALL_FRAME: i32 = 16;
 
 /// A place in memory, in the form that loads and stores take.
 #[derive(Clone, Copy)]
-struct Memory {
-    base: Reg,
+pub(super) struct Memory {
+    pub(super) base: Reg,
     /// The low half of this address is added to the base, and `offset` is a part of that address.
-    target: Option<Target>,
-    offset: i32,
+    pub(super) target: Option<Target>,
+    pub(super) offset: i32,
 }
 
 impl Lowering<'_> {
@@ -74,7 +74,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn branch(&mut self, branch: Word, label: Label) {
+    pub(super) fn branch(&mut self, branch: Word, label: Label) {
         self.out.reference(Transfer::new(branch, NOP).to(Target::Label(label)));
     }
 
@@ -95,7 +95,7 @@ impl Lowering<'_> {
     }
 
     /// `at` as a base and an offset. `spare` may be overwritten on the way.
-    fn memory(&mut self, at: Location, mut spare: Option<Reg>) -> Attempt<Memory> {
+    pub(super) fn memory(&mut self, at: Location, mut spare: Option<Reg>) -> Attempt<Memory> {
         let (mips, needed) = (self.mips, self.needs(Operand::Word(at))?);
         let target = match at.base {
             Base::Local(Local::Register(SP)) => Err((SP, i64::from(at.offset) + i64::from(self.out.lowered()))),
@@ -149,7 +149,7 @@ impl Lowering<'_> {
     }
 
     /// A load, a store or an addition with `memory` as its operand.
-    fn access(&mut self, opcode: u32, register: Reg, memory: Memory) {
+    pub(super) fn access(&mut self, opcode: u32, register: Reg, memory: Memory) {
         let word = Word::immediate_form(opcode, register, memory.base, memory.offset.into());
         match memory.target {
             Some(target) => self.out.reference(reference::low_half(word, target, memory.offset)),
@@ -322,54 +322,6 @@ impl Lowering<'_> {
         self.put(comparison);
         let not_below = encode::branch_if_equal(below, ZERO);
         Ok(if holds_if_below { not_below.inverted() } else { not_below })
-    }
-
-    /// Under o32 the halves of the counter are added to in turn: whoever makes the low one wrap owes the high one.
-    fn count(&mut self, at: Location) -> Attempt {
-        let (mips, mut memory) = (self.mips, self.memory(at, None)?);
-        if memory.target.is_some() && !mips.wide {
-            // A slot has no room for a hole of its own.
-            self.access(op::ADDIU, memory.base, memory);
-            memory = Memory { base: memory.base, target: None, offset: 0 };
-        }
-        let (value, again) = (self.locals.take()?, self.out.label());
-        let is_zero = encode::branch_if_equal(value, ZERO);
-        let retry = Transfer { retries: true, ..Transfer::new(is_zero, NOP) }.to(Target::Label(again));
-        self.out.bind(again);
-        if mips.wide {
-            self.increment(op::LLD, value, memory);
-            self.access(op::SCD, value, memory);
-            self.out.reference(retry);
-            return Ok(());
-        }
-        let half = |is_first: bool| Memory { offset: memory.offset + if is_first { 0 } else { 4 }, ..memory };
-        let (low, high) = (half(!mips.big_endian), half(mips.big_endian));
-        let [carry, carry_again, stored] = [(); 3].map(|()| self.out.label());
-        self.increment(op::LL, value, low);
-        let store = Word::immediate_form(op::SC, value, low.base, low.offset.into());
-        self.out.reference(Transfer::new(is_zero, store).to(Target::Label(carry)));
-        self.out.bind(stored);
-        self.out.reference(retry);
-
-        let was_cold = self.out.is_cold();
-        let after = was_cold.then(|| self.out.label());
-        after.inspect(|&after| self.branch(B, after));
-        self.out.set_cold(true);
-        self.out.bind(carry);
-        self.branch(is_zero, again);
-        self.out.bind(carry_again);
-        self.increment(op::LL, value, high);
-        self.access(op::SC, value, high);
-        self.branch(is_zero, carry_again);
-        self.branch(B, stored);
-        self.out.set_cold(was_cold);
-        after.inspect(|&after| self.out.bind(after));
-        Ok(())
-    }
-
-    fn increment(&mut self, load: u32, value: Reg, memory: Memory) {
-        self.access(load, value, memory);
-        self.put(self.mips.add_immediate(value, value, 1));
     }
 
     /// Services take their arguments on the stack, keep every register but `$ra`, and leave their result in the place

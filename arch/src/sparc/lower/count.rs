@@ -1,10 +1,10 @@
-//! Adding one to a 64-bit counter that threads and signal handlers share.
+//! Adding one to a 64-bit counter, which threads and signal handlers may share.
 
 use super::Lowering;
 use super::operands::Address;
 use crate::assembler::Target;
 use crate::lower::Attempt;
-use crate::snippet::{Local, Location};
+use crate::snippet::{Base, Local, Location};
 use crate::sparc::abi::{G0, GLOBALS, OUTS};
 use crate::sparc::encode::{self, *};
 use crate::sparc::word::ALWAYS;
@@ -13,7 +13,25 @@ use crate::{Reg, RegSet};
 
 impl Lowering<'_> {
     pub(super) fn count(&mut self, at: Location) -> Attempt {
-        if self.isa.version == Version::V8 { self.count_by_swapping(at) } else { self.count_by_comparing(at) }
+        match self.isa.version {
+            Version::V8 => self.count_by_swapping(at),
+            _ if self.site.is_undisturbed() && !matches!(at.base, Base::Fixed(_)) => self.count_alone(at),
+            _ => self.count_by_comparing(at),
+        }
+    }
+
+    /// The registers that keep 64 bits.
+    fn wide_registers(&self) -> RegSet {
+        if self.isa.is_wide() { RegSet::ALL } else { GLOBALS | OUTS }
+    }
+
+    fn count_alone(&mut self, at: Location) -> Attempt {
+        let count = self.locals.take_among(self.wide_registers())?;
+        let address = self.address(at, None)?;
+        self.with_address(LDX, address, count);
+        self.emit(ADD, count, 1, count);
+        self.with_address(STX, address, count);
+        Ok(())
     }
 
     /// A register that points to `at`. The registers in `spare` may be overwritten, and none of them is the result.
@@ -40,7 +58,7 @@ impl Lowering<'_> {
     }
 
     fn count_by_comparing(&mut self, at: Location) -> Attempt {
-        let wide = if self.isa.is_wide() { RegSet::ALL } else { GLOBALS | OUTS };
+        let wide = self.wide_registers();
         let (old, new) = (self.locals.take_among(wide)?, self.locals.take_among(wide)?);
         let pointer = self.pointer_to(at, &[old, new])?;
         let (load, retry) = (arithmetic(LDX, pointer, 0, old), self.out.label());
