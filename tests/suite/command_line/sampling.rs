@@ -53,7 +53,10 @@ fn a_recording_of_either_file_lands_on_the_same_code() {
         assert_eq!([&library["called_at"]["line"], &library["executed"]], [&json!(8), &json!(null)], "{library}");
 
         let lines = &bench.json("eelrs report prof --view lines --samples faults")["lines"];
-        assert_eq!([&row(lines, "line", 6)["samples"], &row(lines, "line", 8)["in_calls"]["samples"]], [3000, 3000]);
+        assert_eq!(row(lines, "line", 6)["samples"], 3000);
+        // Wherever the loader and the C library happen to lie, a few of their own pages may fault too.
+        let in_calls = row(lines, "line", 8)["in_calls"]["samples"].as_u64().unwrap();
+        assert!((3000..3010).contains(&in_calls), "{in_calls}");
     }
 }
 
