@@ -187,6 +187,13 @@ impl Assembler {
         self.mark(Mark::Bind(label));
     }
 
+    /// A new label, put here.
+    pub(crate) fn here(&mut self) -> Label {
+        let label = self.label();
+        self.bind(label);
+        label
+    }
+
     /// Aligns what follows.
     pub fn align(&mut self, alignment: u8) {
         self.mark(Mark::Align(alignment));

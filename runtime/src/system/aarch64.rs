@@ -4,6 +4,8 @@ use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
+// The one counter that is always open, `cntvct_el0`, ticks too seldom to time a path.
+pub use super::plain::*;
 use super::{Errno, Result};
 
 /// System call numbers.
@@ -224,42 +226,4 @@ pub unsafe fn thread_pointer() -> usize {
     // SAFETY: it only reads the register.
     unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
     pointer
-}
-
-/// Fails, as the thread pointer of this machine is the C library's to set.
-///
-/// # Safety
-/// None is at stake.
-pub unsafe fn set_thread_pointer(_block: usize) -> Result<()> {
-    Err(Errno::NO_MEMORY)
-}
-
-/// There is no spare segment.
-///
-/// # Safety
-/// None is at stake.
-pub unsafe fn read_segment(_offset: usize) -> usize {
-    0
-}
-
-pub fn set_segment(_address: usize) {}
-
-/// Whether programs can read the processor's counters themselves. The one that is always open, `cntvct_el0`, ticks too
-/// seldom to time a path.
-pub const HAS_COUNTERS: bool = false;
-
-/// There are none.
-pub fn ticks() -> u64 {
-    0
-}
-
-/// # Safety
-/// None is at stake on this machine, which has no such counters.
-pub unsafe fn read_counter(_number: u32) -> u64 {
-    0
-}
-
-/// The trampoline costs little beside the system calls that read the clock.
-pub fn measure_as_probe(measure: extern "C" fn(usize, usize) -> usize, a: usize, b: usize) {
-    measure(a, b);
 }

@@ -11,6 +11,8 @@ mod lock;
 mod machine;
 mod memory;
 pub mod perf;
+#[cfg(not(target_arch = "x86_64"))]
+mod plain;
 mod standard_error;
 pub mod usage;
 

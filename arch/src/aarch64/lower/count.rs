@@ -34,7 +34,7 @@ impl Lowering<'_> {
         let free = self.locals.free();
         let pointer = self.pointer_to(at, &mut spare)?;
         self.locals.free_again(free - pointer);
-        let (count, status, retry) = (self.locals.take()?, self.locals.take()?, self.here());
+        let (count, status, retry) = (self.locals.take()?, self.locals.take()?, self.out.here());
         self.put(encode::load_exclusive(count, pointer, 8));
         self.add_number(count, count, 1)?;
         self.store_or_retry(encode::store_exclusive(status, count, pointer, 8), status, retry);
@@ -58,7 +58,7 @@ impl Lowering<'_> {
         }
         let ordered = |word| if is_own { word } else { encode::ordered(word) };
         let pointer = self.pointer_to(at, &mut Spare(None))?;
-        let (new, status, retry) = (self.locals.take()?, self.locals.take()?, self.here());
+        let (new, status, retry) = (self.locals.take()?, self.locals.take()?, self.out.here());
         self.put(ordered(encode::load_exclusive(old, pointer, 8)));
         self.sum(new, Local::Register(old).into(), amount, constant)?;
         self.store_or_retry(ordered(encode::store_exclusive(status, new, pointer, 8)), status, retry);
@@ -67,18 +67,12 @@ impl Lowering<'_> {
 
     pub(super) fn replace_narrow(&mut self, at: Location, old: Reg, new: Operand, otherwise: Place) -> Attempt {
         let (new, pointer) = (self.in_register_or_zero(new, None)?, self.pointer_to(at, &mut Spare(None))?);
-        let (found, retry) = (self.locals.take()?, self.here());
+        let (found, retry) = (self.locals.take()?, self.out.here());
         self.put(encode::load_exclusive(found, pointer, 4));
         self.put(encode::narrow(EOR.with_registers(found, found, old)));
         self.branch(CBNZ.with(D, found), self.locals.target(otherwise));
         self.store_or_retry(encode::store_exclusive(found, new, pointer, 4), found, retry);
         Ok(())
-    }
-
-    fn here(&mut self) -> Label {
-        let label = self.out.label();
-        self.out.bind(label);
-        label
     }
 
     fn store_or_retry(&mut self, store: Word, status: Reg, retry: Label) {

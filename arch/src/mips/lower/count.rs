@@ -32,7 +32,7 @@ impl Lowering<'_> {
             }
             (true, false) => self.count_halves(value, halves),
             (false, true) => {
-                let again = self.here();
+                let again = self.out.here();
                 self.increment(op::LLD, value, memory);
                 self.access(op::SCD, value, memory);
                 self.retry_if_zero(value, again);
@@ -52,13 +52,13 @@ impl Lowering<'_> {
     }
 
     fn count_shared_halves(&mut self, value: Reg, [low, high]: [Memory; 2]) {
-        let (again, is_zero) = (self.here(), encode::branch_if_equal(value, ZERO));
+        let (again, is_zero) = (self.out.here(), encode::branch_if_equal(value, ZERO));
         self.increment(op::LL, value, low);
         let (carry, stored) = self.store_low_half(op::SC, value, low);
         self.retry_if_zero(value, again);
         self.out_of_line(carry, stored, |lowering| {
             lowering.branch(is_zero, again);
-            let carry_again = lowering.here();
+            let carry_again = lowering.out.here();
             lowering.increment(op::LL, value, high);
             lowering.access(op::SC, value, high);
             lowering.branch(is_zero, carry_again);
@@ -69,7 +69,7 @@ impl Lowering<'_> {
     fn store_low_half(&mut self, opcode: u32, value: Reg, low: Memory) -> (Label, Label) {
         let (carry, store) = (self.out.label(), Word::immediate_form(opcode, value, low.base, low.offset.into()));
         self.out.reference(Transfer::new(encode::branch_if_equal(value, ZERO), store).to(Target::Label(carry)));
-        (carry, self.here())
+        (carry, self.out.here())
     }
 
     /// Adds code that seldom runs, from `start`, and that goes on at `end`.
@@ -88,12 +88,6 @@ impl Lowering<'_> {
     fn retry_if_zero(&mut self, value: Reg, again: Label) {
         let retry = Transfer { retries: true, ..Transfer::new(encode::branch_if_equal(value, ZERO), NOP) };
         self.out.reference(retry.to(Target::Label(again)));
-    }
-
-    fn here(&mut self) -> Label {
-        let label = self.out.label();
-        self.out.bind(label);
-        label
     }
 
     fn increment(&mut self, load: u32, value: Reg, memory: Memory) {
