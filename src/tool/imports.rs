@@ -7,16 +7,48 @@
 use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Local, Location, Operand};
 use eelrs_arch::{Addr, Relation};
-use eelrs_rewriter::analysis::Pointers;
+use eelrs_rewriter::analysis::{Gate, Pointers};
 use eelrs_rewriter::splice::Then;
 use eelrs_runtime::interface::Service;
 
 use super::Tool;
+use super::lookups::Stand;
 use super::wrappers::Onward;
 
+/// The pointers to an import, and the variable that keeps its address.
+pub(super) struct ImportPointers {
+    pointers: Pointers,
+    saved: Target,
+}
+
 impl Tool<'_> {
-    /// The way to an import past its `pointers`, once those lead elsewhere. `saved` is where its address is kept.
-    pub(super) fn past_pointers(&self, pointers: &Pointers, saved: Target) -> Onward {
+    pub(super) fn pointers_to(&mut self, import: &str) -> Option<ImportPointers> {
+        let pointers = self.executable.analysis().pointers_to_import(import)?;
+        let saved = self.stubs.saved.entry(import.into());
+        Some(ImportPointers {
+            pointers,
+            saved: *saved.or_insert_with(|| Target::AddedData(self.module.add_variable())),
+        })
+    }
+
+    /// The way from `gate` to the `import` itself, whether that is wrapped or not.
+    pub(super) fn past_wrapper(&mut self, import: &str, gate: Gate) -> Onward {
+        match (self.pointers_to(import), gate) {
+            (Some(pointers), _) => self.past_pointers(&pointers),
+            (None, Gate::Code(stub)) => self.enter(stub, Target::Original(stub)),
+            (None, Gate::Word(slot)) => self.through_word(Target::Original(slot)),
+        }
+    }
+
+    /// A jump to the address in `word`.
+    pub(super) fn through_word(&self, word: Target) -> Onward {
+        let register = self.executable.abi().convention.linkage_scratch;
+        let code = eelrs_arch::Snippet::build(|s| s.set(Local::Register(register), Location::fixed(word)));
+        (code, Then::JumpThrough(register))
+    }
+
+    /// The way to an import past its pointers, even once those lead elsewhere.
+    pub(super) fn past_pointers(&self, &ImportPointers { ref pointers, saved }: &ImportPointers) -> Onward {
         let register = self.executable.abi().convention.linkage_scratch;
         let code = eelrs_arch::Snippet::build(|s| {
             let (address, found) = (Local::Register(register), s.place());
@@ -29,8 +61,12 @@ impl Tool<'_> {
         (code, Then::JumpThrough(register))
     }
 
-    /// Leads the `pointers` to the wrapper `stub`.
-    pub(super) fn divert_pointers(&mut self, pointers: &Pointers, saved: Target, stub: u32) {
+    /// Leads the pointers to the wrapper `stub`.
+    pub(super) fn divert_pointers(
+        &mut self,
+        &ImportPointers { ref pointers, saved }: &ImportPointers,
+        stub: u32,
+    ) -> Stand {
         match pointers {
             Pointers::Stub { jump, .. } => self.stubs.linkage.push((*jump, stub)),
             Pointers::Words(words) => {
@@ -39,6 +75,7 @@ impl Tool<'_> {
                 self.stubs.all[start].snippets.splice(1..1, swaps);
             }
         }
+        Stand { stub, address: saved }
     }
 }
 

@@ -4,6 +4,7 @@
 mod assembly;
 mod calls;
 mod imports;
+mod lookups;
 mod places;
 mod snippet;
 mod value;

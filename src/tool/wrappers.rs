@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use eelrs_arch::assembler::Target;
-use eelrs_arch::snippet::{Local, Location, MAX_ARGUMENTS, Operand};
+use eelrs_arch::snippet::{Local, MAX_ARGUMENTS, Operand};
 use eelrs_arch::{Addr, RegSet};
 use eelrs_rewriter::analysis::{Gate, Library};
 use eelrs_rewriter::splice::Then;
 
 use super::calls::{Context, Original};
+use super::lookups::{Lookups, Stand};
 use super::{Function, Snippet, Tool};
 use crate::{Error, Result, Routine};
 
@@ -59,6 +60,9 @@ pub(super) struct Stubs {
     /// For some entries, the one that calls the routine and goes on once that has returned, and the one that it calls.
     pub returns: BTreeMap<Addr, [u32; 2]>,
     pub start_and_exit: [Option<u32>; 2],
+    pub lookups: Lookups,
+    /// For an import with pointers, the variable that keeps its address once those lead elsewhere.
+    pub saved: BTreeMap<String, Target>,
     /// The imports that are wrapped.
     wrapped: BTreeSet<String>,
 }
@@ -73,6 +77,8 @@ enum Way {
     Import(Gate),
     /// Through a pointer to an import.
     Pointer,
+    /// Through one that was looked up, and stands for the address in this variable.
+    Lookup(Target),
 }
 
 impl<'e> Tool<'e> {
@@ -80,7 +86,7 @@ impl<'e> Tool<'e> {
     /// [returns](Snippet::return_value), the call then goes on to the original.
     ///
     /// A routine's wrapper gets all its calls. That of an import gets those that editable routines make by its name,
-    /// and all through the pointers to it that this file holds or hands out.
+    /// and all through the pointers to it that this file holds, hands out or gets from `dlsym`.
     ///
     /// ```
     /// # let executable = eelrs::Executable::open("/usr/bin/true")?;
@@ -182,38 +188,41 @@ impl<'e> Tool<'e> {
             Wrapped::Import(name) => (format!("the wrapper of {name}"), Library::returns_twice(name)),
         };
         let pointers = match callee {
-            Wrapped::Import(name) => self.executable.analysis().pointers_to_import(name),
+            Wrapped::Import(name) => self.pointers_to(name),
             Wrapped::Routine(_) => None,
         };
-        let ways = self.ways_to(callee, pointers.is_some(), &place)?;
-        let pointers = pointers.map(|pointers| (pointers, Target::AddedData(self.module.add_variable())));
         let mut built = Vec::new();
-        for way in ways {
-            let to_original = match &pointers {
-                Some((pointers, saved)) => self.past_pointers(pointers, *saved),
-                None => self.original(way),
+        for way in self.ways_to(callee, pointers.is_some(), &place)? {
+            let to_original = match (way, callee) {
+                (Way::Entry(address), _) => self.enter(address, Target::Body(address)),
+                (Way::Import(gate), Wrapped::Import(name)) => {
+                    let onward = self.past_wrapper(name, gate);
+                    self.through_lookup(name, gate, onward)
+                }
+                (Way::Lookup(found), _) => self.through_word(found),
+                _ => self.past_pointers(pointers.as_ref().expect("only an import with pointers has another way")),
             };
             let unwrapped = self.stubs.add(&place, Vec::new(), to_original.clone());
             let original = Original { stub: (!returns_twice).then_some(unwrapped), kept: kept(callee) };
             built.push((way, self.build(&place, Context::Wrapper(original), &write)?, to_original));
         }
         self.reserved |= std::mem::take(&mut self.wanted);
+        let (mut own, mut found) = (None, None);
         for (way, code, to_original) in built {
             let stub = self.stubs.add(&place, vec![self.custom.guard(), code], onward.clone().unwrap_or(to_original));
-            match (way, &pointers) {
-                (Way::Entry(address), _) => _ = self.stubs.entries.insert(address, stub),
-                (Way::Import(gate), _) => _ = self.stubs.imports.insert(gate, stub),
-                (Way::Pointer, Some((pointers, saved))) => self.divert_pointers(pointers, *saved, stub),
-                (Way::Pointer, None) => {}
+            match way {
+                Way::Entry(address) => _ = self.stubs.entries.insert(address, stub),
+                Way::Import(gate) => _ = self.stubs.imports.insert(gate, stub),
+                Way::Pointer => own = pointers.as_ref().map(|pointers| self.divert_pointers(pointers, stub)),
+                Way::Lookup(address) => found = Some(Stand { stub, address }),
             }
         }
-        if let Wrapped::Import(name) = callee {
-            self.stubs.wrapped.insert(name.into());
-        }
-        Ok(())
+        let Wrapped::Import(name) = callee else { return Ok(()) };
+        self.stubs.wrapped.insert(name.into());
+        found.map_or(Ok(()), |found| self.divert_lookups(name, found, own))
     }
 
-    fn ways_to(&self, callee: Wrapped<'e>, has_pointers: bool, place: &dyn Display) -> Result<Vec<Way>> {
+    fn ways_to(&mut self, callee: Wrapped<'e>, has_pointers: bool, place: &dyn Display) -> Result<Vec<Way>> {
         let (ways, is_taken): (Vec<_>, _) = match callee {
             Wrapped::Routine(routine) => {
                 self.admit(routine, place, true)?;
@@ -221,7 +230,11 @@ impl<'e> Tool<'e> {
             }
             Wrapped::Import(name) => {
                 let gates = self.executable.gates().get(name).into_iter().flatten().copied().map(Way::Import);
-                (gates.chain(has_pointers.then_some(Way::Pointer)).collect(), self.stubs.wrapped.contains(name))
+                let mut ways: Vec<_> = gates.chain(has_pointers.then_some(Way::Pointer)).collect();
+                if !ways.is_empty() && self.has_lookups() {
+                    ways.push(Way::Lookup(Target::AddedData(self.module.add_variable())));
+                }
+                (ways, self.stubs.wrapped.contains(name))
             }
         };
         match ways[..] {
@@ -233,26 +246,8 @@ impl<'e> Tool<'e> {
         }
     }
 
-    /// For a callee to which no pointer is diverted.
-    fn original(&self, way: Way) -> Onward {
-        let abi = self.executable.abi();
-        match way {
-            Way::Entry(address) => self.enter(address, Target::Body(address)),
-            Way::Import(Gate::Code(stub)) => self.enter(stub, Target::Original(stub)),
-            Way::Import(Gate::Word(slot)) => {
-                let register = abi.convention.linkage_scratch;
-                let target = Location::fixed(Target::Original(slot));
-                (
-                    eelrs_arch::Snippet::build(|code| code.set(Local::Register(register), target)),
-                    Then::JumpThrough(register),
-                )
-            }
-            Way::Pointer => unreachable!("it is a way only where there are pointers"),
-        }
-    }
-
     /// A jump to `code`, which stands for what the original has at `address`.
-    fn enter(&self, address: Addr, code: Target) -> Onward {
+    pub(super) fn enter(&self, address: Addr, code: Target) -> Onward {
         let own_address = Operand::AddressOf(Target::Original(address));
         let register = self.executable.abi().convention.entry_register.map(Local::Register);
         let before = register.map(|register| eelrs_arch::Snippet::build(|it| it.set(register, own_address)));
@@ -265,7 +260,12 @@ fn kept(callee: Wrapped<'_>) -> RegSet {
 }
 
 impl Stubs {
-    fn add(&mut self, place: &dyn Display, mut snippets: Vec<eelrs_arch::Snippet>, (last, then): Onward) -> u32 {
+    pub(super) fn add(
+        &mut self,
+        place: &dyn Display,
+        mut snippets: Vec<eelrs_arch::Snippet>,
+        (last, then): Onward,
+    ) -> u32 {
         snippets.push(last);
         self.all.push(Stub { place: place.to_string(), snippets, then });
         self.all.len() as u32 - 1

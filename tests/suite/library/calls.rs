@@ -42,6 +42,25 @@ fn arguments_on_the_stack_and_exceptions_pass_through_wrappers() {
 }
 
 #[test]
+fn a_wrapper_gets_the_calls_through_what_dlsym_has_found() {
+    for workshop in Workshop::all() {
+        workshop.compile("tests/library/namesake.c", &["-shared", "-fPIC"]);
+        for (flags, wraps_lookups) in [(&["-fPIE", "-pie"][..], false), (&["-fPIE", "-pie", "-fno-plt"], true)] {
+            let executable = Executable::open(workshop.compile("tests/library/lookups.c", flags)).unwrap();
+            let mut tool = Tool::new(&executable).unwrap();
+            let lookups = tool.counter("lookups", 0);
+            tool.wrap("strtol", |s| s.return_value(s.call_original(&[]) * 10)).unwrap();
+            if wraps_lookups {
+                tool.wrap("dlsym", |s| s.count(lookups)).unwrap();
+            }
+            tool.wrap("free", |_| ()).unwrap();
+            assert_eq!(workshop.run(&tool), "10 20 3 40 -1 1 1 1\n", "{flags:?}");
+            assert_eq!(counts(&workshop, "lookups"), [if wraps_lookups { 6 } else { 0 }]);
+        }
+    }
+}
+
+#[test]
 fn exits_have_the_result_after_tail_calls_and_under_wrappers() {
     on_each_target(|workshop, executable| {
         let (mut tool, routine) = (Tool::new(executable).unwrap(), |name| executable.routine(name).unwrap());
