@@ -85,15 +85,17 @@ impl Args {
         if self.branch_counts && !matches!(self.format, Format::Pixie) {
             return Err(output::misuse("--branch-counts is for --format pixie"));
         }
-        if self.inlined && !matches!(self.format, Format::Folded | Format::Flamegraph | Format::Pprof) {
-            return Err(output::misuse("--inlined is for --format folded, flamegraph and pprof"));
+        if self.inlined
+            && !matches!(self.format, Format::Folded | Format::Flamegraph | Format::Callgrind | Format::Pprof)
+        {
+            return Err(output::misuse("--inlined is for --format folded, flamegraph, callgrind and pprof"));
         }
         let frames = if self.inlined { export::Frames::Inlined } else { export::Frames::Routines };
         let format = match self.format {
             Format::Instructions => export::Format::Instructions,
             Format::Folded => export::Format::Folded(model::Weight::Calls, frames),
             Format::Flamegraph => export::Format::FlameGraph(None, frames),
-            Format::Callgrind => export::Format::Callgrind,
+            Format::Callgrind => export::Format::Callgrind(frames),
             Format::Pprof => export::Format::Pprof,
             Format::Lcov => export::Format::Lcov,
             Format::Gmon => export::Format::Gmon,

@@ -29,7 +29,7 @@ pub enum Format<'a> {
     /// An interactive SVG image of the contexts. Without a weight, it is by the first metric, instructions or calls.
     FlameGraph(Option<Weight<'a>>, Frames),
     /// For KCachegrind and `callgrind_annotate`.
-    Callgrind,
+    Callgrind(Frames),
     /// For `pprof`.
     Pprof,
     /// A tracefile for `genhtml`.
@@ -103,7 +103,7 @@ pub fn write(profile: &Profile, format: Format<'_>, out: &mut dyn Write) -> Resu
             let weight = weight.unwrap_or(profile.best_weight());
             flame_graph::write(weighed(weight)?, weight, frames, out)?;
         }
-        Format::Callgrind => callgrind::write(having(Need::Flow)?, out)?,
+        Format::Callgrind(frames) => callgrind::write(having(Need::Flow)?, frames, out)?,
         Format::Pprof => pprof::write(having(Need::Calls)?, out)?,
         Format::Lcov => lcov::write(having(Need::Coverage)?, out)?,
         Format::Gmon => gmon::write(&Original::new(main_having(Need::Calls)?), out)?,

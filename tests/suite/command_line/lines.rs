@@ -72,4 +72,18 @@ fn inlined_functions_get_rows_and_frames() {
 
     let stacks = bench.run("eelrs export prof --format folded --inlined");
     assert!(stacks.contains(&format!("work;mix {}\n", executed(mix))) && stacks.contains("work;mix;note "), "{stacks}");
+
+    if installed("callgrind_annotate", "the callgrind export") {
+        let cost = |options: &str, is_inclusive: &str, function: &str| {
+            let table = bench.run(&format!(
+                "eelrs export prof --format callgrind {options} -o exported
+                 callgrind_annotate --auto=no --threshold=100 --inclusive={is_inclusive} exported"
+            ));
+            let row = table.lines().find(|row| row.contains(&format!("a.c:{function}"))).expect(&table);
+            row.split_whitespace().next().unwrap().replace(',', "").parse::<u64>().unwrap()
+        };
+        assert_eq!(cost("--inlined", "no", "mix [inlined]"), executed(mix));
+        assert_eq!(cost("--inlined", "yes", "mix [inlined]"), executed(mix) + cost("", "yes", "note"));
+        assert_eq!(cost("--inlined", "yes", "work"), cost("", "yes", "work"));
+    }
 }
