@@ -175,7 +175,12 @@ impl<'a> Code<'a> {
 
     /// The name of the import whose linkage stub is at `address`.
     pub fn import_behind_stub(&self, address: u64) -> Option<&'a str> {
-        self.import_in(self.isa.as_ref()?.linkage_slot(self.bytes_at(address), Addr(address))?.0)
+        self.import_in(self.linkage_slot(address)?)
+    }
+
+    /// The word through which that stub jumps.
+    pub(super) fn linkage_slot(&self, address: u64) -> Option<u64> {
+        Some(self.isa.as_ref()?.linkage_slot(self.bytes_at(address), Addr(address))?.0)
     }
 
     /// The name of the import whose address the loader stores at `address`, in a slot of the linker's. A variable of

@@ -10,6 +10,7 @@ mod dwarf;
 mod exits;
 mod files;
 mod hints;
+mod linkage;
 mod source;
 mod source_filter;
 mod text;

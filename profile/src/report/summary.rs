@@ -24,6 +24,7 @@ const PLAIN_PAGE: Terminal = Terminal { width: 120, color: false };
 struct Totals {
     processes: u64,
     executed: Option<u64>,
+    linkage: Option<u64>,
     calls: u64,
     functions: u64,
     paths: Option<u64>,
@@ -40,12 +41,20 @@ impl Totals {
         Self {
             processes: report.profile.processes(),
             executed: report.has(Need::Flow).then_some(report.instructions),
+            linkage: report.has(Need::Flow).then(|| executed_in_linkage(report)),
             calls: report.calls,
             functions: report.functions.len() as u64,
             paths: report.has(Need::Paths).then(|| (selected_paths.len() + other_paths.sum::<usize>()) as u64),
             contexts: report.has(Need::Contexts).then_some(contexts as u64),
         }
     }
+}
+
+fn executed_in_linkage(report: &Report<'_>) -> u64 {
+    let by_object = report.functions.chunk_by(|a, b| a.owner.position == b.owner.position);
+    sum(by_object.map(|functions| {
+        functions[0].owner.original.executed_in_linkage(functions.iter().map(|it| (it.routine, &it.flow)))
+    }))
 }
 
 pub(super) fn text(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -142,6 +151,9 @@ fn headline(report: &Report<'_>, totals: &Totals, page: &mut Page<'_>) -> io::Re
     ran.extend(totals.paths.map(|paths| format!(", along {}", counted(paths, "path"))));
     ran.extend(totals.contexts.map(|contexts| format!(", in {}", counted(contexts, "calling context"))));
     page.line(&(ran + "."))?;
+    if let Some(linkage @ 1..) = totals.linkage {
+        page.line(&format!("Their calls ran {} more in linkage tables.", counted(linkage, "instruction")))?;
+    }
     page.line(&code.caveat())?;
     files::unseen_notes(report.profile).iter().try_for_each(|note| page.note(note))
 }

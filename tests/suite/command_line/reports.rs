@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use super::bench::Bench;
 use super::{CORRELATED_OUTPUT, Fixture, assert_fails, path_counts};
 use crate::support::target::Target;
 use crate::support::{Finish, Outcome, command, eelrs, report};
@@ -29,6 +30,22 @@ fn the_default_mode_has_every_view() {
         assert!(report::view(&profiles, view)["schema"].is_u64(), "the {view} view has no schema number");
     }
     assert_eq!(eelrs("report").arg(&profiles).succeed(), show(&profiles, "summary").stdout);
+}
+
+#[test]
+fn the_summary_counts_what_runs_in_linkage_tables() {
+    let source = "#include <unistd.h>
+        __attribute__((noipa)) int by_jump(void) { return getpid(); }
+        int main(int count, char **words) { for (int i = 1000; i < 1000 * count; i++) getppid(), by_jump(); }";
+    let bench = Bench::with(&[("a.c", source)]);
+    // A stub is `jmp *slot`, with or without `endbr64` before it.
+    for (flags, length) in [("-fno-plt", 0), ("-fcf-protection=none", 1), ("-fcf-protection -Wl,-z,ibtplt", 2)] {
+        bench.profile(&format!("gcc -O2 a.c -o a {flags}"));
+        bench.run("EELRS_PROFILE=more ./a.new once");
+        let linkage = |profiles| bench.json(&format!("eelrs report {profiles}"))["totals"]["linkage"].as_u64().unwrap();
+        assert_eq!(linkage("more") - linkage("prof"), 2 * 1000 * length, "{flags}");
+        bench.run("rm -r more");
+    }
 }
 
 #[test]
