@@ -63,7 +63,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Rewrite(args) => args.execute(),
+        Command::Rewrite(args) => {
+            // Huge pages save a report a third of its time. Here they save none, and take a fifth more memory.
+            let _ = rustix::thread::disable_transparent_huge_pages(true);
+            args.execute()
+        }
         Command::Run(args) => return args.execute(),
         Command::Link(args) => match args.execute() {
             Ok(status) => return status,

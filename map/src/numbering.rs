@@ -10,8 +10,10 @@ use super::{Arrival, Block, Departure};
 #[derive(Debug)]
 pub struct Numbering<'a> {
     blocks: &'a [Block],
-    /// For each block, the number of the first path of each arrival, and then the total.
-    firsts: Vec<Vec<u64>>,
+    /// A row for each block: the number of the first path of each arrival, and then the total.
+    firsts: Vec<u64>,
+    /// Where each row starts, and where the last ends.
+    rows: Vec<usize>,
 }
 
 /// A decoded path.
@@ -28,37 +30,43 @@ pub struct Path {
 impl<'a> Numbering<'a> {
     /// `None` if a block comes before one that it continues from, or if the numbers overflow.
     pub fn new(blocks: &'a [Block]) -> Option<Self> {
-        let mut firsts: Vec<Vec<u64>> = Vec::with_capacity(blocks.len());
+        let cells = blocks.iter().map(|block| block.arrivals.len() + 1).sum();
+        let mut this = Self { blocks, firsts: Vec::with_capacity(cells), rows: Vec::with_capacity(blocks.len() + 1) };
+        this.rows.push(0);
         for block in blocks {
             let mut total = 0u64;
-            let mut row = Vec::with_capacity(block.arrivals.len() + 1);
             for arrival in &block.arrivals {
-                row.push(total);
+                this.firsts.push(total);
                 total = total.checked_add(match arrival {
-                    Arrival::Edge(from) => *firsts.get(from.block as usize)?.last()?,
+                    Arrival::Edge(from) => *this.row(from.block)?.last()?,
                     _ => 1,
                 })?;
             }
-            row.push(total);
-            firsts.push(row);
+            this.firsts.push(total);
+            this.rows.push(this.firsts.len());
         }
-        Some(Self { blocks, firsts })
+        Some(this)
+    }
+
+    fn row(&self, block: u32) -> Option<&[u64]> {
+        let end = *self.rows.get(block as usize + 1)?;
+        Some(&self.firsts[self.rows[block as usize]..end])
     }
 
     /// How many paths reach `block`.
     pub fn paths_to(&self, block: u32) -> u64 {
-        self.firsts.get(block as usize).and_then(|row| row.last()).copied().unwrap_or(0)
+        self.row(block).and_then(|row| row.last()).copied().unwrap_or(0)
     }
 
     /// What the block's `arrival` adds to the number of the path so far.
     pub fn increment(&self, block: u32, arrival: usize) -> u64 {
-        self.firsts[block as usize][arrival]
+        self.firsts[self.rows[block as usize] + arrival]
     }
 
     /// How the path to `block` that has this number gets there, and its number until then. `None` if there is no
     /// such path.
     pub fn step_back(&self, block: u32, number: u64) -> Option<(Arrival, u64)> {
-        let row = self.firsts.get(block as usize)?;
+        let row = self.row(block)?;
         let arrival = row.partition_point(|&first| first <= number) - 1;
         Some((*self.blocks[block as usize].arrivals.get(arrival)?, number - row[arrival]))
     }

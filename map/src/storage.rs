@@ -39,6 +39,8 @@ const BODY_SIZE_OFFSET: usize = 40;
 const HEADER_SIZE: usize = 48;
 /// Enough for tens of millions of blocks, and a limit on what a damaged header can make us allocate.
 const MAX_INFLATED_SIZE: u64 = 1 << 30;
+/// A body hardly ever inflates to more than this many times its size.
+const USUAL_RATIO: usize = 8;
 
 /// Why bytes are not a usable map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -168,7 +170,7 @@ fn inflated_body(bytes: &[u8]) -> Result<Vec<u8>, DecodeError> {
     let body_size = usize::try_from(u64::from_le_bytes(field(bytes, BODY_SIZE_OFFSET)?)).map_err(|_| CUT_SHORT)?;
     require(inflated_size <= MAX_INFLATED_SIZE, "too large")?;
     let body = bytes[HEADER_SIZE..].get(..body_size).ok_or(CUT_SHORT)?;
-    let mut plain = Vec::new();
+    let mut plain = Vec::with_capacity((inflated_size as usize).min(body.len() * USUAL_RATIO) + 1);
     // Only by reading beyond the end does the decoder get to the checksum.
     let read = ZlibDecoder::new(body).take(inflated_size + 1).read_to_end(&mut plain);
     require(read.is_ok_and(|size| size as u64 == inflated_size), "bad compressed data")?;

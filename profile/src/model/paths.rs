@@ -60,7 +60,8 @@ impl PathCounters {
     pub fn new(map: &ProgramMap) -> Self {
         let mut ends = Vec::new();
         let mut static_ends = Vec::new();
-        for (index, routine) in map.routines.iter().enumerate().filter(|(_, routine)| !routine.ends.is_empty()) {
+        let has_paths = |routine: &Routine| (map.paths || map.trace) && !routine.ends.is_empty();
+        for (index, routine) in map.routines.iter().enumerate().filter(|(_, routine)| has_paths(routine)) {
             let numbering = Numbering::new(&routine.blocks);
             let pinned = |pin: &Pin| Some((pin.counter?.into(), ends.len() as u32 + pin.end, pin.number));
             static_ends.extend(routine.pins.iter().filter_map(pinned));
