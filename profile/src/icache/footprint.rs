@@ -19,7 +19,7 @@ pub(super) type Footprint = Vec<(u32, f64)>;
 const BURSTINESS: f64 = 2.5;
 /// Nor do they show that in recursive code a few activations do most of the work, as the outermost one of an interpreter
 /// does. So a usual entry of such a loop makes only this power of the average number of passes.
-const RECURSIVE_SKEW: f64 = 0.82;
+const RECURSIVE_SKEW: f64 = 0.81;
 /// A line that a routine touches more rarely than this is taken to miss each time, which keeps footprints small.
 const RAREST: f64 = 1e-4;
 /// So are the rarest lines of a footprint that would fill the largest cache more often than this.

@@ -13,7 +13,7 @@ use crate::map::{Arrival, EndKind};
 
 // These were fitted on the workloads of the benchmark.
 /// The probes of a path take about as long as this many of the program's instructions.
-const PROBE_LENGTH: f64 = 3.0;
+const PROBE_LENGTH: f64 = 2.0;
 /// Among other code a reading of the clock costs this much more than when it is calibrated, give or take the second.
 const READING_SURCHARGE: f64 = 0.3;
 const READING_ERROR: f64 = 0.7;

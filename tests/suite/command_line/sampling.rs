@@ -16,7 +16,7 @@ __attribute__((noipa)) int fill(char *it, long size) {
     memset(it, 1, size);
     return it[5];
 }
-__attribute__((noipa)) void spin(void) { for (long i = 0; i < 100000000; i++) sink += i; }
+__attribute__((noipa)) void spin(void) { for (long i = 1; i < 10000000; i++) sink += (sink | 99) / i; }
 int main(void) { touch(fresh()); spin(); return fill(fresh(), SIZE) - 1; }
 ";
 
