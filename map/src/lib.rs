@@ -4,6 +4,7 @@
 //! link-time addresses of the original.
 
 mod build_id;
+mod debug_link;
 mod debug_sections;
 mod location;
 mod mini_debug_info;
@@ -16,6 +17,7 @@ mod wire;
 use std::borrow::Cow;
 
 pub use build_id::{build_id, build_ids, masked_build_id};
+pub use debug_link::{DEBUG_LINK_SECTION, ORIGINAL_LINK_SECTION, debug_link_checksum, original_debug_link};
 pub use debug_sections::{DEBUG_EDITS_SECTION, DebugEdits, debug_section, inflated};
 pub use location::{Location, SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use mini_debug_info::mini_debug_info;

@@ -28,5 +28,5 @@ use eelrs_map::demangle;
 pub use eelrs_map::{printable, routine_name};
 pub use error::{Error, MergedFault, PixieFault, Result, SampleFault};
 pub use file::output;
-pub use image::{SourceMap, Symbols, has_line_tables, separate_debug_file};
+pub use image::{SYSTEM_DEBUG_DIRECTORY, SourceMap, Symbols, has_line_tables, separate_debug_file};
 pub use names::name_matches;

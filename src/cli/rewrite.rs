@@ -1,6 +1,7 @@
 //! `eelrs rewrite`.
 
 mod afl;
+mod debug_file;
 mod depfile;
 mod guide;
 mod list;
@@ -40,8 +41,8 @@ pub struct Args {
     /// Also write a Makefile rule with the files that each output was made from
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
-    /// For --debuggable: the debug file, or a directory of them; may be repeated
-    #[arg(long, value_name = "PATH", requires = "debuggable")]
+    /// The input's debug file, or a directory of them, for debuggers of the output; may be repeated
+    #[arg(long, value_name = "PATH")]
     debug_info: Vec<PathBuf>,
     #[command(flatten)]
     options: RewriteOptions,

@@ -20,7 +20,8 @@ use super::paths::path_of;
 use crate::file::map_file;
 use crate::map::{self, DebugEdits, build_id, build_ids, debug_section as section};
 
-const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+/// Where packages install their debug files.
+pub const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// What lines and inlined frames are made from.
 const SECTIONS: [SectionId; 11] = [
     SectionId::DebugAbbrev,
@@ -69,12 +70,8 @@ impl DebugInfo {
     /// For the binary `image` at `path`. `given` are files and directories to try first.
     pub fn find(image: &[u8], path: &Path, given: &[PathBuf]) -> Option<Self> {
         let binary = File::parse(image).ok()?;
-        let mut roots = Vec::new();
-        for root in given {
-            // The second is for a package that was unpacked there.
-            roots.extend([root.clone(), root.join(relative(Path::new(SYSTEM_DIRECTORY)))]);
-        }
-        roots.push(SYSTEM_DIRECTORY.into());
+        let mut roots = roots_of(given);
+        roots.push(SYSTEM_DEBUG_DIRECTORY.into());
 
         let (main, home) = if has_lines(&binary) {
             (DebugFile::default(), path.to_owned())
@@ -222,21 +219,23 @@ fn describes(candidate: &[u8], binary: &File<'_>) -> bool {
     if !has_lines(&file) && file.symbol_table().is_none() {
         return false;
     }
-    match (build_id(binary), binary.gnu_debuglink()) {
-        (Some(_), _) => build_ids(binary).iter().any(|id| build_id(&file) == Some(id)),
-        (None, Ok(Some((_, checksum)))) => {
-            let mut actual = flate2::Crc::new();
-            actual.update(candidate);
-            actual.sum() == checksum
-        }
-        _ => false,
+    if build_id(binary).is_some() {
+        return build_ids(binary).iter().any(|id| build_id(&file) == Some(id));
     }
+    map::original_debug_link(binary).is_some_and(|(_, checksum)| map::debug_link_checksum(candidate) == checksum)
 }
 
-/// The file that has the DWARF which was split off the binary `image`, which is at `path`. `given` are files and
-/// directories to try first.
-pub fn separate_debug_file(image: &[u8], path: &Path, given: &[PathBuf]) -> Option<Mmap> {
-    DebugInfo::find(image, path, given)?.main.separate
+/// The contents and the path of the file that has the line tables which were split off the binary `image`, which is at
+/// `path`. It is looked for beside that, and in the `given` files and directories.
+pub fn separate_debug_file(image: &[u8], path: &Path, given: &[PathBuf]) -> Option<(Mmap, PathBuf)> {
+    let binary = File::parse(image).ok().filter(|binary| !has_lines(binary))?;
+    let (file, path) = find_debug_file(&binary, path, &roots_of(given))?;
+    Some((file.separate.filter(|bytes| has_line_tables(bytes))?, path))
+}
+
+fn roots_of(given: &[PathBuf]) -> Vec<PathBuf> {
+    // The second is for a package that was unpacked there.
+    given.iter().flat_map(|root| [root.clone(), root.join(relative(Path::new(SYSTEM_DEBUG_DIRECTORY)))]).collect()
 }
 
 /// Whether the ELF file `image` itself has line tables.
@@ -250,7 +249,7 @@ fn find_debug_file(binary: &File<'_>, path: &Path, roots: &[PathBuf]) -> Option<
     for id in build_ids(binary) {
         paths.extend(by_build_id(&id, roots));
     }
-    if let Ok(Some((link, _))) = binary.gnu_debuglink()
+    if let Some((link, _)) = map::original_debug_link(binary)
         && let Some(name) = path_of(link).file_name()
     {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
@@ -320,7 +319,7 @@ impl<'a> SupplementLink<'a> {
         paths.extend(by_build_id(self.id, roots));
         paths.extend_from_slice(roots);
         // The link says where a package would install the file, and the package may only have been unpacked.
-        let installed = self.path.strip_prefix(SYSTEM_DIRECTORY).unwrap_or(relative(self.path));
+        let installed = self.path.strip_prefix(SYSTEM_DEBUG_DIRECTORY).unwrap_or(relative(self.path));
         for directory in roots.iter().map(PathBuf::as_path).chain(home.ancestors().skip(1)) {
             paths.extend([directory.join(installed), directory.join(self.path.file_name()?)]);
         }

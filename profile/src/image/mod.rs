@@ -18,7 +18,7 @@ use memmap2::Mmap;
 
 use crate::map::{IDENTITY_OFFSET, Location};
 pub(crate) use debug::{DebugInfo, Reader, hexadecimal, is_debug_file_of};
-pub use debug::{has_line_tables, separate_debug_file};
+pub use debug::{SYSTEM_DEBUG_DIRECTORY, has_line_tables, separate_debug_file};
 pub(crate) use gaps::Gaps;
 pub use paths::SourceMap;
 pub(crate) use paths::{path_of, tidy};

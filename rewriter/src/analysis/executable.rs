@@ -11,12 +11,13 @@ pub struct Executable<'a> {
     pub(crate) analysis: Analysis<'a>,
 }
 
-/// The wish that a debugger can show variables and stop at every line. Probes then leave frames as they are, overwrite
-/// only temporaries, and copy each block once where they can.
-#[derive(Clone, Copy, Default)]
-pub struct Debugging<'a> {
-    /// The file that has the DWARF, if that has been split off.
-    pub separate_file: Option<&'a [u8]>,
+/// The file that has the DWARF which was split off an executable.
+#[derive(Clone, Copy)]
+pub struct DebugFile<'a> {
+    /// Its contents.
+    pub bytes: &'a [u8],
+    /// The name of a file beside the output that is to take its place. Without one, the output itself gets the DWARF.
+    pub successor: Option<&'a [u8]>,
 }
 
 impl<'a> Executable<'a> {
@@ -31,9 +32,15 @@ impl<'a> Executable<'a> {
         Ok(Self { analysis: Analysis::of(program)? })
     }
 
-    /// Has rewrites of it respect this wish.
-    pub fn set_debugging(&mut self, debugging: Debugging<'a>) {
-        self.analysis.debugging = Some(debugging);
+    /// Lets a debugger show variables and stop at every line. Probes then leave frames as they are, overwrite only
+    /// temporaries, and copy each block once where they can.
+    pub fn make_debuggable(&mut self) {
+        self.analysis.is_debuggable = true;
+    }
+
+    /// Has rewrites describe the new code after this file.
+    pub fn set_debug_file(&mut self, file: DebugFile<'a>) {
+        self.analysis.debug_file = Some(file);
     }
 
     /// The name of its target, such as `x86_64`.

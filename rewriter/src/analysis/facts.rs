@@ -225,5 +225,5 @@ fn borrowable(routine: Routine<'_>) -> RegSet {
     let stack_home: RegSet = abi.registers.stack_home.iter().map(|home| home.register).collect();
     let free = !(of_callers | abi.registers.stack_pointer | stack_home);
     // A debugger shows variables long after the program has last used them.
-    if routine.analysis.debugging.is_some() { free & abi.convention.temporaries } else { free }
+    if routine.analysis.is_debuggable { free & abi.convention.temporaries } else { free }
 }

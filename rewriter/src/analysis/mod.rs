@@ -41,7 +41,7 @@ pub use copies::{BlockCopy, Copies};
 pub(crate) use discovery::survey::Origin;
 pub(crate) use discovery::{Found, Survey};
 pub use doubt::Doubt;
-pub use executable::{Debugging, Executable};
+pub use executable::{DebugFile, Executable};
 pub use facts::RoutineFacts;
 pub(crate) use facts::{Facts, WaitingFacts};
 pub use flow::Dispatch;
@@ -69,7 +69,8 @@ pub(crate) struct Analysis<'a> {
     pub(crate) recovery: Recovery,
     pub(crate) attributes: RoutineMap<Attributes>,
     pub(crate) summaries: Summaries,
-    pub(crate) debugging: Option<Debugging<'a>>,
+    pub(crate) is_debuggable: bool,
+    pub(crate) debug_file: Option<DebugFile<'a>>,
     stacks: stack::Stacks,
     /// The entries that the file exports, by name.
     own_symbols: OnceLock<FxHashMap<String, Addr>>,
@@ -94,8 +95,19 @@ impl<'a> Analysis<'a> {
             || Summaries::new(&program, &survey, &routines),
             || stack::Stacks::new(&program, &survey, &routines),
         );
-        let (debugging, own_symbols) = (None, OnceLock::new());
-        Ok(Self { program, survey, routines, recovery, attributes, summaries, debugging, stacks, own_symbols })
+        let (is_debuggable, debug_file, own_symbols) = Default::default();
+        Ok(Self {
+            program,
+            survey,
+            routines,
+            recovery,
+            attributes,
+            summaries,
+            is_debuggable,
+            debug_file,
+            stacks,
+            own_symbols,
+        })
     }
 
     pub(crate) fn may_return_again(&self, callee: Callee) -> bool {

@@ -64,6 +64,10 @@ pub(super) struct UnitCode<'a> {
 }
 
 impl<'a> Copies<'a> {
+    pub fn fragments(&self) -> &[FragmentCopy] {
+        &self.fragments
+    }
+
     pub fn new(mut fragments: Vec<FragmentCopy>, address_map: &'a AddressMap) -> Self {
         fragments.sort_unstable_by_key(|fragment| fragment.original.start);
         Self { fragments, address_map }
@@ -151,7 +155,7 @@ impl<'a> UnitCode<'a> {
                 *reached = reach;
             }
         }
-        let is_for_stepping = executable.analysis.debugging.is_some();
+        let is_for_stepping = executable.analysis.is_debuggable;
         Self { fragments, is_for_stepping, visits_left: Cell::new(VISITS_PER_PIECE * pieces.len()), pieces, by_old }
     }
 
@@ -211,7 +215,7 @@ fn mark_lead_ins(routine: Routine<'_>, pieces: &mut [Piece]) {
     // Where blocks have versions, several may share the copy of a successor.
     let is_only_fallen_into = |block: BlockId| {
         let falls = matches!(*graph.edges_to(block), [edge] if graph[edge].kind == EdgeKind::Next);
-        routine.analysis.debugging.is_some() && falls && graph[block].entrances.is_empty()
+        routine.analysis.is_debuggable && falls && graph[block].entrances.is_empty()
     };
     for index in 1..pieces.len().saturating_sub(1) {
         let [before, piece, after] = [index - 1, index, index + 1].map(|index| pieces[index]);

@@ -41,10 +41,15 @@ impl From<gimli::Error> for Skipped {
     }
 }
 
-/// The sections that take the place of the file's own. Empty if it has no line tables. `patched` are the bytes of the
-/// original that have been replaced, sorted.
-pub(crate) fn describe(executable: &Executable<'_>, copies: &Copies<'_>, patched: &[Range<Addr>]) -> Vec<Unloaded> {
-    let Some(sections) = Sections::read(executable) else { return Vec::new() };
+/// The sections that take the place of the file's own, or of those in its `debug_file`. Empty if there are no line tables.
+/// `patched` are the bytes of the original that have been replaced, sorted.
+pub(crate) fn describe<'a>(
+    executable: &Executable<'a>,
+    debug_file: Option<&'a [u8]>,
+    copies: &Copies<'_>,
+    patched: &[Range<Addr>],
+) -> Vec<Unloaded> {
+    let Some(sections) = Sections::read(executable, debug_file) else { return Vec::new() };
     let dwarf = sections.dwarf();
     let mut headers = Vec::new();
     let mut units = dwarf.units();

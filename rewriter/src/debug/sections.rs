@@ -47,13 +47,12 @@ struct Growing {
 }
 
 impl<'a> Sections<'a> {
-    pub fn read(executable: &Executable<'a>) -> Option<Self> {
-        let (image, debugging) = (executable.image(), executable.analysis.debugging);
-        let separate = debugging.and_then(|debugging| debugging.separate_file);
+    pub fn read(executable: &Executable<'a>, separate: Option<&'a [u8]>) -> Option<Self> {
+        let image = executable.image();
         let file = File::parse(separate.unwrap_or(image.bytes)).ok()?;
         map::debug_section(&file, SectionId::DebugLine.name())?;
         let mut ids = READ.to_vec();
-        ids.extend(READ_FOR_VARIABLES.into_iter().filter(|_| debugging.is_some()));
+        ids.extend(READ_FOR_VARIABLES.into_iter().filter(|_| executable.analysis.is_debuggable));
         let read = |id: SectionId| match map::debug_section(&file, id.name()) {
             Some(section) => Some((id, map::inflated(section.compressed_data().ok()?)?)),
             None => Some((id, Cow::default())),

@@ -1,6 +1,6 @@
 //! Where variables are in the new code. A debugger is to show the original's value or none.
 //!
-//! A [debuggable](crate::analysis::Debugging) rewrite keeps frames as they are, and overwrites only temporaries that are
+//! A [debuggable](crate::Executable::make_debuggable) rewrite keeps frames as they are, and overwrites only temporaries that are
 //! dead. So an old location holds at each copied instruction, unless it names one of those. Inside a probe any register
 //! may be out on loan. In other rewrites only variables with a fixed address or value have a location.
 
@@ -64,7 +64,7 @@ impl<'s> Variables<'s> {
         ranges: &[Range<Addr>],
         writer: &mut Writer,
     ) -> Result<Frame> {
-        if self.executable.analysis.debugging.is_none() || copy.has_grown {
+        if !self.executable.analysis.is_debuggable || copy.has_grown {
             return Ok(Frame::Hidden);
         }
         if function.has(gimli::DW_AT_frame_base) {

@@ -13,7 +13,7 @@ mod tool;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eelrs_map::{AddressMap, IDENTITY_OFFSET, ProgramMap};
+use eelrs_map::{IDENTITY_OFFSET, ProgramMap};
 use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -23,7 +23,6 @@ pub use self::profile::{Rewritten, profile};
 pub use self::tool::{Profiling, ToolError, ToolRewrite, movable};
 use crate::analysis::{Doubt, Facts, Routine, RoutineId, RoutineMap};
 use crate::edit::Edits;
-use crate::elf::Output;
 use crate::link::{self, Added, Extras, Runtime};
 use crate::probes::calls::Calls;
 use crate::probes::guards;
@@ -169,8 +168,7 @@ struct Linking<'a> {
 }
 
 struct Linked {
-    file: Output,
-    address_map: AddressMap,
+    files: link::Files,
     stored_map: Vec<u8>,
 }
 
@@ -199,7 +197,6 @@ impl Linking<'_> {
             added: self.added,
             trap_original: self.trap_original,
         };
-        let (file, address_map) = link::file(selection, objects, &extras)?;
-        Ok(Linked { file, address_map, stored_map: description })
+        Ok(Linked { files: link::file(selection, objects, &extras)?, stored_map: description })
     }
 }

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::analysis::{Doubt, Executable, Routine, RoutineId};
 use crate::edit::Edits;
 use crate::elf::Output;
+use crate::link::Files;
 use crate::link::Runtime;
 use crate::probes::guards;
 use crate::profiler::{Options, Plan, Profiler, stored_graph};
@@ -22,6 +23,8 @@ use crate::splice::{self, Object};
 pub struct Rewritten {
     /// The new file.
     pub file: Output,
+    /// What takes the place of the original's [debug file](crate::analysis::DebugFile::successor).
+    pub debug_file: Option<Output>,
     /// What it counts. Its routines have only their names, addresses, sizes and reasons to be left alone.
     pub map: ProgramMap,
     /// Where its new code comes from.
@@ -87,9 +90,9 @@ pub fn profile(
     let runtime = runtime.as_ref().map(|runtime| (runtime, profiler.state.config));
     let graphs = &profiler.table_of_graphs(&graphs);
     let linking = Linking { runtime, graphs, added: None, trap_original: options.trap_original };
-    let Linked { file, address_map, stored_map } =
+    let Linked { files: Files { file, debug_file, address_map }, stored_map } =
         linking.link(&selection, objects, &mut map, |map| map.encode_with(encoded))?;
-    Ok(Rewritten { file, map, address_map, probes, stored_map })
+    Ok(Rewritten { file, debug_file, map, address_map, probes, stored_map })
 }
 
 /// The helpers that `objects` call, sorted.

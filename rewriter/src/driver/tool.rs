@@ -156,6 +156,6 @@ impl ToolRewrite {
         let linking =
             Linking { runtime: Some((&self.runtime, self.state.config)), added: Some(added), ..Linking::default() };
         let mut map = ProgramMap { areas, ..ProgramMap::default() };
-        linking.link(selection, objects, &mut map, ProgramMap::encode).map(|linked| linked.file)
+        linking.link(selection, objects, &mut map, ProgramMap::encode).map(|linked| linked.files.file)
     }
 }

@@ -178,7 +178,7 @@ impl<'a> Extension<'a> {
     }
 
     /// The bytes of the extended file.
-    pub fn write(self, mut additions: Additions) -> Result<Output> {
+    pub fn write(&self, mut additions: Additions) -> Result<Output> {
         additions.sections.retain(|section| section.end() != section.address);
         self.check_layout(&additions.sections)?;
         let mut original = self.image.bytes.to_vec();

@@ -1,6 +1,7 @@
-//! The notes that have to change with the code: the build id, and the tracepoints of `sys/sdt.h`.
+//! The notes that have to change with the code: the build id, the debug link, and the tracepoints of `sys/sdt.h`.
 
 use eelrs_arch::{Addr, NewAddr};
+use eelrs_map as map;
 use object::Endianness;
 use object::elf::{self, NoteType};
 use object::read::elf::NoteIterator;
@@ -55,6 +56,16 @@ impl<'a> Image<'a> {
         let mut bytes = Vec::new();
         self.put_note(&mut bytes, (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID), id);
         Unloaded { is_note: true, ..Unloaded::new(".note.eelrs.original", bytes) }
+    }
+
+    /// A link to the debug file that has this `name` and these `contents`, and the original's link under another name.
+    pub(crate) fn debug_links(&self, name: &[u8], contents: &[u8]) -> [Unloaded; 2] {
+        let mut link = name.to_vec();
+        link.resize((name.len() + 1).next_multiple_of(4), 0);
+        self.format().put(&mut link, 4, map::debug_link_checksum(contents));
+        let old = self.headers.sections.iter().find(|it| it.name == map::DEBUG_LINK_SECTION.as_bytes());
+        let old = old.map_or(&[][..], |section| section.contents(self.bytes));
+        [Unloaded::new(map::DEBUG_LINK_SECTION, link), Unloaded::new(map::ORIGINAL_LINK_SECTION, old.into())]
     }
 
     pub(crate) fn tracepoints(&self) -> Vec<Tracepoint<'a>> {

@@ -7,41 +7,73 @@ use eelrs_map as map;
 use object::{Object as _, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::Executable;
+use crate::Result;
+use crate::analysis::{DebugFile, Executable};
 use crate::debug::{self, Copies, FragmentCopy};
-use crate::elf::{Additions, Extension, NewSymbol, SymbolKind};
+use crate::elf::{Additions, Extension, NewSymbol, Output, SymbolKind, Unloaded};
 
-/// Adds to `additions`, which already have their patches. `identity` is the map's.
-pub(super) fn add(
-    executable: &Executable<'_>,
-    extension: &Extension<'_>,
-    copies: &Copies<'_>,
-    identity: &[u8; 16],
-    additions: &mut Additions,
-) {
-    let image = executable.image();
-    let mut has_dwarf = false;
-    // DWARF is not shifted with the rest.
-    if extension.shift() == 0 {
+/// Describes the new code of one rewrite.
+pub(super) struct Describer<'d, 'a> {
+    pub executable: &'d Executable<'a>,
+    pub extension: &'d Extension<'a>,
+    pub copies: &'d Copies<'d>,
+    /// The map's.
+    pub identity: [u8; 16],
+}
+
+impl<'a> Describer<'_, 'a> {
+    /// Adds to `additions`, which already have their patches. Returns the output's debug file, if it is to have one.
+    ///
+    /// That is the output once more, with DWARF. A debugger must not get the original's instead: it would miss the new
+    /// code, and set breakpoints in the middle of the jumps that lead there.
+    pub fn add_to(&self, additions: &mut Additions) -> Result<Option<Output>> {
+        let image = self.executable.image();
+        let copies_of = |address| self.copies.around(address).map(|_| self.copies.of_instruction(address));
+        additions.unloaded.extend(image.moved_tracepoints(copies_of));
+        let build_id = image.build_id();
+        additions.patches.extend(build_id.map(|(address, id)| (address, map::masked_build_id(id, &self.identity))));
+
+        let debug_file = self.executable.analysis.debug_file;
+        let dwarf = self.dwarf(debug_file.map(|file| file.bytes), additions);
+        if dwarf.is_empty() {
+            additions.unloaded.extend(build_id.map(|(_, id)| image.note_of_original(id)));
+        }
+        let Some(DebugFile { bytes, successor: Some(name) }) = debug_file.filter(|_| !dwarf.is_empty()) else {
+            additions.unloaded.extend(dwarf);
+            self.add_symbols(debug_file.filter(|file| file.successor.is_none()).map(|file| file.bytes), additions);
+            return Ok(None);
+        };
+        let mut with_dwarf = additions.clone();
+        with_dwarf.unloaded.extend(dwarf);
+        with_dwarf.unloaded.push(Unloaded::removal(map::DEBUG_LINK_SECTION));
+        self.add_symbols(Some(bytes), &mut with_dwarf);
+        let mut successor = self.extension.write(with_dwarf)?;
+
+        additions.unloaded.extend(image.debug_links(name, successor.join()));
+        self.add_symbols(None, additions);
+        Ok(Some(successor))
+    }
+
+    fn dwarf(&self, debug_file: Option<&'a [u8]>, additions: &Additions) -> Vec<Unloaded> {
+        // DWARF is not shifted with the rest.
+        if self.extension.shift() != 0 {
+            return Vec::new();
+        }
         let mut patched: Vec<Range<Addr>> = Vec::new();
         patched.extend(additions.patches.iter().map(|(start, bytes)| *start..*start + bytes.len() as u64));
         patched.sort_unstable_by_key(|range| range.start);
-        let sections = debug::describe(executable, copies, &patched);
-        has_dwarf = !sections.is_empty();
-        additions.unloaded.extend(sections);
+        debug::describe(self.executable, debug_file, self.copies, &patched)
     }
-    let copies_of = |address| copies.around(address).map(|_| copies.of_instruction(address));
-    additions.unloaded.extend(image.moved_tracepoints(copies_of));
-    if let Some((address, id)) = image.build_id() {
-        additions.patches.push((address, map::masked_build_id(id, identity)));
-        additions.unloaded.extend((!has_dwarf).then(|| image.note_of_original(id)));
+
+    fn add_symbols(&self, debug_file: Option<&[u8]>, additions: &mut Additions) {
+        additions.symbols.splice(..0, symbols(self.executable, debug_file, self.copies.fragments()));
     }
 }
 
 /// Each copy gets the names of its original. They start behind the guard, so that every call meets a breakpoint on one.
-pub(super) fn symbols(executable: &Executable<'_>, fragments: &[FragmentCopy]) -> Vec<NewSymbol> {
+fn symbols(executable: &Executable<'_>, debug_file: Option<&[u8]>, fragments: &[FragmentCopy]) -> Vec<NewSymbol> {
     let (program, mut symbols) = (&executable.analysis.program, Vec::new());
-    let split_off = names_in_debug_file(executable);
+    let split_off = names_in_debug_file(debug_file);
     for FragmentCopy { original, new, entry, .. } in fragments {
         let all = program.image.symbols();
         let here = all[all.partition_point(|it| it.address < original.start)..].iter();
@@ -65,9 +97,8 @@ pub(super) fn symbols(executable: &Executable<'_>, fragments: &[FragmentCopy]) -
 }
 
 /// A debugger no longer reads that file, once the output has DWARF of its own.
-fn names_in_debug_file<'a>(executable: &Executable<'a>) -> FxHashMap<Addr, Vec<&'a str>> {
+fn names_in_debug_file(bytes: Option<&[u8]>) -> FxHashMap<Addr, Vec<&str>> {
     let mut names: FxHashMap<Addr, Vec<&str>> = FxHashMap::default();
-    let bytes = executable.analysis.debugging.and_then(|debugging| debugging.separate_file);
     if let Some(Ok(file)) = bytes.map(object::File::parse) {
         for symbol in file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Text) {
             let name = symbol.name().ok().and_then(|name| name.split('@').next()).filter(|name| !name.is_empty());

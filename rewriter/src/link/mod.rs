@@ -18,6 +18,7 @@ use eelrs_map::{self as map, AddressMap};
 use eelrs_runtime::interface::Config;
 pub use runtime::Runtime;
 
+use self::descriptions::Describer;
 use self::layout::Layout;
 use crate::debug::{Copies, FragmentCopy};
 use crate::elf::{Additions, Exports, Extension, Image, NewSection, Output, Role, Unloaded};
@@ -49,13 +50,17 @@ pub(crate) struct Extras<'a> {
     pub trap_original: bool,
 }
 
+/// What linking makes.
+pub(crate) struct Files {
+    pub file: Output,
+    /// What takes the place of the original's debug file.
+    pub debug_file: Option<Output>,
+    pub address_map: AddressMap,
+}
+
 /// The rewritten file. `objects` are those of every routine that is copied, in the order that they are to have, and
 /// then any stubs and any helpers.
-pub(crate) fn file(
-    selection: &Selection<'_>,
-    mut objects: Vec<Object>,
-    extras: &Extras<'_>,
-) -> Result<(Output, AddressMap)> {
+pub(crate) fn file(selection: &Selection<'_>, mut objects: Vec<Object>, extras: &Extras<'_>) -> Result<Files> {
     let program = &selection.executable.analysis.program;
     if let Some(snippet) = &extras.start {
         objects.insert(objects.partition_point(|it| it.as_helper.is_none()), splice::start(program, snippet)?);
@@ -75,12 +80,12 @@ pub(crate) fn file(
             text.parts.push(object.bytes);
         }
     }
-    additions.symbols.splice(..0, descriptions::symbols(selection.executable, &fragments));
-    let copies = Copies::new(fragments, &address_map);
-    descriptions::add(selection.executable, &extension, &copies, &extras.identity, &mut additions);
+    let (executable, copies) = (selection.executable, &Copies::new(fragments, &address_map));
+    let describer = Describer { executable, extension: &extension, copies, identity: extras.identity };
+    let debug_file = describer.add_to(&mut additions)?;
     address_map.shift(extension.shift());
     additions.unloaded.push(Unloaded::new(map::ORIGINS_SECTION, address_map.encode()));
-    Ok((extension.write(additions)?, address_map))
+    Ok(Files { file: extension.write(additions)?, debug_file, address_map })
 }
 
 /// The fragments of `object`, which is at `address`.

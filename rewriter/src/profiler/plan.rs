@@ -101,7 +101,7 @@ impl Plan {
 
 fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget {
     match &options.guide {
-        _ if routine.dispatch() == Dispatch::Anywhere || routine.analysis.debugging.is_some() => {
+        _ if routine.dispatch() == Dispatch::Anywhere || routine.analysis.is_debuggable => {
             Budget { size: 0, density: 0.0, share: 0.0 }
         }
         Some(guide) if weights.are_counts => {

@@ -508,6 +508,6 @@ impl Splicer<'_> {
 
     /// A line of source may be nothing but a `nop` or a jump, and a breakpoint on it needs an instruction.
     fn keeps_every_line(&self) -> bool {
-        self.routine.analysis.debugging.is_some()
+        self.routine.analysis.is_debuggable
     }
 }

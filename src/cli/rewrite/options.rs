@@ -10,14 +10,15 @@ use eelrs_profile::load::map_file;
 use eelrs_profile::map::ProgramMap;
 use eelrs_profile::render::text::{counted, grouped, percent};
 use eelrs_profile::report::Instrumented;
-use eelrs_profile::{Symbols, has_line_tables, separate_debug_file};
-use eelrs_rewriter::analysis::Debugging;
+use eelrs_profile::{SYSTEM_DEBUG_DIRECTORY, Symbols, has_line_tables, separate_debug_file};
+use eelrs_rewriter::analysis::DebugFile;
 use eelrs_rewriter::driver::{self, Rewritten};
 use eelrs_rewriter::profiler::{self, Detail, Metric, NOT_SELECTED, Trace};
 use eelrs_rewriter::{Executable, Routine};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
+use super::debug_file::Successor;
 use super::{afl, guide, selection};
 use crate::cli::names::{Names, matches};
 use crate::cli::output;
@@ -129,6 +130,7 @@ pub struct Program {
     pub rewritten: Rewritten,
     pub machine: &'static str,
     original: Metadata,
+    original_debug_file: Option<Metadata>,
 }
 
 impl RewriteOptions {
@@ -187,8 +189,16 @@ impl RewriteOptions {
             }
             return Ok(());
         }
-        let program = self.rewrite(input)?;
+        let successor = Successor::of(output).filter(|_| !self.debuggable);
+        let program = self.rewrite_with(input, successor.as_ref())?;
         prepare()?;
+        let debug_file = program.rewritten.debug_file.as_ref().zip(program.original_debug_file.as_ref());
+        if let Some((successor, (contents, predecessor))) = successor.as_ref().zip(debug_file) {
+            successor.write(contents, predecessor)?;
+            if !self.quiet {
+                output::message(&format!("{}: its debug file, for debuggers", successor.path.display()));
+            }
+        }
         program.write(output)?;
         self.announce(output, &program, (!output::is_in_place(input, output)).then_some(input));
         Ok(())
@@ -258,18 +268,29 @@ impl RewriteOptions {
     }
 
     pub fn rewrite(&self, input: &Path) -> Result<Program> {
+        self.rewrite_with(input, None)
+    }
+
+    fn rewrite_with(&self, input: &Path, successor: Option<&Successor>) -> Result<Program> {
         let options = self.profiler_options()?;
         let name = || input.display().to_string();
         let (bytes, original) = (map_file(input).with_context(name)?, fs::metadata(input).with_context(name)?);
         let bar = if self.quiet { ProgressBar::hidden() } else { progress_bar() };
-        let debug_file = self.debuggable.then(|| separate_debug_file(&bytes, input, &self.debug_paths)).flatten();
+        // The system's debug files are large, and seldom wanted.
+        let mut debug_paths = self.debug_paths.clone();
+        debug_paths.extend(self.debuggable.then(|| SYSTEM_DEBUG_DIRECTORY.into()));
+        let wants_debug_file = self.debuggable || successor.is_some();
+        let debug_file = wants_debug_file.then(|| separate_debug_file(&bytes, input, &debug_paths)).flatten();
         let mut executable = Executable::parse(&bytes).with_context(name)?;
+        if let Some((bytes, _)) = &debug_file {
+            executable.set_debug_file(DebugFile { bytes, successor: successor.map(Successor::name) });
+        }
         if self.debuggable {
-            if !self.is_for_any_file && !has_line_tables(debug_file.as_deref().unwrap_or(&bytes)) {
+            if !self.is_for_any_file && debug_file.is_none() && !has_line_tables(&bytes) {
                 let advice = "build it with -g, or name its debug file with `eelrs rewrite --debug-info`";
                 output::warning(&format!("{} has no DWARF, so a debugger will show no variables; {advice}", name()));
             }
-            executable.set_debugging(Debugging { separate_file: debug_file.as_deref() });
+            executable.make_debuggable();
         }
         let picks_by_name = self.select.is_some() || !self.only.is_empty() || !self.skip.is_empty();
         let symbols = if picks_by_name { Symbols::find(&bytes, input) } else { Symbols::default() };
@@ -297,7 +318,8 @@ impl RewriteOptions {
         if self.strict {
             require_all_instrumented(&rewritten.map).with_context(name)?;
         }
-        Ok(Program { rewritten, machine: executable.machine(), original })
+        let original_debug_file = debug_file.as_ref().map(|(_, path)| fs::metadata(path)).transpose()?;
+        Ok(Program { rewritten, machine: executable.machine(), original, original_debug_file })
     }
 
     fn has(&self, mode: Mode) -> bool {

@@ -172,6 +172,28 @@ fn a_core_file_shows_the_crash_with_a_debug_file_that_was_split_off() {
 }
 
 #[test]
+fn a_debug_file_that_was_split_off_gets_a_successor_and_stays_out_of_the_output() {
+    let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
+    for build in ["gcc -O2", "clang-19 -O0", "clang-19 -O2 -Wl,--build-id=none"] {
+        bench.run(&format!(
+            "{build} -g stops.c -o old; objcopy --only-keep-debug old old.debug; chmod 600 old.debug
+             objcopy --strip-all --add-gnu-debuglink old.debug old; eelrs rewrite -q old -o new"
+        ));
+        let stops = |it| {
+            let breaks = r#"-ex 'dprintf main,"<main>\n"' -ex 'dprintf scaled,"<scaled>\n"'"#;
+            let output = bench.run(&format!("{GDB} {breaks} -ex run ./{it}"));
+            assert!(output.contains("exited normally"), "{build}: {output}");
+            ["<main>", "<scaled>"].map(|mark| output.matches(mark).count())
+        };
+        assert!(stops("old") > [1, 0] && stops("new") == stops("old"), "{build}");
+        assert_eq!(bench.run("grep -c -e scaled -e stops.c new || stat -c %a new.eelrs.debug"), "0\n600\n");
+        assert!(
+            bench.run("rm new.eelrs.debug; eelrs report profiles --view lines; rm -r profiles").contains("stops.c:")
+        );
+    }
+}
+
+#[test]
 fn lldb_shows_the_same() {
     let Some(bench) = Bench::with(&["lldb-19", "clang-19"]) else { return };
     let (line, wanted) = (bench.marked_lines("stops.c")[1], Regex::new(r"(?m)^\(int\) .*|`\w+|stops.c:\d+").unwrap());

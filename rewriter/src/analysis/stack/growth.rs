@@ -86,7 +86,7 @@ impl Analysis<'_> {
         let growth = i64::from(program.abi().frame_growth?);
         // Debuggers and tracers find variables by their distance from the frame's end.
         let is_traced = routine.fragments().iter().any(|fragment| program.has_tracepoint_in(fragment));
-        if (self.debugging.is_some() || is_traced) && !routine.has_switch() {
+        if (self.is_debuggable || is_traced) && !routine.has_switch() {
             return None;
         }
         let recursion = self.stacks.neighbours.recursion.get_or_init(|| find_recursion(routine))[id];
