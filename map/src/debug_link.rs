@@ -14,10 +14,13 @@ pub fn debug_link_checksum(contents: &[u8]) -> u32 {
     checksum.sum()
 }
 
-/// The name and the checksum of the debug file that describes the original of `file`.
-pub fn original_debug_link<'a>(file: &File<'a>) -> Option<(&'a [u8], u32)> {
-    let section = file.section_by_name(ORIGINAL_LINK_SECTION).or_else(|| file.section_by_name(DEBUG_LINK_SECTION))?;
-    let link = section.data().ok()?;
+/// The names and checksums of the debug files of `file`: the original's, and then its own.
+pub fn debug_links<'a>(file: &File<'a>) -> impl Iterator<Item = (&'a [u8], u32)> {
+    [ORIGINAL_LINK_SECTION, DEBUG_LINK_SECTION].map(|section| link_in(file, section)).into_iter().flatten()
+}
+
+fn link_in<'a>(file: &File<'a>, section: &str) -> Option<(&'a [u8], u32)> {
+    let link = file.section_by_name(section)?.data().ok()?;
     let length = link.iter().position(|&byte| byte == 0)?;
     let checksum = *link.get((length + 1).next_multiple_of(4)..)?.first_chunk()?;
     let checksum = if file.is_little_endian() { u32::from_le_bytes(checksum) } else { u32::from_be_bytes(checksum) };

@@ -17,11 +17,11 @@ mod wire;
 use std::borrow::Cow;
 
 pub use build_id::{build_id, build_ids, masked_build_id};
-pub use debug_link::{DEBUG_LINK_SECTION, ORIGINAL_LINK_SECTION, debug_link_checksum, original_debug_link};
+pub use debug_link::{DEBUG_LINK_SECTION, ORIGINAL_LINK_SECTION, debug_link_checksum, debug_links};
 pub use debug_sections::{DEBUG_EDITS_SECTION, DebugEdits, debug_section, inflated};
 pub use location::{Location, SHIFT_SECTION, UNSHIFTED_SUFFIX, encode_shift, stored_shift};
 pub use mini_debug_info::mini_debug_info;
-pub use names::{GUARD_SUFFIX, base_name, demangle, lasting_name, printable, routine_name};
+pub use names::{GUARD_PREFIX, base_name, demangle, lasting_name, printable, routine_name};
 pub use numbering::{Numbering, Path};
 pub use origins::{AddressMap, Copied, ORIGINS_SECTION, Origins};
 pub use storage::{ALIGNMENT, DecodeError, EncodedRoutine, IDENTITY_OFFSET, MAGIC, SECTION, stored_identity};

@@ -5,8 +5,9 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::DemangleOptions;
 
-/// Ends the symbol of the guard before a copy, which only calls from outside the new code run.
-pub const GUARD_SUFFIX: &str = ".eelrs_guard";
+/// Starts the symbol of the guard before a copy, which only calls from outside the new code run. With a suffix, GDB
+/// would take it for a clone, and stop there too.
+pub const GUARD_PREFIX: &str = "eelrs_guard.";
 
 /// Longer symbols stay mangled.
 const MAX_SYMBOL: usize = 4096;

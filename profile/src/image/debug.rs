@@ -222,7 +222,7 @@ fn describes(candidate: &[u8], binary: &File<'_>) -> bool {
     if build_id(binary).is_some() {
         return build_ids(binary).iter().any(|id| build_id(&file) == Some(id));
     }
-    map::original_debug_link(binary).is_some_and(|(_, checksum)| map::debug_link_checksum(candidate) == checksum)
+    map::debug_links(binary).any(|(_, checksum)| map::debug_link_checksum(candidate) == checksum)
 }
 
 /// The contents and the path of the file that has the line tables which were split off the binary `image`, which is at
@@ -249,9 +249,8 @@ fn find_debug_file(binary: &File<'_>, path: &Path, roots: &[PathBuf]) -> Option<
     for id in build_ids(binary) {
         paths.extend(by_build_id(&id, roots));
     }
-    if let Some((link, _)) = map::original_debug_link(binary)
-        && let Some(name) = path_of(link).file_name()
-    {
+    for (link, _) in map::debug_links(binary) {
+        let Some(name) = path_of(link).file_name() else { continue };
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         let home = directory_of(&path);
         for directory in roots.iter().map(PathBuf::as_path).chain([home]) {

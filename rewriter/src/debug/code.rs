@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Result, Skipped};
 use crate::analysis::{Executable, Program, Routine, RoutineId};
+use crate::ranges;
 
 /// A unit may visit each of its pieces this many times. Real ones nest scopes and variables a few hundred deep.
 const VISITS_PER_PIECE: usize = 4096;
@@ -169,6 +170,14 @@ impl<'a> UnitCode<'a> {
         Ok(pieces.filter(move |piece| piece.old >= start || piece.old_end() > start))
     }
 
+    /// The next instruction of the fragment around `address` that starts a piece, and is not `patched`.
+    pub fn first_start_after(&self, address: Addr, patched: &[Range<Addr>]) -> Option<Addr> {
+        let end = self.around(address)?.original.end;
+        let start_of = |&(index, _): &(u32, Addr)| self.pieces[index as usize].old;
+        let later = &self.by_old[self.by_old.partition_point(|piece| start_of(piece) <= address)..];
+        later.iter().map(start_of).take_while(|&start| start < end).find(|&start| !ranges::contain(patched, start))
+    }
+
     /// The copy of the fragment that holds `address`, if it is this unit's.
     pub fn around(&self, address: Addr) -> Option<&'a FragmentCopy> {
         let index = self.fragments.partition_point(|(fragment, _)| fragment.original.end <= address);
@@ -223,6 +232,11 @@ fn mark_lead_ins(routine: Routine<'_>, pieces: &mut [Piece]) {
             && [before.old_end(), after.old] == [piece.old; 2]
             && graph.block_at(piece.old).is_none_or(is_only_fallen_into);
     }
+}
+
+/// Whether one of the [tidy] `ranges` has `address`.
+pub(super) fn holds(ranges: &[Range<NewAddr>], address: NewAddr) -> bool {
+    ranges.get(ranges.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
 }
 
 /// Sorts `ranges`, joins those that touch, and drops those that are empty.

@@ -12,6 +12,7 @@ use super::{Reader, Result};
 /// Bytes to put at an offset of an old section.
 pub(super) type Edit = (SectionId, usize, SmallVec<[u8; 16]>);
 
+#[derive(Clone)]
 pub(super) struct OldEntry<'u, 'a> {
     pub unit: UnitRef<'u, Reader<'a>>,
     /// In `.debug_info`.

@@ -145,6 +145,11 @@ impl<'u, 'a> OldLines<'u, 'a> {
             } else if begun != fragment {
                 table.push(Row { discriminator: 0, ..row.continued() });
                 begun = fragment;
+                // A short function may have no further row.
+                if let Some(next) = code.first_start_after(address, patched) {
+                    table.push(Row { address: next.0, ends_prologue: true, ..table.last.unwrap_or(row) });
+                    passed = fragment;
+                }
             } else if passed != fragment && Some(address) != fragment && !ranges::contain(patched, address) {
                 table.push(Row { address: row.address, ends_prologue: true, ..table.last.unwrap_or(row) });
                 passed = fragment;
@@ -163,8 +168,14 @@ fn prologue_end(fragment: &FragmentCopy, pieces: &[Piece], rows: &[Row], is_unop
     let start = fragment.original.start;
     // Until the second row, arguments have not yet been stored where their entries say.
     let second = || rows.iter().find(|row| is_unoptimised && row.address > start.0 && !row.ends_sequence);
-    let row = *rows.iter().find(|row| row.ends_prologue).or_else(second).or(group_at(rows, start).last())?;
-    let (end, copied) = (Addr(row.address), || pieces.iter().enumerate().filter(|(_, piece)| !piece.is_added()));
+    let copied = || pieces.iter().enumerate().filter(|(_, piece)| !piece.is_added());
+    // After a branch, as that of a variadic function, the place may have versions, and a debugger would stop in only one.
+    let has_one_copy = |row: &&Row| {
+        copied().filter(|(_, piece)| (piece.old..piece.old_end()).contains(&Addr(row.address))).nth(1).is_none()
+    };
+    let stated = rows.iter().find(|row| row.ends_prologue).or_else(second);
+    let row = *stated.filter(has_one_copy).or(group_at(rows, start).last())?;
+    let end = Addr(row.address);
     let holds = |piece: &Piece| (piece.old..piece.old_end()).contains(&end) || end <= start;
     if let Some((index, piece)) = copied().find(|(_, piece)| holds(piece)) {
         let address = if end <= piece.old { start_of(pieces, index) } else { piece.place_of(end).0 };

@@ -10,6 +10,7 @@ mod calls;
 mod code;
 mod entry;
 mod lines;
+mod rust_names;
 mod scopes;
 mod sections;
 mod unit;

@@ -16,6 +16,8 @@ use crate::analysis::Executable;
 /// Inlined calls nest a few hundred deep at the most.
 const MAX_DEPTH: isize = 4096;
 
+const SCOPES: [gimli::DwTag; 2] = [gimli::DW_TAG_inlined_subroutine, gimli::DW_TAG_lexical_block];
+
 /// What is copied from the entry of an inlined call.
 const OF_INLINED_CALL: [gimli::DwAt; 5] = [
     gimli::DW_AT_abstract_origin,
@@ -32,6 +34,17 @@ pub(super) struct Scopes<'s> {
     writer: &'s mut Writer,
     variables: Variables<'s>,
     cleared: Vec<Edit>,
+}
+
+/// Where a further version of an inlined call starts.
+///
+/// A debugger stops at one place for each entry, so this byte gets entries of its own, which follow that of the call.
+struct SideEntrance<'u, 'a> {
+    /// That of the call's old entry.
+    depth: isize,
+    at: NewAddr,
+    /// The call, and those within it that have this byte too.
+    calls: Vec<OldEntry<'u, 'a>>,
 }
 
 /// What the old entries have shown.
@@ -54,6 +67,8 @@ enum Descent {
     Into(Open),
     /// They go to its parent.
     Through,
+    /// They have no new code, but old scopes among them lose theirs, as their parent has.
+    Clearing,
     Past,
 }
 
@@ -93,29 +108,58 @@ impl<'s> Scopes<'s> {
         let function = OldEntry::read(unit, &mut entries, offset.0, abbreviation)?;
         let Some((outermost, frame)) = self.open_function(&function)? else { return Ok(()) };
 
-        let (mut open, mut skipped_from) = (vec![outermost], isize::MAX);
+        let (mut open, mut sides, mut skipped_from) = (vec![outermost], Vec::new(), isize::MAX);
+        let mut clears_skipped = false;
         while !entries.is_empty() && entries.next_depth() > 0 {
             let (offset, depth) = (entries.next_offset().0, entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
             if depth > skipped_from {
-                entries.skip_attributes(abbreviation.attributes())?;
+                if clears_skipped && SCOPES.contains(&abbreviation.tag()) {
+                    let entry = OldEntry::read(unit, &mut entries, offset, abbreviation)?;
+                    self.clear(&entry, &entry.ranges()?)?;
+                } else {
+                    // A nested function has its own turn.
+                    clears_skipped &= abbreviation.tag() != gimli::DW_TAG_subprogram;
+                    entries.skip_attributes(abbreviation.attributes())?;
+                }
                 continue;
             }
-            while open.pop_if(|scope| scope.depth >= depth).is_some() {
-                self.writer.end_children();
+            while let Some(scope) = open.pop_if(|scope| scope.depth >= depth) {
+                self.close(&scope, &mut sides);
             }
             let entry = OldEntry::read(unit, &mut entries, offset, abbreviation)?;
             skipped_from = isize::MAX;
-            match self.child(&entry, depth, &open[open.len() - 1], frame)? {
+            match self.child(&entry, depth, &open[open.len() - 1], frame, &mut sides)? {
                 Descent::Into(scope) => open.push(scope),
                 Descent::Through => {}
-                Descent::Past => skipped_from = depth,
+                Descent::Clearing => (skipped_from, clears_skipped) = (depth, true),
+                Descent::Past => (skipped_from, clears_skipped) = (depth, false),
             }
         }
-        for _ in open {
-            self.writer.end_children();
+        for scope in open.iter().rev() {
+            self.close(scope, &mut sides);
         }
         Ok(())
+    }
+
+    fn close(&mut self, scope: &Open, sides: &mut Vec<SideEntrance<'_, '_>>) {
+        self.writer.end_children();
+        while let Some(SideEntrance { at, calls, .. }) = sides.pop_if(|side| side.depth == scope.depth) {
+            for call in &calls {
+                self.begin_scope(call, std::slice::from_ref(&(at..at + 1)));
+            }
+            for _ in calls {
+                self.writer.end_children();
+            }
+        }
+    }
+
+    fn begin_scope(&mut self, entry: &OldEntry<'_, '_>, ranges: &[Range<NewAddr>]) {
+        for name in OF_INLINED_CALL {
+            entry.copy(name, self.writer);
+        }
+        self.writer.code(ranges);
+        self.writer.entry(entry.tag, Children::Yes);
     }
 
     fn open_function(&mut self, function: &OldEntry<'_, '_>) -> Result<Option<(Open, Frame)>> {
@@ -151,11 +195,18 @@ impl<'s> Scopes<'s> {
         Ok(Some((Open { depth: 0, old, new }, frame)))
     }
 
-    fn child(&mut self, entry: &OldEntry<'_, '_>, depth: isize, parent: &Open, frame: Frame) -> Result<Descent> {
+    fn child<'u, 'a>(
+        &mut self,
+        entry: &OldEntry<'u, 'a>,
+        depth: isize,
+        parent: &Open,
+        frame: Frame,
+        sides: &mut Vec<SideEntrance<'u, 'a>>,
+    ) -> Result<Descent> {
         match entry.tag {
-            gimli::DW_TAG_inlined_subroutine | gimli::DW_TAG_lexical_block => {
+            tag if SCOPES.contains(&tag) => {
                 if entry.has(gimli::DW_AT_low_pc) || entry.has(gimli::DW_AT_ranges) {
-                    return self.open_scope(entry, depth, parent);
+                    return self.open_scope(entry, depth, parent, sides);
                 }
                 return Ok(if entry.tag == gimli::DW_TAG_lexical_block { Descent::Through } else { Descent::Past });
             }
@@ -183,7 +234,13 @@ impl<'s> Scopes<'s> {
         Ok(Descent::Past)
     }
 
-    fn open_scope(&mut self, entry: &OldEntry<'_, '_>, depth: isize, parent: &Open) -> Result<Descent> {
+    fn open_scope<'u, 'a>(
+        &mut self,
+        entry: &OldEntry<'u, 'a>,
+        depth: isize,
+        parent: &Open,
+        sides: &mut Vec<SideEntrance<'u, 'a>>,
+    ) -> Result<Descent> {
         let old = entry.ranges()?.into_vec();
         self.clear(entry, &old)?;
         // A breakpoint on an inlined function goes to the start of its first range, which must not be a probe.
@@ -200,18 +257,26 @@ impl<'s> Scopes<'s> {
             }
         }
         code::tidy(&mut new);
-        let new = code::common(&new, &parent.new);
-        let Some(entrance) = entrance.filter(|_| !new.is_empty()) else { return Ok(Descent::Past) };
-
-        for name in OF_INLINED_CALL {
-            entry.copy(name, self.writer);
+        for side in sides.iter_mut().filter(|side| start.is_some() && code::holds(&new, side.at)) {
+            side.calls.push(entry.clone());
         }
+        let mut new = code::common(&new, &parent.new);
+        let Some(entrance) = entrance.filter(|_| !new.is_empty()) else { return Ok(Descent::Clearing) };
+        if let Some(start) = start {
+            for piece in self.code.within(&(start..start + 1))?.filter(|piece| !piece.is_added()).skip(1) {
+                let at = piece.place_of(start);
+                if code::holds(&new, at) {
+                    new = code::common(&new, &[NewAddr(0)..at, at + 1..NewAddr(u64::MAX)]);
+                    sides.push(SideEntrance { depth, at, calls: vec![entry.clone()] });
+                }
+            }
+        }
+
         let mut listed = new.clone();
         if let Some(index) = listed.iter().position(|range| range.contains(&entrance)) {
             listed[..=index].rotate_right(1);
         }
-        self.writer.code(&listed);
-        self.writer.entry(entry.tag, Children::Yes);
+        self.begin_scope(entry, &listed);
         Ok(Descent::Into(Open { depth, old, new }))
     }
 

@@ -10,7 +10,7 @@ use super::entry::{Edit, OldEntry};
 use super::lines::OldLines;
 use super::scopes::Scopes;
 use super::writer::{Children, Writer, Written};
-use super::{Reader, Result, Skipped};
+use super::{Reader, Result, Skipped, rust_names};
 use crate::analysis::Executable;
 
 /// GDB stops at the very entry of what GCC has optimised, which here would be in a probe. With another producer it stops
@@ -81,6 +81,9 @@ pub(super) fn describe<'a>(
     }
     let scopes = if can_refer { &mut writer } else { &mut Writer::new(format, false) };
     let found = Scopes::new(executable, copies, &code, scopes).write_all(unit)?;
+    if root.value(gimli::DW_AT_language) == Some(AttributeValue::Language(gimli::DW_LANG_Rust)) {
+        rust_names::write_all(unit, scopes)?;
+    }
     writer.end_children();
 
     Ok(AddedUnit {

@@ -83,7 +83,7 @@ fn symbols(executable: &Executable<'_>, debug_file: Option<&[u8]>, fragments: &[
             .extend(functions.map(|it| &*it.name).chain(split_off.get(&original.start).into_iter().flatten().copied()));
         let best = names.first().map_or_else(|| map::routine_name(None, original.start.0), |&name| name.into());
         if *entry > new.start {
-            let name = format!("{best}{}", map::GUARD_SUFFIX);
+            let name = format!("{}{best}", map::GUARD_PREFIX);
             symbols.push(NewSymbol { name, address: new.start, size: *entry - new.start });
         }
         names.sort_unstable();

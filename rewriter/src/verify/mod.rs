@@ -150,7 +150,7 @@ impl<'a> Files<'a> {
         let symbols = self.output.image.symbols();
         let piece = |at: NewAddr| {
             let (before, after) = symbols.split_at(symbols.partition_point(|symbol| symbol.address.0 <= at.0));
-            let is_in_guard = before.last().is_some_and(|last| last.name.ends_with(eelrs_map::GUARD_SUFFIX));
+            let is_in_guard = before.last().is_some_and(|last| last.name.starts_with(eelrs_map::GUARD_PREFIX));
             if is_in_guard { after.first() } else { before.last() }.map(|symbol| symbol.address)
         };
         piece(a) == piece(b)

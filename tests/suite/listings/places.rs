@@ -51,7 +51,7 @@ impl Places {
         let services = routines.extract_if(.., |routine| runtime.contains(&routine.range.start)).collect();
         routines.retain(|routine| text.contains(&routine.range.start));
         routines.dedup_by(|next, last| {
-            let is_its_guard = last.name.strip_suffix(eelrs_profile::map::GUARD_SUFFIX) == Some(&next.name);
+            let is_its_guard = last.name.strip_prefix(eelrs_profile::map::GUARD_PREFIX) == Some(&next.name);
             if is_its_guard {
                 (last.name, last.range.end) = (next.name.clone(), next.range.end);
             }

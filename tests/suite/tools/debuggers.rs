@@ -120,6 +120,29 @@ fn by_default_functions_stop_and_no_value_is_wrong() {
 }
 
 #[test]
+fn by_default_each_kind_of_function_stops_as_often_as_in_the_original() {
+    let Some(bench) = Bench::with(&["gdb", "clang-19", "g++", "rustc"]) else { return };
+    let of_cpp = ["say", "Square::area", "shapes::halved"].as_slice();
+    for (build, functions) in [
+        ("g++ -O0 -g kinds.cpp", of_cpp),
+        ("g++ -O2 -g kinds.cpp", of_cpp),
+        ("clang++-19 -O0 -g kinds.cpp", of_cpp),
+        ("rustc -g kinds.rs", &["kinds::main", "kinds::shapes::halved", "kinds::shapes::Square::area"]),
+    ] {
+        bench.run(&format!("{build} -o old; eelrs rewrite -q old -o new --verify"));
+        // One at a time, since GDB knows all the names of a unit that it has read for one.
+        for function in functions {
+            let stops = |program| {
+                let output = bench.run(&format!(r#"{GDB} -ex 'dprintf {function},"<here>\n"' -ex run ./{program}"#));
+                output.matches("<here>").count()
+            };
+            assert!(stops("old") > 0, "{build}: {function}");
+            assert_eq!(stops("new"), stops("old"), "{build}: {function}");
+        }
+    }
+}
+
+#[test]
 fn stepping_goes_through_the_same_lines() {
     let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
     let steps = format!("{} -ex finish {}", "-ex step ".repeat(60), "-ex next ".repeat(6));
@@ -174,7 +197,7 @@ fn a_core_file_shows_the_crash_with_a_debug_file_that_was_split_off() {
 #[test]
 fn a_debug_file_that_was_split_off_gets_a_successor_and_stays_out_of_the_output() {
     let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
-    for build in ["gcc -O2", "clang-19 -O0", "clang-19 -O2 -Wl,--build-id=none"] {
+    for build in ["gcc -O2", "clang-19 -O0", "clang-19 -O1 -Wl,--build-id=none"] {
         bench.run(&format!(
             "{build} -g stops.c -o old; objcopy --only-keep-debug old old.debug; chmod 600 old.debug
              objcopy --strip-all --add-gnu-debuglink old.debug old; eelrs rewrite -q old -o new"
@@ -187,9 +210,11 @@ fn a_debug_file_that_was_split_off_gets_a_successor_and_stays_out_of_the_output(
         };
         assert!(stops("old") > [1, 0] && stops("new") == stops("old"), "{build}");
         assert_eq!(bench.run("grep -c -e scaled -e stops.c new || stat -c %a new.eelrs.debug"), "0\n600\n");
-        assert!(
-            bench.run("rm new.eelrs.debug; eelrs report profiles --view lines; rm -r profiles").contains("stops.c:")
-        );
+        let lines = |hidden: &str| {
+            bench.run(&format!("mv {hidden} away; eelrs report profiles --view lines; mv away {hidden}"))
+        };
+        assert!(lines("new.eelrs.debug").contains("stops.c:") && lines("old.debug") == lines("new.eelrs.debug"));
+        bench.run("rm -r profiles");
     }
 }
 
