@@ -26,6 +26,12 @@ ROUTINE(takes_results, DOWN(8) "call *%rsi; movq %xmm9,%rax; adc %r11,%rax\n" UP
 ROUTINE(stackless, "mov %rdi,%rax; ret")
 ROUTINE(across_call, "mov %rdi,-16(%rsp); mov %rdi,-128(%rsp); call stackless; add -16(%rsp),%rax; add -128(%rsp),%rax; ret")
 
+// Routines that call reach their red zone only through a pointer: a plain one, its copy, and one that is left behind.
+#define KEEPS(at) "mov %rdi," at "\n" BRANCHES "add " at ",%rdi; call stackless\n"
+ROUTINE(by_pointer, DOWN(8) "lea 8(%rsp),%rsi\n" KEEPS("-16(%rsi)") UP(8) "ret")
+ROUTINE(by_copy, DOWN(8) "mov %rsp,%rdx; lea 16(%rdx),%rsi\n" KEEPS("-24(%rsi)") UP(8) "ret")
+ROUTINE(by_old_top, DOWN(24) "mov %rsp,%rsi\n" UP(16) KEEPS("8(%rsi)") UP(8) "ret")
+
 // An argument lies below the return address.
 ROUTINE(reads_below, "mov -8(%rsp),%rax; ret")
 ROUTINE(passes_below, "mov %rdi,-16(%rsp); call reads_below; ret")
@@ -44,6 +50,7 @@ long (*volatile to_crowded)(long, ...) = crowded;
 int main(void) {
     struct { long link; void *code; } descriptor = {55, chain};
     printf("%ld\n", by_descriptor((long)&descriptor + 1));
+    for (int i = 0; i < 8; i++) printf("%ld %ld %ld\n", by_pointer(i), by_copy(i), by_old_top(i));
     for (int i = 0; i < 8; i++)
         printf("%ld %ld %ld %ld %ld %ld\n", across_library(i), takes_results(i, passes_on), across_call(i), passes_below(i),
                ignores_result(i), to_crowded(i));

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, EdgeMap, Entrances, Graph};
 use eelrs_arch::{DelaySlot, Flow, Reg, RegSet, Traits};
 
 use super::{AddedWords, Liveness, Loops, RedZone, Reservations, Routine, RoutineFrames};
@@ -64,6 +64,11 @@ impl<'e> RoutineFacts<'e> {
 
     pub(crate) fn frames(&self) -> &RoutineFrames<'e> {
         self.frames.as_ref().expect("facts are not used while they wait")
+    }
+
+    /// For each edge of the original graph, a guess at how often it is taken in one call.
+    pub(crate) fn weights(&self) -> EdgeMap<f32> {
+        self.loops.weights(self.routine.graph(), &self.routine.fragments()[0])
     }
 
     /// For facts that have to wait. The rows of unwind tables are larger than all the rest, and quick to make again.

@@ -1,13 +1,17 @@
 //! Loops, dominators, and a guess at how often each edge runs.
 
-use eelrs_arch::Flow;
-use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeMap, Entrances, Graph};
+use std::ops::Range;
+
+use eelrs_arch::graph::{BlockId, BlockMap, Destination, EdgeId, EdgeKind, EdgeMap, Entrances, Graph};
+use eelrs_arch::{Addr, Flow};
 use petgraph::unionfind::UnionFind;
 
 /// How often a loop is taken to go round.
 const ITERATIONS: f32 = 8.0;
 /// The odds of an edge to code that never returns.
 const FAILURE: f32 = 1.0 / 1024.0;
+/// The odds of a branch forward, against falling through.
+const FORWARD_JUMP: f32 = 0.5;
 const MAX_WEIGHT: f32 = 1e12;
 
 /// The loops of a graph. A loop with several ways in is headed by the block that a depth-first search meets first.
@@ -22,7 +26,7 @@ pub struct Loops {
 }
 
 /// When a depth-first search entered each block, and how far it had got when it left.
-type Visits = BlockMap<std::ops::Range<u32>>;
+type Visits = BlockMap<Range<u32>>;
 
 impl Loops {
     /// Finds the loops of `graph`.
@@ -133,8 +137,12 @@ impl Loops {
         fails
     }
 
-    /// For each edge, a guess at how often it is taken in one call.
-    pub fn weights(&self, graph: &Graph) -> EdgeMap<f32> {
+    /// For each edge, a guess at how often it is taken in one call of the routine, whose first fragment is `main`.
+    ///
+    /// The compiler has made a guess of its own, or had a profile: it lets the likelier way fall through, and moves what
+    /// is cold to a fragment apart.
+    pub fn weights(&self, graph: &Graph, main: &Range<Addr>) -> EdgeMap<f32> {
+        let is_in_main = |block: BlockId| graph.instructions(block).first().is_none_or(|it| main.contains(&it.address));
         let (fails, mut weights) = (self.failing(graph), graph.edge_map(0.0));
         for &block in &self.order {
             let forward = graph.edges_to(block).iter().filter(|&&edge| !self.is_back_edge(edge));
@@ -144,10 +152,16 @@ impl Loops {
                 ((arriving + entering_weight(graph[block].entrances)) * rounds).clamp(f32::EPSILON, MAX_WEIGHT);
             let odds = |edge: EdgeId| {
                 let leaves_loop = graph[edge].target().map_or(0, |next| self.depth(next)) < self.depth(block);
-                match (leads_to_failure(graph, &fails, edge), leaves_loop) {
-                    (true, _) => FAILURE,
-                    (_, true) => 1.0 / (ITERATIONS - 1.0),
-                    _ => 1.0,
+                let turns_cold = is_in_main(block) && graph[edge].target().is_some_and(|next| !is_in_main(next));
+                let jumps_forward = graph[edge].kind == EdgeKind::Taken && !self.is_back_edge(edge);
+                if leads_to_failure(graph, &fails, edge) || turns_cold {
+                    FAILURE
+                } else if leaves_loop {
+                    1.0 / (ITERATIONS - 1.0)
+                } else if jumps_forward {
+                    FORWARD_JUMP
+                } else {
+                    1.0
                 }
             };
             let total: f32 = graph.edges_from(block).map(odds).sum();
@@ -205,7 +219,7 @@ mod tests {
     fn loops_nest() {
         let graph = graph(&[&[1], &[2], &[2, 3], &[1, 4], &[]]);
         assert_eq!(depths(&graph), [0, 1, 2, 1, 0]);
-        let weights = Loops::of(&graph).weights(&graph);
+        let weights = Loops::of(&graph).weights(&graph, &Range::default());
         assert!(weights[EdgeId(2)] > weights[EdgeId(4)] && weights[EdgeId(4)] > weights[EdgeId(5)], "{weights:?}");
     }
 

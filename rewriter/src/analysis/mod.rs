@@ -77,6 +77,13 @@ pub(crate) struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
+    /// Whether the file's code is so far from fitting the processor's caches that short probes beat fast ones.
+    pub(crate) fn has_large_code(&self) -> bool {
+        const LARGE: u64 = 4 << 20;
+        let sizes = self.program.image.code().iter().map(|code| code.range.end.0 - code.range.start.0);
+        sizes.sum::<u64>() >= LARGE
+    }
+
     pub(crate) fn of(program: Program<'a>) -> crate::Result<Self> {
         let reserved = runtimes::Reserved::find(&program.image)?;
         let (found, mut survey) = discovery::discover(&program, Recovery::None);

@@ -19,8 +19,6 @@ const CACHE_LINE: u64 = 64;
 /// An area stays within what a 32-bit displacement reaches, with room for the program itself.
 const MAX_SIZE: u64 = 1 << 30;
 
-/// From this many bits on, code is so far from fitting the processor's caches that short probes are worth more.
-const LARGE_CODE_BITS: u32 = 22;
 /// See [`State::helpers_below`].
 const SELDOM: f32 = 0.002;
 const SELDOM_IN_LARGE_CODE: f32 = 0.1;
@@ -117,7 +115,7 @@ impl State {
         for (_, flag) in flags.into_iter().filter(|&(is_set, _)| is_set) {
             config.flags |= flag;
         }
-        let seldom = if code_bits >= LARGE_CODE_BITS { SELDOM_IN_LARGE_CODE } else { SELDOM };
+        let seldom = if executable.analysis.has_large_code() { SELDOM_IN_LARGE_CODE } else { SELDOM };
         let has_helpers = abi.tuning.has_helpers
             && !needs.is_tool
             && !needs.counts_in_records

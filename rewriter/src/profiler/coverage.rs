@@ -3,8 +3,9 @@
 //! A block ran exactly if one of its successors did, provided that it dominates them and always gets to one. It also
 //! ran exactly if one of its predecessors did, provided that they always get to it.
 
-use eelrs_arch::Snippet;
 use eelrs_arch::graph::{BlockId, EdgeId};
+use eelrs_arch::snippet::Location;
+use eelrs_arch::{Relation, Snippet};
 use eelrs_map::Witness;
 
 use super::paths::Ranks;
@@ -91,7 +92,18 @@ impl CoveragePlan {
         for (counter, &block) in (self.first_counter..).zip(&self.probed) {
             let is_free = |&index: &usize| !facts.view().is_reserved_before(block, index);
             let index = (0..graph.instructions(block).len()).find(is_free).unwrap_or(0);
-            edits.before(block, index, Snippet::build(|s| s.store(state.counter(counter), 1)));
+            let mark = state.counter(counter);
+            let probe = if state.is_per_thread() { Snippet::build(|s| s.store(mark, 1)) } else { set_once(mark) };
+            edits.before(block, index, probe);
         }
     }
+}
+
+/// Threads that only read a mark do not take its cache line from each other.
+fn set_once(mark: Location) -> Snippet {
+    Snippet::build(|s| {
+        let is_unset = s.place();
+        s.branch_if(mark, Relation::Equal, 0, is_unset);
+        s.seldom(is_unset, |s| s.store(mark, 1));
+    })
 }

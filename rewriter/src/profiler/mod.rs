@@ -84,12 +84,15 @@ impl<'e> Profiler<'e> {
 
         let demands = plans.iter().map(|planned| planned.as_ref().map(|planned| planned.1.demand(options)));
         let (allocation, needs) = Allocation::new(demands.collect(), |index| heat(options, routines[index]));
+        let config = runtime_settings(options);
+        // Marks cannot be lost in a race, and one copy is found without a thread's help.
+        let only_marks = config.has(Config::MARKS) && !options.contexts && options.metrics.is_empty();
         let needs = Needs {
             node_bits: routines.par_iter().filter(|_| options.contexts).map(|&it| contexts::node_bits(it)).max(),
             counts_in_records: options.counts(Detail::PathsInContexts) || !options.metrics.is_empty(),
             keeps_numbers: options.follows_paths() && options.select.is_none(),
-            is_shared: options.shared_counters,
-            config: runtime_settings(options),
+            is_shared: options.shared_counters || only_marks,
+            config,
             ..needs
         };
         let state = State::new(selection, &needs, page_size)?;

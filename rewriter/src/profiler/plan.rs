@@ -34,7 +34,7 @@ impl Plan {
     pub(super) fn new(facts: &RoutineFacts<'_>, options: &Options, selected: &[&SelectedPath]) -> Result<Self> {
         let (routine, graph, loops) = (facts.routine, facts.routine.graph(), &facts.loops);
         let ranks = Ranks::new(loops);
-        let mut edges = loops.weights(graph);
+        let mut edges = facts.weights();
         let are_counts = options.guide.as_ref().is_some_and(|guide| guide.weigh(routine, &mut edges));
         let mut weights = Weights { edges, are_counts };
         let mut paths = PathPlan::new(facts, &ranks, &weights, Uses::of(options));
@@ -108,10 +108,17 @@ fn budget(routine: Routine<'_>, options: &Options, weights: &Weights) -> Budget 
             Budget { size: 4 * routine.size() + 256, density: guide.total as f32 * 1e-7, share: 0.01 }
         }
         Some(_) => Budget { size: 0, density: 0.0, share: 0.0 },
-        None if routine.abi().tuning.has_costly_numbers => {
-            Budget { size: routine.size() + 256, density: 0.001, share: 0.1 }
-        }
-        // Without counts, only the way round inner loops is a safe bet.
-        None => Budget { size: routine.size() / 4 + 64, density: 0.05, share: 0.3 },
+        None => budget_by_guess(routine),
+    }
+}
+
+/// Versions save instructions and cost room in the processor's caches, which a large program has filled already.
+fn budget_by_guess(routine: Routine<'_>) -> Budget {
+    let size = routine.size();
+    match (routine.abi().tuning.has_costly_numbers, routine.analysis.has_large_code()) {
+        (true, false) => Budget { size: 3 * size + 1024, density: 0.0003, share: 0.03 },
+        (true, true) | (false, false) => Budget { size: size + 256, density: 0.001, share: 0.1 },
+        // Only the way round inner loops is a safe bet.
+        (false, true) => Budget { size: size / 4 + 64, density: 0.05, share: 0.3 },
     }
 }

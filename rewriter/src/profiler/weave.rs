@@ -50,7 +50,7 @@ impl Profiler<'_> {
         edits.grows_frame |= contexts.as_ref().is_some_and(|contexts| contexts.descent == Descent::Frame);
         let weights = match plan {
             Some(plan) => &plan.weights,
-            None => &Weights { edges: facts.original.loops.weights(routine.graph()), are_counts: false },
+            None => &Weights { edges: facts.original.weights(), are_counts: false },
         };
         let weaver = Weaver {
             profiler: self,

@@ -196,6 +196,7 @@ impl Allocator<'_> {
             }
             if !graph[block].entrances.is_empty() {
                 balance.add(self.edits.at_entrance(block, Entrance::Call).iter(), entered.max(0.0));
+                balance.add(self.edits.at_entrance(block, Entrance::Label).iter(), entered.max(0.0));
                 balance.gain -= entered.max(0.0);
             }
         }

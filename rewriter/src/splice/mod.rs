@@ -88,7 +88,7 @@ pub(crate) fn routine(
     let (program, graph, abi) = (&routine.analysis.program, routine.graph(), routine.abi());
     let weights = match &edits.weights {
         Some(known) => known,
-        None => &original.loops.weights(graph),
+        None => &original.weights(),
     };
     let red_zone = original.red_zone;
     let stack_home = red_zone.stack_home.and(abi.registers.stack_home).map_or(RegSet::NONE, |it| it.register.into());

@@ -3,6 +3,8 @@
 use eelrs_arch::{Flow, Instruction, NewAddr, Reg, RegSet, Sum, Traits};
 use smallvec::SmallVec;
 
+use crate::analysis::{RedZoneUse, Routine};
+
 /// Stands for the word that the original's next jump reads its target from. No back end has a register of this number.
 pub(super) const JUMP_TARGET: Reg = Reg(63);
 
@@ -86,6 +88,12 @@ pub(super) enum RedZone {
     InUse,
     /// A probe has written there while it was in use.
     Spoilt,
+}
+
+/// Whether `instruction` may put that memory to use. Where a pointer to the frame leads is the analysis's to say.
+pub(super) fn reaches_below_stack(routine: Routine<'_>, instruction: &Instruction) -> bool {
+    let only_points = !instruction.traits.intersects(Traits::LOADS | Traits::STORES);
+    instruction.traits.contains(Traits::BELOW_STACK) && !(only_points && routine.red_zone().used == RedZoneUse::Never)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,9 +192,6 @@ impl State {
         self.registers.retain(|known| !written.contains(known.0) && known.1.outlasts(written));
         let keeps_stack = is_lowered || instruction.flow == Flow::IndirectJump;
         self.stack.retain(|slot| (keeps_stack || Some(slot.0) == stack_home) && slot.2.outlasts(written));
-        if instruction.traits.contains(Traits::BELOW_STACK) {
-            self.red_zone = self.red_zone.max(RedZone::InUse);
-        }
     }
 
     /// Keeps only what also holds in `other`, and returns whether that is less.

@@ -36,10 +36,15 @@ a:  sink += 3;
 b:  sink *= 5;
 c:  return sink;
 }
-APART long grows(long (*f)(long *), long a) { long b = a & 1 ? f(&a) : 3; return b + f(&b) + f(&a); }
+APART long grows(long (*f)(long *), long a) {
+    long b = 3;
+#pragma GCC unroll 8
+    for (int bit = 0; bit < 8; bit++) if (a >> bit & 1) b += f(&a);
+    return b + f(&b) + f(&a);
+}
 // The carry flag is live around its loop, and so is the red zone.
 asm(".globl crowded; .type crowded, @function; crowded: .cfi_startproc\n"
-    "mov %rdi, -8(%rsp); xor %eax, %eax; 0: adc %rsi, %rax; dec %rdi; jnz 0b\n"
+    "mov %rdi, -8(%rsp); xor %eax, %eax; 0: .rept 8; adc %rsi, %rax; js 1f; not %rax; 1:; .endr; dec %rdi; jnz 0b\n"
     "adc -8(%rsp), %rax; ret; .cfi_endproc; .size crowded, . - crowded");
 // The flags are dead in the cold fragment, but not at the entry of the routine that it jumps to.
 asm(".globl forwards; .type forwards, @function; forwards: .cfi_startproc\n"

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use eelrs_arch::graph::{BlockId, EdgeKind, Entrance, Entrances, Graph};
+use eelrs_arch::graph::{BlockId, EdgeKind, Entrance, Entrances};
 use eelrs_arch::{Addr, Effect, Expression, Flow, NewAddr, Operation, Reg, RegSet, Step, Sum, Traits};
 
 use super::script::{Line, Position};
 use super::state::{self, JUMP_TARGET, RedZone, State, Value};
 use super::walk::{Path, Walk};
 use super::{Checked, Claim, fault};
-use crate::analysis::{Callee, Program, Switch};
+use crate::analysis::{Callee, Program, Routine, Switch};
 
 /// Bytes in an entry of a table that translates targets.
 const DISTANCE_SIZE: u8 = 4;
@@ -45,8 +45,8 @@ impl Translations {
         lookups
     }
 
-    pub(super) fn may_use_red_zone(&mut self, graph: &Graph) -> bool {
-        let uses = || graph.all_instructions().iter().any(|it| it.traits.contains(Traits::BELOW_STACK));
+    pub(super) fn may_use_red_zone(&mut self, routine: Routine<'_>) -> bool {
+        let uses = || routine.graph().all_instructions().iter().any(|it| state::reaches_below_stack(routine, it));
         *self.may_use_red_zone.get_or_insert_with(uses)
     }
 }
@@ -200,7 +200,7 @@ impl<'a> Walk<'a> {
         match stop {
             Some(_) if path.state.grown > 0 => fault(path.at, "a jump leaves with a frame that has grown"),
             Some(position) => {
-                self.check_live(&path, script.live(position) - self.revived(&path, position))?;
+                self.check_live(&path, script.live(position) - self.revived(&path, script.live(position)))?;
                 self.hand_over(&path, script.address(position), destination)
             }
             None if is_patch || files.text.contains(&destination) => {
@@ -253,10 +253,7 @@ impl<'a> Walk<'a> {
         // A far call finds its target with the link register, which it is about to overwrite anyway.
         let original = &line.operation.instruction;
         let link: RegSet = self.routine.abi().registers.link_register.into_iter().collect();
-        self.check_live(
-            path,
-            line.live - ((link & original.kills) - original.reads) - self.revived(path, Position::Line(index)),
-        )?;
+        self.check_live(path, line.live - ((link & original.kills) - original.reads) - self.revived(path, line.live))?;
         self.find(path, index, operation)
     }
 

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::frames::Unwinding;
 use super::script::{Line, Position, Script};
-use super::state::{self, RedZone, State, Value};
+use super::state::{self, RedZone, State, Value, reaches_below_stack};
 use super::transfers::Translations;
 use super::{Checked, Claim, Fault, Files, fault};
 use crate::analysis::{Executable, Routine, StackMove};
@@ -152,7 +152,7 @@ impl<'a> Walk<'a> {
         };
         let is_label = Entrance::Label.applies(graph[block].entrances);
         let red_zone =
-            if is_label && self.translations.may_use_red_zone(graph) { RedZone::InUse } else { RedZone::Unused };
+            if is_label && self.translations.may_use_red_zone(self.routine) { RedZone::InUse } else { RedZone::Unused };
         let position = self.script.start_of(block);
         self.entered.push(block);
         let mut state = self.fresh_state(position, red_zone);
@@ -258,7 +258,9 @@ impl<'a> Walk<'a> {
 
     /// Whether the registers that `line` reads, and the stack pointer, are intact.
     pub(super) fn is_ready(&self, path: &Path, line: &Line) -> bool {
-        ((line.operation.instruction.reads | self.routine.abi().registers.stack_pointer) - path.state.intact).is_empty()
+        let reads = line.operation.instruction.reads | self.routine.abi().registers.stack_pointer;
+        // The line may lie beyond a jump, which the path passes only once the line is found.
+        (reads - path.state.intact - self.revived(path, line.live)).is_empty()
     }
 
     /// Runs an operation after which control goes on.
@@ -379,6 +381,9 @@ impl<'a> Walk<'a> {
         let stack_home = self.stack_home.get().copied().flatten().map(i64::from);
         let stays = !instruction.writes.contains(self.routine.abi().registers.stack_pointer);
         path.state.run(instruction, lowered > 0, stack_home.filter(|_| stays));
+        if reaches_below_stack(self.routine, instruction) {
+            path.state.red_zone = path.state.red_zone.max(RedZone::InUse);
+        }
         path.previous = Some((index, at));
         self.is_found[index as usize] = true;
         Ok(())
@@ -399,7 +404,7 @@ impl<'a> Walk<'a> {
 
     /// Moves the original on to `position`. What is dead at the start of a block is forgotten, so that paths merge.
     pub(super) fn advance(&self, path: &mut Path, position: Position) {
-        let revived = self.revived(path, position);
+        let revived = self.revived(path, self.script.live(position));
         // The first lines of the block may be among those that a copy does without.
         let left = self.script.line(std::mem::replace(&mut path.position, position)).map(|line| line.block);
         if let Some(line) = self.script.line(position).filter(|line| line.starts_block || Some(line.block) != left) {
@@ -411,11 +416,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The temporaries that are live at `position` only for what other ways than `path` bring there.
-    pub(super) fn revived(&self, path: &Path, position: Position) -> RegSet {
+    /// The temporaries that are `live` at a later place only for what other ways than `path` bring there.
+    pub(super) fn revived(&self, path: &Path, live: RegSet) -> RegSet {
         let abi = self.routine.abi();
-        ((self.script.live(position) - self.script.live(path.position)) & abi.convention.temporaries)
-            - abi.registers.flags
+        ((live - self.script.live(path.position)) & abi.convention.temporaries) - abi.registers.flags
     }
 
     fn note_fault(&mut self, at: NewAddr, what: String) {

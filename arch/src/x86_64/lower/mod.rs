@@ -43,7 +43,7 @@ pub(super) fn snippet(
     let site = &Site { below_stack_in_use: site.below_stack_in_use || endangers_variable, ..*site };
     let mut lower = |flags_go_to_stack| {
         lower::with_enough_saved(out, snippet, site, SUPPLY, |out, locals, saves| {
-            Lowering { out, site, is_low, locals, flags_go_to_stack }.run(snippet, saves)
+            Lowering { out, site, is_low, locals, flags_go_to_stack, anchor: site.anchor }.run(snippet, saves)
         })
     };
     // The fast way to keep the flags takes a register, and borrows `rax`, where the unwinder may be looking for the frame.
@@ -108,6 +108,8 @@ struct Lowering<'a> {
     is_low: bool,
     locals: Locals<'a>,
     flags_go_to_stack: bool,
+    /// The site's, or one for this snippet alone.
+    anchor: Option<(Reg, u32)>,
 }
 
 impl Lowering<'_> {
@@ -128,6 +130,13 @@ impl Lowering<'_> {
         }
         let surroundings = self.site.surroundings;
         self.locals.load_variables(snippet, self.site, |to, from| move_variable(self.out, to, from, surroundings))?;
+        // The area cannot change in between, unless the snippet calls.
+        let repeats_route = self.site.route.is_some() && !calls && snippet.usual_state(true).nth(1).is_some();
+        if self.anchor.is_none() && repeats_route && self.locals.free().len() > snippet.most_scratch() {
+            let register = self.locals.take()?;
+            self.find_area(register)?;
+            self.anchor = Some((register, 0));
+        }
         for (step, op) in snippet.ops().iter().enumerate() {
             self.locals.begin_step(step)?;
             self.op(op, snippet)?;

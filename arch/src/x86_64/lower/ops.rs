@@ -52,6 +52,12 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// Points `register` to the running thread's area.
+    pub(super) fn find_area(&mut self, register: Reg) -> Attempt {
+        let route = self.site.route.ok_or(NO_ROUTE)?;
+        route.steps(Local::Register(register)).try_for_each(|[a, b]| self.sum(register, a, b, 0))
+    }
+
     /// `at` as a memory operand. `spare` may be overwritten on the way, unless `at` itself needs it.
     fn memory(&mut self, at: Location, spare: Option<Reg>) -> Attempt<Memory> {
         let index = at.index.map(|(index, shift)| Ok((self.locals.register(index)?, shift))).transpose()?;
@@ -66,14 +72,12 @@ impl Lowering<'_> {
             Base::Thread => return in_segment(Register::FS),
             Base::Segment => return in_segment(Register::GS),
             Base::Area(offset) => {
-                let (register, held) = match self.site.anchor {
+                let (register, held) = match self.anchor {
                     Some(anchor) => anchor,
                     None => (temporary(self)?, 0),
                 };
-                if self.site.anchor.is_none() {
-                    for [a, b] in self.site.route.ok_or(NO_ROUTE)?.steps(Local::Register(register)) {
-                        self.sum(register, a, b, 0)?;
-                    }
+                if self.anchor.is_none() {
+                    self.find_area(register)?;
                 }
                 (register, offset.wrapping_sub(held) as i32 + at.offset)
             }

@@ -4,6 +4,7 @@
 mod growth;
 mod homes;
 mod padding;
+mod pointers;
 mod red_zone;
 mod sharing;
 mod usage;
@@ -25,8 +26,8 @@ pub(crate) struct Stacks {
     is_crowded: RoutineMap<bool>,
     /// For each routine, who uses its red zone.
     red_zone_users: RoutineMap<(Accesses, Sharing)>,
-    /// For each routine that has its red zone to itself, a word that it leaves free there.
-    unused_words: RoutineMap<OnceLock<Option<i32>>>,
+    /// For each routine that has its red zone to itself, what it does with that.
+    own_red_zones: RoutineMap<OnceLock<RedZone>>,
     /// For each routine, whether its own code may touch the words above its return address.
     has_arguments: RoutineMap<OnceLock<bool>>,
     neighbours: growth::Neighbours,
@@ -59,7 +60,7 @@ impl Stacks {
         Self {
             is_crowded,
             red_zone_users: sharing::of_all(program, survey, routines),
-            unused_words: routines.map_of(OnceLock::new()),
+            own_red_zones: routines.map_of(OnceLock::new()),
             has_arguments: routines.map_of(OnceLock::new()),
             neighbours: growth::Neighbours::new(routines),
         }
@@ -89,13 +90,20 @@ impl Analysis<'_> {
             (RedZoneUse::Always, None)
         } else if sharing == Sharing::OtherPieces {
             (RedZoneUse::WithinRoutine, None)
-        } else if accesses.may_reach_below {
-            let find = || red_zone::unused_word(&self.program, &self.routines[id]);
-            (RedZoneUse::WithinRoutine, *self.stacks.unused_words[id].get_or_init(find))
         } else {
-            (RedZoneUse::Never, self.program.abi().registers.stack_home.map(|home| home.offsets[0]))
+            return *self.stacks.own_red_zones[id].get_or_init(|| self.own_red_zone(id, accesses));
         };
         RedZone { used, stack_home }
+    }
+
+    fn own_red_zone(&self, id: RoutineId, accesses: Accesses) -> RedZone {
+        let (program, routine) = (&self.program, &self.routines[id]);
+        let only_points = !accesses.may_load && !accesses.may_store;
+        if !accesses.may_reach_below || only_points && pointers::stay_in_frame(program, &routine.body) {
+            let stack_home = program.abi().registers.stack_home.map(|home| home.offsets[0]);
+            return RedZone { used: RedZoneUse::Never, stack_home };
+        }
+        RedZone { used: RedZoneUse::WithinRoutine, stack_home: red_zone::unused_word(program, routine) }
     }
 
     /// Whether `callee` may touch a word of its caller's frame that the caller has not written for it.

@@ -23,8 +23,8 @@ const MAX_PIECES: usize = 32;
 pub(super) struct Accesses {
     /// It touches something there, or makes a pointer that could.
     pub(super) may_reach_below: bool,
-    may_store: bool,
-    may_load: bool,
+    pub(super) may_store: bool,
+    pub(super) may_load: bool,
 }
 
 /// Who else may use a routine's red zone.
