@@ -27,6 +27,8 @@ APART void wide(unsigned bits) { BYTE(0) BYTE(8) BYTE(16) BIT(24) BIT(25) BIT(26
 
 APART void *pass(void *unused) { work(); return 0; }
 APART void *linger(void *job) { ((void (*)(void))job)(); sem_post(&is_up); sem_wait(&may_end); return 0; }
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+APART void *queue(void *unused) { f13(); sem_post(&is_up); pthread_mutex_lock(&gate); work(); pthread_mutex_unlock(&gate); return 0; }
 
 static pthread_t start(void *(*routine)(void *), void *argument, size_t stack) {
     pthread_t thread;
@@ -69,6 +71,14 @@ int main(int argc, char **argv) {
         for (int i = 0; i < number; i++) sem_post(&may_end);
         for (int i = 0; i < number; i++) pthread_join(threads[i], 0);
         for (int i = 0; IS("dumps") && i < 20; i++) eelrs_dump();
+        return 0;
+    }
+    if (IS("queued")) {
+        pthread_mutex_lock(&gate);
+        for (int i = 0; i < number; i++) threads[i] = start(queue, 0, 64 << 10), sem_wait(&is_up);
+        print_usage();
+        pthread_mutex_unlock(&gate);
+        for (int i = 0; i < number; i++) pthread_join(threads[i], 0);
         return 0;
     }
     // Stacks of many sizes keep the C library from using one control block again.

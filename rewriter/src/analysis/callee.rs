@@ -67,6 +67,14 @@ const NO_RETURN: &[&str] = &[
     "verr", "verrx",
 ];
 
+/// When a routine of the C library puts its thread to sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Usual,
+    /// If its argument is a mutex that is held, whose first four bytes glibc then has other than zero.
+    IfLocked,
+}
+
 impl Library {
     /// How the routine of this name and symbol version behaves.
     pub(crate) fn of(name: &str, version: Option<&str>) -> Self {
@@ -109,14 +117,17 @@ impl Library {
         matches!(name, "swapcontext" | "jump_fcontext" | "ontop_fcontext" | "coctx_swap" | "co_switch")
     }
 
-    /// Whether a routine of this name waits, and is not one that signal handlers may call.
+    /// How a routine of this name waits, if it does and is not one that signal handlers may call.
     #[rustfmt::skip]
-    pub(crate) fn waits(name: &str) -> bool {
-        matches!(name,
+    pub(crate) fn wait_of(name: &str) -> Option<Wait> {
+        match name {
             "_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE" | "_ZNSt6thread4joinEv" | "clock_nanosleep"
             | "cnd_timedwait" | "cnd_wait" | "epoll_pwait" | "epoll_wait" | "nanosleep" | "pthread_barrier_wait"
             | "pthread_cond_clockwait" | "pthread_cond_timedwait" | "pthread_cond_wait" | "pthread_join"
-            | "sem_clockwait" | "sem_timedwait" | "sem_wait" | "thrd_join" | "thrd_sleep" | "usleep")
+            | "sem_clockwait" | "sem_timedwait" | "sem_wait" | "thrd_join" | "thrd_sleep" | "usleep" => Some(Wait::Usual),
+            "mtx_lock" | "pthread_mutex_lock" => Some(Wait::IfLocked),
+            _ => None,
+        }
     }
 
     /// Whether the routine returns exactly once, unless the program is at fault.

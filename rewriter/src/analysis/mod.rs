@@ -36,6 +36,7 @@ use eelrs_arch::Addr;
 use rustc_hash::FxHashMap;
 
 pub use attributes::Attributes;
+pub(crate) use callee::Wait;
 pub use callee::{Callee, Library};
 pub use copies::{BlockCopy, Copies};
 pub(crate) use discovery::survey::Origin;

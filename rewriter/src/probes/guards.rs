@@ -10,7 +10,7 @@ use super::helpers::Helper;
 use super::mentions;
 use super::state::{State, sets_thread_pointer};
 use super::threads::{self, CLONES};
-use crate::analysis::{Callee, Dispatch, Executable, Library, Routine};
+use crate::analysis::{Callee, Dispatch, Executable, Library, Routine, Wait};
 use crate::edit::{BoundCall, Edits, KeyedCounter};
 use crate::elf::Kind;
 
@@ -49,8 +49,15 @@ pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, 
         }
     }
     for (block, callee) in routine.calls() {
-        let mut forks = if lends_arena(routine, block, state) { Forks::Likely } else { calls.effects_of(callee).forks };
-        if let Some(import) = calls.bound(routine, block).filter(|_| binds_calls(state) && forks != Forks::Likely) {
+        // A thread that has lent its arena finds its way back as a forked one does.
+        let loan = loan(routine, block, state);
+        let mut forks = match loan {
+            Some(Wait::Usual) => Forks::Likely,
+            Some(Wait::IfLocked) => Forks::Perhaps,
+            None => calls.effects_of(callee).forks,
+        };
+        let binds = binds_calls(state) && forks != Forks::Likely && loan.is_none();
+        if let Some(import) = calls.bound(routine, block).filter(|_| binds) {
             let after = vec![after_call(forks, callee, state)];
             edits.bound_calls.insert(block, BoundCall { import, before: Vec::new(), after });
             forks = calls.effects_of(Callee::Routine(import.entry)).forks;
@@ -76,8 +83,8 @@ pub(crate) fn add_last(routine: Routine<'_>, state: &State, is_moved: bool, edit
     for (block, callee) in routine.calls() {
         if let Some(flush) = flush_before(callee) {
             edits.before_last(block, flush);
-        } else if is_moved && lends_arena(routine, block, state) {
-            edits.before_last(block, Snippet::build(|s| s.call(Service::Wait as u8, 0, 0, None)));
+        } else if is_moved && let Some(wait) = loan(routine, block, state) {
+            edits.before_last(block, lend(wait, routine));
         } else if let Some(notice) = notice_of_clone(routine, block, state) {
             edits.before_last(block, notice);
         }
@@ -112,14 +119,29 @@ fn uses_control_block(state: &State) -> bool {
     matches!(state.config.base, StateBase::ControlBlock | StateBase::BehindControlBlock)
 }
 
-/// Whether the thread lends its arena for the time of the call that ends `block`.
-fn lends_arena(routine: Routine<'_>, block: BlockId, state: &State) -> bool {
+/// When the thread lends its arena for the time of the call that ends `block`.
+fn loan(routine: Routine<'_>, block: BlockId, state: &State) -> Option<Wait> {
     let is_personal = state.has_metrics() || state.config.trace_words != 0;
-    state.may_wait
-        && uses_control_block(state)
-        && !is_personal
-        && matches!(routine.callee(block), Some(Callee::Import(_)))
-        && routine.import(block).is_some_and(|(name, _)| Library::waits(name))
+    let may_lend = state.may_wait && uses_control_block(state) && !is_personal;
+    if !may_lend || !matches!(routine.callee(block), Some(Callee::Import(_))) {
+        return None;
+    }
+    // A delay slot may not have set the argument yet.
+    Library::wait_of(routine.import(block)?.0).filter(|&wait| wait == Wait::Usual || routine.abi().delay_slot.is_none())
+}
+
+fn lend(wait: Wait, routine: Routine<'_>) -> Snippet {
+    let ask = |s: &mut Snippet| s.call(Service::Wait as u8, 0, 0, None);
+    Snippet::build(|s| match wait {
+        Wait::Usual => ask(s),
+        Wait::IfLocked => {
+            let mutex = Location::at(Local::Register(routine.abi().convention.integer_arguments[0]), 0);
+            let (lock, is_held) = (s.scratch(), s.place());
+            s.set(lock, Operand::Narrow(mutex, 4, Extension::Zero));
+            s.branch_if(lock, Relation::NotEqual, 0, is_held);
+            s.seldom(is_held, ask);
+        }
+    })
 }
 
 /// For before `block` goes to the C library's `clone`, whose thread will come in by a guard.

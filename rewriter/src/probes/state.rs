@@ -56,7 +56,7 @@ pub(crate) struct State {
     pub(super) is_tool: bool,
     /// Blocks that are guessed to run less often than this, in one call of their routine, call [helpers](super::helpers).
     pub(crate) helpers_below: f32,
-    /// The file imports a routine that [waits](Library::waits).
+    /// The file imports a routine that [waits](Library::wait_of).
     pub(super) may_wait: bool,
     /// Some routine switches stacks.
     pub(super) has_switches: bool,
@@ -130,7 +130,7 @@ impl State {
             route: None,
             is_tool: needs.is_tool,
             helpers_below: if has_helpers { seldom } else { 0.0 },
-            may_wait: image.imports().any(|import| Library::waits(import.name)),
+            may_wait: image.imports().any(|import| Library::wait_of(import.name).is_some()),
             has_switches: has_slots && executable.analysis.routines.any(|id| executable.routine(id).has_switch()),
         };
         // A library cannot know what the program does about signals.
