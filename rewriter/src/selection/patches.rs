@@ -87,9 +87,11 @@ impl Patches {
             let size = [far, near].into_iter().find(|&size| at + size <= limit && room.has(at..at + size));
             let first = analysis.program.decode(at).map_or(at + 1, |first| first.end());
             let end = size.map_or(first.min(limit), |size| at + size);
-            // A label may yet go without its hop, and then keeps its first instruction whole.
+            // A label may yet go without its hop, and then keeps its first instruction whole. So must a label within that.
             let may_go_without = site.need == Need::Label && size != Some(far);
-            room.remove(start..if may_go_without { end.max(first.min(limit)) } else { end });
+            let next_can_yield = sites.get(index + 1).is_some_and(|next| next.need == Need::Label);
+            let kept = if next_can_yield { first } else { first.min(limit) };
+            room.remove(start..if may_go_without { end.max(kept) } else { end });
             held.push(size);
         }
 
