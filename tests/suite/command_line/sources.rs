@@ -53,6 +53,7 @@ fn a_debug_file_is_found_by_its_link_and_its_checksum() {
     objcopy(&fixture, &["--only-keep-debug", "--compress-debug-sections", "original", "program.debug"]);
     objcopy(&fixture, &["--strip-all", "--add-gnu-debuglink=program.debug", "original"]);
     fixture.profile(&[]);
+    fs::remove_file(fixture.output().with_extension("eelrs.debug")).unwrap();
     assert_has_source(&paths_of_main(&fixture, &[]));
     objcopy(&fixture, &["--decompress-debug-sections", "program.debug"]);
     assert!(paths_of_main(&fixture, &[]).contains("--debug-info"));
