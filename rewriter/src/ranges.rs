@@ -5,7 +5,7 @@ use std::ops::Range;
 use eelrs_arch::Addr;
 
 /// The index of the last of the `sorted` ranges to start at or before `address`, if it holds that address.
-pub(crate) fn position(sorted: &[Range<Addr>], address: Addr) -> Option<usize> {
+pub(crate) fn position<A: Ord>(sorted: &[Range<A>], address: A) -> Option<usize> {
     let index = sorted.partition_point(|range| range.start <= address).checked_sub(1)?;
     sorted[index].contains(&address).then_some(index)
 }
@@ -16,6 +16,6 @@ pub(crate) fn around(sorted: &[Range<Addr>], address: Addr) -> Option<&Range<Add
 }
 
 /// Whether there is one.
-pub(crate) fn contain(sorted: &[Range<Addr>], address: Addr) -> bool {
+pub(crate) fn contain<A: Ord>(sorted: &[Range<A>], address: A) -> bool {
     position(sorted, address).is_some()
 }

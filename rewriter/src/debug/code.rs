@@ -234,11 +234,6 @@ fn mark_lead_ins(routine: Routine<'_>, pieces: &mut [Piece]) {
     }
 }
 
-/// Whether one of the [tidy] `ranges` has `address`.
-pub(super) fn holds(ranges: &[Range<NewAddr>], address: NewAddr) -> bool {
-    ranges.get(ranges.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
-}
-
 /// Sorts `ranges`, joins those that touch, and drops those that are empty.
 pub(super) fn tidy(ranges: &mut Vec<Range<NewAddr>>) {
     ranges.retain(|range| !range.is_empty());

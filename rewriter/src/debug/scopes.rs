@@ -62,6 +62,12 @@ struct Open {
     new: Vec<Range<NewAddr>>,
 }
 
+/// The entries deeper than `below` are passed over, and with `clears` the scopes among them lose their code.
+struct SkippedChildren {
+    below: isize,
+    clears: bool,
+}
+
 /// What becomes of the children of an old entry.
 enum Descent {
     Into(Open),
@@ -108,18 +114,18 @@ impl<'s> Scopes<'s> {
         let function = OldEntry::read(unit, &mut entries, offset.0, abbreviation)?;
         let Some((outermost, frame)) = self.open_function(&function)? else { return Ok(()) };
 
-        let (mut open, mut sides, mut skipped_from) = (vec![outermost], Vec::new(), isize::MAX);
-        let mut clears_skipped = false;
+        let (mut open, mut sides) = (vec![outermost], Vec::new());
+        let mut skipped: Option<SkippedChildren> = None;
         while !entries.is_empty() && entries.next_depth() > 0 {
             let (offset, depth) = (entries.next_offset().0, entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-            if depth > skipped_from {
-                if clears_skipped && SCOPES.contains(&abbreviation.tag()) {
+            if let Some(SkippedChildren { clears, .. }) = skipped.as_mut().filter(|it| depth > it.below) {
+                if *clears && SCOPES.contains(&abbreviation.tag()) {
                     let entry = OldEntry::read(unit, &mut entries, offset, abbreviation)?;
                     self.clear(&entry, &entry.ranges()?)?;
                 } else {
                     // A nested function has its own turn.
-                    clears_skipped &= abbreviation.tag() != gimli::DW_TAG_subprogram;
+                    *clears &= abbreviation.tag() != gimli::DW_TAG_subprogram;
                     entries.skip_attributes(abbreviation.attributes())?;
                 }
                 continue;
@@ -128,12 +134,12 @@ impl<'s> Scopes<'s> {
                 self.close(&scope, &mut sides);
             }
             let entry = OldEntry::read(unit, &mut entries, offset, abbreviation)?;
-            skipped_from = isize::MAX;
+            skipped = None;
             match self.child(&entry, depth, &open[open.len() - 1], frame, &mut sides)? {
                 Descent::Into(scope) => open.push(scope),
                 Descent::Through => {}
-                Descent::Clearing => (skipped_from, clears_skipped) = (depth, true),
-                Descent::Past => (skipped_from, clears_skipped) = (depth, false),
+                Descent::Clearing => skipped = Some(SkippedChildren { below: depth, clears: true }),
+                Descent::Past => skipped = Some(SkippedChildren { below: depth, clears: false }),
             }
         }
         for scope in open.iter().rev() {
@@ -257,7 +263,7 @@ impl<'s> Scopes<'s> {
             }
         }
         code::tidy(&mut new);
-        for side in sides.iter_mut().filter(|side| start.is_some() && code::holds(&new, side.at)) {
+        for side in sides.iter_mut().filter(|side| start.is_some() && crate::ranges::contain(&new, side.at)) {
             side.calls.push(entry.clone());
         }
         let mut new = code::common(&new, &parent.new);
@@ -265,7 +271,7 @@ impl<'s> Scopes<'s> {
         if let Some(start) = start {
             for piece in self.code.within(&(start..start + 1))?.filter(|piece| !piece.is_added()).skip(1) {
                 let at = piece.place_of(start);
-                if code::holds(&new, at) {
+                if crate::ranges::contain(&new, at) {
                     new = code::common(&new, &[NewAddr(0)..at, at + 1..NewAddr(u64::MAX)]);
                     sides.push(SideEntrance { depth, at, calls: vec![entry.clone()] });
                 }
