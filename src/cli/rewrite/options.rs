@@ -193,13 +193,15 @@ impl RewriteOptions {
         let program = self.rewrite_with(input, successor.as_ref())?;
         prepare()?;
         let debug_file = program.rewritten.debug_file.as_ref().zip(program.original_debug_file.as_ref());
-        if let Some((successor, (contents, predecessor))) = successor.as_ref().zip(debug_file) {
-            successor.write(contents, predecessor)?;
-            if !self.quiet {
-                output::message(&format!("{}: its debug file, for debuggers", successor.path.display()));
-            }
+        let debug_file = successor.as_ref().zip(debug_file);
+        // Neither file takes its place unless both could be written.
+        program.write_and(output, || match debug_file {
+            Some((successor, (contents, predecessor))) => successor.write(contents, predecessor),
+            None => Ok(()),
+        })?;
+        if let Some((successor, _)) = debug_file.filter(|_| !self.quiet) {
+            output::message(&format!("{}: its debug file, for debuggers", successor.path.display()));
         }
-        program.write(output)?;
         self.announce(output, &program, (!output::is_in_place(input, output)).then_some(input));
         Ok(())
     }
@@ -347,7 +349,16 @@ impl RewriteOptions {
 impl Program {
     /// Writes it atomically, with the original's permissions.
     pub fn write(&self, path: &Path) -> Result<()> {
-        output::replace(path, Some(&self.original), |out| Ok(self.rewritten.file.write_to(out)?))
+        self.write_and(path, || Ok(()))
+    }
+
+    /// The same, if the `last_step` succeeds, which comes once all is written.
+    fn write_and(&self, path: &Path, last_step: impl FnOnce() -> Result<()>) -> Result<()> {
+        output::replace(path, Some(&self.original), |out| {
+            self.rewritten.file.write_to(out)?;
+            out.flush()?;
+            last_step()
+        })
     }
 
     fn summary(&self, original: Option<&Path>) -> String {

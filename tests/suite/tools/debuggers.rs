@@ -195,6 +195,19 @@ fn a_core_file_shows_the_crash_with_a_debug_file_that_was_split_off() {
 }
 
 #[test]
+fn an_output_that_cannot_be_written_leaves_no_debug_file() {
+    let Some(bench) = Bench::with(&[]) else { return };
+    bench.run(
+        "gcc -O2 -g stops.c -o old; objcopy --only-keep-debug old old.debug
+         objcopy --strip-all --add-gnu-debuglink old.debug old",
+    );
+    // The limit leaves room for the debug file, and not for the runtime in the output.
+    let script = "(trap '' XFSZ; prlimit --fsize=100000 eelrs rewrite -q old -o new 2>&1) || ls | grep -c new || true";
+    let said = bench.run(script);
+    assert!(said.contains("new: File too large") && said.ends_with("\n0\n"), "{said}");
+}
+
+#[test]
 fn a_debug_file_that_was_split_off_gets_a_successor_and_stays_out_of_the_output() {
     let Some(bench) = Bench::with(&["gdb", "clang-19"]) else { return };
     for build in ["gcc -O2", "clang-19 -O0", "clang-19 -O1 -Wl,--build-id=none"] {
