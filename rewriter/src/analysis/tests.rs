@@ -105,3 +105,22 @@ fn a_register_is_reserved_only_on_the_way_of_its_value() {
     assert_eq!(names, ["ignores", "passes"]);
     assert!(reserved.values().all(|&registers| registers == fourth));
 }
+
+#[test]
+fn a_label_that_no_jump_can_reach_keeps_no_flags_alive_elsewhere() {
+    // The label reads the flags, which `calls` leaves as its unknown callee has set them.
+    let program = |before_jump: &str| {
+        format!(
+            "int sink; int pointed_to(int a) {{ return sink += a; }} int (*hook)(int) = pointed_to;\n\
+             int main(void) {{ return 0; }}\n\
+             asm(\".text; .type calls, @function; calls: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; test %esi, %esi;\"\n\
+             \"0: jz 1f; call *%rdi; 1: {before_jump}; jmp *%rax; .cfi_endproc; .size calls, . - calls;\"\n\
+             \".data; .quad calls, 0b; .text\");"
+        )
+    };
+    for (before_jump, are_live) in [("pop %rbx; .cfi_def_cfa_offset 8", false), ("nop", true)] {
+        let Some(executable) = analysed(&program(before_jump)) else { return };
+        let after_return = executable.analysis.summaries.after_return(routine(&executable, "pointed_to").id());
+        assert_eq!(after_return.overlaps(executable.abi().registers.flags), are_live, "{before_jump}");
+    }
+}

@@ -219,7 +219,7 @@ impl Liveness<'_> {
             solution.at_start = graph.block_map(RegSet::NONE);
         }
         let leaving = view.exits().iter().map(|&(edge, _)| (edge, self.leaving(edge)));
-        ends.update(graph, leaving, std::iter::empty(), |block, at_end| {
+        ends.update(graph, leaving, true, std::iter::empty(), |block, at_end| {
             let after = self.through_call(block, view.called(block), at_end);
             let live = match blocks.get(block) {
                 Some(summary) => (after - summary.kills) | summary.reads,

@@ -136,7 +136,7 @@ impl Reads {
         let mut at_entry = self.at_entry(view.id);
         let mut solution = std::mem::take(&mut self.at_ends[view.id]);
         let leaving = view.exits().iter().map(|&(edge, callee)| (edge, self.leaving(view, edge, callee)));
-        solution.update(graph, leaving, changed, |block, at_end| {
+        solution.update(graph, leaving, !view.has_idle_labels(), changed, |block, at_end| {
             let after = self.through_call(view, block, view.called(block), at_end);
             let at_start = match blocks.get(block) {
                 Some(summary) => after.before(summary),

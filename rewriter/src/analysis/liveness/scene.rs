@@ -4,6 +4,7 @@ use eelrs_arch::graph::{BlockId, BlockMap, EdgeId, Entrances};
 use eelrs_arch::{Abi, Addr, Flow, Instruction, RegSet, Traits};
 use rayon::prelude::*;
 
+use super::solver::may_reach_label;
 use crate::analysis::RoutineMap;
 use crate::analysis::discovery::survey::{Origin, Pointer, Transfer};
 use crate::analysis::{Body, Callee, Dispatch, Library, Program, RoutineFrames, RoutineId, Routines, Survey, Windows};
@@ -51,6 +52,8 @@ struct Sides {
     called: BlockMap<Option<Side>>,
     /// The edges that leave the routine in order, each with what it jumps to if it may be a tail call.
     exits: Vec<(EdgeId, Option<Side>)>,
+    /// Its jumps leave with no frame, and its labels all have one. So those are most likely numbers that look like addresses.
+    has_idle_labels: bool,
 }
 
 /// What a block as a whole does to liveness, leaving aside any routine that it calls.
@@ -115,6 +118,11 @@ impl<'a> View<'a> {
     /// The edges that leave the routine, each with what it jumps to if it may be a tail call.
     pub(super) fn exits(&self) -> &'a [(EdgeId, Option<Side>)] {
         &self.sides.exits
+    }
+
+    /// Whether the unwind table shows that none of those leads to one of its labels.
+    pub(super) fn has_idle_labels(&self) -> bool {
+        self.sides.has_idle_labels
     }
 
     /// What one of those jumps to.
@@ -254,7 +262,12 @@ impl Sides {
             let callee = body.tail_callee(program, edge).filter(|_| !is_inner(graph[edge].from));
             exits.push((edge, callee.map(|callee| Side::of(routines, callee))));
         }
-        Self { called, exits }
+        let has_idle_labels = frames.is_some_and(|frames| {
+            let mut jumps = exits.iter().filter(|&&(edge, _)| may_reach_label(graph, edge));
+            jumps.all(|&(edge, _)| frames.has_frame_at(graph.last(graph[edge].from).address) == Some(false))
+                && graph.entered_by(Entrances::LABEL).all(|it| frames.has_frame_at(graph.address(it)) == Some(true))
+        });
+        Self { called, exits, has_idle_labels }
     }
 }
 

@@ -65,12 +65,13 @@ pub(super) struct Backward<T> {
 }
 
 impl<T: Fact> Backward<T> {
-    /// `leaving` has the fact on each edge out of the routine. `through` gives that at the start of a block from that at
+    /// `leaving` has the fact on each edge out of the routine, which `may_jump_to_labels`. `through` gives that at the start of a block from that at
     /// its end, and may give more than last time only for the `changed` blocks.
     pub fn update(
         &mut self,
         graph: &Graph,
         leaving: impl Iterator<Item = (EdgeId, T)>,
+        may_jump_to_labels: bool,
         changed: impl Iterator<Item = BlockId>,
         mut through: impl FnMut(BlockId, T) -> T,
     ) {
@@ -83,7 +84,7 @@ impl<T: Fact> Backward<T> {
         let mut jumps = Vec::new();
         for (edge, fact) in leaving {
             worklist.join(&mut self.at_end, graph[edge].from, fact);
-            if may_reach_label(graph, edge) {
+            if may_jump_to_labels && may_reach_label(graph, edge) {
                 jumps.push(graph[edge].from);
             }
         }
