@@ -6,6 +6,7 @@
 mod files;
 mod perf_data;
 mod processes;
+mod shadows;
 mod unwinding;
 
 use std::collections::BTreeMap;
@@ -38,12 +39,13 @@ pub fn join(profile: &Profile, path: &Path, event: Option<&str>) -> Result<Sampl
         event: data.event.clone(),
         samples: Samples { event: name, is_time, ..Samples::default() },
         elsewhere: BTreeMap::new(),
+        in_probes: BTreeMap::new(),
     };
     data.read(|record| joiner.take(record)).map_err(at_fault)?;
     if !joiner.files.has_profiled() {
         return Err(at_fault(SampleFault::OtherFiles(profile.object_paths())));
     }
-    Ok(joiner.finish())
+    Ok(joiner.finish(profile))
 }
 
 struct Joiner<'a> {
@@ -53,6 +55,8 @@ struct Joiner<'a> {
     samples: Samples,
     /// By file and routine.
     elsewhere: BTreeMap<(String, String), Uncounted>,
+    /// Those in the probes of each routine.
+    in_probes: BTreeMap<RoutineKey, Hits>,
 }
 
 #[derive(Default)]
@@ -102,6 +106,9 @@ impl Joiner<'_> {
             Place::Elsewhere(..) => self.caller(pid, sample)?,
             _ => None,
         };
+        if let Place::Probe(Some((routine, _))) = place {
+            self.in_probes.entry(routine).or_default().add(hits);
+        }
         match (place, caller) {
             // The second is work that the kernel does for the runtime.
             (Place::Probe(_), _) | (_, Some(Place::Probe(None))) => {
@@ -144,7 +151,10 @@ impl Joiner<'_> {
         Ok(None)
     }
 
-    fn finish(mut self) -> Samples {
+    fn finish(mut self, profile: &Profile) -> Samples {
+        for ((position, routine), hits) in self.in_probes.into_iter().filter(|_| self.event.is_time) {
+            shadows::give_back(&mut self.samples, (position, &profile.objects[position]), routine, hits);
+        }
         for ((object, function), Uncounted { hits, callers }) in self.elsewhere {
             let caller = callers.into_iter().max_by_key(|&(place, hits)| (hits, place)).map(|(place, _)| place);
             self.samples.elsewhere.push(Elsewhere { object, function, hits, caller });

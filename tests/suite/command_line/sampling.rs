@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::bench::Bench;
 use crate::support::{installed, skip};
 
-/// `touch` and the `memset` of `fill` each fault on 3,000 pages. `spin` runs far more instructions.
+/// `touch` and the `memset` of `fill` each fault on 3,000 pages. `spin` runs far more instructions, which are so cheap
+/// that all its samples may fall in its probe.
 const PROGRAM: &str = "#include <string.h>
 #include <sys/mman.h>
 enum { PAGES = 3000, SIZE = PAGES * 4096 };
@@ -16,7 +17,7 @@ __attribute__((noipa)) int fill(char *it, long size) {
     memset(it, 1, size);
     return it[5];
 }
-__attribute__((noipa)) void spin(void) { for (long i = 1; i < 10000000; i++) sink += (sink | 99) / i; }
+__attribute__((noipa)) void spin(void) { for (long i = 0; i < 100000000; i++) sink += i; }
 int main(void) { touch(fresh()); spin(); return fill(fresh(), SIZE) - 1; }
 ";
 
