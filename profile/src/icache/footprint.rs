@@ -14,12 +14,14 @@ use crate::model::sum;
 /// For each line, the chance that one execution of some code touches it.
 pub(super) type Footprint = Vec<(u32, f64)>;
 
-/// Counts do not show that programs work in phases, within which a rare line comes back much sooner than on average.
-/// These two were fitted on three workloads, and docs/figures.md has the error on others too.
-const BURSTINESS: f64 = 2.5;
+// These three were fitted on lua, python and sqlite, and docs/figures.md has the error on other workloads too.
+/// Counts do not show that the entries of a loop differ, and that within one a rare line comes back sooner than on average.
+/// A loop that makes this many passes has seen all its cases, and one that makes fewer is burstier by that power of the ratio.
+const STEADY_PASSES: f64 = 320.0;
+const BURSTINESS: f64 = 0.4;
 /// Nor do they show that in recursive code a few activations do most of the work, as the outermost one of an interpreter
 /// does. So a usual entry of such a loop makes only this power of the average number of passes.
-const RECURSIVE_SKEW: f64 = 0.81;
+const RECURSIVE_SKEW: f64 = 0.8;
 /// A line that a routine touches more rarely than this is taken to miss each time, which keeps footprints small.
 const RAREST: f64 = 1e-4;
 /// So are the rarest lines of a footprint that would fill the largest cache more often than this.
@@ -256,7 +258,8 @@ fn across_passes(pass: Footprint, entries: u64, iterations: u64, skew: f64, conf
     }
     let trips = iterations as f64 / entries as f64;
     let usual = trips.powf(skew);
-    let gap = |chance: f64| (1.0 / (chance + 1.0 / trips) / BURSTINESS).max(1.0);
+    let sooner = (STEADY_PASSES / trips).powf(BURSTINESS).max(1.0);
+    let gap = |chance: f64| (1.0 / (chance + 1.0 / trips) / sooner).max(1.0);
     let reuse = |chance: f64| (entries as f64 * (trips * chance - within(chance, usual)), gap(chance));
     by_gap(&pass, reuse, within, conflicts);
     pass.into_iter().map(|(line, chance)| (line, within(chance, usual))).collect()
