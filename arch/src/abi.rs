@@ -160,6 +160,8 @@ pub struct Tuning {
     pub relinks_calls: bool,
     /// A call takes so little that snippets can share [helpers](crate::snippet::Helper).
     pub has_helpers: bool,
+    /// Addresses leave 16 bits of a word free, and taking those out is quicker than a load. The runtime has to agree.
+    pub packs_slots: bool,
 }
 
 /// A word of the red zone, which a variable can have as if it were a register.

@@ -17,6 +17,8 @@ pub enum Target {
     Original(Addr),
     /// The new code for this entry of a routine, or the original if that was left alone.
     Entry(Addr),
+    /// The same, past the code for [unprepared](crate::graph::Entrance::Unprepared) calls.
+    Prepared(Addr),
     /// An offset into the state area, which starts on a page boundary.
     State(u32),
     /// A service of the runtime, by number.

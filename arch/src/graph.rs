@@ -52,8 +52,10 @@ bitflags::bitflags! {
 /// A way into a block other than along an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entrance {
-    /// A call through a pointer or from code that has not moved. It goes on as a [`Self::Call`].
+    /// A call through a pointer or from code that has not moved. It goes on as [`Self::Unprepared`].
     Outside,
+    /// A call or tail call whose caller has not done this entrance's work itself. It goes on as a [`Self::Call`].
+    Unprepared,
     /// Any call or tail call.
     Call,
     /// An indirect jump.
@@ -66,7 +68,7 @@ impl Entrance {
     /// Whether a block with these `entrances` can be entered in this way. A jump to an entry counts as a call.
     pub fn applies(self, entrances: Entrances) -> bool {
         match self {
-            Self::Outside | Self::Call => entrances.contains(Entrances::CALL),
+            Self::Outside | Self::Unprepared | Self::Call => entrances.contains(Entrances::CALL),
             Self::Label => entrances & (Entrances::CALL | Entrances::LABEL) == Entrances::LABEL,
             Self::LandingPad => entrances.contains(Entrances::LANDING_PAD),
         }

@@ -4,6 +4,7 @@
 //! back end save and restore a live one. Whatever it does, the program's flags and stack are as before.
 
 mod forwarding;
+mod operands;
 mod variables;
 
 use std::cell::Cell;
@@ -11,188 +12,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+pub use self::operands::{Base, Extension, Local, Location, Operand, Route};
 use self::variables::VariableUses;
 use crate::assembler::Target;
-use crate::{Reg, RegSet, Relation};
-
-/// A word that a snippet can set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Local {
-    /// Lasts until the end of the snippet.
-    Scratch(u8),
-    /// Lasts from one snippet of a routine to the next, but across a call only in a register window.
-    Variable(u8),
-    /// One of the program's own registers.
-    Register(Reg),
-}
-
-/// Where an address starts from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Base {
-    /// An offset into the running thread's area, which a [`Route`] leads to.
-    Area(u32),
-    /// The thread pointer.
-    Thread,
-    /// The start of the spare segment, on machines that have one.
-    Segment,
-    /// A place in the output.
-    Fixed(Target),
-    /// A pointer.
-    Local(Local),
-}
-
-/// A place in memory: `base + (index << shift) + offset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Location {
-    /// Where it starts from.
-    pub base: Base,
-    /// The index and its shift, which is at most 3.
-    pub index: Option<(Local, u8)>,
-    /// The constant part.
-    pub offset: i32,
-}
-
-impl Location {
-    /// An offset into the running thread's area.
-    pub fn area(offset: u32) -> Self {
-        Self { base: Base::Area(offset), index: None, offset: 0 }
-    }
-
-    /// `offset` bytes after `base`.
-    pub fn from(base: Base, offset: i32) -> Self {
-        Self { base, index: None, offset }
-    }
-
-    /// A place in the output.
-    pub fn fixed(target: Target) -> Self {
-        Self { base: Base::Fixed(target), index: None, offset: 0 }
-    }
-
-    /// `offset` bytes after where `pointer` points.
-    pub fn at(pointer: Local, offset: i32) -> Self {
-        Self { base: Base::Local(pointer), index: None, offset }
-    }
-
-    /// Element `index` of the array here, whose elements have `size` bytes: 1, 2, 4 or 8.
-    #[must_use]
-    pub fn element(self, index: Local, size: u8) -> Self {
-        Self { index: Some((index, size.ilog2() as u8)), ..self }
-    }
-
-    /// `bytes` further on.
-    #[must_use]
-    pub fn plus(self, bytes: i32) -> Self {
-        Self { offset: self.offset + bytes, ..self }
-    }
-
-    /// The offset that it starts from, if that is in what anchors point to: the thread's area if it `has_area`, and
-    /// otherwise the state.
-    pub(crate) fn anchored_offset(&self, has_area: bool) -> Option<u32> {
-        match self.base {
-            Base::Area(offset) => Some(offset),
-            Base::Fixed(Target::State(offset)) if !has_area => Some(offset),
-            _ => None,
-        }
-    }
-
-    fn locals(&self) -> impl Iterator<Item = Local> + use<> {
-        let base = if let Base::Local(local) = self.base { Some(local) } else { None };
-        base.into_iter().chain(self.index.map(|(index, _)| index))
-    }
-}
-
-/// The loads that lead to the running thread's area.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
-    /// Holds the first pointer.
-    pub start: Location,
-    /// If so, the next is this far behind where that points.
-    pub then: Option<i32>,
-    /// If so, the last is as far behind that as the word here says.
-    pub last: Option<Location>,
-    /// No signal handler is expected to count there, so that a count may take several instructions.
-    pub is_undisturbed: bool,
-}
-
-impl Route {
-    /// The pairs of operands whose sums `local` takes in turn.
-    pub fn steps(&self, local: Local) -> impl Iterator<Item = [Operand; 2]> + use<> {
-        let load = move |offset| [Location::at(local, offset).into(), 0.into()];
-        let last = self.last.into_iter().flat_map(move |distance| [[local.into(), distance.into()], load(0)]);
-        [[self.start.into(), 0.into()]].into_iter().chain(self.then.map(load)).chain(last)
-    }
-
-    /// Points `local` to `offset` in the area.
-    pub fn follow(&self, s: &mut Snippet, local: Local, offset: u32) {
-        for [a, b] in self.steps(local) {
-            s.add(local, a, b);
-        }
-        if offset != 0 {
-            s.add(local, local, i64::from(offset));
-        }
-    }
-}
-
-/// How a narrow number becomes a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extension {
-    /// It is unsigned.
-    Zero,
-    /// It is signed.
-    Sign,
-}
-
-/// A word that a snippet can read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operand {
-    /// A scratch register, variable or register.
-    Local(Local),
-    /// A number, cut to the size of a word.
-    Constant(i64),
-    /// The word in memory.
-    Word(Location),
-    /// The number of 1, 2 or 4 bytes in memory.
-    Narrow(Location, u8, Extension),
-    /// The address at run time.
-    AddressOf(Target),
-    /// The program's stack pointer.
-    StackPointer,
-    /// What [`Self::StackPointer`] was at the call of this routine. Known at its entries and on its ways out.
-    CallersStackPointer,
-    /// Tells the running thread from every other that is alive.
-    ThreadPointer,
-    /// Where the indirect jump or call after this snippet goes.
-    JumpTarget,
-}
-
-impl Operand {
-    pub(crate) fn locals(&self) -> impl Iterator<Item = Local> + use<> {
-        let (local, location) = match self {
-            Self::Local(local) => (Some(*local), None),
-            Self::Word(at) | Self::Narrow(at, ..) => (None, Some(at.locals())),
-            _ => (None, None),
-        };
-        local.into_iter().chain(location.into_iter().flatten())
-    }
-}
-
-impl From<Local> for Operand {
-    fn from(local: Local) -> Self {
-        Self::Local(local)
-    }
-}
-
-impl From<i64> for Operand {
-    fn from(number: i64) -> Self {
-        Self::Constant(number)
-    }
-}
-
-impl From<Location> for Operand {
-    fn from(at: Location) -> Self {
-        Self::Word(at)
-    }
-}
+use crate::{RegSet, Relation};
 
 /// Arithmetic on two words. It wraps around, and shifts take a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -277,6 +100,9 @@ pub enum Op {
     ReplaceNarrow(Location, Local, Operand, Place),
     /// Adds one to a 64-bit counter, so that neither a signal nor a thread that shares the counter can undo it.
     Count(Location),
+    /// The same, unless the counter is zero: then it goes to the place. Only where slots are
+    /// [packed](crate::Tuning::packs_slots).
+    CountAgain(Location, Place),
     /// Goes to the place if the relation holds.
     BranchIf(Operand, Relation, Operand, Place),
     /// Goes to the place.
@@ -312,7 +138,7 @@ impl Op {
                 [Some(Operand::Word(at)), Some(value)]
             }
             Self::ReplaceNarrow(at, _, value, _) => [Some(Operand::Word(at)), Some(value)],
-            Self::Count(at) => [Some(Operand::Word(at)), None],
+            Self::Count(at) | Self::CountAgain(at, _) => [Some(Operand::Word(at)), None],
             Self::Jump(_) | Self::Bind(_) | Self::Cold(_) | Self::Invoke(_) | Self::Escape(_) | Self::Raw { .. } => {
                 [None, None]
             }
@@ -537,7 +363,7 @@ impl Snippet {
                 self.note_read(expected);
                 self.note_operand(value);
             }
-            Op::Count(at) => self.note_location(at),
+            Op::Count(at) | Op::CountAgain(at, _) => self.note_location(at),
             Op::Invoke(invocation) => {
                 for argument in invocation.arguments.into_iter().flatten() {
                     self.note_read(argument);

@@ -8,8 +8,13 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use crate::interface::{self, CHUNK, Callee, FIRST_NODE, FOLDED_NODE, LOST_NODE, MAX_CONTEXTS, ROOT_NODE, link_key};
-use crate::memory::{self, Heap, Pointer, Pool, WORD, Zeroed, address_of};
+use crate::format::UNIT;
+use crate::interface::{
+    self, CHUNK, CHUNK_BYTES, Callee, FIRST_NODE, FOLDED_NODE, LINK_ALIGNMENT, LOST_NODE, MAX_CONTEXTS, PACKED_SHIFT,
+    PLACE_SCALE, ROOT_NODE, link_key,
+};
+use crate::memory::{self, DenseHeap, Heap, Pointer, Pool, WORD, Zeroed, address_of};
+use crate::system::PACKS_SLOTS;
 
 pub const SITE_BITS: u32 = interface::site_bits(WORD as u8);
 const CAPACITY: usize = MAX_CONTEXTS as usize / if WORD == 8 { 1 } else { 4 };
@@ -25,6 +30,10 @@ pub const SLAB: usize = 64 << 10;
 const RUN_BITS: u32 = 12;
 /// A table of other callees grows to spare them a collision, up to this many entries for each.
 const SPARSEST: usize = 16;
+/// The bits of a link's address that a packed slot has to tell.
+const LINK_BITS: usize = !(LINK_ALIGNMENT as usize - 1);
+/// The first links lie among the process's other belongings, which spares small programs a mapping.
+const CHUNKS_IN_HEAP: usize = 64;
 
 /// See [`interface::Link`].
 #[repr(C)]
@@ -43,6 +52,7 @@ pub struct Link {
 }
 
 const _: () = {
+    assert!(!PACKS_SLOTS || align_of::<Link>() == LINK_ALIGNMENT as usize);
     assert!(offset_of!(Link, chunk) == interface::Link::Chunk as usize * WORD);
     assert!(offset_of!(Link, target) == interface::Link::Target as usize * WORD);
     assert!(offset_of!(Link, to) == interface::Link::To as usize * WORD);
@@ -107,6 +117,8 @@ pub struct Chunk {
     taken: AtomicUsize,
     /// What its owner has passed as [`Owner::name`].
     pub owner: AtomicUsize,
+    /// Where its owner's areas have the record of its counts, from the start of their room for calls; or zero.
+    pub in_areas: AtomicUsize,
     /// The address of the records that describe its links in the owner's profile, or zero.
     pub records: AtomicUsize,
     /// The address of counts for its links that all threads share, or zero. Only a file that is loaded twice has those.
@@ -123,14 +135,25 @@ unsafe impl Zeroed for Links {}
 pub struct Owner<'a> {
     pub name: usize,
     pub salt: u32,
-    /// One more than the index of the chunk that it takes links from, or zero.
-    pub chunk: &'a AtomicUsize,
+    /// The bytes that its areas have for the counts of calls.
+    pub room: usize,
+    pub supply: &'a Supply,
+}
+
+/// Where a file takes links from. All zeros is one that has had none.
+#[derive(Default)]
+pub struct Supply {
+    /// One more than the index of its last chunk.
+    chunk: AtomicUsize,
+    /// How many it has had.
+    chunks: AtomicUsize,
 }
 
 /// All zeros is a tree without [roots](Self::plant).
 pub struct Tree {
     pub heap: Heap<64>,
-    pub slots: Heap<SLAB>,
+    pub slots: DenseHeap<SLAB>,
+    later_links: DenseHeap<64>,
     pub chunks: Pool<Chunk>,
     /// The link that made each ordinary node, by number.
     nodes: Pool<Pointer<Link>>,
@@ -292,7 +315,7 @@ impl Tree {
 
     fn take_link(&self, owner: Owner<'_>) -> Option<&'static Link> {
         loop {
-            let current = owner.chunk.load(Acquire);
+            let current = owner.supply.chunk.load(Acquire);
             if let Some(chunk) = self.chunks.get(current.wrapping_sub(1))
                 && let index = chunk.taken.fetch_add(1, Relaxed)
                 && let Some(link) = chunk.links.get()?.all.get(index)
@@ -301,11 +324,17 @@ impl Tree {
                 link.place.store(index * 8, Relaxed);
                 return Some(link);
             }
-            let links = (self.chunks.length() < MOST_CHUNKS).then(|| self.heap.make()).flatten()?;
+            let links = match self.chunks.length() {
+                ..CHUNKS_IN_HEAP => self.heap.make()?,
+                CHUNKS_IN_HEAP..MOST_CHUNKS => self.later_links.make()?,
+                _ => return None,
+            };
             let (index, chunk) = self.chunks.push()?;
             chunk.owner.store(owner.name, Relaxed);
             chunk.links.set(Some(links));
-            let _ = owner.chunk.compare_exchange(current, index + 1, AcqRel, Acquire);
+            let place = UNIT + CHUNK_BYTES * owner.supply.chunks.fetch_add(1, Relaxed);
+            chunk.in_areas.store(if place + CHUNK_BYTES <= owner.room { place } else { 0 }, Relaxed);
+            let _ = owner.supply.chunk.compare_exchange(current, index + 1, AcqRel, Acquire);
         }
     }
 
@@ -323,7 +352,7 @@ impl Tree {
         self.node_bytes.fetch_add(size, Relaxed);
         maker.target.store(node + WORD, Relaxed);
         // SAFETY: the node is new.
-        unsafe { memory::word(node) }.store(address_of(maker).wrapping_sub(node), Release);
+        unsafe { memory::word(node) }.store(slot_contents(node, maker, 0), Release);
         Some(())
     }
 
@@ -332,7 +361,9 @@ impl Tree {
     fn publish(&self, cell: usize, link: &'static Link) {
         // SAFETY: a cell is the address of a slot.
         let slot = unsafe { memory::word(cell) };
-        let _ = slot.compare_exchange(0, address_of(link).wrapping_sub(cell), AcqRel, Acquire);
+        let record = self.chunk_of(link).map_or(0, |chunk| chunk.in_areas.load(Relaxed));
+        let count = if record == 0 { 0 } else { record + UNIT + link.place.load(Relaxed) };
+        let _ = slot.compare_exchange(0, slot_contents(cell, link, count), AcqRel, Acquire);
         let Some(first) = first_link(cell).filter(|first| first.key() != link.key()) else { return };
         // SAFETY: the word is zero or a table, and those stay.
         let old = unsafe { (first.others.load(Acquire) as *const Others).as_ref() };
@@ -363,12 +394,23 @@ impl Tree {
     }
 }
 
+/// What makes the slot at `address` lead to `link`, whose count is at this `place` in the room for calls.
+fn slot_contents(address: usize, link: &Link, place: usize) -> usize {
+    let difference = address ^ address_of(link);
+    if PACKS_SLOTS {
+        ((difference & LINK_BITS) << PACKED_SHIFT) | (place / usize::from(PLACE_SCALE))
+    } else {
+        difference
+    }
+}
+
 /// The link that the slot at `address` leads to.
 fn first_link(address: usize) -> Option<&'static Link> {
-    // SAFETY: callers pass slots, which hold zero or the distance to a link.
+    // SAFETY: callers pass slots, which hold zero or what leads to a link.
     unsafe {
-        let distance = memory::word(address).load(Acquire);
-        (distance != 0).then(|| &*(address.wrapping_add(distance) as *const Link))
+        let contents = memory::word(address).load(Acquire);
+        let link = if PACKS_SLOTS { (address ^ (contents >> PACKED_SHIFT)) & LINK_BITS } else { address ^ contents };
+        (contents != 0).then(|| &*(link as *const Link))
     }
 }
 
@@ -382,7 +424,7 @@ mod tests {
     const NODE_BITS: u32 = 8;
 
     /// One file's view of a tree.
-    struct File(&'static Tree, u32, AtomicUsize);
+    struct File(&'static Tree, u32, Supply);
 
     fn tree() -> &'static Tree {
         // SAFETY: zeros are a tree.
@@ -393,12 +435,12 @@ mod tests {
 
     impl File {
         fn new(tree: &'static Tree, salt: u32) -> Self {
-            Self(tree, salt, AtomicUsize::new(0))
+            Self(tree, salt, Supply::default())
         }
 
         /// The call of `subject` from a site of the node that `caller` enters.
         fn call(&self, caller: &Link, site: usize, subject: u32) -> &'static Link {
-            let owner = Owner { name: 0, salt: self.1, chunk: &self.2 };
+            let owner = Owner { name: 0, salt: self.1, room: interface::room_for_calls(2), supply: &self.2 };
             let callee = Callee { subject, node_bits: NODE_BITS, is_counted: true };
             self.0.enter(caller.target() + site * WORD, owner, callee, |_| ()).unwrap()
         }

@@ -91,6 +91,7 @@ const fn conventions(unclaimed: RegSet) -> Abi {
             has_costly_numbers: true,
             relinks_calls: false,
             has_helpers: false,
+            packs_slots: false,
         },
     }
 }

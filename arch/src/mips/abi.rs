@@ -112,6 +112,7 @@ const fn o32(name: &'static str) -> Abi {
             has_costly_numbers: true,
             relinks_calls: true,
             has_helpers: false,
+            packs_slots: false,
         },
     }
 }

@@ -57,6 +57,7 @@ fn reading(op: Op, local: &impl Fn(Local) -> Local) -> Op {
         Op::FetchAdd(to, at, amount) => Op::FetchAdd(to, location(at), operand(amount)),
         Op::ReplaceNarrow(at, old, new, place) => Op::ReplaceNarrow(location(at), local(old), operand(new), place),
         Op::Count(at) => Op::Count(location(at)),
+        Op::CountAgain(at, place) => Op::CountAgain(location(at), place),
         Op::BranchIf(a, relation, b, place) => Op::BranchIf(operand(a), relation, operand(b), place),
         Op::Call(service, arguments, result) => Op::Call(service, arguments.map(operand), result),
         Op::Helper(helper, arguments, result) => Op::Helper(helper, arguments.map(operand), result),

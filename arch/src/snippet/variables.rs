@@ -30,7 +30,9 @@ impl VariableUses {
     #[inline]
     pub fn pass(&mut self, op: &Op) {
         match *op {
-            Op::BranchIf(.., place) | Op::ReplaceNarrow(.., place) => *self.intact_at(place) |= !self.replaced,
+            Op::BranchIf(.., place) | Op::CountAgain(_, place) | Op::ReplaceNarrow(.., place) => {
+                *self.intact_at(place) |= !self.replaced
+            }
             Op::Jump(place) => {
                 *self.intact_at(place) |= !self.replaced;
                 self.replaced = u8::MAX;

@@ -115,6 +115,7 @@ const fn conventions(name: &'static str, word: u8, context: Reg, reserved: RegSe
             has_costly_numbers: true,
             relinks_calls: true,
             has_helpers: false,
+            packs_slots: false,
         },
     }
 }

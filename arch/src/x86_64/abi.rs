@@ -80,7 +80,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
         has_outlined_code: false,
     },
     threads: Threads {
-        room_in_glibc: Some(0x280), // `__padding`
+        room_in_glibc: Some(0x240), // the end of `__glibc_unused2`
         word_in_glibc: 0x20,        // `sysinfo`
         is_word_in_musl: true,
         pointer: 0,
@@ -97,6 +97,7 @@ pub(super) static SYSTEM_V: Abi = Abi {
         has_costly_numbers: false,
         relinks_calls: false,
         has_helpers: true,
+        packs_slots: true,
     },
 };
 

@@ -209,6 +209,14 @@ impl<'a> Program<'a> {
             || self.isa.divides(instruction, code)
     }
 
+    /// Whether it imports anything that is not the C or C++ library's.
+    pub(crate) fn has_foreign_imports(&self) -> bool {
+        // Every program has these weak imports, from the compiler's start-up files.
+        let is_of_start = |name: &str| name == "__gmon_start__" || name.starts_with("_ITM_");
+        let mut imports = self.image.imports().filter(|import| !is_of_start(import.name));
+        imports.any(|import| super::Library::of(import.name, import.version) == super::Library::Foreign)
+    }
+
     /// Whether the file imports a routine of one of these names, leading underscores aside, or has its own C library.
     pub(crate) fn may_call(&self, names: &[&str]) -> bool {
         let is_static = self.image.kind != Kind::SharedObject && !self.image.has_interpreter;

@@ -125,12 +125,9 @@ pub(super) fn may_handle_signals(program: &Program<'_>) -> bool {
 /// The same, also by a system call of its own, or through a library that may call it back from a handler.
 pub(super) fn may_install_handlers(program: &Program<'_>, routines: &Routines) -> bool {
     let asks_kernel = |id| routines.callees(id).any(|callee| matches!(callee, Callee::System(_)));
-    // Every program has these weak imports, from the compiler's start-up files.
-    let is_of_start = |name: &str| name == "__gmon_start__" || name.starts_with("_ITM_");
-    let mut imports = program.image.imports().filter(|import| !is_of_start(import.name));
     may_handle_signals(program)
         || program.may_call(&["syscall", "dlopen", "dlmopen", "dlsym", "dlvsym"])
-        || imports.any(|import| super::Library::of(import.name, import.version) == super::Library::Foreign)
+        || program.has_foreign_imports()
         || routines.any(asks_kernel)
 }
 

@@ -29,6 +29,8 @@ impl KeyedCounter {
 #[derive(Debug)]
 pub(crate) struct BoundCall {
     pub(crate) import: OwnImport,
+    /// These run before the call that goes straight there.
+    pub(crate) if_own: Vec<Snippet>,
     /// These run before and after the call that goes by the loader's choice.
     pub(crate) before: Vec<Snippet>,
     pub(crate) after: Vec<Snippet>,
@@ -44,6 +46,8 @@ pub struct Edits<'g> {
     pub(crate) on_edges: EdgeMap<Vec<Snippet>>,
     pub(crate) on_entrances: BTreeMap<(BlockId, Entrance), Vec<Snippet>>,
     pub(crate) bound_calls: BTreeMap<BlockId, BoundCall>,
+    /// The blocks whose direct or bound call passes by the callee's [`Entrance::Unprepared`].
+    pub(crate) prepared_calls: BTreeSet<BlockId>,
     /// Counts the jumps that take an entry beyond the known end of their table, and so go on in the original code.
     pub(crate) escapes: Option<KeyedCounter>,
     /// The instructions that are left out.
@@ -64,6 +68,7 @@ impl<'g> Edits<'g> {
             on_edges,
             on_entrances: BTreeMap::new(),
             bound_calls: BTreeMap::new(),
+            prepared_calls: BTreeSet::new(),
             escapes: None,
             deleted: BTreeSet::new(),
             grows_frame: false,

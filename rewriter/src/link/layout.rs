@@ -199,9 +199,13 @@ impl<'a> Layout<'a> {
             Target::Label(offset) => self.addresses[object] + offset.0.into(),
             Target::Original(address) => address.into(),
             Target::Entry(address) if let Some(stub) = self.stub_for(address) => stub,
-            Target::Entry(address) => {
+            Target::Entry(address) | Target::Prepared(address) => {
+                let entry = |object: &Object| match target {
+                    Target::Entry(_) => object.unprepared_entry(address),
+                    _ => object.entry(address),
+                };
                 let callee = self.analysis.routines.entry(address);
-                callee.and_then(|(id, _)| self.within(id, |object| object.entry(address))).unwrap_or(address.into())
+                callee.and_then(|(id, _)| self.within(id, entry)).unwrap_or(address.into())
             }
             Target::Body(address) => {
                 let routine = self.analysis.routines.holding(address);

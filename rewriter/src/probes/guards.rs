@@ -59,7 +59,7 @@ pub(crate) fn add_first(routine: Routine<'_>, state: &State, calls: &Calls<'_>, 
         let binds = binds_calls(state) && forks != Forks::Likely && loan.is_none();
         if let Some(import) = calls.bound(routine, block).filter(|_| binds) {
             let after = vec![after_call(forks, callee, state)];
-            edits.bound_calls.insert(block, BoundCall { import, before: Vec::new(), after });
+            edits.bound_calls.insert(block, BoundCall { import, if_own: Vec::new(), before: Vec::new(), after });
             forks = calls.effects_of(Callee::Routine(import.entry)).forks;
         }
         edits.on_edge(graph.first_edge(block), after_call(forks, callee, state));

@@ -4,8 +4,8 @@ use eelrs_arch::assembler::Target;
 use eelrs_arch::snippet::{Arithmetic, Local, Location, Operand, Place, Route};
 use eelrs_arch::{Reg, Relation, Snippet};
 use eelrs_runtime::interface::{
-    AREA_HEAD, AreaWord, CACHE_MULTIPLIER, Config, GUARD, SALT_MASK, SALT_MULTIPLIER, Service, Variable, cache_salt,
-    site_bits,
+    AREA_HEAD, AreaWord, CACHE_MULTIPLIER, CHUNK, Config, GUARD, SALT_MASK, SALT_MULTIPLIER, Service, StateBase,
+    Variable, cache_salt, room_for_calls, site_bits,
 };
 
 use super::threads;
@@ -18,6 +18,10 @@ const COUNTER_SIZE: u32 = 8;
 const CACHE_LINE: u64 = 64;
 /// An area stays within what a 32-bit displacement reaches, with room for the program itself.
 const MAX_SIZE: u64 = 1 << 30;
+
+/// An area has room for the calls of about as many contexts as programs of its size make. Others take longer to count.
+const CODE_FOR_EACH_LINK: u64 = 16;
+const LEAST_LINKS: u64 = 1024;
 
 /// See [`State::helpers_below`].
 const SELDOM: f32 = 0.002;
@@ -51,6 +55,12 @@ pub(crate) struct State {
     pub(crate) word: u8,
     /// See [`Tuning::adds_to_memory`](eelrs_arch::Tuning::adds_to_memory).
     pub(crate) adds_to_memory: bool,
+    /// See [`Tuning::packs_slots`](eelrs_arch::Tuning::packs_slots).
+    pub(crate) packs_slots: bool,
+    /// Several threads are expected to write to the same marks.
+    pub(crate) shares_marks: bool,
+    /// The offset of the lowest byte in a counter.
+    lowest_byte: i32,
     stack_pointer: Reg,
     pub(super) route: Option<Route>,
     pub(super) is_tool: bool,
@@ -75,25 +85,30 @@ impl State {
         let executable = selection.executable();
         let (image, abi) = (executable.image(), executable.abi());
         let moved = || executable.routines().filter(|routine| *selection.treatment(routine.id()) == Treatment::Moved);
+        let code_size: u64 = moved().map(|routine| routine.size()).sum();
         // A larger program makes more records, and a smaller cache touches fewer pages.
-        let code_bits = moved().map(|routine| routine.size()).sum::<u64>().max(1).ilog2();
+        let code_bits = code_size.max(1).ilog2();
         let cache_bits = match needs.has_records || needs.node_bits.is_some() {
             false => 0,
             true => code_bits.saturating_sub(if needs.counts_in_records { 4 } else { 8 }).clamp(8, 17),
         };
         let cells = if cache_bits == 0 { 0 } else { 1 << cache_bits } + needs.arrays;
         let counters = (u64::from(AREA_HEAD) + cells * u64::from(abi.word)).next_multiple_of(CACHE_LINE);
-        let area = (counters + needs.counters * u64::from(COUNTER_SIZE)).next_multiple_of(CACHE_LINE);
+        let calls = (counters + needs.counters * u64::from(COUNTER_SIZE)).next_multiple_of(CACHE_LINE);
+        let (base, thread_words) = if needs.is_shared { Default::default() } else { threads::choose_base(selection) };
+        let counts_calls = needs.node_bits.is_some() && abi.tuning.packs_slots && base != StateBase::Shared;
+        let chunks = (code_size / CODE_FOR_EACH_LINK).max(LEAST_LINKS) as usize / CHUNK;
+        let area = (calls + if counts_calls { room_for_calls(chunks) as u64 } else { 0 }).next_multiple_of(CACHE_LINE);
         if area > MAX_SIZE {
             return Err(Error::Unsupported(
                 "its counters would take more than 1 GiB; select routines with --only".into(),
             ));
         }
 
-        let (base, thread_words) = if needs.is_shared { Default::default() } else { threads::choose_base(selection) };
         let mut config = Config {
             page: page_size,
             counters: counters as u32,
+            calls: calls as u32,
             area: area as u32,
             cache_bits,
             base,
@@ -126,6 +141,9 @@ impl State {
             config,
             word: abi.word,
             adds_to_memory: abi.tuning.adds_to_memory,
+            packs_slots: abi.tuning.packs_slots,
+            shares_marks: config.has(Config::MARKS) && !config.is_per_thread() && threads::expects_threads(executable),
+            lowest_byte: if image.format().big_endian { COUNTER_SIZE as i32 - 1 } else { 0 },
             stack_pointer: abi.registers.stack_pointer,
             route: None,
             is_tool: needs.is_tool,
@@ -186,6 +204,16 @@ impl State {
 
     pub(crate) fn counter(&self, index: u32) -> Location {
         self.in_area(self.config.counters + index * COUNTER_SIZE)
+    }
+
+    /// The byte to set in a counter that is only a mark.
+    pub(crate) fn mark(&self, index: u32) -> Location {
+        self.counter(index).plus(self.lowest_byte)
+    }
+
+    /// The start of the room for the counts of calls, if areas have that.
+    pub(crate) fn calls(&self) -> Option<Location> {
+        (self.config.calls < self.config.area).then(|| self.in_area(self.config.calls))
     }
 
     /// The cell that points to the array with this index, once it has been made.

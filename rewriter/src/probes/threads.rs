@@ -6,7 +6,7 @@ use eelrs_runtime::interface::{ALIAS_CACHE, ALIAS_SHIFT, Alias, Config, Service,
 use memchr::memmem;
 
 use super::state::{State, sets_thread_pointer};
-use crate::analysis::{Callee, Routine};
+use crate::analysis::{Callee, Executable, Routine};
 use crate::elf::Kind;
 use crate::selection::Selection;
 
@@ -30,6 +30,16 @@ impl Thread {
 /// Whether `routine` asks the kernel for a thread.
 pub(super) fn clones(routine: Routine<'_>) -> bool {
     routine.calls().any(|(_, callee)| callee == Callee::System(Some(SystemCall::Clone)))
+}
+
+/// Whether the file's code is likely to run in several threads. A wrong answer costs only speed.
+pub(super) fn expects_threads(executable: &Executable<'_>) -> bool {
+    const STARTERS: [&str; 4] = ["pthread_create", "thrd_create", "_M_start_thread", "clone"];
+    let (image, program) = (executable.image(), &executable.analysis.program);
+    image.kind == Kind::SharedObject
+        || program.has_foreign_imports()
+        || image.imports().any(|import| STARTERS.iter().any(|starter| import.name.contains(starter)))
+        || executable.routines().any(clones)
 }
 
 /// The fastest base that is safe for a file, and its distance from the thread pointer.

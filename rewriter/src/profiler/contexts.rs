@@ -15,7 +15,7 @@ use eelrs_runtime::interface::{self, Kind, Link, Step, ThreadWord, site_bits};
 use super::cells::Cells;
 use super::metrics;
 use super::tail_calls::{self, Arrival};
-use crate::analysis::{Callee, Routine, RoutineFacts};
+use crate::analysis::{Callee, Loops, Routine, RoutineFacts, RoutineFrames, RoutineId};
 use crate::probes::activation::FrameSlot;
 use crate::probes::helpers::Helper;
 use crate::probes::state::State;
@@ -54,17 +54,27 @@ pub(super) fn needs_site(callee: Callee) -> bool {
     !matches!(callee, Callee::Import(import) if import.is_plain())
 }
 
+/// Whether `routine` calls or jumps to any such callee.
+pub(super) fn has_sites(routine: Routine<'_>) -> bool {
+    routine.calls().any(|(_, callee)| needs_site(callee)) || routine.tail_calls().any(|(_, callee)| needs_site(callee))
+}
+
+/// Whether `routine` has to make its own node current.
+pub(super) fn descends(routine: Routine<'_>, loops: &Loops, frames: &RoutineFrames<'_>) -> bool {
+    let graph = routine.graph();
+    has_sites(routine)
+        || !loops.is_empty()
+        || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
+        // A piece of a routine has to leave as the whole would.
+        || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
+        || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true))
+}
+
 impl<'a> Contexts<'a> {
     /// A routine that `has_paths` in each context always needs its own node.
     pub(super) fn new(facts: &RoutineFacts<'a>, state: &'a State, has_paths: bool) -> Self {
-        let (routine, graph, frames) = (facts.routine, facts.routine.graph(), facts.frames());
-        let descends = routine.calls().any(|(_, callee)| needs_site(callee))
-            || routine.tail_calls().any(|(_, callee)| needs_site(callee))
-            || !facts.loops.is_empty()
-            || graph.entered_by(Entrances::LABEL | Entrances::LANDING_PAD).next().is_some()
-            // A piece of a routine has to leave as the whole would.
-            || routine.tail_calls().any(|(edge, _)| frames.keeps_frame(graph.last(graph[edge].from)))
-            || graph.entered_by(Entrances::CALL).any(|entry| frames.has_frame_at(graph.address(entry)) == Some(true));
+        let (routine, graph) = (facts.routine, facts.routine.graph());
+        let descends = descends(routine, &facts.loops, facts.frames());
         let may_be_outlined = || {
             let stack_pointer = routine.abi().registers.stack_pointer;
             routine.abi().convention.has_outlined_code
@@ -120,6 +130,22 @@ impl<'a> Contexts<'a> {
         })
     }
 
+    /// Counts the call of a [leaf](super::leaves) from `site`.
+    pub(super) fn count_leaf(&self, leaf: RoutineId, site: usize) -> Snippet {
+        Snippet::build(|s| {
+            let (cells, cell) = (self.cells(s), s.scratch());
+            cells.of_site(s, cell, self.node_bits, self.offset_of(site).into());
+            let callee = interface::Callee { subject: leaf.index() as u32, node_bits: 0, is_counted: true };
+            cells.follow(s, cell, callee, false);
+        })
+    }
+
+    /// Makes the cell for `site` current.
+    pub(super) fn set_site(&self, s: &mut Snippet, site: usize) {
+        let (cells, cell) = (self.cells(s), s.scratch());
+        cells.set_site(s, cell, self.node_bits, self.offset_of(site).into());
+    }
+
     /// Makes current the node that `subject` has under the current cell, as if it were this routine's.
     pub(super) fn descend_uncounted(&self, s: &mut Snippet, cells: Cells<'_>, subject: usize) {
         let cell = s.scratch();
@@ -171,9 +197,10 @@ impl<'a> Contexts<'a> {
     pub(super) fn number_of_site(&self, s: &mut Snippet, site: usize) -> Local {
         let (cells, cell) = (self.cells(s), s.scratch());
         cells.of_site(s, cell, self.node_bits, 0.into());
-        s.add(cell, cell, Location::at(cell, 0));
-        s.add(cell, cells.field(cell, Link::To), self.known(site));
-        cell
+        let maker = s.scratch();
+        cells.first_link(s, maker, cell);
+        s.add(maker, cells.field(maker, Link::To), self.known(site));
+        maker
     }
 
     /// `site`, or none if profiles have no number for it.

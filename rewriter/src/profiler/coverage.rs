@@ -4,7 +4,7 @@
 //! ran exactly if one of its predecessors did, provided that they always get to it.
 
 use eelrs_arch::graph::{BlockId, EdgeId};
-use eelrs_arch::snippet::Location;
+use eelrs_arch::snippet::{Extension, Location, Op, Operand};
 use eelrs_arch::{Relation, Snippet};
 use eelrs_map::Witness;
 
@@ -92,18 +92,22 @@ impl CoveragePlan {
         for (counter, &block) in (self.first_counter..).zip(&self.probed) {
             let is_free = |&index: &usize| !facts.view().is_reserved_before(block, index);
             let index = (0..graph.instructions(block).len()).find(is_free).unwrap_or(0);
-            let mark = state.counter(counter);
-            let probe = if state.is_per_thread() { Snippet::build(|s| s.store(mark, 1)) } else { set_once(mark) };
+            let mark = state.mark(counter);
+            let probe = if state.shares_marks { set_once(mark) } else { Snippet::build(|s| set(s, mark)) };
             edits.before(block, index, probe);
         }
     }
+}
+
+fn set(s: &mut Snippet, mark: Location) {
+    s.push(Op::StoreNarrow(mark, 1.into(), 1));
 }
 
 /// Threads that only read a mark do not take its cache line from each other.
 fn set_once(mark: Location) -> Snippet {
     Snippet::build(|s| {
         let is_unset = s.place();
-        s.branch_if(mark, Relation::Equal, 0, is_unset);
-        s.seldom(is_unset, |s| s.store(mark, 1));
+        s.branch_if(Operand::Narrow(mark, 1, Extension::Zero), Relation::Equal, 0, is_unset);
+        s.seldom(is_unset, |s| set(s, mark));
     })
 }

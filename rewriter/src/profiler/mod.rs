@@ -14,6 +14,7 @@ mod gotos;
 mod graphs;
 mod guide;
 mod helpers;
+mod leaves;
 mod metrics;
 mod options;
 mod order;
@@ -33,6 +34,7 @@ use rayon::prelude::*;
 use self::allocation::Allocation;
 pub(crate) use self::graphs::stored_graph;
 pub use self::guide::Guide;
+use self::leaves::Leaves;
 pub use self::metrics::Metric;
 use self::options::Selected;
 pub use self::options::{Detail, Options, Trace};
@@ -60,6 +62,7 @@ pub(crate) struct Profiler<'e> {
     pub map: ProgramMap,
     selected: Selected<'e>,
     jump_targets: JumpTargets,
+    leaves: Leaves,
     imports: Imports<'e>,
     allocation: Allocation,
     /// By routine. Each is taken by its task, so that plans make room for the objects as those are made.
@@ -103,6 +106,7 @@ impl<'e> Profiler<'e> {
             state,
             selected,
             jump_targets: if options.contexts { JumpTargets::new(selection) } else { JumpTargets::default() },
+            leaves: Leaves::new(selection, options),
             imports,
             allocation,
             plans: plans.into_iter().map(Mutex::new).collect(),

@@ -12,8 +12,8 @@ use super::paths::PathProbes;
 use super::plan::{Method, Plan};
 use super::tail_calls::{self, Arrival, Jump};
 use super::weights::Weights;
-use super::{Detail, Profiler, metrics, transfers};
-use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames};
+use super::{Detail, Profiler, leaves, metrics, transfers};
+use crate::analysis::{Callee, Dispatch, Facts, Handover, Routine, RoutineFrames, RoutineId};
 use crate::edit::Edits;
 use crate::probes::calls::Calls;
 use crate::probes::guards;
@@ -168,8 +168,7 @@ impl Weaver<'_, '_> {
             if self.frames.keeps_frame(instruction) {
                 // A piece of the routine that passes for another hangs under it, as if it were called.
                 if let (Some(contexts), Callee::Routine(_)) = (self.contexts, callee) {
-                    let (cells, cell) = (contexts.cells(s), s.scratch());
-                    cells.set_site(s, cell, contexts.node_bits, contexts.offset_of(site).into());
+                    contexts.set_site(s, site);
                 }
                 return;
             }
@@ -229,7 +228,8 @@ impl Weaver<'_, '_> {
                 None if has_frame => Snippet::default(),
                 None => Snippet::build(|s| self.measure(s, Step::Enter, Operand::CallersStackPointer)),
             };
-            edits.on_entrance(block, Entrance::Call, enter);
+            let is_leaf = self.profiler.leaves.includes(self.routine);
+            edits.on_entrance(block, if is_leaf { Entrance::Unprepared } else { Entrance::Call }, enter);
         }
         for entrance in [Entrance::Label, Entrance::LandingPad] {
             if has(entrance) && (entrance == Entrance::LandingPad || self.receives_jumps) {
@@ -256,6 +256,16 @@ impl Weaver<'_, '_> {
         }
     }
 
+    /// Has the call that ends `block` count its `leaf`. Another file's routine in the place of that needs the site.
+    fn prepare_call(block: BlockId, site: usize, contexts: &Contexts<'_>, leaf: RoutineId, edits: &mut Edits<'_>) {
+        edits.prepared_calls.insert(block);
+        let count = contexts.count_leaf(leaf, site);
+        let Some(bound) = edits.bound_calls.get_mut(&block) else { return edits.before_last(block, count) };
+        bound.if_own.push(count);
+        bound.before.extend([Snippet::build(|s| contexts.set_site(s, site)), contexts.keep_above(0)]);
+        bound.after.push(contexts.land());
+    }
+
     fn add_around_call(&self, block: BlockId, callee: Callee, site: usize, edits: &mut Edits<'_>) {
         let (graph, state, calls) = (self.routine.graph(), &self.profiler.state, self.calls);
         let bound = edits.bound_calls.get(&block).map(|bound| Callee::Routine(bound.import.entry));
@@ -265,9 +275,20 @@ impl Weaver<'_, '_> {
         let paths = self.paths.as_ref().filter(|paths| paths.uses_slot(block));
         let contexts = self.contexts.filter(|_| contexts::needs_site(callee) || may_land);
         let keeps_context = contexts.is_some() && (effects.upsets_context || may_land);
+        let is_busy = self.weights.of_block(graph, block) >= leaves::BUSY;
+        let leaf = self
+            .profiler
+            .leaves
+            .called_by(self.selection, self.routine, block, edits)
+            .filter(|_| is_busy && !keeps_context);
+        let counts_leaf = contexts.zip(leaf);
+        let contexts = contexts.filter(|_| counts_leaf.is_none());
 
         let around = Around { state, block, site, is_seldom: self.is_seldom(block), paths, contexts, keeps_context };
         edits.before_last(block, Snippet::build(|s| around.before(s)));
+        if let Some((contexts, leaf)) = counts_leaf {
+            Self::prepare_call(block, site, contexts, leaf, edits);
+        }
         if let Some((bound, contexts)) = edits.bound_calls.get_mut(&block).zip(contexts) {
             bound.before.extend((!keeps_context).then(|| contexts.keep_above(0)));
             bound.after.extend((!effects.upsets_context).then(|| contexts.land()));

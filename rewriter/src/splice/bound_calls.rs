@@ -33,8 +33,10 @@ impl Splicer<'_> {
         });
         self.unwind_like(call.address);
         self.before_call(block, &[check])?;
+        self.before_call(block, &self.edits.bound_calls[&block].if_own)?;
         self.out.set_origin(Origin::Rewritten(call.address));
-        self.isa.link(&mut self.out, call, self.program.bytes(call), Target::Entry(entry), RegSet::NONE);
+        let target = self.callee(block, entry);
+        self.isa.link(&mut self.out, call, self.program.bytes(call), target, RegSet::NONE);
         self.out.bind(back);
         self.late.push(Stub::UnboundCall { label, block, back });
         Ok(())

@@ -13,8 +13,10 @@ pub(super) struct Draft {
     pub pieces: Vec<Piece>,
     /// What the numbers in the code's frame notes stand for.
     pub frame_states: Vec<FrameState>,
-    /// For each entry of the original, where calls from new code go. Sorted.
+    /// For each entry of the original, where all calls get to. Sorted.
     pub entries: Vec<(Addr, Label)>,
+    /// Where unprepared calls from new code go, for the entries that have code for those. Sorted.
+    pub unprepared: Vec<(Addr, Label)>,
     /// For each entry and label of the original, where a jump patched in there goes. Sorted.
     pub ways_in: Vec<(Addr, Label)>,
     pub tables: Vec<Table>,

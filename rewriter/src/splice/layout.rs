@@ -18,6 +18,8 @@ use crate::analysis::{Callee, Doubt, Gate};
 use crate::edit::KeyedCounter;
 
 const ROUTINE_ALIGNMENT: u8 = 16;
+/// The entrances that lead on to [`Entrance::Call`], in their order. They have no variables, anchor or grown frame yet.
+pub(super) const BEFORE_CALL: [Entrance; 2] = [Entrance::Outside, Entrance::Unprepared];
 
 /// Code that is only ever jumped to, and that ends in a jump.
 pub(super) enum Stub {
@@ -79,6 +81,10 @@ impl Splicer<'_> {
             if is_entry {
                 let label = self.entrance_label(block, Entrance::Call);
                 self.draft.entries.push((address, label));
+            }
+            if !self.edits.at_entrance(block, Entrance::Unprepared).is_empty() {
+                let label = self.entrance_label(block, Entrance::Unprepared);
+                self.draft.unprepared.push((address, label));
             }
         }
         Ok(())
@@ -238,8 +244,8 @@ impl Splicer<'_> {
             |entrance| !self.edits.at_entrance(block, entrance).is_empty() || self.anchor(block).is_some();
         entrance.applies(self.graph[block].entrances)
             && match entrance {
-                Entrance::Outside | Entrance::Call => {
-                    self.edits.grows_frame || has_snippets(Entrance::Outside) || has_snippets(Entrance::Call)
+                Entrance::Outside | Entrance::Unprepared | Entrance::Call => {
+                    self.edits.grows_frame || has_snippets(Entrance::Call) || BEFORE_CALL.into_iter().any(has_snippets)
                 }
                 Entrance::Label => has_snippets(entrance),
                 Entrance::LandingPad => has_snippets(entrance) || self.landing_mark(block).is_some(),
@@ -279,16 +285,18 @@ impl Splicer<'_> {
                 self.unwind_like(self.graph.address(block));
                 if entrance == Entrance::Call {
                     self.before_growth();
-                    let label = self.entrance_label(block, Entrance::Outside);
-                    self.out.bind(label);
-                    self.snippets_on_entrance(block, Entrance::Outside)?;
+                    for earlier in BEFORE_CALL {
+                        let label = self.entrance_label(block, earlier);
+                        self.out.bind(label);
+                        self.snippets_on_entrance(block, earlier)?;
+                    }
                 }
                 let label = self.entrance_label(block, entrance);
                 self.out.bind(label);
                 match entrance {
                     Entrance::Call => self.grow_frame(),
                     Entrance::LandingPad => self.keep_landing_mark(block),
-                    Entrance::Outside | Entrance::Label => {}
+                    Entrance::Outside | Entrance::Unprepared | Entrance::Label => {}
                 }
                 self.snippets_on_entrance(block, entrance)?;
                 Ok(Target::Label(self.block_labels[block]))
@@ -415,7 +423,7 @@ impl Splicer<'_> {
                 }
                 Flow::IndirectJump if !is_cloned => self.indirect_jump(block, live[index])?,
                 Flow::Call(target) => {
-                    let target = self.outside(target);
+                    let target = self.callee(block, target);
                     isa.retarget(&mut self.out, instruction, code, target);
                 }
                 Flow::Jump(_) if self.is_bare_jump(instruction) => {}
@@ -481,7 +489,8 @@ impl Splicer<'_> {
         let (graph, body) = (self.graph, self.routine.body());
         let edge = graph.edges_from(block).next().filter(|_| self.program.abi().tuning.relinks_calls)?;
         match (graph.last(block).flow, graph[edge].to, body.callee(block)) {
-            (Flow::Call(target), ..) | (Flow::Jump(_), Destination::Outside(target), _) => Some(self.outside(target)),
+            (Flow::Call(target), ..) => Some(self.callee(block, target)),
+            (Flow::Jump(_), Destination::Outside(target), _) => Some(self.outside(target)),
             (Flow::IndirectCall | Flow::IndirectJump, _, Callee::Routine(target)) => {
                 Some(self.outside(target)).filter(|target| matches!(target, Target::Entry(_)))
             }

@@ -136,8 +136,9 @@ pub(crate) fn routine(
     let Splicer { out, mut draft, .. } = splicer;
     (draft.code, draft.label_count) = out.finish();
     program.isa.fill_slots(&mut draft.code);
-    draft.entries.sort_unstable_by_key(|&(address, _)| address);
-    draft.ways_in.sort_unstable_by_key(|&(address, _)| address);
+    for labels in [&mut draft.entries, &mut draft.unprepared, &mut draft.ways_in] {
+        labels.sort_unstable_by_key(|&(address, _)| address);
+    }
     let mut object = Object::new(draft, first_guess(program), program, Some(original.frames()))?;
     object.routine = Some(routine.id());
     object.snippets = edits.count_inner() as u64;
@@ -158,6 +159,11 @@ impl Splicer<'_> {
         let stays_in_new_code =
             *self.selection.treatment(self.routine.id()) == Treatment::Moved && self.selection.is_moved_entry(address);
         if stays_in_new_code { Target::Entry(address) } else { Target::Original(address) }
+    }
+
+    /// The same for the call that ends `block`.
+    fn callee(&self, block: BlockId, address: Addr) -> Target {
+        if self.edits.prepared_calls.contains(&block) { Target::Prepared(address) } else { self.outside(address) }
     }
 
     /// Says that the following code is added beside the instruction at `address`, and unwinds like that.

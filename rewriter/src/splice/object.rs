@@ -31,8 +31,10 @@ pub struct Object {
     pub(crate) origins: Origins,
     /// Its frame is larger than the original's.
     pub(crate) has_grown: bool,
-    /// For each entry of the original, where calls from new code go. Sorted.
+    /// For each entry of the original, where all calls get to. Sorted.
     entries: Vec<(Addr, u32)>,
+    /// Where unprepared calls from new code go, for the entries that have code for those. Sorted.
+    unprepared: Vec<(Addr, u32)>,
     /// For each entry and label of the original, where a jump patched in there goes. Sorted.
     ways_in: Vec<(Addr, u32)>,
     /// Kept only while some relocation has a longer form, which it may turn out to need.
@@ -85,6 +87,7 @@ impl Object {
             origins: Origins::new(origins),
             has_grown: draft.growth > 0,
             entries: placed(&draft.entries),
+            unprepared: placed(&draft.unprepared),
             ways_in: placed(&draft.ways_in),
             fragments: frames
                 .map(|frames| fragments(&draft, &offsets, program, frames))
@@ -183,9 +186,14 @@ impl Object {
         (!stretches.is_empty()).then(moved)
     }
 
-    /// The offset at which calls from new code enter the copy of the entry at `address`.
+    /// The offset in the copy of the entry at `address` that all calls get to.
     pub(crate) fn entry(&self, address: Addr) -> Option<u32> {
         find(&self.entries, address)
+    }
+
+    /// The one at which calls from new code come in, unless they are prepared.
+    pub(crate) fn unprepared_entry(&self, address: Addr) -> Option<u32> {
+        find(&self.unprepared, address).or_else(|| self.entry(address))
     }
 
     /// The offset that the patch at the entry or label `address` leads to.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::Splicer;
 use super::anchors::{self, Anchor};
 use super::homes::{self, needed_before};
+use super::layout::BEFORE_CALL;
 use crate::analysis::{Doubt, RedZoneUse};
 
 const STARVES: &str = "a probe could keep an atomic update from ever succeeding";
@@ -141,11 +142,11 @@ impl<'a> Splicer<'a> {
 
     pub(super) fn snippets_on_entrance(&mut self, block: BlockId, entrance: Entrance) -> Result<(), Doubt> {
         let passage = |homes: &homes::Homes| {
-            let is_needed_after = entrance != Entrance::Outside && homes.needed_at_start(block);
+            let is_needed_after = !BEFORE_CALL.contains(&entrance) && homes.needed_at_start(block);
             Passage { homes: [None, homes.in_block[block].filter(|_| is_needed_after)], is_needed_after }
         };
         let address = self.graph.address(block);
-        let is_fresh_frame = matches!(entrance, Entrance::Outside | Entrance::Call)
+        let is_fresh_frame = matches!(entrance, Entrance::Outside | Entrance::Unprepared | Entrance::Call)
             && address == self.routine.address()
             // Without an unwind entry, this may be a label that a computed jump leads to.
             && self.frames.table_at(address).is_some()
@@ -156,7 +157,7 @@ impl<'a> Splicer<'a> {
             block,
             uses_red_zone: self.uses_red_zone_unless(is_fresh_frame),
             transfer: None,
-            anchor: self.anchor(block).filter(|_| entrance != Entrance::Outside),
+            anchor: self.anchor(block).filter(|_| !BEFORE_CALL.contains(&entrance)),
             is_reserved: false,
         };
         let snippets: SmallVec<[_; 4]> = self.edits.at_entrance(block, entrance).iter().collect();

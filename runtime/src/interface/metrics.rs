@@ -139,7 +139,7 @@ pub enum Fact {
     Failure,
     /// 1 if the kernel let it share a counter with others, so that it missed events.
     Multiplexed,
-    /// What is subtracted from the channel for each probe, in 256ths.
+    /// What is subtracted from the channel for each probe, on average, in 256ths.
     ProbeCost,
     /// By how much that cost varied while it was calibrated, in 256ths.
     Resolution,

@@ -23,6 +23,8 @@ pub struct Config {
     pub page: u32,
     /// Offset of the counters in an area.
     pub counters: u32,
+    /// Where they end. The rest of an area is for the counts of calls that [packed slots](PACKED_SHIFT) lead to.
+    pub calls: u32,
     /// Size of an area.
     pub area: u32,
     /// The record cache has `1 << cache_bits` words. Zero if no probe looks records up.
@@ -119,9 +121,11 @@ impl Config {
 
     /// All fields after the identity, in order.
     pub fn numbers(&self) -> impl Iterator<Item = u32> {
-        let Self { state, page, counters, area, cache_bits, base, thread_words, thread_anchor, salt, .. } = *self;
+        let Self { state, page, counters, calls, area, cache_bits, base, thread_words, thread_anchor, salt, .. } =
+            *self;
         let Self { node_bits, flags, address, init, fini, additions, tool, graphs, trace_words, channels, .. } = *self;
-        let layout = [state, page, counters, area, cache_bits, base as u32, thread_words as u32, thread_anchor as u32];
+        let layout =
+            [state, page, counters, calls, area, cache_bits, base as u32, thread_words as u32, thread_anchor as u32];
         let rest = [salt, node_bits, flags, address, init, fini, additions, tool, graphs, trace_words, channels];
         let events = self.events.into_iter().flat_map(|Event { source, low, high }| [source, low, high]);
         layout.into_iter().chain(rest).chain(events)

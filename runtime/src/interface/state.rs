@@ -6,10 +6,12 @@
 //! |---|---|---|
 //! | guard | the [`GUARD`] word | zeroed by the kernel, where it can |
 //! | variables | [`Variable`]s | kept |
-//! | the first *area* | a head, the record cache, pointers to arrays, and then 64-bit counters | zero, in a new profile |
+//! | the first *area* | a head, the record cache, pointers to arrays, 64-bit counters, and counts of calls | zero, in a new profile |
 //!
 //! A running thread has an *arena*: a table with a pointer to an area of its own for each file that it has entered, and
 //! to its counts for each chunk of [`Link`]s. It finds that through its [`ThreadWord`]s, as the [`StateBase`] says.
+
+use super::{CHUNK, Record};
 
 /// How the probes of a file find the words of their thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,8 +117,8 @@ pub const ALIAS_SHIFT: u32 = 12;
 /// An edge of the calling context tree: the calls of one routine from one cell. These are its words, by index.
 ///
 /// A *node* is an array of child slots, aligned to its size, which is a power of two. Slot 0 leads to the link that made
-/// the node, and slot `1 + site` to a link for that call site. A slot holds the distance to its link, so an empty one
-/// leads to itself, where no key matches.
+/// the node, and slot `1 + site` to a link for that call site. A slot holds the exclusive or of its own address and its
+/// link's, so an empty one leads to itself, where no key matches. On some machines it is [packed](PACKED_SHIFT).
 #[derive(Clone, Copy, Debug)]
 pub enum Link {
     /// In its first 32 bits, the [key](link_key) of the routine.
@@ -136,8 +138,32 @@ pub enum Link {
     To,
 }
 
-/// What tells the links of a routine from all others in the process. It is no distance between two aligned words, nor
-/// half of one.
+/// A *packed* slot has what leads to its link this many bits further left, and says where that link's count is.
+///
+/// That is at `(slot & PLACE_MASK) * PLACE_SCALE` from [`Config::calls`](super::Config::calls), in each area of the
+/// link's file. So a count waits for two loads rather than four. Where it finds zero, a probe has to go by the link:
+/// the arena has yet to count there, or the area has no room for this link.
+pub const PACKED_SHIFT: u32 = 16;
+/// Links lie at multiples of this where slots are packed, so those bits of a slot are free too. An empty one leads to a
+/// slot of its own node or a neighbour's.
+pub const LINK_ALIGNMENT: u32 = 64;
+/// See [`PACKED_SHIFT`].
+pub const PLACE_MASK: u32 = (LINK_ALIGNMENT << PACKED_SHIFT) - 2;
+/// See [`PACKED_SHIFT`].
+pub const PLACE_SCALE: u8 = 4;
+
+/// The bytes that an area needs for the counts of this many chunks of links, or of as many as slots can tell.
+pub const fn room_for_calls(chunks: usize) -> usize {
+    const MOST: usize = (PLACE_MASK as usize * PLACE_SCALE as usize - RECORD_BYTES) / CHUNK_BYTES;
+    RECORD_BYTES + CHUNK_BYTES * if chunks < MOST { chunks } else { MOST }
+}
+
+/// The bytes of a [`Kind::Calls`](super::Kind::Calls) record with its counts.
+pub const CHUNK_BYTES: usize = RECORD_BYTES + 8 * CHUNK;
+const RECORD_BYTES: usize = size_of::<Record<u64>>();
+
+/// What tells the links of a routine from all others in the process. It is odd and has a high bit set, which the
+/// first four bytes of a slot never are.
 pub const fn link_key(salt: u32, subject: u32) -> u32 {
     1 << 30 | (salt.wrapping_add(subject) << 1) & ((1 << 30) - 1) | 1
 }

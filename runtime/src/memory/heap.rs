@@ -7,13 +7,17 @@ use super::Zeroed;
 use crate::system;
 
 const LARGEST_BLOCK: usize = 16 << 20;
+const SMALLEST_DENSE_BLOCK: usize = 1 << 20;
 /// No block takes more than this fraction of a limited address space in advance.
 const SHARE: usize = 64;
 /// What may be read beyond the end of a block.
 const MARGIN: usize = 64;
 
 /// Its blocks start and end at multiples of `ALIGNMENT`. It holds the address of the last.
-pub struct Heap<const ALIGNMENT: usize>(AtomicUsize);
+pub struct Heap<const ALIGNMENT: usize, const IS_DENSE: bool = false>(AtomicUsize);
+
+/// One whose pages are all used, and visited at random. Its large blocks ask for huge pages.
+pub type DenseHeap<const ALIGNMENT: usize> = Heap<ALIGNMENT, true>;
 
 /// Comes before the memory that it describes.
 struct Block {
@@ -24,9 +28,9 @@ struct Block {
 }
 
 // SAFETY: zero is no block.
-unsafe impl<const ALIGNMENT: usize> Zeroed for Heap<ALIGNMENT> {}
+unsafe impl<const ALIGNMENT: usize, const IS_DENSE: bool> Zeroed for Heap<ALIGNMENT, IS_DENSE> {}
 
-impl<const ALIGNMENT: usize> Heap<ALIGNMENT> {
+impl<const ALIGNMENT: usize, const IS_DENSE: bool> Heap<ALIGNMENT, IS_DENSE> {
     /// What a block takes beyond its contents, at most.
     pub const OVERHEAD: usize = size_of::<Block>() + MARGIN + ALIGNMENT;
 
@@ -65,12 +69,19 @@ impl<const ALIGNMENT: usize> Heap<ALIGNMENT> {
                 if let Ok(next) = block.next.fetch_update(Relaxed, Relaxed, advance) {
                     return Some(align(next));
                 }
-                usual = (2 * (block.end - block.start)).min(LARGEST_BLOCK).min(system::address_space_limit() / SHARE);
+                let least = if IS_DENSE { SMALLEST_DENSE_BLOCK } else { 0 };
+                usual = (2 * (block.end - block.start))
+                    .max(least)
+                    .min(LARGEST_BLOCK)
+                    .min(system::address_space_limit() / SHARE);
                 usual = usual.next_multiple_of(ALIGNMENT);
             }
             let least = (size + alignment).next_multiple_of(ALIGNMENT);
             let map = |size: usize| system::map(size + Self::OVERHEAD).map(|address| (address, size + Self::OVERHEAD));
             let (address, size) = map(usual.max(least)).or_else(|_| map(least)).ok()?;
+            if IS_DENSE {
+                system::expect_dense_use(address, size);
+            }
             // SAFETY: the pages are new, and if another block has won, nobody has seen them.
             unsafe {
                 if !self.add(last, address, size) {

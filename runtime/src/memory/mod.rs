@@ -6,7 +6,7 @@ mod pool;
 
 use core::sync::atomic::AtomicUsize;
 
-pub use heap::Heap;
+pub use heap::{DenseHeap, Heap};
 pub use list::List;
 pub use pool::Pool;
 

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::{Member, Process, Words};
 use crate::contexts::{Chunk, Link, Owner, SITE_BITS};
 use crate::format::{Encoder, Header, Sink, UNIT};
-use crate::interface::{CHUNK, Callee, FOLDED_NODE, Kind, ThreadWord, link_key, short_identity};
+use crate::interface::{CHUNK, CHUNK_BYTES, Callee, FOLDED_NODE, Kind, ThreadWord, link_key, short_identity};
 use crate::memory::{self, List, WORD, address_of};
 use crate::meter::sums;
 use crate::storage::Contexts;
@@ -31,7 +31,8 @@ impl Member {
         // SAFETY: what is no slot is a link.
         let sibling = || tree.address_of(unsafe { &*(slot_or_link as *const Link) }.from());
         let cell = if tree.slots.contains(slot_or_link) { slot_or_link } else { sibling() };
-        let owner = Owner { name: address_of(self), salt: self.salt(), chunk: &self.chunk };
+        let room = (self.config().area - self.config().calls) as usize;
+        let owner = Owner { name: address_of(self), salt: self.salt(), room, supply: &self.links };
         let link = tree.enter(cell, owner, callee, |link| _ = self.describe(link));
         if link.and_then(|link| if callee.is_counted { self.count(words, link) } else { Some(()) }).is_none() {
             self.units.set_flag(Header::COUNTS_MISSING);
@@ -80,12 +81,23 @@ impl Member {
         for link in chunk.links.get()?.all.iter().filter(|link| link.is_made()) {
             self.describe(link)?;
         }
-        let (records, address) = (self.records_of(chunk)?, self.take_units((UNIT + 8 * CHUNK).next_multiple_of(LINE))?);
-        let offsets = self.units.offset_of(records).zip(self.units.offset_of(address));
+        let records = self.units.offset_of(self.records_of(chunk)?);
+        let publish = |unit: &Unit| {
+            let offsets = records.zip(self.units.offset_of(unit.address()));
+            unit.set_count(offsets.map_or(0, |(records, own)| (records as u64).wrapping_sub(own as u64)));
+            unit.publish(CHUNK, Kind::Calls.key(index as u32), 0);
+        };
+        // A twin's probes meet the places of the other's links, and have to find zeros there.
+        let place = if self.has_twin() { 0 } else { chunk.in_areas.load(Relaxed) };
+        if place != 0 {
+            let (area, _held) = (self.area(), self.process().hold());
+            // SAFETY: that is the lock, and the chunk is this member's.
+            return Some(unsafe { area.add_calls(self.config(), place, publish) } + UNIT);
+        }
+        let address = self.take_units(CHUNK_BYTES.next_multiple_of(LINE))?;
         // SAFETY: the unit was just taken from a segment.
-        let unit = unsafe { Unit::at(address) };
-        unit.set_count(offsets.map_or(0, |(records, own)| (records as u64).wrapping_sub(own as u64)));
-        Some(unit.publish(CHUNK, Kind::Calls.key(index as u32), 0) + UNIT)
+        publish(unsafe { Unit::at(address) });
+        Some(address + UNIT)
     }
 
     /// The address of the records for the links of `chunk`, made if missing.

@@ -13,7 +13,7 @@ use crate::system;
 
 /// Raise the low byte when the meaning of anything shared changes. Such a version also needs other words of the thread
 /// control block.
-const LAYOUT: u32 = 0xee00_0002 ^ ((size_of::<Process>() as u32) << 8);
+const LAYOUT: u32 = 0xee00_0003 ^ ((size_of::<Process>() as u32) << 8);
 /// What a process starts with: a page that forks wipe, the [`Process`], and the first blocks of its heaps.
 const FOUNDATION: usize = 1 << 20;
 

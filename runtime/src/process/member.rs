@@ -11,6 +11,7 @@ use super::arenas::Arena;
 use super::calls::Needed;
 use super::threads::Alias;
 use super::{Area, Held, Process};
+use crate::contexts::Supply;
 use crate::format::Header;
 use crate::interface::{ALIAS_CACHE, AreaWord, Config, GUARD, LOST_NODE, SALT_MULTIPLIER, ThreadWord, Variable};
 use crate::keys::{Entries, Roots};
@@ -61,8 +62,7 @@ pub struct Member {
     pub entries: Entries,
     /// The nodes of other files that its profile describes.
     pub(super) foreign: Roots,
-    /// See [`Owner::chunk`](crate::contexts::Owner::chunk).
-    pub(super) chunk: AtomicUsize,
+    pub(super) links: Supply,
     storage: UnsafeCell<Storage>,
 }
 
@@ -371,8 +371,8 @@ impl Held {
             storage.is_sparse()
         });
         if has_first_area {
-            // SAFETY: it has just become a segment.
-            unsafe { Area::new(first_area, member.config()) };
+            // SAFETY: it has just become a segment, and this is the lock.
+            unsafe { Area::new(first_area, member.config(), member.storage().guest()) };
         }
         member.first_area_is_free.store(has_first_area && !member.shares_first_area(), Relaxed);
         member.sparse_until.store(if is_sparse { (milliseconds() + SHORT_LIFE) | 1 } else { 0 }, Relaxed);
@@ -394,8 +394,8 @@ impl Held {
         // Before its next profile begins, any area will do for a member whose guards trip.
         if !member.first_area_is_free.swap(false, Relaxed) && member.stage.load(Relaxed) != stage::INHERITED {
             match self.take_units(member, member.config().area as usize, true) {
-                // SAFETY: the units have just been taken.
-                Some(address) => area = unsafe { Area::new(address, member.config()) },
+                // SAFETY: the units have just been taken, and this is the lock.
+                Some(address) => area = unsafe { Area::new(address, member.config(), member.storage().guest()) },
                 // Threads then share one, where their additions can collide.
                 None => member.units.set_flag(Header::COUNTS_MISSING),
             }

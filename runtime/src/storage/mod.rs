@@ -171,6 +171,11 @@ impl Storage {
         Ok(file)
     }
 
+    /// This process's number among the writers of the live file.
+    pub fn guest(&self) -> u32 {
+        self.live.guest
+    }
+
     /// Whether the live file lacks disk blocks, so that a full disk would raise `SIGBUS`.
     pub fn is_sparse(&self) -> bool {
         self.live.is_sparse

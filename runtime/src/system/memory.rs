@@ -15,6 +15,7 @@ const PRIVATE_ZEROS: usize = MAP_PRIVATE | abi::MAP_ANONYMOUS | abi::MAP_NORESER
 const MREMAP_MAYMOVE: usize = 1;
 const MREMAP_FIXED: usize = 2;
 const MADV_RANDOM: usize = 1;
+const MADV_HUGEPAGE: usize = 14;
 const MADV_NOHUGEPAGE: usize = 15;
 const MADV_WIPEONFORK: usize = 18;
 const MADV_POPULATE_READ: usize = 22;
@@ -33,6 +34,15 @@ pub fn map(size: usize) -> Result<usize> {
         let _ = unsafe { syscall(call::MADVISE, [address, size, MADV_NOHUGEPAGE]) };
     }
     Ok(address)
+}
+
+/// Lets a large mapping of [`map`]'s have huge pages after all, which spares the processor's cache of pages.
+pub fn expect_dense_use(address: usize, size: usize) {
+    const WORTH_HUGE_PAGES: usize = 4 << 20;
+    if size >= WORTH_HUGE_PAGES {
+        // SAFETY: the advice changes no contents.
+        let _ = unsafe { syscall(call::MADVISE, [address, size, MADV_HUGEPAGE]) };
+    }
 }
 
 /// Maps from `source`, a descriptor and an offset, over `address` or anywhere.

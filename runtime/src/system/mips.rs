@@ -77,6 +77,8 @@ pub mod abi {
     pub const O_TMPFILE: usize = 0x41_0000;
     /// The address and the offset of a shared mapping have to agree modulo this, or caches would not.
     pub const SHARED_ALIGNMENT: usize = 0x4_0000;
+    /// Whether child slots are [packed](crate::interface::PACKED_SHIFT).
+    pub const PACKS_SLOTS: bool = false;
     /// The word of a `struct statfs` that holds `f_bavail`.
     pub const AVAILABLE_BLOCKS: usize = 7;
     pub const EDQUOT: u32 = 1133;

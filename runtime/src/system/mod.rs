@@ -24,7 +24,7 @@ pub use loader::{
     Program, checked_string, initial_stack, initial_stack_from_kernel, name_of_library, read_whole, status_field,
 };
 pub use lock::Lock;
-pub use machine::abi::SHARED_ALIGNMENT;
+pub use machine::abi::{PACKS_SLOTS, SHARED_ALIGNMENT};
 pub use machine::{HAS_COUNTERS, measure_as_probe, ticks};
 use machine::{abi, call, syscall};
 pub use machine::{checked_thread_pointer, read_segment, set_segment, set_thread_pointer, thread_pointer};

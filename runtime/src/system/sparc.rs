@@ -75,6 +75,8 @@ pub mod abi {
     pub const O_TMPFILE: usize = 0x201_0000;
     /// The address and the offset of a shared mapping have to agree modulo this, or caches would not.
     pub const SHARED_ALIGNMENT: usize = 0x4000;
+    /// Whether child slots are [packed](crate::interface::PACKED_SHIFT).
+    pub const PACKS_SLOTS: bool = false;
     /// The word of a `struct statfs` that holds `f_bavail`.
     pub const AVAILABLE_BLOCKS: usize = 4;
     pub const EDQUOT: u32 = 69;

@@ -132,8 +132,10 @@ fn state_area(file: &object::File<'_>) -> Vec<Region> {
     let bytes = runtime.data().unwrap();
     let word_at = |offset: usize| u64::from(file.endianness().read_u32(*bytes[offset..].first_chunk().unwrap()));
     // It has no symbol here, but holds the low half of its own address.
-    let is_config =
-        |&at: &usize| word_at(at + offset_of!(Config, address)) == (runtime.address() + at as u64) % (1 << 32);
+    let is_config = |&at: &usize| {
+        word_at(at + offset_of!(Config, address)) == (runtime.address() + at as u64) % (1 << 32)
+            && word_at(at + offset_of!(Config, page)).is_power_of_two()
+    };
     let mut candidates = (0..=bytes.len() - size_of::<Config>()).step_by(align_of::<Config>());
     let config = candidates.find(is_config).expect("the runtime has a configuration");
 

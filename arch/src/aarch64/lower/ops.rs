@@ -18,6 +18,7 @@ impl Lowering<'_> {
             Op::Store(at, value) => self.store(at, value, 8)?,
             Op::StoreNarrow(at, value, size) => self.store(at, value, size)?,
             Op::FetchAdd(local, at, amount) => self.fetch_add(self.locals.register(local)?, at, amount)?,
+            Op::CountAgain(..) => return Err(Shortage::Impossible("slots are not packed on this machine")),
             Op::ReplaceNarrow(at, old, new, place) => {
                 self.replace_narrow(at, self.locals.register(old)?, new, place)?
             }

@@ -44,7 +44,7 @@ impl Lowering<'_> {
                 let (value, memory) = (self.in_register(value, None)?, self.memory(at, None)?);
                 self.access([op::SB, op::SH, op::SW][size.ilog2() as usize], value, memory);
             }
-            Op::FetchAdd(..) | Op::ReplaceNarrow(..) => {
+            Op::FetchAdd(..) | Op::ReplaceNarrow(..) | Op::CountAgain(..) => {
                 return Err(Shortage::Impossible("only the runtime can change memory in one step"));
             }
             Op::Helper(..) => return Err(crate::lower::NO_HELPERS),

@@ -28,7 +28,7 @@ impl Lowering<'_> {
             (Op::Compute(_, operation, a, b), register) => self.compute(register, spare, operation, [a, b])?,
             (Op::Store(at, value), _) => self.store(self.word_access()[1], at, value)?,
             (Op::StoreNarrow(at, value, size), _) => self.store([STB, STH, STW][size.ilog2() as usize], at, value)?,
-            (Op::FetchAdd(..) | Op::ReplaceNarrow(..), _) => {
+            (Op::FetchAdd(..) | Op::ReplaceNarrow(..) | Op::CountAgain(..), _) => {
                 return Err(Shortage::Impossible("only the runtime can change memory in one step"));
             }
             (Op::Helper(..), _) => return Err(crate::lower::NO_HELPERS),

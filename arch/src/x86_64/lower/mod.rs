@@ -25,7 +25,15 @@ const SUPPLY: Supply = Supply {
 
 fn changes_flags(snippet: &Snippet) -> bool {
     snippet.ops().iter().any(|op| {
-        matches!(op, Op::Compute(..) | Op::Count(_) | Op::BranchIf(..) | Op::ReplaceNarrow(..) | Op::Helper(..))
+        matches!(
+            op,
+            Op::Compute(..)
+                | Op::Count(_)
+                | Op::CountAgain(..)
+                | Op::BranchIf(..)
+                | Op::ReplaceNarrow(..)
+                | Op::Helper(..)
+        )
     })
 }
 

@@ -38,7 +38,8 @@ impl Lowering<'_> {
                 }
                 self.out.bytes(snippet.raw_code(index));
             }
-            Op::Count(at) => self.count(at)?,
+            Op::Count(at) => self.count(at, None)?,
+            Op::CountAgain(at, place) => self.count(at, Some(place))?,
             Op::BranchIf(a, relation, b, place) => self.branch_if(a, relation, b, place)?,
             Op::Jump(place) => self.out.reference(reference::jump(self.locals.target(place))),
             Op::Bind(place) => self.out.bind(self.locals.label(place)),
@@ -301,8 +302,13 @@ impl Lowering<'_> {
 
     fn store_narrow(&mut self, at: Location, value: Operand, size: u8) -> Attempt {
         let memory = self.memory(at, None)?;
-        if let (Operand::Constant(number), 4) = (value, size) {
-            encode::with_memory(self.out, memory, |at| Iced::with2(Code::Mov_rm32_imm32, at, number as u32));
+        if let (Operand::Constant(number), 1 | 4) = (value, size) {
+            let (code, number) = if size == 1 {
+                (Code::Mov_rm8_imm8, u32::from(number as u8))
+            } else {
+                (Code::Mov_rm32_imm32, number as u32)
+            };
+            encode::with_memory(self.out, memory, |at| Iced::with2(code, at, number));
             return Ok(());
         }
         let number = u32::from(self.in_register(value)?.0);
@@ -350,9 +356,13 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn count(&mut self, at: Location) -> Attempt {
+    fn count(&mut self, at: Location, if_zero: Option<Place>) -> Attempt {
         self.locals.clobber_flags()?;
         let memory = self.memory(at, None)?;
+        if let Some(place) = if_zero {
+            CMP.for_number(0).with_number(self.out, memory, 0);
+            self.branch(Relation::Equal, place);
+        }
         if self.site.route.is_none() {
             self.out.bytes(&[0xf0]); // lock
         }
@@ -370,6 +380,10 @@ impl Lowering<'_> {
             (Operand::Narrow(at, 4, Extension::Zero), Source::Immediate(number @ 0..)) => {
                 let memory = self.memory(at, None)?;
                 common::COMPARE_NARROW.with_number(self.out, memory, number);
+            }
+            (Operand::Narrow(at, 1, Extension::Zero), Source::Immediate(number @ 0..=255)) => {
+                let memory = self.memory(at, None)?;
+                encode::with_memory(self.out, memory, |at| Iced::with2(Code::Cmp_rm8_imm8, at, number as u32));
             }
             (_, Source::Immediate(0)) => {
                 let register = self.in_register(a)?;

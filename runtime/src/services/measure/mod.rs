@@ -1,29 +1,31 @@
 //! [`Service::Measure`](crate::interface::Service::Measure): finding a thread's meter, and keeping it fit for the
 //! thread, the process and the profile.
 
+mod calibration;
+
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use self::calibration::Calibration;
 use super::records::{current_cell, find_record, find_record_for_costs};
 use super::{MEMBER, counting_member, lifecycle, member};
-use crate::interface::{AreaWord, Config, Event, Fact, Kind, LAP, MAX_CHANNELS, Occasion, Step};
-use crate::meter::channels::{self, Values};
+use crate::interface::{AreaWord, Config, Event, Fact, Kind, LAP, Occasion, Step};
+use crate::meter::Meter;
 use crate::meter::frames::{Frame, State};
 use crate::meter::sums::{self, Sums};
-use crate::meter::{FRACTION_BITS, Meter};
 use crate::storage::units::Unit;
 use crate::system::perf::{Counter, KindsOfCore};
-use crate::system::{self, BlockedSignals, HAS_COUNTERS, Result};
+use crate::system::{self, BlockedSignals, Result};
 use crate::{config, keys};
 
 /// The time of probes goes to the profile in portions of this many nanoseconds.
 const PORTION: i64 = 1 << 17;
-const CALIBRATION_ROUNDS: usize = 9;
-const PAIRS_IN_ROUND: i64 = 16;
 
 /// A thread's meter, shared by all rewritten files that measure the same.
 struct Own {
+    /// What the calls of the calibration are charged to.
+    stand_in: calibration::StandIn,
     /// The stack pointer of the service that is using the rest, or zero. It keeps out signal handlers.
     user: AtomicUsize,
     state: UnsafeCell<OwnState>,
@@ -35,17 +37,13 @@ struct OwnState {
     pid: u32,
     thread: u32,
     epoch: u32,
-    resolution: Values,
+    calibration: Calibration,
 }
 
 /// The generation whose profile has been told about the channels.
 static ANNOUNCED: AtomicU32 = AtomicU32::new(0);
 /// What the meters of this file are attached under, or zero.
 static TAG: AtomicUsize = AtomicUsize::new(0);
-
-/// The first meter to be calibrated sets these for the others: the rate of the clock, the costs and the resolutions.
-static CALIBRATION: [AtomicUsize; 1 + 2 * MAX_CHANNELS] = [const { AtomicUsize::new(0) }; _];
-static IS_CALIBRATED: AtomicU32 = AtomicU32::new(0);
 
 /// The calling thread's meter, and the number by which that thread is told from its successors.
 #[inline(always)]
@@ -101,13 +99,17 @@ impl Own {
 pub extern "C" fn measure(stack_pointer: usize, b: usize) -> usize {
     let (Some((own, thread)), Some(&step)) = (own(), Step::ALL.get(b % (1 << Step::BITS))) else { return 0 };
     loop {
-        let mut is_done = true;
+        let (mut is_done, mut is_round_due) = (true, false);
         own.with(|state| {
             is_done = state.is_fit(thread);
             if is_done {
                 state.take(step, stack_pointer, b >> Step::BITS << Step::BITS);
+                is_round_due = state.calibration.count_step();
             }
         });
+        if is_round_due {
+            calibration::follow_up(own);
+        }
         if is_done {
             return 0;
         }
@@ -167,10 +169,7 @@ fn make_fit(own: &Own, thread: u32) {
     let mut is_new = false;
     own.with(|state| is_new = state.renew(thread));
     if is_new {
-        if IS_CALIBRATED.load(Acquire) == 0 {
-            calibrate(own);
-        }
-        own.with(OwnState::take_calibration);
+        calibration::start(own);
     }
     own.with(|state| {
         state.report();
@@ -194,38 +193,6 @@ fn open_event(event: Event) -> Result<Counter> {
     Counter::with_descriptor(event, kinds)
 }
 
-/// Finds what probes cost when there is nothing between them.
-fn calibrate(own: &Own) {
-    let steps = if pauses() { [Step::Resume, Step::Pause] } else { [Step::Enter, Step::Leave] };
-    let readings = if pauses() { PAIRS_IN_ROUND } else { 2 * PAIRS_IN_ROUND };
-    let mut rounds = [Values::default(); CALIBRATION_ROUNDS];
-    for round in &mut rounds {
-        own.with(|state| {
-            state.meter.resume();
-            *round = state.meter.frames.clock;
-        });
-        // The lowest stack pointer closes no frame but its own.
-        for _ in 0..PAIRS_IN_ROUND {
-            for step in steps {
-                system::measure_as_probe(measure, 1, step as usize);
-            }
-        }
-        own.with(|state| {
-            for (cost, now) in round.iter_mut().zip(state.meter.frames.clock) {
-                *cost = ((now - *cost) << FRACTION_BITS) / readings;
-            }
-        });
-    }
-    for channel in 0..MAX_CHANNELS {
-        let rank = |cost: i64| rounds.iter().filter(|round| round[channel] <= cost).count();
-        let nth = |n| rounds.iter().map(|round| round[channel]).filter(|&cost| rank(cost) > n).min().unwrap_or(0);
-        let [low, median, high] = [1, 2, 3].map(|quarter| nth(CALIBRATION_ROUNDS * quarter / 4));
-        CALIBRATION[1 + 2 * channel].store(median.max(0) as usize, Relaxed);
-        CALIBRATION[2 + 2 * channel].store((high - low) as usize, Relaxed);
-    }
-    IS_CALIBRATED.store(1, Release);
-}
-
 impl OwnState {
     #[inline(always)]
     fn is_fit(&self, thread: u32) -> bool {
@@ -242,10 +209,7 @@ impl OwnState {
         let pid = member().process().pid();
         let is_new = self.pid == 0;
         if (self.pid, self.thread) != (pid, thread) {
-            if HAS_COUNTERS && CALIBRATION[0].load(Relaxed) == 0 {
-                CALIBRATION[0].store(channels::measure_rate() as usize, Relaxed);
-            }
-            meter.channels.set_rate(CALIBRATION[0].load(Relaxed) as u64);
+            meter.channels.set_rate(calibration::rate_of_clock());
             meter.channels.open(config::own(), self.pid == pid, open_event);
             meter.frames.channels = meter.channels.count;
             if self.pid == pid {
@@ -260,13 +224,6 @@ impl OwnState {
         }
         (self.pid, self.thread, self.epoch) = (pid, thread, epoch);
         is_new
-    }
-
-    fn take_calibration(&mut self) {
-        for channel in 0..MAX_CHANNELS {
-            self.meter.probe_cost[channel] = CALIBRATION[1 + 2 * channel].load(Relaxed) as i64;
-            self.resolution[channel] = CALIBRATION[2 + 2 * channel].load(Relaxed) as i64;
-        }
     }
 
     #[inline(always)]
@@ -397,8 +354,8 @@ impl OwnState {
             note(Fact::Failure, channel, failure.into());
             note(Fact::Measured, channel, (failure == 0).into());
             note(Fact::Multiplexed, channel, meter.channels.is_multiplexed[channel].into());
-            note(Fact::ProbeCost, channel, meter.probe_cost[channel]);
-            note(Fact::Resolution, channel, self.resolution[channel]);
+            note(Fact::ProbeCost, channel, self.calibration.mean_cost[channel]);
+            note(Fact::Resolution, channel, self.calibration.resolution[channel]);
         }
         if !meter.is_paused {
             meter.skip(meter.channels.time() - start);
@@ -411,7 +368,13 @@ fn note(fact: Fact, channel: usize, value: i64) {
     if value > 0 {
         let record = find_record((channel, Kind::Fact.key(fact as u32), 0));
         // SAFETY: a record starts with its count.
-        unsafe { if fact.adds_up() { sums::add(record, value, true) } else { sums::raise(record, value as u64) } }
+        unsafe {
+            match fact {
+                Fact::ProbeCost => Unit::at(record).set_count(value as u64),
+                _ if fact.adds_up() => sums::add(record, value, true),
+                _ => sums::raise(record, value as u64),
+            }
+        }
     }
 }
 
