@@ -12,14 +12,12 @@ use super::{Frame, Object, RoutinePaths, Run};
 use crate::map::{Arrival, EndKind};
 
 // These were fitted on the workloads of the benchmark.
-/// The probes of a path take about as long as this many of the program's instructions.
-const PROBE_LENGTH: f64 = 2.0;
-/// Among other code a reading of the clock costs this much more than when it is calibrated, give or take the second.
-const READING_SURCHARGE: f64 = 0.3;
-const READING_ERROR: f64 = 0.7;
-/// It usually takes as long as this many instructions.
-const READING_LENGTH: f64 = 300.0;
-/// And a short call without probes has this many for each of its readings.
+/// A reading of the clock keeps the code before it from overlapping with the code after it. With this many instructions
+/// between readings, that and the probes double the time.
+const OVERLAP_LENGTH: f64 = 115.0;
+/// Code is seldom quicker than this many instructions in a nanosecond.
+const MOST_INSTRUCTIONS_IN_NANOSECOND: f64 = 14.0;
+/// A short call without probes has this many for each of its readings.
 const OUTSIDE_LENGTH: f64 = 20.0;
 
 /// What is known of one routine's time without its callees'. All times are nanoseconds.
@@ -35,15 +33,14 @@ pub(super) struct OwnTime {
 }
 
 impl OwnTime {
-    /// `measured` over so many `readings`, where `executed` instructions ran.
+    /// What code would take undisturbed that has taken `measured` for so many instructions, with so many `readings`.
     ///
-    /// Between calls that follow closely, the error of the calibration is greater than the time itself. So this moves
-    /// away from what such instructions usually take only as far as the measurement stands out from that error.
+    /// The closer readings follow, the more of that time is due to them. It is taken off as a share, since an error of the
+    /// calibration is then scaled down too. But no reading disturbs for longer than it takes, so waiting keeps its time.
     fn resolved(self, measured: f64, readings: f64, executed: f64) -> f64 {
-        let usual = executed * self.reading_cost / READING_LENGTH;
-        let excess = measured - readings * self.reading_cost * READING_SURCHARGE - usual;
-        let error = readings * self.reading_cost * READING_ERROR;
-        if excess.abs() <= error { usual } else { (usual + excess - error * error / excess).max(0.0) }
+        let crowding = (OVERLAP_LENGTH * readings / executed.max(1.0)).powi(2);
+        let disturbance = (measured * crowding / (1.0 + crowding)).min(readings * self.reading_cost);
+        (measured - disturbance).max(executed / MOST_INSTRUCTIONS_IN_NANOSECOND)
     }
 }
 
@@ -102,9 +99,8 @@ impl RoutinePaths<'_> {
         let readings_outside = |run: &Run| 2.0 * calls_on_path * times_outside(run);
         let measured_inside = own.measured - total(&|run| sum_of(run, LapSum::Outside));
         let executed = total(&|run| run.executed() as f64).max(1.0);
-        let with_probes = executed + PROBE_LENGTH * total(&|run| run.count as f64);
         let readings = own.readings + total(&times_outside);
-        let inside = own.resolved(measured_inside, readings, with_probes) * executed / with_probes;
+        let inside = own.resolved(measured_inside, readings, executed);
 
         let phases = self.phases(runs);
         let mut by_phase = FxHashMap::<u32, Phase>::default();
@@ -161,4 +157,20 @@ impl RoutinePaths<'_> {
 struct Phase {
     time: f64,
     executed: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_short_stretches_lose_much_of_their_time_to_the_readings() {
+        let own = OwnTime { reading_cost: 30.0, ..OwnTime::default() };
+        let of_one_stretch = |time: f64, length: f64| own.resolved(1e3 * time, 1e3, 1e3 * length) / 1e3;
+        assert!(of_one_stretch(1000.0, 5000.0) > 999.0, "a long loop");
+        assert_eq!(of_one_stretch(1e6, 10.0), 1e6 - 30.0, "a wait");
+        assert_eq!(of_one_stretch(40.0, OVERLAP_LENGTH), 20.0);
+        // An error of the calibration, even one beyond the time itself, hardly shows in a short routine.
+        assert_eq!(of_one_stretch(-5.0, 14.0), of_one_stretch(15.0, 14.0));
+    }
 }
