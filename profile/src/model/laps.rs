@@ -14,7 +14,9 @@ use crate::map::{Arrival, EndKind};
 // These were fitted on the workloads of the benchmark.
 /// A reading of the clock keeps the code before it from overlapping with the code after it. With this many instructions
 /// between readings, that and the probes double the time.
-const OVERLAP_LENGTH: f64 = 115.0;
+const OVERLAP_LENGTH: f64 = 105.0;
+/// The counts of one path wait for those of the last, so no loop makes a pass in fewer nanoseconds than this.
+const LATENCY_OF_COUNTS: f64 = 1.4;
 /// Code is seldom quicker than this many instructions in a nanosecond.
 const MOST_INSTRUCTIONS_IN_NANOSECOND: f64 = 14.0;
 /// A short call without probes has this many for each of its readings.
@@ -42,6 +44,13 @@ impl OwnTime {
         let disturbance = (measured * crowding / (1.0 + crowding)).min(readings * self.reading_cost);
         (measured - disturbance).max(executed / MOST_INSTRUCTIONS_IN_NANOSECOND)
     }
+}
+
+/// What is left of `time` without the counts of so many `paths`. They run beside the program, and matter only where that
+/// is about as quick.
+fn without_counts(time: f64, paths: f64, executed: f64) -> f64 {
+    let squared = time.powi(2) - (paths * LATENCY_OF_COUNTS).powi(2);
+    squared.max(0.0).sqrt().max(executed / MOST_INSTRUCTIONS_IN_NANOSECOND)
 }
 
 impl Object {
@@ -100,7 +109,8 @@ impl RoutinePaths<'_> {
         let measured_inside = own.measured - total(&|run| sum_of(run, LapSum::Outside));
         let executed = total(&|run| run.executed() as f64).max(1.0);
         let readings = own.readings + total(&times_outside);
-        let inside = own.resolved(measured_inside, readings, executed);
+        let inside =
+            without_counts(own.resolved(measured_inside, readings, executed), total(&|run| run.count as f64), executed);
 
         let phases = self.phases(runs);
         let mut by_phase = FxHashMap::<u32, Phase>::default();
@@ -172,5 +182,11 @@ mod tests {
         assert_eq!(of_one_stretch(40.0, OVERLAP_LENGTH), 20.0);
         // An error of the calibration, even one beyond the time itself, hardly shows in a short routine.
         assert_eq!(of_one_stretch(-5.0, 14.0), of_one_stretch(15.0, 14.0));
+    }
+
+    #[test]
+    fn only_tight_loops_lose_much_of_their_time_to_the_counts() {
+        assert!(without_counts(10.0, 1.0, 14.0) > 9.9);
+        assert_eq!(without_counts(LATENCY_OF_COUNTS, 1.0, 7.0), 0.5);
     }
 }
