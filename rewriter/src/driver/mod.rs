@@ -17,7 +17,7 @@ use eelrs_map::{IDENTITY_OFFSET, ProgramMap};
 use eelrs_runtime::interface::Config;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::Xxh3;
 
 pub use self::profile::{Rewritten, profile};
 pub use self::tool::{Profiling, ToolError, ToolRewrite, movable};
@@ -186,7 +186,12 @@ impl Linking<'_> {
             map.replaced.push((address.0, bytes.to_vec()));
         }
         let mut description = encode(map);
-        map.identity = xxh3_128(&description).to_le_bytes();
+        // The build id comes from this, and tools such as perf take files with one id to have the same code.
+        let mut hash = Xxh3::new();
+        for bytes in objects.iter().map(|object| &object.bytes).chain([&description]) {
+            hash.update(bytes);
+        }
+        map.identity = hash.digest128().to_le_bytes();
         description[IDENTITY_OFFSET..][..map.identity.len()].copy_from_slice(&map.identity);
         let extras = Extras {
             description: &description,

@@ -74,6 +74,15 @@ fn run_samples_time_by_itself() {
 }
 
 #[test]
+fn rewrites_that_count_the_same_with_other_code_have_other_build_ids() {
+    let bench = Bench::with(&[("a.c", PROGRAM)]);
+    bench.run("gcc -O2 -Wl,--build-id a.c -o a");
+    let id = |options| bench.run(&format!("eelrs rewrite -q a -o new {options}; readelf -n new | grep 'Build ID'"));
+    assert_eq!(id(""), id(""));
+    assert_ne!(id(""), id("--shared-counters"));
+}
+
+#[test]
 fn other_and_damaged_recordings_are_refused() {
     let Some(bench) = bench() else { return };
     bench.run("perf record -q -N -e page-faults -o own ./a; head -c 900 own > cut");
