@@ -276,12 +276,8 @@ impl Weaver<'_, '_> {
         let contexts = self.contexts.filter(|_| contexts::needs_site(callee) || may_land);
         let keeps_context = contexts.is_some() && (effects.upsets_context || may_land);
         let is_busy = self.weights.of_block(graph, block) >= leaves::BUSY;
-        let leaf = self
-            .profiler
-            .leaves
-            .called_by(self.selection, self.routine, block, edits)
-            .filter(|_| is_busy && !keeps_context);
-        let counts_leaf = contexts.zip(leaf);
+        let leaf = self.profiler.leaves.called_by(self.selection, self.routine, block, edits);
+        let counts_leaf = contexts.zip(leaf).filter(|_| is_busy && !keeps_context);
         let contexts = contexts.filter(|_| counts_leaf.is_none());
 
         let around = Around { state, block, site, is_seldom: self.is_seldom(block), paths, contexts, keeps_context };
